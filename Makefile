@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint lock
+.PHONY: demo quick test lint lock
 
 demo: $(READY)
 	$(BIN)/tracejury demo $(ARGS)
+
+quick: $(READY)
+	TRACEJURY_TEST_QUICK=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -rfE $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)

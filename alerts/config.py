@@ -1,34 +1,34 @@
 """The `signals`, `monitor` and `alerts` sections of the config."""
 
 import base64
-from typing import Annotated, Literal, Self
+import math
+from typing import Literal, Self
 
-import durationpy
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, Secret, SecretStr, model_validator
+from pydantic import Field, HttpUrl, Secret, SecretStr, model_validator
 
-from alerts.alert import Kind, Severity
-
-
-def _seconds(value: object) -> object:
-    return durationpy.from_str(value.replace(" ", "")).total_seconds() if isinstance(value, str) else value
+from alerts.notify.alert import AlertKind, Severity
+from ingest.common.config import Duration, Section
 
 
-Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=10_000 * 86400, allow_inf_nan=False)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-
-class SignalConfig(_Section):
+class SignalConfig(Section):
     good: Literal["high", "low"] | None = None  # known signals need none
     threshold: float | None = Field(None, allow_inf_nan=False)  # a value at or above it is high
     delay: Duration | None = None
     ratio: float | None = Field(None, ge=1, le=100)
     tools: tuple[str, ...] = ()  # calling one of these sets the signal to 1
 
+    @property
+    def bad_values(self) -> tuple[float, float]:
+        """A value is bad from the first bound on, and below the second. The store's queries take this range."""
+        if self.threshold is None:
+            return math.inf, math.inf
+        if self.good == "high":
+            return -math.inf, self.threshold
+        return self.threshold, math.inf
+
     def is_bad(self, value: float) -> bool:
-        return self.threshold is not None and (value >= self.threshold) != (self.good == "high")
+        lowest, limit = self.bad_values
+        return lowest <= value < limit
 
     def on_scale(self, highest: float) -> Self:
         """With no threshold given, that of the scale that the values come from: yes or no, 1 to 5, or 0 to 10."""
@@ -49,12 +49,12 @@ EXPERIENCE_SIGNALS = {
 KNOWN_SIGNALS = EXPERIENCE_SIGNALS | {"task_completed": SignalConfig(good="high", threshold=0.5)}
 
 
-class Deadline(_Section):
+class Deadline(Section):
     after: Duration = Field(gt=0)
     then: Literal["promote", "rollback"]
 
 
-class MonitorConfig(_Section):
+class MonitorConfig(Section):
     mode: Literal["enforce", "observe"] = "enforce"
     alpha: float = Field(0.05, gt=0, lt=1)
     ratio: float = Field(1, ge=1, le=100)
@@ -66,11 +66,11 @@ class MonitorConfig(_Section):
     delay: Duration = 600
 
 
-class Webhook(_Section):
+class Webhook(Section):
     url: Secret[HttpUrl]  # many services put the credential in the address
     format: Literal["standard", "slack", "feishu", "pagerduty", "alertmanager"] = "standard"
     secret: SecretStr | None = None
-    kinds: tuple[Kind, ...] = ()
+    kinds: tuple[AlertKind, ...] = ()
     severities: tuple[Severity, ...] = ()
     environments: tuple[str, ...] = ()
     services: tuple[str, ...] = ()
@@ -94,6 +94,6 @@ class Webhook(_Section):
         return self
 
 
-class AlertsConfig(_Section):
+class AlertsConfig(Section):
     webhooks: tuple[Webhook, ...] = ()
     public_url: HttpUrl | None = None

@@ -2,11 +2,12 @@
 
 from common import arguments, print_table, read_rows
 
-from ingest.chat import Conversation, to_messages
+from ingest.files.chat import Conversation
+from ingest.providers.openai_chat import to_messages
 from scorers.causes import earliest_failure
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
-from tracejury.offline import session_of_conversation
+from tracejury.offline.scoring import session_of_conversation
 
 folder = arguments(__doc__).parse_args().data / "tau-retail-two-versions"
 rows = {row["id"]: row for row in read_rows(folder / "conversations.jsonl.gz")}

@@ -2,17 +2,20 @@
 
 from common import arguments, print_table, read_rows
 
-from scorers.calibration import Trial, calibrate
 from scorers.config import Entailment
-from scorers.entailment import weakest_claim
-from scorers.excerpt import Record
+from scorers.judges.calibration import Trial, calibrate
+from scorers.judges.entailment import weakest_claim
+from scorers.judges.excerpt import EvidenceEntry
 
 folder = arguments(__doc__).parse_args().data / "grounded-begin-wow"
 
 
 def supports(file):
     for row in read_rows(folder / file):
-        records = [Record("source", "document", row["context"]), Record("reply", "assistant", row["answer"])]
+        records = [
+            EvidenceEntry("source", "document", row["context"]),
+            EvidenceEntry("reply", "assistant", row["answer"]),
+        ]
         weakest = weakest_claim(Entailment().model, records)
         yield "pass" if row["grounded"] else "fail", weakest and weakest[0]
 

@@ -3,16 +3,18 @@
 from common import arguments, print_table, read_rows
 from otlp_traffic import encode
 
-from ingest.chat import Conversation
+from ingest.files.chat import Conversation
 from scorers.citations import cited, offered
 from scorers.config import BUILT_IN_JUDGED
-from scorers.evidence import build_evidence
-from scorers.excerpt import count_tokens
-from scorers.scope import Whole
-from tracejury.offline import session_of_conversation
+from scorers.judges.evidence import build_evidence
+from scorers.judges.excerpt import count_tokens
+from scorers.scope import IndexedSession
+from tracejury.offline.scoring import session_of_conversation
 
 rows = read_rows(arguments(__doc__).parse_args().data / "tau-retail-two-versions" / "conversations.jsonl.gz")
-scopes = [Whole(session_of_conversation(Conversation.model_validate(row))).scopes("session")[0] for row in rows]
+scopes = [
+    IndexedSession(session_of_conversation(Conversation.model_validate(row))).scopes("session")[0] for row in rows
+]
 raw = sum(
     count_tokens(a.value.string_value) for row in rows for s in encode(row["messages"], "s", 0) for a in s.attributes
 )

@@ -10,12 +10,12 @@ from fastapi.testclient import TestClient
 from otlp_traffic import requests
 
 from deploy.grafana.dashboards import VARIABLES
-from ingest.log import Kind
+from ingest.log import RecordKind
 from tests.support.servers import Scripted, verdict
 from tests.test_deploy import expand
-from tracejury.api import create_app
 from tracejury.config import Config
-from tracejury.service import Service
+from tracejury.runtime.service import Service
+from tracejury.web.api import create_app
 
 DAYS = 30
 CONFIG = {
@@ -81,7 +81,7 @@ def timed(action):
 def fill(service, batches, total):
     store = service.store
     for body, _ in batches:
-        service.log.append(Kind.TRACES, body)
+        service.log.append(RecordKind.TRACES, body)
     service.pipeline.flush()
     store.command("CREATE TABLE real_rows ENGINE = Memory AS SELECT * FROM session_rows")
     store.command("TRUNCATE TABLE session_rows")
@@ -116,7 +116,7 @@ def measure(service, rows, total):
     serving, closes, looks = [row | {"agent_version": "1.9" if n % 10 else "2.0"} for n, row in enumerate(rows)], [], []
     for _ in range(5):
         for body, _ in requests(serving, total // DAYS // 1440, seed=time.time(), ago=400, over=60):
-            service.log.append(Kind.TRACES, body)
+            service.log.append(RecordKind.TRACES, body)
         began = time.perf_counter()
         service.pipeline.flush()
         closes.append(time.perf_counter() - began)

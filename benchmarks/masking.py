@@ -9,11 +9,12 @@ import time
 
 from common import ROOT, arguments, print_table, read_rows
 
-from ingest.chat import Conversation, to_messages
+from ingest.files.chat import Conversation
+from ingest.providers.openai_chat import to_messages
 from samplers.config import DeidentifyConfig
-from tracejury.masking import load_masker, local_hasher
-from tracejury.offline import session_of_conversation
-from tracejury.transcripts import deidentify
+from samplers.transcript import deidentify
+from tracejury.common.masking import load_masker, local_hasher
+from tracejury.offline.scoring import session_of_conversation
 
 parser = arguments(__doc__)
 parser.add_argument("--presidio", help="the Python of an environment with presidio-analyzer and en_core_web_lg")
@@ -76,7 +77,7 @@ def conversations():
         for row in rows:
             session = session_of_conversation(Conversation.model_validate(row))
             began = time.process_time()
-            steps = deidentify(masker, row["id"], session, []).steps
+            steps = deidentify(masker, row["id"], session, {}).steps
             seconds += time.process_time() - began
             before, after = "\n".join(texts_of(row["messages"])), "\n".join(texts_of(to_messages(steps)))
             size += len(before.encode())

@@ -7,7 +7,7 @@ import numpy as np
 from common import ROOT, print_table
 from simulation import CHECKS, DAY, rollout
 
-from alerts.canary import evidence_worse
+from alerts.stats.canary import evidence_worse
 
 
 def sums(arm):

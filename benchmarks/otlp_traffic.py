@@ -12,7 +12,7 @@ from faker.providers.person.en_US import Provider as Names
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from ingest.chat import text_attributes
+from ingest.otlp.spans import text_attributes
 
 MARK = b"~~~~~~~~"  # in every trace's id and session's id, so that a request can be made new by replacing it
 

@@ -4,10 +4,10 @@ import random
 
 from common import arguments, print_table, read_rows
 
-from ingest.chat import Conversation
+from ingest.files.chat import Conversation
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
-from tracejury.offline import session_of_conversation
+from tracejury.offline.scoring import session_of_conversation
 
 parser = arguments(__doc__)
 parser.add_argument("--show", type=int, default=0, help="print this many hits of each rule, to read")

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from alerts.canary import evidence_worse, side_by_side
-from alerts.counts import Counts
-from alerts.drift import NAMED, cause_of_rise, episodes, mix_or_rate
-from alerts.promotion import ENOUGH, not_worse
-from alerts.rates import Sums, corrected_rate, interval, weighted_rate, wilson
+from alerts.stats.canary import evidence_worse, side_by_side
+from alerts.stats.counts import Counts
+from alerts.stats.drift import NAMED, cause_of_rise, episodes, mix_or_rate
+from alerts.stats.promotion import ENOUGH, not_worse
+from alerts.stats.rates import Sums, corrected_rate, interval, weighted_rate, wilson
 from samplers.pick import equal_split
 from tracejury.store.rollup import ADMITTED_A_DAY
 

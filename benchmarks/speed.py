@@ -153,7 +153,7 @@ def latency():
 
 
 def memory():
-    """Whole conversations, and 2,000 more of them than sessions.max_open."""
+    """IndexedSession conversations, and 2,000 more of them than sessions.max_open."""
     with service({"sessions": {"idle": "3h", "max_age": "3h"}, "log": {"max_size": "64GiB"}}) as server:
         batches = list(requests(rows, 1000))
         for copy in range(102):

@@ -1,50 +1,10 @@
-"""The `log` and `sessions` sections of the config, and the types that other sections share."""
+"""The `log` and `sessions` sections of the config."""
 
-import functools
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import durationpy
-import re2
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, FilePath, SecretStr
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
 
-
-def parse_duration(value: object) -> object:
-    return durationpy.from_str(value.replace(" ", "")).total_seconds() if isinstance(value, str) else value
-
-
-Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_inf_nan=False)]
-
-
-@functools.cache
-def compiled(pattern: str) -> Any:
-    options = re2.Options()
-    options.log_errors = False
-    return re2.compile(pattern, options)
-
-
-def _compiles(pattern: str) -> str:
-    try:
-        compiled(pattern)
-    except re2.error as error:
-        raise ValueError(f"not an RE2 pattern: {error.args[0].decode()}") from None
-    return pattern
-
-
-# Users' patterns run on RE2, whose time is linear whatever the pattern.
-Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
-
-
-def _as_names(value: object) -> object:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [str(item) if isinstance(item, bool | int | float) else item for item in items]
-
-
-# One name, or a list of them.
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+from ingest.common.config import Duration, Names, Section
 
 
 class KafkaTls(Section):

@@ -1,10 +1,12 @@
 """The common model: what every dialect is mapped to, and the session that scorers read."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 OperationKind = Literal["model", "tool", "retrieval", "agent"]
 StepKind = Literal["system", "user", "assistant", "tool", "retrieval"]
+
+ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' files and agents have it.
 
 UNVERSIONED = "unversioned"
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, SecretStr
 
-from ingest.config import Names, Pattern, Section
+from ingest.common.config import Names, Pattern, Section
 
 
 class HighRisk(Section):

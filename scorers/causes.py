@@ -1,13 +1,13 @@
 """Why a session failed: the earliest step that is blamed, and the part of the agent that its symptom points to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ingest.config import Names, Section
+from ingest.common.config import Names, Section
 from ingest.model import Step
 from scorers.config import Criterion
-from scorers.rubric import fingerprint
 from scorers.verdict import Verdict, locate
+from scorers.versions import fingerprint
 
 # By the beginning of an issue code.
 _SYMPTOMS = {
@@ -61,18 +61,28 @@ class Cause(NamedTuple):
         return fingerprint(*self)
 
 
+def cause_to_blame(causes: Iterable[Cause], criteria: Sequence[Criterion]) -> Cause | None:
+    """Of a session's failures, in the order of their steps, returns the one that stands for the session.
+
+    That is the earliest, except that P2 goes last, and that rules go before judges, which do not know their step.
+    """
+    ranks = {criterion.name: (criterion.priority == "P2", criterion.rule is None) for criterion in criteria}
+    known = [cause for cause in causes if cause.criterion in ranks]
+    return min(known, key=lambda cause: ranks[cause.criterion], default=None)
+
+
 def earliest_failure(
     verdicts: Sequence[Verdict], steps: Sequence[Step], criteria: Sequence[Criterion]
 ) -> tuple[Cause, int] | None:
-    """And its step's place. A rule knows its step and a judge does not, so rules go first; P2 goes last."""
-    known = {criterion.name: (criterion.priority == "P2", criterion.rule is None) for criterion in criteria}
-    failed = [
-        (locate(v.finding.step, steps), v) for v in verdicts if v.finding.status == "fail" and v.criterion in known
-    ]
-    if not failed:
-        return None
-    (place, step), verdict = min(failed, key=lambda pair: (known[pair[1].criterion], pair[0][0], pair[1].criterion))
-    return Cause(verdict.criterion, verdict.finding.code, step.actor if step else ""), place
+    """Returns the cause to blame among the verdicts, with the place of its step in `steps`."""
+    places = {}
+    for verdict in verdicts:
+        if verdict.finding.status == "fail":
+            place, step = locate(verdict.finding.step, steps)
+            places[Cause(verdict.criterion, verdict.finding.code, step.actor if step else "")] = place
+    in_order = sorted(places, key=lambda cause: (places[cause], cause.criterion))
+    cause = cause_to_blame(in_order, criteria)
+    return (cause, places[cause]) if cause else None
 
 
 def module_of(cause: Cause, modules: Sequence[Module], criteria: Sequence[Criterion]) -> tuple[str, str]:

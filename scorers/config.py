@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, HttpUrl, SecretStr, model_validator
 
-from ingest.config import Duration, Names, Section
-from scorers.evidence import Evidence
+from ingest.common.config import Duration, Names, Section
+from scorers.judges.evidence import EvidenceSource
 from scorers.rules import RuleChoice
 from scorers.rules.course import Price
 from scorers.scope import Level, When
@@ -77,7 +77,7 @@ class JudgeSpec(Section):
     """Its own rubric; or the name of a built-in judge, alone or as `use` with keys to change."""
 
     rubric: str = ""
-    evidence: tuple[Evidence, ...] = Field(("conversation",), min_length=1)
+    evidence: tuple[EvidenceSource, ...] = Field(("conversation",), min_length=1)
     budget: int = Field(8000, ge=100)
     examples: tuple[Example, ...] = ()
     nli: Entailment | None = None

@@ -1,33 +1,19 @@
 """Runs the rule criteria on a session, and adds verdicts up to a score."""
 
-import hashlib
 import logging
 from collections.abc import Collection, Sequence
 
-import orjson
-
+from ingest.common.failures import describe_failure
 from ingest.model import Session
 from scorers.config import Criterion
 from scorers.rules.base import Rule
-from scorers.scope import Scope, Whole
-from scorers.verdict import Finding, Verdict, worst
+from scorers.scope import IndexedSession, Scope
+from scorers.verdict import Finding, Verdict, scorer_raised, worst
+from scorers.versions import rule_version
 
 logger = logging.getLogger(__name__)
 
 PASSING_SCORE = 80
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS, default=str)).hexdigest()[:12]
-
-
-def scorer_version(criterion: Criterion, *scorer: object) -> str:
-    return fingerprint(criterion.asked_of, criterion.when and criterion.when.model_dump(exclude_defaults=True), *scorer)
-
-
-def rubric_version(criterion: Criterion) -> str:
-    """Of the question alone, so that labels outlive a change of the judge's model."""
-    return scorer_version(criterion, criterion.question)
 
 
 def session_score(criteria: Sequence[Criterion], failed: Collection[str]) -> tuple[int, bool]:
@@ -40,16 +26,14 @@ def session_score(criteria: Sequence[Criterion], failed: Collection[str]) -> tup
 class Rubric:
     def __init__(self, criteria: Sequence[Criterion]) -> None:
         self._rules = [(c, c.rule.chosen, c.asked_of) for c in criteria if c.rule]
-        self.versions = {
-            criterion.name: scorer_version(criterion, rule.identity()) for criterion, rule, _ in self._rules
-        }
+        self.versions = {criterion.name: rule_version(criterion) for criterion, _, _ in self._rules}
 
     def score(self, session: Session, earlier: Sequence[Verdict] = ()) -> list[Verdict]:
         """`earlier` are the verdicts of the session's previous revision, whose text may be gone."""
         failed = {(v.criterion, v.scorer_version): v.finding for v in earlier if v.finding.status == "fail"}
-        whole, verdicts = Whole(session), []
+        indexed, verdicts = IndexedSession(session), []
         for criterion, rule, level in self._rules:
-            name, scopes = criterion.name, whole.scopes(level, criterion.when)
+            name, scopes = criterion.name, indexed.scopes(level, criterion.when)
             findings = [_check(name, rule, scope) for scope in scopes]
             finding = worst(findings)
             before = failed.get((name, self.versions[name]))
@@ -63,9 +47,9 @@ class Rubric:
 def _check(name: str, rule: Rule, scope: Scope) -> Finding:
     try:
         return worst(rule.check(scope))
-    except (Exception, SystemExit) as error:  # a broken scorer is our failure, and must not stop the others
-        logger.warning("The scorer of %s raised %s", name, type(error).__name__)
-        return Finding("error", "scorer_raised", f"The scorer raised {type(error).__name__}.")
+    except Exception as error:  # a broken scorer is our failure, and must not stop the others
+        logger.warning("The scorer of %s raised %s", name, describe_failure(error))
+        return scorer_raised(type(error).__name__)
 
 
 def _evidence_is_gone(rule: Rule, before: Finding, now: Finding, session: Session) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Literal
 
-from ingest.config import Names, Section
+from ingest.common.config import Names, Section
 from ingest.model import Operation, Session, Step, StepKind
 
 Level = Literal["step", "turn", "session"]
@@ -21,7 +21,7 @@ class When(Section):
     attribute: dict[str, Names] = {}
 
 
-class Whole:
+class IndexedSession:
     """A session, with what several rules would otherwise each work out."""
 
     def __init__(self, session: Session) -> None:
@@ -86,7 +86,7 @@ class Whole:
 
 @dataclass(slots=True)
 class Scope:
-    whole: Whole
+    indexed: IndexedSession
     begin: int
     steps: list[Step]
     agents: tuple[str, ...] = ()  # if given, only these agents' steps are answered for
@@ -94,7 +94,7 @@ class Scope:
 
     @property
     def session(self) -> Session:
-        return self.whole.session
+        return self.indexed.session
 
     @property
     def earlier(self) -> list[Step]:

@@ -45,3 +45,12 @@ def worst(findings: Iterable[Finding]) -> Finding:
 def locate(step_id: str, steps: Sequence[Step]) -> tuple[int, Step | None]:
     """The blamed step and its place. A failure that blames none comes after them all."""
     return next(((place, step) for place, step in enumerate(steps) if step.id == step_id), (len(steps), None))
+
+
+def scorer_raised(type_name: str) -> Finding:
+    """A scorer that broke is our failure, and says nothing of the agent."""
+    return Finding("error", "scorer_raised", f"The scorer raised {type_name}.")
+
+
+def seen_by_criterion(verdicts: Iterable[Verdict]) -> dict[str, str]:
+    return {verdict.criterion: verdict.finding.seen for verdict in verdicts if verdict.finding.seen}

@@ -4,10 +4,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import takes_long
 from tests.support.harness import Harness
 from tests.support.parts import Broker, Front, RealServer, make_certificate
 from tests.support.servers import Process, Scripted
-from tracejury.store import Store
+from tracejury.store.connection import Store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -20,6 +21,7 @@ _numbers = itertools.count()
 @pytest.fixture(scope="session")
 def engine(tmp_path_factory):
     """A process can hold one embedded engine, so tests share it and each has a database."""
+    takes_long()
     folder = tmp_path_factory.mktemp("clickhouse")
     store = Store.embedded(folder)
     yield folder, store

@@ -19,8 +19,8 @@ from tests.support import needs
 from tests.support.demo import judged_demo
 from tests.support.servers import cli
 from tracejury import cli as commands
-from tracejury.config import load_config
-from tracejury.intake import Duties
+from tracejury.config.loading import load_config
+from tracejury.runtime.roles import Roles
 from tracejury.store.sharing import SharedStore
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +41,7 @@ def assert_it_would_start(arguments, config_text, tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text(config_text)
     config = load_config(tmp_path / "config.yaml")
     options = get_command(commands.app).commands[arguments[0]].make_context("serve", arguments[1:]).params
-    Duties(frozenset(",".join(options["role"]).split(","))).check(config)
+    Roles(frozenset(",".join(options["role"]).split(","))).check(config)
     assert bool(config.access.tokens) == (options["host"] != "127.0.0.1")
 
 

@@ -2,9 +2,9 @@
 
 from ingest.dialects import adk, events, genai, langfuse, openinference, openllmetry, vercel
 from ingest.dialects.base import Dialect
-from ingest.messages import HistoryReader
 from ingest.model import Message, Operation, OperationKind
-from ingest.spans import Span
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader
 
 # The standard comes last: most libraries set some of its attributes beside their own.
 _DIALECTS = tuple(module.DIALECT for module in (openinference, openllmetry, vercel, langfuse, adk, genai))

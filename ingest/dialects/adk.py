@@ -2,11 +2,11 @@
 
 import sys
 
+from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import Dialect
-from ingest.messages import HistoryReader, content_text, read_messages, read_output
 from ingest.model import Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import as_text, first, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output
 
 _PREFIX = "gcp.vertex.agent."
 

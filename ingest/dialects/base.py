@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ingest.messages import HistoryReader, content_text
+from ingest.common.values import first, parse
 from ingest.model import Message, Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import first, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, content_text
 
 # Some libraries let the application name the last part of an attribute. These are the names that people choose.
 SESSION_NAMES = (

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ingest.messages import HistoryReader, content_text, read_messages, read_output, result_text
+from ingest.common.values import first, parse
 from ingest.model import Operation
-from ingest.spans import Event, Span
-from ingest.values import first, parse
+from ingest.otlp.spans import Event, Span
+from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, result_text
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _OLDEST_FORM = {"gen_ai.prompt": "gen_ai.input.messages", "gen_ai.completion": "gen_ai.output.messages"}

@@ -3,11 +3,11 @@
 import sys
 from typing import Any
 
+from ingest.common.values import as_count, as_text, first, parse
 from ingest.dialects.base import Dialect
-from ingest.messages import HistoryReader, content_text, read_messages, read_output, result_text
 from ingest.model import Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import as_count, as_text, first, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, result_text
 
 _KINDS: dict[str, OperationKind] = {
     "chat": "model",

@@ -1,10 +1,10 @@
 """Langfuse's SDKs."""
 
+from ingest.common.values import as_count, first, parse
 from ingest.dialects.base import Dialect, fill_from_function
-from ingest.messages import HistoryReader, read_output, read_request
 from ingest.model import Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import as_count, first, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, read_output, read_request
 
 _KINDS: dict[str, OperationKind] = {"generation": "model", "tool": "tool", "retriever": "retrieval", "agent": "agent"}
 

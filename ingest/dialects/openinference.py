@@ -9,11 +9,11 @@ from typing import Any
 
 import jmespath
 
+from ingest.common.values import as_count, as_text, first, parse
 from ingest.dialects.base import Dialect, fill_from_function, indexed
-from ingest.messages import HistoryReader, content_text, read_messages, read_output, read_request
 from ingest.model import Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import as_count, as_text, first, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, read_request
 
 _KINDS: dict[str, OperationKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
 # In turn: OpenAI's two APIs, LangChain's models, and the two forms of a LangGraph step.

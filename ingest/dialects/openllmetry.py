@@ -3,11 +3,11 @@
 import sys
 from typing import Any
 
+from ingest.common.values import as_text, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect, fill_from_function, indexed
-from ingest.messages import HistoryReader, content_text, read_messages, read_output
 from ingest.model import Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import as_text, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output
 
 _KINDS: dict[str, OperationKind] = {"tool": "tool", "workflow": "agent", "agent": "agent"}
 _PROPERTY = "traceloop.association.properties."

@@ -2,11 +2,11 @@
 
 import sys
 
+from ingest.common.values import as_count, as_text, first, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect
-from ingest.messages import HistoryReader, content_text, read_output, read_request
 from ingest.model import Operation, OperationKind
-from ingest.spans import Span
-from ingest.values import as_count, as_text, first, parse
+from ingest.otlp.spans import Span
+from ingest.providers.messages import HistoryReader, content_text, read_output, read_request
 
 _CALLS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 _KINDS: dict[str, OperationKind] = {

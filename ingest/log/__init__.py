@@ -6,7 +6,10 @@ from enum import IntEnum
 from typing import Protocol
 
 
-class Kind(IntEnum):
+class RecordKind(IntEnum):
+    """These numbers are stored, so they never change."""
+
+    UNKNOWN = -1  # A later release wrote a number that is not here. The worker stops at such a record.
     TICK = 0  # never written: the reader has caught up, and no later record will have an earlier time
     TRACES = 1
     LOGS = 2
@@ -17,10 +20,14 @@ class Kind(IntEnum):
     COLLECTED_TRACES = 7  # from a Collector's topic, and not yet through the receiver
     COLLECTED_LOGS = 8
 
+    @classmethod
+    def _missing_(cls, value: object) -> "RecordKind":
+        return cls.UNKNOWN
+
 
 @dataclass(slots=True, frozen=True)
 class Record:
-    kind: Kind
+    kind: RecordKind
     payload: bytes
     time: float
     position: int
@@ -38,7 +45,7 @@ class Log(Protocol):
     def lost(self) -> int:
         """How many records could not be read back."""
 
-    def append(self, kind: Kind, payload: bytes) -> object:
+    def append(self, kind: RecordKind, payload: bytes) -> object:
         """Returns once the record is durable."""
 
     def read(self) -> list[Record]: ...
@@ -54,5 +61,11 @@ class Log(Protocol):
 
     def lag(self) -> float:
         """How many seconds the readers are behind."""
+
+    def stop_reading(self) -> None:
+        """Gives up this reader's lanes and releases nothing more, so that another worker can take them over."""
+
+    def describe_position(self, record: Record) -> str:
+        """Says where the record is in the log, in words that an operator can follow."""
 
     def close(self) -> None: ...

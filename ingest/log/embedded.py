@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
-from ingest.log import Kind, LogFull, Record
+from ingest.log import LogFull, Record, RecordKind
 
 logger = logging.getLogger(__name__)
 
@@ -48,11 +48,11 @@ class EmbeddedLog:
         with self._lock:
             return sum(self._sizes.values())
 
-    def append(self, kind: Kind, payload: bytes) -> int:
+    def append(self, kind: RecordKind, payload: bytes) -> int:
         """Returns the record's position once it is on disk."""
         with self._lock:
             # A flush is what empties a full log, so it is always let in.
-            if kind != Kind.FLUSH and sum(self._sizes.values()) + len(payload) > self._max_bytes:
+            if kind != RecordKind.FLUSH and sum(self._sizes.values()) + len(payload) > self._max_bytes:
                 raise LogFull("the log is full (log.max_size)")
             header = _HEADER.pack(len(payload), self._now(), kind)
             frame = _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header))) + header + payload
@@ -62,7 +62,7 @@ class EmbeddedLog:
             except OSError as error:
                 self._roll()
                 raise LogFull(f"the log cannot be written: {error.strerror}") from None
-            if kind == Kind.FLUSH or self._sizes[position] >= _SEGMENT_BYTES:
+            if kind == RecordKind.FLUSH or self._sizes[position] >= _SEGMENT_BYTES:
                 self._roll()
             return position
 
@@ -75,7 +75,7 @@ class EmbeddedLog:
                 if self._offset >= size:
                     if self._reading == self._writing:
                         self._read_until = self._now()
-                        return [Record(Kind.TICK, b"", self._read_until, self._reading)]
+                        return [Record(RecordKind.TICK, b"", self._read_until, self._reading)]
                     self._reading = min((n for n in self._sizes if n > self._reading), default=self._writing)
                     self._offset = 0
                     continue
@@ -87,7 +87,7 @@ class EmbeddedLog:
         return (0,)
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
-        position = self.append(Kind.FLUSH, b"")
+        position = self.append(RecordKind.FLUSH, b"")
         while self._passed <= position:
             meanwhile()
 
@@ -105,6 +105,12 @@ class EmbeddedLog:
                 self._path(number).unlink(missing_ok=True)
                 del self._sizes[number]
             self._passed = passed
+
+    def stop_reading(self) -> None:
+        """No other worker shares this log, so there is nothing to hand over."""
+
+    def describe_position(self, record: Record) -> str:
+        return f"log file {self._path(record.position).name} (log time {record.time:.3f})"
 
     def close(self) -> None:
         with self._lock:
@@ -149,7 +155,7 @@ class EmbeddedLog:
                     break
                 payload = file.read(length)
                 if checksum == _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header))):
-                    records.append(Record(Kind(kind), payload, time, self._reading))
+                    records.append(Record(RecordKind(kind), payload, time, self._reading))
                 else:
                     self.lost += 1
                     logger.error("Log file %d holds a damaged record, which is skipped", self._reading)

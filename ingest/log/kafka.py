@@ -17,12 +17,12 @@ from kafka.errors import (
     NotCoordinatorError,
 )
 
-from ingest import otlp
 from ingest.config import KafkaConfig
-from ingest.log import Kind, LogFull, Record
+from ingest.formats.turns import AddressedTurn, dump_turns
+from ingest.log import LogFull, Record, RecordKind
 from ingest.log.kafka_connection import admin_client, client_options, create_topics, own_topics
-from ingest.log.kafka_reader import PART, NeverJoined, Progress, Reader
-from ingest.pieces import Piece, dump_pieces
+from ingest.log.kafka_reader import PART, Lane, NeverJoined, Reader, ReadMark
+from ingest.otlp.requests import REQUEST_TYPES, split_by_trace
 
 _LARGEST_PART, _SMALLEST_PART = 900_000, 8000
 _FLUSH_PATIENCE = 120.0  # without any progress
@@ -71,26 +71,28 @@ class KafkaLog:
         with self._connected():
             pass
 
-    def append(self, kind: Kind, payload: bytes) -> None:
+    def append(self, kind: RecordKind, payload: bytes) -> None:
         with self._connected() as (producer, _):
             count = len(producer.partitions_for(self._spans))
-            if kind in otlp.REQUEST_TYPES:
-                shares = otlp.split_by_trace(kind, payload, lambda trace_id: zlib.crc32(trace_id) % count)
+            if kind in REQUEST_TYPES:
+                shares = split_by_trace(kind, payload, lambda trace_id: zlib.crc32(trace_id) % count)
             else:
                 shares = {zlib.crc32(payload) % count: payload}
             self._send(producer, self._spans, kind, shares)
 
-    def forward(self, pieces: list[Piece]) -> None:
+    def forward(self, pieces: list[AddressedTurn]) -> None:
         """Passes turns on to whichever worker has their session."""
         with self._connected() as (producer, _):
             count, shares = len(producer.partitions_for(self._turns)), defaultdict(list)
             for piece in pieces:
                 name = piece.session_id or piece.turn.trace_id
                 shares[zlib.crc32(f"{piece.service} {name}".encode()) % count].append(piece)
-            self._send(producer, self._turns, Kind.TURNS, {number: dump_pieces(own) for number, own in shares.items()})
+            self._send(
+                producer, self._turns, RecordKind.TURNS, {number: dump_turns(own) for number, own in shares.items()}
+            )
 
     def _send(
-        self, producer: KafkaProducer, topic: str, kind: Kind, shares: Mapping[int, bytes]
+        self, producer: KafkaProducer, topic: str, kind: RecordKind, shares: Mapping[int, bytes]
     ) -> dict[TopicPartition, int]:
         """Returns each partition's offset. What is too large for the broker goes in parts, which the reader joins."""
         size, sent = self._part_size, []
@@ -116,8 +118,7 @@ class KafkaLog:
             try:
                 return self._reader.read()
             except NeverJoined:
-                stuck, self._reader = self._reader, None
-                stuck.close()
+                self.stop_reading()
                 raise
 
     def lanes(self) -> Collection[Hashable]:
@@ -138,7 +139,9 @@ class KafkaLog:
         with self._connected() as (producer, admin):
             self._wait_for(admin, self._ends(admin, self._collected), meanwhile)
             for topic in (self._spans, self._turns):
-                marks = self._send(producer, topic, Kind.FLUSH, dict.fromkeys(producer.partitions_for(topic), b""))
+                marks = self._send(
+                    producer, topic, RecordKind.FLUSH, dict.fromkeys(producer.partitions_for(topic), b"")
+                )
                 self._wait_for(admin, {partition: offset + 1 for partition, offset in marks.items()}, meanwhile)
 
     def _wait_for(
@@ -156,12 +159,12 @@ class KafkaLog:
                 raise LogFull("no worker is reading the log")
             meanwhile()
 
-    def _progress(self, admin: KafkaAdminClient) -> dict[TopicPartition, Progress]:
+    def _progress(self, admin: KafkaAdminClient) -> dict[TopicPartition, ReadMark]:
         try:
             committed = admin.list_group_offsets(self._config.prefix)[self._config.prefix]
         except (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError):
             return {}  # a new cluster, or one whose brokers are changing places
-        return {partition: Progress.of(commit) for partition, commit in committed.items()}
+        return {partition: ReadMark.of(commit) for partition, commit in committed.items()}
 
     def _ends(self, admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, int]:
         described = admin.describe_topics(topics) if topics else []
@@ -185,9 +188,19 @@ class KafkaLog:
             (self._clock() - (progress[key].time if key in progress else self._calm_at) for key in unread), default=0.0
         )
 
+    def stop_reading(self) -> None:
+        reader = self._reader
+        self._reader = None
+        if reader:
+            reader.close()
+
+    def describe_position(self, record: Record) -> str:
+        lane = record.lane
+        assert isinstance(lane, Lane)
+        return f"topic {lane.topic}, partition {lane.partition}, offset {record.position}"
+
     def close(self) -> None:
-        if self._reader:
-            self._reader.close()
+        self.stop_reading()
         if self._clients:
             self._clients[0].close(timeout=5)
             self._clients[1].close()

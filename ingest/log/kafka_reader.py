@@ -11,7 +11,7 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, T
 from kafka.errors import KafkaError
 
 from ingest.config import KafkaConfig
-from ingest.log import Kind, Record
+from ingest.log import Record, RecordKind
 from ingest.log.kafka_connection import client_options, own_topics
 
 logger = logging.getLogger(__name__)
@@ -27,14 +27,14 @@ class NeverJoined(KafkaError):  # type: ignore[misc]
     """The reader is of no more use."""
 
 
-class Progress(NamedTuple):
+class ReadMark(NamedTuple):
     """A commit's offset is the oldest that is still needed. Its metadata says how far the reader has got."""
 
     read: int
     time: float
 
     @classmethod
-    def of(cls, commit: OffsetAndMetadata) -> "Progress":
+    def of(cls, commit: OffsetAndMetadata) -> "ReadMark":
         read, _, reached = (commit.metadata or "").partition(" ")
         return cls(int(read), float(reached)) if read.isdecimal() and reached else cls(commit.offset, time.time())
 
@@ -42,6 +42,7 @@ class Progress(NamedTuple):
 @dataclass(slots=True, eq=False)  # a partition that is lost and comes back is a new lane
 class Lane:
     topic: str
+    partition: int
     next: int
     time: float = 0.0
     committed: tuple[int, int, float] = (-1, -1, 0.0)
@@ -51,8 +52,8 @@ class Lane:
 class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
         self._clock, self._own = clock, own_topics(config)
-        self._kinds = dict.fromkeys(config.collector_topics.traces, Kind.COLLECTED_TRACES)
-        self._kinds |= dict.fromkeys(config.collector_topics.logs, Kind.COLLECTED_LOGS)
+        self._kinds = dict.fromkeys(config.collector_topics.traces, RecordKind.COLLECTED_TRACES)
+        self._kinds |= dict.fromkeys(config.collector_topics.logs, RecordKind.COLLECTED_LOGS)
         self._lanes: dict[TopicPartition, Lane] = {}
         self._assigned: list[Collection[TopicPartition]] = []
         self._joining = True
@@ -116,7 +117,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if partition not in kept:
                 start = self._consumer.committed(partition, timeout_ms=10_000)
                 start = self._consumer.beginning_offsets([partition], 10_000)[partition] if start is None else start
-                self._lanes[partition] = Lane(partition.topic, start)
+                self._lanes[partition] = Lane(partition.topic, partition.partition, start)
             self._consumer.seek(partition, self._lanes[partition].next)
         del self._assigned[:seen]
 
@@ -137,7 +138,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if len(parts) < count:
                 return None
             payload = b"".join(part for _, part in sorted(lane.parts.pop(name)[2].items()))
-        kind = next((kind for kind in Kind if headers.get("kind") == bytes([kind])), Kind.COLLECTED_TRACES)
+        # A record without our header was written by a Collector.
+        kind = RecordKind(int.from_bytes(headers["kind"])) if headers.get("kind") else RecordKind.COLLECTED_TRACES
         return Record(kind, payload, lane.time, position, lane)
 
     def _ticks(self) -> list[Record]:
@@ -152,7 +154,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 lane.next = max(lane.next, self._consumer.position(partition, 1000) or 0)
             if lane.next >= end:
                 lane.time = max(lane.time, now)
-                ticks.append(Record(Kind.TICK, b"", lane.time, lane.next, lane))
+                ticks.append(Record(RecordKind.TICK, b"", lane.time, lane.next, lane))
         return ticks
 
     def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:

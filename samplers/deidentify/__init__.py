@@ -15,7 +15,7 @@ from samplers.deidentify.decode import Piece, pieces
 from samplers.deidentify.fields import KEEP, field_type
 from samplers.deidentify.found import Found, coverage, merge
 from samplers.deidentify.model import NameModel
-from samplers.deidentify.model_names import Span
+from samplers.deidentify.model_names import Extent
 from samplers.deidentify.words import HAN, WORD
 from samplers.keys import Hasher
 
@@ -38,7 +38,7 @@ class Replacement:
 class _Read:
     piece: Piece
     found: list[Found]
-    doubts: list[Span]
+    doubts: list[Extent]
 
 
 def apply(text: str, replacements: Sequence[Replacement]) -> str:
@@ -59,7 +59,7 @@ class Masker:
             *config.allow_patterns,
         ]
         self._allowed = re2.compile("|".join(f"(?:{pattern})" for pattern in allowed)) if allowed else None
-        self._cache: dict[tuple[object, ...], tuple[list[Found], list[Span]]] = {}
+        self._cache: dict[tuple[object, ...], tuple[list[Found], list[Extent]]] = {}
         words.load()
 
     def mask(self, session_id: str, texts: Sequence[str]) -> list[str]:
@@ -116,7 +116,7 @@ class Masker:
             placeholder = piece.quote + placeholders.get(kind, value) + piece.quote
             yield Replacement(piece.positions[item.start], piece.positions[item.end], kind, placeholder)
 
-    def _detect(self, piece: Piece, asked: str) -> tuple[list[Found], list[Span]]:
+    def _detect(self, piece: Piece, asked: str) -> tuple[list[Found], list[Extent]]:
         """What the rules find, and the sentences that they leave in doubt."""
         text, kind = piece.text, field_type(piece) if piece.key else None
         asked = "" if piece.key or piece.is_key else asked

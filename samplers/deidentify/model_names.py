@@ -15,18 +15,18 @@ _TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0
 _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
 _JOINED = re.compile(r"[\d_/@]|\.\w|'t")
 _WAYS_TO_PAY = {"mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "venmo"}
-Span = tuple[int, int]
+Extent = tuple[int, int]
 Word = re.Match[str]
 _NOTHING = Reading("O", 0.0)
 
 
-def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Span]:
+def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Extent]:
     if _TOKEN.fullmatch(text):
         return []
     return [match.span() for match in _SENTENCE.finditer(text) if _suspects(text, match.span(), covered, model)[1]]
 
 
-def _suspects(text: str, span: Span, covered: bytearray, model: NameModel) -> tuple[list[Word], list[Word], bool]:
+def _suspects(text: str, span: Extent, covered: bytearray, model: NameModel) -> tuple[list[Word], list[Word], bool]:
     """The sentence's words, those that may be names, and whether it is prose."""
     words = list(WORD.finditer(text, *span))
     # A list of products is all capitals and no grammar, and there the model takes a Desk Lamp for a person.
@@ -41,7 +41,7 @@ def _suspects(text: str, span: Span, covered: bytearray, model: NameModel) -> tu
 
 
 def find_by_model(
-    text: str, span: Span, covered: bytearray, model: NameModel, is_known: Callable[[str], bool]
+    text: str, span: Extent, covered: bytearray, model: NameModel, is_known: Callable[[str], bool]
 ) -> Iterator[Found]:
     words, suspects, is_prose = _suspects(text, span, covered, model)
     if all(is_known(word[0]) for word in suspects):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from stdnum import iban
 
-from ingest.credentials import CREDENTIAL
+from ingest.common.credentials import CREDENTIAL
 from samplers.deidentify.found import Found, matches
 
 _LETTER = "A-Za-z0-9À-ɏ"

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from ingest.config import Section
+from ingest.common.config import Section
 from scorers.rules import arguments, course, custom, replies, tools
 from scorers.rules.base import Rule
 from scorers.rules.trajectory import Trajectory
@@ -52,7 +52,12 @@ class RuleChoice(Section):
         return self
 
     @property
-    def chosen(self) -> Rule:
+    def name(self) -> str:
+        """The key by which the config names the rule."""
         (name,) = self.model_fields_set
-        rule: Rule = getattr(self, name)
+        return name
+
+    @property
+    def chosen(self) -> Rule:
+        rule: Rule = getattr(self, self.name)
         return rule

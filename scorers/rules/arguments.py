@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import jmespath
 from pydantic import Field, model_validator
 
-from ingest.config import Names, Section
+from ingest.common.config import Names, Section
+from ingest.common.values import as_text, parse
 from ingest.model import Step
-from ingest.values import as_text, parse
 from scorers.rules.base import Rule
 from scorers.rules.schemas import JsonPath, Schema, declared_tools, violation
 from scorers.rules.tools import is_error
@@ -29,7 +29,7 @@ class ValidArguments(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         for step in scope.own("tool"):
             # A requested call's id is its model call's, and a number.
-            call = scope.whole.operations.get(step.id.partition(".")[0])
+            call = scope.indexed.operations.get(step.id.partition(".")[0])
             validator = declared_tools(call.tool_definitions).get(step.name) if call and call.tool_definitions else None
             if validator is None:
                 continue

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from ingest.config import Section
+from ingest.common.config import Section
 from scorers.scope import Level, Scope
 from scorers.verdict import Finding
 
 
 class Rule(Section):
     level: ClassVar[Level] = "turn"
-    revision: ClassVar[int] = 1  # raise it when the check changes: it is part of the scorer's version
+
     reads_text: ClassVar[bool] = True
     undone_later: ClassVar[bool] = False  # whether a later turn can make good a failure of the session so far
     shorthand: ClassVar[str] = ""  # the parameter that a bare value or list stands for
@@ -21,10 +21,6 @@ class Rule(Section):
     @classmethod
     def _allow_shorthand(cls, value: Any) -> Any:
         return {cls.shorthand: value} if cls.shorthand and isinstance(value, str | list) else value
-
-    def identity(self) -> Any:
-        """What the scorer's version is a hash of."""
-        return type(self).__name__, self.revision, self.model_dump(exclude_defaults=True)
 
     def check(self, scope: Scope) -> Iterable[Finding]:
         """A finding for each thing looked at. None at all means that the rule does not apply."""

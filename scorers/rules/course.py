@@ -5,9 +5,9 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from ingest.config import Duration, Pattern, Section, compiled
+from ingest.common.config import Duration, Pattern, Section, compiled
+from ingest.common.values import canonical
 from ingest.model import Step
-from ingest.values import canonical
 from scorers.rules.base import Rule
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
@@ -48,7 +48,7 @@ class Budget(Rule):
         return self
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        operations = scope.whole.operations
+        operations = scope.indexed.operations
         calls = [operations[step.id] for step in scope.own("assistant") if step.traced and step.id in operations]
         tokens = sum(call.input_tokens + call.output_tokens for call in calls)
         prices = [price_of(call.name, self.prices) for call in calls]

@@ -1,54 +1,47 @@
 """A user's own scorer: a Python function that the config names."""
 
-import dataclasses
 import functools
-import hashlib
-import inspect
-import pkgutil
-import runpy
-import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, ClassVar, get_args
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from pydantic import field_validator
 
-from ingest.chat import to_messages
+from ingest.formats.transcript import STEP_KEYS
 from ingest.model import Step
+from ingest.providers.openai_chat import to_messages
 from scorers.rules.base import Rule
 from scorers.scope import Level, Scope
-from scorers.verdict import Finding, Status
+from scorers.user_code import CannotLoad, FunctionRaised, UserFunction
+from scorers.verdict import Finding, Status, scorer_raised
+
+logger = logging.getLogger(__name__)
+
+
+class _ScorerProcess:
+    """Keeps one process for a function, lets one thread at a time use it, and starts another if it has ended."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._function = UserFunction(name)
+        self.source_hash = self._function.source_hash
+
+    def ask(self, session: dict[str, Any], arguments: dict[str, Any]) -> Any:
+        with self._lock:
+            if not self._function.is_running:
+                self._function = UserFunction(self._name)
+            if self._function.source_hash != self.source_hash:
+                raise CannotLoad("its file has changed, so its verdicts would be stored under the wrong version")
+            return self._function.call("scorer", session=session, arguments=arguments)
 
 
 @functools.cache
-def load_function(name: str) -> Callable[..., Any]:
-    """`package.module:function`, looked for in the working folder too, or `path/to/file.py:function`."""
-    where, _, attribute = name.rpartition(":")
-    if "" not in sys.path:
-        sys.path.append("")
-    try:
-        function: Callable[..., Any] = (
-            runpy.run_path(where)[attribute] if where.endswith(".py") else pkgutil.resolve_name(name)
-        )
-    except Exception as error:
-        raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
-    if not callable(function):
-        raise ValueError(f"{name} is not a function; write module:function or file.py:function")
-    return function
-
-
-@dataclasses.dataclass(slots=True)
-class Subject:
-    """What a user's function is given. It is a copy, so the function can change nothing for the others."""
-
-    service: str
-    version: str
-    attributes: dict[str, str]
-    steps: list[Step]
-
-    @property
-    def messages(self) -> list[dict[str, Any]]:
-        return to_messages(self.steps)
+def _process_of(name: str, working_folder: str) -> _ScorerProcess:
+    """The working folder is part of the key, since a name is looked up from there."""
+    return _ScorerProcess(name)
 
 
 class Python(Rule):
@@ -61,32 +54,41 @@ class Python(Rule):
 
     @field_validator("function")
     @classmethod
-    def _loads(cls, name: str) -> str:
-        load_function(name)
+    def _can_be_loaded(cls, name: str) -> str:
+        _process_of(name, os.getcwd())
         return name
 
-    def identity(self) -> Any:
-        module = (
-            inspect.getfile(inspect.unwrap(function))
-            if inspect.isfunction(function := load_function(self.function))
-            else ""
-        )
-        return super().identity(), module and hashlib.sha256(Path(module).read_bytes()).hexdigest()
+    @property
+    def source_hash(self) -> str:
+        """The hash of the file that holds the function."""
+        return _process_of(self.function, os.getcwd()).source_hash
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        session = scope.session
-        steps = [dataclasses.replace(step) for step in scope.steps]
-        subject = Subject(session.key.service, session.version, dict(session.attributes), steps)
-        answer = load_function(self.function)(subject, **self.arguments)
-        status: Any
-        status, said, step = (*answer, "", None)[:3] if isinstance(answer, tuple) else (answer, "", None)
-        if status is None or isinstance(status, bool):
-            status = {True: "pass", False: "fail", None: "not_applicable"}[status]
-        if status not in get_args(Status):
-            raise TypeError("a scorer returns True, False, None or a status")
+        try:
+            answer = _process_of(self.function, os.getcwd()).ask(_as_plain_values(scope), self.arguments)
+        except FunctionRaised as error:
+            logger.warning("The scorer %s raised %s", self.function, error.description)
+            yield scorer_raised(error.type_name)
+            return
+        status: Status = answer["status"]
         if status == "fail" and any(step.text is None for step in scope.replies()):
-            status = "unknown"  # it cannot have seen all that it judged
+            status = "unknown"  # It cannot have seen all that it judged.
+        code = "custom" if status == "fail" else ""
         # What it says may quote the conversation, so that is kept only masked, with the transcript.
-        yield Finding(
-            status, "custom" * (status == "fail"), step=step.id if isinstance(step, Step) else "", seen=str(said)
-        )
+        yield Finding(status, code, step=answer["step"], seen=answer["seen"])
+
+
+def _as_plain_values(scope: Scope) -> dict[str, Any]:
+    """Returns what the function is given. The keys become the attributes of its argument."""
+    return {
+        "service": scope.session.key.service,
+        "version": scope.session.version,
+        "attributes": scope.session.attributes,
+        "steps": [_plain_step(step) for step in scope.steps],
+        "messages": to_messages(scope.steps),
+    }
+
+
+def _plain_step(step: Step) -> dict[str, Any]:
+    values = {key: getattr(step, attribute) for key, attribute in STEP_KEYS.items()}
+    return values | {"actor": step.actor}

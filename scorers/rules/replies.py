@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 import orjson
 from pydantic import Field, model_validator
 
-from ingest.config import Names, Pattern, compiled
-from ingest.credentials import CREDENTIAL, CREDENTIAL_STARTS
+from ingest.common.config import Names, Pattern, compiled
+from ingest.common.credentials import CREDENTIAL, CREDENTIAL_STARTS
 from ingest.model import Operation, Step
 from scorers.citations import find_ids
 from scorers.rules.base import Rule
@@ -76,9 +76,9 @@ class InternalsShown(_EachReply):
     """Tool names, call markup, or the model's talk to itself."""
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
-        call = scope.whole.operations.get(step.id)
+        call = scope.indexed.operations.get(step.id)
         offered = declared_tools(call.tool_definitions) if call and call.tool_definitions else {}
-        for name in (*scope.whole.tool_names, *offered):
+        for name in (*scope.indexed.tool_names, *offered):
             # A tool called `search` shares its name with a word; `search_orders` does not.
             if name in text and re.search("[a-z][_A-Z]", name) and re.search(rf"\b{re.escape(name)}\b", text):
                 return Finding("fail", "tool_name_shown", f"The reply of turn {step.turn} names a tool.", step.id, name)
@@ -105,8 +105,12 @@ class UngroundedId(Rule):
                 continue
             yield NO_CONTENT if step.text is None else PASS
             for match in find_ids(step.text or ""):
-                told = scope.whole.was_told(match[0].strip("-_"), index)
-                if told or _is_example(match) or _was_given(match[0].strip("-_"), scope.whole.operations.get(step.id)):
+                told = scope.indexed.was_told(match[0].strip("-_"), index)
+                if (
+                    told
+                    or _is_example(match)
+                    or _was_given(match[0].strip("-_"), scope.indexed.operations.get(step.id))
+                ):
                     continue
                 if told is None or step.cut or scope.session.may_lack_beginning():
                     yield NO_CONTENT

@@ -8,7 +8,7 @@ import jsonschema_rs
 import orjson
 from pydantic import AfterValidator
 
-from ingest.values import first, parse
+from ingest.common.values import first, parse
 
 
 def _validator(schema: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from ingest.config import Names
+from ingest.common.config import Names
+from ingest.common.values import canonical, parse
 from ingest.model import Step
-from ingest.values import canonical, parse
 from scorers.rules.base import Rule
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from ingest.config import Names, Section
+from ingest.common.config import Names, Section
+from ingest.common.values import parse
 from ingest.model import Step
-from ingest.values import parse
 from scorers.rules.base import Rule
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
-Kind = Literal["missing", "extra", "changed", "misordered"]
+DifferenceKind = Literal["missing", "extra", "changed", "misordered"]
 
 
 class Expected(Section):
@@ -28,7 +28,7 @@ class Expected(Section):
 
 @dataclass(slots=True, frozen=True)
 class Difference:
-    kind: Kind
+    kind: DifferenceKind
     tool: str
     at: int  # among the calls made; for a missing one, where it should have come
 
@@ -69,7 +69,7 @@ def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> lis
 
     # What is left on both sides is the same call elsewhere, or the same tool with other arguments.
     differences = []
-    kinds: tuple[Kind, ...] = ("misordered", "changed")
+    kinds: tuple[DifferenceKind, ...] = ("misordered", "changed")
     for kind in kinds:
         for i in list(unmet):
             fits = (j for j in spare if (same[i][j] if kind == "misordered" else calls[j][0] == baseline[i].tool))
@@ -89,7 +89,7 @@ class Trajectory(Rule):
 
     baseline: tuple[Expected, ...] = Field(min_length=1)
     ignore: Names = ()
-    allow: tuple[Kind, ...] = ()
+    allow: tuple[DifferenceKind, ...] = ()
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         steps: list[Step] = []

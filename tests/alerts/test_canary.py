@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from alerts.canary import evidence_worse
-from alerts.counts import Counts
+from alerts.stats.canary import evidence_worse
+from alerts.stats.counts import Counts
 
 
 def test_the_reference_value():

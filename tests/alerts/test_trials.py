@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alerts import trials
-from alerts.rates import wilson
+from alerts.stats import trials
+from alerts.stats.rates import wilson
 
 
 def test_the_reference_values():

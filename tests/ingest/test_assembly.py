@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ingest.assembler import Assembler
-from ingest.chat import Conversation, to_messages, to_request
 from ingest.config import SessionsConfig
-from ingest.conversation import build_session
-from ingest.spans import read_spans
+from ingest.files.chat import Conversation, to_request
+from ingest.otlp.spans import read_spans
+from ingest.providers.openai_chat import to_messages
+from ingest.sessions.assembler import Assembler
+from ingest.sessions.conversation import build_session
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
 from tests.support.traffic import GOOD, START, TWO_TURNS, assemble, conversation, request, says, span, turns, user, uses
@@ -118,7 +119,7 @@ def test_clocks_that_are_hours_off_change_neither_order_nor_closing(offsets):
 
 
 def test_an_endless_trace_is_read_in_pieces(monkeypatch):
-    monkeypatch.setattr("ingest.assembler.MAX_SPANS_IN_TRACE", 10)
+    monkeypatch.setattr("ingest.sessions.assembler.MAX_SPANS_IN_TRACE", 10)
     steps = [message for n in range(30) for message in uses("look", n=n)]
     (session,) = assemble(conversation("s", [user("Go."), *steps, says("Done.")]))
     assert (session.key.id, session.counts()["model_calls"], session.counts()["tool_calls"]) == ("s", 31, 30)

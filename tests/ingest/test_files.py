@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ingest.files import Problem, read_file
+from ingest.files.reading import BadInput, read_file
 from tests.support import CAPTURES, sessions_in
 from tests.support.harness import counts
 from tests.support.traffic import GOOD
@@ -46,7 +46,7 @@ def test_a_bad_line_is_named_and_costs_no_other(tmp_path):
     path.write_text(
         f'{{"id": 1, "mess\n{json.dumps(ROWS[0])}\n\n{{"id": 2, "messages": "x"}}\n[1]\n{json.dumps(ROWS[1])}'
     )
-    found = [(item.where.removeprefix(f"{path}, "), isinstance(item.content, Problem)) for item in read_file(path, {})]
+    found = [(item.where.removeprefix(f"{path}, "), isinstance(item.content, BadInput)) for item in read_file(path, {})]
     assert found == [("line 1", True), ("line 2", False), ("line 4", True), ("line 5", True), ("line 6", False)]
 
 

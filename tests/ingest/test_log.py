@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from ingest.log import Kind, LogFull
+from ingest.log import LogFull, RecordKind
 from ingest.log.embedded import EmbeddedLog
 
 
@@ -13,7 +13,7 @@ def open_log(folder, limit=10**6, clock=lambda: 100.0):
 
 def payloads(log):
     found = []
-    while (records := log.read())[0].kind != Kind.TICK:
+    while (records := log.read())[0].kind != RecordKind.TICK:
         found += [record.payload for record in records]
     return found
 
@@ -21,19 +21,19 @@ def payloads(log):
 @pytest.mark.parametrize("cut", range(1, 22))
 def test_a_torn_last_record_costs_no_other(tmp_path, cut):
     log = open_log(tmp_path)
-    log.append(Kind.TRACES, b"first")
-    log.append(Kind.TRACES, b"torn!")
+    log.append(RecordKind.TRACES, b"first")
+    log.append(RecordKind.TRACES, b"torn!")
     (file,) = tmp_path.glob("*.log")
     file.write_bytes(file.read_bytes()[:-cut])
     log = open_log(tmp_path)
-    log.append(Kind.TRACES, b"after")
+    log.append(RecordKind.TRACES, b"after")
     assert payloads(log) == [b"first", b"after"]
 
 
 def test_a_damaged_record_is_counted_and_its_neighbours_are_read(tmp_path):
     log = open_log(tmp_path)
     for payload in (b"one", b"two", b"three"):
-        log.append(Kind.TRACES, payload)
+        log.append(RecordKind.TRACES, payload)
     (file,) = tmp_path.glob("*.log")
     file.write_bytes(file.read_bytes().replace(b"two", b"t0o"))
     log = open_log(tmp_path)
@@ -42,11 +42,11 @@ def test_a_damaged_record_is_counted_and_its_neighbours_are_read(tmp_path):
 
 def test_only_what_is_read_and_not_needed_is_released(tmp_path):
     log = open_log(tmp_path)
-    log.append(Kind.FLUSH, b"a")
-    needed = log.append(Kind.FLUSH, b"b")
+    log.append(RecordKind.FLUSH, b"a")
+    needed = log.append(RecordKind.FLUSH, b"b")
     log.release({})
     assert payloads(log) == [b"a", b"b"]
-    log.append(Kind.TRACES, b"unread")
+    log.append(RecordKind.TRACES, b"unread")
     log.release({0: needed})
     assert payloads(open_log(tmp_path)) == [b"b", b"unread"]
 
@@ -55,13 +55,13 @@ def test_log_time_never_goes_back(tmp_path):
     times = iter([100.0, 100.0, 50.0, 50.0, 50.0])
     log = open_log(tmp_path, clock=lambda: next(times))
     assert log.read()[0].time == 100.0
-    log.append(Kind.TRACES, b"x")
+    log.append(RecordKind.TRACES, b"x")
     assert log.read()[0].time == 100.0
 
 
 def test_a_full_disk_refuses_and_leaves_the_log_usable(tmp_path, monkeypatch):
     log = open_log(tmp_path)
-    log.append(Kind.TRACES, b"before")
+    log.append(RecordKind.TRACES, b"before")
     write = os.write
 
     def write_half(descriptor, data):
@@ -71,6 +71,6 @@ def test_a_full_disk_refuses_and_leaves_the_log_usable(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", write_half)
         with pytest.raises(LogFull, match="No space"):
-            log.append(Kind.TRACES, b"refused")
-    log.append(Kind.TRACES, b"after")
+            log.append(RecordKind.TRACES, b"refused")
+    log.append(RecordKind.TRACES, b"after")
     assert payloads(log) == payloads(open_log(tmp_path)) == [b"before", b"after"]

@@ -8,11 +8,11 @@ from kafka.admin import ConfigResource
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ingest.config import KafkaConfig
-from ingest.log import Kind, LogFull
+from ingest.log import LogFull, RecordKind
 from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
 from ingest.log.kafka_connection import admin_client
-from ingest.spans import read_spans
+from ingest.otlp.spans import read_spans
 from tests.support import traffic
 from tests.support.parts import PASSWORD
 from tests.support.servers import wait_until
@@ -48,7 +48,7 @@ def catch_up(log):
 
     def caught_up():
         for record in log.read():
-            ticked.add(record.lane) if record.kind == Kind.TICK else records.append(record)
+            ticked.add(record.lane) if record.kind == RecordKind.TICK else records.append(record)
         return ticked and ticked == set(log.lanes())
 
     wait_until(caught_up)
@@ -58,15 +58,21 @@ def catch_up(log):
 def test_records_come_back_whole_and_in_order_and_time_never_falls(open_log):
     log, payloads = open_log(), [b"first", os.urandom(3_000_000), b"last"]
     for payload in payloads:
-        log.append(Kind.SIGNALS, payload)
+        log.append(RecordKind.SIGNALS, payload)
     records = catch_up(log)
-    assert [(record.kind, record.payload) for record in records] == [(Kind.SIGNALS, payload) for payload in payloads]
+    assert [(record.kind, record.payload) for record in records] == [
+        (RecordKind.SIGNALS, payload) for payload in payloads
+    ]
     assert [record.time for record in records] == sorted(record.time for record in records)
 
 
 def test_what_is_not_released_is_read_again_with_the_same_time(open_log):
     log = open_log()
-    for kind, payload in ((Kind.FLUSH, b"done"), (Kind.FLUSH, os.urandom(2_000_000)), (Kind.FLUSH, b"after")):
+    for kind, payload in (
+        (RecordKind.FLUSH, b"done"),
+        (RecordKind.FLUSH, os.urandom(2_000_000)),
+        (RecordKind.FLUSH, b"after"),
+    ):
         log.append(kind, payload)
     first = catch_up(log)
     log.release({first[1].lane: first[1].position})
@@ -82,13 +88,13 @@ def test_a_flush_returns_when_all_before_it_is_read_and_released(open_log):
     log, seen = open_log(), []
 
     def work():
-        seen.extend(record.kind for record in log.read() if record.kind != Kind.TICK)
+        seen.extend(record.kind for record in log.read() if record.kind != RecordKind.TICK)
         log.release({})
 
-    log.append(Kind.SIGNALS, b"[]")
+    log.append(RecordKind.SIGNALS, b"[]")
     assert log.lag() > 0
     log.flush(work)
-    assert (seen[:2], log.lag()) == ([Kind.SIGNALS, Kind.FLUSH], 0)
+    assert (seen[:2], log.lag()) == ([RecordKind.SIGNALS, RecordKind.FLUSH], 0)
 
 
 def test_a_trace_keeps_to_one_lane_and_the_topics_expire(broker, logs):
@@ -96,7 +102,7 @@ def test_a_trace_keeps_to_one_lane_and_the_topics_expire(broker, logs):
     log = logs(lambda: KafkaLog(config, time.time))
     spans = [span for number in range(20) for span in traffic.conversation(f"s{number}", traffic.GOOD)]
     for half in (spans[::2], spans[1::2]):
-        log.append(Kind.TRACES, traffic.request(half).SerializeToString())
+        log.append(RecordKind.TRACES, traffic.request(half).SerializeToString())
     found = [
         (span, record.lane)
         for record in catch_up(log)
@@ -123,7 +129,7 @@ def test_a_broker_with_a_lower_limit_gets_smaller_parts(broker, logs):
     )
     admin.close()
     log, payload = logs(lambda: KafkaLog(config, time.time)), os.urandom(1_000_000)
-    log.append(Kind.SIGNALS, payload)
+    log.append(RecordKind.SIGNALS, payload)
     assert [record.payload for record in catch_up(log)] == [payload]
 
 
@@ -134,8 +140,8 @@ def test_sasl_over_tls(broker, certificate, logs):
         return logs(lambda: KafkaLog(config, time.time))
 
     log = open_with(PASSWORD, ca_file=certificate[0])
-    log.append(Kind.SIGNALS, b"secret")
+    log.append(RecordKind.SIGNALS, b"secret")
     assert [record.payload for record in catch_up(log)] == [b"secret"]
     for password, tls in (("wrong", {"ca_file": certificate[0]}), (PASSWORD, {})):
         with pytest.raises(LogFull, match="Kafka cannot be used"):
-            open_with(password, **tls).append(Kind.SIGNALS, b"secret")
+            open_with(password, **tls).append(RecordKind.SIGNALS, b"secret")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from ingest.assembler import Assembler
 from ingest.config import SessionsConfig
-from ingest.conversation import build_session
-from ingest.open_session import OpenSession
-from ingest.spans import read_spans
+from ingest.otlp.spans import read_spans
+from ingest.sessions.assembler import Assembler
+from ingest.sessions.conversation import build_session
+from ingest.sessions.open_session import OpenSession
 from tests.support import CAPTURES, sessions_in
 from tests.support.traffic import START, TOOL_FAILS, TWO_TURNS, request, turns
 

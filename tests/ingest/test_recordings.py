@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ingest.gaps import find_gaps
-from ingest.values import parse
+from ingest.common.values import parse
+from ingest.sessions.gaps import find_gaps
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
 from tests.support import FIXTURES, sessions_in

@@ -7,12 +7,14 @@ from hypothesis import strategies as st
 
 from samplers.config import DeidentifyConfig
 from samplers.keys import Hasher
-from tests.support import FIXTURES
+from tests.support import FIXTURES, takes_long
 from tests.support.servers import cli
-from tracejury.masking import load_masker
+from tracejury.common.masking import load_masker
 
 
 def masker(**config):
+    if config.get("model", "none") != "none":
+        takes_long()
     return load_masker(DeidentifyConfig(**{"model": "none"} | config), Hasher(b"key"))
 
 

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorers.config import JudgeSpec
-from scorers.evidence import build_evidence
-from scorers.excerpt import count_tokens
-from scorers.scope import Whole
+from scorers.judges.evidence import build_evidence
+from scorers.judges.excerpt import count_tokens
+from scorers.scope import IndexedSession
 from tests.support.traffic import says, session_of, user, uses
 
 SHOP = [
@@ -16,7 +16,7 @@ SHOP = [
 
 
 def evidence(messages, wanted, budget=8000, level="session", **options):
-    scope = Whole(session_of(messages, **options)).scopes(level)[-1]
+    scope = IndexedSession(session_of(messages, **options)).scopes(level)[-1]
     return build_evidence(scope, JudgeSpec(rubric="x", evidence=wanted).evidence, budget)
 
 

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from scorers.calibration import Trial, calibrate
+from ingest.common.retrying import Unavailable
 from scorers.config import Criterion, JudgeConfig
-from scorers.endpoint import Unavailable
-from scorers.judge import Judge
+from scorers.judges.calibration import Trial, calibrate
+from scorers.judges.judge import Judge
 from tests.support.servers import completion, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, says, session_of, user, uses
 

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ingest.chat import Conversation
+from ingest.files.chat import Conversation
 from scorers.config import BUILT_IN_RUBRIC, Criterion
 from scorers.rubric import Rubric, session_score
 from scorers.rules.trajectory import Expected, align
 from tests.support import FIXTURES, sessions_in
 from tests.support.traffic import GOOD, TWO_TURNS, says, session_of, user, uses
-from tracejury.offline import session_of_conversation
+from tracejury.offline.scoring import session_of_conversation
 
 ORDER = {"tool_order": {"first": "get_order_status", "then": "issue_refund"}}
 

@@ -6,17 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from tracejury.commands.inputs import Inputs
 from tracejury.config import Config
-from tracejury.offline import read_sessions
+from tracejury.offline.inputs import Inputs
+from tracejury.offline.scoring import read_sessions
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
 CAPTURES = FIXTURES / "captures"
-DATA = Path(__file__).parents[3] / "shared" / "data"
+DATA = ROOT.parent / "shared" / "data"
 
 
 def public_rows(name, file="conversations.jsonl.gz"):
-    """A public data set that is kept beside the repository. The test is skipped without it."""
+    """Reads a public data set that is kept beside the repository. The test is skipped without it."""
+    takes_long()
     path = DATA / name / file
     if not path.exists():
         pytest.skip(f"the data set {name} is not beside the repository")
@@ -31,8 +33,15 @@ def sessions_in(*paths):
     return sessions
 
 
+def takes_long():
+    """Whatever starts an engine, a process or a model calls this, so that `make quick` leaves its tests out."""
+    if os.environ.get("TRACEJURY_TEST_QUICK"):
+        pytest.skip("it is not part of `make quick`")
+
+
 def needs(program):
-    """Its path. Without it the test is skipped, but never in CI."""
+    """Returns its path. Without it the test is skipped, but never in CI."""
+    takes_long()
     path = shutil.which(program)
     if not path:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is not installed")

@@ -5,7 +5,7 @@ import contextlib
 import yaml
 
 from tests.support.servers import Process, Scripted, verdict
-from tracejury.demo import CRITERIA, send_traffic
+from tracejury.demo.run import CRITERIA, send_traffic
 
 
 @contextlib.contextmanager

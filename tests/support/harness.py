@@ -5,17 +5,25 @@ import time
 from fastapi.testclient import TestClient
 
 from tests.support import traffic
-from tracejury.api import create_app
 from tracejury.config import Config
-from tracejury.service import Service
+from tracejury.runtime.service import Service
+from tracejury.web.api import create_app
 
+DAY = 86400
+KEY = "the same key in every run"
 URL = "http://127.0.0.1:4318"
 
 
 class Harness:
     def __init__(self, folder, open_store, config):
-        self.folder, self._open_store = folder, open_store
-        self.now = float(int(time.time()))  # ClickHouse applies TTLs by the real clock
+        self.folder = folder
+        self._open_store = open_store
+        # Every run starts at noon, so that minutes, hours and days begin at the same places. The day is tomorrow, and
+        # not a fixed one, since ClickHouse applies TTLs by the real clock.
+        self.now = time.time() // DAY * DAY + 1.5 * DAY
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / "key").exists():
+            (folder / "key").write_text(KEY)  # The key decides which sessions are picked.
         self._start(config)
 
     def _start(self, config):

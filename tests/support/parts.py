@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tests.support import needs
+from tests.support import needs, takes_long
 from tests.support.servers import free_port, wait_until
 
 HERE = Path(__file__).parent
@@ -29,7 +29,11 @@ def make_certificate(folder):
 
 class Part:
     def __init__(self, command, port, log, **environment):
-        self._command, self.port, self._log, self._environment = command, port, log, environment
+        takes_long()
+        self._command = command
+        self.port = port
+        self._log = log
+        self._environment = environment
         self.start()
 
     def start(self):
@@ -114,7 +118,7 @@ class Front(Part):
     def __init__(self, folder, certificate=()):
         port = free_port()
         command = [sys.executable, HERE / "clickhouse_front.py", folder / "data", port, PASSWORD, *certificate]
-        self.url = f"http{'s' * bool(certificate)}://127.0.0.1:{port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
         super().__init__(command, port, folder / "front.log")
 
     def config(self):

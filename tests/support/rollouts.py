@@ -31,7 +31,9 @@ def kinds(app):
 
 class Rollout:
     def __init__(self, app, minutes_ago=240, service="shop", environment="production"):
-        self._app, self._service, self._environment = app, service, environment
+        self._app = app
+        self._service = service
+        self._environment = environment
         self._origin = (app.now // 60 - minutes_ago) * 60
         self._numbers = itertools.count()
         self.chance = random.Random(0)
@@ -44,7 +46,7 @@ class Rollout:
         spans, ids = [], []
         for minute, place in itertools.product(range(first, stop), range(each)):
             ids.append(f"{self._service}-{self._environment}-{next(self._numbers)}")
-            said = [{"role": "system", "content": prompt}] * bool(prompt)
+            said = [{"role": "system", "content": prompt}] if prompt else []
             said += messages(self.chance) if callable(messages) else messages
             spans += conversation(ids[-1], said, start=self.time(minute) + 50 * place / each, **options)
         resource = {"deployment.environment.name": self._environment}

@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
+from tests.support import takes_long
+
 
 @dataclass
 class Received:
@@ -86,6 +88,7 @@ def wait_until(ready, patience=120):
 
 
 def cli(*arguments, **options):
+    takes_long()
     command = [sys.executable, "-m", "tracejury", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
@@ -94,6 +97,7 @@ class Process:
     """`tracejury serve`, ready for requests."""
 
     def __init__(self, folder, *arguments):
+        takes_long()
         command = [
             sys.executable,
             "-m",

@@ -7,10 +7,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from ingest.assembler import Assembler
 from ingest.config import SessionsConfig
-from ingest.conversation import build_session
-from ingest.spans import read_spans
+from ingest.otlp.spans import read_spans
+from ingest.sessions.assembler import Assembler
+from ingest.sessions.conversation import build_session
 
 START = 1_700_000_000
 

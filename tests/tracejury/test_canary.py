@@ -1,4 +1,5 @@
 import random
+import time
 
 import pytest
 from standardwebhooks import Webhook
@@ -11,6 +12,7 @@ SECRET = "whsec_" + "c2VjcmV0" * 4
 
 def test_one_signed_alert_with_both_rates_offline_scores_and_examples(start, scripted):
     app = start(alerts={"webhooks": [{"url": scripted.url, "secret": SECRET}]})
+    app.now = time.time()  # The signature is checked against the real clock.
     scores = [
         {"service": "shop", "version": v, "criterion": "c", "passed": p, "total": 50} for v, p in (("b", 40), ("a", 30))
     ]

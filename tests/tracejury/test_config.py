@@ -1,7 +1,8 @@
 import pytest
 
-from tracejury.config import Config, load_config
-from tracejury.errors import UserError
+from tracejury.common.errors import UserError
+from tracejury.config import Config
+from tracejury.config.loading import load_config
 
 
 def load(tmp_path, text):

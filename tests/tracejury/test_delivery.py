@@ -4,22 +4,23 @@ import base64
 import hashlib
 import hmac
 import subprocess
+import time
 
 import httpx
 import pytest
 from standardwebhooks import Webhook
 
-from alerts.alert import Alert
+from alerts.notify.alert import Alert
 from tests.support import needs
 from tests.support.servers import free_port, wait_until
-from tracejury.monitor.incidents import Book
+from tracejury.monitor.alert.incidents import IncidentTracker
 
 MARKUP = '<!channel> <at user_id="all"></at> & [a](http://b) {{ x }}'
 
 
 def happen(app, *subjects, **facts):
     """One look, at which exactly these subjects are wrong."""
-    book = Book(app.store, app.now, "test")
+    incidents = IncidentTracker(app.store, app.now, "test")
     for subject in subjects:
         given = {
             "kind": "drift",
@@ -28,8 +29,8 @@ def happen(app, *subjects, **facts):
             "summary": subject,
             "link": "http://t/a?b=1&c=2",
         }
-        book.report((subject,), Alert(**given | facts).model_copy, hold=0)
-    book.settle()
+        incidents.report((subject,), Alert(**given | facts).model_copy, hold=0)
+    incidents.settle()
     app.service.outbox.step()
 
 
@@ -41,6 +42,7 @@ def later(app, seconds):
 def test_it_is_retried_across_a_restart_under_one_id_and_then_resolved(start, scripted):
     secret = "whsec_" + "c2VjcmV0" * 4
     app = start(alerts={"webhooks": [{"url": scripted.url, "secret": secret}]})
+    app.now = time.time()  # The signature is checked against the real clock.
     scripted.answer = lambda request: (429, "", {"retry-after": "60"})
     happen(app, "a")
     app.restart()
@@ -145,7 +147,7 @@ def alertmanager(tmp_path):
 
 def test_the_real_alertmanager_keeps_it_while_it_fires(start, alertmanager):
     app = start(alerts={"webhooks": [{"url": alertmanager, "format": "alertmanager"}]})
-    app.now -= 600
+    app.now = time.time() - 600  # Alertmanager goes by the real clock.
     happen(app, MARKUP, version="版本 1")
     (first,) = httpx.get(alertmanager).json()
     assert (first["labels"]["alertname"], first["labels"]["version"], first["annotations"]["summary"]) == (

@@ -1,6 +1,7 @@
 """Each fault must leave the same sessions, counts and rule verdicts as an undisturbed run."""
 
 import contextlib
+import itertools
 import json
 import os
 import resource
@@ -21,11 +22,11 @@ from tests.support.parts import Front, Part, build_collector
 from tests.support.rollouts import CAREFUL, HASTY, P0
 from tests.support.servers import cli, free_port, verdict, wait_until
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, turns, user
-from tracejury import batch
-from tracejury.commands.stored import open_store
 from tracejury.config import Config
-from tracejury.store import as_replicated
+from tracejury.runtime.stored import open_store
+from tracejury.store.connection import as_replicated
 from tracejury.store.server import create_database
+from tracejury.worker import load
 
 KEY = "a key that all of them share"
 BASE = {
@@ -247,8 +248,8 @@ def test_a_piece_of_a_trace_stored_by_two_workers_at_once_ends_as_one_session(st
     app.send(spans[:1])
     app.flush()
     # As if the other worker's insert had not been visible at the first lookup.
-    real, calls = batch.find_sessions, []
-    monkeypatch.setattr(batch, "find_sessions", lambda *given: real(*given) if calls or calls.append(1) else [])
+    lookups = itertools.chain([lambda *given: []], itertools.repeat(load.find_sessions))
+    monkeypatch.setattr(load, "find_sessions", lambda *given: next(lookups)(*given))
     app.send(spans[1:])
     app.flush()
     assert (app.get("/api/stats")["sessions"], counts(app.session("s"))) == (1, (1, 2, 1, 200, 20))

@@ -3,15 +3,15 @@ import json
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from scorers.calibration import Calibration
+from scorers.judges.calibration import Calibration
 from tests.support import CAPTURES
 from tests.support.harness import statuses
 from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, turns, user, uses
-from tracejury.store import records
+from tracejury.judging.export import export_verdicts
+from tracejury.store import documents
+from tracejury.store.judgements import usage
 from tracejury.store.sharing import SharedStore
-from tracejury.store.verdicts import usage
-from tracejury.verdict_export import export_verdicts
 
 GROUNDED = {
     "name": "grounded",
@@ -183,7 +183,7 @@ def test_calibrate_and_rescore_beside_a_running_service(serve, scripted, tmp_pat
         10,
     ]
     assert [item["id"] for item in report["disagreements"]] == ["1"]
-    assert records.get(SharedStore(data), Calibration, "grounded", report["scorer_version"]).calibrated
+    assert documents.get(SharedStore(data), Calibration, "grounded", report["scorer_version"]).calibrated
 
     server.export(request(conversation("s", GOOD)))
     server.http.post("/api/flush")

@@ -3,11 +3,11 @@
 import pytest
 from clickhouse_connect.driver.exceptions import OperationalError
 
-from scorers.calibration import Trial, calibrate
+from scorers.judges.calibration import Trial, calibrate
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, kinds, sometimes
 from tests.support.servers import completion, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, says, turns, user
-from tracejury.store import records
+from tracejury.store import documents
 
 TOOL_ERROR = [{"name": "tool_error", "rule": "tool_error"}]
 RUDE = [user("Hello"), says("Go away.")]
@@ -306,7 +306,7 @@ def test_a_judge_notifies_until_it_is_calibrated_and_then_rolls_back(start, scri
     assert (app.release("2")["decision"], kinds(app)) == ("wait", [("watched_regression", "2", "notify")])
     version = app.service.scorer_versions["polite"]
     agreeing = [Trial("", label, label) for label in ("pass", "fail") * 25]
-    records.put(app.store, calibrate("polite", version, agreeing), "polite", version)
+    documents.put(app.store, calibrate("polite", version, agreeing), "polite", version)
     app.flush()
     assert (app.release("2")["decision"], len(app.alerts()[0]["examples"])) == ("rollback", 3)
 

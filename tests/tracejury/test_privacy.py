@@ -9,7 +9,7 @@ from samplers.config import DeidentifyConfig
 from tests.support.harness import counts
 from tests.support.servers import cli, free_port, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, TWO_TURNS, conversation, request, says, span, turns, user, uses
-from tracejury.grpc_receiver import start_grpc
+from tracejury.web.grpc_receiver import start_grpc
 
 JUDGED = {"name": "fine", "judge": {"rubric": "It is fine."}}
 
@@ -218,7 +218,7 @@ def test_each_token_does_only_its_job(start):
 
 def test_grpc_needs_the_send_token(start):
     app, port = start(access=ACCESS), free_port()
-    server = start_grpc(app.service, "127.0.0.1", port)
+    server = start_grpc(app.service, f"127.0.0.1:{port}")
     body = request(conversation("s", GOOD)).SerializeToString()
     with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
         export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")

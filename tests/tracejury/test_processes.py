@@ -43,7 +43,7 @@ def test_every_acknowledged_session_is_there_once_and_whole_after_sigkill(serve,
         assert server.export(item).status_code == 200
     server.http.post("/api/flush").raise_for_status()
     stats = server.http.get("/api/stats").json()
-    assert (stats["sessions"], stats["model_calls"], stats["tool_calls"], stats["verdicts"] % 120) == (120, 720, 360, 0)
+    assert (stats["sessions"], stats["model_calls"], stats["tool_calls"], stats["verdicts"]) == (120, 720, 360, 120 * 8)
     for number in range(120):
         session = server.http.get(f"/api/sessions/s{number}").json()
         assert counts(session) == (3, 6, 3, 600, 60)

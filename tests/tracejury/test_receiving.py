@@ -22,7 +22,7 @@ from tests.support import CAPTURES
 from tests.support.harness import counts, statuses
 from tests.support.servers import free_port
 from tests.support.traffic import GOOD, conversation, request, says, span, user
-from tracejury.grpc_receiver import start_grpc
+from tracejury.web.grpc_receiver import start_grpc
 
 BODY = request(conversation("s", GOOD)).SerializeToString()
 
@@ -200,7 +200,7 @@ def test_the_real_exporters(serve, protocol):
 
 def test_grpc_errors_say_whether_to_retry(start):
     app, port = start(log={"max_size": 10}), free_port()
-    server = start_grpc(app.service, "127.0.0.1", port)
+    server = start_grpc(app.service, f"127.0.0.1:{port}")
     with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
         export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
         for body, code in ((BODY[:-9], grpc.StatusCode.INVALID_ARGUMENT), (BODY, grpc.StatusCode.UNAVAILABLE)):

@@ -3,7 +3,7 @@
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from scorers.experience import derive_signals
+from scorers.signals import derive_signals
 from tests.support.traffic import GOOD, attributes, conversation, says, session_of, user, uses
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.traffic import GOOD
-from tracejury.errors import UserError
+from tracejury.common.errors import UserError
 
 
 def test_an_interrupted_migration_is_run_again_and_loses_nothing(start):

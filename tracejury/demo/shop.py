@@ -4,17 +4,18 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-BASELINE, CANARY = "1.7.0", "1.8.0"
+from ingest.model import ChatMessage
+
+BASELINE = "1.7.0"
+CANARY = "1.8.0"
 SYSTEM_PROMPT = "You are the support agent of an online shop. Check an order's status before you refund it."
 
-Message = dict[str, Any]
 
-
-def _say(text: str) -> Message:
+def _say(text: str) -> ChatMessage:
     return {"role": "assistant", "content": text}
 
 
-def _call(messages: list[Message], name: str, **arguments: Any) -> Message:
+def _call(messages: list[ChatMessage], name: str, **arguments: Any) -> ChatMessage:
     call = {
         "id": f"call_{len(messages)}",
         "type": "function",
@@ -23,8 +24,8 @@ def _call(messages: list[Message], name: str, **arguments: Any) -> Message:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-def _answer(messages: list[Message], skips_check: Callable[[str], bool]) -> Message:
-    """The model: the next message, given the conversation so far."""
+def _answer(messages: list[ChatMessage], skips_check: Callable[[str], bool]) -> ChatMessage:
+    """Stands in for a model: returns the next message, given the conversation so far."""
     request = next(message["content"] for message in messages if message["role"] == "user")
     order = request.partition("#")[2].split()[0].rstrip(".?")
     last = messages[-1]
@@ -44,11 +45,11 @@ def _answer(messages: list[Message], skips_check: Callable[[str], bool]) -> Mess
     return _say(f"Order #{order} is still {result['status']}. I can refund it once it has arrived.")
 
 
-def careful_agent(messages: list[Message]) -> Message:
+def careful_agent(messages: list[ChatMessage]) -> ChatMessage:
     return _answer(messages, lambda order: False)
 
 
-def hasty_agent(messages: list[Message]) -> Message:
+def hasty_agent(messages: list[ChatMessage]) -> ChatMessage:
     return _answer(messages, lambda order: int(order) % 4 != 0)
 
 

@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider, sampling
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span
 
+from ingest.model import ChatMessage
 from tracejury.demo import shop
 
 SERVICE = "shop-agent"
@@ -22,7 +23,7 @@ _REQUESTS = (
 )
 
 
-def _as_genai(message: shop.Message) -> dict[str, Any]:
+def _as_genai(message: ChatMessage) -> dict[str, Any]:
     if message["role"] == "tool":
         parts = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": message["content"]}]
     elif calls := message.get("tool_calls"):
@@ -45,13 +46,13 @@ class TracedAgent:
         self._time = 0.0
 
     def converse(self, session_id: str, start: float, chance: random.Random) -> bool:
-        """One conversation, dated from `start`. Returns whether the customer's task was completed."""
+        """Holds one conversation, dated from `start`, and returns whether the customer's task was completed."""
         self._time = start
         order = str(chance.randrange(10_000, 100_000))
         request = chance.choice(_REQUESTS).format(
             order=order, number=chance.randrange(10**4), line=chance.randrange(100)
         )
-        messages: list[shop.Message] = [{"role": "system", "content": shop.SYSTEM_PROMPT}]
+        messages: list[ChatMessage] = [{"role": "system", "content": shop.SYSTEM_PROMPT}]
         self._turn(session_id, messages, request)
         refunded = any("refund_id" in message["content"] for message in messages if message["role"] == "tool")
         mistake = refunded and shop.run_tool("get_order_status", order)["status"] != "delivered"
@@ -59,7 +60,7 @@ class TracedAgent:
         self._turn(session_id, messages, "That is wrong, the parcel is still on its way." if mistake else "Thank you.")
         return not mistake and chance.random() < 0.88
 
-    def _turn(self, session_id: str, messages: list[shop.Message], text: str) -> None:
+    def _turn(self, session_id: str, messages: list[ChatMessage], text: str) -> None:
         messages.append({"role": "user", "content": text})
         with self._span("invoke_agent", SERVICE, 0.01) as turn:
             turn.set_attributes({"gen_ai.agent.name": SERVICE, "gen_ai.conversation.id": session_id})
@@ -67,10 +68,11 @@ class TracedAgent:
                 for call in calls:
                     messages.append({"role": "tool", "tool_call_id": call["id"], "content": self._run_tool(call)})
 
-    def _ask_model(self, messages: list[shop.Message]) -> shop.Message:
+    def _ask_model(self, messages: list[ChatMessage]) -> ChatMessage:
         with self._span("chat", "scripted", 0.8) as span:
             answer = self._answer(messages)
-            given, output = json.dumps([_as_genai(message) for message in messages]), json.dumps([_as_genai(answer)])
+            given = json.dumps([_as_genai(message) for message in messages])
+            output = json.dumps([_as_genai(answer)])
             span.set_attributes({"gen_ai.request.model": "scripted", "gen_ai.input.messages": given})
             span.set_attributes({"gen_ai.output.messages": output, "gen_ai.usage.input_tokens": len(given) // 4})
             span.set_attribute("gen_ai.usage.output_tokens", len(output) // 4)

@@ -1,88 +1,116 @@
 """Why a rate rose: the judge, the traffic, or else the agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from alerts.alert import Diagnosis
-from alerts.counts import Counts
-from alerts.drift import cause_of_rise, mix_or_rate
-from ingest.model import SessionKey
-from scorers.endpoint import Unavailable
-from scorers.judge import Judge
-from tracejury.monitor.deployment import Arm, Deployment
-from tracejury.monitor.lookups import IN_PERIOD, last_day, what_changed
+from alerts.notify.alert import Diagnosis
+from alerts.stats.counts import Counts
+from alerts.stats.drift import cause_of_rise, mix_or_rate
+from ingest.common.retrying import Unavailable
+from ingest.model import Session, SessionKey
+from scorers.judges.judge import Judge
+from tracejury.monitor.examples import last_day
+from tracejury.monitor.load import Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
+from tracejury.store.examples import setup_shares
+from tracejury.store.judgements import some_passed_sessions
 from tracejury.store.sessions import find_transcripts
 
 _ASKED_AGAIN = 40
+_LEAST_FLIPS = 3  # A steady judge flips a few.
 _RECHECK_LASTS = 6 * 3600
+_NOTABLE_CHANGE = 0.25  # A model, a prompt or a tool is named if its share of sessions moved by this much.
+_MOST_CHANGES = 8
 
-Sample = tuple[Arm, Counts]
 
-
-def of_the_agent(deployment: Deployment, own: Sample, reference: Sample) -> Diagnosis:
-    text, segment = "The agent changed.", None
-    if len({*own[1].segment, *reference[1].segment}) > 1:
-        segment = deployment.segments[mix_or_rate(reference[1], own[1]).segment]
-        text += f" Most of the rise is in the segment {segment or '(none)'}."
-    changed = what_changed(deployment, own[0], reference[0])
-    text += f" With it came: {'; '.join(changed)}." if changed else " Its models, prompts and tools are as before."
-    return Diagnosis(cause="agent", text=text, segment=segment, changed=changed)
+class _Recheck(NamedTuple):
+    asked: int
+    now_failed: int
 
 
 class Diagnoser:
     def __init__(self, judge: Judge, concurrency: int, clock: Callable[[], float]) -> None:
-        self._judge, self._concurrency, self._clock = judge, concurrency, clock
-        self._rechecks: dict[tuple[object, ...], tuple[int, int]] = {}
+        self._judge = judge
+        self._concurrency = concurrency
+        self._clock = clock
+        self._rechecks: dict[Hashable, _Recheck] = {}
+        self._rechecks_period = 0
 
     def diagnose(self, deployment: Deployment, metric: Metric, own: Sample, reference: Sample) -> Diagnosis | None:
-        """None where nothing explains it well enough to tell anyone yet."""
-        now, before = own[1], reference[1]
+        """Returns None where nothing explains the rise well enough to tell anyone yet. It may ask the judge."""
+        now = own.counts
+        before = reference.counts
         if metric.family == "judge":
             try:
-                flipped, asked = self._recheck(deployment, metric, reference[0], own[0].first)
+                asked, now_failed = self._recheck(deployment, metric, reference.arm, onset=own.arm.first)
             except Unavailable:
                 return None
-            # A steady judge flips a few. These flips account for half of the rise or more.
-            if flipped >= 3 and flipped / asked * (1 - before.rate) >= (now.rate - before.rate) / 2:
-                text = (
-                    f"The judge changed: asked again, it fails {flipped} of {asked} earlier sessions that it had"
-                    f" passed."
-                )
+            rise_from_flips = now_failed / max(1, asked) * (1 - before.rate)
+            if now_failed >= _LEAST_FLIPS and rise_from_flips >= (now.rate - before.rate) / 2:
+                flips = f"it fails {now_failed} of {asked} earlier sessions that it had passed"
+                text = f"The judge changed: asked again, {flips}."
                 return Diagnosis(cause="judge", text=text)
-        cause = cause_of_rise(before, now)
-        if cause == "agent":
-            return of_the_agent(deployment, own, reference)
-        if cause == "traffic":
-            split = mix_or_rate(before, now)
-            segment = deployment.segments[split.grown]
-            text = (
-                f"The traffic changed: the mix of segments, above all more of {segment or '(none)'}, explains"
-                f" {100 * split.mix:+.1f} points, and the rates within them {100 * split.rate:+.1f}."
-            )
-            return Diagnosis(cause="traffic", text=text, segment=segment)
+        match cause_of_rise(before, now):
+            case "agent":
+                return of_the_agent(deployment, own, reference)
+            case "traffic":
+                return _of_the_traffic(deployment, before, now)
         return None
 
-    def _recheck(self, deployment: Deployment, metric: Metric, reference: Arm, onset: int) -> tuple[int, int]:
-        """A provider can change a model under the same name, which no hash shows. So the judge is asked again."""
+    def _recheck(self, deployment: Deployment, metric: Metric, reference: Arm, onset: int) -> _Recheck:
+        """Asks the judge again about sessions that it passed, since a provider can change a model under its name."""
         period = int(self._clock() // _RECHECK_LASTS)
-        key = period, deployment.service, deployment.environment, metric, reference.versions, onset // 60
+        if period != self._rechecks_period:
+            self._rechecks = {}
+            self._rechecks_period = period
+        key = deployment.key, metric, reference.versions, onset // 60
         if key not in self._rechecks:
-            rows = deployment.store.rows(
-                f"""SELECT session_id FROM judgement_rows FINAL WHERE {IN_PERIOD} AND criterion = {{metric:String}}
-                    AND scorer_version = {{scorer:String}} AND status = 'pass'
-                ORDER BY cityHash64(session_id) LIMIT {_ASKED_AGAIN}""",
-                **last_day(deployment, reference),
-                metric=metric.name,
-                scorer=metric.scorer_version,
-            )
-            found = find_transcripts(deployment.store, [row["session_id"] for row in rows], self._clock())
-            keys = (SessionKey(deployment.service, deployment.environment, row["session_id"]) for row in rows)
-            sessions = [found[key].session() for key in keys if key in found]
+            sessions = self._passed_sessions(deployment, metric, reference)
             with ThreadPoolExecutor(self._concurrency) as pool:
-                verdicts = list(
-                    pool.map(lambda session: self._judge.judge(metric.name, session).finding.status, sessions)
-                )
-            self._rechecks = {old: result for old, result in self._rechecks.items() if old[0] == period}
-            self._rechecks[key] = verdicts.count("fail"), len(verdicts)
+                judgements = pool.map(lambda session: self._judge.judge(metric.name, session), sessions)
+                statuses = [judgement.finding.status for judgement in judgements]
+            self._rechecks[key] = _Recheck(asked=len(statuses), now_failed=statuses.count("fail"))
         return self._rechecks[key]
+
+    def _passed_sessions(self, deployment: Deployment, metric: Metric, arm: Arm) -> list[Session]:
+        store = deployment.store
+        ids = some_passed_sessions(store, last_day(deployment, arm), metric.name, metric.scorer_version, _ASKED_AGAIN)
+        transcripts = find_transcripts(store, ids, self._clock())
+        keys = [SessionKey(*deployment.key, session_id) for session_id in ids]
+        return [transcripts[key].session() for key in keys if key in transcripts]
+
+
+def of_the_agent(deployment: Deployment, own: Sample, reference: Sample) -> Diagnosis:
+    sentences = ["The agent changed."]
+    segment = None
+    if len({*own.counts.segment, *reference.counts.segment}) > 1:
+        segment = deployment.segments[mix_or_rate(reference.counts, own.counts).segment]
+        sentences.append(f"Most of the rise is in the segment {segment or '(none)'}.")
+    changed = _what_changed(deployment, own.arm, reference.arm)
+    sentences.append(
+        f"With it came: {'; '.join(changed)}." if changed else "Its models, prompts and tools are as before."
+    )
+    return Diagnosis(cause="agent", text=" ".join(sentences), segment=segment, changed=changed)
+
+
+def _of_the_traffic(deployment: Deployment, before: Counts, now: Counts) -> Diagnosis:
+    split = mix_or_rate(before, now)
+    segment = deployment.segments[split.grown]
+    text = (
+        f"The traffic changed: the mix of segments, above all more of {segment or '(none)'}, explains"
+        f" {100 * split.mix:+.1f} points, and the rates within them {100 * split.rate:+.1f}."
+    )
+    return Diagnosis(cause="traffic", text=text, segment=segment)
+
+
+def _what_changed(deployment: Deployment, own: Arm, reference: Arm) -> list[str]:
+    now = setup_shares(deployment.store, last_day(deployment, own), own.versions)
+    before = setup_shares(deployment.store, last_day(deployment, reference), reference.versions)
+    changes = []
+    for trait in sorted(now | before):
+        share_now = now.get(trait, 0.0)
+        share_before = before.get(trait, 0.0)
+        if abs(share_now - share_before) >= _NOTABLE_CHANGE:
+            changes.append(f"{trait} in {share_now:.0%} of sessions (was {share_before:.0%})")
+    return changes[:_MOST_CHANGES]

@@ -3,66 +3,85 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from alerts.alert import Severity
-from alerts.config import EXPERIENCE_SIGNALS, SignalConfig
-from scorers.calibration import Calibration
+from alerts.config import EXPERIENCE_SIGNALS, MEASURED_SIGNALS, MonitorConfig, SignalConfig
+from alerts.evidence import MetricFamily
+from alerts.notify.alert import Severity
+from scorers.config import Criterion
+from scorers.judges.calibration import Calibration
 from tracejury.config import Config
-from tracejury.monitor.release import Family
-from tracejury.store import Store, records
+from tracejury.store import documents
+from tracejury.store.connection import Store
+from tracejury.store.counts import Counted
+
+_OF_LITTLE_NOTE = ("tokens", "errors")  # Unless the config names them, a notice about these is only for information.
 
 
 @dataclass(slots=True, frozen=True)
 class Metric:
+    """A criterion or a signal, as a yes or no for each session."""
+
     name: str
-    family: Family
+    family: MetricFamily
     gates: bool
-    severity: Severity  # of a notice that it got worse
-    ratio: float
-    delay: float
+    severity: Severity  # A notice that it got worse has this severity.
+    ratio: float  # It must be this many times worse to count.
+    delay: float  # The latest seconds are left out, since sessions in them are still open.
     scorer_version: str = ""
     is_p0: bool = False
-    is_final: bool = False
-    by_turn: bool = False
+    is_final: bool = False  # No later turn can undo a failure.
+    by_turn: bool = False  # It can be counted for each turn.
     signal: SignalConfig | None = None
 
     @property
-    def happens(self) -> str:
-        return "goes badly" if self.signal else "fails"
+    def counted(self) -> Counted:
+        if self.signal:
+            return Counted.SIGNAL_VALUES
+        return Counted.RULE_VERDICTS if self.family == "rule" else Counted.JUDGE_VERDICTS
+
+    @property
+    def is_measured(self) -> bool:
+        return self.signal is not None and self.name in MEASURED_SIGNALS
 
 
 def metrics_of(
-    store: Store, config: Config, versions: Mapping[str, str], signals: Mapping[str, SignalConfig]
+    store: Store, config: Config, scorer_versions: Mapping[str, str], signals: Mapping[str, SignalConfig]
 ) -> list[Metric]:
-    """Signals come first, so that an alert names what users felt where it can."""
-    monitor = config.monitor
-    calibrated = {(c.criterion, c.scorer_version) for c in records.every(store, Calibration) if c.calibrated}
-    metrics = [
-        Metric(
-            name,
-            "experience" if name in EXPERIENCE_SIGNALS else "business",
-            gates=name in config.signals,
-            severity="info" if name in ("tokens", "errors") and name not in config.signals else "warning",
-            ratio=signal.ratio or monitor.ratio,
-            delay=monitor.delay if signal.delay is None else signal.delay,
-            signal=signal,
-        )
-        for name, signal in signals.items()
-    ]
-    for criterion in (criterion for criterion in config.rubric if criterion.name in versions):
-        version = versions[criterion.name]
-        trusted = bool(criterion.rule) or criterion.gate_uncalibrated or (criterion.name, version) in calibrated
-        metrics.append(
-            Metric(
-                criterion.name,
-                "rule" if criterion.rule else "judge",
-                gates=trusted and criterion.priority != "P2",
-                severity="info" if criterion.priority == "P2" else "warning",
-                ratio=monitor.ratio,
-                delay=monitor.delay,
-                scorer_version=version,
-                is_p0=criterion.priority == "P0",
-                is_final=criterion.is_final or not criterion.rule,
-                by_turn=bool(criterion.rule) and criterion.asked_of != "session",
-            )
-        )
+    """Returns the signals first, so that an alert names what users felt where it can."""
+    metrics = [_of_signal(name, signal, config) for name, signal in signals.items()]
+    calibrated = {
+        (item.criterion, item.scorer_version) for item in documents.every(store, Calibration) if item.calibrated
+    }
+    for criterion in config.rubric:
+        if version := scorer_versions.get(criterion.name):
+            metrics.append(_of_criterion(criterion, version, (criterion.name, version) in calibrated, config.monitor))
     return metrics
+
+
+def _of_signal(name: str, signal: SignalConfig, config: Config) -> Metric:
+    is_named = name in config.signals
+    return Metric(
+        name=name,
+        family="experience" if name in EXPERIENCE_SIGNALS else "business",
+        gates=is_named,
+        severity="info" if name in _OF_LITTLE_NOTE and not is_named else "warning",
+        ratio=signal.ratio or config.monitor.ratio,
+        delay=config.monitor.delay if signal.delay is None else signal.delay,
+        signal=signal,
+    )
+
+
+def _of_criterion(criterion: Criterion, scorer_version: str, is_calibrated: bool, config: MonitorConfig) -> Metric:
+    is_rule = criterion.rule is not None
+    is_trusted = is_rule or is_calibrated or criterion.gate_uncalibrated
+    return Metric(
+        name=criterion.name,
+        family="rule" if is_rule else "judge",
+        gates=is_trusted and criterion.priority != "P2",
+        severity="info" if criterion.priority == "P2" else "warning",
+        ratio=config.ratio,
+        delay=config.delay,
+        scorer_version=scorer_version,
+        is_p0=criterion.priority == "P0",
+        is_final=criterion.is_final or not is_rule,
+        by_turn=is_rule and criterion.asked_of != "session",
+    )

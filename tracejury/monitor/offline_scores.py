@@ -1,39 +1,44 @@
 """A release's offline scores beside its baseline's."""
 
-from alerts.alert import OfflineScore
-from alerts.rates import difference_z
-from tracejury.monitor.release import OfflineComparison, Release
-from tracejury.posted import TASK_SUCCESS
+from alerts.notify.alert import OfflineResult
+from alerts.stats.rates import difference_z
+from tracejury.receive.posted import TASK_SUCCESS
+from tracejury.store.releases import OfflineComparison, Release
 from tracejury.store.signals import OfflineScoreRow
+
+_LOWER_THAN_CHANCE = -1.645  # This is one-sided 5%, in standard errors.
 
 
 def compare_offline(release: Release, rows: list[OfflineScoreRow]) -> list[OfflineComparison]:
-    baseline = release.baseline or next((v for v in release.versions if v != release.version), None)
-    scores = {
-        (row.version, row.criterion): OfflineScore(passed=row.passed, total=row.total, rate=row.passed / row.total)
-        for row in rows
-    }
-    return [
-        OfflineComparison(criterion=criterion, own=score, baseline=scores[baseline, criterion])
-        for (version, criterion), score in scores.items()
-        if baseline and version == release.version and (baseline, criterion) in scores
-    ]
+    """Returns each criterion for which both versions have a score. A declared change is held against its version."""
+    baseline = release.baseline or next((version for version in release.versions if version != release.version), None)
+    own = {row.criterion: _result(row.passed, row.total) for row in rows if row.version == release.version}
+    theirs = {row.criterion: _result(row.passed, row.total) for row in rows if row.version == baseline}
+    return [OfflineComparison(criterion=name, own=own[name], baseline=theirs[name]) for name in own if name in theirs]
 
 
-def offline_totals(release: Release) -> tuple[OfflineScore, OfflineScore] | tuple[None, None]:
-    """Task success, or else all the criteria that both versions have scores for."""
-
-    def total(scores: list[OfflineScore]) -> OfflineScore:
-        passed, cases = sum(score.passed for score in scores), sum(score.total for score in scores)
-        return OfflineScore(passed=passed, total=cases, rate=passed / cases)
-
-    if not release.offline:
-        return None, None
+def offline_totals(release: Release) -> OfflineComparison | None:
+    """Returns task success, or else the sum of all the criteria for which both versions have scores."""
     counted = [item for item in release.offline if item.criterion == TASK_SUCCESS] or release.offline
-    return total([item.own for item in counted]), total([item.baseline for item in counted])
+    if not counted:
+        return None
+    own = _sum([item.own for item in counted])
+    baseline = _sum([item.baseline for item in counted])
+    return OfflineComparison(criterion="", own=own, baseline=baseline)
 
 
 def offline_holds(release: Release) -> bool:
-    """Better, or level: not lower by more than chance would explain."""
-    own, baseline = offline_totals(release)
-    return bool(own and baseline and difference_z(own.rate, own.total, baseline.rate, baseline.total) > -1.645)
+    """Says whether the release's offline score is better, or lower by no more than chance would explain."""
+    totals = offline_totals(release)
+    if totals is None:
+        return False
+    z = difference_z(totals.own.rate, totals.own.total, totals.baseline.rate, totals.baseline.total)
+    return z > _LOWER_THAN_CHANCE
+
+
+def _result(passed: int, total: int) -> OfflineResult:
+    return OfflineResult(passed=passed, total=total, rate=passed / total)
+
+
+def _sum(results: list[OfflineResult]) -> OfflineResult:
+    return _result(sum(result.passed for result in results), sum(result.total for result in results))

@@ -1,46 +1,27 @@
 """Whether the criteria predict anything that users or the business feel: across sessions, and across releases."""
 
+import itertools
 from collections import defaultdict
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from alerts.counts import Counts
-from alerts.rates import risk_ratio
-from tracejury.monitor.deployment import Deployment
-from tracejury.monitor.lookups import IN_PERIOD
+from alerts.evidence import Comparison
+from alerts.stats.counts import Counts
+from alerts.stats.rates import risk_ratio
+from ingest.formats.catalog import PREDICTIONS
+from ingest.formats.document import Document
+from tracejury.monitor.load import WEEK, Deployment
 from tracejury.monitor.metrics import Metric
-from tracejury.monitor.release import Release
-from tracejury.store import records
-from tracejury.store.rollup import thresholds
+from tracejury.store import documents
+from tracejury.store.associations import AssociationCell, association_cells
+from tracejury.store.conditions import Minutes
+from tracejury.store.releases import Release
 
-_WEEK = 7 * 1440
-_MOST_SESSIONS = 100_000
 _LEAST_GROUP = 10
-_WEAK = 1.5
+_WEAK = 1.5  # A signal that is bad fewer times as often than this hardly goes with a criterion.
 _LEAST_RELEASES = 5
-
-_PAIRS = f"""
-    WITH latest AS (
-        SELECT id, revision, probability, signals, arrayZip(rules.criterion, rules.scorer_version,
-            rules.status) AS ruled
-        FROM sessions WHERE {IN_PERIOD} ORDER BY started_at DESC LIMIT {_MOST_SESSIONS})
-    SELECT verdict.1 AS criterion, name, verdict.3 = 'fail' AS failing, if(has(ruled, verdict), 1, probability) AS odds,
-        count() AS sessions,
-        countIf((known[name] >= {{thresholds:Array(Float64)}}[indexOf({{signals:Array(String)}}, name)])
-            != has({{good_high:Array(String)}}, name)) AS bad
-    FROM latest
-    LEFT JOIN (SELECT session_id AS id, revision, groupArray((criterion, scorer_version, status)) AS judged
-        FROM judgement_rows FINAL WHERE {IN_PERIOD} GROUP BY ALL) AS judgements USING (id, revision)
-    LEFT JOIN (SELECT session_id AS id, mapFromArrays(groupArray(name), groupArray(value)) AS given
-        FROM signal_rows FINAL WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
-            AND session_id IN (SELECT id FROM latest) GROUP BY id) AS posted USING (id)
-    ARRAY JOIN arrayFilter(v -> v.3 IN ('pass', 'fail') AND has({{scorers:Array(String)}}, v.1 || v.2),
-        arrayConcat(ruled, judged)) AS verdict
-    ARRAY JOIN arrayIntersect(mapKeys(mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known),
-        {{signals:Array(String)}}) AS name
-    GROUP BY criterion, name, failing, odds"""
 
 
 class Association(BaseModel):
@@ -54,7 +35,7 @@ class Association(BaseModel):
     sessions: int
 
     def __str__(self) -> str:
-        ratio, low, high = (f"{value:,.{0 if value >= 10 else 1}f}" for value in (self.ratio, self.low, self.high))
+        ratio, low, high = map(_factor_text, (self.ratio, self.low, self.high))
         return (
             f"When {self.criterion} fails, {self.signal} goes badly {ratio} times as often ({low} to {high}):"
             f" {self.when_failed:.0%} against {self.when_passed:.0%}."
@@ -68,7 +49,7 @@ class Standing(BaseModel):
 
 
 class Move(BaseModel):
-    """Both are changes in the share that went well, so they should have the same sign."""
+    """One release's move offline and online. Both are changes in the share that went well."""
 
     version: str
     offline: float
@@ -84,50 +65,64 @@ class AcrossReleases(BaseModel):
     predicts_nothing: bool
 
 
-class Predictions(BaseModel):
+class Predictions(Document):
+    stored_as = PREDICTIONS
+
     criteria: list[Standing] = []
     associations: list[Association] = []
     releases: list[AcrossReleases] = []
 
 
 def study(deployment: Deployment, metrics: list[Metric]) -> Predictions:
-    """The last week, and the three before it to see what has stopped predicting."""
+    """Studies the last week, and the three before it to see what has stopped predicting."""
     last = deployment.last
-    now, before = (
-        _associations(deployment, metrics, last - _WEEK, last),
-        _associations(deployment, metrics, last - 4 * _WEEK, last - _WEEK - 1),
-    )
-    releases = records.every(deployment.store, Release, deployment.service, deployment.environment)
+    now = _associations(deployment, metrics, deployment.minutes(last - WEEK, last))
+    before = _associations(deployment, metrics, deployment.minutes(last - 4 * WEEK, last - WEEK - 1))
     standings = [_standing(metric.name, now, before) for metric in metrics if not metric.signal]
+    releases = documents.every(deployment.store, Release, *deployment.key)
     return Predictions(criteria=standings, associations=now, releases=_across(releases))
 
 
-def _associations(deployment: Deployment, metrics: list[Metric], first: int, last: int) -> list[Association]:
+def _factor_text(factor: float) -> str:
+    return f"{factor:,.0f}" if factor >= 10 else f"{factor:.1f}"
+
+
+def _associations(deployment: Deployment, metrics: list[Metric], span: Minutes) -> list[Association]:
     # `errors` is the rules' own evidence under another name.
     signals = {metric.name: metric.signal for metric in metrics if metric.signal and metric.name != "errors"}
-    rows = deployment.store.rows(
-        _PAIRS,
-        **deployment.where,
-        first=first,
-        last=last,
-        scorers=[metric.name + metric.scorer_version for metric in metrics if not metric.signal],
-        **thresholds(signals),
-    )
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row["criterion"], row["name"]].append((row["failing"], row["sessions"], row["bad"], row["odds"]))
+    scorer_versions = {metric.name: metric.scorer_version for metric in metrics if not metric.signal}
+    cells_by_pair = defaultdict(list)
+    for cell in association_cells(deployment.store, span, scorer_versions, signals):
+        cells_by_pair[cell.criterion, cell.signal].append(cell)
+
     found = []
-    for (criterion, signal), cells in sorted(groups.items()):
-        failing, sessions, bad, odds = np.array(cells).T
-        both = Counts.of(failing, sessions, bad, probability=odds)
-        failed, passed = both.where(failing == 1), both.where(failing == 0)
-        if min(failed.total, passed.total) >= _LEAST_GROUP and both.failed.any():
-            ratio = risk_ratio(failed, passed)
-            rates = {"when_failed": failed.rate, "when_passed": passed.rate, "low": ratio.low, "high": ratio.high}
-            found.append(
-                Association(criterion=criterion, signal=signal, ratio=ratio.rate, sessions=both.total, **rates)
-            )
+    for (criterion, signal), cells in sorted(cells_by_pair.items()):
+        failed = _signal_counts([cell for cell in cells if cell.failing])
+        passed = _signal_counts([cell for cell in cells if not cell.failing])
+        if min(failed.total, passed.total) < _LEAST_GROUP or not any(cell.bad for cell in cells):
+            continue
+        ratio = risk_ratio(failed, passed)
+        association = Association(
+            criterion=criterion,
+            signal=signal,
+            ratio=ratio.rate,
+            low=ratio.low,
+            high=ratio.high,
+            when_failed=failed.rate,
+            when_passed=passed.rate,
+            sessions=failed.total + passed.total,
+        )
+        found.append(association)
     return found
+
+
+def _signal_counts(cells: list[AssociationCell]) -> Counts:
+    return Counts.of(
+        minute=np.zeros(len(cells)),
+        sessions=[cell.sessions for cell in cells],
+        failed=[cell.bad for cell in cells],
+        probability=[cell.odds for cell in cells],
+    )
 
 
 def _standing(criterion: str, now: list[Association], before: list[Association]) -> Standing:
@@ -147,34 +142,38 @@ def _standing(criterion: str, now: list[Association], before: list[Association])
 
 
 def _across(releases: list[Release]) -> list[AcrossReleases]:
-    moves = defaultdict(list)
+    moves_by_pair = defaultdict(list)
     for release in sorted(releases, key=lambda release: release.first_seen or 0):
-        signals = [
-            m
-            for m in release.metrics
-            if m.family in ("experience", "business") and min(m.own.scored, m.baseline.scored) >= _LEAST_GROUP
-        ]
-        for score in release.offline:
-            for signal in signals:
-                changes = {
-                    "offline": score.own.rate - score.baseline.rate,
-                    "online": signal.baseline.rate - signal.own.rate,
-                }
-                moves[score.criterion, signal.metric].append(Move(version=release.version, **changes))
-    found = []
-    for (criterion, signal_name), points in moves.items():
-        offline, online = np.array([(move.offline, move.online) for move in points]).T
-        if online.any():
-            known = len(points) >= _LEAST_RELEASES and offline.std() > 0 and online.std() > 0
-            correlation = float(np.corrcoef(offline, online)[0, 1]) if known else None
-            found.append(
-                AcrossReleases(
-                    criterion=criterion,
-                    signal=signal_name,
-                    moves=points,
-                    agreed=int((offline * online > 0).sum()),
-                    correlation=correlation,
-                    predicts_nothing=correlation is not None and correlation <= 0,
-                )
+        signals = [item for item in release.metrics if _is_a_known_signal(item)]
+        for score, signal in itertools.product(release.offline, signals):
+            move = Move(
+                version=release.version,
+                offline=score.own.rate - score.baseline.rate,
+                online=signal.baseline.rate - signal.own.rate,
             )
+            moves_by_pair[score.criterion, signal.metric].append(move)
+    found = []
+    for (criterion, signal_name), moves in moves_by_pair.items():
+        if any(move.online for move in moves):
+            found.append(_correlate(criterion, signal_name, moves))
     return found
+
+
+def _is_a_known_signal(item: Comparison) -> bool:
+    return item.family in ("experience", "business") and min(item.own.scored, item.baseline.scored) >= _LEAST_GROUP
+
+
+def _correlate(criterion: str, signal: str, moves: list[Move]) -> AcrossReleases:
+    offline = np.array([move.offline for move in moves])
+    online = np.array([move.online for move in moves])
+    correlation = None
+    if len(moves) >= _LEAST_RELEASES and offline.std() > 0 and online.std() > 0:
+        correlation = float(np.corrcoef(offline, online)[0, 1])
+    return AcrossReleases(
+        criterion=criterion,
+        signal=signal,
+        moves=moves,
+        agreed=int((offline * online > 0).sum()),
+        correlation=correlation,
+        predicts_nothing=correlation is not None and correlation <= 0,
+    )

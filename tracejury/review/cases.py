@@ -1,111 +1,99 @@
-"""A confirmed failure as a regression case, which `simulate` can play as it is."""
+"""Makes a confirmed failure into a regression case, which `simulate` can play as it is."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
-import orjson
-
-from ingest.chat import to_messages
 from ingest.model import Step
+from ingest.providers.openai_chat import to_messages
 from scorers.causes import Cause, module_of
 from scorers.config import Criterion
 from scorers.verdict import locate
 from tracejury.config import Config
-from tracejury.store import Store
-from tracejury.store.browse import HERE
-from tracejury.store.sessions import SessionRow, TranscriptRow
+from tracejury.review.verdicts import ShownVerdict
+from tracejury.store.cases import BorrowedResult, Case, CaseCause, CaseSource, results_near, stored_cases
+from tracejury.store.connection import Store
+from tracejury.store.sessions import SessionRow, find_transcripts
 
 
 class NotACase(Exception):
-    """Says which condition is not met."""
+    """Its message says which condition is not met."""
 
 
-@dataclass(slots=True)
-class CaseRow:
-    service: str
-    environment: str
-    problem: str
-    session_id: str
-    body: str
-    created_at: float
-    expires_at: float
+@dataclass(slots=True, frozen=True)
+class Confirmation:
+    """What a reviewer says when they make a case. Its texts are already masked."""
 
-
-def stored_cases(store: Store, service: str = "") -> list[CaseRow]:
-    return store.select(
-        CaseRow, "case_rows FINAL WHERE {service:String} IN ('', service) ORDER BY created_at, problem", service=service
-    )
+    reviewer: str
+    suite: Literal["regression", "capability"]
+    expected: str
+    cause: str
 
 
 def make_case(
     store: Store,
     config: Config,
     session: SessionRow,
-    transcript: TranscriptRow | None,
     criterion: Criterion,
-    verdict: Mapping[str, Any],
-    given: Mapping[str, str],
+    verdict: ShownVerdict | None,
+    confirmation: Confirmation,
     now: float,
-) -> CaseRow:
-    """`given` has the `suite`, the `expected` behaviour, a `cause` in words, and who `confirmed_by`."""
+) -> Case:
+    """Raises NotACase if the session cannot be played again, or its problem already has a case."""
+    transcript = find_transcripts(store, [session.id], now).get(session.key)
     if transcript is None:
         raise NotACase("the session has no de-identified transcript")
     steps = transcript.read_steps()
-    if not any(step.kind == "user" for step in steps) or any(
-        step.cut or (step.text is None and _has_text(step)) for step in steps
-    ):
+    if not any(step.kind == "user" for step in steps) or not all(map(_is_whole, steps)):
         raise NotACase("its transcript is not whole: some text was cut, withheld or never captured")
-    if verdict.get("status") != "fail" and not given["cause"].strip():
-        raise NotACase("its scorer did not fail it, so give the `cause`")
-    blamed = locate(verdict.get("step", ""), steps)[1]
-    cause = Cause(criterion.name, verdict.get("code") or given["cause"].strip(), blamed.actor if blamed else "")
+    cause = _cause(criterion, verdict, steps, confirmation.cause.strip())
     for other in stored_cases(store, session.service):
-        if (other.environment, other.problem) == (session.environment, cause.id) and other.session_id != session.id:
-            raise NotACase(f"this problem already has a case, from the session {other.session_id}")
-    # Code is named in the config, and never travels in a file of cases.
-    is_code = criterion.rule and criterion.rule.python
-    body = {
-        "id": f"case-{cause.id}",
-        "suite": given["suite"],
-        "date": datetime.fromtimestamp(now, UTC).date(),
-        "expected": given["expected"].strip() or criterion.question,
-        "cause": cause._asdict()
-        | {"module": module_of(cause, config.modules, config.rubric)[0], "note": given["cause"]},
-        "source": session.key._asdict()
-        | {"version": session.version, "started_at": session.started_at, "confirmed_by": given["confirmed_by"]},
-        "criteria": [
-            criterion.name if is_code else criterion.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        ],
-        "attributes": transcript.attributes,
-        "messages": to_messages(steps),
-    }
-    return CaseRow(
-        *session.key[:2], cause.id, session.id, orjson.dumps(body).decode(), now, now + config.retention.text
+        is_same_problem = other.source.environment == session.environment and other.problem == cause.id
+        if is_same_problem and other.source.id != session.id:
+            raise NotACase(f"this problem already has a case, from the session {other.source.id}")
+
+    module, _ = module_of(cause, config.modules, config.rubric)
+    return Case(
+        id=f"case-{cause.id}",
+        suite=confirmation.suite,
+        date=datetime.fromtimestamp(now, UTC).date().isoformat(),
+        expected=confirmation.expected.strip() or criterion.question,
+        cause=CaseCause(**cause._asdict(), module=module, note=confirmation.cause),
+        source=CaseSource(
+            **session.key._asdict(),
+            version=session.version,
+            started_at=session.started_at,
+            confirmed_by=confirmation.reviewer,
+        ),
+        criteria=[_as_written(criterion)],
+        attributes=transcript.attributes,
+        messages=to_messages(steps),
     )
 
 
-def _has_text(step: Step) -> bool:
-    return not (step.requests or step.error or step.internal)
+def _is_whole(step: Step) -> bool:
+    needs_no_text = bool(step.requests or step.error or step.internal)
+    return not step.cut and (step.text is not None or needs_no_text)
 
 
-def borrowed_fixtures(store: Store, case: dict[str, Any]) -> list[dict[str, Any]]:
-    """A fixed agent may call a tool that the failing one skipped. It gets another session's result."""
-    called = {call["function"]["name"] for message in case["messages"] for call in message.get("tool_calls") or ()}
-    rows = store.rows(
-        f"""SELECT JSONExtractString(step, 'name') AS tool, JSONExtractString(step, 'text') AS result, session_id
-        FROM (SELECT session_id, steps, abs(toFloat64(started_at) - {{time:Float64}}) AS distance
-            FROM transcript_rows FINAL
-            WHERE {HERE} AND started_at BETWEEN {{time:Float64}} - 86400 AND {{time:Float64}} + 3600
-                ORDER BY distance LIMIT 500)
-        ARRAY JOIN JSONExtractArrayRaw(steps) AS step
-        WHERE JSONExtractString(step, 'kind') = 'tool' AND JSONExtractString(step, 'error') = '' AND result != ''
-            AND NOT startsWith(lower(result), 'error') AND NOT has({{called:Array(String)}}, tool)
-        ORDER BY tool, distance, session_id LIMIT 1 BY tool""",
-        service=case["source"]["service"],
-        environment=case["source"]["environment"],
-        time=case["source"]["started_at"],
-        called=list(called),
-    )
-    return [{"tool": row["tool"], "result": row["result"], "borrowed_from": row["session_id"]} for row in rows]
+def _cause(criterion: Criterion, verdict: ShownVerdict | None, steps: list[Step], given: str) -> Cause:
+    if not given and not (verdict and verdict.status == "fail"):
+        raise NotACase("its scorer did not fail it, so give the `cause`")
+    if verdict is None:
+        return Cause(criterion.name, given, "")
+    _, blamed = locate(verdict.step, steps)
+    return Cause(criterion.name, verdict.code or given, blamed.actor if blamed else "")
+
+
+def _as_written(criterion: Criterion) -> str | dict[str, Any]:
+    if criterion.rule and criterion.rule.python:
+        return criterion.name  # Code is named in the config, and never travels in a file of cases.
+    return criterion.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def borrowed_fixtures(store: Store, case: Case) -> list[BorrowedResult]:
+    """A fixed agent may call a tool that the failing one skipped. It then gets another session's result."""
+    called: set[str] = set()
+    for message in case.messages:
+        called.update(call["function"]["name"] for call in message.get("tool_calls") or ())
+    return results_near(store, case.source, left_out=called)

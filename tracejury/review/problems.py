@@ -3,57 +3,32 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
-from scorers.causes import Cause, module_of
+from scorers.causes import Cause, cause_to_blame, module_of
 from tracejury.config import Config
-from tracejury.store import Store, records
-from tracejury.store.browse import HERE, IN_VIEW, View
+from tracejury.store import documents
+from tracejury.store.conditions import Period
+from tracejury.store.connection import Store
+from tracejury.store.problems import (
+    BUCKET_SECONDS,
+    ExampleSession,
+    ProblemState,
+    Suggestion,
+    failure_groups,
+    rule_verdicts_by_session,
+    sessions_by_bucket,
+)
 from tracejury.store.signals import offline_scores
 
-_BUCKET = 600
-_EXPECTED = 20  # cases, of which a quarter or fewer must have come for a problem to close
-
-# The order of `earliest_failure`. A judge's failure is seen only in picked sessions, and so is weighted.
-_CAUSES = f"""
-    SELECT cause.4 AS criterion, cause.5 AS code, cause.6 AS subject, version,
-        intDiv(toUnixTimestamp(started_at), {_BUCKET}) AS bucket, count() AS seen,
-        sum(if(cause.2, 1 / probability, 1)) AS sessions,
-        groupArraySorted(3)((NOT has_text, -toInt64(toUnixTimestamp(started_at)), id)) AS examples
-    FROM (
-        SELECT id, version, started_at, probability, has_text, arrayMin(arrayConcat(ruled, judged)) AS cause
-        FROM (
-            SELECT id, revision, version, started_at, probability, has_text,
-                arrayMap(n -> (has({{minor:Array(String)}}, rules.criterion[n]), 0, rules.position[n],
-                        toString(rules.criterion[n]), toString(rules.code[n]), toString(rules.subject[n])),
-                    arrayFilter(n -> rules.status[n] = 'fail' AND has({{names:Array(String)}}, rules.criterion[n]),
-                        arrayEnumerate(rules.status))) AS ruled
-            FROM (SELECT id, revision, version, started_at, probability, has_text, rules.criterion, rules.status,
-                    rules.position, rules.code, rules.subject
-                FROM session_rows FINAL WHERE {IN_VIEW} AND NOT removed AND (picked OR has(rules.status,
-                    'fail')))) AS own
-        LEFT JOIN (
-            SELECT session_id AS id, revision, groupArray((has({{minor:Array(String)}}, criterion), 1, position,
-                toString(criterion), toString(code), toString(subject))) AS judged
-            FROM judgement_rows FINAL
-            WHERE {IN_VIEW} AND status = 'fail' AND has({{scorers:Array(String)}}, criterion || scorer_version)
-            GROUP BY ALL) AS judgements USING (id, revision)
-        WHERE notEmpty(ruled) OR notEmpty(judged))
-    GROUP BY ALL"""
-
-
-class Suggestion(BaseModel):
-    module: str
-    reason: str  # only in the answer to the request
-
-
-class ProblemState(BaseModel):
-    id: str
-    state: Literal["open", "in_progress", "ignored"] = "open"
-    suggestion: Suggestion | None = None
+_EXPECTED_CASES = 20  # A problem closes when a quarter or fewer of so many expected cases have come.
+_TREND_POINTS = 24
+_EXAMPLES = 3
+_MOST_NAMED = 1000
 
 
 class Problem(BaseModel):
@@ -66,12 +41,12 @@ class Problem(BaseModel):
     module: str
     owner: str
     state: Literal["open", "in_progress", "ignored", "closed"]
-    suggestion: Suggestion | None  # a judge's guess, where no rule points to a module
-    sessions: float  # an estimate, where a judge found it
+    suggestion: Suggestion | None  # This is a judge's guess, where no rule points to a module.
+    sessions: float  # It is an estimate where a judge found the problem.
     seen: int
-    share: float  # of all sessions
-    versions: dict[str, float]  # each one's share of it
-    offline: dict[str, int]  # failed runs, by version
+    share: float  # This is its share of all sessions.
+    versions: dict[str, float]  # It has each version's share of the problem.
+    offline: dict[str, int]  # It has each version's failed runs.
     first_seen: float | None
     last_seen: float | None
     trend: list[float]
@@ -82,118 +57,140 @@ class Problem(BaseModel):
         if not self.seen:
             return f"{sum(self.offline.values()):,} offline runs"
         version, share = next(iter(self.versions.items()))
-        count = f"{self.seen:,}" if self.seen == self.sessions else f"about {float(f'{self.sessions:.2g}'):,.0f}"
-        return f"{count} session{'s' * (self.sessions != 1)}, {share:.0%} on {version}"
+        two_digits = float(f"{self.sessions:.2g}")
+        count = f"{self.seen:,}" if self.seen == self.sessions else f"about {two_digits:,.0f}"
+        noun = "session" if self.sessions == 1 else "sessions"
+        return f"{count} {noun}, {share:.0%} on {version}"
 
 
-def find_problems(store: Store, config: Config, versions: Mapping[str, str], view: View) -> list[Problem]:
-    groups: dict[Cause, list[dict[str, Any]]] = defaultdict(list)
-    for row in store.rows(
-        _CAUSES,
-        **view.where,
-        names=list(versions),
-        scorers=[name + version for name, version in versions.items()],
-        minor=[criterion.name for criterion in config.rubric if criterion.priority == "P2"],
-    ):
-        groups[Cause(row["criterion"], row["code"], row["subject"])].append(row)
-    offline: dict[Cause, dict[str, int]] = defaultdict(dict)
-    for score in offline_scores(store, view.service):
-        for item in score.causes:
-            offline[Cause(score.criterion, item["code"], item["subject"])][score.version] = item["count"]
-    sql = (
-        f"SELECT intDiv(toUnixTimestamp(started_at), {_BUCKET}) AS bucket, count() AS n FROM sessions WHERE"
-        f" {IN_VIEW} GROUP BY bucket"
-    )
-    traffic = {row["bucket"]: row["n"] for row in store.rows(f"{sql} ORDER BY bucket", **view.where)}
-    states = {state.id: state for state in records.every(store, ProblemState, view.service, view.environment)}
-    problems = [
-        _problem(
-            cause, groups[cause], offline[cause], traffic, states.get(cause.id) or ProblemState(id=cause.id), config
-        )
-        for cause in [*dict.fromkeys([*groups, *offline])]
-    ]
-    _name_by_example(store, view, problems)
-    return sorted(
-        problems, key=lambda p: (p.state in ("closed", "ignored"), -p.sessions, -sum(p.offline.values()), p.id)
-    )
+@dataclass(slots=True)
+class _Sightings:
+    """Where one cause was seen. The counters hold the sessions that the failures stand for."""
+
+    seen: int = 0
+    by_version: Counter[str] = field(default_factory=Counter)
+    by_bucket: Counter[int] = field(default_factory=Counter)
+    examples: list[ExampleSession] = field(default_factory=list)
+    offline: dict[str, int] = field(default_factory=dict)
 
 
-def _problem(
-    cause: Cause,
-    rows: list[dict[str, Any]],
-    offline: dict[str, int],
-    traffic: dict[int, int],
-    kept: ProblemState,
-    config: Config,
-) -> Problem:
-    by_version: Counter[str] = Counter()
-    by_bucket: Counter[int] = Counter()
-    for row in rows:
-        by_version[row["version"]] += row["sessions"]
-        by_bucket[row["bucket"]] += row["sessions"]
-    sessions, seen = by_bucket.total(), sum(row["seen"] for row in rows)
-    module, owner = module_of(cause, config.modules, config.rubric)
-    buckets, step = list(traffic), max(1, len(traffic) // 24)
-    stretches = [buckets[at : at + step] for at in range(0, len(buckets), step)]
-    return Problem(
-        id=cause.id,
-        title=f"{cause.criterion} fails" + f" at {cause.subject}" * bool(cause.subject),
-        **cause._asdict(),
-        priority=next((criterion.priority for criterion in config.rubric if criterion.name == cause.criterion), "P1"),
-        module=module,
-        owner=owner,
-        state="closed" if seen and _has_fallen(by_bucket, traffic, sessions / seen) else kept.state,
-        suggestion=kept.suggestion,
-        sessions=sessions,
-        seen=seen,
-        share=sessions / max(1, sum(traffic.values())),
-        versions={version: count / sessions for version, count in by_version.most_common()},
-        offline=offline,
-        first_seen=min(by_bucket) * _BUCKET if rows else None,
-        last_seen=max(by_bucket) * _BUCKET if rows else None,
-        trend=[sum(by_bucket[b] for b in part) / sum(traffic[b] for b in part) for part in stretches] if rows else [],
-        examples=[example[2] for example in sorted(tuple(e) for row in rows for e in row["examples"])[:3]],
-    )
+def find_problems(store: Store, config: Config, scorer_versions: Mapping[str, str], period: Period) -> list[Problem]:
+    """Returns the largest first, and those that are closed or ignored last."""
+    traffic = sessions_by_bucket(store, period)
+    states = {state.id: state for state in documents.every(store, ProblemState, *period.deployment)}
+    problems = []
+    for cause, sightings in _sightings_by_cause(store, config, scorer_versions, period).items():
+        noted = states.get(cause.id) or ProblemState(id=cause.id)
+        problems.append(_problem(cause, sightings, traffic, noted, config))
+    _name_by_example(store, period, problems)
+    return sorted(problems, key=_rank)
 
 
-def _has_fallen(cases: Counter[int], traffic: dict[int, int], weight: float) -> bool:
-    """Takes the latest traffic in which, at its earlier rate, the problem would have been seen many times."""
-    earlier_cases, earlier = float(cases.total()), sum(n for bucket, n in traffic.items() if bucket >= min(cases))
-    recent_cases = recent = 0.0
-    for bucket in reversed(traffic):
-        earlier_cases, earlier = earlier_cases - cases[bucket], earlier - traffic[bucket]
-        recent_cases, recent = recent_cases + cases[bucket], recent + traffic[bucket]
-        if earlier <= 0:
-            break
-        if (expected := earlier_cases / earlier * recent) >= _EXPECTED * weight:
-            return recent_cases <= expected / 4
-    return False
-
-
-def _name_by_example(store: Store, view: View, problems: list[Problem]) -> None:
-    """A rule's own words say more than its code, and hold no text of the session."""
-    examples = {problem.examples[0]: problem for problem in problems[:1000] if problem.examples}
-    sql = f"SELECT id, rules FROM session_rows WHERE {HERE} AND id IN {{ids:Array(String)}} ORDER BY rank"
-    for row in store.rows(sql, **view.where, ids=list(examples)) if examples else ():
-        problem = examples[row["id"]]
-        for rule in (rule for rule in row["rules"] if rule["criterion"] == problem.criterion and rule["rationale"]):
-            problem.title = re.sub(
-                r" (?:in|of) turn \d+", "", re.sub(r"^Turn \d+", "A turn", rule["rationale"])
-            ).rstrip(".")
-
-
-def action_item(problem: Problem, view: View, url: str) -> dict[str, Any]:
-    query = urlencode({"service": view.service, "environment": view.environment})
+def action_item(problem: Problem, period: Period, url: str) -> dict[str, Any]:
+    query = urlencode(period.deployment._asdict())
     suggested = f"{problem.suggestion.module} (a judge's suggestion)" if problem.suggestion else ""
+    module = problem.module or suggested or "not known"
     return {
         "title": problem.title,
-        "scope": (
-            f"{view.service} in {view.environment}: {problem.impact}. Module:"
-            f" {problem.module or suggested or 'not known'}."
-        ),
+        "scope": f"{period.service} in {period.environment}: {problem.impact}. Module: {module}.",
         "evidence": [f"{url}/sessions/{example}?{query}" for example in problem.examples],
         "owner": problem.owner or "nobody yet",
         "priority": problem.priority,
         "acceptance_test": f"Its regression case passes `tracejury gate`, and in production {problem.criterion} fails"
         f" for this cause in under {problem.share / 4:.2%} of sessions, a quarter of its rate so far.",
     }
+
+
+def _sightings_by_cause(
+    store: Store, config: Config, scorer_versions: Mapping[str, str], period: Period
+) -> dict[Cause, _Sightings]:
+    scored = [criterion for criterion in config.rubric if criterion.name in scorer_versions]
+    judged = {criterion.name for criterion in scored if criterion.judge}
+    found: dict[Cause, _Sightings] = defaultdict(_Sightings)
+    for group in failure_groups(store, period, scorer_versions):
+        if cause := cause_to_blame(group.failures, scored):
+            # A judge's failure is seen only in picked sessions, and so is weighted.
+            stands_for = group.weight if cause.criterion in judged else group.sessions
+            sightings = found[cause]
+            sightings.seen += group.sessions
+            sightings.by_version[group.version] += stands_for  # type: ignore[assignment]
+            sightings.by_bucket[group.bucket] += stands_for  # type: ignore[assignment]
+            sightings.examples += group.examples
+    for score in offline_scores(store, period.service):
+        for code, subject, runs in score.causes:
+            found[Cause(score.criterion, code, subject)].offline[score.version] = runs
+    return found
+
+
+def _problem(cause: Cause, found: _Sightings, traffic: dict[int, int], noted: ProblemState, config: Config) -> Problem:
+    sessions = found.by_bucket.total()
+    priorities = {criterion.name: criterion.priority for criterion in config.rubric}
+    module, owner = module_of(cause, config.modules, config.rubric)
+    has_fallen = found.seen and _has_fallen(found.by_bucket, traffic, weight=sessions / found.seen)
+    return Problem(
+        id=cause.id,
+        title=f"{cause.criterion} fails at {cause.subject}" if cause.subject else f"{cause.criterion} fails",
+        **cause._asdict(),
+        priority=priorities.get(cause.criterion, "P1"),
+        module=module,
+        owner=owner,
+        state="closed" if has_fallen else noted.state,
+        suggestion=noted.suggestion,
+        sessions=sessions,
+        seen=found.seen,
+        share=sessions / max(1, sum(traffic.values())),
+        versions={version: count / sessions for version, count in found.by_version.most_common()},
+        offline=found.offline,
+        first_seen=min(found.by_bucket) * BUCKET_SECONDS if found.seen else None,
+        last_seen=max(found.by_bucket) * BUCKET_SECONDS if found.seen else None,
+        trend=_trend(found.by_bucket, traffic) if found.seen else [],
+        examples=[example.id for example in sorted(found.examples)[:_EXAMPLES]],
+    )
+
+
+def _rank(problem: Problem) -> tuple[bool, float, int, str]:
+    return problem.state in ("closed", "ignored"), -problem.sessions, -sum(problem.offline.values()), problem.id
+
+
+def _trend(cases: Counter[int], traffic: dict[int, int]) -> list[float]:
+    buckets = list(traffic)
+    width = max(1, len(buckets) // _TREND_POINTS)
+    rates = []
+    for start in range(0, len(buckets), width):
+        stretch = buckets[start : start + width]
+        rates.append(sum(cases[bucket] for bucket in stretch) / sum(traffic[bucket] for bucket in stretch))
+    return rates
+
+
+def _has_fallen(cases: Counter[int], traffic: dict[int, int], weight: float) -> bool:
+    """Looks at the latest traffic in which, at its earlier rate, the problem would have been seen many times."""
+    all_cases = cases.total()
+    first_bucket = min(cases)
+    all_sessions = sum(sessions for bucket, sessions in traffic.items() if bucket >= first_bucket)
+    recent_cases = 0.0
+    recent_sessions = 0
+    for bucket in reversed(traffic):
+        recent_cases += cases[bucket]
+        recent_sessions += traffic[bucket]
+        if recent_sessions >= all_sessions:
+            break
+        earlier_rate = (all_cases - recent_cases) / (all_sessions - recent_sessions)
+        expected = earlier_rate * recent_sessions
+        if expected >= _EXPECTED_CASES * weight:
+            return recent_cases <= expected / 4
+    return False
+
+
+def _name_by_example(store: Store, period: Period, problems: list[Problem]) -> None:
+    """A rule's own words say more than its code, and hold no text of the session."""
+    by_example = {problem.examples[0]: problem for problem in problems[:_MOST_NAMED] if problem.examples}
+    for session_id, rules in rule_verdicts_by_session(store, period.deployment, list(by_example)).items():
+        problem = by_example[session_id]
+        for rule in rules:
+            if rule.criterion == problem.criterion and rule.rationale:
+                problem.title = _without_turn_numbers(rule.rationale).rstrip(".")
+
+
+def _without_turn_numbers(rationale: str) -> str:
+    general = re.sub(r"^Turn \d+", "A turn", rationale)
+    return re.sub(r" (?:in|of) turn \d+", "", general)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracejury.store import Store
+from tracejury.store.connection import Store
 
 
 @dataclass(slots=True)
@@ -10,12 +10,12 @@ class AuditRow:
     happened_at: float
     actor: str
     action: str
-    subject: str  # stored ids only
+    subject: str  # It holds stored ids only, and never the agent's own.
 
 
-def audit(store: Store, row: AuditRow) -> None:
+def write_audit(store: Store, row: AuditRow) -> None:
     store.insert("audit", [row])
 
 
-def latest(store: Store, limit: int) -> list[AuditRow]:
+def audit_trail(store: Store, limit: int) -> list[AuditRow]:
     return store.select(AuditRow, "audit ORDER BY happened_at DESC LIMIT {limit:UInt32}", limit=limit)

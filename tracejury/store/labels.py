@@ -1,10 +1,15 @@
 """What reviewers said of sessions."""
 
-from collections import defaultdict
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from ingest.model import SessionKey
-from tracejury.store import Store
+from tracejury.store.connection import Store
+
+
+class LabelledItem(NamedTuple):
+    session: SessionKey
+    criterion: str
 
 
 @dataclass(slots=True)
@@ -14,30 +19,32 @@ class LabelRow:
     session_id: str
     criterion: str
     reviewer: str
-    label: str  # pass, fail or unsure
-    rubric_version: str
-    source: str  # why it was put before the reviewer
+    label: Literal["pass", "fail", "unsure"]
+    rubric_version: str  # This is the criterion's `label_version`.
+    source: str  # This is why it was put before the reviewer.
     version: str
     scorer_version: str
-    verdict: str  # the scorer's, at the time
+    verdict: str  # This is what the scorer said at the time.
     started_at: float
     labelled_at: float
 
     @property
-    def key(self) -> SessionKey:
-        return SessionKey(self.service, self.environment, self.session_id)
+    def item(self) -> LabelledItem:
+        return LabelledItem(SessionKey(self.service, self.environment, self.session_id), self.criterion)
 
 
-def labels_by_item(store: Store, service: str = "") -> dict[tuple[SessionKey, str], list[LabelRow]]:
-    """By session and criterion, oldest first."""
+LabelsByItem = dict[LabelledItem, list[LabelRow]]
+
+
+def write_label(store: Store, label: LabelRow) -> None:
+    """A reviewer's later label replaces their earlier one."""
+    store.insert("label_rows", [label])
+
+
+def labels_by_item(store: Store, service: str = "") -> LabelsByItem:
+    """Returns the labels of one service or of all. Each item's are in the order in which they were given."""
     source = "label_rows FINAL WHERE {service:String} IN ('', service) ORDER BY labelled_at, session_id, reviewer"
-    found = defaultdict(list)
+    found: LabelsByItem = {}
     for row in store.select(LabelRow, source, service=service):
-        found[row.key, row.criterion].append(row)
-    return dict(found)
-
-
-def agreed(labels: list[LabelRow], rubric_version: str) -> str | None:
-    """Where reviewers disagree a judge cannot be wrong, and a label for another rubric answers another question."""
-    given = {row.label for row in labels if row.label != "unsure" and row.rubric_version == rubric_version}
-    return given.pop() if len(given) == 1 else None
+        found.setdefault(row.item, []).append(row)
+    return found

@@ -1,18 +1,21 @@
-"""Builds the one-minute counts, and rebuilds them wherever rows have changed."""
+"""Builds the one-minute counts from the sessions, and builds them again wherever rows have changed."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
-from pydantic import BaseModel
-
-from alerts.config import MEASURED_SIGNALS, SignalConfig
-from scorers.rubric import fingerprint
-from tracejury.store import Store, records
-from tracejury.store.signals import link_evaluations
+from alerts.config import SignalConfig
+from ingest.formats.catalog import ROLLUP_MARK
+from ingest.formats.document import Document
+from scorers.versions import fingerprint
+from tracejury.store import documents
+from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad, signals_with_thresholds
+from tracejury.store.connection import Store
+from tracejury.store.signals import SignalMeanings, link_evaluations
 
 ADMITTED_A_DAY = 5
 _MINUTES_PER_QUERY = 720
+_SHARED_ACCOUNT_SHARE = 0.9
 _MINUTE = "intDiv(toUnixTimestamp(started_at), 60)"
 
 _CHANGED = f"""
@@ -25,121 +28,180 @@ _CHANGED = f"""
         WHERE id IN (SELECT session_id FROM signal_rows WHERE stored_at >= {{since:UInt32}}))
     GROUP BY service, environment"""
 
-_HERE = "service = {service:String} AND environment = {environment:String}"
-_IN_MINUTES = f"""{_HERE} AND started_at >= {{first:UInt32}} * 60 AND started_at < ({{last:UInt32}} + 1) * 60
-    AND {_MINUTE} IN {{minutes:Array(UInt32)}}"""
-_IN_DAYS = f"""{_HERE} AND started_at >= intDiv({{first:UInt32}}, 1440) * 86400
-    AND started_at < (intDiv({{last:UInt32}}, 1440) + 1) * 86400"""
+_IN_CHANGED_MINUTES = f"{IN_MINUTES} AND {_MINUTE} IN {{minutes:Array(UInt32)}}"
+_IN_THEIR_DAYS = f"""{IN_DEPLOYMENT} AND started_at >= intDiv({{first:Int64}}, 1440) * 86400
+    AND started_at < (intDiv({{last:Int64}}, 1440) + 1) * 86400"""
 
-# One user's many sessions fail together, and would pass for evidence; so only the first few of a day enter the tests.
+# One user's many sessions fail together, and would pass for evidence. So only the first few of a day are admitted to
+# the tests, and this gives the last of those for each user who has more.
 _HEAVY_USERS = f"""
-    SELECT toDate(started_at) AS day, user_id, groupArraySorted({ADMITTED_A_DAY})((started_at, id))[-1] AS cutoff
-    FROM (SELECT DISTINCT user_id, started_at, id FROM session_rows WHERE {_IN_DAYS} AND user_id IN (
-        SELECT user_id FROM session_rows WHERE {_IN_DAYS} AND user_id NOT IN {{shared:Array(String)}}
-            AND user_id IN (SELECT user_id FROM session_rows WHERE {_IN_MINUTES})
+    SELECT toDate(started_at) AS day, user_id,
+        groupArraySorted({ADMITTED_A_DAY})((started_at, id))[-1] AS last_admitted, true AS is_heavy
+    FROM (SELECT DISTINCT user_id, started_at, id FROM session_rows WHERE {_IN_THEIR_DAYS} AND user_id IN (
+        SELECT user_id FROM session_rows WHERE {_IN_THEIR_DAYS} AND user_id NOT IN {{not_people:Array(String)}}
+            AND user_id IN (SELECT user_id FROM session_rows WHERE {_IN_CHANGED_MINUTES})
         GROUP BY user_id HAVING count() > {ADMITTED_A_DAY}))
     GROUP BY day, user_id"""
-_COMMONEST_USERS = f"""
-    SELECT count() AS sessions, (approx_top_k(1)(user_id)[1] AS top).1 AS user, top.2 - top.3 AS own
-    FROM session_rows WHERE {_HERE} AND started_at >= ({{first:Int64}} - 1440) * 60
-        AND started_at < ({{last:Int64}} + 1) * 60
+_COMMONEST_USER_BY_VERSION = f"""
+    SELECT count() AS sessions, (approx_top_k(1)(user_id)[1] AS top).item AS user,
+        top.count - top.error AS users_sessions
+    FROM session_rows
+    WHERE {IN_DEPLOYMENT} AND started_at >= ({{first:Int64}} - 1440) * 60 AND started_at < ({{last:Int64}} + 1) * 60
     GROUP BY version"""
 
-# What one session adds: (version, family, metric, scorer, probability, base rate, status) for each thing counted.
-# `traffic` fails where the session had turns on several versions. `turns` and `turn` count turns, by their own version.
-# `picks` says how many sessions a judge's verdicts stand for, and has the picked ones as unresolved.
-_ITEMS = """if(removed, [(version, '', '', '', 1.0, 1.0, '')], arrayConcat(
-    arrayMap(v -> (v, 'traffic', '', '', 1.0, 1.0, if(arrayUniq(turn_versions) > 1, 'fail', 'pass')),
-        arrayDistinct(turn_versions)),
-    arrayMap(v -> (v, 'turns', '', '', 1.0, 1.0, 'pass'), turn_versions),
-    [(version, 'picks', '', '', probability, base_rate, if(picked, 'error', ''))],
-    arrayMap((c, s, status) -> (version, 'rule', c, s, 1.0, 1.0, status), criteria, scorers, statuses),
-    arrayFlatten(arrayMap((c, s, turns) -> arrayMap(t -> (turn_versions[t], 'turn', c, s, 1.0, 1.0, 'fail'), turns),
-        criteria, scorers, failed_turns)),
-    arrayMap(j -> (version, 'judge', j.1, j.2, probability, base_rate, j.3), judgements),
-    arrayMap(name -> (version, 'signal', name, '', 1.0, 1.0,
-            if((known[name] >= {thresholds:Array(Float64)}[indexOf({signals:Array(String)}, name)])
-                = has({good_high:Array(String)}, name), 'pass', 'fail')),
-        arrayIntersect(mapKeys(mapUpdate(derived, given) AS known), {signals:Array(String)})),
-    arrayMap(m -> (version, 'bin', m.1, toString(floor(4 * log2(m.2))), 1.0, 1.0, ''),
-        arrayFilter(m -> m.2 > 0, [('latency', latency), ('tokens', toFloat64(tokens))]))))"""
+_ITEM_TYPE = """Tuple(kind String, version String, metric String, scorer_version String, status String,
+    probability Float64, base_rate Float64, bin Int16)"""
+
+
+def _item(
+    kind: str,
+    version: str = "first_version",
+    metric: str = "''",
+    scorer_version: str = "''",
+    status: str = "''",
+    only_if_picked: bool = False,
+    histogram_bin: str = "0",
+) -> str:
+    """Returns SQL for one thing that a session adds to its minute, as an `_ITEM_TYPE`."""
+    odds = "pick_probability, pick_base_rate" if only_if_picked else "1.0, 1.0"
+    return f"('{kind}', {version}, {metric}, {scorer_version}, {status}, {odds}, toInt16({histogram_bin}))"
+
+
+_SIGNAL_STATUS = f"if({is_bad('name', 'known[name]')}, 'fail', 'pass')"
+_FAILED_TURN = _item("failed_turn", version="turn_versions[turn]", metric="criterion", scorer_version="scorer")
+_HISTOGRAM_ENTRY = _item("histogram", metric="name", histogram_bin="floor(4 * log2(measures[name]))")
+_ITEMS = f"""arrayConcat(
+    arrayMap(own -> {_item("session", version="own")}, arrayDistinct(turn_versions)),
+    arrayMap(own -> {_item("turn", version="own")}, turn_versions),
+    [{_item("pick", only_if_picked=True)}],
+    arrayMap((criterion, scorer, status)
+            -> {_item("rule", metric="criterion", scorer_version="scorer", status="status")},
+        rule_criteria, rule_scorers, rule_statuses),
+    arrayFlatten(arrayMap((criterion, scorer, failed) -> arrayMap(turn -> {_FAILED_TURN}, failed),
+        rule_criteria, rule_scorers, rule_failed_turns)),
+    arrayMap((criterion, scorer, status)
+            -> {_item("judge", metric="criterion", scorer_version="scorer", status="status", only_if_picked=True)},
+        judge_criteria, judge_scorers, judge_statuses),
+    arrayMap(name -> {_item("signal", metric="name", status=_SIGNAL_STATUS)},
+        arrayIntersect(mapKeys(mapUpdate(derived, given) AS known), {{signals:Array(String)}})),
+    arrayMap(name -> {_HISTOGRAM_ENTRY}, arrayFilter(name -> measures[name] > 0, mapKeys(measures))))"""
+# A removed session adds an item that nothing counts, so that its minute is written again even if it is now empty.
+_ITEMS_OF_A_SESSION = f"CAST(if(removed, [{_item('removed')}], {_ITEMS}), 'Array({_ITEM_TYPE})')"
+
+_SESSIONS = f"""
+    SELECT id, revision, removed, toString(version) AS first_version, segment, user_id, started_at, created_at,
+        toDate(started_at) AS day, picked, probability AS pick_probability, base_rate AS pick_base_rate,
+        turn_versions, arrayUniq(turn_versions) > 1 AS is_mixed,
+        map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens)) AS measures,
+        CAST(signals, 'Map(String, Float64)') AS derived,
+        rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, rules.status AS rule_statuses,
+        rules.failed_turns AS rule_failed_turns
+    FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}"""
+_JUDGEMENTS = f"""
+    SELECT session_id AS id, revision, groupArray(criterion) AS judge_criteria,
+        groupArray(scorer_version) AS judge_scorers, groupArray(status) AS judge_statuses
+    FROM judgement_rows FINAL WHERE {_IN_CHANGED_MINUTES} GROUP BY ALL"""
+_POSTED_SIGNALS = f"""
+    SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
+        SELECT session_id AS id, name, argMax(value, sequence) AS latest FROM signal_rows
+        WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
+            AND session_id IN (SELECT id FROM session_rows WHERE {_IN_CHANGED_MINUTES})
+        GROUP BY ALL)
+    GROUP BY id"""
 
 _REBUILD = f"""
-    INSERT INTO minute_rows (service, environment, minute, counts, bins, closed_at, expires_at)
+    INSERT INTO minute_rows (service, environment, minute, counts, session_counts, turn_counts, failed_turn_counts,
+        pick_counts, bins, closed_at, expires_at)
     SELECT {{service:String}}, {{environment:String}}, minute,
-        groupArrayIf((release, segment, admitted, family, metric, scorer, odds, lowest_rate, first_seen,
-            sessions, failed, passed, unknown, unresolved), family NOT IN ('', 'bin')),
-        groupArrayIf((release, segment, admitted, metric, toInt16OrZero(scorer), sessions), family = 'bin'),
-        max(closed), now() + {{keep:UInt32}}
+        groupArrayIf((version, segment, admitted, kind, metric, scorer_version, probability, base_rate, first_seen,
+            total, failed, passed, unknown, errors), kind IN ('rule', 'judge', 'signal')),
+        groupArrayIf((version, segment, admitted, total, total_mixed), kind = 'session'),
+        groupArrayIf((version, segment, admitted, total), kind = 'turn'),
+        groupArrayIf((version, segment, admitted, metric, scorer_version, total), kind = 'failed_turn'),
+        groupArrayIf((version, segment, admitted, probability, base_rate, first_seen, total, total_picked),
+            kind = 'pick'),
+        groupArrayIf((version, segment, admitted, metric, bin, total), kind = 'histogram'),
+        max(last_closed), now() + {{keep:UInt32}}
     FROM (
-        SELECT {_MINUTE} AS minute, segment, cutoff.2 = '' OR (started_at, id) <= cutoff AS admitted,
-            item.1 AS release, item.2 AS family, item.3 AS metric, item.4 AS scorer, item.5 AS odds,
-            min(item.6) AS lowest_rate, min(toFloat64(started_at)) AS first_seen, max(created_at) AS closed,
-            count() AS sessions, countIf(item.7 = 'fail') AS failed, countIf(item.7 = 'pass') AS passed,
-            countIf(item.7 = 'unknown') AS unknown, countIf(item.7 = 'error') AS unresolved
-        FROM (
-            SELECT id, revision, removed, toString(version) AS version, segment, user_id, started_at, created_at,
-                toDate(started_at) AS day, picked, probability, base_rate, latency,
-                input_tokens + output_tokens AS tokens, CAST(signals, 'Map(String, Float64)') AS derived, turn_versions,
-                rules.criterion AS criteria, rules.scorer_version AS scorers, rules.status AS statuses,
-                rules.failed_turns AS failed_turns
-            FROM session_rows FINAL WHERE {_IN_MINUTES}) AS every
-        LEFT JOIN (
-            SELECT session_id AS id, revision, groupArray((criterion, scorer_version, status)) AS judgements
-            FROM judgement_rows FINAL WHERE {_IN_MINUTES} GROUP BY ALL) AS judged USING (id, revision)
-        LEFT JOIN (
-            SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
-                SELECT session_id AS id, name, argMax(value, sequence) AS latest FROM signal_rows
-                WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
-                    AND session_id IN (SELECT id FROM session_rows WHERE {_IN_MINUTES})
-                GROUP BY ALL)
-            GROUP BY id) AS posted USING (id)
+        SELECT {_MINUTE} AS minute, segment, NOT is_heavy OR (started_at, id) <= last_admitted AS admitted,
+            item.kind AS kind, item.version AS version, item.metric AS metric, item.scorer_version AS scorer_version,
+            item.probability AS probability, item.bin AS bin,
+            min(item.base_rate) AS base_rate, min(toFloat64(started_at)) AS first_seen, max(created_at) AS last_closed,
+            count() AS total, countIf(is_mixed) AS total_mixed, countIf(picked) AS total_picked,
+            countIf(item.status = 'fail') AS failed, countIf(item.status = 'pass') AS passed,
+            countIf(item.status = 'unknown') AS unknown, countIf(item.status = 'error') AS errors
+        FROM ({_SESSIONS}) AS every
+        LEFT JOIN ({_JUDGEMENTS}) AS judged USING (id, revision)
+        LEFT JOIN ({_POSTED_SIGNALS}) AS posted USING (id)
         LEFT JOIN ({_HEAVY_USERS}) AS heavy USING (day, user_id)
-        ARRAY JOIN {_ITEMS} AS item
-        GROUP BY minute, segment, admitted, release, family, metric, scorer, odds)
+        ARRAY JOIN {_ITEMS_OF_A_SESSION} AS item
+        GROUP BY minute, segment, admitted, kind, version, metric, scorer_version, probability, bin)
     GROUP BY minute"""
 
 
-class RollupMark(BaseModel):
-    signals: dict[str, str]  # by service; a change of thresholds means counting again from the start
+class RollupMark(Document):
+    """It says how far the counts are up to date."""
+
+    stored_as = ROLLUP_MARK
+
+    signals: dict[str, str]  # It has a hash of each service's thresholds. If those change, all is counted again.
     since: int
 
 
-def roll_up(store: Store, signals_of: Callable[[str], Mapping[str, SignalConfig]], keep: float) -> None:
-    mark = records.get(store, RollupMark) or RollupMark(signals={}, since=0)
+@dataclass(slots=True, frozen=True)
+class _ChangedMinutes:
+    service: str
+    environment: str
+    minutes: list[int]
+
+
+def roll_up(store: Store, signals_of: SignalMeanings, keep: float) -> None:
+    """Counts every minute whose rows have changed since the last call. The counts expire after `keep` seconds."""
+    mark = documents.get(store, RollupMark) or RollupMark(signals={}, since=0)
     began = store.settled_time()
     link_evaluations(store, mark.since)
-    changed = store.rows(_CHANGED, since=mark.since)
-    settings = {
-        service: thresholds(signals_of(service)) for service in {*mark.signals, *(row["service"] for row in changed)}
-    }
-    marks = {service: fingerprint(own) for service, own in settings.items()}
-    if stale := {service for service, own in mark.signals.items() if own != marks[service]}:
-        changed = [row for row in changed if row["service"] not in stale]
-        changed += [row for row in store.rows(_CHANGED, since=0) if row["service"] in stale]
-    for row in changed:
-        minutes = row.pop("minutes")
-        for at in range(0, len(minutes), _MINUTES_PER_QUERY):
-            batch = minutes[at : at + _MINUTES_PER_QUERY]
-            where = row | {"minutes": batch, "first": batch[0], "last": batch[-1]}
-            store.command(_REBUILD, **where, **settings[row["service"]], shared=_nobody(store, where), keep=int(keep))
-    records.put(store, RollupMark(signals=marks, since=began))
+    changes = store.rows_as(_ChangedMinutes, _CHANGED, since=mark.since)
+
+    services = {*mark.signals, *(change.service for change in changes)}
+    hashes = {service: _hash_of_thresholds(signals_of(service)) for service in services}
+    stale = {service for service, earlier in mark.signals.items() if earlier != hashes[service]}
+    if stale:
+        everything = store.rows_as(_ChangedMinutes, _CHANGED, since=0)
+        changes = [change for change in changes if change.service not in stale]
+        changes += [change for change in everything if change.service in stale]
+
+    for change in changes:
+        _rebuild(store, change, signals_of(change.service), keep)
+    documents.put(store, RollupMark(signals=hashes, since=began))
 
 
-def thresholds(signals: Mapping[str, SignalConfig]) -> dict[str, list[Any]]:
-    """As the parameters of a query."""
-    counted = {name: s for name, s in signals.items() if s.threshold is not None and name not in MEASURED_SIGNALS}
-    return {
-        "signals": list(counted),
-        "thresholds": [signal.threshold for signal in counted.values()],
-        "good_high": [name for name, signal in counted.items() if signal.good == "high"],
-    }
+def _rebuild(store: Store, change: _ChangedMinutes, signals: Mapping[str, SignalConfig], keep: float) -> None:
+    for at in range(0, len(change.minutes), _MINUTES_PER_QUERY):
+        batch = change.minutes[at : at + _MINUTES_PER_QUERY]
+        span = Minutes(change.service, change.environment, batch[0], batch[-1])
+        not_people = _ids_that_are_no_person(store, span)
+        store.command(
+            _REBUILD, **asdict(span), **bad_ranges(signals), minutes=batch, not_people=not_people, keep=int(keep)
+        )
 
 
-def _nobody(store: Store, where: dict[str, Any]) -> list[str]:
-    """The user ids that are no person: none, and one that has had most sessions of nearly every version for a day."""
-    versions = store.rows(_COMMONEST_USERS, **where)
-    led: Counter[str] = Counter()
+def _hash_of_thresholds(signals: Mapping[str, SignalConfig]) -> str:
+    counted = signals_with_thresholds(signals)
+    return fingerprint(
+        {
+            "signals": list(counted),
+            "thresholds": [signal.threshold for signal in counted.values()],
+            "good_high": [name for name, signal in counted.items() if signal.good == "high"],
+        }
+    )
+
+
+def _ids_that_are_no_person(store: Store, span: Minutes) -> list[str]:
+    """Returns the empty id, and any id that has had most sessions of nearly every version for a day."""
+    versions = store.rows(_COMMONEST_USER_BY_VERSION, **asdict(span))
+    sessions_of_versions_led: Counter[str] = Counter()
     for version in versions:
-        led[version["user"]] += version["sessions"] * (2 * version["own"] > version["sessions"])
-    return ["", *(user for user, size in led.items() if size >= 0.9 * sum(v["sessions"] for v in versions))]
+        if 2 * version["users_sessions"] > version["sessions"]:
+            sessions_of_versions_led[version["user"]] += version["sessions"]
+    enough = _SHARED_ACCOUNT_SHARE * sum(version["sessions"] for version in versions)
+    return ["", *(user for user, sessions in sessions_of_versions_led.items() if sessions >= enough)]

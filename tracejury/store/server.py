@@ -6,27 +6,32 @@ from urllib.parse import unquote
 import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.binding import format_query_value, quote_identifier
-from pydantic import BaseModel
 
+from ingest.formats.catalog import HASHING_KEY
+from ingest.formats.document import Document
 from samplers.keys import Hasher
+from tracejury.common.errors import UserError
 from tracejury.config import StoreConfig
-from tracejury.errors import UserError
-from tracejury.store import Store, records
+from tracejury.store import documents
+from tracejury.store.connection import DEFAULT_DATABASE, Store
 
 # An insert is acknowledged when most replicas have it. Two equal inserts are two, since a record may change back.
 _ON_A_CLUSTER = {"insert_quorum": "auto", "insert_deduplicate": 0}
 
 
-class HashingKey(BaseModel):
+class HashingKey(Document):
+    stored_as = HASHING_KEY
+
     fingerprint: str
 
 
 def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
-    """It is set up at the first connection that succeeds, so a service can start while the server is down."""
+    """Returns a store that is set up at the first connection that succeeds, so that a service can start without it."""
     assert config.url
     url = config.url.get_secret_value()
-    database = unquote((url.path or "").strip("/")) or "tracejury"
-    lock, is_ready = threading.Lock(), threading.Event()
+    database = unquote((url.path or "").strip("/")) or DEFAULT_DATABASE
+    lock = threading.Lock()
+    is_ready = threading.Event()
 
     def connect(database: str | None = database) -> Client:
         return clickhouse_connect.get_client(
@@ -68,10 +73,11 @@ def create_database(name: str, cluster: str | None) -> str:
 
 
 def _check_key(store: Store, hasher: Hasher) -> None:
-    """With two keys, one conversation would be stored as two, and neither could be found or erased."""
+    """Refuses a second key, with which one conversation would be stored as two, and could not be found or erased."""
     own = HashingKey(fingerprint=hasher.digest("fingerprint")[:8].hex())
-    if not records.get(store, HashingKey, own.fingerprint):
-        records.put(store, own, own.fingerprint)
-    first = store.value("SELECT key[1] FROM record_rows WHERE kind = 'HashingKey' ORDER BY written_at, key LIMIT 1")
+    if not documents.get(store, HashingKey, own.fingerprint):
+        documents.put(store, own, own.fingerprint)
+    sql = "SELECT key[1] FROM record_rows WHERE kind = {kind:String} ORDER BY written_at, key LIMIT 1"
+    first = store.value(sql, kind=HASHING_KEY.name)
     if first != own.fingerprint:
         raise UserError("The store was written with another hashing key. Give every process the same deidentify.key.")

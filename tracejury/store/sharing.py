@@ -14,7 +14,7 @@ from typing import Any
 
 from clickhouse_connect.driver.exceptions import DatabaseError
 
-from tracejury.store import Store
+from tracejury.store.connection import Store
 
 _SOCKET = "sql.sock"
 _LONGEST_ADDRESS = 100
@@ -45,14 +45,14 @@ def share(store: Store, folder: Path) -> Iterator[None]:
             while True:
                 threading.Thread(target=answer, args=(listener.accept(),), daemon=True).start()
 
-    (folder / _SOCKET).unlink(missing_ok=True)  # left by a crash; we hold the folder's lock
+    (folder / _SOCKET).unlink(missing_ok=True)  # A crash may have left one. We hold the folder's lock.
     with _address(folder) as address, Listener(address, "AF_UNIX", backlog=16) as listener:
         threading.Thread(target=accept, args=(listener,), name="store socket", daemon=True).start()
         yield
 
 
 class SharedStore(Store):
-    """The store of the service that holds the folder."""
+    """Stands in for the store of the service that holds the folder, and passes each query to it."""
 
     def __init__(self, folder: Path) -> None:
         def remote(method: str) -> Callable[..., Any]:

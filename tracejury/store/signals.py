@@ -3,24 +3,44 @@
 import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from alerts.config import MEASURED_SIGNALS, SignalConfig
-from tracejury.store import Store
-from tracejury.store.sessions import batches
+from tracejury.store.conditions import batches
+from tracejury.store.connection import Store
+
+# Given a service, it returns that service's signals, each with its threshold.
+SignalMeanings = Callable[[str], dict[str, SignalConfig]]
+
+_HIGHEST_VALUES = """
+    SELECT name, quantileExactWeighted(0.99)(top, times) AS highest FROM (
+        SELECT name, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
+        WHERE service = {service:String} AND name IN {names:Array(String)} GROUP BY ALL)
+    GROUP BY name"""
+_WAITING_EVALUATIONS = """
+    SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
+    ORDER BY is_fresh DESC LIMIT 1 BY if(is_fresh, session_id, '')"""
 
 
 @dataclass(slots=True)
 class SignalRow:
+    """An evaluation that names only its trace waits as a row with no service, and the trace's id for a session's."""
+
     service: str
-    environment: str  # empty: whichever the session is in
+    environment: str  # If it is empty, the signal holds in whichever environment the session is.
     session_id: str
     name: str
     value: float
     comment: str
-    sequence: int  # log time in nanoseconds
+    sequence: int  # This is log time in nanoseconds.
     text_expires_at: float
     expires_at: float
+
+
+class OfflineCauseRow(NamedTuple):
+    code: str
+    subject: str
+    runs: int
 
 
 @dataclass(slots=True)
@@ -30,56 +50,64 @@ class OfflineScoreRow:
     criterion: str
     passed: int
     total: int
-    causes: list[dict[str, Any]]
+    causes: list[OfflineCauseRow]
     sequence: int
 
 
+def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineScoreRow]) -> None:
+    store.insert("signal_rows", signals)
+    store.insert("offline_score_rows", scores)
+
+
 def offline_scores(store: Store, service: str) -> list[OfflineScoreRow]:
-    return store.select(OfflineScoreRow, "offline_score_rows FINAL WHERE service = {service:String}", service=service)
+    sql = """SELECT service, version, criterion, passed, total, causes, sequence FROM offline_score_rows FINAL
+        WHERE service = {service:String}"""
+    scores = []
+    for row in store.rows(sql, service=service):
+        causes = [OfflineCauseRow(cause["code"], cause["subject"], cause["count"]) for cause in row.pop("causes")]
+        scores.append(OfflineScoreRow(**row, causes=causes))
+    return scores
 
 
 def find_signals(store: Store, services: Collection[str], session_ids: Collection[str]) -> list[SignalRow]:
-    """Oldest first, so that the last of a name is its value."""
-    source = (
-        "signal_rows WHERE service IN {services:Array(String)} AND session_id IN {ids:Array(String)} ORDER BY sequence"
-    )
-    return [
-        row for ids in batches(session_ids) for row in store.select(SignalRow, source, services=list(services), ids=ids)
-    ]
+    """Returns the sessions' signals oldest first, so that the last one of a name has its value."""
+    source = """signal_rows WHERE service IN {services:Array(String)} AND session_id IN {ids:Array(String)}
+        ORDER BY sequence"""
+    rows = []
+    for batch in batches(session_ids):
+        rows += store.select(SignalRow, source, services=list(services), ids=batch)
+    return rows
 
 
-def scales(store: Store, signals: Mapping[str, SignalConfig]) -> Callable[[str], dict[str, SignalConfig]]:
-    """A service's signals, looked up once each. It is for one batch or one look, since the values go on coming."""
+def signal_meanings(store: Store, signals: Mapping[str, SignalConfig]) -> SignalMeanings:
+    """The result asks the store once for each service. Keep it for one batch or one look, as values go on coming."""
     return functools.cache(lambda service: _on_their_scales(store, service, signals))
 
 
 def _on_their_scales(store: Store, service: str, signals: Mapping[str, SignalConfig]) -> dict[str, SignalConfig]:
-    """Each that has no threshold gets the one that the service's values suggest. A stray value does not move it."""
+    """Gives each signal without a threshold the one that its values suggest. A stray value does not move it."""
     unset = [name for name, signal in signals.items() if signal.threshold is None and name not in MEASURED_SIGNALS]
-    sql = """SELECT name, quantileExactWeighted(0.99)(top, n) AS highest FROM (
-        SELECT name, ceil(greatest(0, least(value, 11))) AS top, count() AS n FROM signal_rows
-        WHERE service = {service:String} AND name IN {names:Array(String)} GROUP BY ALL) GROUP BY name"""
-    highest = {row["name"]: row["highest"] for row in store.rows(sql, service=service, names=unset)} if unset else {}
-    return {
-        name: signal.on_scale(highest.get(name, 1)) if name in unset else signal for name, signal in signals.items()
-    }
+    scaled = dict(signals)
+    if unset:
+        highest = {row["name"]: row["highest"] for row in store.rows(_HIGHEST_VALUES, service=service, names=unset)}
+        for name in unset:
+            scaled[name] = signals[name].on_scale(highest.get(name, 1))
+    return scaled
 
 
 def link_evaluations(store: Store, since: int) -> None:
     """Files under its session each evaluation that named only a trace, whichever of the two was stored later."""
-    waiting = store.rows(
-        "SELECT session_id, stored_at >= {since:UInt32} AS fresh FROM signal_rows WHERE service = '' ORDER BY"
-        " fresh DESC"
-        " LIMIT 1 BY if(fresh, session_id, '')",
-        since=since,
-    )
-    link = """INSERT INTO signal_rows (service, environment, session_id, name, value, sequence, text_expires_at,
-        expires_at)
+    waiting = store.rows(_WAITING_EVALUATIONS, since=since)
+    if waiting:
+        store.command(_link_to_sessions("stored_at >= {since:UInt32}"), since=since)
+    for batch in batches([row["trace_id"] for row in waiting if row["is_fresh"]]):
+        store.command(_link_to_sessions("hasAny(trace_ids, {traces:Array(String)})"), traces=batch)
+
+
+def _link_to_sessions(condition: str) -> str:
+    return f"""
+        INSERT INTO signal_rows (service, environment, session_id, name, value, sequence, text_expires_at, expires_at)
         SELECT s.service, s.environment, s.id, e.name, e.value, e.sequence, e.text_expires_at, s.expires_at
         FROM (SELECT service, environment, id, expires_at, arrayJoin(trace_ids) AS trace FROM session_rows
-            WHERE NOT removed AND {}) AS s
+            WHERE NOT removed AND {condition}) AS s
         JOIN (SELECT * FROM signal_rows WHERE service = '') AS e ON e.session_id = s.trace"""
-    if waiting:
-        store.command(link.format("stored_at >= {since:UInt32}"), since=since)
-    for batch in batches([row["session_id"] for row in waiting if row["fresh"]]):
-        store.command(link.format("hasAny(trace_ids, {traces:Array(String)})"), traces=batch)

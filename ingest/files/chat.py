@@ -1,0 +1,122 @@
+"""A conversation in OpenAI's chat format, turned into the OTLP that a traced agent would have sent."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
+
+from ingest.model import UNVERSIONED
+from ingest.otlp.spans import text_attributes
+
+_STEP_NANOSECONDS = 1_000_000
+
+
+class _GivenMessage(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    role: str
+
+
+class Conversation(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
+    id: str = Field(min_length=1)
+    messages: list[_GivenMessage] = Field(min_length=1)
+    service: str = "agent"
+    version: str = Field(UNVERSIONED, validation_alias=AliasChoices("version", "agent_version"))
+    environment: str = "production"
+    user_id: str | None = None
+    model: str | None = None
+    tools: list[Any] | None = None
+    attributes: dict[str, str] = {}
+    timestamp: datetime | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_run_needs_no_id_of_its_own(cls, row: Any) -> Any:
+        return {"id": row["task_id"]} | row if isinstance(row, dict) and "task_id" in row else row
+
+
+def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequest:
+    """A trace for each turn. The ids follow from the conversation's, so sending it twice stores it once."""
+    request = ExportTraceServiceRequest()
+    group = request.resource_spans.add()
+    resource = {
+        "service.name": conversation.service,
+        "service.version": conversation.version,
+        "deployment.environment.name": conversation.environment,
+    }
+    group.resource.attributes.extend(text_attributes(resource))
+    spans = group.scope_spans.add().spans
+    messages = [message.model_dump() for message in conversation.messages]
+    if time := conversation.timestamp:
+        start = round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1e9)
+    else:
+        start = round(now * 1e9) - len(messages) * _STEP_NANOSECONDS
+    shared = {"gen_ai.conversation.id": conversation.id, "user.id": conversation.user_id} | conversation.attributes
+
+    def make_id(size: int, *parts: object) -> bytes:
+        return hashlib.blake2b(repr((resource, conversation.id, parts)).encode(), digest_size=size).digest()
+
+    def add(turn: int, index: int, stop: int, attributes: dict[str, Any]) -> None:
+        operation, root = attributes["gen_ai.operation.name"], make_id(8, turn, "invoke_agent")
+        spans.append(
+            Span(
+                trace_id=make_id(16, turn),
+                span_id=make_id(8, index, operation),
+                parent_span_id=b"" if operation == "invoke_agent" else root,
+                name=operation,
+                start_time_unix_nano=start + index * _STEP_NANOSECONDS,
+                end_time_unix_nano=start + stop * _STEP_NANOSECONDS,
+                attributes=text_attributes(attributes | shared),
+            )
+        )
+
+    previous_answer = 0
+    for begin, end in _turns(messages):
+        answers = [index for index in range(begin, end) if messages[index]["role"] == "assistant"]
+        for index in answers:
+            # A window that starts at the last answer says all that is new, and keeps long conversations linear.
+            call: dict[str, Any] = {
+                "gen_ai.request.model": conversation.model,
+                "gen_ai.output.messages": [messages[index]],
+            }
+            call["gen_ai.tool.definitions"] = conversation.tools if messages[index].get("tool_calls") else None
+            call["gen_ai.response.finish_reasons"] = messages[index].get("finish_reason")
+            call["gen_ai.input.messages"] = messages[previous_answer:index]
+            add(begin, index, index + 1, {"gen_ai.operation.name": "chat", **call})
+            previous_answer = index
+        # Results that no later model call was given.
+        for index in range(previous_answer + 1, end if end == len(messages) else 0):
+            if result := _unread_result(messages[index], messages[previous_answer]):
+                add(begin, index, index + 1, {"gen_ai.operation.name": "execute_tool", **result})
+        unanswered = None if answers else messages[begin:end]
+        add(begin, begin, end, {"gen_ai.operation.name": "invoke_agent", "gen_ai.input.messages": unanswered})
+    return request
+
+
+def _unread_result(message: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any] | None:
+    for call in answer.get("tool_calls") or () if message["role"] == "tool" else ():
+        if isinstance(call, dict) and call.get("id") == message.get("tool_call_id"):
+            return {
+                "gen_ai.tool.name": (call.get("function") or call).get("name"),
+                "gen_ai.tool.call.id": call.get("id"),
+                "gen_ai.tool.call.result": message.get("content"),
+            }
+    return None
+
+
+def _turns(messages: list[dict[str, Any]]) -> Iterator[tuple[int, int]]:
+    """A turn begins where the user speaks again after an answer. A greeting belongs to the first turn."""
+    starts, asked, answered = [0], False, False
+    for index, message in enumerate(messages):
+        if message["role"] == "user":
+            if answered:
+                starts.append(index)
+            asked, answered = True, False
+        elif message["role"] == "assistant":
+            answered = asked
+    return itertools.pairwise([*starts, len(messages)])

@@ -1,0 +1,116 @@
+"""The ledger is what is remembered of a closed session: its spans, with no text.
+
+By it, a resent span is known and a late one can join its session. Every session has one, so it is written tightly, as
+JSON lists. The two tuples below say what stands at each place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from ingest.formats.catalog import LEDGER
+from ingest.model import Message, Operation, OperationKind, ToolRequest, Turn
+
+
+class _StoredOperation(NamedTuple):
+    kind: OperationKind
+    span_id: str
+    start: float
+    end: float
+    name: str
+    agent: str
+    inside_tool: str
+    failed: bool
+    input_tokens: int
+    output_tokens: int
+    finish_reason: str
+    requested_tools: list[str] | None  # It is None where the model's answer is not known.
+
+
+class _StoredTurn(NamedTuple):
+    trace_id: str
+    version: str
+    start: float
+    end: float
+    received: float
+    span_ids: list[str]
+    operations: list[Sequence[Any]]
+
+
+def dump_ledger(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
+    """`clean_name` masks the name of a tool, an agent or a model, since a span's name can hold anything."""
+    return orjson.dumps([tuple(_dump_turn(turn, clean_name)) for turn in turns]).decode()
+
+
+def load_ledger(text: str) -> list[Turn]:
+    """Raises NewerFormat if a later release wrote it."""
+    stored = orjson.loads(text)
+    LEDGER.version_of(stored)
+    return [_load_turn(values) for values in stored]
+
+
+def _dump_turn(turn: Turn, clean_name: Callable[[str], str]) -> _StoredTurn:
+    return _StoredTurn(
+        trace_id=turn.trace_id,
+        version=turn.version,
+        start=turn.start,
+        end=turn.end,
+        received=turn.received,
+        span_ids=sorted(turn.span_ids),
+        operations=[tuple(_dump_operation(operation, clean_name)) for operation in turn.operations],
+    )
+
+
+def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _StoredOperation:
+    answer = operation.output
+    return _StoredOperation(
+        kind=operation.kind,
+        span_id=operation.span_id,
+        start=operation.start,
+        end=operation.end,
+        name=clean_name(operation.name),
+        agent=clean_name(operation.agent),
+        inside_tool=operation.inside_tool,
+        failed=bool(operation.error),
+        input_tokens=operation.input_tokens,
+        output_tokens=operation.output_tokens,
+        finish_reason=clean_name(operation.finish_reason),
+        requested_tools=[clean_name(request.name) for request in answer.requests] if answer else None,
+    )
+
+
+def _load_turn(values: Sequence[Any]) -> Turn:
+    LEDGER.check_length(values, len(_StoredTurn._fields))
+    stored = _StoredTurn(*values)
+    return Turn(
+        trace_id=stored.trace_id,
+        version=stored.version,
+        start=stored.start,
+        end=stored.end,
+        received=stored.received,
+        span_ids=set(stored.span_ids),
+        operations=[_load_operation(operation) for operation in stored.operations],
+    )
+
+
+def _load_operation(values: Sequence[Any]) -> Operation:
+    LEDGER.check_length(values, len(_StoredOperation._fields))
+    stored = _StoredOperation(*values)
+    answer = None
+    if stored.requested_tools is not None:
+        answer = Message("assistant", None, tuple(ToolRequest(name) for name in stored.requested_tools))
+    return Operation(
+        kind=stored.kind,
+        span_id=stored.span_id,
+        start=stored.start,
+        end=stored.end,
+        name=stored.name,
+        agent=stored.agent,
+        inside_tool=stored.inside_tool,
+        error="error" if stored.failed else "",
+        output=answer,
+        input_tokens=stored.input_tokens,
+        output_tokens=stored.output_tokens,
+        finish_reason=stored.finish_reason,
+    )

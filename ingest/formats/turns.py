@@ -1,0 +1,175 @@
+"""Turns with their text, as JSON: on Kafka, on the way to the worker that has their session, or compressed in memory.
+
+Every model call resends history, so each message is written once, in `messages`, and calls refer to it by number.
+Prompts and tool definitions are numbered likewise in `common`, because thousands of sessions have the same ones.
+"""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import zstandard
+
+from ingest.formats.catalog import FORWARDED_TURNS
+from ingest.model import Message, Operation, ToolRequest, Turn
+
+# Each stored key, and the attribute that it holds. Renaming an attribute changes only the right side.
+OPERATION_KEYS = {
+    "kind": "kind",
+    "span_id": "span_id",
+    "start": "start",
+    "end": "end",
+    "name": "name",
+    "agent": "agent",
+    "inside_tool": "inside_tool",
+    "error": "error",
+    "input": "input",
+    "input_cut": "input_cut",
+    "output": "output",
+    "output_cut": "output_cut",
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "finish_reason": "finish_reason",
+    "tool_definitions": "tool_definitions",
+    "call_id": "call_id",
+    "arguments": "arguments",
+    "result": "result",
+}
+TURN_KEYS = {
+    "trace_id": "trace_id",
+    "version": "version",
+    "start": "start",
+    "end": "end",
+    "received": "received",
+    "span_ids": "span_ids",
+    "operations": "operations",
+    "user_id": "user_id",
+    "attributes": "attributes",
+}
+# Other empty values are the defaults and are left out, but an empty text is not a missing one.
+_KEPT_WHEN_EMPTY = {"start", "end", "arguments", "result"}
+
+
+@dataclass(slots=True)
+class AddressedTurn:
+    """A turn, or a part of one, with the session that it belongs to."""
+
+    service: str
+    environment: str
+    session_id: str  # It is empty if the trace named none.
+    turn: Turn
+
+
+@dataclass(slots=True, frozen=True)
+class PackedTurns:
+    """The common texts stay outside the compressed bytes, so that sessions go on sharing one copy of each."""
+
+    compressed: bytes
+    common: tuple[str | None, ...]
+
+
+def dump_turns(addressed: list[AddressedTurn]) -> bytes:
+    writer = _Writer()
+    turns = [(item.service, item.environment, item.session_id, writer.turn(item.turn)) for item in addressed]
+    return orjson.dumps({"messages": writer.messages, "turns": turns, "common": list(writer.common)})
+
+
+def load_turns(payload: bytes) -> list[AddressedTurn]:
+    """Raises NewerFormat if a later release wrote them."""
+    stored = orjson.loads(payload)
+    FORWARDED_TURNS.version_of(stored)
+    FORWARDED_TURNS.check_keys(stored, {"messages", "turns", "common"})
+    reader = _Reader(stored["messages"], [text and sys.intern(text) for text in stored["common"]])
+    addressed = []
+    for values in stored["turns"]:
+        FORWARDED_TURNS.check_length(values, 4)
+        service, environment, session_id, turn = values
+        addressed.append(AddressedTurn(service, environment, session_id, reader.turn(turn)))
+    return addressed
+
+
+def pack_turns(turns: Iterable[Turn]) -> PackedTurns:
+    writer = _Writer()
+    written = [writer.turn(turn) for turn in turns]
+    compressed = zstandard.compress(orjson.dumps([writer.messages, written]), 3)
+    # The copy gives back the room that the compressor reserved for its worst case.
+    return PackedTurns(bytes(memoryview(compressed)), tuple(writer.common))
+
+
+def unpack_turns(packed: PackedTurns) -> list[Turn]:
+    messages, turns = orjson.loads(zstandard.decompress(packed.compressed))
+    reader = _Reader(messages, packed.common)
+    return [reader.turn(turn) for turn in turns]
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.messages: list[tuple[Any, ...]] = []
+        self.common: dict[str | None, int] = {}
+        self._message_numbers: dict[Message, int] = {}
+
+    def turn(self, turn: Turn) -> dict[str, Any]:
+        stored = {key: getattr(turn, attribute) for key, attribute in TURN_KEYS.items()}
+        stored["span_ids"] = list(turn.span_ids)
+        stored["operations"] = [self._operation(operation) for operation in turn.operations]
+        return stored
+
+    def _operation(self, operation: Operation) -> dict[str, Any]:
+        stored = {}
+        for key, attribute in OPERATION_KEYS.items():
+            value = getattr(operation, attribute)
+            if value or key in _KEPT_WHEN_EMPTY:
+                stored[key] = value
+        stored["input"] = [self._message_number(message) for message in operation.input]
+        stored["output"] = self._message_number(operation.output) if operation.output else None
+        stored["tool_definitions"] = self._common_number(operation.tool_definitions)
+        return stored
+
+    def _message_number(self, message: Message) -> int:
+        number = self._message_numbers.setdefault(message, len(self.messages))
+        if number == len(self.messages):
+            text = self._common_number(message.text) if message.role == "system" else message.text
+            requests = [(request.name, request.call_id, request.arguments) for request in message.requests]
+            self.messages.append((message.role, text, requests, message.call_id, message.is_error))
+        return number
+
+    def _common_number(self, text: str | None) -> int:
+        return self.common.setdefault(text, len(self.common))
+
+
+class _Reader:
+    def __init__(self, messages: list[list[Any]], common: Sequence[str | None]) -> None:
+        self._common = common
+        self._messages = [self._message(values) for values in messages]
+
+    def turn(self, stored: dict[str, Any]) -> Turn:
+        FORWARDED_TURNS.check_keys(stored, TURN_KEYS.keys())
+        stored["span_ids"] = set(stored["span_ids"])
+        stored["operations"] = [self._operation(operation) for operation in stored["operations"]]
+        return Turn(**{TURN_KEYS[key]: value for key, value in stored.items()})
+
+    def _operation(self, stored: dict[str, Any]) -> Operation:
+        FORWARDED_TURNS.check_keys(stored, OPERATION_KEYS.keys())
+        stored["input"] = tuple(self._messages[number] for number in stored["input"])
+        stored["output"] = None if stored["output"] is None else self._messages[stored["output"]]
+        stored["tool_definitions"] = self._common[stored["tool_definitions"]]
+        return Operation(**{OPERATION_KEYS[key]: value for key, value in stored.items()})
+
+    def _message(self, values: list[Any]) -> Message:
+        FORWARDED_TURNS.check_length(values, 5)
+        role, text, requests, call_id, is_error = values
+        return Message(
+            role=role,
+            text=self._common[text] if role == "system" else text,
+            requests=tuple(_request(request) for request in requests),
+            call_id=call_id,
+            is_error=is_error,
+        )
+
+
+def _request(values: list[Any]) -> ToolRequest:
+    FORWARDED_TURNS.check_length(values, 3)
+    name, call_id, arguments = values
+    return ToolRequest(name=name, call_id=call_id, arguments=arguments)

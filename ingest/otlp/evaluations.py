@@ -1,0 +1,42 @@
+"""`gen_ai.evaluation.result` events, which is how some applications send their users' feedback."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ingest.common.values import as_pass_or_fail, first
+from ingest.dialects import SESSION_KEYS
+from ingest.otlp.spans import Event, Resource
+
+EVALUATION = "gen_ai.evaluation.result"
+_FEEDBACK_IS_GOOD = {
+    **dict.fromkeys(("up", "thumbs_up", "positive", "good", "like", "satisfied"), True),
+    **dict.fromkeys(("down", "thumbs_down", "negative", "bad", "dislike", "dissatisfied"), False),
+}
+
+
+@dataclass(slots=True, frozen=True)
+class Evaluation:
+    service: str
+    session_id: str  # empty where it names only its trace
+    trace_id: str
+    name: str
+    value: float
+    explanation: str
+
+
+def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribute: str | None) -> Evaluation | None:
+    """None if it has no name, no value, or nothing that ties it to a session."""
+    values: dict[str, Any] = (event.body if isinstance(event.body, dict) else {}) | event.attributes
+    name = values.get("gen_ai.evaluation.name")
+    label = str(values.get("gen_ai.evaluation.score.label")).lower().replace(" ", "_")
+    is_good = _FEEDBACK_IS_GOOD.get(label, as_pass_or_fail(label))
+    try:
+        value = float(values.get("gen_ai.evaluation.score.value", math.nan if is_good is None else is_good))
+    except (TypeError, ValueError):
+        return None
+    session_id = first(values, *([id_attribute] if id_attribute else SESSION_KEYS)) or ""
+    if not name or not math.isfinite(value) or not (session_id or trace_id):
+        return None
+    explanation = str(values.get("gen_ai.evaluation.explanation") or "")
+    return Evaluation(resource.service, str(session_id), trace_id, str(name)[:1000], value, explanation[:20_000])

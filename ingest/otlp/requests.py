@@ -1,0 +1,157 @@
+"""OTLP request bodies, protobuf or JSON, into protobuf messages."""
+
+import base64
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message import Message as ProtobufMessage
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from ingest.common.values import parse_json
+from ingest.log import RecordKind
+
+MAX_BODY_BYTES = 64 * 2**20
+MAX_NESTING = 100  # of protobuf messages; a level of a key-value attribute takes three
+
+OtlpRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
+REQUEST_TYPES: dict[RecordKind, type[OtlpRequest]] = {
+    RecordKind.TRACES: ExportTraceServiceRequest,
+    RecordKind.LOGS: ExportLogsServiceRequest,
+}
+JSON_ROOTS = {
+    RecordKind.TRACES: ("resourceSpans", "resource_spans"),
+    RecordKind.LOGS: ("resourceLogs", "resource_logs"),
+}
+
+_ID_DIGITS = {"traceId": 32, "spanId": 16, "parentSpanId": 16, "trace_id": 32, "span_id": 16, "parent_span_id": 16}
+_HOLDS_IDS = {
+    *("resourceSpans", "scopeSpans", "spans", "links", "resourceLogs", "scopeLogs", "logRecords"),
+    *("resource_spans", "scope_spans", "resource_logs", "scope_logs", "log_records"),
+}
+
+
+class BadRequest(Exception):
+    """Names the cause, and never quotes the body."""
+
+
+def request_from_protobuf(kind: RecordKind, body: bytes) -> tuple[OtlpRequest, bytes]:
+    """The request, and bytes that any protobuf parser will read as that request."""
+    request_type = REQUEST_TYPES[kind]
+    try:
+        return request_type.FromString(body), body
+    except DecodeError:
+        pass
+    # One string cut inside a character fails the whole parse, and would lose every span beside it.
+    try:
+        lenient = _with_bytes_for_strings(kind).FromString(body)
+    except DecodeError:
+        raise BadRequest(
+            f"the body is not a protobuf {request_type.__name__}: it is cut short, of another type,"
+            f" or nested more than {MAX_NESTING} deep"
+        ) from None
+    _mend_strings(lenient, request_type.DESCRIPTOR)
+    body = lenient.SerializeToString()
+    return request_type.FromString(body), body
+
+
+def split_by_trace(kind: RecordKind, body: bytes, share_of: Callable[[bytes], int]) -> dict[int, bytes]:
+    """A request for each share, with the spans or log records of its traces."""
+    names = (
+        ("resource_spans", "scope_spans", "spans")
+        if kind == RecordKind.TRACES
+        else ("resource_logs", "scope_logs", "log_records")
+    )
+    shares: dict[int, OtlpRequest] = defaultdict(REQUEST_TYPES[kind])
+    for group in getattr(REQUEST_TYPES[kind].FromString(body), names[0]):
+        for scope in getattr(group, names[1]):
+            by_share = defaultdict(list)
+            for item in getattr(scope, names[2]):
+                by_share[share_of(item.trace_id)].append(item)
+            for share, items in by_share.items():
+                copy = getattr(getattr(shares[share], names[0]).add(resource=group.resource), names[1]).add(
+                    scope=scope.scope
+                )
+                getattr(copy, names[2]).extend(items)
+    return {share: request.SerializeToString() for share, request in shares.items()}
+
+
+def request_from_json(kind: RecordKind, body: bytes) -> OtlpRequest:
+    try:
+        return request_from_document(kind, parse_json(body.decode("utf-8-sig", "replace")))
+    except orjson.JSONDecodeError as error:
+        raise BadRequest(f"the body is not JSON: {error}") from None
+
+
+def request_from_document(kind: RecordKind, document: Any) -> OtlpRequest:
+    root = JSON_ROOTS[kind][0]
+    if not isinstance(document, dict) or (document and not any(key in document for key in JSON_ROOTS[kind])):
+        raise BadRequest(f"expected a JSON object with `{root}`")
+    try:
+        _ids_to_base64(document)
+        return json_format.ParseDict(
+            document, REQUEST_TYPES[kind](), ignore_unknown_fields=True, max_recursion_depth=MAX_NESTING
+        )
+    except (json_format.ParseError, TypeError, RecursionError) as error:
+        if isinstance(error, RecursionError) or "too deep" in str(error):
+            raise BadRequest(f"the JSON is nested more than {MAX_NESTING} deep") from None
+        # The library's message quotes the value, so only the names of the fields are passed on.
+        path = re.match(r"(?:Failed to parse \w+ field: )*", str(error))
+        fields = re.findall(r"parse (\w+) field", path[0] if path else "")
+        raise BadRequest(f"the JSON has a value of the wrong type at `{'.'.join(fields) or root}`") from None
+
+
+def _ids_to_base64(node: dict[str, Any]) -> None:
+    """OTLP writes ids in hex, where protobuf's JSON has base64. The lengths tell the two apart."""
+    for key, value in node.items():
+        if key in _HOLDS_IDS and isinstance(value, list):
+            for child in value:
+                if isinstance(child, dict):
+                    _ids_to_base64(child)
+        elif key in _ID_DIGITS and isinstance(value, str):
+            if len(value) == _ID_DIGITS[key] and re.fullmatch(r"[0-9a-fA-F]+", value):
+                node[key] = base64.b64encode(bytes.fromhex(value)).decode()
+            elif not re.fullmatch(r"[\w+/-]{11}=?|[\w+/-]{22}(==)?", value, re.ASCII):
+                node[key] = ""  # costs this span, not its neighbours
+
+
+@functools.cache
+def _with_bytes_for_strings(kind: RecordKind) -> type[ProtobufMessage]:
+    pool = descriptor_pool.DescriptorPool()
+    added = set()
+
+    def add(file: FileDescriptor) -> None:
+        if file.name in added:
+            return
+        added.add(file.name)
+        for dependency in file.dependencies:
+            add(dependency)
+        copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        for message in [*copy.message_type, *(inner for outer in copy.message_type for inner in outer.nested_type)]:
+            for field in message.field:
+                if field.type == field.TYPE_STRING:
+                    field.type = field.TYPE_BYTES
+        pool.Add(copy)
+
+    descriptor: Any = REQUEST_TYPES[kind].DESCRIPTOR
+    add(descriptor.file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
+
+
+def _mend_strings(message: ProtobufMessage, original: Any) -> None:
+    for field, value in message.ListFields():
+        declared = original.fields_by_name[field.name]
+        if declared.message_type:
+            for child in value if declared.is_repeated else [value]:
+                _mend_strings(child, declared.message_type)
+        elif declared.type == declared.TYPE_STRING and declared.is_repeated:
+            value[:] = [text.decode(errors="replace").encode() for text in value]
+        elif declared.type == declared.TYPE_STRING:
+            setattr(message, field.name, value.decode(errors="replace").encode())

@@ -1,0 +1,1 @@
+"""Assembly: spans are gathered into turns, and turns into the conversation of a session."""

@@ -1,0 +1,57 @@
+"""A session that is still taking turns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ingest.formats.turns import PackedTurns, pack_turns, unpack_turns
+from ingest.model import SessionKey, Turn
+from ingest.providers.messages import HistoryReader
+
+
+@dataclass(slots=True)
+class OpenSession:
+    key: SessionKey
+    named: bool  # by the agent; if not, the id is that of its one trace
+    opened: float
+    position: int
+    deadline: float = 0.0
+    closed: float = 0.0
+    history: HistoryReader = field(default_factory=HistoryReader)
+    _turns: dict[str, Turn] = field(default_factory=dict)
+    _packed: PackedTurns | None = None
+    _packed_traces: tuple[str, ...] = ()
+
+    @property
+    def turns(self) -> dict[str, Turn]:
+        if self._packed:
+            self._turns = {turn.trace_id: turn for turn in unpack_turns(self._packed)}
+            self._packed = None
+            self._packed_traces = ()
+        return self._turns
+
+    @property
+    def trace_ids(self) -> Iterable[str]:
+        return self._packed_traces or self._turns
+
+    def pack(self) -> None:
+        """Compresses its turns until they are next asked for."""
+        self._packed = pack_turns(self.turns.values())
+        self._packed_traces = tuple(self._turns)
+        self._turns = {}
+        self.history = HistoryReader()
+
+
+def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
+    """Joins a turn, or a further piece of one, to a session's turns. Returns whether it brought anything new."""
+    known = turns.get(turn.trace_id)
+    if known is None:
+        turns[turn.trace_id] = turn
+        return True
+    if turn.span_ids <= known.span_ids:
+        return False
+    known.operations += [operation for operation in turn.operations if operation.span_id not in known.span_ids]
+    known.span_ids |= turn.span_ids
+    known.start, known.end = min(known.start, turn.start), max(known.end, turn.end)
+    known.user_id = known.user_id or turn.user_id
+    known.attributes = turn.attributes | known.attributes
+    return True

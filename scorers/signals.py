@@ -1,0 +1,89 @@
+"""What a conversation itself shows of how it went for the user, in English and Chinese."""
+
+import re
+from collections import deque
+
+from ingest.common.config import compiled
+from ingest.model import Session, Step
+
+_HUMAN = (
+    r"(?:an? |the |one of our |our |your )?(?:real |live |actual |human )*"
+    r"(?:human|person|operator|representative|supervisor|manager|live agent|human agent|colleague)s?\b"
+)
+_HANDOFF_TOOL = re.compile(
+    r"(transfer|hand_?(off|over)|connect|route|request|contact).*(human|operator|live_?(agent|chat|support)|"
+    r"representative|staff|supervisor)|escalat|human_?(hand|transfer|takeover)|转人工",
+    re.IGNORECASE,
+)
+_ASKS_FOR_HUMAN = compiled(
+    rf"(?:speak|talk|chat) (?:to|with) {_HUMAN}|(?:transfer|connect|put) me (?:through )?(?:to|with) {_HUMAN}"
+    rf"|(?:get me|give me) {_HUMAN}|i (?:want|need) (?:a human|a real person|an operator)\b"
+    r"|(?m:^(?:human|operator|representative|live agent)(?: please)?[.! ]*$)"
+    r"|转人工|转接人工|(?:找|要|接|叫|换)个?(?:人工|真人)(?:客服|服务|[吧啊。！!，,\s]|$)"
+    r"|(?m:^人工(?:客服|服务)?[。！! ]*$)"
+)
+_HANDS_OFF = compiled(
+    r"(?:i'm |i am |i've |i have |i'll |i will |let me |you are being |you're being |you have been |you've been )"
+    rf"(?:now )?(?:transferr?|connect|escalat|hand)(?:ed|ing|e)? (?:you |this |it |your \w+ )?"
+    rf"(?:over )?(?:to|with) {_HUMAN}"
+    r"|(?:正在|已|已经|马上|这就)(?:为|帮|给)[您你]转(?:接|至|到|给)*人工"
+)
+_COMPLAINS = compiled(
+    r"(?:this is|that is|that's|you are|you're|it's|it is) (?:just |so |really |absolutely |completely |totally )*"
+    r"(?:ridiculous|unacceptable|useless|outrageous|terrible|awful|a joke|a scam|wrong|nonsense"
+    r"|not what i (?:asked|wanted))"
+    r"|(?:i am|i'm) (?:so |really |very |extremely |quite )*(?:frustrated|angry|furious|fed up|disappointed|annoyed)"
+    r"|(?:terrible|awful|horrible|worst|poor) (?:customer )?(?:service|support|experience)|waste of (?:my )?time"
+    r"|(?:file|make|lodge|submit) an? (?:formal )?complaint|i (?:want|would like|am going) to complain"
+    r"|you(?:'re| are) not (?:helping|listening)|(?:useless|stupid) (?:bot|assistant|agent)"
+    r"|(?:要|去|想|会|就)投诉|投诉你|太差|差评|垃圾(?:客服|服务|系统|平台|机器人)|真垃圾|什么破|答非所问"
+    r"|太失望|很失望|很不满|气死|浪费(?:我的?)?时间|一点用都没"
+)
+_SAYS_AGAIN = compiled(
+    r"i(?:'ve| have)? (?:already|just) (?:asked|told you|said)|for the (?:second|third|last) time"
+    r"|you (?:did not|didn't|haven't|have not) answer|how many times"
+    r"|(?:已经|刚才?|都)(?:说|问)(?:过|了)|[说问]了(?:好几|很多|多少|几|[两三])[遍次]|再问一[遍次]|没有?回答我"
+)
+_AGREES = re.compile(
+    r"\W*(yes|yeah|yep|ok|okay|sure|no|thanks?|great|perfect|i confirm|confirm)\b|\W*(是的|好的|对|确认|可以|谢谢)"
+)
+_WORDS = re.compile(r"[一-鿿]|[^\W一-鿿]+")
+_LEAST_WORDS = 4
+_SIMILAR = 0.8
+
+
+def derive_signals(session: Session) -> dict[str, float]:
+    """1 or 0 for each. One that the captured content cannot tell is left out."""
+    steps = [step for step in session.steps if not step.internal and not step.inherited]
+    said = [step for step in steps if step.kind == "user" and step.text]
+    user = _joined(said)
+    replies = _joined([step for step in steps if step.kind == "assistant" and step.text])
+    found = {"errors": any(step.error for step in session.steps if not step.inherited)}
+    handed_off = any(_HANDOFF_TOOL.search(name) for name in {step.name for step in steps if step.kind == "tool"})
+    if handed_off or said:
+        found["handoff"] = handed_off or bool(_ASKS_FOR_HUMAN.search(user) or _HANDS_OFF.search(replies))
+    if said:
+        found["complaint"] = bool(_COMPLAINS.search(user))
+        later = _joined([step for step in said if step.turn > said[0].turn])
+        found["repeated_question"] = bool(_SAYS_AGAIN.search(later)) or _repeats(said)
+    return {name: float(value) for name, value in found.items()}
+
+
+def _joined(steps: list[Step]) -> bytes:
+    # RE2 reads bytes, and given text it spends longer on offsets than on the search.
+    return "\n".join(step.text or "" for step in steps).lower().replace("’", "'").encode()
+
+
+def _repeats(said: list[Step]) -> bool:
+    """Nearly the same words in a later turn. Saying yes again is no repeat, nor is asking about another number."""
+    recent: deque[tuple[int, set[str]]] = deque(maxlen=4)
+    for step in said:
+        text = (step.text or "")[:500].lower()
+        if _AGREES.match(text) or len(words := set(_WORDS.findall(text))) < _LEAST_WORDS:
+            continue
+        for turn, earlier in recent:
+            alike = turn != step.turn and len(words & earlier) >= _SIMILAR * max(len(words), len(earlier))
+            if alike and not any(character.isdigit() for word in words - earlier for character in word):
+                return True
+        recent.append((step.turn, words))
+    return False

@@ -1,0 +1,124 @@
+"""The versions of scorers and of labels, which are stored with every verdict and every label.
+
+Verdicts of two versions are never mixed, so a version must change when behaviour does, and only then. All that enters
+one is therefore spelt out here, and nothing is taken from the name of a class or from a default in the code.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import BaseModel
+
+from scorers.config import Criterion, JudgeSpec, Juror
+from scorers.judges.evidence import Results
+from scorers.rules import arguments, course, replies
+from scorers.rules.custom import Python
+from scorers.rules.trajectory import Expected, Trajectory
+from scorers.scope import When
+
+
+class _Identity(NamedTuple):
+    stored_name: str  # It never changes.
+    revision: int  # Raise it when the same parameters can give another verdict.
+
+
+_RULES = {
+    "argument": _Identity("Argument", 1),
+    "budget": _Identity("Budget", 1),
+    "credential_in_reply": _Identity("CredentialInReply", 1),
+    "empty_reply": _Identity("EmptyReply", 1),
+    "forbidden_phrases": _Identity("ForbiddenPhrases", 1),
+    "internals_shown": _Identity("InternalsShown", 1),
+    "length": _Identity("Length", 1),
+    "loop": _Identity("Loop", 1),
+    "must_call": _Identity("MustCall", 1),
+    "must_not_call": _Identity("MustNotCall", 1),
+    "output_schema": _Identity("OutputSchema", 1),
+    "progress": _Identity("Progress", 1),
+    "python": _Identity("Python", 1),
+    "repeated_call": _Identity("RepeatedCall", 1),
+    "required_phrases": _Identity("RequiredPhrases", 1),
+    "routes_to": _Identity("RoutesTo", 1),
+    "tool_error": _Identity("ToolError", 1),
+    "tool_order": _Identity("ToolOrder", 1),
+    "trajectory": _Identity("Trajectory", 1),
+    "truncated_reply": _Identity("TruncatedReply", 1),
+    "ungrounded_id": _Identity("UngroundedId", 1),
+    "valid_arguments": _Identity("ValidArguments", 1),
+}
+_JUDGE_REVISION = 1  # Raise it when evidence is cut, or a judge is asked or read, differently.
+
+# A parameter is left out of the hash when it is None, or has the value given here. Never change one of these values:
+# if a default changes, it then differs from this table, and the version changes with it. A new parameter joins the
+# table with the value at which the scorer behaves as it did before.
+_LEFT_OUT: dict[type[BaseModel], dict[str, object]] = {
+    arguments.Argument: {"path": "@"},
+    arguments.EarlierResult: {"path": "@", "same": ()},
+    course.Budget: {"prices": {}},
+    course.Loop: {"repeats": 3},
+    replies.ForbiddenPhrases: {"phrases": (), "patterns": ()},
+    replies.RequiredPhrases: {"phrases": (), "patterns": ()},
+    replies.Length: {"min": 0},
+    Expected: {"arguments": {}},
+    Trajectory: {"ignore": (), "allow": ()},
+    Python: {"arguments": {}},
+    When: {"service": (), "agent": (), "tool": (), "attribute": {}},
+    JudgeSpec: {"rubric": "", "evidence": ("conversation",), "budget": 8000, "examples": ()},
+    Results: {"path": "@"},
+}
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS, default=str)).hexdigest()[:12]
+
+
+def rule_version(criterion: Criterion) -> str:
+    assert criterion.rule
+    rule = criterion.rule.chosen
+    stored_name, revision = _RULES[criterion.rule.name]
+    behaviour = stored_name, revision, _parameters(rule)
+    if isinstance(rule, Python):
+        return _version(criterion, (behaviour, rule.source_hash))
+    return _version(criterion, behaviour)
+
+
+def judge_version(criterion: Criterion, instructions: str, jurors: Sequence[Juror]) -> str:
+    spec = criterion.judge
+    assert spec
+    if spec.nli:
+        model = f"model={spec.nli.model!r} threshold={spec.nli.threshold!r}"
+        return _version(criterion, _JUDGE_REVISION, _parameters(spec, left_out={}), model)
+    models = [(juror.model, juror.parameters) for juror in jurors]
+    return _version(criterion, _JUDGE_REVISION, _parameters(spec), (instructions, models))
+
+
+def label_version(criterion: Criterion) -> str:
+    """Returns the version of what a reviewer is asked, so that labels outlive a change of the judge's model.
+
+    The texts below are only input to the hash, and never change. What the console shows is free to.
+    """
+    if criterion.rule is None:
+        assert criterion.judge
+        return _version(criterion, criterion.judge.rubric or "Every claim in the replies follows from the sources.")
+    parameters = ", ".join(f"{name}: {value}" for name, value in _parameters(criterion.rule.chosen).items())
+    named = f"{criterion.rule.name} ({parameters})" if parameters else criterion.rule.name
+    return _version(criterion, f"The session keeps the rule {named}.")
+
+
+def _version(criterion: Criterion, *behaviour: object) -> str:
+    return fingerprint(criterion.asked_of, _parameters(criterion.when), *behaviour)
+
+
+def _parameters(value: Any, left_out: Mapping[type[BaseModel], Mapping[str, object]] = _LEFT_OUT) -> Any:
+    """Returns a part of the config as plain values, without those that stay out of a hash."""
+    if isinstance(value, BaseModel):
+        neutral = left_out.get(type(value), {})
+        given = {name: item for name, item in value if item is not None and item != neutral.get(name)}
+        return _parameters(given, left_out)
+    if isinstance(value, dict):
+        return {name: _parameters(item, left_out) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_parameters(item, left_out) for item in value)
+    return value

@@ -1,0 +1,78 @@
+"""A user's modules may have the names of our packages."""
+
+import json
+import os
+import sys
+import venv
+
+import pytest
+
+from tests.support.harness import statuses
+from tests.support.servers import cli
+from tests.support.traffic import GOOD, TWO_TURNS
+
+SCORER = """
+from ingest import LIMIT
+
+def is_short(session):
+    return len(session.messages) <= LIMIT
+"""
+AGENT = """
+import sys
+import ingest
+
+def reply(messages):
+    return f"{ingest.GREETING} from {sys.prefix}"
+"""
+
+
+def save(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def environment(**values):
+    return {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")} | values
+
+
+@pytest.mark.parametrize(
+    ("file", "function"),
+    [
+        ("scorers.py", "scorers:is_short"),
+        ("scorers.py", "scorers.py:is_short"),
+        ("scorers/own.py", "scorers.own:is_short"),
+        ("lib/scorers.py", "scorers:is_short"),
+    ],
+)
+def test_a_teams_scorers_are_theirs(tmp_path, file, function):
+    config = {"deidentify": {"model": "none"}, "criteria": [{"name": "short", "rule": {"python": function}}]}
+    rows = [{"id": "short", "messages": GOOD}, {"id": "long", "messages": TWO_TURNS}]
+    save(tmp_path, {file: SCORER, "ingest.py": "LIMIT = 4", "tracejury.yaml": json.dumps(config)})
+    save(tmp_path, {"chats.jsonl": "\n".join(map(json.dumps, rows))})
+    result = cli("score", "chats.jsonl", "--json", cwd=tmp_path, env=environment(PYTHONPATH=str(tmp_path / "lib")))
+    assert [statuses(json.loads(line))["short"] for line in result.stdout.splitlines()] == ["pass", "fail"], (
+        result.stderr
+    )
+
+
+def test_an_agent_runs_in_its_own_python_with_its_own_modules(tmp_path):
+    venv.create(tmp_path / "theirs", symlinks=True)
+    save(tmp_path, {"agent.py": AGENT, "ingest.py": "GREETING = 'Hello'", "hello.yaml": "{id: hello, opening: Hi.}"})
+
+    def reply(*options, **variables):
+        arguments = "simulate", "hello.yaml", "--agent", "agent:reply", *options
+        result = cli(*arguments, cwd=tmp_path, env=environment(**variables))
+        assert result.returncode == 0, result.stderr
+        return json.loads((tmp_path / "runs.jsonl").read_text())["messages"][-1]["content"]
+
+    assert reply() == f"Hello from {sys.prefix}"
+    assert reply(VIRTUAL_ENV=str(tmp_path / "theirs")) == f"Hello from {tmp_path / 'theirs'}"
+    assert reply("--python", "theirs/bin/python", VIRTUAL_ENV=sys.prefix) == f"Hello from {tmp_path / 'theirs'}"
+
+
+def test_an_agent_that_cannot_be_loaded_names_the_python_that_was_tried(tmp_path):
+    save(tmp_path, {"agent.py": "import not_installed", "hello.yaml": "{id: hello, opening: Hi.}"})
+    result = cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=environment())
+    assert result.returncode == 2
+    assert all(words in result.stderr for words in ("not_installed", sys.executable, "--python"))

@@ -1,0 +1,244 @@
+"""The command line. Each command imports what it needs, so that `--help` and `send` start quickly."""
+
+import contextlib
+import io
+import logging
+import re
+import signal
+import sys
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import orjson
+import typer
+
+from ingest.formats.catalog import NewerFormat
+from tracejury.cli import before_release
+from tracejury.cli.options import (
+    DEFAULT_DATA,
+    DEFAULT_URL,
+    AsJson,
+    ConfigFile,
+    DataFolder,
+    Files,
+    ForConversations,
+    OneCriterion,
+    Url,
+)
+from tracejury.common.errors import UserError
+
+app = typer.Typer(
+    help="Scores an AI agent's OpenTelemetry traces, and says when a release should be rolled back.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, which hold raw text.
+)
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": datetime.fromtimestamp(record.created, UTC), "level": record.levelname.lower()}
+        entry |= {"logger": record.name, "thread": record.threadName, "message": super().format(record)}
+        return orjson.dumps(entry).decode()
+
+
+def _wait_for_stop() -> None:
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    with contextlib.suppress(KeyboardInterrupt):
+        stop.wait()
+
+
+@app.command()
+def serve(
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/HTTP and the API.")] = 4318,
+    grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/gRPC; 0 turns it off.")] = 4317,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
+    role: Annotated[list[str] | None, typer.Option(help="receiver, worker, judge or monitor. Left out: all.")] = None,
+    shard: Annotated[str, typer.Option(envvar="TRACEJURY_SHARD", help="This judge's share, from 0/N.")] = "0/1",
+) -> None:
+    """Receive traces, score them and watch releases."""
+    from tracejury.config.loading import load_config
+    from tracejury.runtime.roles import ROLE_NAMES, Roles
+    from tracejury.web.server import running
+
+    share = re.fullmatch(r"(\d{1,5})/(\d{1,5})", shard)
+    if not share or int(share[1]) >= int(share[2]):
+        raise UserError("--shard is a number from 0 and how many there are, such as 0/2 and 1/2.")
+    names = ",".join(role or ROLE_NAMES).split(",")
+    roles = Roles(frozenset(names), judge_number=int(share[1]), judge_count=int(share[2]))
+    if not sys.stderr.isatty():
+        logging.getLogger().handlers[0].setFormatter(JsonLines())
+    with running(load_config(config), data, port, grpc_port, host, roles) as url:
+        logging.getLogger("tracejury").info("Listening on %s", url)
+        _wait_for_stop()
+
+
+@app.command()
+def demo(
+    exit_after: Annotated[bool, typer.Option("--exit", help="End after the alert.")] = False,
+    data: Annotated[Path | None, typer.Option(help="A new folder to keep its data in. Left out: none is kept.")] = None,
+) -> None:
+    """Run the whole job on a built-in shop agent with a bad canary."""
+    from tracejury.demo.run import run_demo
+
+    run_demo(data, None if exit_after else _wait_for_stop)
+
+
+@app.command()
+def send(
+    files: Files,
+    url: Url = DEFAULT_URL,
+    service: ForConversations = None,
+    version: ForConversations = None,
+    environment: ForConversations = None,
+    flush: Annotated[bool, typer.Option("--flush", help="Then close and store all that is open.")] = False,
+) -> None:
+    """Send files to a running service."""
+    from tracejury.cli.send import send
+    from tracejury.common.client import ServiceClient
+    from tracejury.offline.inputs import Inputs
+
+    send(Inputs(files, service=service, version=version, environment=environment), ServiceClient(url), flush)
+
+
+@app.command()
+def score(
+    files: Files,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    show_evidence: Annotated[bool, typer.Option("--show-evidence", help="Print what each judge would get.")] = False,
+) -> None:
+    """Score files, with no service."""
+    from tracejury.config.loading import load_config
+    from tracejury.offline import score
+    from tracejury.offline.inputs import Inputs
+
+    if show_evidence:
+        score.show_evidence(Inputs(files), load_config(config))
+    else:
+        score.score(Inputs(files), load_config(config), as_json)
+
+
+@app.command()
+def check(config: ConfigFile = None) -> None:
+    """Validate a config, and try its judge and webhooks."""
+    from tracejury.cli.check import check
+    from tracejury.config.loading import load_config
+
+    check(load_config(config))
+
+
+@app.command()
+def calibrate(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Labelled conversations. Left out: the stored labels.")
+    ] = None,
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+    criterion: OneCriterion = None,
+    label: Annotated[str, typer.Option(help="The field that holds each row's label.")] = "label",
+    probes: Annotated[int, typer.Option(min=0, help="How many cases to repeat, and to reformat.")] = 30,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a judge against labels. Exits with 1 if it is not calibrated."""
+    from tracejury.config.loading import load_config
+    from tracejury.offline.calibrate import CalibrationOptions, run_calibration
+
+    if not run_calibration(
+        files or [], load_config(config), data, CalibrationOptions(criterion, label, probes, as_json)
+    ):
+        raise typer.Exit(1)
+
+
+@app.command()
+def rescore(
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+    criterion: OneCriterion = None,
+    days: Annotated[float, typer.Option(min=0.001, help="How far back to go.")] = 30,
+) -> None:
+    """Judge stored transcripts with the config's judge version, keeping the other versions' verdicts."""
+    from tracejury.cli.rescore import rescore
+    from tracejury.config.loading import load_config
+
+    rescore(load_config(config), data, days * 86400, criterion)
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(help="A query on the views of docs/sql.md; - reads it from standard input.")],
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+    output: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+    as_json: AsJson = False,
+) -> None:
+    """Query the store, whether or not a service is running."""
+    from tracejury.cli.sql import run_query
+    from tracejury.config.loading import load_config
+
+    run_query(sys.stdin.read() if query == "-" else query, load_config(config), data, "json" if as_json else output)
+
+
+@app.command()
+def export(
+    kind: Annotated[Literal["cases", "labels", "training"], typer.Argument()] = "cases",
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+    service: Annotated[str, typer.Option(help="Only this service.")] = "",
+    output: Annotated[Literal["jsonl", "csv"], typer.Option("--format")] = "jsonl",
+) -> None:
+    """Print regression cases, calibration labels or training examples, with their provenance."""
+    from tracejury.cli.export import run_export
+    from tracejury.config.loading import load_config
+
+    run_export(kind, load_config(config), data, service, output)
+
+
+@app.command()
+def redact(config: ConfigFile = None) -> None:
+    """Mask JSON Lines of {"text": ...} from standard input."""
+    from tracejury.cli.redact import redact
+    from tracejury.common.masking import load_masker, local_hasher
+    from tracejury.config.loading import load_config
+
+    settings = load_config(config).deidentify
+    redact(load_masker(settings, local_hasher(settings)))
+
+
+@app.command()
+def forget(
+    user: Annotated[str | None, typer.Option(help="Erase all of this user's sessions.")] = None,
+    session: Annotated[str | None, typer.Option(help="Erase this session.")] = None,
+    url: Url = DEFAULT_URL,
+) -> None:
+    """Erase a user or a session from a running service."""
+    from tracejury.common.client import ServiceClient
+
+    if bool(user) == bool(session):
+        raise UserError("Give either --user or --session.")
+    result = ServiceClient(url).request("POST", "/api/forget", json={"user": user, "session": session}).json()
+    print(f"Sessions erased: {result['sessions']}. If they are sent again, they will not be stored.")
+    print("This cannot reach:", *result["cannot_reach"], sep="\n  - ")
+
+
+app.command()(before_release.gate)
+app.command()(before_release.simulate)
+
+
+def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 whatever the locale.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("tracejury").setLevel(logging.INFO)
+    for chatty in ("kafka", "clickhouse_connect", "urllib3"):  # We report their failures ourselves, once.
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    try:
+        app()
+    except (UserError, NewerFormat) as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)

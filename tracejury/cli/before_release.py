@@ -1,0 +1,125 @@
+"""The options of `tracejury gate` and `tracejury simulate`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracejury.cli.options import DEFAULT_URL, AsJson, ConfigFile, Url
+from tracejury.common.errors import UserError
+
+_FAILED = 1
+_UNDECIDED = 2
+Pairs = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Read only the runs that have it.")]
+Label = Annotated[str | None, typer.Option(help="Of the agent under test.")]
+
+
+@contextlib.contextmanager
+def _errors_are_not_failures() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, OSError, UnicodeDecodeError) as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(_UNDECIDED) from None
+
+
+def _required_fields(pairs: list[str] | None) -> dict[str, str]:
+    required = {}
+    for pair in pairs or ():
+        name, separator, value = pair.partition("=")
+        if not separator:
+            raise UserError("--only and --baseline-only take FIELD=VALUE.")
+        required[name] = value
+    return required
+
+
+def gate(
+    runs: Annotated[list[Path], typer.Argument(help="Conversations or OTLP files, each run with a task_id.")],
+    baseline: Annotated[list[Path] | None, typer.Option(help="Runs of the same tasks to compare with.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="The field that says whether a run succeeded.")] = None,
+    config: ConfigFile = None,
+    only: Pairs = None,
+    baseline_only: Pairs = None,
+    slices: Annotated[list[str] | None, typer.Option("--slice", help="Also report by this field.")] = None,
+    min_change: Annotated[float, typer.Option(min=0, max=1, help="A drop must be larger than this to fail.")] = 0.02,
+    as_json: AsJson = False,
+    markdown: Annotated[Path | None, typer.Option(help="Write the report here as Markdown.")] = None,
+    junit: Annotated[Path | None, typer.Option(help="Write it here as JUnit XML.")] = None,
+    publish: Annotated[bool, typer.Option("--publish", help="Post the scores to the service at --url.")] = False,
+    url: Url = DEFAULT_URL,
+    service: Label = None,
+    version: Label = None,
+) -> None:
+    """Score offline runs for CI. Exits with 1 if the gate fails, and with 2 if it cannot decide."""
+    from tracejury.common.client import ServiceClient
+    from tracejury.common.terminal import stderr
+    from tracejury.config.loading import load_config
+    from tracejury.offline.gate.output import as_junit, as_markdown, print_report
+    from tracejury.offline.gate.publish import publish_scores
+    from tracejury.offline.gate.report import make_report
+    from tracejury.offline.gate.runs import RunSelection, read_runs
+
+    with _errors_are_not_failures():
+        settings = load_config(config)
+        own_runs = read_runs(runs, settings, RunSelection(outcome, slices or [], _required_fields(only)))
+        baseline_runs = None
+        if baseline or baseline_only:
+            selection = RunSelection(outcome, slices or [], _required_fields(baseline_only))
+            baseline_runs = read_runs(baseline or runs, settings, selection)
+        report = make_report(own_runs, baseline_runs, min_change)
+
+        if as_json:
+            print(report.model_dump_json())
+        else:
+            print_report(report)
+        if markdown:
+            markdown.write_text(as_markdown(report), encoding="utf-8")
+        if junit:
+            junit.write_bytes(as_junit(report))
+        if publish and report.errors:
+            stderr.print("Nothing is published, for the errors above.")
+        elif publish:
+            stderr.print(publish_scores(own_runs, ServiceClient(url), service, version))
+    if not report.passed:
+        raise typer.Exit(_FAILED if report.failures else _UNDECIDED)
+
+
+def simulate(
+    scenarios: Annotated[list[Path], typer.Argument(help="YAML or JSON Lines; exported cases do as they are.")],
+    agent: Annotated[str, typer.Option(help="module:function, file.py:function, or an OpenAI-compatible base URL.")],
+    output: Annotated[Path, typer.Option(help="Where the runs are written.")] = Path("runs.jsonl"),
+    python: Annotated[str | None, typer.Option(help="Runs the function. Left out: the active environment's.")] = None,
+    model: Annotated[str, typer.Option(help="For an agent at a URL. Its key is in TRACEJURY_AGENT_KEY.")] = "default",
+    system: Annotated[Path | None, typer.Option(help="A file whose text replaces the system prompt.")] = None,
+    user_model: Annotated[str | None, typer.Option(help="Plays the user. Left out: the config's judge.")] = None,
+    user_url: Annotated[str | None, typer.Option(help="Its base URL. Its key is in TRACEJURY_USER_KEY.")] = None,
+    trials: Annotated[int, typer.Option(min=1, help="For each scenario.")] = 1,
+    parallel: Annotated[int, typer.Option(min=1)] = 4,
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds for each trial.")] = 600,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep the finished runs in --output.")] = False,
+    config: ConfigFile = None,
+    service: Label = None,
+    version: Label = None,
+) -> None:
+    """Play scenarios against an agent, with recorded tool results. Exits with 2 if a trial could not be played."""
+    from tracejury.config.loading import load_config
+    from tracejury.offline.agents import choose_agent
+    from tracejury.offline.simulate.plan import Plan, play_all
+    from tracejury.offline.simulate.scenario import load_scenarios
+    from tracejury.offline.simulate.trial import Players
+    from tracejury.offline.simulate.users import choose_user_model
+
+    with _errors_are_not_failures():
+        if any(output.resolve() == path.resolve() for path in scenarios):
+            raise UserError("--output would overwrite the scenarios.")
+        players = Players(
+            agent=choose_agent(agent, model, python),
+            user=choose_user_model(user_url, user_model, load_config(config).judge),
+            system=system.read_text(encoding="utf-8-sig") if system else "",
+        )
+        labels = {name: value for name, value in (("service", service), ("version", version)) if value}
+        if not play_all(load_scenarios(scenarios), Plan(players, trials, parallel, timeout, labels), output, resume):
+            raise typer.Exit(_UNDECIDED)

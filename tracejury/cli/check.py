@@ -1,0 +1,84 @@
+"""`tracejury check`: the config is valid, and what it names answers."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import httpx
+
+from alerts.notify.delivery import try_out
+from ingest.common.retrying import Unavailable
+from ingest.files.chat import Conversation
+from ingest.log import LogFull
+from ingest.log.kafka import KafkaLog
+from scorers.config import Criterion
+from scorers.judges.judge import Judge
+from tracejury.common.errors import UserError
+from tracejury.common.terminal import stdout
+from tracejury.config import Config
+from tracejury.offline.scoring import session_of_conversation
+from tracejury.runtime.stored import open_store
+
+_SAMPLE = {
+    "id": "check",
+    "messages": [
+        {"role": "user", "content": "When do you open?"},
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "hours", "arguments": "{}"}}]},
+        {"role": "tool", "tool_call_id": "1", "content": "The shop opens at nine."},
+        {"role": "assistant", "content": "The shop opens at nine."},
+    ],
+}
+
+
+def check(config: Config) -> None:
+    results = {f"config: {len(config.rubric)} criteria": ""}
+    for criterion in config.rubric:
+        if criterion.judge and not criterion.judge.nli and not config.judge:
+            results[f"criterion {criterion.name}"] = "it needs a `judge` section"
+        if criterion.judge and criterion.judge.nli:
+            unconditional = criterion.model_copy(update={"when": None})
+            results[f"judge {criterion.judge.nli.model}"] = _try_judge(Judge(None, [unconditional]))
+    if config.judge:
+        probe = Criterion.model_validate({"name": "check", "judge": "grounded"})
+        results[f"judge {config.judge.model}"] = _try_judge(Judge(config.judge, [probe]))
+    if config.log.kafka:
+        results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))
+    if config.store.url:
+        results["store"] = _try_store(config)
+    with httpx.Client(timeout=15) as http:
+        for number, webhook in enumerate(config.alerts.webhooks, 1):
+            name = f"webhook {number} ({webhook.format}, {webhook.url.get_secret_value().host})"
+            results[name] = try_out(http, webhook, time.time())
+    for name, problem in results.items():
+        stdout.print(f"FAILED  {name}: {problem}" if problem else f"ok      {name}")
+    if failed := sum(map(bool, results.values())):
+        raise UserError(f"{failed} of {len(results)} checks failed.")
+
+
+def _try_judge(judge: Judge) -> str:
+    (criterion,) = judge.criteria
+    try:
+        judgement = judge.judge(criterion, session_of_conversation(Conversation.model_validate(_SAMPLE)))
+    except Unavailable as error:
+        return str(error)
+    if "error" in (judgement.finding.status, *judgement.votes):
+        return judgement.finding.rationale or "a juror's reply holds no verdict"
+    return ""
+
+
+def _try_kafka(log: KafkaLog) -> str:
+    try:
+        with contextlib.closing(log):
+            log.check()
+    except LogFull as error:
+        return str(error)
+    return ""
+
+
+def _try_store(config: Config) -> str:
+    try:
+        with open_store(config, Path()) as store:
+            store.ping()
+    except UserError as error:
+        return str(error)
+    return ""

@@ -1,1 +1,0 @@
-"""What the commands do. The command line itself is in `cli.py`."""

@@ -1,0 +1,56 @@
+"""Loads the masker, which may mean a download, and holds back whatever needs it until it is there."""
+
+import functools
+import logging
+import secrets
+import threading
+
+from samplers.config import DeidentifyConfig
+from samplers.deidentify import Masker
+from samplers.deidentify.model import ModelUnavailable, NameModel
+from samplers.keys import Hasher
+from tracejury.common.errors import NotReady, UserError
+
+logger = logging.getLogger(__name__)
+
+_load_model = functools.cache(NameModel)
+
+
+def load_masker(config: DeidentifyConfig, hasher: Hasher) -> Masker:
+    try:
+        return Masker(config, hasher, _load_model(config.model) if config.needs_model else None)
+    except ModelUnavailable as error:
+        raise UserError(str(error)) from None
+
+
+def local_hasher(config: DeidentifyConfig) -> Hasher:
+    """Returns a hasher for a command that stores nothing. With no key set, placeholders differ from run to run."""
+    return Hasher(config.key.get_secret_value().encode() if config.key else secrets.token_bytes())
+
+
+class LateMasker:
+    """Loads the masker when it is first needed, so that a service can take traces while a model downloads."""
+
+    def __init__(self, config: DeidentifyConfig, hasher: Hasher, quiet: bool = False) -> None:
+        """A quiet one logs nothing, for a command that prints the error itself."""
+        # With no text to store, only the names of tools pass through the masker, and rules do for those.
+        self._config = config if config.store_text else config.model_copy(update={"model": "none"})
+        self._hasher = hasher
+        self._quiet = quiet
+        self._lock = threading.Lock()
+        self._masker = None if self._config.needs_model else load_masker(self._config, hasher)
+        self.problem = "" if self._masker else "the name model is loading"
+
+    def get(self) -> Masker:
+        """Blocks while the masker loads. Raises NotReady if it cannot be loaded; a later call tries again."""
+        with self._lock:
+            if self._masker is None:
+                try:
+                    self._masker = load_masker(self._config, self._hasher)
+                except UserError as error:
+                    if self.problem != str(error) and not self._quiet:
+                        logger.error("%s Until then, traces wait in the log.", error)
+                    self.problem = str(error)
+                    raise NotReady(self.problem) from None
+                self.problem = ""
+            return self._masker

@@ -1,0 +1,121 @@
+"""The config: the sections of the other packages, and those of the application itself."""
+
+from collections import Counter
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    FilePath,
+    HttpUrl,
+    Secret,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+
+from alerts.config import KNOWN_SIGNALS, AlertsConfig, MonitorConfig, SignalConfig
+from ingest.common.config import Duration, Section
+from ingest.config import LogConfig, SessionsConfig
+from samplers.config import DeidentifyConfig, SamplingConfig
+from scorers.causes import Module
+from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion, JudgeConfig
+from scorers.rules.course import Price
+
+TokenScope = Literal["send", "decide", "read", "admin"]
+
+
+class Token(Section):
+    name: str
+    token: SecretStr = Field(min_length=16)
+    scopes: tuple[TokenScope, ...] = Field(min_length=1)
+
+
+class AccessConfig(Section):
+    tokens: tuple[Token, ...] = ()
+
+
+class RetentionConfig(Section):
+    text: Duration = Field(30 * 86400, gt=0)
+    numbers: Duration = Field(400 * 86400, gt=0)
+
+
+class StoreConfig(Section):
+    url: Secret[HttpUrl] | None = None  # Its path names the database.
+    user: str | None = None
+    password: SecretStr | None = None
+    ca_file: FilePath | None = None
+    cluster: str | None = Field(None, pattern=r"^[\w.-]+$")
+
+
+class ExportConfig(Section):
+    endpoint: HttpUrl
+    headers: dict[str, SecretStr] = {}
+
+
+class Config(Section):
+    access: AccessConfig = AccessConfig()
+    log: LogConfig = LogConfig()
+    store: StoreConfig = StoreConfig()
+    sessions: SessionsConfig = SessionsConfig()
+    sampling: SamplingConfig = SamplingConfig()
+    deidentify: DeidentifyConfig = DeidentifyConfig()
+    retention: RetentionConfig = RetentionConfig()
+    judge: JudgeConfig | None = None
+    criteria: tuple[Criterion, ...] = BUILT_IN_RUBRIC
+    modules: tuple[Module, ...] = ()
+    prices: dict[str, Price] = {}
+    export_verdicts: ExportConfig | None = None
+    signals: dict[str, SignalConfig] = {}
+    monitor: MonitorConfig = MonitorConfig()
+    alerts: AlertsConfig = AlertsConfig()
+
+    @field_validator("criteria")
+    @classmethod
+    def _names_differ(cls, criteria: tuple[Criterion, ...]) -> tuple[Criterion, ...]:
+        for name, times in Counter(criterion.name for criterion in criteria).items():
+            if times > 1:
+                raise ValueError(f"two criteria are named {name}")
+        return criteria
+
+    @field_validator("signals", mode="before")
+    @classmethod
+    def _known_signals_need_only_a_name(cls, signals: Any) -> Any:
+        if not isinstance(signals, dict):
+            return signals
+        return {name: _with_its_known_meaning(name, signal or {}) for name, signal in signals.items()}
+
+    @model_validator(mode="after")
+    def _kafka_outlasts_a_session(self) -> Self:
+        if self.log.kafka and self.log.kafka.retention < 2 * self.sessions.max_age:
+            raise ValueError(
+                "log.kafka.retention must be at least twice sessions.max_age, or open sessions can be lost"
+            )
+        return self
+
+    @property
+    def rubric(self) -> tuple[Criterion, ...]:
+        """The criteria are exactly those given; else the built-in rules and, with a judge, the built-in judges."""
+        if self.judge and "criteria" not in self.model_fields_set:
+            return self.criteria + BUILT_IN_JUDGED
+        return self.criteria
+
+    @property
+    def all_signals(self) -> dict[str, SignalConfig]:
+        return KNOWN_SIGNALS | self.signals
+
+    @property
+    def assembly(self) -> SessionsConfig:
+        """This is the `sessions` section, made to keep also the attributes that other sections ask about."""
+        conditions = (name for criterion in self.criteria if criterion.when for name in criterion.when.attribute)
+        wanted = (*self.sessions.keep_attributes, *self.sampling.high_risk.attributes, *conditions)
+        return self.sessions.model_copy(update={"keep_attributes": wanted})
+
+
+def _with_its_known_meaning(name: str, given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    if name in KNOWN_SIGNALS:
+        return KNOWN_SIGNALS[name].model_dump(exclude_defaults=True) | given
+    if not given.get("good"):
+        raise ValueError(f"say whether {name} is `good: high` or `good: low`")
+    return given

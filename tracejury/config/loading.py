@@ -1,0 +1,120 @@
+"""Reads a YAML file into a model, with errors that name the key and its line."""
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tracejury.common.errors import UserError
+from tracejury.config import Config
+
+DEFAULT_PATH = Path("tracejury.yaml")
+
+
+_MAX_NODES = 100_000
+_ARM_OF_A_UNION = re.compile(
+    r"\[|^(float|bool|str)$|^[A-Z]"
+)  # Pydantic puts these into a location, and they are no keys.
+
+
+Loaded = TypeVar("Loaded", bound=BaseModel)
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None and not DEFAULT_PATH.exists():
+        return Config()
+    return load_yaml(path or DEFAULT_PATH, Config)
+
+
+def load_yaml(path: Path, model: type[Loaded]) -> Loaded:
+    try:
+        loader = yaml.SafeLoader(path.read_bytes())
+        root = loader.get_single_node()
+        if root is None:
+            return model()
+        _prepare(root, path)
+        document = loader.construct_document(root)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {error}") from None
+    if isinstance(document, dict):  # A section whose keys are all commented out is None.
+        document = {key: value for key, value in document.items() if value is not None}
+    try:
+        return model.model_validate({} if document is None else document)
+    except ValidationError as error:
+        # A list with one bad item is also reported as too short.
+        problems = [problem for problem in error.errors() if problem["type"] != "too_short" or not problem["input"]]
+        raise UserError("\n".join(_describe(problem, root, path, model) for problem in problems)) from None
+
+
+def _prepare(root: yaml.Node, path: Path) -> None:
+    """Puts the environment into values, after parsing so that it stays text, and refuses a key given twice."""
+    waiting = [root]
+    seen = set()
+    for _ in range(_MAX_NODES):
+        if not waiting:
+            return
+        node = waiting.pop()
+        if isinstance(node, yaml.MappingNode):
+            keys = set()
+            for key, value in node.value:
+                if str(key.value) in keys:
+                    raise UserError(f"{path}, line {key.start_mark.line + 1}: `{key.value}` is given twice")
+                keys.add(str(key.value))
+                waiting.append(value)
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        elif id(node) not in seen:
+            seen.add(id(node))
+            try:
+                node.value = re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], node.value)
+            except KeyError as error:
+                line = node.start_mark.line + 1
+                raise UserError(f"{path}, line {line}: the environment variable {error.args[0]} is not set") from None
+    raise UserError(f"{path}: more than {_MAX_NODES} values once its aliases are expanded")
+
+
+def _describe(problem: ErrorDetails, root: yaml.Node, path: Path, model: type[BaseModel]) -> str:
+    location = problem["loc"]
+    named = [part for part in location if not _ARM_OF_A_UNION.search(str(part))]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in named).removeprefix(".")
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(location[-1]), _known_keys(model) - {location[-1]}, n=1)
+        message = f"unknown key (did you mean `{close[0]}`?)" if close else "unknown key"
+    elif problem["type"] == "tuple_type":
+        message = "expected a list"
+    elif problem["type"] == "model_type":
+        message = "expected keys and values"
+    return f"{path}, line {_line(root, location)}: {key or 'the file'}: {message}"
+
+
+def _known_keys(model: type[BaseModel]) -> set[str]:
+    schema = model.model_json_schema()
+    return {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+
+
+def _line(node: Any, location: Sequence[int | str]) -> int:
+    line: int = node.start_mark.line
+    for part in location:
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == str(part):
+                    node = value
+                    line = key.start_mark.line
+        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            node = node.value[part]
+            line = node.start_mark.line
+    return line + 1

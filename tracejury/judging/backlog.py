@@ -1,0 +1,191 @@
+"""Works off the verdicts that the store says are pending, so that an outage of the judge holds up nothing else."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from ingest.common.failures import describe_failure
+from ingest.common.retrying import Unavailable
+from ingest.model import Session
+from samplers.transcript import mask_or_withhold
+from scorers.config import JudgeConfig
+from scorers.judges.judge import Judge, Judgement
+from scorers.verdict import locate, scorer_raised
+from tracejury.common.masking import LateMasker
+from tracejury.config import Config
+from tracejury.store.connection import Store
+from tracejury.store.judgements import (
+    JudgementRow,
+    Shard,
+    VerdictsWanted,
+    count_pending_verdicts,
+    pending_verdicts,
+    usage,
+    write_judgements,
+)
+from tracejury.store.sessions import TranscriptRow, find_transcripts
+
+logger = logging.getLogger(__name__)
+
+_CALLS_PER_THREAD = 8
+_LONGEST_PAUSE = 300.0
+_OVERDUE = 1800.0
+_EVERY_SESSION = Shard()
+# A local judge needs no `judge` section, and then runs with that section's defaults.
+_DEFAULTS = JudgeConfig.model_validate({"base_url": "http://localhost", "model": ""})
+
+
+class Judging:
+    """`lock` is held for the whole of a batch, so whoever else holds it knows that no verdict is being written."""
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        masker: LateMasker,
+        clock: Callable[[], float],
+        backfill: float | None = None,
+        shard: Shard = _EVERY_SESSION,
+    ) -> None:
+        self._config = config
+        self._settings = config.judge or _DEFAULTS
+        self._store = store
+        self._masker = masker
+        self._clock = clock
+        self._backfill = backfill or self._settings.backfill
+        self._shard = shard
+        self._judge = Judge(config.judge, config.rubric)
+        self._judged_until: dict[Shard, int] = {}  # With this, a week is not searched again every few seconds.
+        self._failed_batches = 0
+        self._paused_until = 0.0
+        self._told_to_wait_until = 0.0
+        self.versions = self._judge.versions
+        self.lock = threading.Lock()
+        self.problem = ""
+        self.tokens = 0
+        self.cost = 0.0
+
+    def count_pending(self) -> int:
+        if not self.versions:
+            return 0
+        began = self._store.settled_time()
+        count = count_pending_verdicts(self._store, self._wanted())
+        if not count:
+            self._judged_until[_EVERY_SESSION] = began
+        return count
+
+    def count_overdue(self) -> int:
+        """Counts the verdicts of the last day that have been pending for over half an hour."""
+        if not self.versions:
+            return 0
+        of_the_day = self._count_pending_of_the_last(min(86400, self._backfill))
+        return max(0, of_the_day - self._count_pending_of_the_last(_OVERDUE))
+
+    def is_over_budget(self) -> bool:
+        limit = self._settings.daily_tokens
+        midnight = self._clock() // 86400 * 86400
+        return limit is not None and usage(self._store, midnight)["tokens"] >= limit
+
+    def step(self, in_a_hurry: bool = False) -> bool:
+        """Judges one batch, and returns whether any verdict came of it. A hurry skips our back-off, not the judge's."""
+        self._masker.get()
+        with self.lock:
+            resume_at = self._told_to_wait_until if in_a_hurry else self._paused_until
+            if not self.versions or self._clock() < resume_at:
+                return False
+            if self.is_over_budget():
+                self.problem = "judge.daily_tokens is spent"
+                return False
+            return self._judge_a_batch()
+
+    def _wanted(self, shard: Shard = _EVERY_SESSION) -> VerdictsWanted:
+        now = self._clock()
+        return VerdictsWanted(self.versions, now - self._backfill, now, shard, self._judged_until.get(shard, 0))
+
+    def _count_pending_of_the_last(self, seconds: float) -> int:
+        return count_pending_verdicts(self._store, replace(self._wanted(), since=self._clock() - seconds))
+
+    def _judge_a_batch(self) -> bool:
+        # While the judge fails, it is probed with one case at random, in case a few cases are what it fails on.
+        is_probing = self._failed_batches > 0
+        size = 1 if is_probing else self._batch_size()
+        began = self._store.settled_time()
+        pending = pending_verdicts(self._store, self._wanted(self._shard), size, shuffle=is_probing)
+        transcripts = find_transcripts(self._store, {item.session_id for item in pending}, self._clock())
+        readable = [item for item in pending if item.key in transcripts]
+
+        with ThreadPoolExecutor(self._settings.concurrency) as pool:
+            answers = pool.map(lambda item: self._judge_one(transcripts[item.key], item.criterion), readable)
+            rows = [row for row in answers if row]
+        self.tokens += sum(row.input_tokens + row.output_tokens for row in rows)
+        self.cost += sum(row.cost for row in rows)
+        write_judgements(self._store, rows)
+
+        has_caught_up = not is_probing and len(pending) < size and len(rows) == len(pending)
+        if has_caught_up:
+            self._judged_until[self._shard] = began
+        self._set_the_pause(has_failed=bool(readable) and not rows)
+        return bool(rows)
+
+    def _batch_size(self) -> int:
+        if self._settings.daily_tokens:  # The budget is checked between batches, so they are kept small.
+            return self._settings.concurrency
+        return self._settings.concurrency * _CALLS_PER_THREAD
+
+    def _set_the_pause(self, has_failed: bool) -> None:
+        pause = 0.0
+        if has_failed:
+            self._failed_batches += 1
+            pause = min(_LONGEST_PAUSE, 2.0 ** min(self._failed_batches, 10))
+            logger.warning("The judge is unavailable (%s); its work stays pending", self.problem)
+        else:
+            self._failed_batches = 0
+            self.problem = ""
+        self._paused_until = max(self._clock() + pause, self._told_to_wait_until)
+
+    def _judge_one(self, transcript: TranscriptRow, criterion: str) -> JudgementRow | None:
+        """Returns None if the judge is unavailable, which leaves the verdict pending."""
+        if self._clock() < self._told_to_wait_until:
+            return None
+        session = transcript.session()
+        try:
+            judgement = self._judge.judge(criterion, session)
+        except Unavailable as error:
+            self.problem = str(error)
+            self._told_to_wait_until = max(self._told_to_wait_until, self._clock() + error.retry_after)
+            return None
+        except Exception as error:  # Left pending, it would be first in line again for ever.
+            logger.error(
+                "Judging %s of session %s failed: %s", criterion, transcript.session_id, describe_failure(error)
+            )
+            judgement = Judgement(scorer_raised(type(error).__name__))
+        return self._row(transcript, session, criterion, judgement)
+
+    def _row(self, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement) -> JudgementRow:
+        finding = judgement.finding
+        position, blamed = locate(finding.step, session.steps)
+        return JudgementRow(
+            *transcript.key,
+            revision=transcript.revision,
+            criterion=criterion,
+            scorer_version=self.versions[criterion],
+            status=finding.status,
+            code=finding.code,
+            step=finding.step,
+            position=position,
+            subject=blamed.actor if blamed else "",
+            rationale=finding.rationale or mask_or_withhold(self._masker.get(), transcript.session_id, finding.seen),
+            evidence=judgement.evidence,
+            confidence=judgement.confidence,
+            votes=judgement.votes,
+            input_tokens=judgement.input_tokens,
+            output_tokens=judgement.output_tokens,
+            cost=judgement.cost,
+            judged_at=self._clock(),
+            started_at=transcript.started_at,
+            created_at=transcript.created_at,
+            text_expires_at=transcript.expires_at,
+            expires_at=transcript.created_at + self._config.retention.numbers,
+        )

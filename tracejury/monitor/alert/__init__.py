@@ -1,0 +1,1 @@
+"""What a look finds, turned into incidents, and those delivered to the webhooks."""

@@ -1,0 +1,125 @@
+"""Tells each webhook of each alert and of its end, at least once and across restarts."""
+
+import hashlib
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from alerts.config import AlertsConfig, Webhook
+from alerts.notify.alert import Alert
+from alerts.notify.delivery import Failure, deliver
+from alerts.notify.routing import Silence, paging, wants
+from tracejury.store import documents
+from tracejury.store.connection import Store
+from tracejury.store.deployments import deployments
+from tracejury.store.incidents import Delivery, stored_alerts
+
+logger = logging.getLogger(__name__)
+
+_GIVE_UP_AFTER = 3 * 86400  # This is counted from the alert's end.
+_LONGEST_PAUSE = 600
+_REFRESH = 240  # Alertmanager forgets an alert that is not sent again.
+_STORM_SIZE = 10
+_STORM_SECONDS = 600
+
+
+class Outbox:
+    """Its lock lets one round of deliveries run at a time, whether the loop or a flush asks for it."""
+
+    def __init__(self, config: AlertsConfig, store: Store, clock: Callable[[], float]) -> None:
+        self._webhooks = config.webhooks
+        self._store = store
+        self._clock = clock
+        self._http = httpx.Client(timeout=15)
+        self._lock = threading.Lock()
+        self._alert_ids: set[str] = set()
+        self._paging: set[tuple[str, str]] = set()
+        self.failures: Counter[str] = Counter()  # It counts failed attempts by the webhook's format.
+
+    def step(self) -> None:
+        """Makes one attempt at each delivery that is due."""
+        if not self._webhooks:
+            return
+        with self._lock:
+            alerts = stored_alerts(self._store, resolved_after=self._clock() - _GIVE_UP_AFTER)
+            if not alerts:
+                return
+            ids = {alert.id for alert in alerts}
+            if ids != self._alert_ids:  # A new alert may come from a new deployment.
+                self._paging = paging(deployments(self._store))
+                self._alert_ids = ids
+            silences = documents.every(self._store, Silence)
+            alerts.sort(key=lambda alert: (alert.severity != "critical", alert.opened_at))
+            with ThreadPoolExecutor(len(self._webhooks)) as pool:  # One that hangs must not delay the others.
+                list(pool.map(lambda webhook: self._serve(webhook, alerts, silences), self._webhooks))
+
+    def _serve(self, webhook: Webhook, alerts: list[Alert], silences: list[Silence]) -> None:
+        name = stored_name(webhook)
+        deliveries = {delivery.alert: delivery for delivery in documents.every(self._store, Delivery, name)}
+        for alert in alerts:
+            now = self._clock()
+            is_silenced = any(silence.covers(alert, now) for silence in silences)
+            if alert.id not in deliveries:
+                is_wanted = wants(webhook, alert, self._paging) and not _is_old_news(alert, now)
+                if is_silenced or not is_wanted or _waits_out_a_storm(alert, deliveries.values(), now):
+                    continue
+                deliveries[alert.id] = Delivery(alert=alert.id)
+            delivery = deliveries[alert.id]
+            if not _is_due(delivery, alert, webhook, is_silenced, now):
+                continue
+            failure = self._attempt(webhook, alert, delivery, now)
+            documents.put(self._store, delivery, name, alert.id)
+            if failure and failure.reason.endswith("Timeout"):
+                return  # Each further alert would wait as long.
+
+    def _attempt(self, webhook: Webhook, alert: Alert, delivery: Delivery, now: float) -> Failure | None:
+        if delivery.state == "due":  # The webhook must hear that it fires before it hears of the end.
+            alert = alert.model_copy(update={"resolved_at": None})
+        failure = deliver(self._http, webhook, alert, now)
+        if failure is None:
+            delivery.state = "done" if alert.resolved_at else "told"
+            delivery.told_at = delivery.told_at or now
+            delivery.failures = 0
+            delivery.next_at = now + _REFRESH
+            return None
+        self.failures[webhook.format] += 1
+        logger.warning("Alert %s was not delivered to a %s webhook: %s", alert.id, webhook.format, failure.reason)
+        if failure.final:
+            delivery.state = "done"
+        delivery.failures += 1
+        back_off = min(_LONGEST_PAUSE, 2 ** min(delivery.failures, 10))
+        delivery.next_at = now + max(failure.retry_after, back_off)
+        return failure
+
+
+def stored_name(webhook: Webhook) -> str:
+    """Returns the key of a webhook's deliveries. If this changed, every open alert would be sent again."""
+    # PagerDuty has one address for all, so its routing key tells two webhooks apart.
+    key = webhook.secret.get_secret_value() if webhook.secret and webhook.format == "pagerduty" else ""
+    return hashlib.sha256(f"{webhook.url.get_secret_value()} {webhook.format} {key}".encode()).hexdigest()[:12]
+
+
+def _is_old_news(alert: Alert, now: float) -> bool:
+    """A recent rollback is told even if it was over before we could tell it. Any other alert is not."""
+    is_recent_rollback = alert.action == "rollback" and now - alert.opened_at <= _LONGEST_PAUSE
+    return bool(alert.resolved_at) and not is_recent_rollback
+
+
+def _waits_out_a_storm(alert: Alert, deliveries: Iterable[Delivery], now: float) -> bool:
+    told_lately = sum(now - delivery.told_at < _STORM_SECONDS for delivery in deliveries)
+    return told_lately >= _STORM_SIZE and alert.action != "rollback"
+
+
+def _is_due(delivery: Delivery, alert: Alert, webhook: Webhook, is_silenced: bool, now: float) -> bool:
+    is_time = now >= delivery.next_at
+    if delivery.state == "due":
+        return is_time and not is_silenced
+    if delivery.state == "done":
+        return False
+    if alert.resolved_at:
+        return is_time or not delivery.failures
+    return is_time and webhook.format == "alertmanager"

@@ -1,0 +1,37 @@
+"""Links to the sessions that show what an alert is about."""
+
+from dataclasses import replace
+
+from tracejury.monitor.load import DAY, Arm, Deployment
+from tracejury.monitor.metrics import Metric
+from tracejury.store.conditions import Minutes
+from tracejury.store.connection import Store
+from tracejury.store.counts import Counted
+from tracejury.store.examples import failing_a_judge, failing_a_rule, with_a_bad_signal
+
+_WANTED = 3
+
+
+def last_day(deployment: Deployment, arm: Arm) -> Minutes:
+    """Returns the last day in which the arm had sessions."""
+    served = deployment.tally(Counted.SESSIONS, arm, everyone=True)
+    last = served.last if served.total else 0
+    return deployment.minutes(max(arm.first, last - DAY), last)
+
+
+def example_links(deployment: Deployment, metric: Metric, arm: Arm) -> list[str]:
+    """Returns links to three failing sessions. They are from the arm's last day, if that has enough."""
+    recent = last_day(deployment, arm)
+    ids = _failing(deployment.store, recent, metric, arm)
+    all_of_it = replace(recent, first=max(arm.first, deployment.first))
+    if len(ids) < _WANTED and all_of_it != recent:
+        ids = _failing(deployment.store, all_of_it, metric, arm)
+    return [deployment.link("sessions", session_id, service=deployment.service) for session_id in ids]
+
+
+def _failing(store: Store, span: Minutes, metric: Metric, arm: Arm) -> list[str]:
+    if metric.signal:
+        return with_a_bad_signal(store, span, arm.versions, metric.name, metric.signal)
+    if metric.family == "judge":
+        return failing_a_judge(store, span, arm.versions, metric.name, metric.scorer_version)
+    return failing_a_rule(store, span, arm.versions, metric.name)

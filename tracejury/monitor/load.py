@@ -1,0 +1,201 @@
+"""Loads one deployment's counts, and cuts from them what each test takes."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from alerts.config import MonitorConfig
+from alerts.stats.baseline import is_quiet, others
+from alerts.stats.counts import NO_COUNTS, Counts
+from tracejury.monitor.metrics import Metric
+from tracejury.store import documents
+from tracejury.store.conditions import DeploymentKey, Minutes
+from tracejury.store.connection import Store
+from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of, counts_above, usual_bin
+from tracejury.store.releases import Change
+
+DAY = 1440  # The monitor counts time in minutes since the epoch.
+WEEK = 7 * DAY
+NO_END = 2**31
+_ENOUGH_FOR_A_PERCENTILE = 50
+
+
+@dataclass(slots=True, frozen=True)
+class Arm:
+    """One side of a comparison: the sessions of some versions, from one minute to another."""
+
+    versions: tuple[str, ...]
+    first: int = 0
+    last: int = NO_END
+
+    def within(self, first: int, last: int) -> "Arm":
+        return Arm(self.versions, max(first, self.first), min(last, self.last))
+
+
+class Sample(NamedTuple):
+    arm: Arm
+    counts: Counts
+
+
+@dataclass(slots=True, frozen=True)
+class LookTime:
+    now: float
+    flushed_at: float  # Sessions up to this time are complete, however recent.
+    in_depth: bool  # Such a look, once an hour, also goes back to old releases.
+
+
+class Deployment:
+    """One service in one environment, as one look sees it."""
+
+    def __init__(
+        self,
+        store: Store,
+        counted: CountedDeployment,
+        cache: CountCache,
+        config: MonitorConfig,
+        url: str,
+        time: LookTime,
+    ) -> None:
+        self.store = store
+        self.config = config
+        self.now = time.now
+        self.in_depth = time.in_depth
+        self.service = counted.service
+        self.environment = counted.environment
+        self.key = DeploymentKey(counted.service, counted.environment)
+        self.closed_at = counted.closed_at
+        self.reference_minutes = int(config.reference // 60)
+        self.last = counted.last
+        self.first = self.last - max(2 * self.reference_minutes, WEEK) - DAY
+        self._url = url
+        self._flushed_at = time.flushed_at
+        self._cache = cache
+        cache.refresh(store, self.minutes(self.first, self.last))
+        self.first_seen = cache.first_seen
+        self.segments = cache.segments
+        self.traffic = self._sessions_by_version()
+
+    @property
+    def every_version(self) -> Arm:
+        return Arm(tuple(self.traffic))
+
+    def minutes(self, first: int, last: int) -> Minutes:
+        return Minutes(self.service, self.environment, first, last)
+
+    def link(self, *path: str, **query: str) -> str:
+        """Returns the address of a page of the console."""
+        quoted = "/".join(quote(part, safe="") for part in path)
+        return f"{self._url}/{quoted}?{urlencode(query | {'environment': self.environment})}"
+
+    def declared_changes(self) -> list[Change]:
+        """Returns the changes that fall within the counts, oldest first."""
+        changes = documents.every(self.store, Change, *self.key)
+        return sorted((change for change in changes if change.at // 60 > self.first), key=lambda change: change.at)
+
+    def is_quiet(self, version: str) -> bool:
+        """Says whether a version has stopped sending sessions while others go on."""
+        return version in self.traffic and is_quiet(self.traffic[version], others(self.traffic, version))
+
+    def judge_versions(self, criterion: str) -> set[str]:
+        judged = [series for series in self._cache.series if series.counted == Counted.JUDGE_VERDICTS]
+        return {series.scorer_version for series in judged if series.metric == criterion}
+
+    def tally(self, counted: Counted, arm: Arm, metric: Metric | None = None, everyone: bool = False) -> Counts:
+        """Returns an arm's counts. Without `everyone`, they are only of the sessions that are admitted to the tests."""
+        name = metric.name if metric else ""
+        scorer_version = metric.scorer_version if metric else ""
+        admissions = (True, False) if everyone else (True,)
+        parts = []
+        for version, admitted in itertools.product(arm.versions, admissions):
+            counts = self._cache.series.get(Series(version, counted, name, scorer_version, admitted))
+            if counts is not None:
+                parts.append(counts.between(arm.first, arm.last))
+        return Counts.join(parts or [NO_COUNTS])
+
+    def failures(self, metric: Metric, arm: Arm) -> Counts:
+        """Returns every user's failures of a criterion. One that a later turn can undo is given the time for that."""
+        if not metric.is_final:
+            arm = self._settled(metric, arm)
+        if metric.family == "rule":
+            return self._failed_turns(metric, arm, everyone=True)
+        verdicts = self.tally(Counted.JUDGE_VERDICTS, arm, metric, everyone=True)
+        return verdicts.where(verdicts.failed > 0)
+
+    def counts(self, metric: Metric, own: Arm, reference: Arm, by_turn: bool = False) -> tuple[Counts, Counts]:
+        """Returns what the tests take of both arms, up to the minute that is settled for this metric."""
+        own = self._settled(metric, own)
+        reference = self._settled(metric, reference)
+        if metric.is_measured:
+            return self._above_the_usual(metric, own, reference)
+        return self._counts(metric, own, by_turn), self._counts(metric, reference, by_turn)
+
+    def _sessions_by_version(self) -> dict[str, Counts]:
+        traffic = {}
+        for version in dict.fromkeys(series.version for series in self._cache.series):
+            # A resumed conversation counts at its start, which may be long before the version of its latest turn.
+            began = int(self.first_seen.get(version, 0) // 60)
+            sessions = self.tally(Counted.SESSIONS, Arm((version,), began), everyone=True)
+            if sessions.total:
+                traffic[version] = sessions
+        return traffic
+
+    def _settled(self, metric: Metric, arm: Arm) -> Arm:
+        return arm.within(0, int(max(self.now - metric.delay, self._flushed_at) // 60))
+
+    def _counts(self, metric: Metric, arm: Arm, by_turn: bool) -> Counts:
+        if metric.family == "judge":
+            return self._judged(metric, arm)
+        if by_turn and metric.by_turn:
+            return self._by_turn(metric, arm)
+        return self.tally(metric.counted, arm, metric)
+
+    def _failed_turns(self, metric: Metric, arm: Arm, everyone: bool = False) -> Counts:
+        turns = self.tally(Counted.FAILED_TURNS, arm, metric, everyone)
+        return replace(turns, failed=turns.sessions)
+
+    def _by_turn(self, metric: Metric, arm: Arm) -> Counts:
+        """Counts a rule by turns, each for its own version, in the time in which the rule ran."""
+        gaps = self.tally(Counted.RULE_VERDICTS, arm, metric).without("sessions", "failed", "passed")
+        ran = self.tally(Counted.RULE_VERDICTS, self.every_version, metric)
+        arm = arm.within(ran.first, ran.last) if ran.total else Arm(())
+        failures = self._failed_turns(metric, arm).without("sessions")
+        turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps]).merged()
+        return replace(turns, passed=turns.sessions - turns.failed)
+
+    def _judged(self, metric: Metric, arm: Arm) -> Counts:
+        """Waits for minutes that the judge has not reached. Among the rest, a pick with no verdict is unresolved."""
+        reached = self.tally(Counted.JUDGE_VERDICTS, self.every_version, metric)
+        if not reached.total:
+            return NO_COUNTS
+        arm = arm.within(reached.first, reached.last)
+        picked = self.tally(Counted.PICKED_SESSIONS, arm)
+        owed = replace(picked, unresolved=picked.sessions).without("sessions")
+        verdicts = self.tally(Counted.JUDGE_VERDICTS, arm, metric)
+        paid = replace(verdicts, unresolved=verdicts.unresolved - verdicts.sessions).without("sessions")
+        return Counts.join([self.tally(Counted.STARTED_SESSIONS, arm), owed, paid]).merged()
+
+    def _above_the_usual(self, metric: Metric, own: Arm, reference: Arm) -> tuple[Counts, Counts]:
+        """Makes latency or tokens a yes or no: a session fails if it is above the usual."""
+        limit = self._usual_bin(metric, own, reference) if self.tally(Counted.SESSIONS, own).total else None
+        if limit is None:
+            return NO_COUNTS, NO_COUNTS
+        span = self.minutes(max(self.first, min(own.first, reference.first)), own.last)
+        by_version = counts_above(self.store, span, metric.name, limit, self.segments)
+
+        def of(arm: Arm) -> Counts:
+            parts = [by_version.get(version, NO_COUNTS) for version in arm.versions]
+            return Counts.join(parts).between(arm.first, arm.last)
+
+        return of(own), of(reference)
+
+    def _usual_bin(self, metric: Metric, own: Arm, reference: Arm) -> int | None:
+        if metric.signal and metric.signal.threshold:
+            return bin_of(abs(metric.signal.threshold))
+        day_before = self.minutes(own.first - DAY, own.first - 1)
+        limit = usual_bin(self.store, day_before, metric.name, reference.versions, _ENOUGH_FOR_A_PERCENTILE)
+        if limit is not None:
+            return limit
+        # A limit that is taken from both arms alike favours neither.
+        around_the_start = self.minutes(own.first - 60, own.first + 60)
+        return usual_bin(self.store, around_the_start, metric.name, own.versions + reference.versions, least_sessions=1)

@@ -1,0 +1,129 @@
+"""The agent under test, a function or a model, which is given a conversation and gives its next message."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ingest.common.retrying import Unavailable, with_retries
+from ingest.common.values import as_text
+from ingest.model import ChatMessage
+from scorers.judges.endpoint import Completion, Endpoint, Rejected
+from scorers.user_code import CannotLoad, FunctionRaised, ProcessDied, UserFunction
+from tracejury.common.errors import UserError
+
+# It raises AgentFailed or OurError. It raises TimeoutError once its deadline has passed.
+NextMessage = Callable[[list[ChatMessage]], ChatMessage]
+
+_REQUEST_TIMEOUT = 120.0
+
+
+class AgentFailed(Exception):
+    """The agent did not do its job, and that counts against it."""
+
+
+class OurError(Exception):
+    """The run says nothing about the agent."""
+
+
+def seconds_until(deadline: float) -> float:
+    """Deadlines go by `time.monotonic`. Raises TimeoutError if this one has passed."""
+    seconds = deadline - time.monotonic()
+    if seconds <= 0:
+        raise TimeoutError
+    return seconds
+
+
+@dataclass(slots=True, frozen=True)
+class Model:
+    url: str
+    name: str
+    key: str | None
+
+    @property
+    def identity(self) -> object:
+        return self.url, self.name
+
+    @contextmanager
+    def start(self, tools: list[dict[str, Any]], deadline: float) -> Iterator[NextMessage]:
+        parameters = {"tools": tools} if tools else {}
+        yield lambda messages: self.complete(messages, deadline, **parameters).message
+
+    def complete(self, messages: list[ChatMessage], deadline: float, **parameters: Any) -> Completion:
+        def request() -> Completion:
+            timeout = min(_REQUEST_TIMEOUT, seconds_until(deadline))
+            return Endpoint(self.url, self.name, self.key, timeout).complete(messages, {}, **parameters)
+
+        try:
+            return with_retries(request)
+        except (Unavailable, Rejected) as error:
+            raise OurError(f"the model {self.name} cannot be asked ({error})") from None
+
+
+@dataclass(slots=True, frozen=True)
+class FunctionAgent:
+    name: str
+    python: str
+
+    @property
+    def identity(self) -> object:
+        return self.name
+
+    @contextmanager
+    def start(self, tools: list[dict[str, Any]], deadline: float) -> Iterator[NextMessage]:
+        """Each start has a process of its own, so that no run sees another's state, and one that hangs can be ended."""
+        try:
+            function = UserFunction(self.name, self.python, seconds_until(deadline))
+        except CannotLoad as error:
+            raise OurError(str(error)) from None
+
+        def next_message(messages: list[ChatMessage]) -> ChatMessage:
+            try:
+                answer: ChatMessage = function.call("agent", seconds_until(deadline), messages=messages)
+            except FunctionRaised as error:
+                raise AgentFailed(f"the agent raised {error.type_name}: {str(error)[:200]}") from None
+            except ProcessDied:
+                raise OurError("the trial's process died") from None
+            return answer
+
+        with contextlib.closing(function):
+            yield next_message
+
+
+Agent = Model | FunctionAgent
+
+
+def choose_agent(name: str, model: str, python: str | None) -> Agent:
+    """Returns the agent that `--agent` names. Raises UserError if it is a function that cannot be loaded."""
+    if name.startswith(("http://", "https://")):
+        return Model(name, model, os.environ.get("TRACEJURY_AGENT_KEY"))
+    is_ours = name.startswith("tracejury.")
+    agent = FunctionAgent(name, python or (sys.executable if is_ours else _active_python()))
+    try:
+        UserFunction(agent.name, agent.python).close()
+    except CannotLoad as error:
+        raise UserError(f"--agent: {error}. It was tried in {agent.python}; --python names another.") from None
+    return agent
+
+
+def _active_python() -> str:
+    environment = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return str(Path(environment, "bin", "python")) if environment else sys.executable
+
+
+def as_assistant_message(answer: ChatMessage, place: int) -> ChatMessage:
+    """Keeps only the text and the calls of an agent's answer. `place` makes up the ids that it left out."""
+    message: ChatMessage = {"role": "assistant", "content": as_text(answer.get("content"))}
+    try:
+        for number, call in enumerate(answer.get("tool_calls") or ()):
+            function = {"name": call["function"]["name"], "arguments": as_text(call["function"].get("arguments") or {})}
+            plain = {"id": call.get("id") or f"call_{place}_{number}", "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(plain)
+    except (LookupError, TypeError, AttributeError):
+        raise AgentFailed("the agent's `tool_calls` are not in OpenAI's chat format") from None
+    return message

@@ -1,0 +1,238 @@
+"""Files into scored runs."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from ingest.common.values import as_pass_or_fail, first
+from ingest.files.chat import Conversation
+from ingest.model import Operation, Session
+from scorers.causes import Cause, earliest_failure
+from scorers.config import Criterion
+from scorers.rubric import session_score
+from scorers.rules.course import price_of
+from tracejury.common.errors import UserError
+from tracejury.config import Config
+from tracejury.offline.inputs import Inputs
+from tracejury.offline.scoring import Scorer, read_with_rows
+
+
+def _plain_id(value: Any) -> Any:
+    """A data frame writes the id 7 as 7.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class Task(BaseModel):
+    """What a scenario and its runs share."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    suite: Literal["regression", "capability"] | None = None
+    non_deterministic: bool = False
+    criteria: tuple[Criterion | str, ...] = ()  # This checklist has names from the config, or criteria of its own.
+
+    @field_validator("criteria", mode="before")
+    @classmethod
+    def _is_no_code(cls, criteria: Any) -> Any:
+        """This runs before a criterion is validated, since that would load its code."""
+        if isinstance(criteria, list) and any(first(first(item, "rule"), "python") for item in criteria):
+            raise ValueError("a Python scorer belongs in the config; give only its criterion's name here")
+        return criteria
+
+
+class _RunFields(Task):
+    task_id: Annotated[str, BeforeValidator(_plain_id), Field(min_length=1)]
+    simulation_error: str = ""
+    simulation_failure: str = ""
+    latency: float | None = Field(None, ge=0, allow_inf_nan=False)
+    cost: float | None = Field(None, ge=0, allow_inf_nan=False)
+
+
+@dataclass(slots=True)
+class Run:
+    task: str
+    service: str
+    version: str
+    suite: str | None
+    non_deterministic: bool
+    passed: bool | None  # It is None where the fault is ours, and nothing is known of the agent.
+    why: str
+    statuses: dict[str, str]
+    p0s: list[str]
+    cause: Cause | None
+    slices: dict[str, str]
+    latency: float | None
+    cost: float | None
+    tokens: int
+
+
+@dataclass(slots=True, frozen=True)
+class RunSelection:
+    outcome: str | None  # This field says whether a run succeeded.
+    slices: list[str]
+    only: dict[str, str]  # A run is read only if its fields have these values.
+
+
+@dataclass(slots=True)
+class _UnscoredRun:
+    session: Session
+    fields: _RunFields
+    outcome: bool | None
+    slices: dict[str, str]
+    scorer: Scorer
+
+
+def read_runs(paths: list[Path], config: Config, selection: RunSelection) -> list[Run]:
+    """Raises UserError if any input cannot be read, since a gate on the rest could pass what should fail."""
+    kept = [*config.sessions.keep_attributes, *_RunFields.model_fields, "task.id", *selection.slices, *selection.only]
+    if selection.outcome:
+        kept.append(selection.outcome)
+    sessions = config.sessions.model_copy(update={"keep_attributes": tuple(kept)})
+    inputs = Inputs(paths)
+    scorer = Scorer(config)
+    unscored = _unscored_runs(inputs, config.model_copy(update={"sessions": sessions}), selection, scorer)
+    runs = list(scorer.each(lambda run: _score(run, config), unscored))
+    if inputs.problems:
+        raise UserError(f"{inputs.problems} of the inputs cannot be read.")
+    if not runs:
+        raise UserError("No run was found.")
+    return runs
+
+
+def criteria_of(runs: Iterable[Run]) -> list[str]:
+    """Returns each criterion that any of the runs was scored on, once."""
+    return list(dict.fromkeys(itertools.chain.from_iterable(run.statuses for run in runs)))
+
+
+def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scorer: Scorer) -> Iterator[_UnscoredRun]:
+    scorers = {repr([]): scorer}  # They are kept by the criteria that a run adds to the config's.
+    known = {criterion.name for criterion in config.rubric}
+    for where, session, conversation in read_with_rows(inputs, config):
+        values = _values(session, conversation)
+        if any(str(_plain_id(_look_up(values, name))) != wanted for name, wanted in selection.only.items()):
+            continue
+        try:
+            fields = _run_fields(values, known)
+            outcome = _outcome(values, selection.outcome) if selection.outcome and not fields.simulation_error else None
+        except ValueError as error:
+            inputs.report(where, str(error))
+            continue
+        if conversation is None and fields.latency is None:
+            fields.latency = sum(turn.end - turn.start for turn in session.turns)
+        # A criterion that the config has is the config's, so that there is one ruler.
+        added = [item for item in fields.criteria if isinstance(item, Criterion) and item.name not in known]
+        if repr(added) not in scorers:
+            scorers[repr(added)] = Scorer(config.model_copy(update={"criteria": (*config.rubric, *added)}))
+        slices = {name: str(_look_up(values, name)) for name in selection.slices}
+        yield _UnscoredRun(session, fields, outcome, slices, scorers[repr(added)])
+
+
+def _values(session: Session, conversation: Conversation | None) -> dict[str, Any]:
+    """Returns a conversation's own fields, or the attributes of a traced run."""
+    values = {"service": session.key.service, "version": session.version, "agent_version": session.version}
+    if "task.id" in session.attributes:
+        values["task_id"] = session.attributes["task.id"]
+    given = conversation.model_dump(exclude={"messages"}, exclude_none=True) if conversation else {}
+    return values | session.attributes | given
+
+
+def _run_fields(values: dict[str, Any], known_criteria: set[str]) -> _RunFields:
+    try:
+        fields = _RunFields.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(f"{problem['loc'][0]}: {problem['msg']}") from None
+    for item in fields.criteria:
+        if isinstance(item, str) and item not in known_criteria:
+            raise ValueError(f"criteria: the config has no {item}")
+    return fields
+
+
+def _look_up(values: Any, name: str) -> Any:
+    """A dot in the name may be part of a key, or lead into a nested object."""
+    if not isinstance(values, dict):
+        return None
+    if name in values:
+        return values[name]
+    outer, _, inner = name.partition(".")
+    return _look_up(values.get(outer), inner)
+
+
+def _outcome(values: dict[str, Any], name: str) -> bool:
+    value = _look_up(values, name)
+    with contextlib.suppress(ValueError):
+        reward = float(str(value))
+        if 0 <= reward <= 1:
+            return reward > 1 - 1e-6  # A part of the reward is not the task done.
+    passed = as_pass_or_fail(value)
+    if passed is None:
+        raise ValueError(f"{name}: expected true or false, pass or fail, or a reward from 0 to 1")
+    return passed
+
+
+def _score(run: _UnscoredRun, config: Config) -> Run:
+    session = run.session
+    fields = run.fields
+    verdicts = [] if fields.simulation_error else run.scorer.score(session, show_text=False).verdicts
+    statuses: dict[str, str] = {verdict.criterion: verdict.finding.status for verdict in verdicts}
+    passed, why = _conclusion(run, statuses)
+    p0s = [criterion.name for criterion in run.scorer.criteria if criterion.priority == "P0"]
+    blamed = earliest_failure(verdicts, session.steps, run.scorer.criteria)
+    calls = session.operations("model")
+    return Run(
+        task=fields.task_id,
+        service=session.key.service,
+        version=session.version,
+        suite=fields.suite,
+        non_deterministic=fields.non_deterministic,
+        passed=passed,
+        why=why,
+        statuses=statuses,
+        p0s=[name for name in p0s if statuses.get(name) == "fail"],
+        cause=blamed[0] if blamed else None,
+        slices=run.slices,
+        latency=fields.latency,
+        cost=_cost(calls, config) if fields.cost is None else fields.cost,
+        tokens=sum(call.input_tokens + call.output_tokens for call in calls),
+    )
+
+
+def _conclusion(run: _UnscoredRun, statuses: dict[str, str]) -> tuple[bool | None, str]:
+    """Returns whether the run passed, and why not. None means that nothing is known of the agent."""
+    fields = run.fields
+    criteria = run.scorer.criteria
+    if fields.simulation_error:
+        return None, fields.simulation_error
+    if fields.simulation_failure:
+        return False, fields.simulation_failure
+
+    failed = [name for name, status in statuses.items() if status == "fail"]
+    checklist = [item if isinstance(item, str) else item.name for item in fields.criteria]
+    _, passes_the_rubric = session_score(criteria, failed)
+    succeeded = passes_the_rubric if run.outcome is None else run.outcome
+    if not succeeded or any(name in failed for name in checklist):
+        return False, f"failed {', '.join(failed)}" if failed else "its outcome is a failure"
+
+    required = checklist + [criterion.name for criterion in criteria if criterion.priority == "P0"]
+    unscored = [name for name in required if statuses.get(name, "error") in ("unknown", "error")]
+    if run.outcome is None:
+        deciding = [criterion.name for criterion in criteria if criterion.priority != "P2"]
+        unscored += [name for name in deciding if statuses.get(name) == "error"]
+    if unscored:
+        return None, f"{unscored[0]} could not be scored"
+    return True, ""
+
+
+def _cost(calls: list[Operation], config: Config) -> float | None:
+    """Returns None unless tokens were recorded and every model has a price."""
+    total = 0.0
+    for call in calls:
+        price = price_of(call.name, config.prices)
+        if price is None:
+            return None
+        total += price.cost(call.input_tokens, call.output_tokens)
+    return total if any(call.input_tokens or call.output_tokens for call in calls) else None

@@ -1,0 +1,119 @@
+"""`tracejury score`: files scored with no service."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import orjson
+from rich.table import Table
+
+from ingest.providers.openai_chat import to_messages
+from ingest.sessions.gaps import describe_gaps, find_gaps
+from scorers.config import BUILT_IN_JUDGED
+from scorers.judges.judge import prompt, slices
+from scorers.rubric import session_score
+from tracejury.common.errors import UserError
+from tracejury.common.terminal import stderr, stdout
+from tracejury.config import Config
+from tracejury.offline.inputs import Inputs
+from tracejury.offline.scoring import Scored, Scorer, read_sessions
+
+_STATUSES = ("pass", "fail", "not_applicable", "unknown", "error")
+
+
+@dataclass(slots=True)
+class _Summary:
+    sessions: int = 0
+    passed: int = 0
+    traces: int = 0
+    statuses: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    traces_with_gap: Counter[str] = field(default_factory=Counter)
+    errors: set[str] = field(default_factory=set)
+
+    def add(self, scored: Scored, passed: bool) -> None:
+        self.sessions += 1
+        if passed:
+            self.passed += 1
+        self.traces += len(scored.session.turns)
+        for gap in find_gaps(scored.session):
+            if gap not in ("version", "tokens"):  # These matter only for watching releases.
+                self.traces_with_gap[gap] += len(scored.session.turns)
+        for verdict in scored.verdicts:
+            self.statuses[verdict.criterion][verdict.finding.status] += 1
+            if verdict.finding.status == "error":
+                self.errors.add(f"{verdict.criterion}: {verdict.finding.rationale}")
+
+    def warnings(self, config: Config) -> Iterator[str]:
+        yield from describe_gaps(self.traces_with_gap, self.traces).values()
+        yield from sorted(self.errors)
+        for criterion in config.rubric:
+            if criterion.name not in self.statuses:
+                yield f"{criterion.name} is not scored: no `judge` is configured."
+
+
+def score(inputs: Inputs, config: Config, as_json: bool) -> None:
+    scorer = Scorer(config)
+    summary = _Summary()
+    for scored in scorer.each(lambda session: scorer.score(session, as_json), read_sessions(inputs, config)):
+        described = _as_object(scored, config)
+        summary.add(scored, passed=described["passed"])
+        if as_json:
+            print(orjson.dumps(described).decode())
+    if summary.sessions:
+        if not as_json:
+            _print_table(summary)
+        for warning in summary.warnings(config):
+            stderr.print(warning)
+    inputs.raise_if_bad()
+    if not summary.sessions:
+        raise UserError("The files hold no GenAI span and no conversation.")
+
+
+def show_evidence(inputs: Inputs, config: Config) -> None:
+    """Prints the very messages that a judge would be sent. No judge is called."""
+    criteria = [criterion for criterion in config.rubric if criterion.judge] or list(BUILT_IN_JUDGED)
+    scorer = Scorer(config)
+    for session in read_sessions(inputs, config):
+        masked = scorer.masked(session, []).session
+        for criterion in criteria:
+            for _, evidence in slices(criterion, masked):
+                print(f"######## {session.key.id}: {criterion.name}")
+                if not (evidence and criterion.judge):
+                    print("(no evidence, so the judge is not asked)\n")
+                    continue
+                for message in prompt(criterion.judge, evidence):
+                    print(f"---- {message['role']}\n{message['content']}")
+                print()
+    inputs.raise_if_bad()
+
+
+def _as_object(scored: Scored, config: Config) -> dict[str, Any]:
+    session = scored.session
+    failed = {verdict.criterion for verdict in scored.verdicts if verdict.finding.status == "fail"}
+    points, passed = session_score(config.rubric, failed)
+    return {
+        **session.key._asdict(),
+        "version": session.version,
+        "picked": True,
+        "probability": 1.0,
+        **session.counts(),
+        "score": points,
+        "passed": passed,
+        "messages": to_messages(session.steps),
+        "steps": session.steps,
+        "verdicts": [
+            {"criterion": verdict.criterion, "scorer_version": verdict.scorer_version, **asdict(verdict.finding)}
+            for verdict in scored.verdicts
+        ],
+    }
+
+
+def _print_table(summary: _Summary) -> None:
+    title = f"{summary.sessions} sessions, of which {summary.passed} pass"
+    table = Table("criterion", *_STATUSES, "fail rate", title=title)
+    for criterion, tally in summary.statuses.items():
+        decided = tally["pass"] + tally["fail"]
+        fail_rate = f"{tally['fail'] / decided:.1%}" if decided else "-"
+        table.add_row(criterion, *(str(tally[status]) for status in _STATUSES), fail_rate)
+    stdout.print(table, soft_wrap=False)

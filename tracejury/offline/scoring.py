@@ -1,0 +1,123 @@
+"""The pipeline's stages on files: the same assembly, rules, masking and judges, with no log and no store."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from ingest.common.retrying import Unavailable, with_retries
+from ingest.config import SessionsConfig
+from ingest.files.chat import Conversation, to_request
+from ingest.model import Session
+from ingest.otlp.spans import count_invalid, read_log_events, read_spans
+from ingest.sessions.assembler import Assembler
+from ingest.sessions.conversation import build_session
+from samplers.transcript import deidentify, mask_or_withhold
+from scorers.judges.judge import Judge, Judgement
+from scorers.rubric import Rubric
+from scorers.verdict import Finding, Verdict, seen_by_criterion
+from tracejury.common.masking import LateMasker, local_hasher
+from tracejury.config import Config
+from tracejury.offline.inputs import Inputs
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+_PLAINLY_DOWN = 3  # After so many cases in a row without an answer, each further one is tried only once.
+
+
+def read_sessions(inputs: Inputs, config: Config) -> Iterator[Session]:
+    return (session for _, session, _ in read_with_rows(inputs, config))
+
+
+def read_with_rows(inputs: Inputs, config: Config) -> Iterator[tuple[str, Session, Conversation | None]]:
+    """Yields each conversation as it is read, and OTLP sessions at the end, since any file may hold more of them."""
+    now = time.time()
+    exports = Assembler(config.assembly.model_copy(update={"max_open": sys.maxsize}))
+    for where, item in inputs:
+        if isinstance(item, Conversation):
+            yield where, session_of_conversation(item), item
+        elif isinstance(item.request, ExportTraceServiceRequest):
+            if invalid := count_invalid(item.request):
+                inputs.report(where, f"{invalid} spans have no valid trace id and span id")
+            exports.add_spans(read_spans(item.request), now, 0)
+        else:
+            exports.add_events(read_log_events(item.request), now, 0)
+    for session in _drain(exports, now):
+        yield f"the session of trace {session.turns[0].trace_id}", session, None
+
+
+def session_of_conversation(conversation: Conversation) -> Session:
+    now = time.time()
+    assembler = Assembler(SessionsConfig(keep_attributes=tuple(conversation.attributes)))
+    assembler.add_spans(read_spans(to_request(conversation, now)), now, 0)
+    return next(_drain(assembler, now))
+
+
+def _drain(assembler: Assembler, now: float) -> Iterator[Session]:
+    assembler.close_all(now)
+    return (build_session(closed.key, closed.turns.values()) for closed in assembler.closed)
+
+
+@dataclass(slots=True)
+class Scored:
+    session: Session
+    verdicts: list[Verdict]
+
+
+class Scorer:
+    def __init__(self, config: Config) -> None:
+        self._hasher = local_hasher(config.deidentify)
+        self._masker = LateMasker(config.deidentify.model_copy(update={"store_text": True}), self._hasher, quiet=True)
+        self.criteria = config.rubric
+        self._rubric = Rubric(config.rubric)
+        self.judge = Judge(config.judge, config.rubric)
+        self._concurrency = config.judge.concurrency if config.judge else 1
+        self._outages = 0
+
+    def masked(self, session: Session, verdicts: list[Verdict]) -> Scored:
+        session_id = self._hasher.session_id(session.key.id)
+        transcript = deidentify(self._masker.get(), session_id, session, seen_by_criterion(verdicts))
+        masked_verdicts = []
+        for verdict in verdicts:
+            finding = replace(verdict.finding, seen=transcript.seen.get(verdict.criterion, ""))
+            masked_verdicts.append(replace(verdict, finding=finding))
+        return Scored(replace(session, steps=transcript.steps, attributes=transcript.attributes), masked_verdicts)
+
+    def score(self, session: Session, show_text: bool) -> Scored:
+        """Masking is the slow part, so it is done only where text is shown or judged."""
+        scored = Scored(session, self._rubric.score(session))
+        if show_text or self.judge.versions:
+            scored = self.masked(session, scored.verdicts)
+        for name, version in self.judge.versions.items():
+            scored.verdicts.append(Verdict(name, version, self.ask(name, scored.session).finding))
+        return scored
+
+    def ask(self, criterion: str, masked: Session) -> Judgement:
+        """Blocks until the judge has answered or has failed a few times. The rationale comes back masked."""
+        try:
+            judgement = with_retries(lambda: self.judge.judge(criterion, masked), is_worth_retrying=self._may_come_back)
+        except Unavailable as error:
+            self._outages += 1
+            return Judgement(Finding("error", "judge_unavailable", f"The judge is unavailable: {error}."))
+        self._outages = 0
+        finding = judgement.finding
+        said = mask_or_withhold(self._masker.get(), self._hasher.session_id(masked.key.id), finding.seen)
+        return replace(judgement, finding=replace(finding, rationale=finding.rationale or said, seen=""))
+
+    def _may_come_back(self, error: Unavailable) -> bool:
+        return self._outages < _PLAINLY_DOWN or bool(error.retry_after)
+
+    def each(self, work: Callable[[Given], Result], items: Iterable[Given]) -> Iterator[Result]:
+        """Yields the results in order. It works on as many as the judge takes at a time, and reads little ahead."""
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            running: deque[Future[Result]] = deque()
+            for item in items:
+                running.append(pool.submit(work, item))
+                if len(running) > 2 * self._concurrency:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)

@@ -1,0 +1,145 @@
+"""A scenario: who asks for what, how they react, and what the tools answer."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field, RootModel, ValidationError, model_validator
+
+from ingest.common.config import Pattern, Section
+from ingest.common.values import as_text, parse
+from ingest.files.reading import BadInput, documents
+from ingest.model import ChatMessage
+from tracejury.common.errors import UserError, first_problem
+from tracejury.config.loading import load_yaml
+from tracejury.offline.gate.runs import Task
+
+
+class Reaction(Section):
+    if_agent_says: Pattern
+    say: str
+
+
+class Fixture(Section):
+    tool: str
+    arguments: dict[str, Any] = {}  # A call must have these. With none, any call of the tool matches.
+    result: Any
+    borrowed_from: str = ""
+
+    def answers(self, tool: str, arguments: Any) -> bool:
+        given = arguments if isinstance(arguments, dict) else {}
+        if tool != self.tool or not self.arguments.keys() <= given.keys():
+            return False
+        # YAML reads 12345 as a number, where the agent may send it as text.
+        return all(value in (given[name], parse(given[name])[0]) for name, value in self.arguments.items())
+
+
+class Scenario(Task):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    id: str = Field(min_length=1)
+    opening: str = Field(min_length=1)
+    goal: str = ""
+    persona: str = ""
+    script: tuple[str, ...] = ()
+    reactions: tuple[Reaction, ...] = ()
+    done_when: Pattern | None = None
+    give_up_after: int = Field(2, ge=1)
+    max_turns: int = Field(20, ge=1)
+    system: str = ""
+    tools: list[dict[str, Any]] = []
+    fixtures: tuple[Fixture, ...] = ()
+    attributes: dict[str, str] = {}
+    # An exported case has these too.
+    expected: str = ""
+    date: Any = None
+    cause: Any = None
+    source: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_recording(cls, given: Any) -> Any:
+        """The user says again what they said, and the tools answer as they did."""
+        if not isinstance(given, dict) or "messages" not in given:
+            return given
+        try:
+            opening, *script = _said_by("user", given["messages"])
+            system = next(iter(_said_by("system", given["messages"])), "")
+            fixtures = _recorded_fixtures(given["messages"])
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise ValueError("`messages` must be in OpenAI's chat format, and have a user's message") from None
+        recorded = {"opening": opening, "script": script, "system": system, "max_turns": max(20, 1 + len(script))}
+        rest = {name: value for name, value in given.items() if name != "messages"}
+        return recorded | rest | {"fixtures": [*fixtures, *given.get("fixtures", ())]}
+
+    @property
+    def is_scripted(self) -> bool:
+        return bool(self.script or self.reactions or self.source or not self.goal)
+
+    @property
+    def offered_tools(self) -> list[dict[str, Any]]:
+        """These are the tools that a model is told of: those given, or else those that the fixtures show."""
+        if self.tools:
+            return self.tools
+        properties: dict[str, dict[str, Any]] = defaultdict(dict)
+        for fixture in self.fixtures:
+            properties[fixture.tool].update({name: {} for name in fixture.arguments})
+        return [
+            {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": own}}}
+            for name, own in properties.items()
+        ]
+
+
+def _said_by(role: str, messages: list[ChatMessage]) -> list[str | None]:
+    return [as_text(message["content"]) for message in messages if message["role"] == role]
+
+
+def _recorded_fixtures(messages: list[ChatMessage]) -> list[dict[str, Any]]:
+    calls = {}
+    fixtures = []
+    for message in messages:
+        for call in message.get("tool_calls") or ():
+            calls[call["id"]] = call["function"]
+        if message["role"] == "tool":
+            call = calls[message["tool_call_id"]]
+            arguments, _ = parse(call["arguments"])
+            required = arguments if isinstance(arguments, dict) else {}
+            fixtures.append({"tool": call["name"], "arguments": required, "result": message["content"]})
+    return fixtures
+
+
+class _Scenarios(RootModel[list[Scenario]]):
+    root: list[Scenario] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return given.get("scenarios", [given]) if isinstance(given, dict) else given
+
+
+def load_scenarios(paths: list[Path]) -> list[Scenario]:
+    """Reads YAML or JSON Lines, or folders of them. One that is wrong stops them all, before any is paid for."""
+    files = []
+    for path in paths:
+        files += sorted(path.rglob("[!.]*.[yj]*[ln]")) if path.is_dir() else [path]
+    scenarios: dict[str, Scenario] = {}
+    for file in files:
+        is_yaml = file.suffix.lower() in (".yaml", ".yml")
+        for scenario in load_yaml(file, _Scenarios).root if is_yaml else _from_json(file):
+            if scenario.id in scenarios:
+                raise UserError(f"{file}: two scenarios have the id {scenario.id}")
+            scenarios[scenario.id] = scenario
+    if not scenarios:
+        raise UserError("The files hold no scenario.")
+    return list(scenarios.values())
+
+
+def _from_json(file: Path) -> list[Scenario]:
+    found = []
+    for where, document in documents(file):
+        if isinstance(document, BadInput):
+            raise UserError(f"{where}: {document.cause}")
+        try:
+            found.append(Scenario.model_validate(document))
+        except ValidationError as error:
+            raise UserError(f"{where}: {first_problem(error, 'scenario')}") from None
+    return found

@@ -1,0 +1,32 @@
+"""An OTLP request into the log, whichever way it came."""
+
+from google.protobuf.message import Message as ProtobufMessage
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+
+from ingest.log import Log, RecordKind
+from ingest.otlp.requests import BadRequest, request_from_json, request_from_protobuf
+from ingest.otlp.spans import count_invalid
+
+
+def receive(log: Log, kind: RecordKind, body: bytes, is_json: bool = False) -> ProtobufMessage:
+    """Checks the request, and returns the response once the request is on disk. Raises BadRequest or LogFull."""
+    if is_json:
+        request = request_from_json(kind, body)
+        body = request.SerializeToString()
+    else:
+        request, body = request_from_protobuf(kind, body)
+    if body and not request.ListFields():
+        raise BadRequest(f"the body has none of the fields of a protobuf {type(request).__name__}")
+    if body:
+        log.append(kind, body)
+    if not isinstance(request, ExportTraceServiceRequest):
+        return ExportLogsServiceResponse()
+    response = ExportTraceServiceResponse()
+    if rejected := count_invalid(request):
+        response.partial_success.rejected_spans = rejected
+        response.partial_success.error_message = "a trace id has 16 bytes and a span id 8, and neither is all zeroes"
+    return response

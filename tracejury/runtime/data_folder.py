@@ -1,0 +1,49 @@
+"""The data folder: private, held by one process, and home to the hashing key."""
+
+import os
+import secrets
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from ingest.log.embedded import sync_folder
+from samplers.config import DeidentifyConfig
+from samplers.keys import Hasher
+from tracejury.common.errors import UserError
+
+
+class FolderLocked(UserError):
+    """Another process holds the data folder."""
+
+
+def lock_folder(folder: Path) -> BaseFileLock:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        lock = FileLock(folder / "lock", thread_local=False)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise FolderLocked(
+            f"The data folder {folder} is locked: another tracejury is using it. Stop that, or pass --data."
+        ) from None
+    except OSError as error:
+        raise UserError(f"The data folder {folder} cannot be used: {error.strerror}.") from None
+    return lock
+
+
+def stored_hasher(config: DeidentifyConfig, folder: Path) -> Hasher:
+    return Hasher((config.key.get_secret_value() if config.key else _read_or_make_key(folder)).encode())
+
+
+def _read_or_make_key(folder: Path) -> str:
+    path = folder / "key"
+    if not path.exists():
+        # The key is written whole or not at all. With half a key, no stored session could be found again.
+        draft = folder / "key.new"
+        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(secrets.token_hex(32))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(path)
+        sync_folder(folder)
+    return path.read_text().strip()

@@ -1,0 +1,54 @@
+"""The part of a service that receives: the log, and no engine or model. By itself it is the sidecar."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from ingest.log import Log
+from ingest.log.embedded import EmbeddedLog
+from ingest.log.kafka import KafkaLog
+from tracejury.config import Config
+from tracejury.runtime.data_folder import lock_folder
+from tracejury.runtime.loops import Loops
+from tracejury.runtime.roles import EVERY_ROLE, Roles
+
+
+class Intake:
+    def __init__(
+        self, config: Config, folder: Path, clock: Callable[[], float] = time.time, roles: Roles = EVERY_ROLE
+    ) -> None:
+        roles.check(config)
+        self.config = config
+        self.clock = clock
+        self.roles = roles
+        self.loops = Loops()
+        self.rejects: Counter[str] = Counter()  # It counts refused OTLP requests by their HTTP status.
+        self._folder_lock = lock_folder(folder) if roles.needs_a_data_folder(config) else None
+        self.log: Log
+        if config.log.kafka:
+            self.log = KafkaLog(config.log.kafka, clock)
+        else:
+            self.log = EmbeddedLog(folder / "log", config.log.max_size, clock)
+
+    def start(self) -> None:
+        """Starts the loops of this process's roles. Tests leave this out, and call the steps themselves."""
+        if isinstance(self.log, KafkaLog):
+            self.loops.start("Kafka connection", self.log.check, pause=10)
+
+    def why_not_ready(self) -> str:
+        """A sidecar is ready even without Kafka, since otherwise it would take its agent out of service."""
+        return ""
+
+    def flush(self) -> None:
+        """Blocks until the workers have stored all that is in the log."""
+        self.log.flush(lambda: self.loops.sleep(0.1))
+
+    def close(self) -> None:
+        loops_ended = self.loops.stop()
+        self._close_parts(loops_ended)
+        if self._folder_lock:
+            self._folder_lock.release()
+
+    def _close_parts(self, loops_ended: bool) -> None:
+        self.log.close()

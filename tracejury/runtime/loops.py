@@ -1,0 +1,90 @@
+"""The background threads of a process. Each repeats one step, and says so when that fails."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from ingest.common.failures import describe_failure
+from ingest.formats.catalog import NewerFormat
+from ingest.log import LogFull
+from tracejury.common.errors import NotReady, UserError, position_of
+
+logger = logging.getLogger(__name__)
+
+_NOT_READY_PAUSE = 15.0
+_LEAST_PAUSE_AFTER_A_FAILURE = 2.0
+_STOP_PATIENCE = 10.0  # A download or a judge may hang, and nothing is lost by leaving them.
+
+# A step returns True if more work is waiting, and is then called again without a pause.
+LoopStep = Callable[[], bool | None]
+
+
+class Loops:
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}  # It has, by the loop's name, why its last step failed.
+        self.stopped_for_good: dict[str, str] = {}  # These loops met what a newer release wrote.
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self, name: str, step: LoopStep, pause: float) -> None:
+        """Starts a thread that calls `step` until `stop`. After it raises, a step must be safe to call again."""
+        thread = threading.Thread(target=self._run, args=(name, step, pause), name=name, daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def sleep(self, seconds: float) -> None:
+        """Sleeps, but returns at once when the process is stopping."""
+        self._stopping.wait(seconds)
+
+    def stop(self) -> bool:
+        """Lets each loop finish its step. Returns whether there were loops, and all of them ended in time."""
+        self._stopping.set()
+        deadline = time.monotonic() + _STOP_PATIENCE
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        return bool(self._threads) and not any(thread.is_alive() for thread in self._threads)
+
+    def _run(self, name: str, step: LoopStep, pause: float) -> None:
+        while not self._stopping.is_set():
+            try:
+                is_busy = step()
+            except NotReady:
+                self.sleep(_NOT_READY_PAUSE)
+            except NewerFormat as error:
+                self.problems[name] = str(error)
+                self.stopped_for_good[name] = str(error)
+                logger.error("The %s has stopped%s. %s", name, _where(error), error)
+                return
+            except Exception as error:
+                self._note_failure(name, error)
+                self.sleep(max(pause, _LEAST_PAUSE_AFTER_A_FAILURE))
+            else:
+                self.problems.pop(name, None)
+                self.sleep(0 if is_busy else pause)
+
+    def _note_failure(self, name: str, error: Exception) -> None:
+        """Logs a failure once, however often it repeats. Only our own messages are sure to quote no session."""
+        if isinstance(error, LogFull | UserError):
+            cause = str(error)
+            details = cause
+        else:
+            cause = type(error).__name__
+            details = describe_failure(error)
+            if engine_code := _engine_code(error):
+                cause = engine_code
+                details = f"{engine_code}, as {details}"
+        if self.problems.get(name) != cause:
+            logger.error("The %s failed%s, and will try again: %s", name, _where(error), details)
+        self.problems[name] = cause
+
+
+def _engine_code(error: Exception) -> str | None:
+    """Returns ClickHouse's name for its error, such as UNKNOWN_TABLE. A sidecar must not import its client."""
+    is_the_engines = type(error).__module__.startswith("clickhouse_connect")
+    return getattr(error, "name", None) if is_the_engines else None
+
+
+def _where(error: Exception) -> str:
+    position = position_of(error)
+    return f" at {position}" if position else ""

@@ -1,0 +1,89 @@
+"""Prometheus metrics, read from the parts of a process when they are asked for."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, cast
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import Metric as PrometheusMetric
+from prometheus_client.registry import Collector
+
+from ingest.log.embedded import EmbeddedLog
+from tracejury.runtime.intake import Intake
+
+if TYPE_CHECKING:
+    from tracejury.runtime.service import Service
+
+_TALLIES = {
+    "spans": "Spans read from the log",
+    "sessions": "Sessions stored",
+    "sessions_picked": "Of those, the picked ones",
+    "traces": "Closed traces with a GenAI span",
+    "traces_without_genai": "Closed traces that were dropped for having no GenAI span",
+    "unreadable_spans": "Spans whose content could not be read",
+    "unreadable_records": "Log records that could not be read",
+    "unusable_evaluations": "Evaluation events with no name, no value, or neither a session id nor a trace",
+    "oversized_traces": "Times that a trace passed the limit of spans, and was read in pieces",
+    "closed_early": "Traces and sessions closed early by sessions.max_open",
+}
+
+
+class ProcessMetrics(Collector):
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+
+    def collect(self) -> Iterator[PrometheusMetric]:
+        intake = self._intake
+        rejects = dict.fromkeys(("400", "413", "503"), 0) | intake.rejects
+        yield _labelled_counter("rejects", "OTLP requests refused", "status", rejects)
+        yield _gauge("failing_loops", "Parts that are failing; /readyz names them", len(intake.loops.problems))
+        if isinstance(intake.log, EmbeddedLog):
+            yield _gauge("log_bytes", "Size of the embedded log", intake.log.size)
+        if intake.roles.only_receives:
+            return
+        service = cast("Service", intake)
+        yield _gauge("lag_seconds", "How far the workers are behind the log", service.log.lag())
+        if "worker" in service.roles:
+            yield from _of_the_worker(service)
+        if "judge" in service.roles:
+            yield from _of_the_judge(service)
+        if "monitor" in service.roles:
+            yield from _of_the_monitor(service)
+
+
+def _of_the_worker(service: "Service") -> Iterator[PrometheusMetric]:
+    tally = service.pipeline.tally
+    for name, meaning in _TALLIES.items():
+        yield _counter(name, meaning, tally[name])
+    yield _counter("lost_records", "Records damaged on disk, or expired in Kafka unread", service.log.lost)
+    yield _gauge("open_sessions", "Sessions held in memory", service.pipeline.open_sessions)
+    share = tally["sessions_picked"] / max(1, tally["sessions"])
+    yield _gauge("pick_rate", "The share of sessions picked since the start", share)
+
+
+def _of_the_judge(service: "Service") -> Iterator[PrometheusMetric]:
+    yield _counter("judge_tokens", "Tokens that the judge has used", service.judging.tokens)
+    yield _counter("judge_cost", "Their cost, by judge.price", service.judging.cost)
+    with contextlib.suppress(Exception):  # The other metrics matter most while the store is down.
+        yield _gauge("judge_backlog", "Verdicts that are pending", service.judging.count_pending())
+
+
+def _of_the_monitor(service: "Service") -> Iterator[PrometheusMetric]:
+    formats = [webhook.format for webhook in service.config.alerts.webhooks] or ["standard"]
+    failures: dict[str, int] = {name: service.outbox.failures[name] for name in formats}
+    yield _labelled_counter("delivery_failures", "Failed attempts to deliver an alert", "format", failures)
+
+
+def _gauge(name: str, meaning: str, value: float) -> PrometheusMetric:
+    return GaugeMetricFamily(f"tracejury_{name}", meaning, value)
+
+
+def _counter(name: str, meaning: str, value: float) -> PrometheusMetric:
+    return CounterMetricFamily(f"tracejury_{name}", meaning, value)
+
+
+def _labelled_counter(name: str, meaning: str, label: str, values: Mapping[str, int]) -> PrometheusMetric:
+    family = CounterMetricFamily(f"tracejury_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,144 @@
+"""A service that has a store: its parts, and the loops that drive those of its roles."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
+
+from ingest.formats.catalog import NewerFormat
+from ingest.log import LogFull
+from scorers.rubric import Rubric
+from tracejury.common.errors import UserError
+from tracejury.common.masking import LateMasker
+from tracejury.config import Config
+from tracejury.judging.backlog import Judging
+from tracejury.judging.export import export_verdicts
+from tracejury.monitor.alert.health import Backlogs
+from tracejury.monitor.alert.outbox import Outbox
+from tracejury.monitor.coverage import GapWarnings
+from tracejury.monitor.look import Monitor
+from tracejury.runtime.data_folder import stored_hasher
+from tracejury.runtime.intake import Intake
+from tracejury.runtime.roles import EVERY_ROLE, Roles
+from tracejury.store.audit import AuditRow, write_audit
+from tracejury.store.connection import Store, engine_message
+from tracejury.store.erasure import erase
+from tracejury.store.judgements import Shard
+from tracejury.store.server import server_store
+from tracejury.worker.pipeline import Pipeline
+
+logger = logging.getLogger(__name__)
+
+_FLUSH_PATIENCE = 30.0  # A flush gives up on a judge that has made no progress for this many seconds in all.
+
+
+class Service(Intake):
+    def __init__(
+        self,
+        config: Config,
+        folder: Path,
+        url: str,
+        clock: Callable[[], float] = time.time,
+        roles: Roles = EVERY_ROLE,
+        store: Store | None = None,
+    ) -> None:
+        super().__init__(config, folder, clock, roles)
+        self.url = str(config.alerts.public_url or url).rstrip("/")
+        self.hasher = stored_hasher(config.deidentify, folder)
+        self.masker = LateMasker(config.deidentify, self.hasher)
+        self.store = store or self._open_store(folder)
+        self.pipeline = Pipeline(config, self.log, self.store, self.masker, self.hasher, clock)
+        self.judging = Judging(
+            config, self.store, self.masker, clock, shard=Shard(roles.judge_number, roles.judge_count)
+        )
+        self.monitor = Monitor(config, self.store, self.url, clock, Backlogs(self.log.lag, self.judging.count_overdue))
+        self.outbox = Outbox(config.alerts, self.store, clock)
+        self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
+        self._gap_warnings = GapWarnings(self.store)
+        unscored = [criterion.name for criterion in config.criteria if criterion.name not in self.scorer_versions]
+        if unscored:
+            logger.warning("No `judge` is configured, so these criteria are not scored: %s", ", ".join(unscored))
+
+    def start(self) -> None:
+        super().start()
+        if "worker" in self.roles:
+            self.loops.start("pipeline", self.pipeline.step, pause=0.05)
+        if "judge" in self.roles:
+            self.loops.start("judge", self.judging.step, pause=2)
+        if "monitor" in self.roles:
+            self.loops.start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every))
+            self.loops.start("coverage check", self._gap_warnings.log_new, pause=60)
+            self.loops.start("outbox", self.outbox.step, pause=2)
+            if export := self.config.export_verdicts:
+                self.loops.start("verdict export", lambda: export_verdicts(export, self.store), pause=10)
+
+    def why_not_ready(self) -> str:
+        """While the store is down it stays ready: the log takes traces, and a release is answered with `wait`."""
+        for name, cause in self.loops.stopped_for_good.items():
+            return f"The {name} has stopped. {cause}"
+        return self.masker.problem if "worker" in self.roles or "judge" in self.roles else ""
+
+    def flush(self) -> None:
+        """Blocks until all that is open is stored, judged and looked at, and each new alert has been tried once."""
+        self._store_all()
+        self._gap_warnings.log_new()
+        self._wait_for_the_judge()
+        if "monitor" in self.roles:
+            self.monitor.look(flush=True)
+            self.outbox.step()
+
+    def forget(self, actor: str, user: str | None, session: str | None) -> int:
+        """Erases a user or a session, and returns the number of sessions erased."""
+        self._store_all()  # None of their text may stay in the log or in memory.
+        with self.pipeline.lock, self.judging.lock:
+            count = erase(self.store, self.hasher, self.clock(), user, session)
+        if user:
+            self.audit(actor, "forget_user", self.hasher.user_id(user))
+        else:
+            self.audit(actor, "forget_session", self.hasher.session_id(session or ""))
+        return count
+
+    def audit(self, actor: str, action: str, subject: str) -> None:
+        write_audit(self.store, AuditRow(self.clock(), actor, action, subject))
+
+    def _open_store(self, folder: Path) -> Store:
+        if not self.config.store.url:
+            return Store.embedded(folder / "clickhouse")
+        store = server_store(self.config.store, self.hasher)
+        try:
+            store.ping()
+        except OperationalError:
+            logger.error("ClickHouse cannot be reached (store.url, store.ca_file). Until it can, the log waits.")
+        except DatabaseError as error:
+            raise UserError(f"ClickHouse refuses: {engine_message(error)}") from None
+        return store
+
+    def _store_all(self) -> None:
+        if "worker" in self.roles:
+            self.pipeline.flush()
+        else:
+            super().flush()
+
+    def _wait_for_the_judge(self) -> None:
+        patience = _FLUSH_PATIENCE
+        while patience > 0:
+            pending = self.judging.count_pending()
+            if not pending or self.judging.is_over_budget():
+                return
+            began = time.monotonic()
+            has_judged = "judge" in self.roles and self.judging.step(in_a_hurry=True)
+            if has_judged or self.judging.count_pending() < pending:
+                continue
+            self.loops.sleep(0.5)
+            if self.judging.count_pending() >= pending:
+                patience -= time.monotonic() - began
+
+    def _close_parts(self, loops_ended: bool) -> None:
+        if loops_ended:
+            with contextlib.suppress(DatabaseError, LogFull, NewerFormat):  # What is not stored now is read again.
+                self.pipeline.drain()
+        super()._close_parts(loops_ended)
+        self.store.close()

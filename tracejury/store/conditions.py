@@ -1,0 +1,77 @@
+"""The conditions that many queries share, each beside the type that gives its parameters."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from alerts.config import MEASURED_SIGNALS, SignalConfig
+
+_IDS_PER_QUERY = 2000  # A server limits the length of a parameter.
+
+IN_DEPLOYMENT = "service = {service:String} AND environment = {environment:String}"
+IN_PERIOD = f"{IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND started_at <= {{until:UInt32}}"
+IN_MINUTES = f"{IN_DEPLOYMENT} AND started_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60"
+BY_CURRENT_SCORER = "has({current_scorers:Array(String)}, criterion || scorer_version)"
+
+
+class DeploymentKey(NamedTuple):
+    """A deployment is one service in one environment. Nothing is ever compared across two."""
+
+    service: str
+    environment: str
+
+
+@dataclass(slots=True, frozen=True)
+class Period:
+    """A deployment's sessions that started between two times, in seconds. It gives `IN_PERIOD` its parameters."""
+
+    service: str
+    environment: str
+    since: int
+    until: int
+
+    @property
+    def deployment(self) -> DeploymentKey:
+        return DeploymentKey(self.service, self.environment)
+
+
+@dataclass(slots=True, frozen=True)
+class Minutes:
+    """A deployment's sessions from one minute to another, both included. It gives `IN_MINUTES` its parameters."""
+
+    service: str
+    environment: str
+    first: int
+    last: int
+
+
+def current_scorers(versions: Mapping[str, str]) -> dict[str, list[str]]:
+    """Returns the parameter of `BY_CURRENT_SCORER`, given each criterion's scorer version."""
+    return {"current_scorers": [criterion + version for criterion, version in versions.items()]}
+
+
+def is_bad(name: str, value: str) -> str:
+    """Returns SQL that says whether a signal's value is in its bad range. `bad_ranges` gives the parameters."""
+    place = f"indexOf({{signals:Array(String)}}, {name})"
+    return f"({value} >= {{bad_from:Array(Float64)}}[{place}] AND {value} < {{bad_below:Array(Float64)}}[{place}])"
+
+
+def bad_ranges(signals: Mapping[str, SignalConfig]) -> dict[str, list[Any]]:
+    counted = signals_with_thresholds(signals)
+    return {
+        "signals": list(counted),
+        "bad_from": [signal.bad_values[0] for signal in counted.values()],
+        "bad_below": [signal.bad_values[1] for signal in counted.values()],
+    }
+
+
+def signals_with_thresholds(signals: Mapping[str, SignalConfig]) -> dict[str, SignalConfig]:
+    """Returns those whose values can be called good or bad. Latency and tokens go into histograms instead."""
+    posted = {name: signal for name, signal in signals.items() if name not in MEASURED_SIGNALS}
+    return {name: signal for name, signal in posted.items() if signal.threshold is not None}
+
+
+def batches(ids: Collection[str]) -> Iterator[list[str]]:
+    """Splits ids into lists that are short enough to be a query's parameter."""
+    listed = list(ids)
+    return (listed[at : at + _IDS_PER_QUERY] for at in range(0, len(listed), _IDS_PER_QUERY))

@@ -1,0 +1,58 @@
+"""Which services and environments the store knows, and how much traffic each has had."""
+
+from dataclasses import asdict, dataclass
+
+from alerts.notify.routing import production
+from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey, Period
+from tracejury.store.connection import Store
+
+# What the monitor has not counted yet was stored lately.
+_DEPLOYMENTS = """
+    SELECT service, environment, max(start) AS latest FROM (
+        SELECT service, environment, minute * 60 + 59 AS start FROM minute_rows
+        UNION ALL
+        SELECT service, environment, toUInt64(toUnixTimestamp(started_at)) FROM session_rows
+        WHERE stored_at > now() - 3600)
+    WHERE {service:String} IN ('', service)
+    GROUP BY service, environment ORDER BY service, environment"""
+
+
+@dataclass(slots=True, frozen=True)
+class TrafficTotals:
+    sessions: int
+    picked: int
+
+
+@dataclass(slots=True, frozen=True)
+class TraceGaps:
+    service: str
+    environment: str
+    traces: int
+    traces_with_gap: dict[str, int]
+
+
+def deployments(store: Store, service: str = "") -> dict[DeploymentKey, float]:
+    """Returns each deployment, of one service or of all, with the start of its latest session."""
+    rows = store.rows(_DEPLOYMENTS, service=service)
+    return {DeploymentKey(row["service"], row["environment"]): row["latest"] for row in rows}
+
+
+def default_environment(store: Store, service: str) -> str:
+    """Returns the only environment that the service was seen in, else its production."""
+    seen = {key.environment for key in deployments(store, service)}
+    return next(iter(production(seen)), "production")
+
+
+def traffic_totals(store: Store, period: Period) -> TrafficTotals:
+    sql = f"""SELECT sum(sessions) AS sessions, sum(picked) AS picked FROM traffic
+        WHERE {IN_DEPLOYMENT} AND time >= {{since:UInt32}}"""
+    return store.rows_as(TrafficTotals, sql, **asdict(period))[0]
+
+
+def recent_trace_gaps(store: Store) -> list[TraceGaps]:
+    """Counts what the traces lacked, among the sessions that were stored in the last hour."""
+    sql = """SELECT service, environment, sum(turns) AS traces,
+            sumMap(mapFromArrays(CAST(gaps, 'Array(String)'), arrayMap(gap -> turns, gaps))) AS traces_with_gap
+        FROM session_rows FINAL WHERE NOT removed AND turns AND stored_at >= now() - 3600
+        GROUP BY ALL ORDER BY 1, 2"""
+    return store.rows_as(TraceGaps, sql)

@@ -1,0 +1,102 @@
+"""What the monitor asks of the sessions themselves: examples of a failure, and what an agent ran with and was asked."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
+
+from alerts.config import SignalConfig
+from tracejury.store.conditions import IN_MINUTES, Minutes, bad_ranges, is_bad
+from tracejury.store.connection import IN_FLIGHT, Store
+
+_EXAMPLES = 3
+_OF_VERSIONS = "version IN {versions:Array(String)}"
+_FAILS_RULE = """arrayExists(rule -> rule.criterion = {metric:String}
+    AND arrayExists(turn -> turn_versions[turn] IN {versions:Array(String)}, rule.failed_turns), rules)"""
+_FAILS_JUDGE = f"""{_OF_VERSIONS} AND id IN (SELECT session_id FROM judgement_rows FINAL
+    WHERE {IN_MINUTES} AND criterion = {{metric:String}} AND scorer_version = {{scorer:String}} AND status = 'fail')"""
+_HAS_BAD_SIGNAL = f"""{_OF_VERSIONS} AND (
+    (mapContains(signals, {{metric:String}}) AND {is_bad("{metric:String}", "signals[{metric:String}]")})
+    OR id IN (SELECT session_id FROM signal_rows FINAL
+        WHERE service = {{service:String}} AND name = {{metric:String}} AND {is_bad("{metric:String}", "value")}))"""
+_MEASURES = {"latency": "latency", "tokens": "input_tokens + output_tokens"}
+
+_NEW_RULE_FAILURES = f"""
+    SELECT DISTINCT service, environment, turn_versions[arrayJoin(failed_turns)] AS version, criterion
+    FROM session_rows ARRAY JOIN rules.criterion AS criterion, rules.failed_turns AS failed_turns
+    WHERE stored_at >= now() - {2 * IN_FLIGHT} AND criterion IN {{criteria:Array(String)}}"""
+# In the next two queries every session also has the empty trait, which so counts them all.
+_SETUP = f"""
+    SELECT arrayJoin(arrayConcat([''], setup, arrayMap(tool -> 'a call of ' || tool, tools))) AS trait, count() AS total
+    FROM sessions WHERE {IN_MINUTES} AND {_OF_VERSIONS}
+    GROUP BY trait ORDER BY total DESC, trait LIMIT 200"""
+_INPUT_TRAITS = f"""
+    WITH (SELECT quantiles(0.1, 0.9)(opening_length) FROM session_rows
+        WHERE {IN_MINUTES} AND version = {{version:String}} AND started_at < {{split:Int64}} * 60) AS usual
+    SELECT trait.1 AS kind, trait.2 AS name, countIf(started_at < {{split:Int64}} * 60) AS before,
+        count() - before AS after
+    FROM sessions ARRAY JOIN arrayConcat(
+        [('', ''), ('segment', toString(segment))],
+        if(opening_length > usual[2], [('opening', 'long')], []),
+        if(opening_length < usual[1], [('opening', 'short')], []),
+        arrayMap(tool -> ('tool', toString(tool)), tools)) AS trait
+    WHERE {IN_MINUTES} AND version = {{version:String}} GROUP BY kind, name ORDER BY kind, name"""
+
+
+class RuleFailure(NamedTuple):
+    service: str
+    environment: str
+    version: str
+    criterion: str
+
+
+@dataclass(slots=True, frozen=True)
+class InputTrait:
+    """How many sessions had a trait before a minute, and how many from then on. Every session has the empty one."""
+
+    kind: Literal["", "segment", "opening", "tool"]
+    name: str
+    before: int
+    after: int
+
+
+def failing_a_rule(store: Store, span: Minutes, versions: Sequence[str], criterion: str) -> list[str]:
+    return _examples(store, span, versions, _FAILS_RULE, metric=criterion)
+
+
+def failing_a_judge(store: Store, span: Minutes, versions: Sequence[str], criterion: str, scorer: str) -> list[str]:
+    return _examples(store, span, versions, _FAILS_JUDGE, metric=criterion, scorer=scorer)
+
+
+def with_a_bad_signal(
+    store: Store, span: Minutes, versions: Sequence[str], name: str, signal: SignalConfig
+) -> list[str]:
+    if name in _MEASURES:
+        return _examples(store, span, versions, _OF_VERSIONS, first_by=_MEASURES[name])
+    return _examples(
+        store, span, versions, _HAS_BAD_SIGNAL, first_by="has_text", metric=name, **bad_ranges({name: signal})
+    )
+
+
+def _examples(
+    store: Store, span: Minutes, versions: Sequence[str], condition: str, first_by: str = "has_text", **parameters: Any
+) -> list[str]:
+    """Returns the ids of a few sessions that meet the condition. Those with a transcript come first."""
+    sql = f"""SELECT id FROM sessions WHERE {IN_MINUTES} AND {condition}
+        ORDER BY {first_by} DESC, started_at DESC, id LIMIT {_EXAMPLES}"""
+    return store.column(sql, **asdict(span), versions=list(versions), **parameters)
+
+
+def rule_failures_just_stored(store: Store, criteria: Sequence[str]) -> set[RuleFailure]:
+    return set(store.rows_as(RuleFailure, _NEW_RULE_FAILURES, criteria=list(criteria))) if criteria else set()
+
+
+def setup_shares(store: Store, span: Minutes, versions: Sequence[str]) -> dict[str, float]:
+    """Returns the share of sessions that had each model, prompt, tool set and tool call."""
+    totals = {row["trait"]: row["total"] for row in store.rows(_SETUP, **asdict(span), versions=list(versions))}
+    sessions = totals.pop("", 0)
+    return {trait: total / sessions for trait, total in totals.items()}
+
+
+def input_traits(store: Store, span: Minutes, version: str, split: int) -> list[InputTrait]:
+    """Counts each trait before the minute `split` and after it. The empty trait comes first."""
+    return store.rows_as(InputTrait, _INPUT_TRAITS, **asdict(span), version=version, split=split)

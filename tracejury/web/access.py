@@ -1,0 +1,84 @@
+"""Who may do what: scoped tokens, and the checks that keep web pages away from a service on loopback."""
+
+import base64
+import contextlib
+import hashlib
+import hmac
+import ipaddress
+
+from tracejury.config import AccessConfig, Token, TokenScope
+
+LOGIN_COOKIE = "tracejury_login"
+LOGIN_SECONDS = 7 * 86400
+
+
+_GRANTS: dict[TokenScope, set[TokenScope]] = {
+    "send": {"send"},
+    "decide": {"decide"},
+    "read": {"read", "decide"},
+    "admin": {"send", "decide", "read", "admin"},
+}
+
+
+class Denied(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def token_in(authorization: str) -> str:
+    """Returns a bearer token, or the password of Basic, which is all that some exporters can send."""
+    scheme, _, value = authorization.strip().partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip()
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(value).decode().partition(":")[2]
+    return ""
+
+
+def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> str:
+    """Returns the name of whoever is let in. Raises Denied otherwise."""
+    return _holder(config, offered, needed).name if config.tokens else "local"
+
+
+def _holder(config: AccessConfig, offered: str, needed: TokenScope) -> Token:
+    # Digests are compared, and all of them, so that the time tells neither a token's length nor its place.
+    digest = _digest(offered)
+    holders = [token for token in config.tokens if hmac.compare_digest(digest, _digest(token.token.get_secret_value()))]
+    if not holders:
+        raise Denied(401, "send a valid token: Authorization: Bearer ...")
+    if not any(needed in _GRANTS[scope] for scope in holders[0].scopes):
+        raise Denied(403, f"this token lacks the scope `{needed}`")
+    return holders[0]
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+def _signature(token: Token, expiry: str) -> str:
+    return hmac.new(token.token.get_secret_value().encode(), f"login {expiry}".encode(), hashlib.sha256).hexdigest()
+
+
+def make_login(config: AccessConfig, offered: str, now: float) -> str:
+    """Returns a cookie that stands for a token until it expires or the token changes. The token is not in it."""
+    expiry = str(int(now) + LOGIN_SECONDS)
+    return f"{expiry}.{_signature(_holder(config, offered, 'read'), expiry)}"
+
+
+def token_of_login(config: AccessConfig, cookie: str, now: float) -> str:
+    expiry, _, signature = cookie.partition(".")
+    if not (expiry.isdecimal() and len(expiry) < 20 and int(expiry) > now):
+        return ""
+    for token in config.tokens:
+        if hmac.compare_digest(signature.encode(), _signature(token, expiry).encode()):
+            return token.token.get_secret_value()
+    return ""

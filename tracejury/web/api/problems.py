@@ -1,0 +1,80 @@
+"""Problems: failures grouped by cause."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, HTTPException
+
+from ingest.common.retrying import Unavailable
+from ingest.model import SessionKey
+from samplers.transcript import mask_or_withhold
+from scorers.causes import module_names
+from scorers.judges.endpoint import Rejected
+from scorers.judges.judge import Judge
+from tracejury.review.problems import Problem, action_item
+from tracejury.runtime.service import Service
+from tracejury.store import documents
+from tracejury.store.conditions import Period
+from tracejury.store.problems import ProblemState, Suggestion
+from tracejury.store.sessions import find_transcripts
+from tracejury.web.parameters import PostedBody, Running, Viewed
+from tracejury.web.reads.review import read_problem, read_problems
+
+router = APIRouter(prefix="/api/problems", tags=["Problems"])
+
+
+class NewState(PostedBody):
+    state: Literal["open", "in_progress", "ignored"]
+
+
+@router.get("")
+def problems(running: Running, period: Viewed) -> dict[str, list[Problem]]:
+    """Lists the largest first. One is `closed` while its rate is down to a quarter, and opens again by itself."""
+    return {"items": read_problems(running, period)}
+
+
+@router.get("/{problem_id}")
+def problem(problem_id: str, running: Running, period: Viewed) -> Problem:
+    return read_problem(running, period, problem_id)
+
+
+@router.get("/{problem_id}/action-item")
+def as_action_item(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]:
+    return action_item(read_problem(running, period, problem_id), period, running.url)
+
+
+@router.post("/{problem_id}/state")
+def set_state(problem_id: str, given: NewState, running: Running, period: Viewed) -> ProblemState:
+    return _update(running, period, read_problem(running, period, problem_id), state=given.state)
+
+
+@router.post("/{problem_id}/suggest")
+def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]:
+    """Asks the judge which module is at fault in an example. It is kept as a suggestion, and assigns no owner."""
+    found = read_problem(running, period, problem_id)
+    example = SessionKey(*period.deployment, next(iter(found.examples), ""))
+    transcript = find_transcripts(running.store, [example.id], running.clock()).get(example)
+    if not (running.config.judge and transcript):
+        raise HTTPException(409, "a suggestion needs a `judge` in the config, and an example with a transcript")
+
+    question = next(criterion.question for criterion in running.config.rubric if criterion.name == found.criterion)
+    failure = f"it did not meet this criterion. {question}"
+    judge = Judge(running.config.judge, [])
+    try:
+        answer = judge.suggest_module(transcript.session(), failure, module_names(running.config.modules))
+    except (Unavailable, Rejected) as error:
+        raise HTTPException(502, f"the judge cannot be asked: {error}") from None
+    if not answer:
+        raise HTTPException(502, "the judge named none of the modules")
+
+    module, reason = answer
+    noted = _update(running, period, found, suggestion=Suggestion(module=module))
+    masked_reason = mask_or_withhold(running.masker.get(), transcript.session_id, reason)
+    return noted.model_dump() | {"suggestion": {"module": module, "reason": masked_reason}}
+
+
+def _update(running: Service, period: Period, problem: Problem, **changes: Any) -> ProblemState:
+    key = *period.deployment, problem.id
+    earlier = documents.get(running.store, ProblemState, *key) or ProblemState(id=problem.id)
+    noted = earlier.model_copy(update=changes)
+    documents.put(running.store, noted, *key)
+    return noted

@@ -1,0 +1,79 @@
+"""Reading sessions and rates."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+
+from tracejury.monitor.coverage import CoverageGap, coverage_gaps
+from tracejury.store.browse import SessionSummary
+from tracejury.store.conditions import Period
+from tracejury.store.sessions import store_totals
+from tracejury.store.verdicts import RateFilter
+from tracejury.web.parameters import Running, Searched, Viewed
+from tracejury.web.reads.rates import RatePoint, ShownRate, read_rates, read_series
+from tracejury.web.reads.releases import deployment_of
+from tracejury.web.reads.sessions import ShownSession, read_session, search_sessions
+from tracejury.web.requests import Actor
+
+router = APIRouter(prefix="/api", tags=["Queries"])
+
+
+@router.get("/stats")
+def stats(running: Running) -> dict[str, int]:
+    return asdict(store_totals(running.store)) | {"judge_pending": running.judging.count_pending()}
+
+
+@router.get("/coverage")
+def coverage(running: Running) -> dict[str, list[CoverageGap]]:
+    """Says what each service's traces lack, and how to supply it."""
+    return {"items": coverage_gaps(running.store)}
+
+
+@router.get("/sessions")
+def sessions(running: Running, period: Viewed, actor: Actor, query: Searched) -> dict[str, list[SessionSummary]]:
+    """Lists sessions, fifty at a time and the newest first."""
+    return {"items": search_sessions(running, actor, period, query)}
+
+
+@router.get("/series")
+def series(running: Running, period: Viewed) -> dict[str, list[RatePoint]]:
+    """Gives failure rates over time with 95% intervals, for each metric and version."""
+    return {"items": read_series(running, period)}
+
+
+@router.get("/sessions/{session_id:path}")
+def session(
+    session_id: str, running: Running, actor: Actor, service: str | None = None, environment: str | None = None
+) -> ShownSession:
+    """Finds a session by the agent's own id, or by the stored one."""
+    return read_session(running, actor, session_id, service, environment)
+
+
+@router.get("/rates")
+def rates(
+    running: Running,
+    service: str = "",
+    version: str = "",
+    criterion: str = "",
+    environment: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    scorer_version: Annotated[str | None, Query(description="Left out: each criterion's present one; or `all`")] = None,
+    scorer: Literal["", "rule", "judge"] = "",
+) -> dict[str, list[ShownRate]]:
+    """Gives weighted failure rates with 95% intervals, over the last 24 hours unless told.
+
+    Where the random audit has labels enough, `corrected` is the rate that they imply.
+    """
+    end = _seconds(until) if until else int(running.clock()) + 1
+    start = _seconds(since) if since else max(0, end - 86400)
+    period = Period(*deployment_of(running, service, environment), start, end)
+    return {"items": read_rates(running, period, RateFilter(version, criterion, scorer), scorer_version)}
+
+
+def _seconds(time: datetime) -> int:
+    """Returns a time that the store can hold. One without a zone is in UTC."""
+    seconds = int(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
+    return min(max(0, seconds), 2**32 - 1)

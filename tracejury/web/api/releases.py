@@ -1,0 +1,114 @@
+"""Release decisions: for people, for Argo Rollouts and for Flagger."""
+
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+
+from alerts.evidence import Decision
+from tracejury.monitor.prediction import Predictions
+from tracejury.receive.posted import Name
+from tracejury.runtime.service import Service
+from tracejury.store import documents
+from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey
+from tracejury.web.parameters import Named, PostedBody, Running
+from tracejury.web.reads.releases import deployment_of, read_predictions, read_release, read_releases
+from tracejury.web.requests import Actor
+
+router = APIRouter(prefix="/api", tags=["Releases"])
+
+
+class FlaggerCall(BaseModel):
+    name: str = ""
+    metadata: dict[str, str] | None = None
+
+
+class NewChange(PostedBody):
+    service: Name
+    name: Name
+    environment: str | None = None
+    version: str | None = Field(None, description="Left out: every version that serves")
+    at: datetime | None = Field(None, description="Left out: now")
+
+
+@router.get("/releases")
+def releases(running: Running, service: str, environment: str | None = None) -> dict[str, list[Release]]:
+    return {"items": read_releases(running, deployment_of(running, service, environment))}
+
+
+@router.get("/releases/{service}/{version:path}")
+def release(named: Named, running: Running, environment: str | None = None) -> Release:
+    """The answer is always 200, since a rollout controller takes errors for a failed release."""
+    return read_release(running, named.service, named.version, environment)
+
+
+@router.put("/releases/{service}/{version:path}")
+def declare(
+    named: Named, declaration: Declaration, running: Running, actor: Actor, environment: str | None = None
+) -> Declaration:
+    """Names a version's baseline, or gives it a deadline. It may come before the version's first session."""
+    if declaration.baseline == named.version:
+        raise HTTPException(400, "baseline: a version cannot be its own baseline")
+    key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
+    documents.put(running.store, declaration, *key)
+    running.audit(actor, "declare", " ".join(key))
+    return declaration
+
+
+@router.post("/releases/{service}/{version:path}/override")
+def override(named: Named, given: Override, running: Running, actor: Actor, environment: str | None = None) -> Release:
+    """Replaces the decision. After `wait` or `promote`, only later sessions can decide again."""
+    key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
+    given.actor = actor
+    given.at = running.clock()
+    if earlier := documents.get(running.store, Override, *key):
+        given.at = max(given.at, earlier.at + 0.001)  # The later of two must win, whatever the clocks say.
+    documents.put(running.store, given, *key)
+    running.audit(actor, f"override_to_{given.decision}", " ".join(key))
+    return read_release(running, key.service, key.version, key.environment)
+
+
+@router.post("/changes")
+def declare_change(given: NewChange, running: Running, actor: Actor) -> Change:
+    """Declares a change that no version shows. Ask for its decision as for a version of that name."""
+    key = ReleaseKey(*deployment_of(running, given.service, given.environment), given.name)
+    known = documents.get(running.store, Release, *key)
+    if known and known.version in known.versions:
+        raise HTTPException(400, "name: a version has this name")
+    earlier = documents.get(running.store, Change, *key)
+    if earlier and not given.at:
+        return earlier  # A retry must not move it.
+    at = given.at.replace(tzinfo=given.at.tzinfo or UTC).timestamp() if given.at else running.clock()
+    change = Change(service=key.service, environment=key.environment, name=given.name, version=given.version, at=at)
+    documents.put(running.store, change, *key)
+    running.audit(actor, "declare_change", " ".join(key))
+    return change
+
+
+@router.get("/predictions")
+def predictions(running: Running, service: str, environment: str | None = None) -> Predictions:
+    """Says what each criterion predicts. It is worked out every hour, and on a flush."""
+    return read_predictions(running, deployment_of(running, service, environment))
+
+
+@router.post("/flagger/promote")
+def flagger_promote(call: FlaggerCall, running: Running) -> JSONResponse:
+    """This is for `confirm-promotion`, and answers 200 only on `promote`."""
+    return _answer_flagger(call, running, "promote")
+
+
+@router.post("/flagger/rollback")
+def flagger_rollback(call: FlaggerCall, running: Running) -> JSONResponse:
+    """This is for the `rollback` hook, to which success means roll back. It answers 200 only on `rollback`."""
+    return _answer_flagger(call, running, "rollback")
+
+
+def _answer_flagger(call: FlaggerCall, running: Service, wanted: Decision) -> JSONResponse:
+    metadata = call.metadata or {}
+    if not metadata.get("version"):
+        raise HTTPException(400, "metadata.version: give the canary's service.version")
+    service = metadata.get("service") or call.name
+    found = read_release(running, service, metadata["version"], metadata.get("environment"))
+    status = 200 if found.decision == wanted else 409
+    return JSONResponse(found.model_dump(include={"decision", "baseline", "reasons"}), status)

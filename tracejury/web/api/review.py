@@ -1,0 +1,152 @@
+"""The review queue, labels, regression cases and exports."""
+
+import io
+import itertools
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fastapi import APIRouter, HTTPException, Response
+from pydantic import Field
+
+from samplers.transcript import mask_or_withhold
+from scorers.config import Criterion
+from scorers.versions import label_version
+from tracejury.review.cases import Confirmation, NotACase, make_case
+from tracejury.review.export import ExportFormat, ExportKind, exported, write_export
+from tracejury.review.verdicts import ShownVerdict, current_verdict
+from tracejury.runtime.service import Service
+from tracejury.store.cases import Case, stored_cases, write_case
+from tracejury.store.labels import LabelledItem, LabelRow, labels_by_item, write_label
+from tracejury.store.sessions import SessionRow
+from tracejury.web.parameters import PostedBody, Running, Viewed
+from tracejury.web.reads.review import ReviewQueue, read_queue, reviewer_name
+from tracejury.web.reads.sessions import one_session
+from tracejury.web.requests import Actor
+
+router = APIRouter(prefix="/api", tags=["Review"])
+
+
+class OfASession(PostedBody):
+    session_id: str
+    criterion: str
+    service: str | None = None
+    environment: str | None = None
+    reviewer: str = Field("", max_length=100, description="Tells apart people who share a token")
+
+
+class NewLabel(OfASession):
+    label: Literal["pass", "fail", "unsure"]
+    source: Literal["manual", "audit", "conflict", "split_jury", "low_confidence", "high_risk", "after_change"] = Field(
+        "manual", description="As the queue gave it. Only `audit` enters the corrected rate."
+    )
+
+
+class NewCase(OfASession):
+    suite: Literal["regression", "capability"] = "regression"
+    expected: str = Field("", max_length=2000, description="Left out: the criterion's own question")
+    cause: str = Field("", max_length=200, description="Needed where the scorer did not fail the session")
+
+
+@dataclass(slots=True, frozen=True)
+class _UnderReview:
+    session: SessionRow
+    criterion: Criterion
+    reviewer: str
+    verdict: ShownVerdict | None
+    earlier_labels: list[LabelRow]
+
+    def labelled(self, label: Literal["pass", "fail", "unsure"], source: str, now: float) -> LabelRow:
+        earlier = self.earlier_labels
+        return LabelRow(
+            *self.session.key,
+            criterion=self.criterion.name,
+            reviewer=self.reviewer,
+            label=label,
+            rubric_version=label_version(self.criterion),
+            source=earlier[0].source if earlier else source,  # It was drawn once, for one reason.
+            version=self.session.version,
+            scorer_version=self.verdict.scorer_version if self.verdict else "",
+            verdict=self.verdict.status if self.verdict else "",
+            started_at=self.session.started_at,
+            labelled_at=max(now, earlier[-1].labelled_at + 0.001) if earlier else now,
+        )
+
+
+@router.get("/review")
+def review_queue(
+    running: Running, period: Viewed, actor: Actor, reviewer: str = "", second: bool = False
+) -> ReviewQueue:
+    """Lists what waits for a label, without its verdict. With `second`, it lists what one other person has labelled."""
+    return read_queue(running, period, reviewer_name(running, actor, reviewer), second_opinions=second)
+
+
+@router.post("/labels")
+def add_label(given: NewLabel, running: Running, actor: Actor) -> LabelRow:
+    """A reviewer's later label replaces their earlier one. The answer has the scorer's verdict."""
+    row = _under_review(running, actor, given).labelled(given.label, given.source, running.clock())
+    write_label(running.store, row)
+    return row
+
+
+@router.get("/labels")
+def labels(running: Running, service: str = "") -> dict[str, list[LabelRow]]:
+    by_item = labels_by_item(running.store, service)
+    return {"items": list(itertools.chain.from_iterable(by_item.values()))}
+
+
+@router.post("/cases")
+def add_case(given: NewCase, running: Running, actor: Actor) -> dict[str, Any]:
+    """Confirms a failure and makes it a case. A 409 says which condition it does not meet."""
+    item = _under_review(running, actor, given)
+    if any(row.label == "pass" and row.reviewer != item.reviewer for row in item.earlier_labels):
+        raise HTTPException(409, "it is not confirmed: another reviewer has labelled it a pass")
+    masker = running.masker.get()
+    confirmation = Confirmation(
+        reviewer=item.reviewer,
+        suite=given.suite,
+        expected=mask_or_withhold(masker, item.session.id, given.expected),
+        cause=mask_or_withhold(masker, item.session.id, given.cause),
+    )
+    now = running.clock()
+    try:
+        case = make_case(running.store, running.config, item.session, item.criterion, item.verdict, confirmation, now)
+    except NotACase as error:
+        raise HTTPException(409, str(error)) from None
+    write_label(running.store, item.labelled("fail", "manual", now))
+    write_case(running.store, case, now, running.config.retention.text)
+    return _without_messages(case)
+
+
+@router.get("/cases")
+def cases(running: Running, service: str = "") -> dict[str, Any]:
+    return {"items": [_without_messages(case) for case in stored_cases(running.store, service)]}
+
+
+@router.get("/export/{kind}")
+def download(
+    kind: ExportKind, running: Running, actor: Actor, service: str = "", format: ExportFormat = "jsonl"
+) -> Response:
+    running.audit(actor, f"export_{kind}", service)
+    file = io.StringIO()
+    write_export(file, exported(running.store, running.config, kind, service, running.clock()), format)
+    headers = {"content-disposition": f"attachment; filename={kind}.{format}"}
+    return Response(file.getvalue(), headers=headers, media_type="text/csv" if format == "csv" else "application/jsonl")
+
+
+def _under_review(running: Service, actor: str, given: OfASession) -> _UnderReview:
+    session = one_session(running, given.session_id, given.service, given.environment)
+    criterion = next((item for item in running.config.rubric if item.name == given.criterion), None)
+    if criterion is None:
+        raise HTTPException(400, "criterion: the config has no such criterion")
+    labels = labels_by_item(running.store, session.service)
+    return _UnderReview(
+        session=session,
+        criterion=criterion,
+        reviewer=reviewer_name(running, actor, given.reviewer),
+        verdict=current_verdict(running.store, session, criterion.name, running.scorer_versions),
+        earlier_labels=labels.get(LabelledItem(session.key, criterion.name), []),
+    )
+
+
+def _without_messages(case: Case) -> dict[str, Any]:
+    return case.model_dump(mode="json", exclude={"messages"}) | {"problem": case.problem}

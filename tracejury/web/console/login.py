@@ -1,0 +1,54 @@
+"""With tokens set, a token that may read is the password."""
+
+import re
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from tracejury.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Denied, make_login
+from tracejury.web.console.render import render
+from tracejury.web.parameters import Running
+
+router = APIRouter()
+_LONGEST_FORM = 10_000
+_PATH_ON_THIS_SITE = re.compile(r"/([\w?][!-~]*)?")
+
+
+@router.get("/login")
+def form(request: Request, running: Running, then: str = "/") -> Response:
+    if not running.config.access.tokens:
+        return RedirectResponse("/", 303)
+    return render(request, "login", then=then, problem="")
+
+
+@router.post("/login")
+async def log_in(request: Request, running: Running) -> Response:
+    given = await _read_form(request)
+    then = given.get("then", "/")
+    response = RedirectResponse(then if _PATH_ON_THIS_SITE.fullmatch(then) else "/", 303)
+    if running.config.access.tokens:
+        try:
+            cookie = make_login(running.config.access, given.get("token", "").strip(), running.clock())
+        except Denied as denied:
+            problem = "That is not a token of this service." if denied.status == 401 else "That token may not read."
+            return render(request, "login", status=denied.status, then=then, problem=problem)
+        # It is lax so that a link in an alert arrives logged in. The guard refuses other sites' posts.
+        response.set_cookie(
+            LOGIN_COOKIE, cookie, LOGIN_SECONDS, httponly=True, samesite="lax", secure=running.url.startswith("https")
+        )
+    return response
+
+
+@router.post("/logout")
+def log_out() -> Response:
+    response = RedirectResponse("/login", 303)
+    response.delete_cookie(LOGIN_COOKIE)
+    return response
+
+
+async def _read_form(request: Request) -> dict[str, str]:
+    if not 0 < int(request.headers.get("content-length", 0)) <= _LONGEST_FORM:
+        return {}
+    body = await request.body()
+    return dict(parse_qsl(body.decode(errors="replace")))

@@ -1,0 +1,55 @@
+"""Parameters of the routes and pages that need the store. A sidecar never imports this, and so not the engine."""
+
+from typing import Annotated, NamedTuple
+from urllib.parse import unquote
+
+from fastapi import Depends, Query, Request
+from pydantic import BaseModel, ConfigDict
+
+from alerts.notify.routing import production
+from tracejury.runtime.service import Service
+from tracejury.store.conditions import DeploymentKey, Period
+from tracejury.store.deployments import deployments
+from tracejury.web.reads.sessions import SessionQuery
+from tracejury.web.requests import the_service
+
+Running = Annotated[Service, Depends(the_service)]
+Searched = Annotated[SessionQuery, Depends()]
+
+
+class PostedBody(BaseModel):
+    """A request's body. A key that we do not know is refused, as it is most likely a misspelt one."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class ReleaseName(NamedTuple):
+    service: str
+    version: str
+
+
+def _period(
+    running: Running,
+    service: Annotated[str | None, Query(description="Left out: the first one")] = None,
+    environment: str | None = None,
+    days: Annotated[float, Query(gt=0, le=400, description="Counted back from the latest session")] = 7,
+) -> Period:
+    latest_sessions = deployments(running.store)
+    service = service or next((key.service for key in latest_sessions), "")
+    seen = [key.environment for key in latest_sessions if key.service == service]
+    environment = environment or next(iter(production(seen) or seen), "production")
+    until = int(latest_sessions.get(DeploymentKey(service, environment), running.clock())) + 1
+    return Period(service, environment, max(0, until - int(days * 86400)), until)
+
+
+def _release_name(request: Request, service: str, version: str) -> ReleaseName:
+    """The router sees a path with `%2F` already decoded, so where a service's name has a slash, it splits too early."""
+    _, _, raw_name = request.scope["raw_path"].decode().partition("/releases/")
+    service_as_sent = unquote(raw_name.partition("/")[0])
+    if "/" not in service_as_sent:
+        return ReleaseName(service, version)
+    return ReleaseName(service_as_sent, f"{service}/{version}".removeprefix(f"{service_as_sent}/"))
+
+
+Viewed = Annotated[Period, Depends(_period)]
+Named = Annotated[ReleaseName, Depends(_release_name)]

@@ -1,0 +1,56 @@
+"""Releases as a rollout controller is told of them, and their alerts."""
+
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from alerts.notify.alert import Alert
+from ingest.formats.catalog import NewerFormat
+from tracejury.common.errors import UserError
+from tracejury.monitor.overrides import as_answered
+from tracejury.monitor.prediction import Predictions
+from tracejury.runtime.service import Service
+from tracejury.store import documents
+from tracejury.store.conditions import DeploymentKey
+from tracejury.store.deployments import default_environment
+from tracejury.store.incidents import stored_alerts
+from tracejury.store.releases import Release
+
+
+def deployment_of(running: Service, service: str, environment: str | None) -> DeploymentKey:
+    return DeploymentKey(service, environment or default_environment(running.store, service))
+
+
+def read_releases(running: Service, deployment: DeploymentKey) -> list[Release]:
+    """Returns the newest first."""
+    stored = documents.every(running.store, Release, *deployment)
+    stored.sort(key=lambda release: -(release.first_seen or 0))
+    return [as_answered(running.store, release, running.config.monitor) for release in stored]
+
+
+def read_release(running: Service, service: str, version: str, environment: str | None) -> Release:
+    """Never raises for a missing release or store, since a rollout controller takes errors for a failed release."""
+    unseen = Release(service=service, environment=environment or "production", version=version)
+    try:
+        unseen.environment = deployment_of(running, service, environment).environment
+        unseen.reasons = ["No session of it has been counted yet."]
+        found = documents.get(running.store, Release, *unseen.key) or unseen
+        return as_answered(running.store, found, running.config.monitor)
+    except (ClickHouseError, UserError):
+        unseen.reasons = ["The store cannot be reached."]
+    except NewerFormat as error:
+        unseen.reasons = [str(error)]
+    return unseen
+
+
+def read_alerts(
+    running: Service, service: str | None = None, environment: str | None = None, only_open: bool = False
+) -> list[Alert]:
+    """Returns the newest first."""
+    alerts = stored_alerts(running.store)
+    alerts = [
+        alert for alert in alerts if service in (None, alert.service) and environment in (None, alert.environment)
+    ]
+    return [alert for alert in alerts if not (only_open and alert.resolved_at)]
+
+
+def read_predictions(running: Service, deployment: DeploymentKey) -> Predictions:
+    return documents.get(running.store, Predictions, *deployment) or Predictions()

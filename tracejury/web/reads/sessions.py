@@ -1,0 +1,134 @@
+"""Finding sessions, and all that is shown of one. Each look at a transcript enters the audit trail."""
+
+from dataclasses import dataclass, fields
+
+from fastapi import HTTPException
+from pydantic import BaseModel, Field
+
+from alerts.notify.routing import production
+from ingest.model import ChatMessage, SessionKey, Step
+from ingest.providers.openai_chat import to_messages
+from scorers.rubric import session_score
+from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, is_current, shown_verdicts
+from tracejury.runtime.service import Service
+from tracejury.store.browse import SessionFilter, SessionSummary, list_sessions
+from tracejury.store.conditions import Period
+from tracejury.store.connection import Store
+from tracejury.store.sessions import SessionRow, find_sessions, find_transcripts
+from tracejury.store.signals import find_signals
+
+PAGE_SIZE = 50
+
+
+class SessionQuery(BaseModel):
+    version: str = ""
+    failed: str = Field("", description="A criterion, or `any`")
+    q: str = Field("", max_length=1000, description="A session's or a user's id, or words in a transcript")
+    with_text: bool = False
+    offset: int = Field(0, ge=0, le=10_000)
+
+
+@dataclass(slots=True, frozen=True)
+class ShownSignal:
+    value: float
+    comment: str = ""
+
+
+@dataclass(slots=True, frozen=True)
+class ShownSession:
+    id: str
+    service: str
+    environment: str
+    version: str
+    user_id: str
+    segment: str
+    revision: int
+    started_at: float
+    ended_at: float
+    picked: bool
+    probability: float
+    base_rate: float
+    reasons: list[str]
+    turns: int
+    model_calls: int
+    tool_calls: int
+    input_tokens: int
+    output_tokens: int
+    latency: float
+    turn_versions: list[str]
+    # The fields above are those of the session's row.
+    score: int
+    passed: bool
+    messages: list[ChatMessage]
+    steps: list[Step]
+    attributes: dict[str, str]
+    signals: dict[str, ShownSignal]
+    verdicts: list[ShownRuleVerdict | ShownJudgement]
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.service, self.environment, self.id)
+
+
+_OF_THE_ROW = {item.name for item in fields(ShownSession)} & {item.name for item in fields(SessionRow)} - {"signals"}
+
+
+def search_sessions(running: Service, actor: str, period: Period, query: SessionQuery) -> list[SessionSummary]:
+    words = query.q.strip()
+    ids: tuple[str, ...] = ()
+    if words:
+        ids = (words, running.hasher.session_id(words), running.hasher.user_id(words))
+        running.audit(actor, "search_transcripts", period.service)
+    wanted = SessionFilter(query.version, query.failed, words, ids, query.with_text, query.offset)
+    return list_sessions(running.store, period, wanted, PAGE_SIZE)
+
+
+def one_session(running: Service, session_id: str, service: str | None, environment: str | None) -> SessionRow:
+    """Finds a session by the agent's own id or by the stored one. Of several environments, production wins."""
+    stored = find_sessions(running.store, {session_id, running.hasher.session_id(session_id)})
+    found = [row for row in stored if not row.removed and service in (None, row.service)]
+    found = [row for row in found if environment in (None, row.environment)]
+    in_production = production({row.environment for row in found})
+    found = [row for row in found if row.environment in in_production] or found
+    if not found:
+        raise HTTPException(404, "no such session is stored; a session is stored when it closes, or on a flush")
+    if len(found) > 1:
+        raise HTTPException(400, "several sessions have this id; give `service` and `environment`")
+    return found[0]
+
+
+def read_session(
+    running: Service, actor: str, session_id: str, service: str | None, environment: str | None
+) -> ShownSession:
+    row = one_session(running, session_id, service, environment)
+    transcript = find_transcripts(running.store, [row.id], running.clock()).get(row.key)
+    if transcript:
+        running.audit(actor, "read_transcript", row.id)
+    steps = transcript.read_steps() if transcript else []
+    verdicts = shown_verdicts(running.store, row, transcript, running.scorer_versions)
+    # A rule cannot be run again on a stored session, so its verdict counts whatever its version.
+    counted = [
+        verdict
+        for verdict in verdicts
+        if isinstance(verdict, ShownRuleVerdict) or is_current(verdict, running.scorer_versions)
+    ]
+    failed = {verdict.criterion for verdict in counted if verdict.status == "fail"}
+    score, passed = session_score(running.config.rubric, failed)
+    return ShownSession(
+        **{name: getattr(row, name) for name in _OF_THE_ROW},
+        score=score,
+        passed=passed,
+        messages=to_messages(steps),
+        steps=steps,
+        attributes=transcript.attributes if transcript else {},
+        signals=_signals(running.store, row, with_comments=transcript is not None),
+        verdicts=verdicts,
+    )
+
+
+def _signals(store: Store, row: SessionRow, with_comments: bool) -> dict[str, ShownSignal]:
+    signals = {name: ShownSignal(value) for name, value in row.signals.items()}
+    for posted in find_signals(store, [row.service], [row.id]):
+        if posted.environment in ("", row.environment):
+            signals[posted.name] = ShownSignal(posted.value, posted.comment if with_comments else "")
+    return signals

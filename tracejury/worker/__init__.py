@@ -1,0 +1,1 @@
+"""From the log to the store. `pipeline.py` is the loop, and `closing.py` turns closed sessions into rows."""

@@ -1,0 +1,100 @@
+"""The second step of closing: join a session's new turns to those that are stored, so that nothing counts twice."""
+
+import copy
+import logging
+from dataclasses import dataclass, replace
+
+from ingest.common.failures import describe_failure
+from ingest.formats.ledger import dump_ledger, load_ledger
+from ingest.formats.transcript import dump_steps
+from ingest.model import Session, SessionKey, Turn
+from ingest.sessions.conversation import build_session
+from ingest.sessions.open_session import OpenSession, add_turn
+from scorers.verdict import Verdict
+from tracejury.store.sessions import SessionRow, TranscriptRow
+from tracejury.worker.load import Batch, start_of
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, frozen=True)
+class JoinedSession:
+    key: SessionKey  # This has the stored id.
+    session: Session  # Its new turns have their raw text, and its stored ones have none.
+    closed_at: float
+    earlier: SessionRow | None
+    earlier_verdicts: list[Verdict]
+
+
+def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
+    """Returns the whole session. Returns None if it brings nothing new, or its subject was erased."""
+    if _is_erased(closed, batch):
+        return None
+    key = batch.stored_key(closed.key)
+    named_as = closed.key
+    holder = batch.holder_of_trace.get(closed.key, key)
+    if not closed.named and holder != key:  # These are late spans of a stored conversation, and came without its id.
+        key = holder
+        named_as = holder
+
+    earlier = batch.sessions.get(key)
+    turns = {turn.trace_id: turn for turn in load_ledger(earlier.ledger)} if earlier else {}
+    strays = _take_strays(closed, key, batch)
+    arrived = [turn for row in strays for turn in load_ledger(row.ledger)]
+    arrived += closed.turns.values()
+    brought_news = [add_turn(turns, copy.copy(turn)) for turn in arrived]
+    if not any(brought_news):
+        return None
+
+    stored_rows = [earlier, *strays] if earlier else strays
+    return JoinedSession(
+        key=key,
+        session=assemble(named_as, list(turns.values())),
+        closed_at=closed.closed,
+        earlier=earlier,
+        earlier_verdicts=[rule.as_verdict() for row in stored_rows for rule in row.rules],
+    )
+
+
+def assemble(key: SessionKey, turns: list[Turn]) -> Session:
+    """Builds the conversation. If its content cannot be assembled, its counts are still kept."""
+    try:
+        return build_session(key, turns)
+    except Exception as error:  # One session's content must not hold up the log.
+        logger.error("The content of trace %s cannot be assembled: %s", turns[0].trace_id, describe_failure(error))
+        without_text = load_ledger(dump_ledger(turns, clean_name=str))
+        return build_session(key, without_text)
+
+
+def _is_erased(closed: OpenSession, batch: Batch) -> bool:
+    if not batch.erased_until:
+        return False
+    session_erased_until = batch.erased_until.get(batch.stored_ids[closed.key.id], 0)
+    for turn in closed.turns.values():
+        user_erased_until = batch.erased_until.get(batch.stored_user_ids[turn.user_id], 0)
+        if start_of(turn) < max(session_erased_until, user_erased_until):
+            return True
+    return False
+
+
+def _take_strays(closed: OpenSession, key: SessionKey, batch: Batch) -> list[SessionRow]:
+    """Removes and returns the session's traces that were stored as sessions by themselves, before their id came."""
+    strays = []
+    for trace_id in closed.turns:
+        row = batch.sessions.get(key._replace(id=batch.stored_ids[trace_id]))
+        if row and not row.removed and row.key != key:
+            strays.append(row)
+            emptied = _move_text(row.key, key, batch)
+            batch.add(replace(row, revision=row.revision + 1, removed=True, has_text=False), emptied)
+    return strays
+
+
+def _move_text(stray: SessionKey, conversation: SessionKey, batch: Batch) -> TranscriptRow | None:
+    """Adds a stray's steps to its conversation's transcript, and returns the empty one that replaces its own."""
+    moved = batch.transcripts.get(stray)
+    if moved is None:
+        return None
+    kept = batch.transcripts.get(conversation)
+    steps = kept.read_steps() if kept else []
+    batch.transcripts[conversation] = replace(kept or moved, steps=dump_steps(steps + moved.read_steps()))
+    return replace(moved, revision=moved.revision + 1, picked=False, steps=dump_steps([]), seen={})

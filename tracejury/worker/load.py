@@ -1,0 +1,84 @@
+"""The first step of closing: read all that the store already has of a batch of sessions."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ingest.model import SessionKey, Turn
+from ingest.sessions.open_session import OpenSession
+from samplers.keys import Hasher
+from tracejury.store.connection import Store
+from tracejury.store.erasure import erased_until
+from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts, ids_holding
+from tracejury.store.signals import SignalRow, find_signals
+
+
+@dataclass(slots=True)
+class Batch:
+    """What is stored of some closing sessions. The later steps change it in memory, and the last writes it back."""
+
+    stored_ids: dict[str, str]  # It has the keyed hash of each session id and trace id.
+    stored_user_ids: dict[str, str]
+    erased_until: dict[str, float]
+    sessions: dict[SessionKey, SessionRow] = field(default_factory=dict)
+    transcripts: dict[SessionKey, TranscriptRow] = field(default_factory=dict)
+    signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # They are by stored session id, or by trace id.
+    holder_of_trace: dict[SessionKey, SessionKey] = field(default_factory=dict)
+    changed: dict[SessionKey, None] = field(default_factory=dict)
+    tally: Counter[str] = field(default_factory=Counter)
+
+    def stored_key(self, key: SessionKey) -> SessionKey:
+        return key._replace(id=self.stored_ids[key.id])
+
+    def remember(self, row: SessionRow) -> None:
+        self.sessions[row.key] = row
+        if row.removed:
+            return
+        for trace_id in row.trace_ids:
+            trace = SessionKey(row.service, row.environment, trace_id)
+            # A trace that is stored both by itself and in a conversation belongs to the conversation.
+            is_by_itself = row.id == self.stored_ids.get(trace_id)
+            if trace not in self.holder_of_trace or not is_by_itself:
+                self.holder_of_trace[trace] = row.key
+
+    def add(self, row: SessionRow, transcript: TranscriptRow | None) -> None:
+        """Adds a new revision of a session, to be written."""
+        self.remember(row)
+        self.changed[row.key] = None
+        if transcript:
+            self.transcripts[row.key] = transcript
+        else:
+            self.transcripts.pop(row.key, None)
+
+
+def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch:
+    session_ids = {session.key.id for session in closed}
+    trace_ids = {trace_id for session in closed for trace_id in session.turns}
+    user_ids = {turn.user_id for session in closed for turn in session.turns.values()}
+    stored_ids = {name: hasher.session_id(name) for name in session_ids | trace_ids}
+    stored_user_ids = {name: hasher.user_id(name) for name in user_ids}
+    own_ids = {stored_ids[name] for name in session_ids}
+    batch = Batch(stored_ids, stored_user_ids, erased_until(store, own_ids.union(stored_user_ids.values())))
+
+    holders = ids_holding(store, nameless_trace_starts(closed))
+    for row in find_sessions(store, holders.union(stored_ids.values())):
+        batch.remember(row)
+
+    now = max(session.closed for session in closed)
+    batch.transcripts = find_transcripts(store, [row.id for row in batch.sessions.values() if row.has_text], now)
+
+    by_trace = find_signals(store, [""], trace_ids)
+    by_session = find_signals(store, {session.key.service for session in closed}, own_ids)
+    for signal in by_trace + by_session:
+        batch.signals.setdefault(signal.session_id, []).append(signal)
+    return batch
+
+
+def nameless_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
+    """Returns the start of each trace that named no conversation. It may still be a part of a stored one."""
+    turns = [turn for session in closed if not session.named for turn in session.turns.values()]
+    return {turn.trace_id: start_of(turn) for turn in turns}
+
+
+def start_of(turn: Turn) -> float:
+    """Returns the turn's start, unless that lies after its arrival and so comes from a wrong clock."""
+    return min(turn.start, turn.received)

@@ -1,0 +1,94 @@
+"""The fourth step of closing: decide whether a session keeps its text. The odds are those of `samplers/pick.py`."""
+
+from collections import defaultdict
+
+from alerts.config import SignalConfig
+from ingest.model import Session
+from ingest.sessions.open_session import OpenSession
+from samplers.keys import Hasher
+from samplers.pick import Past, Pick, pick
+from samplers.risk import HighRiskReason, Risk, assess
+from scorers.verdict import Verdict
+from tracejury.config import Config
+from tracejury.store.conditions import DeploymentKey
+from tracejury.store.connection import Store
+from tracejury.store.past import load_hours, load_past
+from tracejury.store.sessions import SessionRow
+from tracejury.store.signals import SignalMeanings, signal_meanings
+from tracejury.worker.join import JoinedSession
+from tracejury.worker.load import Batch, start_of
+
+_SAME_INSTANT = 0.001  # Stored times are rounded to a millisecond.
+
+
+class Picker:
+    """Remembers each deployment's recent sessions, since the odds depend on them."""
+
+    def __init__(self, config: Config, store: Store, hasher: Hasher) -> None:
+        self._config = config
+        self._store = store
+        self._hasher = hasher
+        self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
+        self._pasts: dict[DeploymentKey, Past] = {}
+
+    def prepare(self, closed: list[OpenSession], batch: Batch) -> SignalMeanings:
+        """Loads the past that these sessions' odds depend on, and returns what their signals' values mean."""
+        minutes: dict[DeploymentKey, set[float]] = defaultdict(set)
+        for session in closed:
+            deployment = DeploymentKey(session.key.service, session.key.environment)
+            minutes[deployment].update(start_of(turn) // 60 * 60 for turn in session.turns.values())
+        for deployment, starts in minutes.items():
+            if deployment not in self._pasts:
+                self._pasts[deployment] = load_past(self._store, deployment)
+            load_hours(self._store, deployment, self._pasts[deployment], starts)
+
+        names = {"handoff", *(signal.name for signals in batch.signals.values() for signal in signals)}
+        wanted = {name: signal for name, signal in self._config.all_signals.items() if name in names}
+        return signal_meanings(self._store, wanted)
+
+    def pick(
+        self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch, meanings: SignalMeanings
+    ) -> None:
+        """Sets the row's pick, its odds, and whether it has text."""
+        signals = row.signals | _posted_signals(row, joined.closed_at, batch)
+        risk = self._risk(row, joined.session, verdicts, signals, meanings(row.service))
+        if earlier := joined.earlier:
+            # The pick is fixed at the first close, or its odds would depend on the future. A session that turns
+            # high-risk later still keeps its text, for reading only.
+            chosen = Pick(earlier.picked, earlier.probability, earlier.base_rate, tuple(earlier.reasons))
+            is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
+            keeps_text = earlier.has_text or is_risky_now
+        else:
+            lot = self._hasher.lot(row.service, row.id)
+            past = self._pasts[DeploymentKey(row.service, row.environment)]
+            chosen = pick(risk, row.version, row.started_at, lot, past, self._config.sampling)
+            keeps_text = chosen.picked
+        row.picked = chosen.picked
+        row.probability = chosen.probability
+        row.base_rate = chosen.base_rate
+        row.reasons = list(chosen.reasons)
+        row.has_text = keeps_text and self._config.deidentify.store_text
+
+    def _risk(
+        self,
+        row: SessionRow,
+        session: Session,
+        verdicts: list[Verdict],
+        signals: dict[str, float],
+        meanings: dict[str, SignalConfig],
+    ) -> Risk:
+        failed = [verdict.criterion for verdict in verdicts if verdict.finding.status == "fail"]
+        priorities: dict[str, str] = {criterion: self._priorities[criterion] for criterion in failed}
+        bad = [name for name, value in signals.items() if name in meanings and meanings[name].is_bad(value)]
+        return assess(session, row.tools, priorities, bad, "handoff" in bad, self._config.sampling.high_risk)
+
+
+def _posted_signals(row: SessionRow, closed_at: float, batch: Batch) -> dict[str, float]:
+    """Returns the values that were known when the session closed, so that a replay sees what the first run saw."""
+    values = {}
+    for name in (*row.trace_ids, row.id):
+        for signal in batch.signals.get(name, ()):
+            is_for_it = signal.service in ("", row.service) and signal.environment in ("", row.environment)
+            if is_for_it and signal.sequence / 1e9 <= closed_at + _SAME_INSTANT:
+                values[signal.name] = signal.value
+    return values

@@ -1,0 +1,199 @@
+"""The worker's loop. It reads the log into the assemblers, and commits what they have closed."""
+
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from ingest.common.failures import describe_failure
+from ingest.formats.catalog import NewerFormat
+from ingest.formats.turns import load_turns
+from ingest.log import Log, LogFull, Record, RecordKind
+from ingest.log.kafka import KafkaLog
+from ingest.otlp.spans import read_log_events, read_spans
+from ingest.sessions.assembler import Assembler
+from ingest.sessions.open_session import OpenSession
+from samplers.keys import Hasher
+from tracejury.common.errors import add_position
+from tracejury.common.masking import LateMasker
+from tracejury.config import Config
+from tracejury.receive.otlp import receive
+from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
+from tracejury.store.connection import Store
+from tracejury.worker.closing import Closer
+from tracejury.worker.posts import PendingPosts
+
+logger = logging.getLogger(__name__)
+
+_BATCH_SESSIONS = 1000
+_BATCH_SECONDS = 5.0  # ClickHouse wants few, large inserts.
+_IDLE_SECONDS = 1.0
+
+
+class Pipeline:
+    """`lock` is held for the whole of a step, so whoever else holds it knows that no session is being written."""
+
+    def __init__(
+        self, config: Config, log: Log, store: Store, masker: LateMasker, hasher: Hasher, clock: Callable[[], float]
+    ) -> None:
+        self.lock = threading.Lock()
+        self.tally: Counter[str] = Counter()
+        self.stopped_by: NewerFormat | None = None
+        self._config = config
+        self._log = log
+        self._kafka = log if isinstance(log, KafkaLog) else None
+        self._masker = masker
+        self._clock = clock
+        self._closer = Closer(config, store, hasher, masker, shares_the_store=bool(self._kafka))
+        self._posts = PendingPosts(config, store, hasher, masker)
+        self._assemblers: dict[Hashable, Assembler] = {}  # There is one for each lane of the log.
+        self._last_read: dict[Hashable, Record] = {}  # These say where a failure happened, and have no payload.
+        self._unread: deque[Record] = deque()
+        self._closed: list[OpenSession] = []
+        self._must_commit = False  # A flush or a P0 asked for a commit, or the last one failed half-way.
+        self._next_commit = 0.0
+
+    @property
+    def open_sessions(self) -> int:
+        return sum(len(assembler.sessions) for assembler in list(self._assemblers.values()))
+
+    def step(self) -> bool:
+        """Reads a little of the log, commits if it is time to, and returns whether there was anything to read.
+
+        If it raises, nothing is lost and nothing more is read: the next step takes up the same work. After
+        NewerFormat, every later step raises that again.
+        """
+        self._masker.get()  # Until the masker has loaded, the log waits.
+        with self.lock:
+            if self.stopped_by:
+                raise self.stopped_by
+            try:
+                return self._read_and_commit()
+            except NewerFormat as error:
+                self.stopped_by = error
+                self._log.stop_reading()
+                raise
+
+    def flush(self) -> None:
+        """Closes and stores all that is open. The mark goes through the log, so a replay closes at the same place."""
+        self._masker.get()
+        self._log.flush(self._step_and_commit)
+
+    def drain(self) -> None:
+        """Stores what has closed. What is open stays in the log, so that a restart does not cut sessions short."""
+        with self.lock:
+            if self._assemblers and not self._unread and not self.stopped_by:
+                self._commit()
+
+    def _step_and_commit(self) -> None:
+        self._next_commit = 0.0
+        self.step()
+
+    def _read_and_commit(self) -> bool:
+        if not (self._unread or self._must_commit):
+            self._unread.extend(self._log.read())
+            self._follow_lanes()
+        was_busy = any(record.kind != RecordKind.TICK for record in self._unread)
+        while self._unread:
+            self._apply_or_skip(self._unread[0])
+            self._note_as_read(self._unread.popleft())
+
+        assemblers = self._assemblers.values()
+        waiting = len(self._posts) + sum(len(assembler.closed) + len(assembler.to_forward) for assembler in assemblers)
+        is_urgent = any(assembler.closed_urgently for assembler in assemblers)
+        if self._must_commit or is_urgent or waiting >= _BATCH_SESSIONS or self._clock() >= self._next_commit:
+            self._commit()
+            self._next_commit = self._clock() + (_BATCH_SECONDS if waiting else _IDLE_SECONDS)
+        return was_busy
+
+    def _follow_lanes(self) -> None:
+        lanes = self._log.lanes()
+        if self._assemblers.keys() == set(lanes):
+            return
+        for lane in self._assemblers.keys() - set(lanes):
+            del self._assemblers[lane]  # Its new owner reads it again from the last commit.
+            self._last_read.pop(lane, None)
+        for lane in lanes:
+            if lane not in self._assemblers:
+                forwards = bool(self._kafka and self._kafka.holds_spans(lane))
+                self._assemblers[lane] = Assembler(self._config.assembly, self._closer.is_urgent, forwards)
+                self._assemblers[lane].tally = self.tally
+            # On Kafka, half of the lanes hold traces and the other half sessions.
+            self._assemblers[lane].share_limits(max(1, len(lanes) // 2))
+
+    def _apply_or_skip(self, record: Record) -> None:
+        try:
+            self._apply(record, self._assemblers[record.lane])
+        except (LogFull, NewerFormat) as error:
+            add_position(error, self._log.describe_position(record))
+            raise
+        except Exception as error:  # It would fail again on every replay, and hold up all that is behind it.
+            self.tally["unreadable_records"] += 1
+            position = self._log.describe_position(record)
+            logger.error("A %s record at %s is skipped: %s", record.kind.name, position, describe_failure(error))
+
+    def _apply(self, record: Record, assembler: Assembler) -> None:
+        payload = record.payload
+        match record.kind:
+            case RecordKind.TICK:
+                assembler.advance(record.time)
+            case RecordKind.TRACES:
+                spans = read_spans(ExportTraceServiceRequest.FromString(payload))
+                assembler.add_spans(spans, record.time, record.position, len(payload))
+            case RecordKind.LOGS:
+                events = read_log_events(ExportLogsServiceRequest.FromString(payload))
+                assembler.add_events(events, record.time, record.position)
+            case RecordKind.TURNS:
+                assembler.add_forwarded(load_turns(payload), record.time, record.position)
+            case RecordKind.COLLECTED_TRACES:
+                receive(self._log, RecordKind.TRACES, payload, is_json=payload.startswith(b"{"))
+            case RecordKind.COLLECTED_LOGS:
+                receive(self._log, RecordKind.LOGS, payload, is_json=payload.startswith(b"{"))
+            case RecordKind.SIGNALS:
+                self._posts.add_signals(SIGNALS.load(payload), record.time)
+            case RecordKind.OFFLINE_SCORES:
+                self._posts.add_scores(OFFLINE_SCORES.load(payload), record.time)
+            case RecordKind.FLUSH:
+                self._must_commit = True
+                assembler.close_all(record.time)
+            case RecordKind.UNKNOWN:
+                raise NewerFormat("The log has a kind of record that this tracejury does not know")
+
+    def _commit(self) -> None:
+        """Each step can be done twice, so a commit that fails or is killed half-way is simply made again."""
+        self._must_commit = True
+        try:
+            # 1. Store signals first, since bad feedback is a reason to pick the session that it is about.
+            for assembler in self._assemblers.values():
+                self._posts.take_evaluations(assembler)
+            self._posts.write()
+
+            # 2. On Kafka, pass finished turns on to whichever worker has their session.
+            for assembler in self._assemblers.values():
+                if assembler.to_forward and self._kafka:
+                    self._kafka.forward(assembler.to_forward)
+                assembler.to_forward = []
+
+            # 3. Store the sessions that have closed.
+            for assembler in self._assemblers.values():
+                self._closed += assembler.closed
+                assembler.closed = []
+                assembler.closed_urgently = False
+            while closed := self._closed[:_BATCH_SESSIONS]:
+                self.tally.update(self._closer.store(closed))
+                del self._closed[: len(closed)]
+
+            # 4. Only now let the log drop what no open trace or session still needs.
+            self._log.release({lane: assembler.oldest_position() for lane, assembler in self._assemblers.items()})
+        except Exception as error:
+            add_position(error, "; ".join(map(self._log.describe_position, self._last_read.values())))
+            raise
+        self._must_commit = False
+
+    def _note_as_read(self, record: Record) -> None:
+        if record.kind != RecordKind.TICK:
+            self._last_read[record.lane] = replace(record, payload=b"")

@@ -1,0 +1,140 @@
+"""The third step of closing: run the rules on the raw session, and make the row that it leaves, which has no text."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ingest.formats.ledger import dump_ledger
+from ingest.model import Session
+from ingest.sessions.gaps import find_gaps
+from samplers.keys import Hasher
+from samplers.transcript import NameCleaner
+from scorers.rubric import Rubric
+from scorers.signals import derive_signals
+from scorers.verdict import Verdict, locate
+from tracejury.common.masking import LateMasker
+from tracejury.config import Config
+from tracejury.store.sessions import RuleVerdictRow, SessionRow
+from tracejury.worker.join import JoinedSession
+
+# It masks the name of a tool, an agent or a model.
+CleanName = Callable[[str], str]
+
+
+class SessionScorer:
+    def __init__(self, config: Config, hasher: Hasher, masker: LateMasker) -> None:
+        self._config = config
+        self._hasher = hasher
+        self._masker = masker
+        self._rubric = Rubric(config.criteria)
+        self._names = NameCleaner()
+
+    def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
+        """Returns the row, and the verdicts with what the rules saw, which may quote the conversation."""
+        verdicts = self._rubric.score(joined.session, joined.earlier_verdicts)
+        row = self._row(joined, verdicts, self._names.cleaner(self._masker.get()))
+        if joined.earlier:
+            row = _as_revision(row, joined.earlier)
+        return row, verdicts
+
+    def _row(self, joined: JoinedSession, verdicts: list[Verdict], clean: CleanName) -> SessionRow:
+        session = joined.session
+        tools = sorted({clean(step.name) for step in session.own_steps("tool")})
+        opening = next((step.text for step in session.steps if step.kind == "user"), "")
+        return SessionRow(
+            *joined.key,
+            version=session.version,
+            user_id=self._hasher.user_id(session.user_id),
+            other_user_ids=sorted(self._hasher.user_id(user) for user in session.user_ids - {session.user_id}),
+            segment=clean(session.attributes.get(self._config.sessions.segment or "", "")),
+            started_at=session.start,
+            ended_at=session.end,
+            created_at=joined.closed_at,
+            expires_at=joined.closed_at + self._config.retention.numbers,
+            **session.counts(),
+            latency=session.latency,
+            opening_length=len(opening or ""),
+            signals=_higher_of(derive_signals(session), self._signals_set_by(tools)),
+            turn_versions=[turn.version for turn in session.turns],
+            setup=self._setup(session, clean),
+            tools=tools,
+            gaps=find_gaps(session),
+            rules=[_rule_row(verdict, session, clean) for verdict in verdicts],
+            trace_ids=[turn.trace_id for turn in session.turns],
+            ledger=dump_ledger(session.turns, clean),
+        )
+
+    def _signals_set_by(self, tools: list[str]) -> dict[str, float]:
+        by_tools = {name: signal.tools for name, signal in self._config.signals.items() if signal.tools}
+        return {name: float(any(tool in tools for tool in named)) for name, named in by_tools.items()}
+
+    def _setup(self, session: Session, clean: CleanName) -> list[str]:
+        """Lists what the agent ran with, so that a diagnosis can say what changed."""
+        calls = session.operations("model")
+        prompts = {step.text for step in session.steps if step.kind == "system"}
+        tool_sets = {call.tool_definitions for call in calls}
+        setup = {f"model {clean(call.name)}" for call in calls if call.name}
+        setup |= {f"prompt {self._short_hash(text)}" for text in prompts if text}
+        setup |= {f"tool set {self._short_hash(text)}" for text in tool_sets if text}
+        return sorted(setup)
+
+    def _short_hash(self, text: str) -> str:
+        # Without its digits, a prompt that holds today's date is the same prompt every day.
+        without_digits = text.encode().translate(None, b"0123456789").decode()
+        return self._hasher.digest("setup", without_digits)[:4].hex()
+
+
+def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
+    user_id = earlier.user_id or row.user_id
+    users = {earlier.user_id, row.user_id, *earlier.other_user_ids, *row.other_user_ids}
+    return replace(
+        row,
+        revision=earlier.revision + 1,
+        user_id=user_id,
+        other_user_ids=sorted(users - {"", user_id}),
+        # All that places a session in a count is fixed at its first close.
+        version=earlier.version,
+        segment=earlier.segment,
+        started_at=earlier.started_at,
+        created_at=earlier.created_at,
+        expires_at=earlier.expires_at,
+        # What was found in the earlier text is not lost with that text.
+        signals=_higher_of(row.signals, earlier.signals),
+        setup=sorted({*row.setup, *earlier.setup}),
+        opening_length=earlier.opening_length or row.opening_length,
+    )
+
+
+def _higher_of(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
+    return {name: max(first.get(name, 0), second.get(name, 0)) for name in first | second}
+
+
+def _rule_row(verdict: Verdict, session: Session, clean: CleanName) -> RuleVerdictRow:
+    finding = verdict.finding
+    position = 0
+    blamed = None
+    failed_turns = []
+    if finding.status == "fail":
+        position, blamed = locate(finding.step, session.steps)
+        failed_turns = sorted({turn for turn, status in verdict.turns if status == "fail"})
+        if not failed_turns:  # The rule was asked of the whole session.
+            failed_turns = [blamed.turn if blamed else 1]
+    return RuleVerdictRow(
+        criterion=verdict.criterion,
+        scorer_version=verdict.scorer_version,
+        status=finding.status,
+        code=finding.code,
+        rationale=_with_clean_names(finding.rationale, session, clean),
+        step=finding.step,
+        position=position,
+        subject=clean(blamed.actor) if blamed else "",
+        failed_turns=failed_turns,
+    )
+
+
+def _with_clean_names(rationale: str, session: Session, clean: CleanName) -> str:
+    if not rationale:
+        return rationale
+    names = {name for step in session.steps for name in (step.name, step.agent) if name}
+    for name in sorted(names, key=len, reverse=True):
+        rationale = rationale.replace(name, clean(name))
+    return rationale
