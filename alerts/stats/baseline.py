@@ -7,51 +7,72 @@ import numpy as np
 
 from alerts.stats.counts import NO_COUNTS, Counts
 
-_TIE_MINUTES = 2  # versions first seen this close together were already running when the traces began
-_OPENING_MINUTES = 10
+_TIE_MINUTES = 2  # Versions first seen this close together were already running when the traces began.
+_SAMPLE_MINUTES = 10  # Versions' traffic is compared over this long.
+_MUCH_MORE_TRAFFIC = 3
+_MORE_TRAFFIC = 1.5
 _STRAGGLER_SHARE = 0.05
 _QUIET_MINUTES = 15
 _MISSED_SESSIONS = 10
-_NO_STRAGGLERS = 5  # sessions in an hour
-_SOUNDS_OLD, _SOUNDS_NEW = re.compile("stable|base|control|old|main|prod"), re.compile("canary|candidate|new|next|beta")
+_SESSIONS_OF_A_RETURN = 5  # Fewer than this in an hour are stragglers.
+
+_NUMBERED = re.compile(r"v?\d{1,4}(\.\d+)*([-+].*)?")
+_SOUNDS_OLD = re.compile("stable|base|control|old|main|prod")
+_SOUNDS_NEW = re.compile("canary|candidate|new|next|beta")
 
 
 def release_order(traffic: Mapping[str, Counts], first_seen: Mapping[str, float]) -> list[str]:
-    """Oldest first."""
+    """Returns the versions in the order of their release, oldest first."""
     waiting = sorted(traffic, key=lambda version: (first_seen[version], version))
     ordered = []
     while waiting:
-        tied = [version for version in waiting if first_seen[version] - first_seen[waiting[0]] < _TIE_MINUTES * 60]
-        ordered.append(_oldest(tied, traffic))
-        waiting.remove(ordered[-1])
+        earliest = first_seen[waiting[0]]
+        tied = [version for version in waiting if first_seen[version] - earliest < _TIE_MINUTES * 60]
+        oldest = _guess_oldest(tied, traffic)
+        ordered.append(oldest)
+        waiting.remove(oldest)
     return ordered
 
 
-def _oldest(tied: list[str], traffic: Mapping[str, Counts]) -> str:
-    """The one with much more traffic; else the lowest number; else by its name, by more traffic, or the first seen."""
-    start = min(traffic[version].minute.min() for version in tied)
-    sizes = {version: traffic[version].between(start, start + _OPENING_MINUTES).sessions.sum() for version in tied}
-    large = [version for version in tied if 3 * sizes[version] > max(sizes.values())]
-    if all(re.fullmatch(r"v?\d{1,4}(\.\d+)*([-+].*)?", version) for version in large):
-        return min(
-            large, key=lambda version: [int(number) for number in re.findall(r"\d+", re.split("[-+]", version)[0])]
-        )
-    return min(
-        large,
-        key=lambda version: (
-            bool(_SOUNDS_NEW.search(version)) - bool(_SOUNDS_OLD.search(version)),
-            1.5 * sizes[version] < max(sizes.values()),
-        ),
-    )
+def _guess_oldest(tied: list[str], traffic: Mapping[str, Counts]) -> str:
+    """Returns the likely oldest of versions that were first seen together.
+
+    Much more traffic decides first, and then the lowest number. Versions without numbers go by how their names sound,
+    then by more traffic, and last by which was seen first.
+    """
+    start = min(traffic[version].first for version in tied)
+    sessions = {version: traffic[version].between(start, start + _SAMPLE_MINUTES).sessions.sum() for version in tied}
+    most = max(sessions.values())
+    large = [version for version in tied if _MUCH_MORE_TRAFFIC * sessions[version] > most]
+    if all(_NUMBERED.fullmatch(version) for version in large):
+        return min(large, key=_version_numbers)
+    return min(large, key=lambda version: (_newness_of_name(version), _MORE_TRAFFIC * sessions[version] < most))
+
+
+def _version_numbers(version: str) -> list[int]:
+    without_suffix = re.split("[-+]", version)[0]
+    return [int(number) for number in re.findall(r"\d+", without_suffix)]
+
+
+def _newness_of_name(version: str) -> int:
+    """Returns -1 for a name that sounds old, 1 for one that sounds new, and 0 for neither or both."""
+    newness = 0
+    if _SOUNDS_NEW.search(version):
+        newness += 1
+    if _SOUNDS_OLD.search(version):
+        newness -= 1
+    return newness
 
 
 def cutover(own: Counts, older: Counts) -> int:
-    """The minute from which the older version no longer serves beside this one, but for stragglers."""
+    """Returns the minute from which the older version no longer serves beside this one, but for stragglers."""
     older = older.between(own.first, own.last)
     length = own.last - own.first + 1
-    lead = np.bincount(older.minute - own.first, older.sessions, length)
-    lead = lead - _STRAGGLER_SHARE * np.bincount(own.minute - own.first, own.sessions, length)
-    return own.first + int(np.r_[0, lead.cumsum()].argmax())
+    older_sessions = np.bincount(older.minute - own.first, older.sessions, length)
+    own_sessions = np.bincount(own.minute - own.first, own.sessions, length)
+    # The running sum rises while the older version has more than stragglers, so its peak is where that ends.
+    surplus = older_sessions - _STRAGGLER_SHARE * own_sessions
+    return own.first + int(np.r_[0, surplus.cumsum()].argmax())
 
 
 def choose_baseline(
@@ -61,48 +82,66 @@ def choose_baseline(
     promoted: Mapping[str, float],
     rolled_back: Collection[str],
 ) -> str | None:
-    """Of the older versions that serve beside it, the last promoted, else the earliest; else the one it replaced."""
+    """Returns the version that this one is held against, or None if there is none.
+
+    Of the older versions that serve beside it, that is the last promoted, or else the earliest. If none does, it is
+    the one that was replaced. A rolled-back version is chosen only if nothing else has served beside this one.
+    """
     own = traffic[version]
-    every = order[: order.index(version)]
-    older = [name for name in every if name not in rolled_back]
-    sizes = {
-        name: traffic[name].between(own.first, own.last).total
-        for name in every
-        if cutover(own, traffic[name]) > own.first
-    }
-    beside = [name for name, size in sizes.items() if size > _STRAGGLER_SHARE * max(sizes.values())]
-    serving = [name for name in beside if not is_quiet(traffic[name].between(0, own.last), own)]
-    if sound := [name for name in serving if name in older]:
+    older = order[: order.index(version)]
+    overlapping = [name for name in older if cutover(own, traffic[name]) > own.first]
+    sessions = {name: traffic[name].between(own.first, own.last).total for name in overlapping}
+    most = max(sessions.values(), default=0)
+    served_beside = [name for name in overlapping if sessions[name] > _STRAGGLER_SHARE * most]
+    still_serving = [name for name in served_beside if not is_quiet(traffic[name].between(0, own.last), own)]
+
+    if sound := [name for name in still_serving if name not in rolled_back]:
         trusted = [name for name in sound if name in promoted]
-        return max(trusted, key=promoted.__getitem__) if trusted else sound[0]
-    if replaced := [name for name in beside if name in older]:
-        return max(replaced, key=lambda name: (cutover(own, traffic[name]), sizes[name]))
-    if serving:  # a rollback that nobody carried out
-        return serving[-1]
-    earlier = {name: before for name in older if (before := traffic[name].between(0, own.first)).total}
-    end = max((before.last for before in earlier.values()), default=0)
-    return max(earlier, key=lambda name: earlier[name].between(end - _OPENING_MINUTES, end).total, default=None)
+        return max(trusted, key=lambda name: promoted[name]) if trusted else sound[0]
+    if replaced := [name for name in served_beside if name not in rolled_back]:
+        return max(replaced, key=lambda name: (cutover(own, traffic[name]), sessions[name]))
+    if still_serving:  # These were rolled back, and nobody carried that out.
+        return still_serving[-1]
+    return _busiest_before(own.first, [name for name in older if name not in rolled_back], traffic)
+
+
+def _busiest_before(minute: int, versions: list[str], traffic: Mapping[str, Counts]) -> str | None:
+    """Returns the version with the most sessions in the last stretch that any of them served, up to the minute."""
+    earlier = {}
+    for name in versions:
+        before = traffic[name].between(0, minute)
+        if before.total:
+            earlier[name] = before
+    if not earlier:
+        return None
+    end = max(before.last for before in earlier.values())
+    return max(earlier, key=lambda name: earlier[name].between(end - _SAMPLE_MINUTES, end).total)
 
 
 def others(traffic: Mapping[str, Counts], version: str) -> Counts:
-    return Counts.join([NO_COUNTS, *(counts for name, counts in traffic.items() if name != version)])
+    """Returns the traffic of all versions but this one."""
+    rest = [counts for name, counts in traffic.items() if name != version]
+    return Counts.join([NO_COUNTS, *rest])
 
 
 def is_quiet(own: Counts, rest: Counts) -> bool:
-    """Whether the rest have served for so long since its last session that, at its share, it should have had many."""
+    """Returns whether the rest have served for so long since a version's last session that it should have had many."""
     since = rest.between(own.last + 1, np.inf)
     if not since.total or since.last - own.last < _QUIET_MINUTES:
         return False
-    lately = max(own.first, own.last - 59), own.last
-    ours, theirs = own.between(*lately).total, rest.between(*lately).total
-    return since.total * ours / (ours + theirs) >= _MISSED_SESSIONS
+    last_hour_start = max(own.first, own.last - 59)
+    own_sessions = own.between(last_hour_start, own.last).total
+    other_sessions = rest.between(last_hour_start, own.last).total
+    expected_sessions = since.total * own_sessions / (own_sessions + other_sessions)
+    return expected_sessions >= _MISSED_SESSIONS
 
 
 def last_return(own: Counts, rest: Counts, after: int) -> int | None:
-    """The minute at which it last served again after being quiet."""
+    """Returns the last minute past `after` at which a version served again after being quiet, if there is one."""
     minutes = np.unique(own.minute)
-    for back in minutes[1:][(np.diff(minutes) > _QUIET_MINUTES) & (minutes[1:] > after)][::-1]:
-        is_back = own.between(back, back + 59).total >= _NO_STRAGGLERS
-        if is_back and is_quiet(own.between(0, back - 1), rest.between(0, back - 1)):
-            return int(back)
+    resumptions = minutes[1:][np.diff(minutes) > _QUIET_MINUTES]
+    for minute in reversed(resumptions[resumptions > after]):
+        is_back = own.between(minute, minute + 59).total >= _SESSIONS_OF_A_RETURN
+        if is_back and is_quiet(own.between(0, minute - 1), rest.between(0, minute - 1)):
+            return int(minute)
     return None

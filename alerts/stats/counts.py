@@ -13,21 +13,23 @@ TALLIES = ("sessions", "failed", "passed", "unknown", "unresolved")
 
 @dataclass(slots=True, frozen=True)
 class Counts:
-    """Parallel arrays. A minute may have many rows: one for each segment and probability of being scored."""
+    """The counts are parallel arrays. A minute has a row for each segment and probability of being scored."""
 
-    minute: Array  # minutes since the epoch
-    sessions: Array  # all that the row stands for, scored or not
+    minute: Array  # Minutes are counted from the epoch.
+    sessions: Array  # This counts all that the row stands for, scored or not.
     failed: Array
     passed: Array
-    unknown: Array  # the evidence was missing
-    unresolved: Array  # still waiting for a verdict, or the scorer broke
-    probability: Array
-    base_rate: Array
-    segment: Array  # a small number that stands for the segment's name
+    unknown: Array  # The evidence for these was missing.
+    unresolved: Array  # These still wait for a verdict, or their scorer broke.
+    probability: Array  # Each of the row's sessions had this chance of being scored.
+    base_rate: Array  # No session of the version had a smaller chance.
+    segment: Array  # A small number stands for the segment's name.
 
     @classmethod
     def of(cls, minute: Any, sessions: Any, failed: Any, **others: Any) -> Self:
-        """Left out: every session was scored, and passed if it did not fail."""
+        """Builds counts from arrays or single numbers. By default every session was scored, and passed unless it
+        failed.
+        """
         minute = np.asarray(minute, dtype=np.int64)
         given = {"sessions": sessions, "failed": failed, "passed": np.subtract(sessions, failed)}
         given |= {"unknown": 0, "unresolved": 0, "probability": 1, "base_rate": 1} | others
@@ -39,21 +41,28 @@ class Counts:
     def join(parts: "Sequence[Counts]") -> "Counts":
         if len(parts) == 1:
             return parts[0]
-        return Counts(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Counts)))
+        columns = {}
+        for field in fields(Counts):
+            columns[field.name] = np.concatenate([getattr(part, field.name) for part in parts])
+        return Counts(**columns)
 
     def where(self, keep: Array) -> "Counts":
-        keep = np.flatnonzero(keep) if keep.dtype == bool else keep  # once, and not for every array
+        """Returns the rows that a mask or an array of indices selects."""
+        if keep.dtype == bool:
+            keep = np.flatnonzero(keep)  # Otherwise the mask would be searched again for every array.
         return Counts(*(getattr(self, field.name)[keep] for field in fields(self)))
 
     def between(self, first: float, last: float) -> "Counts":
+        """Returns the rows from the first minute to the last, both included."""
         keep = (self.minute >= first) & (self.minute <= last)
         return self if keep.all() else self.where(keep)
 
     def without(self, *names: str) -> "Counts":
+        """Returns the counts with the named tallies set to zero."""
         return replace(self, **{name: np.zeros(len(self.minute)) for name in names})
 
     def merged(self) -> "Counts":
-        """One row for each minute, segment and probability."""
+        """Returns the counts added up into one row for each minute, segment and probability."""
         if not len(self.minute):
             return self
         ordered = self.where(np.lexsort((self.probability, self.segment, self.minute)))
@@ -76,7 +85,7 @@ class Counts:
 
     @property
     def effective_size(self) -> float:
-        """The number of unweighted verdicts that would tell as much."""
+        """This is the number of unweighted verdicts that would tell as much as these weighted ones."""
         weights = (self.failed + self.passed) / self.probability
         return float(weights.sum() ** 2 / (weights / self.probability).sum()) if weights.any() else 0.0
 
@@ -86,7 +95,7 @@ class Counts:
 
     @property
     def rate(self) -> float:
-        """The failure rate, each verdict weighted by the inverse of its odds."""
+        """This is the failure rate, with each verdict weighted by the inverse of its probability."""
         total = ((self.failed + self.passed) / self.probability).sum()
         return float((self.failed / self.probability).sum() / total) if total else 0.0
 

@@ -28,5 +28,6 @@ def test_the_figures_keep_their_order_and_a_comparison_is_symmetric(own, other):
     rate = trials.pass_rate(own)
     assert 0 <= rate.low <= rate.rate + 1e-9 <= rate.high + 2e-9
     assert trials.pass_hat(3, own) - 1e-9 <= rate.rate <= trials.pass_at(3, own) + 1e-9
-    there, back = trials.paired(own, other, 0.02), trials.paired(other, own, 0.02)
+    there = trials.paired(own, other, 0.02)
+    back = trials.paired(other, own, 0.02)
     assert (there.change, there.p) == pytest.approx((-back.change, back.p), abs=0.06)
