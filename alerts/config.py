@@ -9,13 +9,17 @@ from pydantic import Field, HttpUrl, Secret, SecretStr, model_validator
 from alerts.notify.alert import AlertKind, Severity
 from ingest.common.config import Duration, Section
 
+# The usual scales, as their highest value and their threshold: yes or no, 1 to 5, and 0 to 10.
+_USUAL_SCALES = ((1, 0.5), (5, 3.5), (10, 6.5))
+_ROUTING_KEY_LENGTH = 32
+
 
 class SignalConfig(Section):
-    good: Literal["high", "low"] | None = None  # known signals need none
-    threshold: float | None = Field(None, allow_inf_nan=False)  # a value at or above it is high
+    good: Literal["high", "low"] | None = None  # Known signals need none.
+    threshold: float | None = Field(None, allow_inf_nan=False)  # A value at or above it is high.
     delay: Duration | None = None
     ratio: float | None = Field(None, ge=1, le=100)
-    tools: tuple[str, ...] = ()  # calling one of these sets the signal to 1
+    tools: tuple[str, ...] = ()  # Calling one of these sets the signal to 1.
 
     @property
     def bad_values(self) -> tuple[float, float]:
@@ -31,22 +35,32 @@ class SignalConfig(Section):
         return lowest <= value < limit
 
     def on_scale(self, highest: float) -> Self:
-        """With no threshold given, that of the scale that the values come from: yes or no, 1 to 5, or 0 to 10."""
-        usual = next((middle for top, middle in ((1, 0.5), (5, 3.5), (10, 6.5)) if highest <= top), None)
-        return self if self.threshold is not None else self.model_copy(update={"threshold": usual})
+        """Returns this config with the threshold of the scale that reaches `highest`, unless it already has one."""
+        if self.threshold is not None:
+            return self
+        for top, threshold in _USUAL_SCALES:
+            if highest <= top:
+                return self.model_copy(update={"threshold": threshold})
+        return self.model_copy(update={"threshold": None})
 
 
-MEASURED_SIGNALS = ("latency", "tokens")  # bad above the baseline's earlier 90th percentile
+_YES_IS_GOOD = SignalConfig(good="high", threshold=0.5)
+_YES_IS_BAD = SignalConfig(good="low", threshold=0.5)
+
+MEASURED_SIGNALS = ("latency", "tokens")  # These are bad above the baseline's earlier 90th percentile.
 EXPERIENCE_SIGNALS = {
-    **dict.fromkeys(("thumbs", "thumbs_up"), SignalConfig(good="high", threshold=0.5)),
+    "thumbs": _YES_IS_GOOD,
+    "thumbs_up": _YES_IS_GOOD,
     "satisfaction": SignalConfig(good="high"),
-    **dict.fromkeys(
-        ("thumbs_down", "handoff", "repeated_question", "complaint", "errors"), SignalConfig(good="low", threshold=0.5)
-    ),
+    "thumbs_down": _YES_IS_BAD,
+    "handoff": _YES_IS_BAD,
+    "repeated_question": _YES_IS_BAD,
+    "complaint": _YES_IS_BAD,
+    "errors": _YES_IS_BAD,
     **dict.fromkeys(MEASURED_SIGNALS, SignalConfig(good="low", ratio=1.5)),
 }
 # Their meaning needs no configuration. They gate a release only if the config names them.
-KNOWN_SIGNALS = EXPERIENCE_SIGNALS | {"task_completed": SignalConfig(good="high", threshold=0.5)}
+KNOWN_SIGNALS = EXPERIENCE_SIGNALS | {"task_completed": _YES_IS_GOOD}
 
 
 class Deadline(Section):
@@ -67,7 +81,7 @@ class MonitorConfig(Section):
 
 
 class Webhook(Section):
-    url: Secret[HttpUrl]  # many services put the credential in the address
+    url: Secret[HttpUrl]  # Many services put the credential in the address.
     format: Literal["standard", "slack", "feishu", "pagerduty", "alertmanager"] = "standard"
     secret: SecretStr | None = None
     kinds: tuple[AlertKind, ...] = ()
@@ -78,20 +92,19 @@ class Webhook(Section):
     @model_validator(mode="after")
     def _secret_fits(self) -> Self:
         secret = self.secret.get_secret_value() if self.secret else ""
-        if self.format == "pagerduty" and len(secret) != 32:
+        if self.format == "pagerduty" and len(secret) != _ROUTING_KEY_LENGTH:
             raise ValueError("`secret` must be the integration's routing key, of 32 characters")
-        try:
-            if (
-                secret
-                and self.format == "standard"
-                and not base64.b64decode(secret.removeprefix("whsec_"), validate=True)
-            ):
-                raise ValueError
-        except ValueError:
-            raise ValueError(
-                "`secret` must be whsec_ and base64; make one with: echo whsec_$(openssl rand -base64 32)"
-            ) from None
+        if self.format == "standard" and secret and not _is_signing_secret(secret):
+            raise ValueError("`secret` must be whsec_ and base64; make one with: echo whsec_$(openssl rand -base64 32)")
         return self
+
+
+def _is_signing_secret(secret: str) -> bool:
+    try:
+        key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        return False
+    return bool(key)
 
 
 class AlertsConfig(Section):

@@ -59,21 +59,25 @@ class Alert(BaseModel):
     baseline_offline: OfflineResult | None = None
     examples: list[str] = []
     link: str = ""
-    since: float | None = None  # by the sessions' own times
+    since: float | None = None  # This goes by the sessions' own times, and not by our clock.
     opened_at: float = 0
     resolved_at: float | None = None
 
     def details(self) -> list[str]:
-        """What follows the summary, for people."""
+        """Returns the lines that follow the summary in a message for people."""
         lines = []
         if self.offline and self.baseline_offline:
             lines.append(
                 f"Offline: {self.offline.rate:.1%} pass on {self.version},"
                 f" {self.baseline_offline.rate:.1%} on {self.baseline}."
             )
-        lines += [f"Since {time_text(self.since)}."] if self.since else []
-        lines += [f"Diagnosis: {self.diagnosis.text}"] if self.diagnosis else []
-        return lines + [f"What to do: {self.advice}"] * bool(self.advice)
+        if self.since:
+            lines.append(f"Since {time_text(self.since)}.")
+        if self.diagnosis:
+            lines.append(f"Diagnosis: {self.diagnosis.text}")
+        if self.advice:
+            lines.append(f"What to do: {self.advice}")
+        return lines
 
 
 def time_text(seconds: float) -> str:
@@ -81,9 +85,8 @@ def time_text(seconds: float) -> str:
 
 
 def span_text(minutes: float) -> str:
-    size, unit = next(
-        (size, unit)
-        for size, unit in ((1440, "days"), (60, "hours"), (1, "minutes"))
-        if minutes >= 2 * size or size == 1
-    )
-    return f"{max(2, round(minutes / size))} {unit}"
+    """Returns a length of time in the largest unit of which it has two, so that the unit is always a plural."""
+    for unit, unit_minutes in (("days", 1440), ("hours", 60)):
+        if minutes >= 2 * unit_minutes:
+            return f"{round(minutes / unit_minutes)} {unit}"
+    return f"{max(2, round(minutes))} minutes"

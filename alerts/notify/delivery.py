@@ -10,34 +10,37 @@ from alerts.notify.alert import Alert
 from alerts.notify.formats import FORMATS
 from ingest.common.retrying import retry_after
 
-_HOPELESS = (400, 410, 413, 422)
+_FINAL_STATUSES = (400, 410, 413, 422)
 
 
 @dataclass(slots=True, frozen=True)
 class Failure:
-    reason: str  # never holds the address, which may be a secret
-    final: bool = False
+    reason: str  # It never holds the address, which may be a secret.
+    final: bool = False  # Another attempt would fail in the same way.
     retry_after: float = 0
 
 
 def deliver(http: httpx.Client, webhook: Webhook, alert: Alert, now: float) -> Failure | None:
-    body, headers = FORMATS[webhook.format](alert, webhook.secret.get_secret_value() if webhook.secret else "", now)
+    """Posts the alert once, and blocks until the answer. Returns why that failed, or None if it was delivered."""
+    secret = webhook.secret.get_secret_value() if webhook.secret else ""
+    request = FORMATS[webhook.format](alert, secret, now)
     try:
         response = http.post(
             str(webhook.url.get_secret_value()),
-            content=orjson.dumps(body),
-            headers={"content-type": "application/json"} | headers,
+            content=orjson.dumps(request.body),
+            headers={"content-type": "application/json"} | request.headers,
         )
     except httpx.HTTPError as error:
         return Failure(type(error).__name__)
     if not response.is_success:
-        final = response.status_code in _HOPELESS and webhook.format != "feishu"  # its rate limit may be a 400
+        # Feishu may report its rate limit as a 400.
+        final = response.status_code in _FINAL_STATUSES and webhook.format != "feishu"
         return Failure(f"HTTP {response.status_code}", final, retry_after(response.headers))
     return _feishu_failure(response) if webhook.format == "feishu" else None
 
 
 def _feishu_failure(response: httpx.Response) -> Failure | None:
-    """It answers 200 to a wrong signature, a missing keyword and too many messages alike."""
+    """Returns the failure in the body, since Feishu answers 200 even to a wrong signature or too many messages."""
     try:
         answer = response.json()
         code = int(answer.get("code", answer.get("StatusCode")))
@@ -47,6 +50,7 @@ def _feishu_failure(response: httpx.Response) -> Failure | None:
 
 
 def try_out(http: httpx.Client, webhook: Webhook, now: float) -> str:
+    """Sends a test alert that pages nobody. Returns why that failed, or an empty string if it was delivered."""
     summary = "This is a test from `tracejury check`. Nothing is wrong."
     alert = Alert(id=f"check_{int(now)}", kind="check", severity="info", summary=summary, opened_at=now)
     failure = deliver(http, webhook, alert, now)

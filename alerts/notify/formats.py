@@ -5,15 +5,29 @@ import hmac
 import html
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from standardwebhooks import Webhook as Signer
 
 from alerts.notify.alert import Alert
 
-WebhookRequest = tuple[Any, dict[str, str]]  # the JSON body, and further headers
-ALERTMANAGER_LEASE = 900  # it drops an alert that is not sent again within this time
+ALERTMANAGER_LEASE = 900  # Alertmanager drops an alert that is not sent again within this many seconds.
+_SLACK_TEXT_LIMIT = 3000
+_SLACK_CUT_LENGTH = 2990
+_SLACK_URL_LIMIT = 700  # All the links must fit in one text.
+_FEISHU_TEXT_LIMIT = 4000
+_PAGERDUTY_SUMMARY_LIMIT = 1024
+
+
+class WebhookRequest(NamedTuple):
+    body: Any  # It is sent as JSON.
+    headers: dict[str, str]
+
+
+class _Link(NamedTuple):
+    label: str
+    url: str
 
 
 def _time(seconds: float) -> str:
@@ -21,12 +35,23 @@ def _time(seconds: float) -> str:
 
 
 def _title(alert: Alert) -> str:
-    return f"[{'resolved' if alert.resolved_at else alert.severity}] {alert.summary}"
+    state = "resolved" if alert.resolved_at else alert.severity
+    return f"[{state}] {alert.summary}"
 
 
-def _links(alert: Alert) -> list[tuple[str, str]]:
-    examples = [(f"Example {number}", url) for number, url in enumerate(alert.examples, 1)]
-    return [("Open in tracejury", alert.link)] * bool(alert.link) + examples
+def _chat_lines(alert: Alert) -> list[str]:
+    if alert.resolved_at:
+        return [_title(alert)]
+    return [_title(alert), *alert.details()]
+
+
+def _links(alert: Alert) -> list[_Link]:
+    links = []
+    if alert.link:
+        links.append(_Link("Open in tracejury", alert.link))
+    for number, url in enumerate(alert.examples, 1):
+        links.append(_Link(f"Example {number}", url))
+    return links
 
 
 def _standard(alert: Alert, secret: str, now: float) -> WebhookRequest:
@@ -37,45 +62,52 @@ def _standard(alert: Alert, secret: str, now: float) -> WebhookRequest:
         "data": alert.model_dump(),
     }
     # A receiver drops a message whose id it has seen, so the end of an incident needs one of its own.
-    headers = {"webhook-id": alert.id + "_resolved" * bool(alert.resolved_at), "webhook-timestamp": str(int(now))}
+    message_id = f"{alert.id}_resolved" if alert.resolved_at else alert.id
+    headers = {"webhook-id": message_id, "webhook-timestamp": str(int(now))}
     if secret:
         sent = datetime.fromtimestamp(int(now), UTC)
-        headers["webhook-signature"] = Signer(secret).sign(headers["webhook-id"], sent, orjson.dumps(body).decode())
-    return body, headers
+        headers["webhook-signature"] = Signer(secret).sign(message_id, sent, orjson.dumps(body).decode())
+    return WebhookRequest(body, headers)
+
+
+def _slack_text(text: str) -> str:
+    """Returns the text escaped, and cut to Slack's limit."""
+    escaped = html.escape(text, quote=False)
+    if len(escaped) <= _SLACK_TEXT_LIMIT:
+        return escaped
+    shortened = escaped[:_SLACK_CUT_LENGTH]
+    # The cut may have split the last escape.
+    before_last_escape = shortened.rpartition("&")[0]
+    return before_last_escape or shortened
 
 
 def _slack(alert: Alert, secret: str, now: float) -> WebhookRequest:
-    def escape(text: str) -> str:
-        escaped = html.escape(text, quote=False)
-        return escaped if len(escaped) <= 3000 else escaped[:2990].rpartition("&")[0] or escaped[:2990]
-
-    texts = [_title(alert)] if alert.resolved_at else [_title(alert), *alert.details()]
-    parts: list[dict[str, Any]] = [{"type": "plain_text", "text": escape(text), "emoji": False} for text in texts]
-    if links := _links(alert):
-        text = "  ".join(f"<{html.escape(url)}|{label}>" for label, url in links if len(url) < 700)
-        parts += [{"type": "mrkdwn", "text": text, "verbatim": True}] * bool(text)
+    parts = [{"type": "plain_text", "text": _slack_text(line), "emoji": False} for line in _chat_lines(alert)]
+    links = [f"<{html.escape(link.url)}|{link.label}>" for link in _links(alert) if len(link.url) < _SLACK_URL_LIMIT]
+    if links:
+        parts.append({"type": "mrkdwn", "text": "  ".join(links), "verbatim": True})
     blocks = [{"type": "section", "text": part} for part in parts]
-    return {"text": escape(_title(alert)), "mrkdwn": False, "blocks": blocks}, {}
+    return WebhookRequest({"text": _slack_text(_title(alert)), "mrkdwn": False, "blocks": blocks}, {})
 
 
 def _feishu(alert: Alert, secret: str, now: float) -> WebhookRequest:
-    # Its text has markup for mentions and links, and no escapes; full-width forms are not markup.
-    text = "\n".join([_title(alert), *([] if alert.resolved_at else alert.details())])[:4000]
+    text = "\n".join(_chat_lines(alert))[:_FEISHU_TEXT_LIMIT]
+    # Feishu's text has markup for mentions and links, and no escapes. Full-width forms are not markup.
     lines = [text.translate(str.maketrans("<>", "＜＞")).replace("](", "]（")]
     lines += [f"{label}: {url}" for label, url in _links(alert)]
     body: dict[str, Any] = {"msg_type": "text", "content": {"text": "\n".join(lines)}}
     if secret:
         signature = hmac.digest(f"{int(now)}\n{secret}".encode(), b"", "sha256")
         body |= {"timestamp": str(int(now)), "sign": base64.b64encode(signature).decode()}
-    return body, {}
+    return WebhookRequest(body, {})
 
 
 def _pagerduty(alert: Alert, secret: str, now: float) -> WebhookRequest:
     event = {"routing_key": secret, "dedup_key": alert.id}
-    if alert.resolved_at or alert.kind == "check":  # a check tries the key, and wakes nobody
-        return event | {"event_action": "resolve"}, {}
+    if alert.resolved_at or alert.kind == "check":  # A check tries the key, and wakes nobody.
+        return WebhookRequest(event | {"event_action": "resolve"}, {})
     payload = {
-        "summary": alert.summary[:1024],
+        "summary": alert.summary[:_PAGERDUTY_SUMMARY_LIMIT],
         "source": alert.service or "tracejury",
         "severity": alert.severity,
         "timestamp": _time(alert.opened_at),
@@ -85,7 +117,8 @@ def _pagerduty(alert: Alert, secret: str, now: float) -> WebhookRequest:
         "custom_details": {"details": alert.details()} | alert.model_dump(exclude_none=True),
     }
     links = [{"href": url, "text": label} for label, url in _links(alert)]
-    return event | {"event_action": "trigger", "client": "tracejury", "payload": payload, "links": links}, {}
+    trigger = {"event_action": "trigger", "client": "tracejury", "payload": payload, "links": links}
+    return WebhookRequest(event | trigger, {})
 
 
 def _alertmanager(alert: Alert, secret: str, now: float) -> WebhookRequest:
@@ -96,8 +129,11 @@ def _alertmanager(alert: Alert, secret: str, now: float) -> WebhookRequest:
         "startsAt": _time(alert.opened_at),
         "endsAt": _time(alert.resolved_at or now + ALERTMANAGER_LEASE),
     }
-    item |= {"generatorURL": alert.link} if alert.link else {}
-    return [] if alert.kind == "check" else [item], {"authorization": f"Bearer {secret}"} if secret else {}
+    if alert.link:
+        item["generatorURL"] = alert.link
+    items = [] if alert.kind == "check" else [item]  # A check tries the address, and wakes nobody.
+    headers = {"authorization": f"Bearer {secret}"} if secret else {}
+    return WebhookRequest(items, headers)
 
 
 FORMATS: dict[str, Callable[[Alert, str, float], WebhookRequest]] = {

@@ -14,11 +14,11 @@ from ingest.formats.document import Document
 
 _PRODUCTION = re.compile(r"(?<![a-z])(prod|production|prd|live)(?![a-z])")
 _REHEARSAL = re.compile(r"(?<![a-z])(pre|non|stag|stg|dev|test|qa|uat|sandbox|local|ci(?![a-z])|demo)")
-_MATCHED = ("kind", "service", "environment", "version", "metric")
+_MATCHED_FIELDS = ("kind", "service", "environment", "version", "metric")
 
 
 class Silence(Document):
-    """It holds back the alerts that match all that is given. Decisions are made all the same."""
+    """A silence holds back the alerts that match every field that it gives. Decisions are made all the same."""
 
     stored_as = SILENCE
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
@@ -35,41 +35,71 @@ class Silence(Document):
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
-        if all(getattr(self, name) is None for name in _MATCHED):
-            raise ValueError(f"give at least one of {', '.join(_MATCHED)}")
+        if all(getattr(self, name) is None for name in _MATCHED_FIELDS):
+            raise ValueError(f"give at least one of {', '.join(_MATCHED_FIELDS)}")
         return self
 
     def covers(self, alert: Alert, now: float) -> bool:
-        return now < self.until and all(getattr(self, name) in (None, getattr(alert, name)) for name in _MATCHED)
+        if now >= self.until:
+            return False
+        return all(getattr(self, name) in (None, getattr(alert, name)) for name in _MATCHED_FIELDS)
+
+
+def _is_rehearsal(environment: str) -> bool:
+    return bool(_REHEARSAL.search(environment.lower()))
 
 
 def production(seen: Collection[str]) -> list[str]:
-    """The only environment; else those named as production is; else those that are not named as a rehearsal is."""
-    real = sorted(name for name in seen if len(seen) == 1 or not _REHEARSAL.search(name.lower()))
-    return [name for name in real if _PRODUCTION.search(name.lower())] or real
+    """Returns the environments that count as production, sorted.
+
+    A sole environment always does. Of several, rehearsals such as staging never do, and the rest do unless some of them
+    are named as production is.
+    """
+    if len(seen) == 1:
+        return list(seen)
+    candidates = sorted(name for name in seen if not _is_rehearsal(name))
+    named_as_production = [name for name in candidates if _PRODUCTION.search(name.lower())]
+    return named_as_production or candidates
 
 
 def paging(deployments: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Each service's production. A service that is only in staging has none, unless staging is all there is."""
-    is_alone = len({environment for _, environment in deployments}) == 1
-    return {
-        (service, environment)
-        for service, environment in deployments
-        if environment in production([other for name, other in deployments if name == service])
-        if is_alone or not _REHEARSAL.search(environment.lower())
-    }
+    """Returns the pairs of service and environment that are in production.
+
+    A service that is only in staging has none, unless staging is the only environment of any service.
+    """
+    has_one_environment = len({environment for _, environment in deployments}) == 1
+    pages = set()
+    for service, environment in deployments:
+        if _is_rehearsal(environment) and not has_one_environment:
+            continue
+        its_environments = [other for name, other in deployments if name == service]
+        if environment in production(its_environments):
+            pages.add((service, environment))
+    return pages
 
 
 def wants(webhook: Webhook, alert: Alert, pages: Collection[tuple[str, str]]) -> bool:
-    in_scope = (
-        alert.environment in webhook.environments
-        if webhook.environments
-        else (alert.service, alert.environment) in pages
-    )
-    usual = ("critical",) if webhook.format == "pagerduty" else ("critical", "warning")
-    return (
-        alert.kind in (webhook.kinds or [alert.kind])
-        and alert.severity in (webhook.severities or ([alert.severity] if webhook.kinds else usual))
-        and (in_scope or not alert.environment)
-        and alert.service in ("", *(webhook.services or [alert.service]))
-    )
+    """Returns whether the alert goes to the webhook. `pages` is what `paging` returned."""
+    if webhook.kinds and alert.kind not in webhook.kinds:
+        return False
+    if webhook.services and alert.service and alert.service not in webhook.services:
+        return False
+    return _wants_severity(webhook, alert) and _wants_environment(webhook, alert, pages)
+
+
+def _wants_severity(webhook: Webhook, alert: Alert) -> bool:
+    if webhook.severities:
+        return alert.severity in webhook.severities
+    if webhook.kinds:
+        return True  # Whoever asks for a kind by name wants it at any severity.
+    if webhook.format == "pagerduty":
+        return alert.severity == "critical"
+    return alert.severity in ("critical", "warning")
+
+
+def _wants_environment(webhook: Webhook, alert: Alert, pages: Collection[tuple[str, str]]) -> bool:
+    if not alert.environment:
+        return True
+    if webhook.environments:
+        return alert.environment in webhook.environments
+    return (alert.service, alert.environment) in pages
