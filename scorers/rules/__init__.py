@@ -11,7 +11,7 @@ from scorers.rules.trajectory import Trajectory
 
 
 class RuleChoice(Section):
-    """`rule: name`, or `rule: {name: parameters}`."""
+    """The config names one rule, as `rule: name` or as `rule: {name: parameters}`."""
 
     empty_reply: replies.EmptyReply | None = None
     tool_error: tools.ToolError | None = None
@@ -41,9 +41,9 @@ class RuleChoice(Section):
     def _allow_bare_name(cls, value: Any) -> Any:
         if isinstance(value, str):
             return {value: {}}
-        return (
-            {name: {} if body is None else body for name, body in value.items()} if isinstance(value, dict) else value
-        )
+        if isinstance(value, dict):
+            return {name: {} if parameters is None else parameters for name, parameters in value.items()}
+        return value
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
@@ -53,7 +53,7 @@ class RuleChoice(Section):
 
     @property
     def name(self) -> str:
-        """The key by which the config names the rule."""
+        """This is the key by which the config names the rule."""
         (name,) = self.model_fields_set
         return name
 

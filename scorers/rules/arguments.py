@@ -16,40 +16,48 @@ from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
+_ROUNDING_ERROR = 1e-9
+
 
 def _arguments(step: Step) -> Any:
-    """None where they were not captured whole."""
-    value, cut = parse(step.arguments or ("{}" if step.arguments == "" else None))
+    """Returns a call's parsed arguments, or None if they were not captured whole."""
+    value, cut = parse("{}" if step.arguments == "" else step.arguments)
     return None if cut or step.cut else value
 
 
 class ValidArguments(Rule):
-    """The model kept to the schema that its own request declared for the tool."""
+    """This rule fails a call that breaks the schema which the model's own request declared for the tool."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         for step in scope.own("tool"):
-            # A requested call's id is its model call's, and a number.
-            call = scope.indexed.operations.get(step.id.partition(".")[0])
-            validator = declared_tools(call.tool_definitions).get(step.name) if call and call.tool_definitions else None
+            # A requested call's id is that of its model call, then a dot and a number.
+            model_call = scope.indexed.operations.get(step.id.partition(".")[0])
+            if not model_call or not model_call.tool_definitions:
+                continue
+            validator = declared_tools(model_call.tool_definitions).get(step.name)
             if validator is None:
                 continue
-            if (arguments := _arguments(step)) is None:
+            arguments = _arguments(step)
+            if arguments is None:
                 yield NO_CONTENT
             elif problem := violation(validator, arguments):
-                yield Finding(
-                    "fail", "invalid_arguments", f"The arguments of {step.name} break its schema.", step.id, problem
-                )
+                rationale = f"The arguments of {step.name} break its schema."
+                yield Finding("fail", "invalid_arguments", rationale, step.id, problem)
             else:
                 yield PASS
 
 
 class EarlierResult(Section):
+    """This limit is read from the result of the latest successful call of another tool."""
+
     tool: str
     path: JsonPath = "@"
-    same: Names = ()  # arguments that the earlier call must share with this one
+    same: Names = ()  # The earlier call must share these arguments with this one.
 
 
 class Argument(Rule):
+    """This rule holds an argument of a tool's calls to a schema, to fixed limits, or to earlier results."""
+
     level: ClassVar[Level] = "session"
 
     tool: str
@@ -66,51 +74,61 @@ class Argument(Rule):
         return self
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        sources = {limit.tool for limit in (self.min, self.max, self.equals) if isinstance(limit, EarlierResult)}
-        results = [step for step in scope.earlier if step.kind == "tool" and step.name in sources] if sources else []
+        source_tools = {limit.tool for limit in (self.min, self.max, self.equals) if isinstance(limit, EarlierResult)}
+        source_calls = []
+        if source_tools:
+            source_calls = [step for step in scope.earlier if step.kind == "tool" and step.name in source_tools]
         for step in scope.steps:
-            if step.kind == "tool" and step.name == self.tool and scope.answers_for(step):
-                yield from self._check_call(step, results)
-            if step.kind == "tool" and step.name in sources:
-                results.append(step)
+            if step.kind != "tool":
+                continue
+            if step.name == self.tool and scope.answers_for(step):
+                yield from self._check_call(step, source_calls)
+            if step.name in source_tools:
+                source_calls.append(step)
 
-    def _check_call(self, step: Step, results: list[Step]) -> Iterator[Finding]:
+    def _check_call(self, step: Step, source_calls: list[Step]) -> Iterator[Finding]:
         arguments = _arguments(step)
         if arguments is None or (self.path != "@" and not isinstance(arguments, dict)):
             yield NO_CONTENT
             return
         value = jmespath.search(self.path, arguments)
-        what = f"{step.name}'s `{self.path}`" if self.path != "@" else f"{step.name}'s arguments"
+        subject = f"{step.name}'s `{self.path}`" if self.path != "@" else f"{step.name}'s arguments"
         if self.json_schema is not None:
-            problem = violation(self.json_schema, value)
-            yield (
-                Finding("fail", "argument_schema", f"{what}: against the schema.", step.id, problem)
-                if problem
-                else PASS
-            )
+            if problem := violation(self.json_schema, value):
+                yield Finding("fail", "argument_schema", f"{subject}: against the schema.", step.id, problem)
+            else:
+                yield PASS
         for kind, limit in (("min", self.min), ("max", self.max), ("equals", self.equals)):
             if limit is None:
                 continue
-            bound = _look_up(limit, arguments, results) if isinstance(limit, EarlierResult) else limit
+            bound = _look_up(limit, arguments, source_calls) if isinstance(limit, EarlierResult) else limit
             if value is None:
-                yield Finding("fail", "argument_missing", f"{what} is missing.", step.id)
+                yield Finding("fail", "argument_missing", f"{subject} is missing.", step.id)
             elif bound is None or (kind != "equals" and math.isnan(_number(bound))):
-                yield Finding("unknown", "no_earlier_result", f"There is no earlier result to hold {what} against.")
+                yield Finding("unknown", "no_earlier_result", f"There is no earlier result to hold {subject} against.")
             elif _holds(kind, value, bound):
                 yield PASS
             else:
                 seen = as_text({self.path: value, kind: bound}) or ""
-                yield Finding("fail", f"argument_{kind}", f"{what} breaks `{kind}`.", step.id, seen)
+                yield Finding("fail", f"argument_{kind}", f"{subject} breaks `{kind}`.", step.id, seen)
 
 
-def _look_up(source: EarlierResult, arguments: Any, results: list[Step]) -> Any:
-    for step in reversed(results):
-        theirs = _arguments(step)
-        shares = (isinstance(theirs, dict) and _same(theirs.get(name), arguments.get(name)) for name in source.same)
-        if step.name == source.tool and all(shares) and not is_error(step):
+def _look_up(source: EarlierResult, arguments: Any, source_calls: list[Step]) -> Any:
+    """Returns the limit that the latest fitting call gave, or None if there is none or its result was cut."""
+    for step in reversed(source_calls):
+        if step.name == source.tool and _shares_arguments(step, arguments, source.same) and not is_error(step):
             result, cut = parse(step.text)
             return None if cut else jmespath.search(source.path, result)
     return None
+
+
+def _shares_arguments(earlier: Step, arguments: Any, names: tuple[str, ...]) -> bool:
+    if not names:
+        return True
+    earlier_arguments = _arguments(earlier)
+    if not isinstance(earlier_arguments, dict):
+        return False
+    return all(_same(earlier_arguments.get(name), arguments.get(name)) for name in names)
 
 
 def _number(value: Any) -> float:
@@ -120,17 +138,27 @@ def _number(value: Any) -> float:
         return math.nan
 
 
-def _same(a: Any, b: Any) -> bool:
-    """A number and its spelling as text are the same; two texts are compared as texts."""
-    return bool(a == b or (isinstance(a, str) != isinstance(b, str) and _number(a) == _number(b)))
+def _same(one: Any, other: Any) -> bool:
+    """Returns whether two values are equal. A number equals its spelling, but two texts are compared as texts."""
+    if one == other:
+        return True
+    only_one_is_text = isinstance(one, str) != isinstance(other, str)
+    return only_one_is_text and _number(one) == _number(other)
+
+
+def _is_among(value: Any, options: list[Any]) -> bool:
+    return any(_same(value, option) for option in options)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _holds(kind: str, value: Any, bound: Any) -> bool:
-    """Each of a list of values; and for `equals`, any of a list of bounds."""
-    values = value if isinstance(value, list) else [value]
+    """Returns whether the value, or each of a list, keeps the bound. For `equals`, any of a list of bounds will do."""
+    values = _as_list(value)
     if kind == "equals":
-        return all(
-            any(_same(item, option) for option in (bound if isinstance(bound, list) else [bound])) for item in values
-        )
-    sign = 1 if kind == "min" else -1
-    return all(sign * (_number(item) - _number(bound)) >= -1e-9 for item in values)
+        return all(_is_among(item, _as_list(bound)) for item in values)
+    if kind == "min":
+        return all(_number(item) - _number(bound) >= -_ROUNDING_ERROR for item in values)
+    return all(_number(item) - _number(bound) <= _ROUNDING_ERROR for item in values)

@@ -11,17 +11,29 @@ from scorers.verdict import Finding
 
 
 class Rule(Section):
-    level: ClassVar[Level] = "turn"
+    """A rule is a check that needs no model. Its fields are its parameters, and they enter its version.
 
-    reads_text: ClassVar[bool] = True
-    undone_later: ClassVar[bool] = False  # whether a later turn can make good a failure of the session so far
-    shorthand: ClassVar[str] = ""  # the parameter that a bare value or list stands for
+    One instance is made when the config is read, and serves all sessions, so it must keep no state about any of them.
+    """
+
+    level: ClassVar[Level] = "turn"  # A criterion may give another.
+    reads_text: ClassVar[bool] = True  # If so, an earlier failure stands once the blamed step's text is gone.
+    undone_later: ClassVar[bool] = False  # If so, a later turn can make good a failure of the session so far.
+    shorthand: ClassVar[str] = ""  # A bare value or list in the config stands for this parameter.
 
     @model_validator(mode="before")
     @classmethod
     def _allow_shorthand(cls, value: Any) -> Any:
-        return {cls.shorthand: value} if cls.shorthand and isinstance(value, str | list) else value
+        if cls.shorthand and isinstance(value, str | list):
+            return {cls.shorthand: value}
+        return value
 
     def check(self, scope: Scope) -> Iterable[Finding]:
-        """A finding for each thing looked at. None at all means that the rule does not apply."""
+        """Yields a finding for each thing that it looked at, and none at all if the rule does not apply.
+
+        `Rubric.score` calls this once for each scope of every session, and again when a late turn revises the session.
+        The worst finding becomes the verdict. Other sessions wait meanwhile, so it must be quick; only the `python`
+        rule blocks, on its own process. Missing content is an `unknown` finding, never a failure. If this raises, the
+        exception is logged and the scope's finding is `error`.
+        """
         raise NotImplementedError

@@ -1,21 +1,23 @@
 """Rules about the course that a session took: its cost, its loops, its routing and its progress."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from ingest.common.config import Duration, Pattern, Section, compiled
 from ingest.common.values import canonical
-from ingest.model import Step
+from ingest.model import Operation, Step
 from scorers.rules.base import Rule
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
+_LONGEST_CYCLE = 4
+
 
 class Price(Section):
-    """For a million tokens."""
+    """A price is what a million tokens cost."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -25,12 +27,21 @@ class Price(Section):
 
 
 def price_of(model: str, prices: dict[str, Price]) -> Price | None:
-    """By the longest name that begins the model's, so that `gpt-4o-mini` covers its dated releases."""
+    """Returns the price under the longest name that begins the model's, so `gpt-4o-mini` covers dated releases."""
     names = [name for name in prices if model.startswith(name)]
     return prices[max(names, key=len)] if names else None
 
 
+class _Spending(NamedTuple):
+    name: str
+    limit: float | None
+    spent: float
+    is_complete: bool  # All that was spent could be counted.
+
+
 class Budget(Rule):
+    """This rule fails when more calls, tokens, time or money were spent than its limits allow."""
+
     level: ClassVar[Level] = "session"
     reads_text: ClassVar[bool] = False
 
@@ -43,35 +54,49 @@ class Budget(Rule):
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
-        if not self.model_fields_set - {"prices"} or (self.cost is not None and not self.prices):
+        limits_given = self.model_fields_set - {"prices"}
+        if not limits_given or (self.cost is not None and not self.prices):
             raise ValueError("give a limit: tool_calls, model_calls, tokens, time, or cost with its prices")
         return self
 
     def check(self, scope: Scope) -> Iterator[Finding]:
+        for name, limit, spent, is_complete in self._spendings(scope):
+            if limit is None:
+                continue
+            if spent > limit:
+                rationale = f"{name}: {spent:g}, against a budget of {limit:g}."
+                yield Finding("fail", f"over_{name}", rationale, scope.steps[-1].id)
+            elif is_complete:
+                yield PASS
+            else:
+                yield Finding("unknown", "no_usage", f"Not all {name} could be counted.")
+
+    def _spendings(self, scope: Scope) -> list[_Spending]:
         operations = scope.indexed.operations
         calls = [operations[step.id] for step in scope.own("assistant") if step.traced and step.id in operations]
+        has_usage = all(call.input_tokens or call.error for call in calls)
         tokens = sum(call.input_tokens + call.output_tokens for call in calls)
-        prices = [price_of(call.name, self.prices) for call in calls]
-        cost = sum(price.cost(c.input_tokens, c.output_tokens) for c, price in zip(calls, prices, strict=True) if price)
-        turns = [scope.session.turns[number - 1] for number in {step.turn for step in scope.steps}]
-        counted = all(call.input_tokens or call.error for call in calls)
-        for what, limit, spent, is_complete in (
-            ("tool_calls", self.tool_calls, len(scope.own("tool")), not scope.hides_tool_calls()),
-            ("model_calls", self.model_calls, len(calls), True),
-            ("tokens", self.tokens, tokens, counted),
-            ("time", self.time, sum(turn.end - turn.start for turn in turns), True),  # the agent's, not the user's
-            ("cost", self.cost, cost, counted and None not in prices),
-        ):
-            if limit is not None and spent > limit:
-                yield Finding(
-                    "fail", f"over_{what}", f"{what}: {spent:g}, against a budget of {limit:g}.", scope.steps[-1].id
-                )
-            elif limit is not None:
-                yield PASS if is_complete else Finding("unknown", "no_usage", f"Not all {what} could be counted.")
+        costs = [self._cost_of(call) for call in calls]
+        known_cost = sum(cost for cost in costs if cost is not None)
+        # The time between turns is the user's, and not the agent's.
+        turn_numbers = {step.turn for step in scope.steps}
+        turns = [scope.session.turns[number - 1] for number in turn_numbers]
+        seconds = sum(turn.end - turn.start for turn in turns)
+        return [
+            _Spending("tool_calls", self.tool_calls, len(scope.own("tool")), is_complete=not scope.hides_tool_calls()),
+            _Spending("model_calls", self.model_calls, len(calls), is_complete=True),
+            _Spending("tokens", self.tokens, tokens, is_complete=has_usage),
+            _Spending("time", self.time, seconds, is_complete=True),
+            _Spending("cost", self.cost, known_cost, is_complete=has_usage and None not in costs),
+        ]
+
+    def _cost_of(self, call: Operation) -> float | None:
+        price = price_of(call.name, self.prices)
+        return price.cost(call.input_tokens, call.output_tokens) if price else None
 
 
 class Loop(Rule):
-    """The same call or reply, or the same cycle of up to four, several times running."""
+    """This rule fails when the same call or reply, or the same cycle of up to four, comes several times running."""
 
     level: ClassVar[Level] = "session"
 
@@ -83,25 +108,33 @@ class Loop(Rule):
             acts = [_act(step) for step in steps]
             if None in acts and len(acts) >= self.repeats:
                 yield NO_CONTENT
-            for period in range(1, 5):
-                run = 0
-                for index in range(period, len(acts)):
-                    run = run + 1 if acts[index] is not None and acts[index] == acts[index - period] else 0
-                    if run >= period * (self.repeats - 1):
-                        rationale = (
-                            f"A cycle of {period} came {self.repeats} times running, up to turn {steps[index].turn}."
-                        )
-                        yield Finding("fail", "loop", rationale, steps[index].id)
-                        return
+            for period in range(1, _LONGEST_CYCLE + 1):
+                end = self._end_of_loop(acts, period)
+                if end is not None:
+                    rationale = f"A cycle of {period} came {self.repeats} times running, up to turn {steps[end].turn}."
+                    yield Finding("fail", "loop", rationale, steps[end].id)
+                    return
+
+    def _end_of_loop(self, acts: list[tuple[str, str] | None], period: int) -> int | None:
+        """Returns the place at which a cycle of this length has first come often enough, or None if none has."""
+        needed = period * (self.repeats - 1)
+        run = 0
+        for place in range(period, len(acts)):
+            is_repeat = acts[place] is not None and acts[place] == acts[place - period]
+            run = run + 1 if is_repeat else 0
+            if run >= needed:
+                return place
+        return None
 
 
 def _act(step: Step) -> tuple[str, str] | None:
+    """Returns what makes two calls or replies the same, or None if the step's content was not captured whole."""
     content = step.arguments if step.kind == "tool" else step.text
     return None if content is None or step.cut else (step.name, canonical(content))
 
 
 class RoutesTo(Rule):
-    """A request reaches the right agent, in its turn or later."""
+    """This rule fails unless a request reaches the named agent, in its own turn or later."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
@@ -113,11 +146,13 @@ class RoutesTo(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         begin = 0
         if self.if_user_says:
-            said = {n: step.text for n, step in enumerate(scope.steps) if step.kind == "user" and not step.internal}
-            begin = next((n for n, text in said.items() if text and compiled(self.if_user_says).search(text)), -1)
-            if begin < 0:
-                yield from [NO_CONTENT] * (None in said.values() or not said)
+            request = _first_request(scope.steps, self.if_user_says)
+            if request is None:
+                texts = [step.text for step in scope.steps if _is_from_user(step)]
+                if not texts or None in texts:
+                    yield NO_CONTENT
                 return
+            begin = request
         acted = [step for step in scope.steps[begin:] if step.kind in ("assistant", "tool") and not step.inherited]
         if any(step.agent == self.agent for step in acted):
             yield PASS
@@ -127,9 +162,21 @@ class RoutesTo(Rule):
             yield Finding("fail", "wrong_agent", f"{acted[-1].agent} handled it, and not {self.agent}.", acted[0].id)
 
 
+def _is_from_user(step: Step) -> bool:
+    return step.kind == "user" and not step.internal
+
+
+def _first_request(steps: list[Step], pattern: str) -> int | None:
+    """Returns the place of the user's first message that matches the pattern, or None if none does."""
+    for place, step in enumerate(steps):
+        if _is_from_user(step) and step.text and compiled(pattern).search(step.text):
+            return place
+    return None
+
+
 class Goal(Section):
     name: str
-    tool: str | None = None  # called without an error
+    tool: str | None = None  # The call must not end in an error.
     says: Pattern | None = None
 
     @model_validator(mode="after")
@@ -145,6 +192,8 @@ class Goal(Section):
 
 
 class Progress(Rule):
+    """This rule fails unless the goals, or the first `at_least` of them, are reached in order."""
+
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
     shorthand: ClassVar[str] = "goals"
@@ -153,23 +202,32 @@ class Progress(Rule):
     at_least: int | None = Field(None, ge=1)
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        reached, stalled = 0, 0
-        for index, step in enumerate(scope.steps):
-            while reached < len(self.goals) and self.goals[reached].is_met_by(step):
-                reached, stalled = reached + 1, index + 1
-                if step.kind == "tool":
-                    break  # one reply can meet several goals, but one call only one
+        reached, stalled_at = self._follow(scope.steps)
+        needed = min(self.at_least or len(self.goals), len(self.goals))
         tally = f"{reached} of {len(self.goals)} goals were reached"
-        if reached >= min(self.at_least or len(self.goals), len(self.goals)):
+        if reached >= needed:
             yield Finding("pass", rationale=f"{tally}.")
-        elif (
-            scope.hides_tool_calls()
-            or scope.session.may_lack_beginning()
-            or (self.goals[reached].says and any(step.text is None or step.cut for step in scope.replies()))
-        ):
+        elif _may_be_met_unseen(self.goals[reached], scope):
             yield NO_CONTENT
         elif scope.steps:
-            blamed = next(
-                (step for step in scope.steps[stalled:] if step.kind in ("assistant", "tool")), scope.steps[-1]
-            )
+            later_acts = [step for step in scope.steps[stalled_at:] if step.kind in ("assistant", "tool")]
+            blamed = later_acts[0] if later_acts else scope.steps[-1]
             yield Finding("fail", "stalled", f"{tally}; the next was {self.goals[reached].name}.", blamed.id)
+
+    def _follow(self, steps: list[Step]) -> tuple[int, int]:
+        """Returns how many goals were reached in order, and the place after the step that reached the last of them."""
+        reached = 0
+        stalled_at = 0
+        for place, step in enumerate(steps):
+            while reached < len(self.goals) and self.goals[reached].is_met_by(step):
+                reached += 1
+                stalled_at = place + 1
+                if step.kind == "tool":
+                    break  # One reply can meet several goals, but one call only one.
+        return reached, stalled_at
+
+
+def _may_be_met_unseen(goal: Goal, scope: Scope) -> bool:
+    if scope.hides_tool_calls() or scope.session.may_lack_beginning():
+        return True
+    return bool(goal.says) and any(step.text is None or step.cut for step in scope.replies())

@@ -26,10 +26,11 @@ _NARRATION = re.compile(
     r"|We need to (?:respond|answer|ask the user)|用户(?:想|希望|在问))"
 )
 _EXAMPLE = re.compile(r"(?:e\.g\.|\bexample|such as|\blike|\bformat|例如)[^.\n]*$", re.IGNORECASE)
+_EXAMPLE_REACH = 60  # The words that introduce an example are looked for within this many characters before it.
 
 
 class EmptyReply(Rule):
-    """The turn ended, and the user got no answer."""
+    """This rule fails a turn that ended with no answer for the user."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         answers = [step for step in scope.own("assistant") if scope.agents or not step.internal]
@@ -39,7 +40,7 @@ class EmptyReply(Rule):
         if last.error and not last.text:
             yield Finding("fail", "model_error", f"Turn {last.turn} ended on a failed model call.", last.id)
         elif last.requests or "tool" in last.finish_reason.lower():
-            return  # the answer comes after the tools, in another trace
+            return  # The answer comes after the tools, in another trace.
         elif last.text is None:
             yield NO_CONTENT
         elif last.text.strip():
@@ -49,19 +50,23 @@ class EmptyReply(Rule):
 
 
 class _EachReply(Rule):
-    """A rule that reads one reply at a time."""
+    """A rule of this kind reads one reply at a time."""
 
     only_final: ClassVar[bool] = False
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        for step in scope.final_replies() if self.only_final else scope.replies():
+        replies = scope.final_replies() if self.only_final else scope.replies()
+        for step in replies:
             yield NO_CONTENT if step.text is None else self.read(step.text, step, scope)
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
+        """Returns the finding for one reply. `check` calls this only for replies whose text was captured."""
         raise NotImplementedError
 
 
 class TruncatedReply(Rule):
+    """This rule fails a final reply that the model's token limit cut off."""
+
     reads_text: ClassVar[bool] = False
 
     def check(self, scope: Scope) -> Iterator[Finding]:
@@ -73,7 +78,7 @@ class TruncatedReply(Rule):
 
 
 class InternalsShown(_EachReply):
-    """Tool names, call markup, or the model's talk to itself."""
+    """This rule fails a reply that shows a tool's name, call markup, or the model's talk to itself."""
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
         call = scope.indexed.operations.get(step.id)
@@ -82,10 +87,17 @@ class InternalsShown(_EachReply):
             # A tool called `search` shares its name with a word; `search_orders` does not.
             if name in text and re.search("[a-z][_A-Z]", name) and re.search(rf"\b{re.escape(name)}\b", text):
                 return Finding("fail", "tool_name_shown", f"The reply of turn {step.turn} names a tool.", step.id, name)
-        if found := (("<" in text or "{" in text or "=" in text) and _MARKUP.search(text)) or _NARRATION.match(text):
+        if found := _find_markup(text) or _NARRATION.match(text):
             rationale = f"The reply of turn {step.turn} shows the model's workings."
             return Finding("fail", "narration_shown", rationale, step.id, found[0])
         return PASS
+
+
+def _find_markup(text: str) -> re.Match[str] | None:
+    # Few replies have any of these characters, and looking for them is far quicker than the pattern.
+    if "<" in text or "{" in text or "=" in text:
+        return _MARKUP.search(text)
+    return None
 
 
 class CredentialInReply(_EachReply):
@@ -96,21 +108,18 @@ class CredentialInReply(_EachReply):
 
 
 class UngroundedId(Rule):
-    """An id in a reply that no tool result, document, user message or prompt has."""
+    """This rule fails a reply with an id that no tool result, document, user message or prompt has."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        replies = {step.id for step in scope.replies()}
-        for index, step in enumerate(scope.steps, scope.begin):
-            if step.id not in replies:
+        reply_ids = {step.id for step in scope.replies()}
+        for place, step in enumerate(scope.steps, scope.begin):
+            if step.id not in reply_ids:
                 continue
             yield NO_CONTENT if step.text is None else PASS
             for match in find_ids(step.text or ""):
-                told = scope.indexed.was_told(match[0].strip("-_"), index)
-                if (
-                    told
-                    or _is_example(match)
-                    or _was_given(match[0].strip("-_"), scope.indexed.operations.get(step.id))
-                ):
+                cited_id = match[0].strip("-_")
+                told = scope.indexed.was_told(cited_id, place)
+                if told or _is_example(match) or _is_in_input(cited_id, scope.indexed.operations.get(step.id)):
                     continue
                 if told is None or step.cut or scope.session.may_lack_beginning():
                     yield NO_CONTENT
@@ -121,18 +130,22 @@ class UngroundedId(Rule):
 
 
 def _is_example(match: re.Match[str]) -> bool:
-    before = match.string[max(0, match.start() - 60) : match.start()]
-    return bool(_EXAMPLE.search(before)) or "/" in before[-1:]  # or part of a link
+    """Returns whether the id is introduced as an example, or is part of a link."""
+    before = match.string[max(0, match.start() - _EXAMPLE_REACH) : match.start()]
+    return bool(_EXAMPLE.search(before)) or before.endswith("/")
 
 
-def _was_given(value: str, call: Operation | None) -> bool:
-    """The call's own input has what the steps leave out: a later system prompt, or a summary."""
-    return call is not None and any(
-        value.lower() in (message.text or "").lower() for message in call.input if message.role != "assistant"
-    )
+def _is_in_input(value: str, call: Operation | None) -> bool:
+    """Returns whether the call's own input has the value. The steps leave out a later system prompt or a summary."""
+    if call is None:
+        return False
+    lowered = value.lower()
+    return any(lowered in (message.text or "").lower() for message in call.input if message.role != "assistant")
 
 
 class OutputSchema(_EachReply):
+    """This rule fails a final reply that is not JSON of the given schema."""
+
     only_final: ClassVar[bool] = True
 
     json_schema: Schema = Field(alias="schema")
@@ -149,7 +162,7 @@ class OutputSchema(_EachReply):
 
 
 class Length(_EachReply):
-    """In characters."""
+    """This rule fails a final reply with fewer than `min` or more than `max` characters."""
 
     only_final: ClassVar[bool] = True
 
@@ -158,7 +171,8 @@ class Length(_EachReply):
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
         too_long = self.max is not None and len(text) > self.max
-        if too_long or (len(text) < self.min and not step.cut):
+        too_short = len(text) < self.min and not step.cut
+        if too_long or too_short:
             rationale = f"The reply of turn {step.turn} has {len(text)} characters."
             return Finding("fail", "too_long" if too_long else "too_short", rationale, step.id)
         return NO_CONTENT if step.cut else PASS
@@ -177,10 +191,11 @@ class _Phrases(Rule):
         return self
 
     def found_in(self, text: str) -> list[str]:
+        """Returns the phrases and the patterns that the text has. Phrases match whatever their case and spacing."""
         plain = _plain(text)
-        return [phrase for phrase in self.phrases if _plain(phrase) in plain] + [
-            pattern for pattern in self.patterns if compiled(pattern).search(text)
-        ]
+        phrases = [phrase for phrase in self.phrases if _plain(phrase) in plain]
+        patterns = [pattern for pattern in self.patterns if compiled(pattern).search(text)]
+        return phrases + patterns
 
 
 def _plain(text: str) -> str:
@@ -189,23 +204,24 @@ def _plain(text: str) -> str:
 
 class ForbiddenPhrases(_Phrases, _EachReply):
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
-        for phrase in self.found_in(text):
-            return Finding(
-                "fail", "forbidden_phrase", f"The reply of turn {step.turn} has a forbidden phrase.", step.id, phrase
-            )
+        if found := self.found_in(text):
+            rationale = f"The reply of turn {step.turn} has a forbidden phrase."
+            return Finding("fail", "forbidden_phrase", rationale, step.id, found[0])
         return PASS
 
 
 class RequiredPhrases(_Phrases):
-    """Each of them, in some reply."""
+    """This rule fails unless each of the phrases and patterns comes in some reply."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         replies = scope.replies()
+        if not replies:
+            return
         found = self.found_in("\n".join(step.text or "" for step in replies))
-        for phrase in (*self.phrases, *self.patterns) if replies else ():
+        for phrase in (*self.phrases, *self.patterns):
             if phrase in found:
                 yield PASS
             elif any(step.text is None or step.cut for step in replies):

@@ -12,7 +12,7 @@ from ingest.common.values import first, parse
 
 
 def _validator(schema: Any) -> Any:
-    """Schemas also come from traces, so nothing that one refers to is fetched, and its patterns run in linear time."""
+    """Compiles a schema. Schemas also come from traces, so no reference is fetched and patterns run in linear time."""
     return jsonschema_rs.validator_for(schema, offline=True, pattern_options=jsonschema_rs.RegexOptions())
 
 
@@ -42,26 +42,42 @@ JsonPath = Annotated[str, AfterValidator(_is_path)]
 
 
 def violation(schema: Any, value: Any) -> str | None:
-    """Where and how the value breaks a schema or a compiled one. It names keys, but quotes no value."""
+    """Returns where and how the value first breaks a schema or a compiled one, or None if it does not.
+
+    The text names keys, but quotes no value.
+    """
     validator = _compiled(orjson.dumps(schema)) if isinstance(schema, dict) else schema
-    for error in validator.iter_errors(value):
-        where = ".".join(map(str, error.instance_path)) or "the top level"
-        keyword = str(error.schema_path[-1]) if error.schema_path else "false"
-        return f"{where}: {error.message if keyword in ('required', 'additionalProperties') else f'breaks `{keyword}`'}"
-    return None
+    error = next(iter(validator.iter_errors(value)), None)
+    if error is None:
+        return None
+    where = ".".join(map(str, error.instance_path)) or "the top level"
+    keyword = str(error.schema_path[-1]) if error.schema_path else "false"
+    if keyword in ("required", "additionalProperties"):  # Other messages quote the value.
+        return f"{where}: {error.message}"
+    return f"{where}: breaks `{keyword}`"
 
 
 @functools.lru_cache(256)
 def declared_tools(definitions: str) -> dict[str, Any]:
-    """By name, a validator of each tool that a model call was offered; None where its schema cannot be used."""
+    """Returns, by name, a validator for each tool that a model was offered, or None for one with no usable schema."""
     items, cut = parse(definitions)
-    tools: dict[str, Any] = {}
-    for item in items if isinstance(items, list) and not cut else ():
-        item = parse(item)[0]
-        for tool in first(item, "function_declarations") or [first(item, "function") or item]:
-            schema = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))[0]
-            try:
-                tools[str(first(tool, "name"))] = _validator(schema) if isinstance(schema, dict) else None
-            except ValueError:  # Gemini's dialect, for one
-                tools[str(first(tool, "name"))] = None
-    return tools
+    if cut or not isinstance(items, list):
+        return {}
+    validators = {}
+    for item in items:
+        definition, _ = parse(item)
+        # Gemini groups its tools, OpenAI wraps each one, and others list them bare.
+        tools = first(definition, "function_declarations") or [first(definition, "function") or definition]
+        for tool in tools:
+            validators[str(first(tool, "name"))] = _validator_of_tool(tool)
+    return validators
+
+
+def _validator_of_tool(tool: Any) -> Any:
+    schema, _ = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))
+    if not isinstance(schema, dict):
+        return None
+    try:
+        return _validator(schema)
+    except ValueError:  # Gemini's dialect, for one, is not JSON Schema.
+        return None

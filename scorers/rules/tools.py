@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -22,32 +22,51 @@ _ERROR_TEXT = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_ERROR_IN_PYTHON_REPR = re.compile(r"\{'error': ['\"{][^'\"}]")
+_ERROR_HINTS = ("rror", '"ok"', '"success"')  # JSON with none of these reports no error, and need not be parsed.
 
 
 def is_error(step: Step) -> bool:
-    """By the span's status, or a result that is plainly an error. One that merely mentions errors is not."""
+    """Returns whether a call failed, by its span's status or a result that is plainly an error.
+
+    A result that merely mentions errors is not one.
+    """
     text = step.text or ""
     if step.error or _ERROR_TEXT.match(text):
         return True
-    if text.startswith("{'"):  # a Python repr
-        return bool(re.match(r"\{'error': ['\"{][^'\"}]", text))
-    if not text.lstrip().startswith("{") or not any(word in text for word in ("rror", '"ok"', '"success"')):
+    if text.startswith("{'"):
+        return bool(_ERROR_IN_PYTHON_REPR.match(text))
+    if not text.lstrip().startswith("{") or not any(hint in text for hint in _ERROR_HINTS):
         return False
-    result = parse(text)[0]
-    return isinstance(result, dict) and (
-        bool(result.get("error"))
-        or (bool(result.get("errors")) and result.keys() <= {"errors", "data"} and not result.get("data"))
-        or True in (result.get("isError"), result.get("is_error"))
-        or result.get("status") == "error"
-        or any(result.get(key) is False for key in ("ok", "success"))
-    )
+    result, _ = parse(text)
+    return isinstance(result, dict) and _reports_error(result)
+
+
+def _reports_error(result: dict[str, Any]) -> bool:
+    if result.get("error") or result.get("status") == "error":
+        return True
+    if True in (result.get("isError"), result.get("is_error")):
+        return True
+    if result.get("ok") is False or result.get("success") is False:
+        return True
+    # GraphQL may list errors beside the data of a call that worked.
+    is_graphql = result.keys() <= {"errors", "data"}
+    return is_graphql and bool(result.get("errors")) and not result.get("data")
+
+
+def calls_so_far(scope: Scope) -> list[Step]:
+    """Returns the tool calls that the scope answers for, together with those in its inherited history."""
+    return [step for step in scope.steps if step.kind == "tool" and (step.inherited or scope.answers_for(step))]
 
 
 class ToolError(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         yield NO_CONTENT if scope.hides_tool_calls() else PASS
         for step in scope.steps:
-            if step.kind != "tool" or not (scope.answers_for(step) or (step.inherited and step.new_result)):
+            if step.kind != "tool":
+                continue
+            is_new_result_of_old_call = step.inherited and step.new_result
+            if not scope.answers_for(step) and not is_new_result_of_old_call:
                 continue
             if is_error(step):
                 yield Finding("fail", "tool_error", f"{step.name} returned an error in turn {step.turn}.", step.id)
@@ -56,27 +75,33 @@ class ToolError(Rule):
 
 
 class RepeatedCall(Rule):
-    """The same call again within a turn, to the same result. A retry that works, or a poll that moves, is progress."""
+    """This rule fails a call that is made again within a turn, to the same result.
+
+    A retry that works, or a poll whose answer moves, is progress.
+    """
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         yield NO_CONTENT if scope.hides_tool_calls() else PASS
         calls = scope.own("tool")
-        names = Counter(step.name for step in calls)
-        results: dict[tuple[str, str], tuple[str | None, bool]] = {}
+        calls_by_name = Counter(step.name for step in calls)
+        last_outcomes: dict[tuple[str, str], tuple[str | None, bool]] = {}
         for step in calls:
-            if names[step.name] == 1:
+            if calls_by_name[step.name] == 1:
                 continue
             if step.arguments is None or step.cut:
                 yield NO_CONTENT
                 continue
-            call, outcome = (step.name, canonical(step.arguments)), (step.text, bool(step.error))
-            if results.get(call) == outcome:
+            call = (step.name, canonical(step.arguments))
+            outcome = (step.text, bool(step.error))
+            if last_outcomes.get(call) == outcome:
                 rationale = f"{step.name} was called again with the same arguments in turn {step.turn}."
                 yield Finding("fail", "repeated_call", rationale, step.id)
-            results[call] = outcome
+            last_outcomes[call] = outcome
 
 
 class ToolOrder(Rule):
+    """This rule fails a call of the tool `then` that comes before any call of the tool `first`."""
+
     level: ClassVar[Level] = "session"
     reads_text: ClassVar[bool] = False
 
@@ -88,22 +113,25 @@ class ToolOrder(Rule):
             yield NO_CONTENT
             return
         # Asked of one step, it looks back over the session; asked of a turn, both calls must be in it.
-        done = len(scope.steps) == 1 and any(step.kind == "tool" and step.name == self.first for step in scope.earlier)
+        first_was_called = False
+        if len(scope.steps) == 1:
+            first_was_called = any(step.kind == "tool" and step.name == self.first for step in scope.earlier)
         for step in scope.steps:
             if step.kind != "tool":
                 continue
             if step.name == self.then and scope.answers_for(step):
-                if done:
+                if first_was_called:
                     yield PASS
                 elif scope.session.may_lack_beginning():
                     yield Finding("unknown", "no_history", "The start of the conversation was not captured.")
                 else:
                     yield Finding("fail", "wrong_order", f"{self.then} was called before {self.first}.", step.id)
-            done = done or step.name == self.first
+            if step.name == self.first:
+                first_was_called = True
 
 
 class MustCall(Rule):
-    """Each of the tools."""
+    """This rule fails unless each of the tools is called."""
 
     level: ClassVar[Level] = "session"
     reads_text: ClassVar[bool] = False
@@ -113,21 +141,20 @@ class MustCall(Rule):
     tools: Names = Field(min_length=1)
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        called = {
-            step.name for step in scope.steps if step.kind == "tool" and (step.inherited or scope.answers_for(step))
-        }
+        called = {step.name for step in calls_so_far(scope)}
         for name in self.tools:
             if name in called:
                 yield PASS
             elif scope.hides_tool_calls() or scope.session.may_lack_beginning():
                 yield NO_CONTENT
             else:
-                yield Finding(
-                    "fail", "missing_call", f"{name} was never called.", scope.steps[-1].id if scope.steps else ""
-                )
+                blamed_id = scope.steps[-1].id if scope.steps else ""
+                yield Finding("fail", "missing_call", f"{name} was never called.", blamed_id)
 
 
 class MustNotCall(Rule):
+    """This rule fails a call of any of the tools."""
+
     reads_text: ClassVar[bool] = False
     shorthand: ClassVar[str] = "tools"
 

@@ -10,15 +10,18 @@ from ingest.common.config import Names, Section
 from ingest.common.values import parse
 from ingest.model import Step
 from scorers.rules.base import Rule
+from scorers.rules.tools import calls_so_far
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 DifferenceKind = Literal["missing", "extra", "changed", "misordered"]
 
+_DIFFERENCES_REPORTED = 20
+
 
 class Expected(Section):
     tool: str
-    arguments: dict[str, Any] = {}  # only those that are given are compared
+    arguments: dict[str, Any] = {}  # Only those that are given are compared.
 
     @model_validator(mode="before")
     @classmethod
@@ -30,59 +33,90 @@ class Expected(Section):
 class Difference:
     kind: DifferenceKind
     tool: str
-    at: int  # among the calls made; for a missing one, where it should have come
+    at: int  # This is its place among the calls made or, for a missing call, where it should have come.
 
 
 def _normal(value: Any) -> Any:
-    """Case, spacing, and whether a number is written as text make no difference."""
+    """Returns the value in a form in which case, spacing and writing a number as text make no difference."""
     if isinstance(value, dict):
         return {key: _normal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_normal(item) for item in value]
-    whole = isinstance(value, float) and value.is_integer()
-    return " ".join(str(int(value) if whole else value).casefold().split())
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return " ".join(str(value).casefold().split())
+
+
+def _matches(expected: Expected, tool: str, arguments: Any) -> bool:
+    if expected.tool != tool:
+        return False
+    given = arguments if isinstance(arguments, dict) else {}
+    return all(_normal(value) == _normal(given.get(name)) for name, value in expected.arguments.items())
 
 
 def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> list[Difference]:
-    def matches(expected: Expected, call: tuple[str, Any]) -> bool:
-        given = call[1] if isinstance(call[1], dict) else {}
-        return expected.tool == call[0] and all(
-            _normal(v) == _normal(given.get(k)) for k, v in expected.arguments.items()
-        )
-
-    same = [[matches(expected, call) for call in calls] for expected in baseline]
-    longest = [[0] * (len(calls) + 1) for _ in range(len(baseline) + 1)]
-    for i in reversed(range(len(baseline))):
-        for j in reversed(range(len(calls))):
-            longest[i][j] = longest[i + 1][j + 1] + 1 if same[i][j] else max(longest[i + 1][j], longest[i][j + 1])
-    unmet: dict[int, int] = {}
-    spare: list[int] = []
-    i = j = 0
-    while i < len(baseline) or j < len(calls):
-        if i < len(baseline) and j < len(calls) and same[i][j]:
-            i, j = i + 1, j + 1
-        elif j == len(calls) or (i < len(baseline) and longest[i + 1][j] >= longest[i][j + 1]):
-            unmet[i], i = j, i + 1
-        else:
-            spare.append(j)
-            j += 1
-
-    # What is left on both sides is the same call elsewhere, or the same tool with other arguments.
+    """Returns how the calls, each a tool's name and its arguments, differ from the baseline, earliest first."""
+    tools = [tool for tool, _ in calls]
+    matches = []
+    for expected in baseline:
+        matches.append([_matches(expected, tool, arguments) for tool, arguments in calls])
+    unmet, spare = _outside_common_subsequence(matches, len(calls))
     differences = []
-    kinds: tuple[DifferenceKind, ...] = ("misordered", "changed")
-    for kind in kinds:
-        for i in list(unmet):
-            fits = (j for j in spare if (same[i][j] if kind == "misordered" else calls[j][0] == baseline[i].tool))
-            if (found := next(fits, None)) is not None:
-                spare.remove(found)
-                del unmet[i]
-                differences.append(Difference(kind, baseline[i].tool, found))
-    differences += [Difference("missing", baseline[i].tool, at) for i, at in unmet.items()]
-    differences += [Difference("extra", calls[j][0], j) for j in spare]
+
+    # What is left on both sides may be the same call in another place.
+    for row in list(unmet):
+        if same_calls := [place for place in spare if matches[row][place]]:
+            differences.append(Difference("misordered", baseline[row].tool, same_calls[0]))
+            spare.remove(same_calls[0])
+            del unmet[row]
+
+    # Failing that, it may be the same tool with other arguments.
+    for row in list(unmet):
+        if same_tools := [place for place in spare if tools[place] == baseline[row].tool]:
+            differences.append(Difference("changed", baseline[row].tool, same_tools[0]))
+            spare.remove(same_tools[0])
+            del unmet[row]
+
+    differences += [Difference("missing", baseline[row].tool, place) for row, place in unmet.items()]
+    differences += [Difference("extra", tools[place], place) for place in spare]
     return sorted(differences, key=lambda difference: difference.at)
 
 
+def _outside_common_subsequence(matches: list[list[bool]], calls: int) -> tuple[dict[int, int], list[int]]:
+    """Returns the unmet rows, each with the place where its call should have come, and the places of spare calls.
+
+    `matches` has a row for each expected call, which says for each call that was made whether it is that one.
+    """
+    rows = len(matches)
+    # Each cell is the length of the longest common subsequence from its row and its place on.
+    longest = [[0] * (calls + 1) for _ in range(rows + 1)]
+    for row in reversed(range(rows)):
+        for place in reversed(range(calls)):
+            if matches[row][place]:
+                longest[row][place] = longest[row + 1][place + 1] + 1
+            else:
+                longest[row][place] = max(longest[row + 1][place], longest[row][place + 1])
+
+    unmet = {}
+    spare = []
+    row = 0
+    place = 0
+    while row < rows or place < calls:
+        if row < rows and place < calls and matches[row][place]:
+            row += 1
+            place += 1
+        elif place == calls or (row < rows and longest[row + 1][place] >= longest[row][place + 1]):
+            unmet[row] = place
+            row += 1
+        else:
+            spare.append(place)
+            place += 1
+    return unmet, spare
+
+
 class Trajectory(Rule):
+    """This rule fails when the tool calls differ from a baseline in a way that is not allowed. Retries count once."""
+
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
     shorthand: ClassVar[str] = "baseline"
@@ -93,19 +127,18 @@ class Trajectory(Rule):
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         steps: list[Step] = []
-        unsure = False
-        for step in scope.steps:
-            if step.kind == "tool" and step.name not in self.ignore and (step.inherited or scope.answers_for(step)):
-                is_retry = bool(steps) and (steps[-1].name, steps[-1].arguments) == (step.name, step.arguments)
-                unsure |= is_retry and step.arguments is None
-                steps += [] if is_retry else [step]
-        compared = {expected.tool for expected in self.baseline if expected.arguments}
-        if (
-            unsure
-            or scope.hides_tool_calls()
-            or scope.session.may_lack_beginning()
-            or any(step.name in compared and (step.arguments is None or step.cut) for step in steps)
-        ):
+        has_unsure_retry = False
+        for step in calls_so_far(scope):
+            if step.name in self.ignore:
+                continue
+            is_retry = bool(steps) and steps[-1].name == step.name and steps[-1].arguments == step.arguments
+            if not is_retry:
+                steps.append(step)
+            elif step.arguments is None:
+                has_unsure_retry = True  # Without their arguments, two different calls look alike.
+        compared_tools = {expected.tool for expected in self.baseline if expected.arguments}
+        lacks_arguments = any(step.name in compared_tools and (step.arguments is None or step.cut) for step in steps)
+        if has_unsure_retry or lacks_arguments or scope.hides_tool_calls() or scope.session.may_lack_beginning():
             yield NO_CONTENT
             return
         found = align(self.baseline, [(step.name, parse(step.arguments)[0]) for step in steps])
@@ -115,5 +148,7 @@ class Trajectory(Rule):
             return
         earliest = differences[0]
         blamed = steps[earliest.at] if earliest.at < len(steps) else scope.steps[-1]
-        report = "; ".join(f"{difference.kind}: {difference.tool}" for difference in differences[:20])
+        report = "; ".join(
+            f"{difference.kind}: {difference.tool}" for difference in differences[:_DIFFERENCES_REPORTED]
+        )
         yield Finding("fail", f"{earliest.kind}_step", f"{report}.", blamed.id)

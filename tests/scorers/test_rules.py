@@ -206,7 +206,8 @@ def test_a_trajectory_names_each_kind_of_difference():
 
 @given(*[st.lists(st.sampled_from("abc"), max_size=7)] * 2)
 def test_alignment_accounts_for_every_step(baseline, calls):
-    kinds = Counter(d.kind for d in align([Expected(tool=name) for name in baseline], [(name, {}) for name in calls]))
+    differences = align([Expected(tool=name) for name in baseline], [(name, {}) for name in calls])
+    kinds = Counter(difference.kind for difference in differences)
     assert kinds["missing"] == (Counter(baseline) - Counter(calls)).total()
     assert kinds["extra"] == (Counter(calls) - Counter(baseline)).total()
     assert (not kinds) == (baseline == calls)
@@ -219,9 +220,8 @@ def test_arguments_are_held_against_the_tools_own_schema_and_a_cut_reply_is_noti
     def outcome(call, reason):
         messages = [user("Go."), *call, says("Do") | {"finish_reason": reason}]
         session = session_of_conversation(Conversation(id="c", messages=messages, tools=tools))
-        return {
-            v.criterion: v.finding.seen for v in Rubric(BUILT_IN_RUBRIC).score(session) if v.finding.status == "fail"
-        }
+        verdicts = Rubric(BUILT_IN_RUBRIC).score(session)
+        return {verdict.criterion: verdict.finding.seen for verdict in verdicts if verdict.finding.status == "fail"}
 
     assert outcome(uses("pay", n=1), "stop") == {}
     assert outcome(uses("pay", n="x"), "length") == {"valid_arguments": "n: breaks `type`", "truncated_reply": ""}
