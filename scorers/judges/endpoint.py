@@ -10,6 +10,8 @@ from ingest.common.retrying import Unavailable, retry_after
 from ingest.common.values import as_count, first
 
 _ABOUT_THE_REQUEST = re.compile("context|too long|too large|length|content.?(filter|policy|management)", re.IGNORECASE)
+_TOO_LARGE = 413
+_REFUSALS = (400, _TOO_LARGE, 422)
 
 
 class Rejected(Exception):
@@ -26,10 +28,17 @@ class Completion:
     @property
     def text(self) -> str:
         content = self.message.get("content") or ""
-        return "".join(first(part, "text") or "" for part in content) if isinstance(content, list) else str(content)
+        if isinstance(content, list):
+            return "".join(first(part, "text") or "" for part in content)
+        return str(content)
 
 
 class Endpoint:
+    """An endpoint sends chat requests to one model.
+
+    A `Judge` keeps one for each juror, and may call it from several threads at once. Making one opens no connection.
+    """
+
     def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._http = httpx.Client(base_url=base_url, headers=headers, timeout=timeout)
@@ -37,30 +46,49 @@ class Endpoint:
         self._unsupported: set[str] = set()
 
     def complete(self, messages: list[dict[str, Any]], optional: dict[str, Any], **parameters: Any) -> Completion:
-        """`optional` are parameters that are dropped, from then on, if the endpoint refuses them."""
+        """Asks the model, and blocks until it answers or the timeout passes.
+
+        If the endpoint refuses one of the `optional` parameters, the request is sent again without it, as are all later
+        ones. Nothing else is retried here. This raises `Rejected` if the question itself will never be taken, and
+        `Unavailable` for any other trouble, after which the caller should ask again later.
+        """
         while True:
             asked = {name: value for name, value in optional.items() if name not in self._unsupported}
-            try:
-                response = self._http.post(
-                    "chat/completions", json={"model": self._model, "messages": messages, **asked, **parameters}
-                )
-            except httpx.HTTPError as error:
-                raise Unavailable(type(error).__name__) from None
-            if response.status_code not in (400, 413, 422):
-                break
+            response = self._post({"model": self._model, "messages": messages, **asked, **parameters})
+            if response.status_code not in _REFUSALS:
+                return _read_completion(response)
+            # Some servers name the kind of response format that they lack, and not the parameter.
             complaint = response.text.replace("json_schema", "response_format")
             if refused := {name for name in asked if name in complaint}:
                 self._unsupported |= refused
-            elif response.status_code == 413 or _ABOUT_THE_REQUEST.search(complaint):
+            elif response.status_code == _TOO_LARGE or _ABOUT_THE_REQUEST.search(complaint):
                 raise Rejected(f"HTTP {response.status_code}")
             else:
-                break
-        if not response.is_success:
-            raise Unavailable(f"HTTP {response.status_code}", retry_after(response.headers))
+                raise _unavailable(response)
+
+    def _post(self, body: dict[str, Any]) -> httpx.Response:
         try:
-            answer = response.json()
-            choice, usage = answer["choices"][0], answer.get("usage")
-            tokens = as_count(first(usage, "prompt_tokens")), as_count(first(usage, "completion_tokens"))
-            return Completion(dict(choice["message"]), str(choice.get("finish_reason")), *tokens)
-        except (ValueError, LookupError, TypeError):
-            raise Unavailable("the answer is not a chat completion") from None
+            return self._http.post("chat/completions", json=body)
+        except httpx.HTTPError as error:
+            raise Unavailable(type(error).__name__) from None
+
+
+def _unavailable(response: httpx.Response) -> Unavailable:
+    return Unavailable(f"HTTP {response.status_code}", retry_after(response.headers))
+
+
+def _read_completion(response: httpx.Response) -> Completion:
+    if not response.is_success:
+        raise _unavailable(response)
+    try:
+        answer = response.json()
+        choice = answer["choices"][0]
+        usage = answer.get("usage")
+        return Completion(
+            message=dict(choice["message"]),
+            finish_reason=str(choice.get("finish_reason")),
+            input_tokens=as_count(first(usage, "prompt_tokens")),
+            output_tokens=as_count(first(usage, "completion_tokens")),
+        )
+    except (ValueError, LookupError, TypeError):
+        raise Unavailable("the answer is not a chat completion") from None

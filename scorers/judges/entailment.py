@@ -14,6 +14,7 @@ from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding
 _SENTENCE_END = re.compile(r"(?<=[^\W\d]{2}[.!?])\s+|\n+")
 _PASSAGE = re.compile(r".{1,1000}(?:\s|$)|.{1,1000}", re.DOTALL)
 _PASSAGES_TRIED = 3
+_LEAST_WORDS_OF_A_CLAIM = 3
 _lock = threading.Lock()
 
 
@@ -39,33 +40,49 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.lower()))
 
 
-def weakest_claim(model: str, records: list[EvidenceEntry]) -> tuple[float, str] | None:
-    """The sentence that its best passage supports least, with that probability. Questions claim nothing."""
-    sources = (as_text(record.content) or "" for record in records if record.kind != "reply")
-    passages = {passage: _words(passage) for text in sources for passage in _PASSAGE.findall(text)}
-    replies = (record.content for record in records if record.kind == "reply")
-    claims = [
-        s.strip()
-        for text in replies
-        for s in _SENTENCE_END.split(text)
-        if len(s.split()) > 2 and not s.rstrip().endswith("?")
-    ]
-    if not passages or not claims:
+def _claims(reply: str) -> list[str]:
+    """Returns the sentences of a reply that claim something, which questions and fragments do not."""
+    claims = []
+    for piece in _SENTENCE_END.split(reply):
+        sentence = piece.strip()
+        if len(sentence.split()) >= _LEAST_WORDS_OF_A_CLAIM and not sentence.endswith("?"):
+            claims.append(sentence)
+    return claims
+
+
+def weakest_claim(model: str, entries: list[EvidenceEntry]) -> tuple[float, str] | None:
+    """Returns how probably the least supported sentence of the replies is entailed, and that sentence.
+
+    It returns None if there are no claims or no sources. It blocks while another thread uses the model, and raises
+    `Unavailable` if the model cannot be loaded.
+    """
+    claims = []
+    words_by_passage = {}
+    for entry in entries:
+        if entry.kind == "reply":
+            claims += _claims(entry.content)
+        else:
+            for passage in _PASSAGE.findall(as_text(entry.content) or ""):
+                words_by_passage[passage] = _words(passage)
+    if not words_by_passage or not claims:
         return None
     with _lock:
         entails = _load(model)
 
         def support(claim: str) -> float:
-            nearest = sorted(passages, key=lambda passage: -len(passages[passage] & _words(claim)))
+            claim_words = _words(claim)
+            nearest = sorted(words_by_passage, key=lambda passage: -len(words_by_passage[passage] & claim_words))
             return max(entails(passage, claim) for passage in nearest[:_PASSAGES_TRIED])
 
         return min((support(claim), claim) for claim in claims)
 
 
-def judge(settings: Entailment, records: list[EvidenceEntry]) -> tuple[Finding, float | None]:
-    if any(record.content is None for record in records):
+def judge(settings: Entailment, entries: list[EvidenceEntry]) -> tuple[Finding, float | None]:
+    """Returns whether every claim of the replies is entailed, with the model's confidence if it was asked."""
+    if any(entry.content is None for entry in entries):
         return NO_CONTENT, None
-    if (weakest := weakest_claim(settings.model, records)) is None:
+    weakest = weakest_claim(settings.model, entries)
+    if weakest is None:
         return NOT_APPLICABLE, None
     support, claim = weakest
     if support >= settings.threshold:

@@ -17,7 +17,7 @@ _ALIASES = {"replies": "assistant_messages", "retrieved_documents": "documents"}
 
 
 class Results(Section):
-    """Some tools' results, or a part of them."""
+    """This source of evidence is the results of some tools, or the part of them that a path selects."""
 
     results_of: Names
     path: JsonPath = "@"
@@ -41,33 +41,46 @@ EvidenceSource = (
 
 
 def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry]:
-    """In the order in which it happened. Before a turn or step under judgement comes what the agent knew by then."""
-    names = {_ALIASES.get(item, item) for item in wanted if isinstance(item, str)}
-    names |= set(_CONVERSATION) if "conversation" in names else set()
-    parts = [item for item in wanted if isinstance(item, Results)]
-    replies = scope.replies()
-    shown = {
-        step.id
-        for step in (replies if "assistant_messages" in names else replies[-1:] if "final_reply" in names else ())
-    }
-    several = len({step.agent for step in scope.session.steps if step.agent}) > 1
-    records: list[EvidenceEntry] = []
-    for number, step in enumerate([*scope.earlier, *scope.steps]):
-        context = number < scope.begin or step.inherited
-        if step.id in shown or (context and "conversation" in names and step.kind == "assistant" and not step.internal):
-            found = [EvidenceEntry("reply", "assistant", step.text)] if step.text != "" or not step.requests else []
+    """Returns the wanted evidence in the order in which it happened.
+
+    Before a turn or a step under judgement comes what the agent knew by then.
+    """
+    names = {_ALIASES.get(source, source) for source in wanted if isinstance(source, str)}
+    if "conversation" in names:
+        names.update(_CONVERSATION)
+    chosen_results = [source for source in wanted if isinstance(source, Results)]
+    judged_replies = {step.id for step in _wanted_replies(scope, names)}
+    has_several_agents = len({step.agent for step in scope.session.steps if step.agent}) > 1
+
+    entries = []
+    for place, step in enumerate([*scope.earlier, *scope.steps]):
+        is_background = place < scope.begin or step.inherited
+        is_earlier_reply = is_background and step.kind == "assistant" and not step.internal
+        if step.id in judged_replies or (is_earlier_reply and "conversation" in names):
+            of_step = _reply_entries(step)
         else:
-            found = list(_records(step, names, parts))
-        for record in found:
-            record.label += f" by {step.agent}" if several and step.agent and record.kind in ("reply", "call") else ""
-            if context and record.kind in ("reply", "call"):  # not what is being judged
-                record.kind, record.label = "call", f"earlier {record.label}"
-            record.label += ", cut short by the exporter" if step.cut else ""
-        records += found
-    return records
+            of_step = list(_other_entries(step, names, chosen_results))
+        for entry in of_step:
+            _annotate(entry, step, is_background, has_several_agents)
+        entries += of_step
+    return entries
 
 
-def _records(step: Step, names: set[str], parts: list[Results]) -> Iterator[EvidenceEntry]:
+def _wanted_replies(scope: Scope, names: set[str]) -> list[Step]:
+    if "assistant_messages" in names:
+        return scope.replies()
+    if "final_reply" in names:
+        return scope.replies()[-1:]
+    return []
+
+
+def _reply_entries(step: Step) -> list[EvidenceEntry]:
+    if step.text == "" and step.requests:
+        return []  # The model only asked for tools.
+    return [EvidenceEntry("reply", "assistant", step.text)]
+
+
+def _other_entries(step: Step, names: set[str], chosen_results: list[Results]) -> Iterator[EvidenceEntry]:
     if step.kind == "user" and "user_messages" in names and not step.internal:
         yield EvidenceEntry("user", "user", step.text)
     elif step.kind == "system" and "system_prompt" in names and not step.internal:
@@ -77,30 +90,50 @@ def _records(step: Step, names: set[str], parts: list[Results]) -> Iterator[Evid
     elif step.kind == "tool":
         if "tool_calls" in names:
             yield EvidenceEntry("call", f"call of {step.name}", _content(step.arguments))
-        label = f"{'error' if step.error else 'result'} of {step.name}"
-        result = _content(step.error if step.error and not step.text else step.text)
         if "tool_results" in names:
-            yield EvidenceEntry("source", label, result)
-        for part in parts if "tool_results" not in names else ():
-            if step.name in part.results_of:
-                is_whole = part.path == "@" or not isinstance(result, dict | list)
-                value = result if is_whole else jmespath.search(part.path, result)
-                yield EvidenceEntry(
-                    "source",
-                    label if is_whole else f"{label}, {part.path}",
-                    value if is_whole or value is not None else "(absent)",
-                )
+            yield _result_entry(step, "@")
+        else:
+            for chosen in chosen_results:
+                if step.name in chosen.results_of:
+                    yield _result_entry(step, chosen.path)
+
+
+def _result_entry(step: Step, path: str) -> EvidenceEntry:
+    """Returns the part of a tool's result that the path selects. A result that is not JSON is given whole."""
+    if step.error:
+        label = f"error of {step.name}"
+        result = _content(step.text or step.error)
+    else:
+        label = f"result of {step.name}"
+        result = _content(step.text)
+    if path == "@" or not isinstance(result, dict | list):
+        return EvidenceEntry("source", label, result)
+    selected = jmespath.search(path, result)
+    return EvidenceEntry("source", f"{label}, {path}", "(absent)" if selected is None else selected)
+
+
+def _annotate(entry: EvidenceEntry, step: Step, is_background: bool, has_several_agents: bool) -> None:
+    """Adds to the entry's label who acted, whether that was before the scope, and whether its text is incomplete."""
+    if entry.kind in ("reply", "call"):
+        if has_several_agents and step.agent:
+            entry.label += f" by {step.agent}"
+        if is_background:
+            entry.kind = "call"  # An earlier reply is not being judged, so it must not count as a reply.
+            entry.label = f"earlier {entry.label}"
+    if step.cut:
+        entry.label += ", cut short by the exporter"
 
 
 def _content(text: str | None) -> Any:
-    """JSON as a structure, so that it can be printed tightly and cut between its records."""
+    """Returns JSON as a structure, so that it can be printed tightly and cut between its records, and text as it is."""
     value, cut = parse(text)
     return value if isinstance(value, dict | list) and not cut else text
 
 
 def build_evidence(scope: Scope, wanted: Sequence[EvidenceSource], budget: int) -> str | None:
-    """None if none of it was captured."""
-    records = select(scope, wanted)
-    if records and all(record.content is None for record in records):
+    """Returns the wanted evidence as text within a budget of tokens, or None if none of it was captured."""
+    entries = select(scope, wanted)
+    if entries and all(entry.content is None for entry in entries):
         return None
-    return fit(records, "\n".join(step.text or "" for step in scope.replies()), budget)
+    reply_text = "\n".join(step.text or "" for step in scope.replies())
+    return fit(entries, reply_text, budget)

@@ -1,24 +1,24 @@
-"""Fits records into a token budget, keeping first the parts that the replies refer to, and marking every cut."""
+"""Fits evidence into a token budget, keeping first the parts that the replies refer to, and marking every cut."""
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 
-import orjson
-
 from scorers.citations import cited, offered
+from scorers.judges.fragments import Fragment, as_json, split
 
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\d{1,3}|[^\s\w]{1,3}|\S")
 _WORD = re.compile(r"[a-z]{4,}|\d{2,}|[\u3400-\u9fff]{2}")
-_PASSAGE = re.compile(r".{1,400}(?:\n|$)|.{1,400}[.!?。] ?|.{1,400}\s|.{1,400}", re.DOTALL)
-_SMALL = 160  # characters: less than this is kept or cut whole
-_MAX_DEPTH = 12
+_SHORT_RESULT = 40  # Up to this many characters, repeating a result costs no more than referring to it.
+_FRAGMENTS_OF_LAST_REPLY = 4
+_MOST_RELATED_FRAGMENTS = 3
+_FRAGMENT_OVERHEAD = 40  # Keeping a fragment costs about this many characters beyond its own text.
 
 
 def count_tokens(text: str) -> int:
-    """An estimate that needs no model's vocabulary: a word, three digits, three marks or one Chinese character."""
+    """Estimates tokens with no vocabulary: each is a word, three digits, three marks or one Chinese character."""
     return len(_TOKEN.findall(text))
 
 
@@ -26,123 +26,114 @@ def count_tokens(text: str) -> int:
 class EvidenceEntry:
     kind: Literal["reply", "user", "call", "prompt", "source"]
     label: str
-    content: Any  # text, a JSON structure, or None if it was not captured
+    content: Any  # It is text, a JSON structure, or None if it was not captured.
 
 
-@dataclass(slots=True)
-class _Part:
-    """Its own text, which is kept or cut whole, and the parts inside it."""
-
-    text: str
-    parts: list["_Part"] = field(default_factory=list)
-    key: str = ""
-    brackets: str = ""
-    rank: float = float("inf")
-
-
-def _json(value: Any) -> str:
-    return orjson.dumps(value).decode()
-
-
-def _split(value: Any, depth: int = 0) -> _Part:
-    text = value if isinstance(value, str) and not depth else _json(value)
-    if len(text) <= _SMALL or depth > _MAX_DEPTH:
-        return _Part(text)
-    if isinstance(value, list):
-        return _Part("", [_split(item, depth + 1) for item in value], brackets="[]")
-    if not isinstance(value, dict):
-        return _Part("", [_Part(passage) for passage in _PASSAGE.findall(text)])
-    # A record's own short fields stay together, since an amount means nothing without its id.
-    fields = {key: _split(item, depth + 1) for key, item in value.items()}
-    own = [key for key, part in fields.items() if not part.parts and not isinstance(value[key], dict | list)]
-    own += [
-        key for key, part in fields.items() if own and key not in own and len(part.text) in range(1, _SMALL * 2 // 3)
-    ]
-    own = own if len(own) <= 16 else []  # a table, not a record
-    for key, part in fields.items():
-        part.key = _json(key) + ":"
-    inner = [part for key, part in fields.items() if key not in own]
-    return _Part(",".join(fields[key].key + fields[key].text for key in own), inner, brackets="{}")
-
-
-def _render(part: _Part, limit: float) -> str | None:
-    """With the parts whose rank is under the limit; None if nothing is left."""
-    inner = [_render(item, limit) for item in part.parts]
-    if part.rank >= limit and not any(text is not None for text in inner):
-        return None
-    pieces = [part.text] if part.text or not part.parts else []
-    for is_cut, run in groupby(inner, key=lambda text: text is None):
-        texts = list(run)
-        pieces += [f"…{len(texts)} cut…" if part.brackets else " […cut…] "] if is_cut else list(filter(None, texts))
-    return part.key + part.brackets[:1] + ("," if part.brackets else "").join(pieces) + part.brackets[1:]
-
-
-def _leaves(part: _Part) -> list[_Part]:
-    return [part] * bool(part.text or not part.parts) + [leaf for item in part.parts for leaf in _leaves(item)]
-
-
-def _line(record: EvidenceEntry, text: str) -> str:
-    # Only a real record starts at the margin, so nothing in a text can pose as one.
-    return "\n  ".join(f"[{record.label}] {text}".strip().splitlines())
-
-
-def _text(content: Any) -> str:
-    return (
-        "(not captured)" if content is None else (content or "(empty)") if isinstance(content, str) else _json(content)
-    )
-
-
-def fit(records: list[EvidenceEntry], replies: str, budget: int) -> str:
-    first_of: dict[tuple[str, str], EvidenceEntry] = {}
-    for record in records:
-        text = _text(record.content)
-        if (
-            record.kind == "source"
-            and len(text) > 40
-            and first_of.setdefault((record.label, text), record) is not record
-        ):
-            record.content = "(the same as an earlier result)"
-    whole = "\n".join(_line(record, _text(record.content)) for record in records)
+def fit(entries: list[EvidenceEntry], reply_text: str, budget: int) -> str:
+    """Returns the entries as text of at most `budget` tokens. This overwrites repeated results in the entries."""
+    _replace_repeated_results(entries)
+    whole = "\n".join(_line(entry, _content_text(entry.content)) for entry in entries)
     if count_tokens(whole) <= budget:
         return whole
-    trees = [_split(record.content or _text(record.content)) for record in records]
-    order = _by_worth(records, trees, replies)
-    for rank, leaf in enumerate(order):
-        leaf.rank = rank
 
-    def render(limit: int) -> str:
-        lines: list[str] = []
-        rendered = [(record, _render(tree, limit)) for record, tree in zip(records, trees, strict=True)]
-        for is_cut, run in groupby(rendered, key=lambda pair: pair[1] is None):
-            kept = [_line(record, text or "") for record, text in run]
-            lines += [f"[…{len(kept)} records cut…]"] if is_cut else kept
-        return "\n".join(lines)
+    trees = [split(entry.content or _content_text(entry.content)) for entry in entries]
+    ranked = _by_worth(entries, trees, reply_text)
+    for rank, fragment in enumerate(ranked):
+        fragment.rank = rank
 
-    most = min(len(order), budget)  # each part costs at least a token
-    return render(max(0, bisect_right(range(most + 1), budget, key=lambda limit: count_tokens(render(limit))) - 1))
+    def tokens_when_keeping(kept: int) -> int:
+        return count_tokens(_render(entries, trees, kept))
+
+    most = min(len(ranked), budget)  # Each fragment costs at least a token.
+    first_too_many = bisect_right(range(most + 1), budget, key=tokens_when_keeping)
+    return _render(entries, trees, max(0, first_too_many - 1))
 
 
-def _by_worth(records: list[EvidenceEntry], trees: list[_Part], replies: str) -> list[_Part]:
-    """The last reply; a source for each id and amount cited; the dialogue, newest first; then what is most alike."""
-    leaves: dict[str, list[_Part]] = {kind: [] for kind in ("reply", "user", "call", "prompt", "source")}
-    last_reply: list[_Part] = []
-    for record, tree in zip(reversed(records), reversed(trees), strict=True):
-        leaves[record.kind] += _leaves(tree)
-        last_reply = last_reply or (_leaves(tree)[:4] if record.kind == "reply" else [])
-    wanted, words = cited(replies), set(_WORD.findall(replies.lower()))
-    candidates = [(leaf, offered(leaf.key + leaf.text) & wanted) for leaf in leaves["source"] + leaves["user"]]
-    sources = []
-    for leaf, holds in sorted(candidates, key=lambda pair: -len(pair[1]) / (len(pair[0].text) + 40)):
-        if holds & wanted:
-            sources.append(leaf)
-            wanted -= holds
+def _replace_repeated_results(entries: list[EvidenceEntry]) -> None:
+    seen = set()
+    for entry in entries:
+        if entry.kind != "source":
+            continue
+        text = _content_text(entry.content)
+        if len(text) > _SHORT_RESULT and (entry.label, text) in seen:
+            entry.content = "(the same as an earlier result)"
+        seen.add((entry.label, text))
 
-    def overlap(leaf: _Part) -> float:
-        own = set(_WORD.findall(leaf.text.lower()))
-        return len(own & words) / (len(own) + 2)
+
+def _content_text(content: Any) -> str:
+    if content is None:
+        return "(not captured)"
+    if isinstance(content, str):
+        return content or "(empty)"
+    return as_json(content)
+
+
+def _line(entry: EvidenceEntry, text: str) -> str:
+    # Only a real entry starts at the margin, so nothing in a text can pose as one.
+    return "\n  ".join(f"[{entry.label}] {text}".strip().splitlines())
+
+
+def _render(entries: list[EvidenceEntry], trees: list[Fragment], kept: int) -> str:
+    """Returns the text with only the `kept` best fragments, and one mark for each run of entries that has none."""
+    lines: list[str | None] = []
+    for entry, tree in zip(entries, trees, strict=True):
+        text = tree.render(kept)
+        lines.append(None if text is None else _line(entry, text))
+    shown = []
+    for is_cut, run in groupby(lines, key=lambda line: line is None):
+        if is_cut:
+            shown.append(f"[…{len(list(run))} records cut…]")
+        else:
+            shown.extend(filter(None, run))
+    return "\n".join(shown)
+
+
+def _by_worth(entries: list[EvidenceEntry], trees: list[Fragment], reply_text: str) -> list[Fragment]:
+    """Returns the fragments in the order in which they are worth keeping.
+
+    First comes the last reply, then a source for each id and amount that is cited, then the dialogue from its newest
+    message back, and last the other sources, by how alike they are to the replies.
+    """
+    newest_first: dict[str, list[Fragment]] = {kind: [] for kind in ("reply", "user", "call", "prompt", "source")}
+    last_reply: list[Fragment] = []
+    for entry, tree in zip(reversed(entries), reversed(trees), strict=True):
+        fragments = tree.flatten()
+        newest_first[entry.kind] += fragments
+        if entry.kind == "reply" and not last_reply:
+            last_reply = fragments[:_FRAGMENTS_OF_LAST_REPLY]
+
+    cited_sources = _sources_of(cited(reply_text), newest_first["source"] + newest_first["user"])
+    opening_request = newest_first["user"][-1:]
+    dialogue = [*opening_request, *newest_first["reply"], *newest_first["user"], *newest_first["call"]]
+    reply_words = _words(reply_text)
+    background = newest_first["source"] + newest_first["prompt"]
+    related = sorted(background, key=lambda fragment: _likeness(fragment, reply_words), reverse=True)
 
     # What the replies draw on without citing it still comes before old dialogue, but may not crowd all of it out.
-    related = sorted(leaves["source"] + leaves["prompt"], key=overlap, reverse=True)
-    dialogue = [*leaves["user"][-1:], *leaves["reply"], *leaves["user"], *leaves["call"]]
-    ranked = [*last_reply, *sources, *related[:3], *dialogue, *related]
-    return list({id(leaf): leaf for leaf in ranked}.values())
+    ranked = [*last_reply, *cited_sources, *related[:_MOST_RELATED_FRAGMENTS], *dialogue, *related]
+    return list(dict.fromkeys(ranked))
+
+
+def _sources_of(citations: set[str], candidates: list[Fragment]) -> list[Fragment]:
+    """Returns fragments that hold the citations between them, preferring those that hold most for their length."""
+    held = {fragment: offered(fragment.key + fragment.text) & citations for fragment in candidates}
+
+    def density(fragment: Fragment) -> float:
+        return len(held[fragment]) / (len(fragment.text) + _FRAGMENT_OVERHEAD)
+
+    sources = []
+    unsourced = set(citations)
+    for fragment in sorted(candidates, key=density, reverse=True):
+        if held[fragment] & unsourced:
+            sources.append(fragment)
+            unsourced -= held[fragment]
+    return sources
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.lower()))
+
+
+def _likeness(fragment: Fragment, reply_words: set[str]) -> float:
+    words = _words(fragment.text)
+    return len(words & reply_words) / (len(words) + 2)  # The 2 keeps a fragment of one word from coming first.

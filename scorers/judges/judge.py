@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import orjson
 
@@ -59,17 +59,26 @@ _OPTIONAL_PARAMETERS = {
     "temperature": 0,
     "response_format": {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": _SCHEMA}},
 }
+_CAUSE_BUDGET = 8000  # The model that looks for a cause is shown this many tokens of the conversation.
+_LONGEST_REASON = 500
 
 
 @dataclass(slots=True, frozen=True)
 class Judgement:
-    finding: Finding  # the model's rationale is in `seen`, since it may quote anything
+    finding: Finding  # The model's rationale is in `seen`, since it may quote anything.
     confidence: float | None = None
     votes: list[str] = field(default_factory=list)
     evidence: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
+
+
+class _Seat(NamedTuple):
+    """A seat on the jury is a juror with the endpoint that reaches it."""
+
+    juror: Juror
+    endpoint: Endpoint
 
 
 def _fenced(evidence: str) -> str:
@@ -79,6 +88,7 @@ def _fenced(evidence: str) -> str:
 
 
 def prompt(spec: JudgeSpec, evidence: str) -> list[dict[str, str]]:
+    """Returns the chat messages that ask the question: the instructions, any examples, and then the evidence."""
     messages = [{"role": "system", "content": _INSTRUCTIONS.format(rubric=spec.rubric)}]
     for example in spec.examples:
         answer = {"applicable": True, "rationale": example.rationale, "verdict": example.verdict, "confidence": 0.9}
@@ -88,86 +98,123 @@ def prompt(spec: JudgeSpec, evidence: str) -> list[dict[str, str]]:
 
 
 def slices(criterion: Criterion, session: Session) -> list[tuple[Scope, str | None]]:
-    """Each part of the session that the criterion is asked of, with its evidence."""
+    """Returns each part of the session that the criterion is asked of, with its evidence."""
     assert criterion.judge
-    spec, scopes = criterion.judge, IndexedSession(session).scopes(criterion.asked_of, criterion.when)
+    spec = criterion.judge
+    scopes = IndexedSession(session).scopes(criterion.asked_of, criterion.when)
     return [(scope, build_evidence(scope, spec.evidence, spec.budget)) for scope in scopes]
 
 
 class Judge:
-    """Its methods raise `Unavailable` when the question should be asked again later."""
+    """A judge answers the criteria that need a model. With no config, it takes only those of the local NLI model.
+
+    The service calls it for picked sessions once they are de-identified, and the offline commands for theirs. It sends
+    the text that it is given, so masking is the caller's job. Its methods block until every juror has answered, and
+    may be called from several threads at once. They raise `Unavailable` if the question should be asked again later.
+    """
 
     def __init__(self, config: JudgeConfig | None, criteria: Sequence[Criterion]) -> None:
-        self._jurors = [(juror, _endpoint(juror, config)) for juror in (config, *config.jury)] if config else []
-        self.criteria = {c.name: c for c in criteria if c.judge and (config or c.judge.nli)}
-        jurors = [juror for juror, _ in self._jurors]
-        self.versions = {
-            name: judge_version(criterion, _INSTRUCTIONS, jurors) for name, criterion in self.criteria.items()
-        }
+        self._seats: list[_Seat] = []
+        if config:
+            self._seats = [_Seat(juror, _endpoint(juror, config)) for juror in (config, *config.jury)]
+        jurors = [seat.juror for seat in self._seats]
+        self.criteria: dict[str, Criterion] = {}
+        self.versions: dict[str, str] = {}
+        for criterion in criteria:
+            if criterion.judge and (config or criterion.judge.nli):
+                self.criteria[criterion.name] = criterion
+                self.versions[criterion.name] = judge_version(criterion, _INSTRUCTIONS, jurors)
 
     def judge(self, name: str, session: Session) -> Judgement:
+        """Asks the named criterion of each part of the session, and returns the worst answer with the usage of all.
+
+        A rejected request or an unreadable reply gives an `error` finding, and raises nothing.
+        """
         criterion = self.criteria[name]
         assert criterion.judge
-        parts = []
+        judgements = []
         for scope, evidence in slices(criterion, session):
-            if not evidence:
-                part = Judgement(
-                    NO_CONTENT if evidence is None or not any(s.text for s in scope.steps) else NOT_APPLICABLE
-                )
-            elif criterion.judge.nli:
-                finding, confidence = entailment.judge(criterion.judge.nli, select(scope, criterion.judge.evidence))
-                part = Judgement(finding, confidence, evidence=evidence)
-            else:
-                part = self._vote(criterion.judge, evidence)
-            if part.finding.status == "fail":
-                blamed = (scope.replies() or scope.steps)[-1]
-                part = replace(part, finding=replace(part.finding, code=part.finding.code or name, step=blamed.id))
-            parts.append(part)
-        finding = worst(part.finding for part in parts)
-        return _with_usage(next((part for part in parts if part.finding is finding), Judgement(finding)), parts)
+            judgement = self._judge_slice(criterion.judge, scope, evidence)
+            if judgement.finding.status == "fail":
+                judgement = _with_blame(judgement, scope, name)
+            judgements.append(judgement)
+        finding = worst(judgement.finding for judgement in judgements)
+        for judgement in judgements:
+            if judgement.finding is finding:
+                return _with_usage(judgement, judgements)
+        return _with_usage(Judgement(finding), judgements)
 
     def suggest_module(self, session: Session, failure: str, modules: Sequence[str]) -> tuple[str, str] | None:
-        """Which part of the agent is most likely at fault, and why. None if the answer names none of them."""
-        evidence = build_evidence(IndexedSession(session).scopes("session")[0], ["conversation"], 8000)
-        if not (self._jurors and evidence):
+        """Asks the first juror which part of the agent is at fault, and returns that module and the reason.
+
+        It returns None if there is no juror or no evidence, or if the answer names none of the modules. It raises
+        `Rejected` if the endpoint will never take the question.
+        """
+        (whole_session,) = IndexedSession(session).scopes("session")
+        evidence = build_evidence(whole_session, ["conversation"], _CAUSE_BUDGET)
+        if not self._seats or not evidence:
             return None
-        juror, endpoint = self._jurors[0]
-        asked = _FIND_THE_CAUSE.format(failure=failure, modules=orjson.dumps(modules).decode())
-        messages = [{"role": "system", "content": asked}, {"role": "user", "content": _fenced(evidence)}]
+        juror, endpoint = self._seats[0]
+        question = _FIND_THE_CAUSE.format(failure=failure, modules=orjson.dumps(modules).decode())
+        messages = [{"role": "system", "content": question}, {"role": "user", "content": _fenced(evidence)}]
         text = endpoint.complete(messages, {"temperature": 0}, **juror.parameters).text
         answer = find_answer(text, deciding_keys=("module",), other_keys=("reason",))
         module = first(answer, "module")
-        return (module, str(first(answer, "reason") or "")[:500]) if module in modules else None
+        if module not in modules:
+            return None
+        reason = str(first(answer, "reason") or "")
+        return module, reason[:_LONGEST_REASON]
+
+    def _judge_slice(self, spec: JudgeSpec, scope: Scope, evidence: str | None) -> Judgement:
+        if not evidence:
+            was_captured = evidence is not None and any(step.text for step in scope.steps)
+            return Judgement(NOT_APPLICABLE if was_captured else NO_CONTENT)
+        if spec.nli:
+            finding, confidence = entailment.judge(spec.nli, select(scope, spec.evidence))
+            return Judgement(finding, confidence, evidence=evidence)
+        return self._vote(spec, evidence)
 
     def _vote(self, spec: JudgeSpec, evidence: str) -> Judgement:
-        ballots = [_ask(juror, endpoint, prompt(spec, evidence)) for juror, endpoint in self._jurors]
+        messages = prompt(spec, evidence)
+        ballots = [_ask(seat, messages) for seat in self._seats]
         votes: list[str] = [ballot.finding.status for ballot in ballots]
         status, count = Counter(votes).most_common(1)[0]
         if 2 * count <= len(votes):
             result = Judgement(Finding("unknown", "split_jury", "No verdict had a majority of the jury."))
         else:
             result = ballots[votes.index(status)]
-            result = replace(result, confidence=count / len(votes)) if count < len(votes) else result
+            if count < len(votes):
+                result = replace(result, confidence=count / len(votes))
         return _with_usage(replace(result, votes=votes, evidence=evidence), ballots)
 
 
-def _endpoint(juror: Juror, judge: JudgeConfig) -> Endpoint:
-    key = juror.api_key or (None if juror.base_url else judge.api_key)  # a key goes only to the address it is for
-    return Endpoint(
-        str(juror.base_url or judge.base_url), juror.model, key.get_secret_value() if key else None, judge.timeout
-    )
+def _endpoint(juror: Juror, config: JudgeConfig) -> Endpoint:
+    key = juror.api_key
+    if not key and not juror.base_url:  # The judge's key goes only to the address that it is for.
+        key = config.api_key
+    base_url = str(juror.base_url or config.base_url)
+    return Endpoint(base_url, juror.model, key.get_secret_value() if key else None, config.timeout)
+
+
+def _with_blame(judgement: Judgement, scope: Scope, criterion_name: str) -> Judgement:
+    """Returns the failure with an issue code, and blamed on the scope's last reply, since a model names no step."""
+    blamed = (scope.replies() or scope.steps)[-1]
+    finding = replace(judgement.finding, code=judgement.finding.code or criterion_name, step=blamed.id)
+    return replace(judgement, finding=finding)
 
 
 def _with_usage(judgement: Judgement, parts: list[Judgement]) -> Judgement:
-    sums: dict[str, Any] = {
-        name: sum(getattr(part, name) for part in parts) for name in ("input_tokens", "output_tokens", "cost")
-    }
-    return replace(judgement, **sums)
+    return replace(
+        judgement,
+        input_tokens=sum(part.input_tokens for part in parts),
+        output_tokens=sum(part.output_tokens for part in parts),
+        cost=sum(part.cost for part in parts),
+    )
 
 
-def _ask(juror: Juror, endpoint: Endpoint, messages: list[dict[str, str]]) -> Judgement:
+def _ask(seat: _Seat, messages: list[dict[str, str]]) -> Judgement:
     try:
-        completion = endpoint.complete(messages, _OPTIONAL_PARAMETERS, **juror.parameters)
+        completion = seat.endpoint.complete(messages, _OPTIONAL_PARAMETERS, **seat.juror.parameters)
     except Rejected as error:
         return Judgement(Finding("error", "request_rejected", f"The judge refused the request ({error})."))
     reply = read_reply(completion.text)
@@ -180,7 +227,8 @@ def _ask(juror: Juror, endpoint: Endpoint, messages: list[dict[str, str]]) -> Ju
     else:
         finding = Finding(reply.verdict if reply.applicable else "not_applicable", seen=reply.rationale)
     # A server that reports no usage must not make the budget endless.
-    used = completion.input_tokens or sum(count_tokens(message["content"]) for message in messages)
-    made = completion.output_tokens or count_tokens(completion.text)
+    input_tokens = completion.input_tokens or sum(count_tokens(message["content"]) for message in messages)
+    output_tokens = completion.output_tokens or count_tokens(completion.text)
     confidence = reply.confidence if reply and finding.status != "error" else None
-    return Judgement(finding, confidence, input_tokens=used, output_tokens=made, cost=juror.price.cost(used, made))
+    cost = seat.juror.price.cost(input_tokens, output_tokens)
+    return Judgement(finding, confidence, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)

@@ -106,7 +106,8 @@ def test_a_key_goes_only_to_its_own_address(scripted):
 
 
 def test_whatever_changes_the_question_changes_the_version():
-    url, changes = "http://localhost", [{"rubric": "x"}, {"budget": 500}, {"evidence": ["replies"]}]
+    url = "http://localhost"
+    changes = [{"rubric": "x"}, {"budget": 500}, {"evidence": ["replies"]}]
     judges = [make(url), make(url, model="n"), make(url, parameters={"seed": 1}), make(url, jury=[{"model": "n"}])]
     judges += [make(url, {"judge": {"use": "grounded"} | change}) for change in changes]
     assert len({judge.versions["it"] for judge in judges}) == 7
