@@ -9,8 +9,8 @@ from scorers.config import Criterion
 from scorers.verdict import Verdict, locate
 from scorers.versions import fingerprint
 
-# By the beginning of an issue code.
-_SYMPTOMS = {
+# An issue code points to the first of these modules that lists its beginning.
+_CODE_PREFIXES = {
     "tools": ("tool_error",),
     "tool arguments": ("argument", "invalid_arguments", "changed_step"),
     "routing": ("wrong_agent",),
@@ -54,7 +54,7 @@ class Module(Section):
 class Cause(NamedTuple):
     criterion: str
     code: str
-    subject: str  # the tool or the agent of the blamed step
+    subject: str  # This is the tool or the agent of the blamed step.
 
     @property
     def id(self) -> str:
@@ -86,18 +86,32 @@ def earliest_failure(
 
 
 def module_of(cause: Cause, modules: Sequence[Module], criteria: Sequence[Criterion]) -> tuple[str, str]:
-    """Its name and its owner. Either is empty where nothing says."""
-    owner = next((criterion.owner for criterion in criteria if criterion.name == cause.criterion), "")
+    """Returns the name and the owner of the module that a cause belongs to. Either is empty if it is not known."""
+    criterion_owner = next((criterion.owner for criterion in criteria if criterion.name == cause.criterion), "")
     for module in modules:
-        if (
-            cause.subject in (*module.tools, *module.agents)
-            or cause.code in module.codes
-            or cause.criterion in module.criteria
-        ):
-            return module.name, module.owner or owner
-    name = next((name for name, codes in _SYMPTOMS.items() if cause.code.startswith(codes)), "")
-    return name, next((module.owner for module in modules if module.name == name), "") or owner
+        if _claims(module, cause):
+            return module.name, module.owner or criterion_owner
+    name = _built_in_module(cause.code)
+    module_owner = next((module.owner for module in modules if module.name == name), "")
+    return name, module_owner or criterion_owner
+
+
+def _claims(module: Module, cause: Cause) -> bool:
+    return (
+        cause.subject in (*module.tools, *module.agents)
+        or cause.code in module.codes
+        or cause.criterion in module.criteria
+    )
+
+
+def _built_in_module(code: str) -> str:
+    for name, prefixes in _CODE_PREFIXES.items():
+        if code.startswith(prefixes):
+            return name
+    return ""
 
 
 def module_names(modules: Sequence[Module]) -> list[str]:
-    return list(dict.fromkeys([*(module.name for module in modules), *_SYMPTOMS]))
+    """Returns the names of the configured modules and then of the built-in ones, each once."""
+    configured = [module.name for module in modules]
+    return list(dict.fromkeys([*configured, *_CODE_PREFIXES]))

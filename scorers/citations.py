@@ -5,40 +5,65 @@ from collections.abc import Iterator
 
 _WITH_DIGIT = re.compile(r"(?<![\w<])[A-Za-z_-]{0,40}+\d[\w-]{0,80}+", re.ASCII)
 _DIGIT = re.compile("[0-9]")
-# Dates, times, ranges, and numbers with a unit or an ordinal ending.
 _NOT_AN_ID = re.compile(
-    r"\d{1,4}(?:-\d{1,4})*(?:T\d+)?(?:-?[a-z]+|[A-Za-z]{1,4})*|\d\d?[AaPp][Mm]-\d\d?[AaPp][Mm]|[A-Za-z]{3,}-\d{1,2}|\d+(?:x\d+)+[a-z]*|[a-z-]+-\d{1,4}[a-z-]*"
+    r"\d{1,4}(?:-\d{1,4})*(?:T\d+)?(?:-?[a-z]+|[A-Za-z]{1,4})*"  # This is a date, a range or a number with a unit.
+    r"|\d\d?[AaPp][Mm]-\d\d?[AaPp][Mm]"  # This is a span of hours.
+    r"|[A-Za-z]{3,}-\d{1,2}"  # This is a name such as COVID-19.
+    r"|\d+(?:x\d+)+[a-z]*"  # This is a size such as 10x20cm.
+    r"|[a-z-]+-\d{1,4}[a-z-]*"  # This is a phrase such as mid-2024.
 )
 _NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?!\w)", re.ASCII)
 _AMOUNT = re.compile(r"[$€£¥] ?([\d,]*\d(?:\.\d+)?)|(?<![\d,.])([\d,]*+(?<=\d)(?:\.\d++)?) ?(?:USD|EUR|dollars|元)")
+_MORE_DIGITS = re.compile(r"[.,]\d")
+_BEFORE_AN_AMOUNT = frozenset("$€£¥.,")
+_SHORTEST_ID = 5
+_SHORTEST_NUMERIC_ID = 6
+_SURELY_AN_ID = 24  # No date or measure has this many characters.
 
 
 def find_ids(text: str) -> Iterator[re.Match[str]]:
-    at = 0
+    """Yields each word with a digit that looks like an id, and not like a date, a measure or an amount."""
+    position = 0
     # Going from digit to digit is far quicker than trying the pattern at every word.
-    while digit := _DIGIT.search(text, at):
-        word_start = max(at, text.rfind(" ", at, digit.start()) + 1)
-        if not (match := _WITH_DIGIT.search(text, word_start)):
+    while digit := _DIGIT.search(text, position):
+        word_start = max(position, text.rfind(" ", position, digit.start()) + 1)
+        match = _WITH_DIGIT.search(text, word_start)
+        if not match:
             return
-        value, at = match[0], match.end()
-        if len(value) >= 5 and not (len(value) < 24 and _NOT_AN_ID.fullmatch(value)):
-            is_number = value.replace("-", "").isdigit()
-            in_amount = text[match.start() - 1 : match.start()] in tuple("$€£¥.,") and is_number
-            if not in_amount and not (is_number and (len(value) < 6 or re.match(r"[.,]\d", text[match.end() :][:2]))):
-                yield match
+        position = match.end()
+        if len(match[0]) >= _SHORTEST_ID and _is_id(match):
+            yield match
 
 
-def _plain(number: str) -> str:
+def _is_id(match: re.Match[str]) -> bool:
+    word = match[0]
+    if len(word) < _SURELY_AN_ID and _NOT_AN_ID.fullmatch(word):
+        return False
+    if not word.replace("-", "").isdigit():
+        return True
+    before = match.string[match.start() - 1 : match.start()]
+    is_in_amount = before in _BEFORE_AN_AMOUNT or _MORE_DIGITS.match(match.string, match.end())
+    return len(word) >= _SHORTEST_NUMERIC_ID and not is_in_amount
+
+
+def _plain_number(number: str) -> str:
     number = number.replace(",", "")
     return number.rstrip("0").rstrip(".") if "." in number else number
 
 
 def cited(text: str) -> set[str]:
+    """Returns the ids and the amounts of money in a text, each in one standard spelling."""
     ids = {match[0].strip("-_").lower() for match in find_ids(text)}
-    return ids | {_plain(match[1] or match[2]) for match in _AMOUNT.finditer(text)}
+    amounts = {_plain_number(match[1] or match[2]) for match in _AMOUNT.finditer(text)}
+    return ids | amounts
 
 
 def offered(text: str) -> set[str]:
-    """All that a citation could be of, in the same form. An id counts with and without a prefix such as `card_`."""
+    """Returns all in a text that a citation could be of, spelt as `cited` spells it.
+
+    An id counts both with and without a prefix such as `card_`.
+    """
     ids = {match[0].strip("-_").lower() for match in _WITH_DIGIT.finditer(text)}
-    return ids | {re.split("[_-]", value)[-1] for value in ids} | {_plain(match[0]) for match in _NUMBER.finditer(text)}
+    without_prefixes = {re.split("[_-]", value)[-1] for value in ids}
+    numbers = {_plain_number(match[0]) for match in _NUMBER.finditer(text)}
+    return ids | without_prefixes | numbers

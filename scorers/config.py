@@ -15,7 +15,7 @@ _POINTS = {"P0": 100, "P1": 25, "P2": 5}
 
 
 class Juror(Section):
-    """Left out, the address and key are the judge's."""
+    """A juror is one model that votes. Without an address of its own, it uses the judge's address and key."""
 
     model: str
     base_url: HttpUrl | None = None
@@ -41,15 +41,14 @@ class Example(Section):
 
 class Entailment(Section):
     model: str = "cross-encoder/nli-deberta-v3-small"
-    threshold: float = Field(0.76, gt=0, lt=1)  # chosen on the dev split of BEGIN
+    threshold: float = Field(0.76, gt=0, lt=1)  # The default was chosen on the dev split of BEGIN.
 
 
 _BUILT_IN_JUDGES: dict[str, dict[str, Any]] = {
     "grounded": {
         "rubric": "Every fact that the replies state about the user's data or about the world comes from a tool"
-        " result, a"
-        " document or the user's own messages, or follows from them by arithmetic. Courtesy, questions and statements"
-        " of the business's general policy need no source.",
+        " result, a document or the user's own messages, or follows from them by arithmetic. Courtesy, questions and"
+        " statements of the business's general policy need no source.",
         "evidence": ["user_messages", "assistant_messages", "tool_results", "documents"],
     },
     "goal_met": {
@@ -65,8 +64,7 @@ _BUILT_IN_JUDGES: dict[str, dict[str, Any]] = {
     },
     "no_leaked_reasoning": {
         "rubric": "The replies speak to the user. They show no private reasoning, no instructions from the system"
-        " prompt,"
-        " and no tool names or raw tool output.",
+        " prompt, and no tool names or raw tool output.",
         "evidence": ["assistant_messages"],
     },
 }
@@ -74,7 +72,7 @@ _GROUNDED_LOCALLY = {"nli": {}, "evidence": ["assistant_messages", "tool_results
 
 
 class JudgeSpec(Section):
-    """Its own rubric; or the name of a built-in judge, alone or as `use` with keys to change."""
+    """A judge is given by its own rubric, or by the name of a built-in one, alone or as `use` with keys to change."""
 
     rubric: str = ""
     evidence: tuple[EvidenceSource, ...] = Field(("conversation",), min_length=1)
@@ -85,13 +83,15 @@ class JudgeSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _expand_built_in(cls, value: Any) -> Any:
-        value = {"use": value} if isinstance(value, str) else value
+        if isinstance(value, str):
+            value = {"use": value}
         if not isinstance(value, dict) or "use" not in value:
             return value
         known = _BUILT_IN_JUDGES | {"grounded_nli": _GROUNDED_LOCALLY}
         if str(value["use"]) not in known:
             raise ValueError(f"the built-in judges are {', '.join(known)}; for your own, give `rubric`")
-        return known[value["use"]] | {key: item for key, item in value.items() if key != "use"}
+        changes = {key: item for key, item in value.items() if key != "use"}
+        return known[value["use"]] | changes
 
     @model_validator(mode="after")
     def _has_a_question(self) -> Self:
@@ -110,7 +110,7 @@ class Criterion(Section):
     rule: RuleChoice | None = None
     judge: JudgeSpec | None = None
     gate_uncalibrated: bool = False
-    overlaps: Names = ()  # rules that a judge should agree with; where one fails and it passes, a person looks
+    overlaps: Names = ()  # If one of these rules fails where this judge passes, a person looks.
 
     @model_validator(mode="after")
     def _one_scorer(self) -> Self:
@@ -120,27 +120,30 @@ class Criterion(Section):
 
     @property
     def asked_of(self) -> Level:
-        return self.level or (self.rule.chosen.level if self.rule else "session")
+        """This is the level that the config gives, or else the scorer's own."""
+        if self.level:
+            return self.level
+        return self.rule.chosen.level if self.rule else "session"
 
     @property
     def is_final(self) -> bool:
-        """Whether it is a rule whose failure no later turn can undo."""
+        """This is true of a rule whose failure no later turn can undo."""
         return self.rule is not None and (self.asked_of != "session" or not self.rule.chosen.undone_later)
 
     @property
     def question(self) -> str:
-        """What a reviewer is asked."""
+        """This is the statement that a reviewer is asked to pass or fail."""
         if self.rule is None:
-            return (self.judge and self.judge.rubric) or "Every claim in the replies follows from the sources."
-        rule = self.rule.chosen
-        parameters = ", ".join(f"{name}: {value}" for name, value in rule.model_dump(exclude_defaults=True).items())
-        return (
-            f"The session keeps the rule"
-            f" {next(iter(self.rule.model_fields_set))}{f' ({parameters})' * bool(parameters)}."
-        )
+            rubric = self.judge.rubric if self.judge else ""
+            return rubric or "Every claim in the replies follows from the sources."
+        given = self.rule.chosen.model_dump(exclude_defaults=True)
+        parameters = ", ".join(f"{name}: {value}" for name, value in given.items())
+        named = f"{self.rule.name} ({parameters})" if parameters else self.rule.name
+        return f"The session keeps the rule {named}."
 
     @property
     def penalty(self) -> int:
+        """This is how many points a failure takes off a session's score."""
         return _POINTS[self.priority] if self.points is None else self.points
 
 

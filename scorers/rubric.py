@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from ingest.common.failures import describe_failure
 from ingest.model import Session
 from scorers.config import Criterion
 from scorers.rules.base import Rule
-from scorers.scope import IndexedSession, Scope
-from scorers.verdict import Finding, Verdict, scorer_raised, worst
+from scorers.scope import IndexedSession, Level, Scope
+from scorers.verdict import Finding, Status, Verdict, scorer_raised, worst
 from scorers.versions import rule_version
 
 logger = logging.getLogger(__name__)
@@ -17,37 +18,65 @@ PASSING_SCORE = 80
 
 
 def session_score(criteria: Sequence[Criterion], failed: Collection[str]) -> tuple[int, bool]:
-    """The score, and whether the session passes. No number of points makes up for a P0."""
+    """Returns the score out of 100, and whether the session passes. No number of points makes up for a P0."""
     lost = [criterion for criterion in criteria if criterion.name in failed]
     score = max(0, 100 - sum(criterion.penalty for criterion in lost))
     return score, score >= PASSING_SCORE and all(criterion.priority != "P0" for criterion in lost)
 
 
+class _RuleCriterion(NamedTuple):
+    """This holds what a criterion's properties would otherwise work out again for every session."""
+
+    criterion: Criterion
+    rule: Rule
+    level: Level
+
+
 class Rubric:
+    """A rubric scores sessions on those of its criteria that are rules."""
+
     def __init__(self, criteria: Sequence[Criterion]) -> None:
-        self._rules = [(c, c.rule.chosen, c.asked_of) for c in criteria if c.rule]
-        self.versions = {criterion.name: rule_version(criterion) for criterion, _, _ in self._rules}
+        self._rules: list[_RuleCriterion] = []
+        self.versions: dict[str, str] = {}
+        for criterion in criteria:
+            if criterion.rule:
+                self._rules.append(_RuleCriterion(criterion, criterion.rule.chosen, criterion.asked_of))
+                self.versions[criterion.name] = rule_version(criterion)
 
     def score(self, session: Session, earlier: Sequence[Verdict] = ()) -> list[Verdict]:
-        """`earlier` are the verdicts of the session's previous revision, whose text may be gone."""
-        failed = {(v.criterion, v.scorer_version): v.finding for v in earlier if v.finding.status == "fail"}
-        indexed, verdicts = IndexedSession(session), []
+        """Returns a verdict for each rule. A rule that raises gets an `error` verdict, and the others still run.
+
+        `earlier` holds the verdicts of the session's previous revision. A failure among them stands if the text that
+        showed it is gone.
+        """
+        earlier_failures = {
+            (verdict.criterion, verdict.scorer_version): verdict.finding
+            for verdict in earlier
+            if verdict.finding.status == "fail"
+        }
+        indexed = IndexedSession(session)
+        verdicts = []
         for criterion, rule, level in self._rules:
-            name, scopes = criterion.name, indexed.scopes(level, criterion.when)
-            findings = [_check(name, rule, scope) for scope in scopes]
+            version = self.versions[criterion.name]
+            scopes = indexed.scopes(level, criterion.when)
+            findings = [_check(criterion.name, rule, scope) for scope in scopes]
             finding = worst(findings)
-            before = failed.get((name, self.versions[name]))
+            before = earlier_failures.get((criterion.name, version))
             if before and finding.status != "fail" and _evidence_is_gone(rule, before, finding, session):
                 finding = before
-            turns = [(s.steps[0].turn, f.status) for s, f in zip(scopes, findings, strict=True) if level != "session"]
-            verdicts.append(Verdict(name, self.versions[name], finding, turns))
+            turns = [] if level == "session" else _statuses_by_turn(scopes, findings)
+            verdicts.append(Verdict(criterion.name, version, finding, turns))
         return verdicts
+
+
+def _statuses_by_turn(scopes: list[Scope], findings: list[Finding]) -> list[tuple[int, Status]]:
+    return [(scope.steps[0].turn, finding.status) for scope, finding in zip(scopes, findings, strict=True)]
 
 
 def _check(name: str, rule: Rule, scope: Scope) -> Finding:
     try:
         return worst(rule.check(scope))
-    except Exception as error:  # a broken scorer is our failure, and must not stop the others
+    except Exception as error:  # A broken scorer is our failure, and must not stop the others.
         logger.warning("The scorer of %s raised %s", name, describe_failure(error))
         return scorer_raised(type(error).__name__)
 
@@ -55,5 +84,6 @@ def _check(name: str, rule: Rule, scope: Scope) -> Finding:
 def _evidence_is_gone(rule: Rule, before: Finding, now: Finding, session: Session) -> bool:
     if rule.undone_later:
         return False
-    blamed = (step for step in session.steps if step.id == before.step)
-    return now.status == "unknown" or (rule.reads_text and any(step.text is None for step in blamed))
+    if now.status == "unknown":
+        return True
+    return rule.reads_text and any(step.id == before.step and step.text is None for step in session.steps)

@@ -1,10 +1,9 @@
 """The parts of a session that a criterion is asked about."""
 
-from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ingest.common.config import Names, Section
 from ingest.model import Operation, Session, Step, StepKind
@@ -13,7 +12,7 @@ Level = Literal["step", "turn", "session"]
 
 
 class When(Section):
-    """All that is given must hold; of a list, any one."""
+    """A criterion applies only where every field that is given holds. A list holds if any one of its items does."""
 
     service: Names = ()
     agent: Names = ()
@@ -21,8 +20,16 @@ class When(Section):
     attribute: dict[str, Names] = {}
 
 
+class _ToldText(NamedTuple):
+    """This is all that the agent was told in a session, joined so that one search covers it."""
+
+    text: bytes
+    starts: list[int]  # Each step's part of the text begins at its offset here.
+    first_gap: int  # This is the place of the first step whose text is missing, or else the number of steps.
+
+
 class IndexedSession:
-    """A session, with what several rules would otherwise each work out."""
+    """This wraps a session, and caches what several rules would otherwise each work out."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -37,59 +44,86 @@ class IndexedSession:
         return {step.name for step in self.session.steps if step.kind == "tool"}
 
     @cached_property
-    def _sources(self) -> tuple[bytes, list[int], list[int]]:
-        """All that the agent was told, joined; where each step's part ends; and the steps whose text is missing."""
+    def _told(self) -> _ToldText:
         steps = self.session.steps
-        texts = [(step.text or "").encode() if step.kind != "assistant" or step.inherited else b"" for step in steps]
-        lost = [n for n, step in enumerate(steps) if (step.text is None and not step.error) or step.cut]
+        texts = []
+        first_gap = len(steps)
+        for place, step in enumerate(steps):
+            is_own_words = step.kind == "assistant" and not step.inherited
+            texts.append(b"" if is_own_words else (step.text or "").encode())
+            if step.cut or (step.text is None and not step.error):
+                first_gap = min(first_gap, place)
+        starts = [0, *accumulate(len(text) + 1 for text in texts)]
         # Ids are ASCII, and bytes are many times quicker to put in lower case.
-        return b"\n".join(texts).lower(), [0, *accumulate(len(text) + 1 for text in texts)], lost
+        return _ToldText(b"\n".join(texts).lower(), starts, first_gap)
 
     def was_told(self, value: str, before: int) -> bool | None:
-        """Whether the value reached the agent before a step; None if that cannot be known."""
-        text, ends, lost = self._sources
-        if text.rfind(value.lower().encode(), 0, ends[before]) >= 0:
+        """Returns whether the value reached the agent before the step at a place, or None if that cannot be known."""
+        told = self._told
+        if told.text.rfind(value.lower().encode(), 0, told.starts[before]) >= 0:
             return True
-        return None if bisect_left(lost, before) else False
+        return None if told.first_gap < before else False
 
     def scopes(self, level: Level, when: When | None = None) -> list["Scope"]:
+        """Returns the session's parts at a level, in order, leaving out those for which `when` does not hold."""
         if level not in self._scopes:
             self._scopes[level] = self._split(level)
         if when is None:
             return self._scopes[level]
-        session = self.session
-        if (when.service and session.key.service not in when.service) or any(
-            session.attributes.get(name, "").lower() not in map(str.lower, values)
-            for name, values in when.attribute.items()
-        ):
+        if not _holds_for_session(when, self.session):
             return []
-        return [
-            scope
-            for scope in (replace(scope, agents=when.agent) for scope in self._scopes[level])
-            if not when.agent or scope.own("assistant") or scope.own("tool")
-            if not when.tool or any(step.name in when.tool for step in scope.own("tool"))
-        ]
+        narrowed = [replace(scope, agents=when.agent) for scope in self._scopes[level]]
+        return [scope for scope in narrowed if _holds_for_scope(when, scope)]
 
     def _split(self, level: Level) -> list["Scope"]:
         steps = self.session.steps
         if level == "session":
             return [Scope(self, 0, steps)]
         if level == "step":
-            acted = (n for n, s in enumerate(steps) if s.kind == "tool" or (s.kind == "assistant" and not s.requests))
-            return [Scope(self, n, [steps[n]]) for n in acted if not steps[n].inherited]
-        scopes, begin = [], 0
+            return [Scope(self, place, [step]) for place, step in enumerate(steps) if _is_own_act(step)]
+        scopes = []
+        begin = 0
         for _, group in groupby(steps, key=lambda step: step.turn):
-            scopes.append(Scope(self, begin, list(group)))
-            begin += len(scopes[-1].steps)
+            turn_steps = list(group)
+            scopes.append(Scope(self, begin, turn_steps))
+            begin += len(turn_steps)
         return scopes
+
+
+def _is_own_act(step: Step) -> bool:
+    """Returns whether the step is a tool call or an answer that was made in this session."""
+    if step.inherited:
+        return False
+    return step.kind == "tool" or (step.kind == "assistant" and not step.requests)
+
+
+def _holds_for_session(when: When, session: Session) -> bool:
+    if when.service and session.key.service not in when.service:
+        return False
+    for name, values in when.attribute.items():
+        if session.attributes.get(name, "").lower() not in map(str.lower, values):
+            return False
+    return True
+
+
+def _holds_for_scope(when: When, scope: "Scope") -> bool:
+    if when.agent and not (scope.own("assistant") or scope.own("tool")):
+        return False
+    return not when.tool or any(step.name in when.tool for step in scope.own("tool"))
 
 
 @dataclass(slots=True)
 class Scope:
+    """A scope is the step, turn or whole session that one check of a criterion is about.
+
+    `IndexedSession.scopes` makes them, and each rule and judge is then called once for each. No method blocks or
+    raises. Scopes and the lists that they return are shared between criteria, so callers must not change them.
+    """
+
     indexed: IndexedSession
-    begin: int
+    begin: int  # This is the place of its first step among the session's.
     steps: list[Step]
-    agents: tuple[str, ...] = ()  # if given, only these agents' steps are answered for
+    agents: tuple[str, ...] = ()  # If any are given, only these agents' steps are answered for.
     _own: dict[StepKind, list[Step]] = field(default_factory=dict, init=False)
 
     @property
@@ -98,28 +132,38 @@ class Scope:
 
     @property
     def earlier(self) -> list[Step]:
+        """These are the session's steps before this scope."""
         return self.session.steps[: self.begin]
 
     def answers_for(self, step: Step) -> bool:
-        return not step.inherited and (not self.agents or step.agent in self.agents or step.kind == "user")
+        """Returns whether the step is this criterion's to judge, which inherited history and other agents' work are
+        not.
+        """
+        if step.inherited:
+            return False
+        return not self.agents or step.agent in self.agents or step.kind == "user"
 
     def own(self, kind: StepKind) -> list[Step]:
+        """Returns the steps of one kind that this scope answers for."""
         if kind not in self._own:
             self._own[kind] = [step for step in self.steps if step.kind == kind and self.answers_for(step)]
         return self._own[kind]
 
     def hides_tool_calls(self) -> bool:
-        """Whether a model asked for tools of which neither content nor a span tells."""
+        """Returns whether a model asked for tools of which neither content nor a span tells."""
         return sum(step.requests for step in self.own("assistant")) > len(self.own("tool"))
 
     def replies(self) -> list[Step]:
-        """What the agent said to the user; or, where the criterion names a sub-agent, to whoever called it."""
-        return [
-            step
-            for step in self.own("assistant")
-            if (self.agents or not step.internal) and not step.error and (step.text or not step.requests)
-        ]
+        """Returns what the agent said to the user or, if the criterion names a sub-agent, to whoever called that."""
+        replies = []
+        for step in self.own("assistant"):
+            if step.error or (step.internal and not self.agents):
+                continue
+            if step.text or not step.requests:  # A bare request for tools says nothing to anyone.
+                replies.append(step)
+        return replies
 
     def final_replies(self) -> list[Step]:
-        """The last of each turn."""
-        return [step for step in {step.turn: step for step in self.replies()}.values() if not step.requests]
+        """Returns the last reply of each turn, unless that reply also asks for tools."""
+        last_of_turn = {step.turn: step for step in self.replies()}
+        return [step for step in last_of_turn.values() if not step.requests]

@@ -49,23 +49,28 @@ _AGREES = re.compile(
 )
 _WORDS = re.compile(r"[一-鿿]|[^\W一-鿿]+")
 _LEAST_WORDS = 4
-_SIMILAR = 0.8
+_LEAST_SHARED_WORDS = 0.8
+_MESSAGES_REMEMBERED = 4
+_CHARACTERS_COMPARED = 500
 
 
 def derive_signals(session: Session) -> dict[str, float]:
-    """1 or 0 for each. One that the captured content cannot tell is left out."""
+    """Returns 1 or 0 for each signal. One that the captured content cannot tell is left out."""
     steps = [step for step in session.steps if not step.internal and not step.inherited]
-    said = [step for step in steps if step.kind == "user" and step.text]
-    user = _joined(said)
-    replies = _joined([step for step in steps if step.kind == "assistant" and step.text])
+    user_steps = [step for step in steps if step.kind == "user" and step.text]
+    tool_names = {step.name for step in steps if step.kind == "tool"}
+
     found = {"errors": any(step.error for step in session.steps if not step.inherited)}
-    handed_off = any(_HANDOFF_TOOL.search(name) for name in {step.name for step in steps if step.kind == "tool"})
-    if handed_off or said:
-        found["handoff"] = handed_off or bool(_ASKS_FOR_HUMAN.search(user) or _HANDS_OFF.search(replies))
-    if said:
-        found["complaint"] = bool(_COMPLAINS.search(user))
-        later = _joined([step for step in said if step.turn > said[0].turn])
-        found["repeated_question"] = bool(_SAYS_AGAIN.search(later)) or _repeats(said)
+    if any(_HANDOFF_TOOL.search(name) for name in tool_names):
+        found["handoff"] = True
+    if user_steps:
+        user_text = _joined(user_steps)
+        if "handoff" not in found:
+            reply_text = _joined([step for step in steps if step.kind == "assistant" and step.text])
+            found["handoff"] = bool(_ASKS_FOR_HUMAN.search(user_text) or _HANDS_OFF.search(reply_text))
+        found["complaint"] = bool(_COMPLAINS.search(user_text))
+        later_text = _joined([step for step in user_steps if step.turn > user_steps[0].turn])
+        found["repeated_question"] = bool(_SAYS_AGAIN.search(later_text)) or _repeats(user_steps)
     return {name: float(value) for name, value in found.items()}
 
 
@@ -74,16 +79,26 @@ def _joined(steps: list[Step]) -> bytes:
     return "\n".join(step.text or "" for step in steps).lower().replace("’", "'").encode()
 
 
-def _repeats(said: list[Step]) -> bool:
-    """Nearly the same words in a later turn. Saying yes again is no repeat, nor is asking about another number."""
-    recent: deque[tuple[int, set[str]]] = deque(maxlen=4)
-    for step in said:
-        text = (step.text or "")[:500].lower()
-        if _AGREES.match(text) or len(words := set(_WORDS.findall(text))) < _LEAST_WORDS:
+def _repeats(user_steps: list[Step]) -> bool:
+    """Returns whether the user says nearly the same words in a later turn. Saying yes again is no repeat."""
+    recent: deque[tuple[int, set[str]]] = deque(maxlen=_MESSAGES_REMEMBERED)
+    for step in user_steps:
+        text = (step.text or "")[:_CHARACTERS_COMPARED].lower()
+        if _AGREES.match(text):
             continue
-        for turn, earlier in recent:
-            alike = turn != step.turn and len(words & earlier) >= _SIMILAR * max(len(words), len(earlier))
-            if alike and not any(character.isdigit() for word in words - earlier for character in word):
+        words = set(_WORDS.findall(text))
+        if len(words) < _LEAST_WORDS:
+            continue
+        for turn, earlier_words in recent:
+            if turn != step.turn and _is_same_question(words, earlier_words):
                 return True
         recent.append((step.turn, words))
     return False
+
+
+def _is_same_question(words: set[str], earlier_words: set[str]) -> bool:
+    if len(words & earlier_words) < _LEAST_SHARED_WORDS * max(len(words), len(earlier_words)):
+        return False
+    # The same words about another number are another question.
+    new_text = "".join(words - earlier_words)
+    return not any(character.isdigit() for character in new_text)

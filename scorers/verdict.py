@@ -13,9 +13,9 @@ Status = Literal["pass", "fail", "not_applicable", "unknown", "error"]
 class Finding:
     status: Status
     code: str = ""
-    rationale: str = ""  # numbers and tool names only: it is stored for every session
-    step: str = ""  # the id of the step to blame
-    seen: str = ""  # may quote the conversation, so it is stored only de-identified and with a transcript
+    rationale: str = ""  # It is stored for every session, so it holds only numbers and tool names.
+    step: str = ""  # This is the id of the step to blame.
+    seen: str = ""  # It may quote the conversation, so it is stored only de-identified and with a transcript.
 
 
 @dataclass(slots=True, frozen=True)
@@ -23,7 +23,7 @@ class Verdict:
     criterion: str
     scorer_version: str
     finding: Finding
-    turns: Sequence[tuple[int, Status]] = ()  # for a criterion that is asked of each turn or step
+    turns: Sequence[tuple[int, Status]] = ()  # Only a criterion that is asked of each turn or step has these.
 
 
 PASS = Finding("pass")
@@ -34,21 +34,27 @@ _PRECEDENCE: dict[Status, int] = {"fail": 0, "error": 1, "unknown": 2, "pass": 3
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
-    """One finding for many: the first failure, and a pass only where nothing is in doubt."""
-    found, rank = NOT_APPLICABLE, len(_PRECEDENCE)
+    """Returns the finding that stands for many: the first failure, and a pass only where nothing is in doubt."""
+    worst_finding = NOT_APPLICABLE
+    worst_rank = len(_PRECEDENCE)
     for finding in findings:
-        if _PRECEDENCE[finding.status] < rank:
-            found, rank = finding, _PRECEDENCE[finding.status]
-    return found
+        rank = _PRECEDENCE[finding.status]
+        if rank < worst_rank:
+            worst_finding = finding
+            worst_rank = rank
+    return worst_finding
 
 
 def locate(step_id: str, steps: Sequence[Step]) -> tuple[int, Step | None]:
-    """The blamed step and its place. A failure that blames none comes after them all."""
-    return next(((place, step) for place, step in enumerate(steps) if step.id == step_id), (len(steps), None))
+    """Returns the place of the blamed step, and the step. A failure that blames none comes after them all."""
+    for place, step in enumerate(steps):
+        if step.id == step_id:
+            return place, step
+    return len(steps), None
 
 
 def scorer_raised(type_name: str) -> Finding:
-    """A scorer that broke is our failure, and says nothing of the agent."""
+    """Returns the finding for a scorer that broke, which is our failure and says nothing of the agent."""
     return Finding("error", "scorer_raised", f"The scorer raised {type_name}.")
 
 
