@@ -11,7 +11,10 @@ from tracejury.offline.scoring import session_of_conversation
 
 folder = arguments(__doc__).parse_args().data / "tau-retail-two-versions"
 rows = {row["id"]: row for row in read_rows(folder / "conversations.jsonl.gz")}
-labelled, blamed, root, labelled_step = read_rows(folder / "failure_labels.jsonl"), 0, 0, 0
+labelled = read_rows(folder / "failure_labels.jsonl")
+blamed = 0
+root = 0
+labelled_step = 0
 for labels in labelled:
     session = session_of_conversation(Conversation.model_validate(rows[labels["id"]]))
     if found := earliest_failure(Rubric(BUILT_IN_RUBRIC).score(session), session.steps, BUILT_IN_RUBRIC):

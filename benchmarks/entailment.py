@@ -20,10 +20,14 @@ def supports(file):
         yield "pass" if row["grounded"] else "fail", weakest and weakest[0]
 
 
+def verdict(support, threshold):
+    if support is None:
+        return "undecided"
+    return "pass" if support >= threshold else "fail"
+
+
 def report(scored, threshold):
-    trials = [
-        Trial("", label, "undecided" if p is None else "pass" if p >= threshold else "fail") for label, p in scored
-    ]
+    trials = [Trial("", label, verdict(support, threshold)) for label, support in scored]
     return calibrate("grounded", "", trials)
 
 

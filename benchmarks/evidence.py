@@ -15,9 +15,10 @@ rows = read_rows(arguments(__doc__).parse_args().data / "tau-retail-two-versions
 scopes = [
     IndexedSession(session_of_conversation(Conversation.model_validate(row))).scopes("session")[0] for row in rows
 ]
-raw = sum(
-    count_tokens(a.value.string_value) for row in rows for s in encode(row["messages"], "s", 0) for a in s.attributes
-)
+raw = 0
+for row in rows:
+    for span in encode(row["messages"], "s", 0):
+        raw += sum(count_tokens(attribute.value.string_value) for attribute in span.attributes)
 plain = sum(count_tokens(f"{step.text or ''} {step.arguments or ''}") for scope in scopes for step in scope.steps)
 table = [["Text", "Tokens a session", "Of the raw spans", "Of the plain conversation"]]
 sizes = {"raw spans": raw, "plain conversation": plain}
@@ -37,12 +38,18 @@ def sources(evidence):
     return offered("\n".join(record for record in records if not record.startswith("[assistant]")))
 
 
-wanted = kept = first_bytes = over = replies = replies_kept = 0
+wanted = 0
+kept = 0
+first_bytes = 0
+over = 0
+replies = 0
+replies_kept = 0
 for scope in scopes:
     whole, tight = (build_evidence(scope, BUILT_IN_JUDGED[0].judge.evidence, budget) for budget in (10**9, 2000))
     values = cited("\n".join(step.text for step in scope.replies())) & sources(whole)
     over += whole != tight
-    replies, replies_kept = replies + whole.count("\n[assistant]"), replies_kept + tight.count("\n[assistant]")
+    replies += whole.count("\n[assistant]")
+    replies_kept += tight.count("\n[assistant]")
     wanted += len(values)
     kept += len(values & sources(tight))
     first_bytes += len(values & sources(whole[: len(tight)]))

@@ -110,10 +110,13 @@ def measure_large_store(rows, total):
 
 
 def measure(service, rows, total):
-    store, began = service.store, time.perf_counter()
+    store = service.store
+    began = time.perf_counter()
     service.monitor.look()
     table = [["", "Seconds"], ["the first look, which counts all from the start", time.perf_counter() - began]]
-    serving, closes, looks = [row | {"agent_version": "1.9" if n % 10 else "2.0"} for n, row in enumerate(rows)], [], []
+    serving = [row | {"agent_version": "1.9" if n % 10 else "2.0"} for n, row in enumerate(rows)]
+    closes = []
+    looks = []
     for _ in range(5):
         for body, _ in requests(serving, total // DAYS // 1440, seed=time.time(), ago=400, over=60):
             service.log.append(RecordKind.TRACES, body)

@@ -42,8 +42,10 @@ def labelled_sets():
     chinese = read_rows(ROOT / "tests" / "fixtures" / "chinese-support" / "texts.jsonl")
     sets = {name: read_rows(options.data / name / "texts.jsonl") for name in ("pii-en-presidio", "pii-en-kiji")}
     for rows in sets.values():  # the scoring script does not count these in English
-        for span in (span for row in rows for span in row["spans"] if span["type"] == "USERNAME"):
-            span["type"] = "other"
+        for row in rows:
+            for span in row["spans"]:
+                if span["type"] == "USERNAME":
+                    span["type"] = "other"
     sets |= {name: read_rows(options.data / name / "test.jsonl") for name in ("ner-en-wnut17", "ner-zh-weibo")}
     table = [["Set", "Recall / over-masking", "Odd rows", "Presidio"]]
     for name, rows in (sets | {"chinese-support": chinese}).items():
@@ -55,15 +57,11 @@ def labelled_sets():
 
 
 def texts_of(messages):
-    return [
-        text
-        for message in messages
-        for text in (
-            message.get("content"),
-            *(call["function"]["arguments"] for call in message.get("tool_calls") or ()),
-        )
-        if text
-    ]
+    texts = []
+    for message in messages:
+        texts.append(message.get("content"))
+        texts += [call["function"]["arguments"] for call in message.get("tool_calls") or ()]
+    return [text for text in texts if text]
 
 
 def conversations():
@@ -73,13 +71,19 @@ def conversations():
         config = DeidentifyConfig()
         masker = load_masker(config, local_hasher(config))
         masker.mask("", ["Warm up, Alice."])
-        left = values = kept = orders = size = seconds = 0
+        left = 0
+        values = 0
+        kept = 0
+        orders = 0
+        size = 0
+        seconds = 0
         for row in rows:
             session = session_of_conversation(Conversation.model_validate(row))
             began = time.process_time()
             steps = deidentify(masker, row["id"], session, {}).steps
             seconds += time.process_time() - began
-            before, after = "\n".join(texts_of(row["messages"])), "\n".join(texts_of(to_messages(steps)))
+            before = "\n".join(texts_of(row["messages"]))
+            after = "\n".join(texts_of(to_messages(steps)))
             size += len(before.encode())
             personal = set(re.findall(r'"(?:first_name|last_name|email|address1)": ?"([^"\[]+)"', before))
             values += len(personal)

@@ -29,10 +29,16 @@ def threshold(canary, baseline, metrics):
     return first((failed > 0.15 * total) & (np.arange(DAY) >= 59))
 
 
+def running_sums(arm):
+    return [values.cumsum() + 1e-9 for values in sums(arm)]
+
+
 def z_test(canary, baseline, metrics):
     """One-sided at 5%, at every look once each arm has 30 verdicts' worth."""
-    (f1, w1, s1), (f0, w0, s0) = ([values.cumsum() + 1e-9 for values in sums(arm)] for arm in (canary, baseline))
-    pooled, sizes = (f1 + f0) / (w1 + w0), (w1**2 / s1, w0**2 / s0)
+    f1, w1, s1 = running_sums(canary)
+    f0, w0, s0 = running_sums(baseline)
+    pooled = (f1 + f0) / (w1 + w0)
+    sizes = (w1**2 / s1, w0**2 / s0)
     error = np.sqrt(pooled * (1 - pooled) * (1 / sizes[0] + 1 / sizes[1]))
     return first((f1 / w1 - f0 / w0 > 1.645 * error) & (np.minimum(*sizes) >= 30))
 
@@ -49,26 +55,27 @@ runs = parser.parse_args().runs
 table = [["Check", "Measured", "Limit"]]
 for check in CHECKS:
     unit = check.unit if check.unit == "%" else f" {check.unit}"
-    limit = (
-        f"≤ {check.at_most}{unit}"
-        if check.at_most < np.inf
-        else f"≥ {check.at_least}{unit}"
-        if check.at_least > 0
-        else ""
-    )
+    if check.at_most < np.inf:
+        limit = f"≤ {check.at_most}{unit}"
+    elif check.at_least > 0:
+        limit = f"≥ {check.at_least}{unit}"
+    else:
+        limit = ""
     table.append([check.name, f"{check.run(runs):.{2 if check.unit == 'points' else 1}f}{unit}", limit])
 print_table(*table)
 
 methods = {"threshold on a 1 h window": threshold, "z-test at each look": z_test, "tracejury": betting}
-chance, alarms = np.random.default_rng(0), {(name, metrics): [] for name in methods for metrics in (1, 10)}
+chance = np.random.default_rng(0)
+alarms = {(name, metrics): [] for name in methods for metrics in (1, 10)}
 for _ in range(runs):
     traffic = [rollout(chance, (0.1, 0.1)) for _ in range(10)]
     for (name, metrics), times in alarms.items():
         times.append(min(methods[name](*arms, metrics) for arms in traffic[:metrics]))
-print_table(
-    ["Method", "1 metric", "10 metrics"],
-    *([name, *(f"{np.mean(np.array(alarms[name, metrics]) < DAY):.1%}" for metrics in (1, 10))] for name in methods),
-)
+table = [["Method", "1 metric", "10 metrics"]]
+for name in methods:
+    shares = [np.mean(np.array(alarms[name, metrics]) < DAY) for metrics in (1, 10)]
+    table.append([name, *(f"{share:.1%}" for share in shares)])
+print_table(*table)
 
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False})
 figure, panels = plt.subplots(1, 2, figsize=(9, 3.2), sharey=True, layout="constrained")
@@ -79,7 +86,8 @@ for panel, metrics in zip(panels, (1, 10), strict=True):
             hours, [100 * np.mean(np.array(alarms[name, metrics]) < 60 * hour) for hour in hours], colour, label=name
         )
     panel.axhline(5, color="black", linewidth=0.6, linestyle="--", label="5%")
-    panel.set(title=f"{metrics} metric{'s' * (metrics > 1)}", xlabel="hours of watching", xticks=range(0, 25, 6))
+    title = "1 metric" if metrics == 1 else f"{metrics} metrics"
+    panel.set(title=title, xlabel="hours of watching", xticks=range(0, 25, 6))
 panels[0].set_ylabel("unchanged canaries rolled back, %")
 panels[0].legend(frameon=False, loc="center right")
 figure.savefig(ROOT / "docs" / "false-rollbacks.svg", metadata={"Date": None})

@@ -29,7 +29,10 @@ def _as_genai(message):
 
 
 def encode(messages, session_id, start):
-    history, spans, calls, root = [_as_genai(message) for message in messages], [], {}, None
+    history = [_as_genai(message) for message in messages]
+    spans = []
+    calls = {}
+    root = None
 
     def make(index, operation, values):
         return Span(
@@ -65,7 +68,9 @@ def encode(messages, session_id, start):
                     make(index, "execute_tool", {f"gen_ai.tool.{key}": value for key, value in values.items()})
                 )
             root.end_time_unix_nano = spans[-1].end_time_unix_nano
-    return spans + [root] * bool(root)
+    if root:
+        spans.append(root)
+    return spans
 
 
 def vary(messages, chance, people):
@@ -88,7 +93,8 @@ def vary(messages, chance, people):
 
 def requests(rows, sessions, repeat=1, at_once=50, seed=0, ago=2400, over=1200):
     """Batches of 256 spans, in which the turns of some sessions are interleaved, as an exporter would send them."""
-    chance, waiting = random.Random(seed), defaultdict(list)
+    chance = random.Random(seed)
+    waiting = defaultdict(list)
     people = [list(names) for names in (Names.first_names, Names.last_names)]
     for first in range(0, sessions, at_once):
         group = []

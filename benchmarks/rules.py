@@ -12,7 +12,8 @@ from tracejury.offline.scoring import session_of_conversation
 parser = arguments(__doc__)
 parser.add_argument("--show", type=int, default=0, help="print this many hits of each rule, to read")
 options = parser.parse_args()
-rubric, scored = Rubric(BUILT_IN_RUBRIC), []
+rubric = Rubric(BUILT_IN_RUBRIC)
+scored = []
 for name in ("tau-airline-gpt4o", "tau-retail-two-versions", "tau2-airline-six-models"):
     for row in read_rows(options.data / name / "conversations.jsonl.gz"):
         session = session_of_conversation(Conversation.model_validate(row))
@@ -26,7 +27,8 @@ def reward(rows):
 table = [["Rule", "Priority", f"Fires, of {len(scored)}", "Reward when it fires", "When it passes", "Cannot tell"]]
 for criterion in BUILT_IN_RUBRIC:
     name = criterion.name
-    failed, passed = ([row for row, _, found in scored if found[name].status == status] for status in ("fail", "pass"))
+    failed = [row for row, _, found in scored if found[name].status == "fail"]
+    passed = [row for row, _, found in scored if found[name].status == "pass"]
     undecided = len(scored) - len(failed) - len(passed)
     table.append([f"`{name}`", criterion.priority, len(failed), reward(failed), reward(passed), undecided])
     hits = [(row, session, found[name]) for row, session, found in scored if found[name].status == "fail"]

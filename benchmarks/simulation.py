@@ -16,13 +16,17 @@ from alerts.stats.rates import Sums, corrected_rate, interval, weighted_rate, wi
 from samplers.pick import equal_split
 from tracejury.store.rollup import ADMITTED_A_DAY
 
-DAY, PACE, SAMPLED, RISKY = 1440, 50_000 / 1440, 0.05, 0.02
+DAY = 1440
+PACE = 50_000 / DAY
+SAMPLED = 0.05
+RISKY = 0.02
 ORDINARY = 1 / (1 - RISKY + 4 * RISKY)  # an ordinary session's failure rate, for an overall rate of 1
 
 
 def arm(chance, sessions, rate, odds=SAMPLED, start=0, segment=0):
     """`sessions` has a count for each minute. With odds of 1, it is a rule."""
-    minutes, risky = start + np.arange(len(sessions)), chance.binomial(sessions, RISKY)
+    minutes = start + np.arange(len(sessions))
+    risky = chance.binomial(sessions, RISKY)
     parts = []
     for size, probability, fails in ((sessions - risky, odds, rate * ORDINARY), (risky, 1.0, 4 * rate * ORDINARY)):
         scored = chance.binomial(size, probability)
@@ -64,16 +68,11 @@ def false_rollback_with_heavy_users(chance):
     minute = minute[np.lexsort((minute, user))]
     admitted = np.arange(len(user)) - np.searchsorted(user, user) < ADMITTED_A_DAY
     on_canary = (chance.random(20_000) < 0.1)[user]
-    arms = [
-        Counts.of(
-            np.arange(DAY),
-            np.bincount(minute[rows], minlength=DAY),
-            np.bincount(minute[rows & picked & failed], minlength=DAY),
-            probability=SAMPLED,
-            base_rate=SAMPLED,
-        )
-        for rows in (admitted & on_canary, admitted & ~on_canary)
-    ]
+    arms = []
+    for rows in (admitted & on_canary, admitted & ~on_canary):
+        sessions = np.bincount(minute[rows], minlength=DAY)
+        failures = np.bincount(minute[rows & picked & failed], minlength=DAY)
+        arms.append(Counts.of(np.arange(DAY), sessions, failures, probability=SAMPLED, base_rate=SAMPLED))
     return evidence_worse(*side_by_side(*arms)).peak >= 20
 
 
@@ -91,11 +90,16 @@ def displayed_rate(chance, heavy=False):
         user, failed, picked = heavy_sessions(chance)
         weight = np.full(len(user), 1 / SAMPLED)
     else:
-        user, risky = np.arange(50_000), chance.random(50_000) < RISKY
+        user = np.arange(50_000)
+        risky = chance.random(50_000) < RISKY
         failed = chance.random(len(user)) < 0.1 * ORDINARY * np.where(risky, 4, 1)
-        picked, weight = risky | (chance.random(len(user)) < SAMPLED), np.where(risky, 1, 1 / SAMPLED)
-    user, w, y = np.unique(user[picked], return_inverse=True)[1], weight[picked], failed[picked]
-    sums, fails = np.bincount(user, w), np.bincount(user, w * y)
+        picked = risky | (chance.random(len(user)) < SAMPLED)
+        weight = np.where(risky, 1, 1 / SAMPLED)
+    user = np.unique(user[picked], return_inverse=True)[1]
+    w = weight[picked]
+    y = failed[picked]
+    sums = np.bincount(user, w)
+    fails = np.bincount(user, w * y)
     return weighted_rate(Sums(len(sums), w.sum(), w @ y, w @ w, sums @ sums, sums @ fails, fails @ fails))
 
 
@@ -103,7 +107,8 @@ def covers(rate, truth=0.1):
     return rate.low <= truth <= rate.high
 
 
-RATES, MIX = np.array([0.05, 0.1, 0.25]), np.array([0.45, 0.4, 0.15])  # 10% in all
+RATES = np.array([0.05, 0.1, 0.25])
+MIX = np.array([0.45, 0.4, 0.15])  # With this mix, 10% of all sessions fail.
 
 
 def segmented(chance, start, minutes, mix=MIX, rates=RATES):
@@ -139,7 +144,8 @@ def corrected_covers(chance, labels=150, judged=2500):
 def false_rollback_of_a_cutover(chance):
     """The least history that is allowed, then a day; on any of ten rules."""
     for _ in range(10):
-        before, after = arm(chance, np.full(10, 20), 0.1, 1.0, -10), arm(chance, chance.poisson(PACE, DAY), 0.1, 1.0)
+        before = arm(chance, np.full(10, 20), 0.1, 1.0, -10)
+        after = arm(chance, chance.poisson(PACE, DAY), 0.1, 1.0)
         episode = next(episodes(before, after), None)
         if episode and episode.from_start and cause_of_rise(before, after) == "agent":
             return True

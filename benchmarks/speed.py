@@ -80,8 +80,10 @@ def floor(batches):
     began = time.process_time()
     for body, _ in batches:
         for group in ExportTraceServiceRequest.FromString(body).resource_spans:
-            for span in (span for scope in group.scope_spans for span in scope.spans):
-                {pair.key: (value := pair.value).string_value or value.int_value for pair in span.attributes}
+            for scope in group.scope_spans:
+                for span in scope.spans:
+                    # This is what is timed, so it reads each value only once and does nothing more.
+                    {pair.key: (value := pair.value).string_value or value.int_value for pair in span.attributes}
     return spans_in(batches) / (time.process_time() - began)
 
 
@@ -138,9 +140,11 @@ def latency():
     least = floor(list(requests(rows, 500)))
     for name, config, allowed in (("default settings", {}, 50), ("`model: none`", NO_MODEL, 13)):
         pace = round(least / allowed / 2)  # half of the load that is aimed for
-        batches, waits = list(requests(rows, 2 * pace)), []
+        batches = list(requests(rows, 2 * pace))
+        waits = []
         with service(config | {"sessions": {"idle": "5s"}, "monitor": {"every": "10s", "delay": 0}}) as server:
-            before, began = cpu(server), time.monotonic()
+            before = cpu(server)
+            began = time.monotonic()
             for number, (body, _) in enumerate(batches):
                 due = began + number * 256 / pace
                 time.sleep(max(0, due - time.monotonic()))
@@ -153,7 +157,7 @@ def latency():
 
 
 def memory():
-    """IndexedSession conversations, and 2,000 more of them than sessions.max_open."""
+    """Measures peak memory with whole conversations, 2,000 more of them than `sessions.max_open`."""
     with service({"sessions": {"idle": "3h", "max_age": "3h"}, "log": {"max_size": "64GiB"}}) as server:
         batches = list(requests(rows, 1000))
         for copy in range(102):
@@ -166,7 +170,8 @@ def memory():
 
 
 def scaling():
-    table, few = [["", "Sessions", "MB", "CPU-ms for each MB", "With `model: none`"]], options.sessions // 8
+    table = [["", "Sessions", "MB", "CPU-ms for each MB", "With `model: none`"]]
+    few = options.sessions // 8
     for name, sessions, repeat in (
         ("as they are", few, 1),
         ("ten times the sessions", 10 * few, 1),
@@ -194,7 +199,8 @@ def kafka():
         ]
     ]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as parts:
-        broker, front = Broker(Path(folder), make_certificate(Path(folder))), Front(Path(folder))
+        broker = Broker(Path(folder), make_certificate(Path(folder)))
+        front = Front(Path(folder))
         parts.callback(broker.kill)
         parts.callback(front.kill)
         for count in (1, 2):
@@ -209,11 +215,13 @@ def kafka():
                 time.sleep(5)  # for the group to settle
                 flush(receiver)
                 groups = [receiver], workers, [broker], [front]
-                before, began = np.array([sum(map(cpu, group)) for group in groups]), time.monotonic()
+                before = np.array([sum(map(cpu, group)) for group in groups])
+                began = time.monotonic()
                 for body, _ in batches:
                     post(receiver.http, body)
                 flush(receiver)
-                spent, took = np.array([sum(map(cpu, group)) for group in groups]) - before, time.monotonic() - began
+                spent = np.array([sum(map(cpu, group)) for group in groups]) - before
+                took = time.monotonic() - began
                 assert sum(metric(worker, "sessions_total") for worker in workers) == options.sessions
                 costs = (f"{1e6 * seconds / spans_in(batches):.0f}" for seconds in spent)
                 table.append(
