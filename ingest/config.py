@@ -8,7 +8,7 @@ from ingest.common.config import Duration, Names, Section
 
 
 class KafkaTls(Section):
-    ca_file: FilePath | None = None  # left out: the system's authorities
+    ca_file: FilePath | None = None  # If it is left out, the system's authorities are trusted.
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
 
@@ -24,14 +24,22 @@ class CollectorTopics(Section):
     logs: Names = ()
 
 
+def _as_tls_section(value: object) -> object:
+    """Reads `tls: true` as a section with all its defaults, and `tls: false` as no section."""
+    if value is True:
+        return {}
+    return value or None
+
+
 class KafkaConfig(Section):
     bootstrap_servers: Names = Field(min_length=1)
-    prefix: str = Field("tracejury", pattern=r"^[A-Za-z0-9._-]{1,200}$")  # of our topics, and the consumer group's name
+    # The prefix begins the names of our topics, and is the name of the consumer group.
+    prefix: str = Field("tracejury", pattern=r"^[A-Za-z0-9._-]{1,200}$")
     partitions: int = Field(6, ge=1)
     replication: int | None = Field(None, ge=1)
     retention: Duration = Field(6 * 3600, ge=60)
     collector_topics: CollectorTopics = CollectorTopics()
-    tls: Annotated[KafkaTls | None, BeforeValidator(lambda value: {} if value is True else value or None)] = None
+    tls: Annotated[KafkaTls | None, BeforeValidator(_as_tls_section)] = None
     sasl: KafkaSasl | None = None
 
 

@@ -20,7 +20,7 @@ class ToolRequest(NamedTuple):
 
 
 class Message(NamedTuple):
-    """One message of a model's input or output. A tuple, so that resent history is shared and compared cheaply."""
+    """One message of a model's input or output. It is a tuple, so resent history is shared and compared cheaply."""
 
     role: str
     text: str | None
@@ -39,10 +39,10 @@ class Operation:
     end: float
     name: str = ""
     agent: str = ""
-    inside_tool: str = ""  # the span of the tool that ran it, if one did
+    inside_tool: str = ""  # This is the span id of the tool that ran it, if one did.
     error: str = ""
     input: tuple[Message, ...] = ()
-    input_cut: bool = False  # the newest messages are missing
+    input_cut: bool = False  # The newest messages are missing.
     output: Message | None = None
     output_cut: bool = False
     input_tokens: int = 0
@@ -62,8 +62,8 @@ class Turn:
     version: str
     start: float
     end: float
-    received: float  # log time
-    span_ids: set[str]  # every GenAI span read, also those folded into another's operation
+    received: float  # This is a log time.
+    span_ids: set[str]  # These include the GenAI spans that were folded into another's operation.
     operations: list[Operation]
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
@@ -80,26 +80,26 @@ class Step:
     """One entry of the conversation. A tool step holds the call and, as its text, the result."""
 
     kind: StepKind
-    id: str  # the same in every revision of the session
+    id: str  # It is the same in every revision of the session.
     turn: int
     text: str | None
-    name: str = ""  # of the tool or the model
+    name: str = ""  # This names the tool or the model.
     agent: str = ""
     arguments: str | None = None
     call_id: str = ""
     error: str = ""
     finish_reason: str = ""
-    requests: int = 0  # how many tool calls an assistant step asked for
-    traced: bool = False  # it has a span of its own
-    internal: bool = False  # it happened inside a tool, out of the user's sight
-    inherited: bool = False  # known only from resent history: evidence, but neither counted nor blamed
-    new_result: bool = False  # its result first reached a model in this session, even if the call is inherited
-    cut: bool = False  # the exporter cut its text or arguments short
-    before: str = ""  # for input, the model step that first received it
+    requests: int = 0  # An assistant step asked for so many tool calls.
+    traced: bool = False  # It has a span of its own.
+    internal: bool = False  # It happened inside a tool, out of the user's sight.
+    inherited: bool = False  # It is known only from resent history, so it is evidence but neither counted nor blamed.
+    new_result: bool = False  # Its result first reached a model in this session, even if the call is inherited.
+    cut: bool = False  # The exporter cut its text or arguments short.
+    before: str = ""  # An input has here the id of the model step that first received it.
 
     @property
     def actor(self) -> str:
-        """The tool, or else the agent, that it is the work of."""
+        """Names the tool, or else the agent, whose work the step is."""
         return self.name if self.kind == "tool" else self.agent
 
 
@@ -124,7 +124,7 @@ class Session:
 
     @property
     def named(self) -> bool:
-        """Whether the agent gave it an id."""
+        """Says whether the agent gave the session an id."""
         return self.key.id != self.turns[0].trace_id
 
     @property
@@ -133,7 +133,7 @@ class Session:
 
     @property
     def latency(self) -> float:
-        """Of the slowest turn."""
+        """Returns how many seconds the slowest turn took."""
         return max(turn.end - turn.start for turn in self.turns)
 
     def operations(self, kind: OperationKind) -> list[Operation]:
@@ -143,14 +143,18 @@ class Session:
         return [step for step in self.steps if step.kind == kind and not step.inherited]
 
     def may_lack_beginning(self) -> bool:
-        """Whether things may have happened earlier in the conversation that are not among the steps."""
+        """Says whether things may have happened earlier in the conversation that are not among the steps."""
         calls = self.operations("model")
-        opening = [message for call in calls[:1] for message in call.input if message.role != "system"]
-        return (
-            (not self.named and not any(message.text for message in opening))
-            or any(call.input_cut for call in calls[:1])
-            or any(message.role == "tool" or message.requests for message in opening[:1])
-        )
+        if not calls:
+            return not self.named
+        opening = [message for message in calls[0].input if message.role != "system"]
+        if not self.named and not any(message.text for message in opening):
+            return True
+        if calls[0].input_cut:
+            return True
+        if not opening:
+            return False
+        return opening[0].role == "tool" or bool(opening[0].requests)
 
     def counts(self) -> Totals:
         calls = self.operations("model")

@@ -9,9 +9,10 @@ class Hasher:
         self._key = key
 
     def digest(self, purpose: str, *parts: str) -> bytes:
-        message = b"".join(
-            b"%d:%s" % (len(data), data) for data in (p.encode(errors="replace") for p in (purpose, *parts))
-        )
+        message = b""
+        for part in (purpose, *parts):
+            data = part.encode(errors="replace")
+            message += b"%d:%s" % (len(data), data)  # The length keeps ("ab", "c") apart from ("a", "bc").
         return hmac.digest(self._key, message, hashlib.sha256)
 
     def session_id(self, session_id: str) -> str:
@@ -21,5 +22,5 @@ class Hasher:
         return self.digest("user", user_id)[:16].hex() if user_id else ""
 
     def lot(self, service: str, session_id: str) -> float:
-        """Uniform in [0, 1), and independent of any hash by which a router splits traffic."""
+        """Returns a number that is uniform in [0, 1), and independent of any hash by which a router splits traffic."""
         return int.from_bytes(self.digest("lot", service, session_id)[:6]) / 2**48

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from samplers.config import SamplingConfig
 from samplers.risk import Risk
 
-SHARE_WINDOW = 30  # minutes of traffic from which the versions' shares are taken
-_STILL_SERVING = 10
+SHARE_WINDOW = 30  # The versions' shares are taken from so many minutes of traffic.
+_STILL_SERVING_MINUTES = 10
 _ENOUGH_FOR_SHARES = 30
-_BUDGET_FLOOR = 0.01  # of the rate: odds of zero would make the weights meaningless
+_BUDGET_FLOOR = 0.01  # This share of the rate is always left, since odds of zero would make the weights meaningless.
 
 
 @dataclass(slots=True, frozen=True)
@@ -23,17 +23,20 @@ class Pick:
 
 @dataclass(slots=True)
 class Hour:
-    """What one service has had in one hour of event time."""
+    """What one service has had in one hour of event time.
 
-    sessions: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by minute and version
-    reasons: Counter[tuple[str, str]] = field(default_factory=Counter)  # by version and reason
+    `sessions` and `rates` are keyed by minute and version, and `reasons` by version and reason.
+    """
+
+    sessions: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    reasons: Counter[tuple[str, str]] = field(default_factory=Counter)
     picked: int = 0
     rates: dict[tuple[int, str], float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class Past:
-    """Of one service in one environment."""
+    """What one service has had so far in one environment."""
 
     versions: Counter[str] = field(default_factory=Counter)
     tools: set[str] = field(default_factory=set)
@@ -41,26 +44,31 @@ class Past:
 
 
 def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
-    """Rates that give each version the same number of picks. What a small one cannot use goes to the others."""
+    """Returns rates that give each version the same number of picks. What a small one cannot use goes to the others."""
     left = budget * sum(counts.values())
     rates: dict[str, float] = {}
     for version, count in sorted(counts.items(), key=lambda item: item[1]):
-        rates[version] = min(1.0, left / (len(counts) - len(rates)) / count)
+        versions_left = len(counts) - len(rates)
+        rates[version] = min(1.0, left / versions_left / count)
         left -= rates[version] * count
     return rates
 
 
 def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config: SamplingConfig) -> Pick:
-    """Decides, and adds the session to `past`."""
+    """Decides whether a session is picked, and adds it to `past`."""
     minute = int(start // 60)
     hour = past.hours[minute // 60]
     if (minute, version) not in hour.rates:
         hour.rates[minute, version] = _uniform_rate(past, version, minute, config.rate)
     base_rate = hour.rates[minute, version]
 
-    common = [*risk.common, *(["new_tool"] if risk.tools - past.tools else [])]
-    common += ["new_version"] if past.versions[version] < config.quota else []
-    reasons = [*risk.always, *(reason for reason in common if hour.reasons[version, reason] < config.quota)]
+    common = list(risk.common)
+    if risk.tools - past.tools:
+        common.append("new_tool")
+    if past.versions[version] < config.quota:
+        common.append("new_version")
+    within_quota = [reason for reason in common if hour.reasons[version, reason] < config.quota]
+    reasons = [*risk.always, *within_quota]
     probability = 1.0 if reasons else base_rate
     if config.budget:
         # High-risk odds give way over the second half of the budget, and the uniform rate over its last tenth.
@@ -71,10 +79,13 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
     picked = lot < probability
     hour.sessions[minute][version] += 1
     hour.reasons.update((version, reason) for reason in reasons)
-    hour.picked += picked
+    if picked:
+        hour.picked += 1
     past.versions[version] += 1
     past.tools |= risk.tools
-    return Pick(picked, probability, base_rate, tuple(reasons or ["random"] * picked))
+    if picked and not reasons:
+        reasons = ["random"]
+    return Pick(picked, probability, base_rate, tuple(reasons))
 
 
 def _uniform_rate(past: Past, version: str, minute: int, rate: float) -> float:
@@ -83,7 +94,8 @@ def _uniform_rate(past: Past, version: str, minute: int, rate: float) -> float:
     for earlier in range(minute - SHARE_WINDOW, minute):
         seen = past.hours[earlier // 60].sessions.get(earlier, Counter())
         counts.update(seen)
-        serving.update(seen if earlier >= minute - _STILL_SERVING else ())
+        if earlier >= minute - _STILL_SERVING_MINUTES:
+            serving.update(seen)
     if len(serving) == 1 or counts.total() < _ENOUGH_FOR_SHARES:
         return rate
     # A version that has only just appeared is taken for a tenth of the traffic, in case it is all of it.
@@ -92,5 +104,5 @@ def _uniform_rate(past: Past, version: str, minute: int, rate: float) -> float:
 
 
 def _rounded(probability: float) -> float:
-    """Counts are kept for each distinct probability, so there should be few."""
+    """Rounds to two significant digits, because counts are kept for each distinct probability."""
     return float(f"{probability:.2g}")

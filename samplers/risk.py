@@ -27,7 +27,7 @@ def is_high_risk(reasons: Iterable[str]) -> bool:
 @dataclass(slots=True, frozen=True)
 class Risk:
     always: tuple[str, ...] = ()
-    common: tuple[str, ...] = ()  # these would pick a third of all traffic, so each has a quota
+    common: tuple[str, ...] = ()  # These would pick a third of all traffic, so each has a quota.
     tools: frozenset[str] = frozenset()
 
 
@@ -39,25 +39,40 @@ def assess(
     handed_off: bool,
     config: HighRisk,
 ) -> Risk:
-    """`failed` has the priority of each failed rule, and `negative` the signals whose value is bad."""
+    """Returns the reasons to pick a session.
+
+    `failed` has the priority of each failed rule, and `negative` the signals whose value is bad.
+    """
     called = frozenset(tools)
-    texts = [text for step in session.steps if step.kind != "system" for text in (step.text, step.arguments) if text]
+    texts = _texts(session)
     always = [f"{HighRiskReason.P0}{name}" for name, priority in failed.items() if priority == "P0"]
     always += [f"{HighRiskReason.TOOL}{name}" for name in config.tools if name in called]
-    always += [
-        f"{HighRiskReason.PATTERN}{number}"  # not its text, which may name someone
-        for number, pattern in enumerate(config.patterns, 1)
-        if any(compiled(pattern).search(text) for text in texts)
-    ]
-    always += [
-        f"{HighRiskReason.ATTRIBUTE}{name}"
-        for name, values in config.attributes.items()
-        if name in session.attributes and session.attributes[name].lower() in map(str.lower, values)
-    ]
+    for number, pattern in enumerate(config.patterns, 1):
+        if any(compiled(pattern).search(text) for text in texts):
+            always.append(f"{HighRiskReason.PATTERN}{number}")  # The pattern's own text may name someone.
+    for name, values in config.attributes.items():
+        value = session.attributes.get(name)
+        if value is not None and value.lower() in map(str.lower, values):
+            always.append(f"{HighRiskReason.ATTRIBUTE}{name}")
     always += [f"{HighRiskReason.FEEDBACK}{name}" for name in config.signals if name in negative]
-    common = {
-        "failed_rule": "P1" in failed.values(),
-        "error": any(step.error for step in session.steps),
-        "handoff": handed_off,
-    }
-    return Risk(tuple(always), tuple(reason for reason, applies in common.items() if applies), called)
+    common = []
+    if "P1" in failed.values():
+        common.append("failed_rule")
+    if any(step.error for step in session.steps):
+        common.append("error")
+    if handed_off:
+        common.append("handoff")
+    return Risk(always=tuple(always), common=tuple(common), tools=called)
+
+
+def _texts(session: Session) -> list[str]:
+    """Returns the texts and the tool arguments of a session, without its system prompts."""
+    texts = []
+    for step in session.steps:
+        if step.kind == "system":
+            continue
+        if step.text:
+            texts.append(step.text)
+        if step.arguments:
+            texts.append(step.arguments)
+    return texts

@@ -6,11 +6,12 @@ from typing import Any
 import orjson
 from pydantic_core import from_json
 
-# An escape, so that an escaped backslash is stepped over; group 1 is half of a surrogate pair on its own.
+# This matches every escape, so that an escaped backslash is stepped over. Group 1 is a lone half of a surrogate pair.
 _ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|.)")
 _UNFINISHED_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:u\w{0,3})?$")
 # Half a text is worth having; half a tool's name is a wrong name.
 _UNFINISHED_LABEL = re.compile(r'"(?:name|toolName|type|role|id)": ?"[^"]*$')
+_STARTS_LIKE_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(["{\[]|$))')
 _PASS_OR_FAIL = {
     **dict.fromkeys(("pass", "passed", "true", "yes", "success", "1", "1.0"), True),
     **dict.fromkeys(("fail", "failed", "false", "no", "failure", "0", "0.0"), False),
@@ -23,13 +24,13 @@ def mend_surrogates(json_text: str) -> str:
 
 
 def parse(value: Any) -> tuple[Any, bool]:
-    """A value as a structure, and whether it was cut short. Text that is not JSON stays text."""
+    """Returns a value as a structure, and whether it was cut short. Text that is not JSON stays text."""
     if not isinstance(value, str):
         return value, False
     try:
         return orjson.loads(value), False
     except orjson.JSONDecodeError:
-        if not re.match(r'\s*(\{\s*("|$)|\[\s*(["{\[]|$))', value):
+        if not _STARTS_LIKE_JSON.match(value):
             return value, False
     mended = mend_surrogates(value)
     try:
@@ -37,7 +38,8 @@ def parse(value: Any) -> tuple[Any, bool]:
     except ValueError:
         pass
     try:
-        head, tail = mended[:-64], _UNFINISHED_ESCAPE.sub(r"\1", mended[-64:])
+        head = mended[:-64]
+        tail = _UNFINISHED_ESCAPE.sub(r"\1", mended[-64:])
         tail = _UNFINISHED_LABEL.sub("", tail)
         return from_json(head + tail, allow_partial="trailing-strings"), True
     except ValueError:
@@ -51,7 +53,7 @@ def as_text(value: Any) -> str | None:
 
 
 def as_count(value: Any) -> int:
-    """A token count. Anything that cannot be one is 0."""
+    """Reads a token count. Anything that cannot be one is 0."""
     try:
         count = int(value)
     except (TypeError, ValueError, OverflowError):
@@ -60,7 +62,7 @@ def as_count(value: Any) -> int:
 
 
 def first(mapping: Any, *keys: str) -> Any:
-    """The value of the first key that has one."""
+    """Returns the value of the first key that has one, or None, also where `mapping` is not a dict."""
     if isinstance(mapping, dict):
         for key in keys:
             if (value := mapping.get(key)) is not None:
@@ -69,7 +71,7 @@ def first(mapping: Any, *keys: str) -> Any:
 
 
 def canonical(arguments: str) -> str:
-    """The same text for the same JSON value, whatever its spacing and order of keys."""
+    """Returns the same text for the same JSON value, whatever its spacing and order of keys."""
     value, cut = parse(arguments)
     # orjson reads an integer over 64 bits as a float, which would make two long ids equal.
     if cut or re.search(r"\d{19}", arguments):
@@ -78,7 +80,7 @@ def canonical(arguments: str) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """Raises orjson.JSONDecodeError."""
+    """Parses JSON that may hold half a surrogate pair. Any other fault raises orjson.JSONDecodeError."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:

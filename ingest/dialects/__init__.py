@@ -14,6 +14,7 @@ USER_KEYS = dict.fromkeys(key for dialect in reversed(_DIALECTS) for key in dial
 
 
 def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
+    """Returns what a span is and the first dialect that knows it, or None if it is no GenAI span."""
     for dialect in _DIALECTS:
         if kind := dialect.kind(span):
             return kind, dialect
@@ -21,7 +22,8 @@ def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
 
 
 def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryReader) -> Operation:
-    operation = Operation(kind, span.id, span.start, max(span.start, span.end), error=span.error)
+    """Reads a span by its dialect, and fills what is left from the standard's attributes and the span's events."""
+    operation = Operation(kind, span.id, start=span.start, end=max(span.start, span.end), error=span.error)
     if span.events:
         events.lift_details(span)
     dialect.fill(operation, span, history)
@@ -31,14 +33,14 @@ def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryRead
         events.fill(operation, span, history)
     # Where the question is withheld, a blank answer is withheld too, and not an empty reply.
     answer = operation.output
-    if answer and answer.text == "" and operation.input and not _has_content(operation.input):
+    if answer and answer.text == "" and operation.input and not any(map(_has_content, operation.input)):
         operation.output = answer._replace(text=None)
         operation.input = tuple(message._replace(text=None) for message in operation.input)
     return operation
 
 
-def _has_content(messages: tuple[Message, ...]) -> bool:
-    return any(message.text or any(call.arguments for call in message.requests) for message in messages)
+def _has_content(message: Message) -> bool:
+    return bool(message.text) or any(request.arguments for request in message.requests)
 
 
 def agent_name(span: Span, kind: OperationKind, dialect: Dialect) -> str:

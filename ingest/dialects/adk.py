@@ -27,12 +27,14 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     elif operation.kind == "model":
         request, operation.input_cut = parse(found.get("llm_request"))
         config = first(request, "config")
-        system = [{"role": "system", "content": prompt}] if (prompt := first(config, "system_instruction")) else []
-        operation.input = history.share(read_messages([*system, *(first(request, "contents") or [])]))
+        prompt = first(config, "system_instruction")
+        system = [{"role": "system", "content": prompt}] if prompt else []
+        contents = first(request, "contents") or []
+        operation.input = history.share(read_messages([*system, *contents]))
         operation.tool_definitions = sys.intern(as_text(first(config, "tools")) or "")
         response, operation.output_cut = parse(found.get("llm_response"))
         operation.name = str(first(response, "model_version") or "")
-        operation.output = read_output(first(response, "content"))[0]
+        operation.output, _ = read_output(first(response, "content"))
 
 
-DIALECT = Dialect(_kind, _fill, session_keys=(_PREFIX + "session_id",))
+DIALECT = Dialect(kind=_kind, fill=_fill, session_keys=(_PREFIX + "session_id",))

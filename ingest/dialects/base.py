@@ -25,6 +25,20 @@ USER_NAMES = ("user_id", "userId")
 
 @dataclass(slots=True, frozen=True)
 class Dialect:
+    """One library's way of writing GenAI spans. The assembler calls its functions, and none of them may block.
+
+    `kind` says what a span is, or returns None to leave it to the next dialect. It is called when a span arrives and
+    again when its trace is read, for spans of every library, so it must be cheap and must not raise.
+
+    `fill` copies the facts of a span that `kind` accepted into its operation, when the trace is read. If it raises,
+    the span is counted as unreadable and its operation keeps only its kind and its times.
+
+    `agent_name` returns the name of the agent that a span declares, or any false value if the span belongs to its
+    parent's agent. It must not raise.
+
+    `session_keys` and `user_keys` are the attributes that may hold those ids. They are sought on every span.
+    """
+
     kind: Callable[[Span], OperationKind | None]
     fill: Callable[[Operation, Span, HistoryReader], None]
     agent_name: Callable[[Span, OperationKind], Any] = lambda span, kind: None
@@ -33,7 +47,7 @@ class Dialect:
 
 
 def indexed(attributes: dict[str, Any], prefix: str) -> dict[int, dict[str, Any]]:
-    """`prefix.N.rest` attributes as `{N: {rest: value}}`, in order of N."""
+    """Returns the `prefix.N.rest` attributes as `{N: {rest: value}}`, in order of N."""
     items: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(prefix):
@@ -44,7 +58,7 @@ def indexed(attributes: dict[str, Any], prefix: str) -> dict[int, dict[str, Any]
 
 
 def call_arguments(value: Any) -> str | None:
-    """The arguments of a decorated function, which are recorded as `{"args": [], "kwargs": {}}`."""
+    """Returns the arguments of a decorated function, which are recorded as `{"args": [], "kwargs": {}}`."""
     call, cut = parse(value)
     if cut or not isinstance(call, dict) or call.keys() != {"args", "kwargs"}:
         return content_text(value)
@@ -54,20 +68,23 @@ def call_arguments(value: Any) -> str | None:
 
 
 def unquoted(value: Any) -> str | None:
-    """A return value. Decorators write a string as JSON, in quotes."""
+    """Returns a function's result as text, without the JSON quotes that decorators put around a string."""
     is_quoted = isinstance(value, str) and value.startswith('"')
     return content_text(parse(value)[0] if is_quoted else value)
 
 
 def fill_from_function(operation: Operation, given: Any, returned: Any) -> None:
-    """What a decorator recorded of a tool, a retriever, or an agent that takes a question and gives an answer."""
+    """Fills in what a decorator recorded of a tool, a retriever, or an agent that takes a question and answers it."""
     if operation.kind != "agent":
-        operation.arguments, operation.result = call_arguments(given), unquoted(returned)
+        operation.arguments = call_arguments(given)
+        operation.result = unquoted(returned)
         return
-    question = parse(given)[0]
+    question, _ = parse(given)
     question = first(question, "args") or first(question, "kwargs") or question
-    if isinstance(question, list | dict) and len(question) == 1:
-        question = question[0] if isinstance(question, list) else first(question, *question)
+    if isinstance(question, list) and len(question) == 1:
+        (question,) = question
+    elif isinstance(question, dict) and len(question) == 1:
+        (question,) = question.values()
     if isinstance(question, str):
         operation.input = (Message("user", question),)
     answer = unquoted(returned)

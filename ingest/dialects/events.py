@@ -10,25 +10,30 @@ from ingest.providers.messages import HistoryReader, content_text, read_messages
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _OLDEST_FORM = {"gen_ai.prompt": "gen_ai.input.messages", "gen_ai.completion": "gen_ai.output.messages"}
 
+_BLOCK_LIST_STARTS = ('[{"text"', '[{"tool', '[{"reasoning', '[{"image', '[{"json"')
+
 
 def lift_details(span: Span) -> None:
-    """The details event repeats a span's attributes, and adds its content. Its values are never cut as JSON is."""
+    """Copies into a span's attributes the content of its details event, or of the oldest form of content events."""
     for event in span.events:
         if event.name == "gen_ai.client.inference.operation.details":
-            span.attributes = (event.body if isinstance(event.body, dict) else {}) | span.attributes | event.attributes
+            body = event.body if isinstance(event.body, dict) else {}
+            # The event's own attributes win, since its values are never cut as JSON text is.
+            span.attributes = body | span.attributes | event.attributes
         elif event.name in ("gen_ai.content.prompt", "gen_ai.content.completion"):
-            span.attributes |= {
-                new: event.attributes[old] for old, new in _OLDEST_FORM.items() if old in event.attributes
-            }
+            for old_key, new_key in _OLDEST_FORM.items():
+                if old_key in event.attributes:
+                    span.attributes[new_key] = event.attributes[old_key]
 
 
 def fill(operation: Operation, span: Span, history: HistoryReader) -> None:
-    """One event for each message, as the conventions had it up to version 1.36."""
+    """Fills what is still empty from one event for each message, as the conventions had it up to version 1.36."""
     given = [(_ROLES[event.name], _fields(event)) for event in span.events if event.name in _ROLES]
     choice = next((_fields(event) for event in span.events if event.name == "gen_ai.choice"), None)
     if operation.kind == "tool":
         if given and operation.arguments is None:
-            operation.arguments = content_text(given[0][1].get("content"))
+            _, fields = given[0]
+            operation.arguments = content_text(fields.get("content"))
         if choice and operation.result is None:
             operation.result = result_text(_blocks(choice.get("message")))
         return
@@ -44,14 +49,13 @@ def fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _fields(event: Event) -> dict[str, Any]:
-    """A log record has them in its body, and a span event in its attributes."""
-    body = parse(event.body)[0]
+    """Returns an event's fields, which a log record has in its body and a span event in its attributes."""
+    body, _ = parse(event.body)
     return body if isinstance(body, dict) else event.attributes
 
 
 def _blocks(content: Any) -> Any:
-    """A span event's attribute cannot be a structure, so a list of content blocks comes as JSON."""
-    is_blocks = isinstance(content, str) and content.startswith(
-        ('[{"text"', '[{"tool', '[{"reasoning', '[{"image', '[{"json"')
-    )
-    return parse(content)[0] if is_blocks or content == "[]" else content
+    """Parses a list of content blocks, which comes as JSON since a span event's attribute cannot be a structure."""
+    if isinstance(content, str) and (content == "[]" or content.startswith(_BLOCK_LIST_STARTS)):
+        content, _ = parse(content)
+    return content

@@ -1,4 +1,4 @@
-"""The OpenTelemetry GenAI conventions. Fills only what another dialect has left empty."""
+"""The OpenTelemetry GenAI conventions. This dialect fills only what another dialect has left empty."""
 
 import sys
 from typing import Any
@@ -39,17 +39,18 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _fill_tool(operation: Operation, span_name: str, attributes: dict[str, Any]) -> None:
-    operation.name = operation.name or str(
-        attributes.get("gen_ai.tool.name") or span_name.removeprefix("execute_tool ")
-    )
+    if not operation.name:
+        operation.name = str(attributes.get("gen_ai.tool.name") or span_name.removeprefix("execute_tool "))
     operation.call_id = operation.call_id or str(attributes.get("gen_ai.tool.call.id") or "")
     if operation.arguments is None:
         operation.arguments = content_text(attributes.get("gen_ai.tool.call.arguments"))
     if operation.result is None:
         result = attributes.get("gen_ai.tool.call.result")
-        wrapped = isinstance(result, str) and result.startswith(('[{"text"', '[{"type"', '[{"json"'))
-        value, cut = parse(result) if wrapped else (result, False)
-        operation.result = result_text(result if cut else value)
+        if isinstance(result, str) and result.startswith(('[{"text"', '[{"type"', '[{"json"')):
+            blocks, cut = parse(result)
+            if not cut:
+                result = blocks
+        operation.result = result_text(result)
 
 
 def _fill_usage(operation: Operation, attributes: dict[str, Any]) -> None:
@@ -79,5 +80,5 @@ def _fill_messages(operation: Operation, attributes: dict[str, Any], history: Hi
 
 
 DIALECT = Dialect(
-    _kind, _fill, session_keys=("gen_ai.conversation.id", "session.id"), user_keys=("user.id", "enduser.id")
+    kind=_kind, fill=_fill, session_keys=("gen_ai.conversation.id", "session.id"), user_keys=("user.id", "enduser.id")
 )

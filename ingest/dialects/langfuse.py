@@ -24,15 +24,19 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     operation.name = str(found.get("model.name") or "")
     read_request(operation, found.get("input"), history)
     operation.output, operation.output_cut = read_output(found.get("output"))
-    usage = parse(found.get("usage_details"))[0]
+    usage, _ = parse(found.get("usage_details"))
     operation.input_tokens = as_count(first(usage, "prompt_tokens", "input_tokens", "input"))
     operation.output_tokens = as_count(first(usage, "completion_tokens", "output_tokens", "output"))
 
 
+def _agent_name(span: Span, kind: OperationKind) -> str | None:
+    return span.name if kind == "agent" else None
+
+
 DIALECT = Dialect(
-    _kind,
-    _fill,
-    lambda span, kind: kind == "agent" and span.name,
+    kind=_kind,
+    fill=_fill,
+    agent_name=_agent_name,
     session_keys=("langfuse.session.id",),
     user_keys=("langfuse.user.id",),
 )

@@ -16,7 +16,8 @@ from ingest.otlp.spans import Span
 from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, read_request
 
 _KINDS: dict[str, OperationKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
-# In turn: OpenAI's two APIs, LangChain's models, and the two forms of a LangGraph step.
+_MESSAGE_PREFIXES = ("llm.input_messages.", "llm.output_messages.")
+# This tries, in turn, OpenAI's two APIs, LangChain's models, and the two forms of a LangGraph step.
 _ANSWER = jmespath.compile(
     "choices[0].message || output || generations[0][0].message"
     " || (([0].update.messages || messages)[?type == 'ai'] | [-1])"
@@ -26,9 +27,11 @@ _FINISH_REASON = jmespath.compile("choices[0].finish_reason || generations[0][0]
 
 def _kind(span: Span) -> OperationKind | None:
     if declared := span.attributes.get("openinference.span.kind"):
-        return _KINDS.get(str(declared), "agent" if declared == "CHAIN" and span.is_root else None)
+        if declared == "CHAIN" and span.is_root:
+            return "agent"
+        return _KINDS.get(str(declared))
     if span.lost_attributes:
-        if any(key.startswith(("llm.input_messages.", "llm.output_messages.")) for key in span.attributes):
+        if any(key.startswith(_MESSAGE_PREFIXES) for key in span.attributes):
             return "model"
         if any(key.startswith("retrieval.documents.") for key in span.attributes):
             return "retrieval"
@@ -36,33 +39,46 @@ def _kind(span: Span) -> OperationKind | None:
 
 
 def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
-    attributes = span.attributes
-    given, returned = attributes.get("input.value"), attributes.get("output.value")
     if operation.kind == "model":
         _fill_input(operation, span, history)
         _fill_output(operation, span)
         return
+    attributes = span.attributes
+    given = attributes.get("input.value")
     operation.name = str(attributes.get("tool.name") or span.name)
-    fill_from_function(operation, given, returned)
+    fill_from_function(operation, given, returned=attributes.get("output.value"))
     if operation.kind == "agent" and not operation.input:
         read_request(operation, given, history)
     elif operation.kind == "retrieval" and (documents := indexed(attributes, "retrieval.documents.")):
-        operation.result = content_text(
-            [{key.removeprefix("document."): value for key, value in item.items()} for item in documents.values()]
-        )
-    elif operation.kind == "tool" and (operation.result or "").startswith('{"graph"'):
-        operation.result = None  # a LangGraph handoff returns the graph's whole state; the history has the result
-    elif operation.kind == "tool" and (operation.result or "").startswith('{"type": "tool", "data"'):
-        for message in read_messages(parse(operation.result)[0]):  # LangChain's tools return a message
-            operation.result, operation.call_id = message.text, message.call_id
-            operation.error = operation.error or ("error" if message.is_error else "")
+        operation.result = content_text([_document(item) for item in documents.values()])
+    elif operation.kind == "tool":
+        _unwrap_result(operation)
+
+
+def _document(item: dict[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix("document."): value for key, value in item.items()}
+
+
+def _unwrap_result(operation: Operation) -> None:
+    result = operation.result or ""
+    if result.startswith('{"graph"'):
+        operation.result = None  # A LangGraph handoff returns the graph's whole state; the history has the result.
+    elif result.startswith('{"type": "tool", "data"'):  # LangChain's tools return a message.
+        serialized, _ = parse(result)
+        for message in read_messages(serialized):
+            operation.result = message.text
+            operation.call_id = message.call_id
+            if message.is_error and not operation.error:
+                operation.error = "error"
 
 
 def _raw(span: Span, key: str) -> Any:
-    """A raw payload. One that the limit dropped may still be on the step of a graph that made the call."""
+    """Returns a raw payload. One that the limit dropped may still be on the step of a graph that made the call."""
     value = span.attributes.get(key)
-    if value is None and span.wrapper and '"messages"' in str(outer := span.wrapper.attributes.get(key)):
-        return outer
+    if value is None and span.wrapper:
+        outer = span.wrapper.attributes.get(key)
+        if '"messages"' in str(outer):
+            return outer
     return value
 
 
@@ -72,18 +88,20 @@ def _fill_input(operation: Operation, span: Span, history: HistoryReader) -> Non
     if span.lost_attributes or not items:
         read_request(operation, _raw(span, "input.value"), history)
     if items and (not operation.input or operation.input_cut):
-        operation.input = history.share(
-            read_messages([_message(item) for item in items.values() if "message.role" in item])
-        )
-        # The newest message is lost if writing stopped before the output, or began with the newest.
-        keys = [key for key in attributes if key.startswith(("llm.input_messages.", "llm.output_messages."))]
-        inputs = [key for key in keys if key.startswith("llm.input")]
-        newest_first = len(items) > 1 and inputs[0].startswith(f"llm.input_messages.{max(items)}.")
-        operation.input_cut = span.lost_attributes and (newest_first or keys == inputs)
+        messages = [_message(item) for item in items.values() if "message.role" in item]
+        operation.input = history.share(read_messages(messages))
+        operation.input_cut = span.lost_attributes and _lost_newest_message(attributes, items)
     if tools := indexed(attributes, "llm.tools."):
-        operation.tool_definitions = sys.intern(
-            as_text([tool.get("tool.json_schema") for tool in tools.values()]) or ""
-        )
+        schemas = [tool.get("tool.json_schema") for tool in tools.values()]
+        operation.tool_definitions = sys.intern(as_text(schemas) or "")
+
+
+def _lost_newest_message(attributes: dict[str, Any], inputs: dict[int, dict[str, Any]]) -> bool:
+    """Says whether the limit took the newest input: writing began with it, or stopped before the output."""
+    message_keys = [key for key in attributes if key.startswith(_MESSAGE_PREFIXES)]
+    input_keys = [key for key in message_keys if key.startswith("llm.input")]
+    newest_first = len(inputs) > 1 and input_keys[0].startswith(f"llm.input_messages.{max(inputs)}.")
+    return newest_first or message_keys == input_keys
 
 
 def _fill_output(operation: Operation, span: Span) -> None:
@@ -94,9 +112,10 @@ def _fill_output(operation: Operation, span: Span) -> None:
         response, operation.output_cut = parse(_raw(span, "output.value"))
     answer = _ANSWER.search(response)
     if answer and not (items and operation.output_cut):
-        operation.output = read_output(answer)[0]
+        operation.output, _ = read_output(answer)
     else:
-        operation.output, operation.output_cut = read_output(items)[0], False
+        operation.output, _ = read_output(items)
+        operation.output_cut = False
     usage = first(response, "usage") or first(first(answer, "data", "kwargs"), "usage_metadata")
     operation.input_tokens = as_count(
         attributes.get("llm.token_count.prompt") or first(usage, "prompt_tokens", "input_tokens")
@@ -109,15 +128,13 @@ def _fill_output(operation: Operation, span: Span) -> None:
 
 
 def _message(item: dict[str, Any]) -> dict[str, Any]:
-    parts = [
-        {"type": part.get("message_content.type", "text"), "text": part.get("message_content.text")}
-        for part in indexed(item, "message.contents.").values()
-        if part.get("message_content.type") != "tool_use"  # repeated under `tool_calls`
-    ]
-    calls = [
-        {name: first(call, f"tool_call.{name}", f"tool_call.function.{name}") for name in ("id", "name", "arguments")}
-        for call in indexed(item, "message.tool_calls.").values()
-    ]
+    """Returns the attributes of one message as a message in OpenAI's chat format."""
+    parts = []
+    for part in indexed(item, "message.contents.").values():
+        part_type = part.get("message_content.type", "text")
+        if part_type != "tool_use":  # Such a part is repeated under `tool_calls`.
+            parts.append({"type": part_type, "text": part.get("message_content.text")})
+    calls = [_tool_call(call) for call in indexed(item, "message.tool_calls.").values()]
     return {
         "role": item.get("message.role", "assistant"),
         "content": item.get("message.content", parts or None),
@@ -126,11 +143,18 @@ def _message(item: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    return {key: first(call, f"tool_call.{key}", f"tool_call.function.{key}") for key in ("id", "name", "arguments")}
+
+
 def _agent_name(span: Span, kind: OperationKind) -> Any:
     attributes = span.attributes
-    if name := attributes.get("agent.name") or first(parse(attributes.get("metadata"))[0], "lc_agent_name"):
+    if name := attributes.get("agent.name"):
         return name
-    return attributes.get("openinference.span.kind") == "AGENT" and span.name
+    metadata, _ = parse(attributes.get("metadata"))
+    if name := first(metadata, "lc_agent_name"):
+        return name
+    return span.name if attributes.get("openinference.span.kind") == "AGENT" else None
 
 
-DIALECT = Dialect(_kind, _fill, _agent_name)
+DIALECT = Dialect(kind=_kind, fill=_fill, agent_name=_agent_name)

@@ -6,7 +6,7 @@ from typing import Any
 from ingest.common.values import as_text, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect, fill_from_function, indexed
 from ingest.model import Operation, OperationKind
-from ingest.otlp.spans import Span
+from ingest.otlp.spans import Event, Span
 from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output
 
 _KINDS: dict[str, OperationKind] = {"tool": "tool", "workflow": "agent", "agent": "agent"}
@@ -24,23 +24,32 @@ def _kind(span: Span) -> OperationKind | None:
 
 def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     attributes = span.attributes
-    if operation.kind == "retrieval":  # a vector store, with an event for each hit
-        hits = [{key.rpartition(".")[2]: value for key, value in event.attributes.items()} for event in span.events]
-        operation.name, operation.result = span.name, content_text(hits)
-        return
-    if operation.kind != "model":
+    if operation.kind == "model":
+        _fill_model_call(operation, attributes, history)
+    elif operation.kind == "retrieval":  # A vector store's span has an event for each hit.
+        operation.name = span.name
+        operation.result = content_text([_hit(event) for event in span.events])
+    else:
         operation.name = str(attributes.get("traceloop.entity.name") or "")
-        fill_from_function(
-            operation, attributes.get("traceloop.entity.input"), attributes.get("traceloop.entity.output")
-        )
-        return
+        given = attributes.get("traceloop.entity.input")
+        returned = attributes.get("traceloop.entity.output")
+        fill_from_function(operation, given, returned)
+
+
+def _hit(event: Event) -> dict[str, Any]:
+    """Returns an event's attributes under the last part of each key."""
+    return {key.rpartition(".")[2]: value for key, value in event.attributes.items()}
+
+
+def _fill_model_call(operation: Operation, attributes: dict[str, Any], history: HistoryReader) -> None:
     # The attribute limit drops the oldest attributes, and may leave half a message.
     prompts = [_message(item) for item in indexed(attributes, "gen_ai.prompt.").values() if "role" in item]
     operation.input = history.share(read_messages(prompts))
-    for choice in list(indexed(attributes, "gen_ai.completion.").values())[:1]:
+    if choices := indexed(attributes, "gen_ai.completion."):
+        choice = choices[min(choices)]
         operation.finish_reason = str(choice.get("finish_reason") or "")
         if operation.input or "content" in choice:
-            operation.output = read_output(_message(choice) | {"role": "assistant"})[0]
+            operation.output, _ = read_output(_message(choice) | {"role": "assistant"})
     if functions := indexed(attributes, "llm.request.functions."):
         operation.tool_definitions = sys.intern(as_text(list(functions.values())) or "")
 
@@ -48,16 +57,20 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 def _message(item: dict[str, Any]) -> dict[str, Any]:
     content = item.get("content")
     if isinstance(content, str) and content.startswith('[{"type"'):
-        content = parse(content)[0]
+        content, _ = parse(content)
     return item | {"content": content, "tool_calls": list(indexed(item, "tool_calls.").values())}
 
 
+def _agent_name(span: Span, kind: OperationKind) -> Any:
+    if span.attributes.get("traceloop.span.kind") == "agent":
+        return span.attributes.get("traceloop.entity.name")
+    return None
+
+
 DIALECT = Dialect(
-    _kind,
-    _fill,
-    lambda span, kind: (
-        span.attributes.get("traceloop.span.kind") == "agent" and span.attributes.get("traceloop.entity.name")
-    ),
+    kind=_kind,
+    fill=_fill,
+    agent_name=_agent_name,
     session_keys=tuple(_PROPERTY + name for name in SESSION_NAMES),
     user_keys=tuple(_PROPERTY + name for name in USER_NAMES),
 )

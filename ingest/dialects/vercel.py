@@ -38,13 +38,13 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     text = first(attributes, "ai.response.text", "ai.response.object")
     calls, operation.output_cut = parse(attributes.get("ai.response.toolCalls"))
     if text is not None or calls:
-        operation.output = read_output({"role": "assistant", "content": text, "tool_calls": calls})[0]
+        operation.output, _ = read_output({"role": "assistant", "content": text, "tool_calls": calls})
 
 
 DIALECT = Dialect(
-    _kind,
-    _fill,
-    lambda span, kind: span.attributes.get("ai.telemetry.functionId"),
+    kind=_kind,
+    fill=_fill,
+    agent_name=lambda span, kind: span.attributes.get("ai.telemetry.functionId"),
     session_keys=tuple(prefix + name for prefix in _METADATA for name in SESSION_NAMES),
     user_keys=tuple(prefix + name for prefix in _METADATA for name in USER_NAMES),
 )

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from ingest.model import UNVERSIONED
+from ingest.model import UNVERSIONED, ChatMessage
 from ingest.otlp.spans import text_attributes
 
 _STEP_NANOSECONDS = 1_000_000
@@ -37,11 +37,13 @@ class Conversation(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _a_run_needs_no_id_of_its_own(cls, row: Any) -> Any:
-        return {"id": row["task_id"]} | row if isinstance(row, dict) and "task_id" in row else row
+        if isinstance(row, dict) and "task_id" in row:
+            return {"id": row["task_id"]} | row
+        return row
 
 
 def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequest:
-    """A trace for each turn. The ids follow from the conversation's, so sending it twice stores it once."""
+    """Returns a trace for each turn. The ids follow from the conversation's, so sending it twice stores it once."""
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     resource = {
@@ -61,8 +63,9 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
     def make_id(size: int, *parts: object) -> bytes:
         return hashlib.blake2b(repr((resource, conversation.id, parts)).encode(), digest_size=size).digest()
 
-    def add(turn: int, index: int, stop: int, attributes: dict[str, Any]) -> None:
-        operation, root = attributes["gen_ai.operation.name"], make_id(8, turn, "invoke_agent")
+    def add_span(turn: int, index: int, stop: int, attributes: dict[str, Any]) -> None:
+        operation = attributes["gen_ai.operation.name"]
+        root = make_id(8, turn, "invoke_agent")
         spans.append(
             Span(
                 trace_id=make_id(16, turn),
@@ -80,28 +83,39 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
         answers = [index for index in range(begin, end) if messages[index]["role"] == "assistant"]
         for index in answers:
             # A window that starts at the last answer says all that is new, and keeps long conversations linear.
-            call: dict[str, Any] = {
-                "gen_ai.request.model": conversation.model,
-                "gen_ai.output.messages": [messages[index]],
-            }
-            call["gen_ai.tool.definitions"] = conversation.tools if messages[index].get("tool_calls") else None
-            call["gen_ai.response.finish_reasons"] = messages[index].get("finish_reason")
-            call["gen_ai.input.messages"] = messages[previous_answer:index]
-            add(begin, index, index + 1, {"gen_ai.operation.name": "chat", **call})
+            call = _model_call(conversation, given=messages[previous_answer:index], answer=messages[index])
+            add_span(begin, index, index + 1, call)
             previous_answer = index
-        # Results that no later model call was given.
-        for index in range(previous_answer + 1, end if end == len(messages) else 0):
-            if result := _unread_result(messages[index], messages[previous_answer]):
-                add(begin, index, index + 1, {"gen_ai.operation.name": "execute_tool", **result})
+        if end == len(messages):
+            # No later model call was given the last results, so they need spans of their own.
+            for index in range(previous_answer + 1, end):
+                if run := _tool_run(messages[index], messages[previous_answer]):
+                    add_span(begin, index, index + 1, run)
         unanswered = None if answers else messages[begin:end]
-        add(begin, begin, end, {"gen_ai.operation.name": "invoke_agent", "gen_ai.input.messages": unanswered})
+        add_span(begin, begin, end, {"gen_ai.operation.name": "invoke_agent", "gen_ai.input.messages": unanswered})
     return request
 
 
-def _unread_result(message: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any] | None:
-    for call in answer.get("tool_calls") or () if message["role"] == "tool" else ():
+def _model_call(conversation: Conversation, given: list[ChatMessage], answer: ChatMessage) -> dict[str, Any]:
+    """Returns the attributes of the span of one model call."""
+    return {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": conversation.model,
+        "gen_ai.output.messages": [answer],
+        "gen_ai.tool.definitions": conversation.tools if answer.get("tool_calls") else None,
+        "gen_ai.response.finish_reasons": answer.get("finish_reason"),
+        "gen_ai.input.messages": given,
+    }
+
+
+def _tool_run(message: ChatMessage, answer: ChatMessage) -> dict[str, Any] | None:
+    """Returns the attributes of a tool's span, if the message is the result of one of the answer's calls."""
+    if message["role"] != "tool":
+        return None
+    for call in answer.get("tool_calls") or ():
         if isinstance(call, dict) and call.get("id") == message.get("tool_call_id"):
             return {
+                "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.name": (call.get("function") or call).get("name"),
                 "gen_ai.tool.call.id": call.get("id"),
                 "gen_ai.tool.call.result": message.get("content"),
@@ -109,14 +123,20 @@ def _unread_result(message: dict[str, Any], answer: dict[str, Any]) -> dict[str,
     return None
 
 
-def _turns(messages: list[dict[str, Any]]) -> Iterator[tuple[int, int]]:
-    """A turn begins where the user speaks again after an answer. A greeting belongs to the first turn."""
-    starts, asked, answered = [0], False, False
+def _turns(messages: list[ChatMessage]) -> Iterator[tuple[int, int]]:
+    """Yields the index at which each turn begins, and the one before which it ends.
+
+    A turn begins where the user speaks again after an answer. A greeting belongs to the first turn.
+    """
+    starts = [0]
+    asked = False
+    answered = False
     for index, message in enumerate(messages):
         if message["role"] == "user":
             if answered:
                 starts.append(index)
-            asked, answered = True, False
+            asked = True
+            answered = False
         elif message["role"] == "assistant":
             answered = asked
     return itertools.pairwise([*starts, len(messages)])

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import orjson
 from pydantic import ValidationError
@@ -44,22 +44,36 @@ class FileItem:
     content: Export | Conversation | BadInput
 
 
+class _NumberedLine(NamedTuple):
+    number: int
+    text: str
+
+
 def expand(paths: Iterable[Path]) -> Iterator[Path]:
-    """Files as given; of a folder, the data files in and below it, by name."""
+    """Yields each file as it is given, and for a folder the data files in and below it, by name."""
     for path in paths:
-        found = sorted(path.rglob("*")) if path.is_dir() else []
-        data = [f for f in found if f.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and f.name[0] != "."]
-        yield from [file for file in data if file.is_file()] or [path]
+        below = sorted(path.rglob("*")) if path.is_dir() else []
+        data_files = [file for file in below if _is_data_file(file)]
+        # A folder without data is passed on too, so that reading it says what is wrong.
+        yield from data_files or [path]
+
+
+def _is_data_file(path: Path) -> bool:
+    name = path.name.lower().removesuffix(".gz")
+    return name.endswith(_SUFFIXES) and not name.startswith(".") and path.is_file()
 
 
 def read_file(path: Path, overrides: dict[str, str]) -> Iterator[FileItem]:
-    """`overrides` replace fields of each conversation. A bad line costs that line only."""
+    """Yields what a file holds, with `overrides` replacing fields of each conversation. A bad line costs that line."""
     for where, document in documents(path):
-        yield FileItem(where, document if isinstance(document, Export | BadInput) else _interpret(document, overrides))
+        if isinstance(document, Export | BadInput):
+            yield FileItem(where, document)
+        else:
+            yield FileItem(where, _interpret(document, overrides))
 
 
 def documents(path: Path) -> Iterator[tuple[str, Any]]:
-    """Where each is, and its parsed JSON; or an Export for protobuf, or a BadInput."""
+    """Yields the place of each document in a file, with its parsed JSON, an Export for protobuf, or a BadInput."""
     try:
         with path.open("rb") as raw:
             file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
@@ -80,28 +94,49 @@ def _documents(path: Path, file: Any) -> Iterator[tuple[str, Any]]:
     if head.startswith(b"\n") and any(byte < 9 or 13 < byte < 32 for byte in head):
         yield str(path), _read_protobuf(file)
         return
-    lines = ((n, line) for n, line in enumerate(io.TextIOWrapper(file, "utf-8-sig"), 1) if line.strip())
+    lines = _filled_lines(file)
     opening = list(itertools.islice(lines, 2))
     if not opening:
         yield str(path), BadInput("the file is empty")
-    elif opening[0][1].lstrip().startswith("[") or not any(_is_whole_object(line) for _, line in opening):
-        numbered = [*opening, *lines]
-        try:
-            document = parse_json("".join(line for _, line in numbered))
-        except orjson.JSONDecodeError as error:
-            number = numbered[min(error.lineno, len(numbered)) - 1][0]
-            yield f"{path}, line {number}", BadInput(f"not JSON: {error.msg}")
-        else:
-            if isinstance(document, list):
-                yield from ((f"{path}, item {number}", item) for number, item in enumerate(document, 1))
-            else:
-                yield str(path), document
+    elif _is_json_lines(opening):
+        yield from _read_json_lines(path, itertools.chain(opening, lines))
     else:
-        for number, line in itertools.chain(opening, lines):
-            try:
-                yield f"{path}, line {number}", parse_json(line.removeprefix("\ufeff"))
-            except orjson.JSONDecodeError as error:
-                yield f"{path}, line {number}", BadInput(f"not JSON: {error.msg} at column {error.colno}")
+        yield from _read_json(path, [*opening, *lines])
+
+
+def _filled_lines(file: BinaryIO) -> Iterator[_NumberedLine]:
+    for number, text in enumerate(io.TextIOWrapper(file, "utf-8-sig"), 1):
+        if text.strip():
+            yield _NumberedLine(number, text)
+
+
+def _is_json_lines(opening: list[_NumberedLine]) -> bool:
+    is_array = opening[0].text.lstrip().startswith("[")
+    return not is_array and any(_is_whole_object(line.text) for line in opening)
+
+
+def _read_json_lines(path: Path, lines: Iterable[_NumberedLine]) -> Iterator[tuple[str, Any]]:
+    for line in lines:
+        where = f"{path}, line {line.number}"
+        try:
+            yield where, parse_json(line.text.removeprefix("\ufeff"))
+        except orjson.JSONDecodeError as error:
+            yield where, BadInput(f"not JSON: {error.msg} at column {error.colno}")
+
+
+def _read_json(path: Path, lines: list[_NumberedLine]) -> Iterator[tuple[str, Any]]:
+    """Yields the one value that the lines hold together, or its items if it is an array."""
+    try:
+        document = parse_json("".join(line.text for line in lines))
+    except orjson.JSONDecodeError as error:
+        bad_line = lines[min(error.lineno, len(lines)) - 1]
+        yield f"{path}, line {bad_line.number}", BadInput(f"not JSON: {error.msg}")
+        return
+    if isinstance(document, list):
+        for number, item in enumerate(document, 1):
+            yield f"{path}, item {number}", item
+    else:
+        yield str(path), document
 
 
 def _is_whole_object(line: str) -> bool:
@@ -117,10 +152,8 @@ def _read_protobuf(file: BinaryIO) -> Export | BadInput:
         return BadInput(f"a protobuf request may have at most {MAX_BODY_BYTES // 2**20} MiB")
     # The two kinds share their outer fields, so logs can parse as traces; but then no span has an id.
     try:
-        request: Any = request_from_protobuf(RecordKind.TRACES, body)[0]
-        if any(
-            span.trace_id for group in request.resource_spans for scope in group.scope_spans for span in scope.spans
-        ):
+        request, _ = request_from_protobuf(RecordKind.TRACES, body)
+        if _has_trace_id(request):
             return Export(RecordKind.TRACES, request)
     except BadRequest:
         pass
@@ -128,6 +161,14 @@ def _read_protobuf(file: BinaryIO) -> Export | BadInput:
         return Export(RecordKind.LOGS, request_from_protobuf(RecordKind.LOGS, body)[0])
     except BadRequest:
         return BadInput("not an OTLP request of traces or logs, or one that is cut short")
+
+
+def _has_trace_id(request: Any) -> bool:
+    for group in request.resource_spans:
+        for scope in group.scope_spans:
+            if any(span.trace_id for span in scope.spans):
+                return True
+    return False
 
 
 def _interpret(document: Any, overrides: dict[str, str]) -> Export | Conversation | BadInput:

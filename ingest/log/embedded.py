@@ -13,10 +13,10 @@ from ingest.log import LogFull, Record, RecordKind
 logger = logging.getLogger(__name__)
 
 _CHECKSUM = struct.Struct("<I")
-_HEADER = struct.Struct("<IdB")  # payload length, log time, kind
+_HEADER = struct.Struct("<IdB")  # It holds the payload's length, the log time and the kind.
 _READ_BYTES = 4 * 2**20
 _SEGMENT_BYTES = 32 * 2**20
-_SEGMENT_SECONDS = 60  # raw text leaves a file at a time, so files are kept short
+_SEGMENT_SECONDS = 60  # Raw text leaves a file at a time, so files are kept short.
 
 
 def sync_folder(folder: Path) -> None:
@@ -27,21 +27,30 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def _checksum(header: bytes, payload: bytes) -> bytes:
+    return _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header)))
+
+
 class EmbeddedLog:
-    """It has one lane, and a record's position is the number of its file."""
+    """A `Log` in a local folder. It has one lane, and a record's position is the number of its file."""
 
     def __init__(self, folder: Path, max_bytes: int, clock: Callable[[], float]) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._folder, self._max_bytes, self._clock = folder, max_bytes, clock
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._clock = clock
         self._lock = threading.Lock()
         self._sizes = {int(path.stem): path.stat().st_size for path in sorted(folder.glob("*.log"))}
         # Never write after a tail that a crash may have torn.
         self._writing = max(self._sizes, default=0) + 1
         self._descriptor: int | None = None
-        self._opened_at = self._time = 0.0
-        self._reading, self._offset = min(self._sizes, default=self._writing), 0
+        self._opened_at = 0.0
+        self._time = 0.0
+        self._reading = min(self._sizes, default=self._writing)
+        self._offset = 0
         self._read_until = clock()
-        self._passed = self.lost = 0
+        self._first_unread_at_release = 0  # Every file before this one had been read at the last release.
+        self.lost = 0
 
     @property
     def size(self) -> int:
@@ -55,7 +64,7 @@ class EmbeddedLog:
             if kind != RecordKind.FLUSH and sum(self._sizes.values()) + len(payload) > self._max_bytes:
                 raise LogFull("the log is full (log.max_size)")
             header = _HEADER.pack(len(payload), self._now(), kind)
-            frame = _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header))) + header + payload
+            frame = _checksum(header, payload) + header + payload
             position = self._writing
             try:
                 self._write(frame)
@@ -76,7 +85,8 @@ class EmbeddedLog:
                     if self._reading == self._writing:
                         self._read_until = self._now()
                         return [Record(RecordKind.TICK, b"", self._read_until, self._reading)]
-                    self._reading = min((n for n in self._sizes if n > self._reading), default=self._writing)
+                    later_files = [number for number in self._sizes if number > self._reading]
+                    self._reading = min(later_files, default=self._writing)
                     self._offset = 0
                     continue
             if records := self._read_file(size):
@@ -88,7 +98,7 @@ class EmbeddedLog:
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
         position = self.append(RecordKind.FLUSH, b"")
-        while self._passed <= position:
+        while self._first_unread_at_release <= position:
             meanwhile()
 
     def lag(self) -> float:
@@ -99,15 +109,16 @@ class EmbeddedLog:
     def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         with self._lock:
             read_to_end = self._reading < self._writing and self._offset >= self._sizes.get(self._reading, 0)
-            passed = self._reading + read_to_end
-            limit = min(passed, oldest_needed.get(0) or passed)
-            for number in [n for n in self._sizes if n < limit]:
+            first_unread = self._reading + 1 if read_to_end else self._reading
+            first_kept = min(first_unread, oldest_needed.get(0) or first_unread)
+            released = [number for number in self._sizes if number < first_kept]
+            for number in released:
                 self._path(number).unlink(missing_ok=True)
                 del self._sizes[number]
-            self._passed = passed
+            self._first_unread_at_release = first_unread
 
     def stop_reading(self) -> None:
-        """No other worker shares this log, so there is nothing to hand over."""
+        """Does nothing, since no other worker shares this log."""
 
     def describe_position(self, record: Record) -> str:
         return f"log file {self._path(record.position).name} (log time {record.time:.3f})"
@@ -126,7 +137,8 @@ class EmbeddedLog:
     def _write(self, frame: bytes) -> None:
         if self._descriptor is None:
             self._descriptor = os.open(self._path(self._writing), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            self._sizes[self._writing], self._opened_at = 0, self._time
+            self._sizes[self._writing] = 0
+            self._opened_at = self._time
             sync_folder(self._folder)
         rest = memoryview(frame)
         while rest:
@@ -135,6 +147,7 @@ class EmbeddedLog:
         self._sizes[self._writing] += len(frame)
 
     def _roll(self) -> None:
+        """Ends the file that is being written, so that the next record begins a new one."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -147,14 +160,15 @@ class EmbeddedLog:
         with self._path(self._reading).open("rb") as file:
             file.seek(offset)
             while offset < stop:
-                checksum, header = file.read(_CHECKSUM.size), file.read(_HEADER.size)
+                checksum = file.read(_CHECKSUM.size)
+                header = file.read(_HEADER.size)
                 length, time, kind = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
                 offset += _CHECKSUM.size + _HEADER.size + length
                 if offset > size:
                     logger.warning("Log file %d ends in a record that was never completed", self._reading)
                     break
                 payload = file.read(length)
-                if checksum == _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header))):
+                if checksum == _checksum(header, payload):
                     records.append(Record(RecordKind(kind), payload, time, self._reading))
                 else:
                     self.lost += 1

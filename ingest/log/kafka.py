@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from kafka import KafkaAdminClient, KafkaProducer, OffsetSpec, TopicPartition
 from kafka.errors import (
@@ -24,25 +25,33 @@ from ingest.log.kafka_connection import admin_client, client_options, create_top
 from ingest.log.kafka_reader import PART, Lane, NeverJoined, Reader, ReadMark
 from ingest.otlp.requests import REQUEST_TYPES, split_by_trace
 
-_LARGEST_PART, _SMALLEST_PART = 900_000, 8000
-_FLUSH_PATIENCE = 120.0  # without any progress
+_LARGEST_PART = 900_000
+_SMALLEST_PART = 8000
+_FLUSH_PATIENCE = 120.0  # A flush gives up after so many seconds without any progress.
+
+
+class _Clients(NamedTuple):
+    producer: KafkaProducer
+    admin: KafkaAdminClient
 
 
 class KafkaLog:
-    """It connects when it is first used, so a sidecar can start while Kafka is down."""
+    """A `Log` on Kafka. It connects when it is first used, so a sidecar can start while Kafka is down."""
 
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
-        self._config, self._clock = config, clock
-        self._spans, self._turns = own_topics(config)
-        self._collected = [*config.collector_topics.traces, *config.collector_topics.logs]
+        self._config = config
+        self._clock = clock
+        self._spans_topic, self._turns_topic = own_topics(config)
+        self._collector_topics = [*config.collector_topics.traces, *config.collector_topics.logs]
         self._lock = threading.Lock()
-        self._clients: tuple[KafkaProducer, KafkaAdminClient] | None = None
+        self._clients: _Clients | None = None
         self._reader: Reader | None = None
         self._part_size = _LARGEST_PART
-        self._calm_at = clock()
+        self._lag_known_at = clock()  # At this time, every partition with unread records last had a commit.
 
     @contextmanager
-    def _connected(self) -> Iterator[tuple[KafkaProducer, KafkaAdminClient]]:
+    def _connected(self) -> Iterator[_Clients]:
+        """Gives the clients, connecting first if need be, and raises any error of Kafka's as LogFull."""
         try:
             if not self._lock.acquire(timeout=5):
                 raise LogFull("Kafka cannot be reached")
@@ -54,7 +63,7 @@ class KafkaLog:
         except KafkaError as error:
             raise LogFull(f"Kafka cannot be used ({type(error).__name__})") from None
 
-    def _connect(self) -> tuple[KafkaProducer, KafkaAdminClient]:
+    def _connect(self) -> _Clients:
         admin = admin_client(self._config)
         try:
             create_topics(admin, self._config)
@@ -62,55 +71,64 @@ class KafkaLog:
             patience = {"max_block_ms": 4000, "request_timeout_ms": 4000, "delivery_timeout_ms": 8000}
             # Duplicates do no harm here, and an idempotent producer never recovers from a refused batch.
             options = client_options(self._config) | patience | {"enable_idempotence": False}
-            return KafkaProducer(**options, acks="all", compression_type="lz4", allow_auto_create_topics=False), admin
+            producer = KafkaProducer(**options, acks="all", compression_type="lz4", allow_auto_create_topics=False)
+            return _Clients(producer, admin)
         except BaseException:
             admin.close()
             raise
 
     def check(self) -> None:
+        """Connects if it has not yet, and raises LogFull if that fails."""
         with self._connected():
             pass
 
     def append(self, kind: RecordKind, payload: bytes) -> None:
         with self._connected() as (producer, _):
-            count = len(producer.partitions_for(self._spans))
+            count = len(producer.partitions_for(self._spans_topic))
             if kind in REQUEST_TYPES:
                 shares = split_by_trace(kind, payload, lambda trace_id: zlib.crc32(trace_id) % count)
             else:
                 shares = {zlib.crc32(payload) % count: payload}
-            self._send(producer, self._spans, kind, shares)
+            self._send(producer, self._spans_topic, kind, shares)
 
     def forward(self, pieces: list[AddressedTurn]) -> None:
         """Passes turns on to whichever worker has their session."""
         with self._connected() as (producer, _):
-            count, shares = len(producer.partitions_for(self._turns)), defaultdict(list)
+            count = len(producer.partitions_for(self._turns_topic))
+            by_partition = defaultdict(list)
             for piece in pieces:
-                name = piece.session_id or piece.turn.trace_id
-                shares[zlib.crc32(f"{piece.service} {name}".encode()) % count].append(piece)
-            self._send(
-                producer, self._turns, RecordKind.TURNS, {number: dump_turns(own) for number, own in shares.items()}
-            )
+                session_id = piece.session_id or piece.turn.trace_id
+                partition = zlib.crc32(f"{piece.service} {session_id}".encode()) % count
+                by_partition[partition].append(piece)
+            shares = {partition: dump_turns(turns) for partition, turns in by_partition.items()}
+            self._send(producer, self._turns_topic, RecordKind.TURNS, shares)
 
     def _send(
         self, producer: KafkaProducer, topic: str, kind: RecordKind, shares: Mapping[int, bytes]
     ) -> dict[TopicPartition, int]:
-        """Returns each partition's offset. What is too large for the broker goes in parts, which the reader joins."""
-        size, sent = self._part_size, []
+        """Writes each partition's payload, and returns the last offset written in each.
+
+        What is too large for the broker goes in parts, which the reader joins.
+        """
+        size = self._part_size
+        futures = []
         for partition, payload in shares.items():
-            starts, name = range(0, len(payload) or 1, size), os.urandom(8)
+            starts = range(0, len(payload) or 1, size)  # An empty payload is still one message.
+            name = os.urandom(8)
             for number, start in enumerate(starts):
                 headers = [("kind", bytes([kind]))]
-                headers += [("part", PART.pack(name, number, len(starts)))] * (len(starts) > 1)
-                sent.append(producer.send(topic, payload[start : start + size], headers=headers, partition=partition))
+                if len(starts) > 1:
+                    headers.append(("part", PART.pack(name, number, len(starts))))
+                part = payload[start : start + size]
+                futures.append(producer.send(topic, part, headers=headers, partition=partition))
         try:
-            return {
-                TopicPartition(topic, where.partition): where.offset for where in (future.get(15) for future in sent)
-            }
+            receipts = [future.get(15) for future in futures]
         except MessageSizeTooLargeError:
             if size <= _SMALLEST_PART:
                 raise
             self._part_size = size // 2
             return self._send(producer, topic, kind, shares)
+        return {TopicPartition(topic, receipt.partition): receipt.offset for receipt in receipts}
 
     def read(self) -> list[Record]:
         with self._connected():
@@ -125,7 +143,7 @@ class KafkaLog:
         return self._reader.lanes() if self._reader else ()
 
     def holds_spans(self, lane: Hashable) -> bool:
-        return getattr(lane, "topic", "") == self._spans
+        return getattr(lane, "topic", "") == self._spans_topic
 
     @property
     def lost(self) -> int:
@@ -137,25 +155,27 @@ class KafkaLog:
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
         with self._connected() as (producer, admin):
-            self._wait_for(admin, self._ends(admin, self._collected), meanwhile)
-            for topic in (self._spans, self._turns):
-                marks = self._send(
-                    producer, topic, RecordKind.FLUSH, dict.fromkeys(producer.partitions_for(topic), b"")
-                )
-                self._wait_for(admin, {partition: offset + 1 for partition, offset in marks.items()}, meanwhile)
+            self._wait_for(admin, self._ends(admin, self._collector_topics), meanwhile)
+            for topic in (self._spans_topic, self._turns_topic):
+                empty_payloads = dict.fromkeys(producer.partitions_for(topic), b"")
+                marks = self._send(producer, topic, RecordKind.FLUSH, empty_payloads)
+                ends = {partition: offset + 1 for partition, offset in marks.items()}
+                self._wait_for(admin, ends, meanwhile)
 
     def _wait_for(
         self, admin: KafkaAdminClient, ends: dict[TopicPartition, int], meanwhile: Callable[[], object]
     ) -> None:
-        least, moved = float("inf"), time.monotonic()
+        """Blocks until the workers have read up to the given offsets."""
+        least_left = float("inf")
+        moved_at = time.monotonic()
         while True:
-            progress = self._progress(admin)
-            left = sum(max(0, end - (progress[key].read if key in progress else 0)) for key, end in ends.items())
+            left = sum(_count_unread(ends, self._progress(admin)).values())
             if not left:
                 return
-            if left < least:
-                least, moved = left, time.monotonic()
-            elif time.monotonic() - moved > _FLUSH_PATIENCE:
+            if left < least_left:
+                least_left = left
+                moved_at = time.monotonic()
+            elif time.monotonic() - moved_at > _FLUSH_PATIENCE:
                 raise LogFull("no worker is reading the log")
             meanwhile()
 
@@ -163,30 +183,31 @@ class KafkaLog:
         try:
             committed = admin.list_group_offsets(self._config.prefix)[self._config.prefix]
         except (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError):
-            return {}  # a new cluster, or one whose brokers are changing places
+            return {}  # The cluster is new, or its brokers are changing places.
         return {partition: ReadMark.of(commit) for partition, commit in committed.items()}
 
     def _ends(self, admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, int]:
         described = admin.describe_topics(topics) if topics else []
-        wanted = {
-            TopicPartition(t["name"], p["partition_index"]): OffsetSpec.LATEST
-            for t in described
-            for p in t["partitions"]
-        }
-        return {key: found.offset for key, found in admin.list_partition_offsets(wanted).items()} if wanted else {}
+        wanted = {}
+        for topic in described:
+            for partition in topic["partitions"]:
+                wanted[TopicPartition(topic["name"], partition["partition_index"])] = OffsetSpec.LATEST
+        if not wanted:
+            return {}
+        return {partition: found.offset for partition, found in admin.list_partition_offsets(wanted).items()}
 
     def lag(self) -> float:
         try:
             with self._connected() as (_, admin):
-                progress, ends = self._progress(admin), self._ends(admin, [self._spans, self._turns, *self._collected])
+                progress = self._progress(admin)
+                ends = self._ends(admin, [self._spans_topic, self._turns_topic, *self._collector_topics])
         except LogFull:
-            return self._clock() - self._calm_at
-        unread = [key for key, end in ends.items() if end > (progress[key].read if key in progress else 0)]
-        if all(key in progress for key in unread):
-            self._calm_at = self._clock()
-        return max(
-            (self._clock() - (progress[key].time if key in progress else self._calm_at) for key in unread), default=0.0
-        )
+            return self._clock() - self._lag_known_at
+        behind = _count_unread(ends, progress)
+        if all(partition in progress for partition in behind):
+            self._lag_known_at = self._clock()
+        reached = [progress[partition].time if partition in progress else self._lag_known_at for partition in behind]
+        return self._clock() - min(reached) if reached else 0.0
 
     def stop_reading(self) -> None:
         reader = self._reader
@@ -202,5 +223,17 @@ class KafkaLog:
     def close(self) -> None:
         self.stop_reading()
         if self._clients:
-            self._clients[0].close(timeout=5)
-            self._clients[1].close()
+            self._clients.producer.close(timeout=5)
+            self._clients.admin.close()
+
+
+def _count_unread(
+    ends: dict[TopicPartition, int], progress: dict[TopicPartition, ReadMark]
+) -> dict[TopicPartition, int]:
+    """Returns how many messages are unread before its end, for each partition that has any."""
+    unread = {}
+    for partition, end in ends.items():
+        read = progress[partition].read if partition in progress else 0
+        if end > read:
+            unread[partition] = end - read
+    return unread

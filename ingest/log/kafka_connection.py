@@ -10,10 +10,11 @@ from ingest.config import KafkaConfig
 
 
 def client_options(config: KafkaConfig) -> dict[str, Any]:
+    transport = "SSL" if config.tls else "PLAINTEXT"
     options: dict[str, Any] = {
         "bootstrap_servers": list(config.bootstrap_servers),
         "client_id": "tracejury",
-        "security_protocol": "SASL_" * bool(config.sasl) + ("SSL" if config.tls else "PLAINTEXT"),
+        "security_protocol": f"SASL_{transport}" if config.sasl else transport,
         "bootstrap_timeout_ms": 5000,
         "reconnect_backoff_max_ms": 2000,
         "metrics_enabled": False,
@@ -22,7 +23,8 @@ def client_options(config: KafkaConfig) -> dict[str, Any]:
         files = {"ssl_cafile": tls.ca_file, "ssl_certfile": tls.cert_file, "ssl_keyfile": tls.key_file}
         options |= {name: str(path) for name, path in files.items() if path}
     if sasl := config.sasl:
-        options |= {"sasl_mechanism": sasl.mechanism, "sasl_plain_username": sasl.username}
+        options["sasl_mechanism"] = sasl.mechanism
+        options["sasl_plain_username"] = sasl.username
         options["sasl_plain_password"] = sasl.password.get_secret_value()
     return options
 
@@ -34,7 +36,10 @@ def admin_client(config: KafkaConfig) -> KafkaAdminClient:
 
 
 def own_topics(config: KafkaConfig) -> tuple[str, str]:
-    """Spans by trace, and turns by session: the conversation's id is often only on a trace's last span."""
+    """Returns the topic of spans, which is split by trace, and that of turns, which is split by session.
+
+    It takes two, because the conversation's id is often only on a trace's last span.
+    """
     return f"{config.prefix}.spans", f"{config.prefix}.turns"
 
 
@@ -42,7 +47,7 @@ def create_topics(admin: KafkaAdminClient, config: KafkaConfig) -> None:
     retention = int(config.retention * 1000)
     settings = {
         "retention.ms": str(retention),
-        "segment.ms": str(retention // 12),  # only a closed segment is deleted
+        "segment.ms": str(retention // 12),  # Only a closed segment is deleted.
         "message.timestamp.type": "LogAppendTime",
     }
     shape = {"num_partitions": config.partitions, "replication_factor": config.replication or -1, "configs": settings}

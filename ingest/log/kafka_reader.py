@@ -16,19 +16,20 @@ from ingest.log.kafka_connection import client_options, own_topics
 
 logger = logging.getLogger(__name__)
 
-PART = struct.Struct("<8sII")  # the whole's name, this part's number, and how many there are
-_PARTS_WAIT = 300.0  # the rest was dealt with before a replay, or never sent and so never acknowledged
+PART = struct.Struct("<8sII")  # It holds the whole's name, this part's number, and how many parts there are.
+# After so long, a record's missing parts were dealt with before a replay, or were never sent and so never acknowledged.
+_PARTS_WAIT = 300.0
 _JOIN_PATIENCE = 30.0
 _TICK_EVERY = 0.5
 _COMMIT_AT_LEAST_EVERY = 30.0
 
 
 class NeverJoined(KafkaError):  # type: ignore[misc]
-    """The reader is of no more use."""
+    """The reader did not get into its consumer group in time, and must be replaced by a new one."""
 
 
 class ReadMark(NamedTuple):
-    """A commit's offset is the oldest that is still needed. Its metadata says how far the reader has got."""
+    """How far a reader has got. A commit has this in its metadata, as its offset is the oldest one still needed."""
 
     read: int
     time: float
@@ -36,24 +37,66 @@ class ReadMark(NamedTuple):
     @classmethod
     def of(cls, commit: OffsetAndMetadata) -> "ReadMark":
         read, _, reached = (commit.metadata or "").partition(" ")
-        return cls(int(read), float(reached)) if read.isdecimal() and reached else cls(commit.offset, time.time())
+        if read.isdecimal() and reached:
+            return cls(int(read), float(reached))
+        return cls(commit.offset, time.time())
 
 
-@dataclass(slots=True, eq=False)  # a partition that is lost and comes back is a new lane
+class _LaneCommit(NamedTuple):
+    oldest_needed: int
+    read: int
+    time: float
+
+    def for_kafka(self) -> OffsetAndMetadata:
+        return OffsetAndMetadata(self.oldest_needed, f"{self.read} {self.time:.3f}")
+
+
+_NEVER_COMMITTED = _LaneCommit(oldest_needed=-1, read=-1, time=0.0)
+
+
+class _PartialRecord(NamedTuple):
+    """The parts of a record that have come so far, with the position and the time of the first."""
+
+    position: int
+    time: float
+    parts: dict[int, bytes]
+
+
+@dataclass(slots=True, eq=False)  # A partition that is lost and comes back is a new lane.
 class Lane:
     topic: str
     partition: int
     next: int
     time: float = 0.0
-    committed: tuple[int, int, float] = (-1, -1, 0.0)
-    parts: dict[bytes, tuple[int, float, dict[int, bytes]]] = field(default_factory=dict)
+    committed: _LaneCommit = _NEVER_COMMITTED
+    partial_records: dict[bytes, _PartialRecord] = field(default_factory=dict)
+
+    def drop_stale_parts(self) -> None:
+        self.partial_records = {
+            name: partial for name, partial in self.partial_records.items() if self.time - partial.time < _PARTS_WAIT
+        }
+
+    def due_commit(self, oldest_needed: int | None) -> _LaneCommit | None:
+        """Returns what to commit, or None if it would say nothing new and the last commit is recent."""
+        if not self.time:
+            return None
+        needed = [self.next, *(partial.position for partial in self.partial_records.values())]
+        if oldest_needed is not None:
+            needed.append(oldest_needed)
+        commit = _LaneCommit(oldest_needed=min(needed), read=self.next, time=self.time)
+        has_moved = commit.oldest_needed != self.committed.oldest_needed or commit.read != self.committed.read
+        is_overdue = commit.time - self.committed.time > _COMMIT_AT_LEAST_EVERY
+        return commit if has_moved or is_overdue else None
 
 
 class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
+    """The reading half of `KafkaLog`. Kafka's client calls the `on_partitions_` methods, from another thread."""
+
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
-        self._clock, self._own = clock, own_topics(config)
-        self._kinds = dict.fromkeys(config.collector_topics.traces, RecordKind.COLLECTED_TRACES)
-        self._kinds |= dict.fromkeys(config.collector_topics.logs, RecordKind.COLLECTED_LOGS)
+        self._clock = clock
+        self._own_topics = own_topics(config)
+        self._collector_kinds = dict.fromkeys(config.collector_topics.traces, RecordKind.COLLECTED_TRACES)
+        self._collector_kinds |= dict.fromkeys(config.collector_topics.logs, RecordKind.COLLECTED_LOGS)
         self._lanes: dict[TopicPartition, Lane] = {}
         self._assigned: list[Collection[TopicPartition]] = []
         self._joining = True
@@ -69,13 +112,13 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=1000,
             metadata_max_age_ms=30_000,
             fetch_max_wait_ms=100,
-            fetch_max_bytes=2 * 2**20,  # compressed, and resent history shrinks tenfold
+            fetch_max_bytes=2 * 2**20,  # These bytes are compressed, and resent history shrinks tenfold.
             max_partition_fetch_bytes=2**19,
         )
-        self._consumer.subscribe([*self._own, *self._kinds], listener=self)
+        self._consumer.subscribe([*self._own_topics, *self._collector_kinds], listener=self)
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        """There is nothing to save: the next owner reads again from the last commit."""
+        """Holds up reading until the next assignment. Nothing is saved: the next owner starts at the last commit."""
         self._joining = True
 
     def on_partitions_lost(self, lost: Collection[TopicPartition]) -> None:
@@ -83,74 +126,85 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._joining = True
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        self._assigned.append(self._consumer.assignment())  # this is another thread, so `read` acts on it
+        self._assigned.append(self._consumer.assignment())  # This is another thread, so `read` acts on it.
         self._joining = False
 
     def lanes(self) -> Collection[Hashable]:
         return list(self._lanes.values())
 
     def read(self) -> list[Record]:
-        fetched, began = self._consumer.poll(100, max_records=50), time.monotonic()
+        fetched = self._consumer.poll(100, max_records=50)
+        began = time.monotonic()
         # kafka-python 3.0 drops the result of a join that ends between two polls, and may then wait for ever.
         while self._joining:
             if time.monotonic() - began > _JOIN_PATIENCE:
                 raise NeverJoined
-            self._consumer.poll(500, max_records=1)  # `_take_over` seeks back to before what this may give
+            self._consumer.poll(500, max_records=1)  # `_take_over` seeks back to before what this may give.
         if self._assigned:
             self._take_over()
             return []
         records: list[Record] = []
         for partition, messages in fetched.items():
             lane = self._lanes[partition]
-            records += filter(None, (self._record(lane, message) for message in messages))
+            for message in messages:
+                if record := self._record(lane, message):
+                    records.append(record)
         try:
             return records + self._ticks()
-        except KafkaError:  # the records are taken, and must not be lost with it
+        except KafkaError:  # The records have been taken, and must not be lost with the error.
             return records
 
     def _take_over(self) -> None:
-        """A partition that stays with us keeps its open sessions, and goes on where it was."""
+        """Makes the lanes match the assignment. A partition that stayed with us keeps its lane and its place."""
         seen = len(self._assigned)
         kept = set(self._lanes).intersection(*self._assigned[:seen])
         self._lanes = {partition: self._lanes[partition] for partition in kept}
         for partition in self._consumer.assignment():
             if partition not in kept:
                 start = self._consumer.committed(partition, timeout_ms=10_000)
-                start = self._consumer.beginning_offsets([partition], 10_000)[partition] if start is None else start
+                if start is None:
+                    start = self._consumer.beginning_offsets([partition], 10_000)[partition]
                 self._lanes[partition] = Lane(partition.topic, partition.partition, start)
             self._consumer.seek(partition, self._lanes[partition].next)
         del self._assigned[:seen]
 
     def _record(self, lane: Lane, message: Any) -> Record | None:
+        """Moves the lane past a message, and returns the record that the message completes, if any."""
         if message.offset < lane.next:
             return None
-        if message.offset > lane.next and lane.topic in self._own:
+        if message.offset > lane.next and lane.topic in self._own_topics:
             self.lost += message.offset - lane.next
             logger.error("%d records left %s unread: raise its retention", message.offset - lane.next, lane.topic)
-        lane.next, lane.time = message.offset + 1, max(lane.time, message.timestamp / 1000)
-        headers, position, payload = dict(message.headers), message.offset, message.value or b""
-        if lane.topic in self._kinds:
-            return Record(self._kinds[lane.topic], payload, lane.time, position, lane)
+        lane.next = message.offset + 1
+        lane.time = max(lane.time, message.timestamp / 1000)
+        headers = dict(message.headers)
+        position = message.offset
+        payload = message.value or b""
+        if lane.topic in self._collector_kinds:
+            return Record(self._collector_kinds[lane.topic], payload, lane.time, position, lane)
         if len(headers.get("part") or b"") == PART.size:
             name, number, count = PART.unpack(headers["part"])
-            position, _, parts = lane.parts.setdefault(name, (position, lane.time, {}))
-            parts[number] = payload
-            if len(parts) < count:
+            partial = lane.partial_records.setdefault(name, _PartialRecord(position, lane.time, parts={}))
+            partial.parts[number] = payload
+            if len(partial.parts) < count:
                 return None
-            payload = b"".join(part for _, part in sorted(lane.parts.pop(name)[2].items()))
+            del lane.partial_records[name]
+            position = partial.position
+            payload = b"".join(part for _, part in sorted(partial.parts.items()))
         # A record without our header was written by a Collector.
         kind = RecordKind(int.from_bytes(headers["kind"])) if headers.get("kind") else RecordKind.COLLECTED_TRACES
         return Record(kind, payload, lane.time, position, lane)
 
     def _ticks(self) -> list[Record]:
-        """The wall clock moves a lane on only when the broker has just said that there is no more in it."""
+        """Returns a tick for each lane in which the broker has no more. The wall clock moves only those lanes on."""
         now = self._clock()
         if abs(now - self._ticked) < _TICK_EVERY or not self._lanes:
             return []
-        self._ticked, ticks = now, []
+        self._ticked = now
+        ticks = []
         for partition, end in self._consumer.end_offsets(list(self._lanes), 5000).items():
             lane = self._lanes[partition]
-            if lane.topic in self._kinds and not self._assigned:  # a transaction's markers take offsets too
+            if lane.topic in self._collector_kinds and not self._assigned:  # A transaction's markers take offsets too.
                 lane.next = max(lane.next, self._consumer.position(partition, 1000) or 0)
             if lane.next >= end:
                 lane.time = max(lane.time, now)
@@ -160,22 +214,19 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         due = {}
         for partition, lane in self._lanes.items():
-            lane.parts = {name: held for name, held in lane.parts.items() if lane.time - held[1] < _PARTS_WAIT}
-            needed = [lane.next, oldest_needed.get(lane), *(held[0] for held in lane.parts.values())]
-            state = min(position for position in needed if position is not None), lane.next, lane.time
-            if lane.time and (
-                state[:2] != lane.committed[:2] or lane.time - lane.committed[2] > _COMMIT_AT_LEAST_EVERY
-            ):
-                due[partition] = state
+            lane.drop_stale_parts()
+            if commit := lane.due_commit(oldest_needed.get(lane)):
+                due[partition] = commit
         if not due or self._assigned:
             return
+        offsets = {partition: commit.for_kafka() for partition, commit in due.items()}
         try:
-            self._consumer.commit({key: OffsetAndMetadata(s[0], f"{s[1]} {s[2]:.3f}") for key, s in due.items()}, 5000)
-        except KafkaError as error:  # all is stored, so the worst that follows is reading it again
+            self._consumer.commit(offsets, 5000)
+        except KafkaError as error:  # All is stored, so the worst that follows is reading it again.
             logger.info("A commit was put off (%s)", type(error).__name__)
             return
-        for partition, state in due.items():
-            self._lanes[partition].committed = state
+        for partition, commit in due.items():
+            self._lanes[partition].committed = commit
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=5000)

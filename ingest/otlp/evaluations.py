@@ -18,7 +18,7 @@ _FEEDBACK_IS_GOOD = {
 @dataclass(slots=True, frozen=True)
 class Evaluation:
     service: str
-    session_id: str  # empty where it names only its trace
+    session_id: str  # It is empty where the event names only its trace.
     trace_id: str
     name: str
     value: float
@@ -26,8 +26,9 @@ class Evaluation:
 
 
 def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribute: str | None) -> Evaluation | None:
-    """None if it has no name, no value, or nothing that ties it to a session."""
-    values: dict[str, Any] = (event.body if isinstance(event.body, dict) else {}) | event.attributes
+    """Reads an evaluation event. Returns None if it has no name, no value, or nothing that ties it to a session."""
+    body = event.body if isinstance(event.body, dict) else {}
+    values: dict[str, Any] = body | event.attributes
     name = values.get("gen_ai.evaluation.name")
     label = str(values.get("gen_ai.evaluation.score.label")).lower().replace(" ", "_")
     is_good = _FEEDBACK_IS_GOOD.get(label, as_pass_or_fail(label))
@@ -35,8 +36,16 @@ def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribut
         value = float(values.get("gen_ai.evaluation.score.value", math.nan if is_good is None else is_good))
     except (TypeError, ValueError):
         return None
-    session_id = first(values, *([id_attribute] if id_attribute else SESSION_KEYS)) or ""
+    session_keys = [id_attribute] if id_attribute else SESSION_KEYS
+    session_id = first(values, *session_keys) or ""
     if not name or not math.isfinite(value) or not (session_id or trace_id):
         return None
     explanation = str(values.get("gen_ai.evaluation.explanation") or "")
-    return Evaluation(resource.service, str(session_id), trace_id, str(name)[:1000], value, explanation[:20_000])
+    return Evaluation(
+        service=resource.service,
+        session_id=str(session_id),
+        trace_id=trace_id,
+        name=str(name)[:1000],
+        value=value,
+        explanation=explanation[:20_000],
+    )

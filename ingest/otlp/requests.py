@@ -1,4 +1,4 @@
-"""OTLP request bodies, protobuf or JSON, into protobuf messages."""
+"""Reads OTLP request bodies, protobuf or JSON, into protobuf messages."""
 
 import base64
 import functools
@@ -19,7 +19,7 @@ from ingest.common.values import parse_json
 from ingest.log import RecordKind
 
 MAX_BODY_BYTES = 64 * 2**20
-MAX_NESTING = 100  # of protobuf messages; a level of a key-value attribute takes three
+MAX_NESTING = 100  # This counts protobuf messages, and a level of a key-value attribute takes three.
 
 OtlpRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
 REQUEST_TYPES: dict[RecordKind, type[OtlpRequest]] = {
@@ -31,6 +31,8 @@ JSON_ROOTS = {
     RecordKind.LOGS: ("resourceLogs", "resource_logs"),
 }
 
+_TRACE_FIELDS = ("resource_spans", "scope_spans", "spans")
+_LOG_FIELDS = ("resource_logs", "scope_logs", "log_records")
 _ID_DIGITS = {"traceId": 32, "spanId": 16, "parentSpanId": 16, "trace_id": 32, "span_id": 16, "parent_span_id": 16}
 _HOLDS_IDS = {
     *("resourceSpans", "scopeSpans", "spans", "links", "resourceLogs", "scopeLogs", "logRecords"),
@@ -39,11 +41,11 @@ _HOLDS_IDS = {
 
 
 class BadRequest(Exception):
-    """Names the cause, and never quotes the body."""
+    """The body cannot be read. The message names the cause, and never quotes the body."""
 
 
 def request_from_protobuf(kind: RecordKind, body: bytes) -> tuple[OtlpRequest, bytes]:
-    """The request, and bytes that any protobuf parser will read as that request."""
+    """Returns the request, and bytes that any protobuf parser will read as that request. It may raise BadRequest."""
     request_type = REQUEST_TYPES[kind]
     try:
         return request_type.FromString(body), body
@@ -63,23 +65,19 @@ def request_from_protobuf(kind: RecordKind, body: bytes) -> tuple[OtlpRequest, b
 
 
 def split_by_trace(kind: RecordKind, body: bytes, share_of: Callable[[bytes], int]) -> dict[int, bytes]:
-    """A request for each share, with the spans or log records of its traces."""
-    names = (
-        ("resource_spans", "scope_spans", "spans")
-        if kind == RecordKind.TRACES
-        else ("resource_logs", "scope_logs", "log_records")
-    )
-    shares: dict[int, OtlpRequest] = defaultdict(REQUEST_TYPES[kind])
-    for group in getattr(REQUEST_TYPES[kind].FromString(body), names[0]):
-        for scope in getattr(group, names[1]):
+    """Returns a request for each share, with the spans or log records of its traces."""
+    groups_field, scopes_field, items_field = _TRACE_FIELDS if kind == RecordKind.TRACES else _LOG_FIELDS
+    request_type = REQUEST_TYPES[kind]
+    shares: dict[int, OtlpRequest] = defaultdict(request_type)
+    for group in getattr(request_type.FromString(body), groups_field):
+        for scope in getattr(group, scopes_field):
             by_share = defaultdict(list)
-            for item in getattr(scope, names[2]):
+            for item in getattr(scope, items_field):
                 by_share[share_of(item.trace_id)].append(item)
             for share, items in by_share.items():
-                copy = getattr(getattr(shares[share], names[0]).add(resource=group.resource), names[1]).add(
-                    scope=scope.scope
-                )
-                getattr(copy, names[2]).extend(items)
+                group_copy = getattr(shares[share], groups_field).add(resource=group.resource)
+                scope_copy = getattr(group_copy, scopes_field).add(scope=scope.scope)
+                getattr(scope_copy, items_field).extend(items)
     return {share: request.SerializeToString() for share, request in shares.items()}
 
 
@@ -109,7 +107,7 @@ def request_from_document(kind: RecordKind, document: Any) -> OtlpRequest:
 
 
 def _ids_to_base64(node: dict[str, Any]) -> None:
-    """OTLP writes ids in hex, where protobuf's JSON has base64. The lengths tell the two apart."""
+    """Rewrites OTLP's hex ids in place as the base64 of protobuf's JSON. The lengths tell the two apart."""
     for key, value in node.items():
         if key in _HOLDS_IDS and isinstance(value, list):
             for child in value:
@@ -119,11 +117,12 @@ def _ids_to_base64(node: dict[str, Any]) -> None:
             if len(value) == _ID_DIGITS[key] and re.fullmatch(r"[0-9a-fA-F]+", value):
                 node[key] = base64.b64encode(bytes.fromhex(value)).decode()
             elif not re.fullmatch(r"[\w+/-]{11}=?|[\w+/-]{22}(==)?", value, re.ASCII):
-                node[key] = ""  # costs this span, not its neighbours
+                node[key] = ""  # A bad id costs this span, and not its neighbours.
 
 
 @functools.cache
 def _with_bytes_for_strings(kind: RecordKind) -> type[ProtobufMessage]:
+    """Returns a copy of the request type whose strings are bytes, so that it parses whatever their encoding."""
     pool = descriptor_pool.DescriptorPool()
     added = set()
 
@@ -134,7 +133,8 @@ def _with_bytes_for_strings(kind: RecordKind) -> type[ProtobufMessage]:
         for dependency in file.dependencies:
             add(dependency)
         copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
-        for message in [*copy.message_type, *(inner for outer in copy.message_type for inner in outer.nested_type)]:
+        nested = [inner for outer in copy.message_type for inner in outer.nested_type]
+        for message in [*copy.message_type, *nested]:
             for field in message.field:
                 if field.type == field.TYPE_STRING:
                     field.type = field.TYPE_BYTES
@@ -146,10 +146,12 @@ def _with_bytes_for_strings(kind: RecordKind) -> type[ProtobufMessage]:
 
 
 def _mend_strings(message: ProtobufMessage, original: Any) -> None:
+    """Makes valid UTF-8 of every field that is a string in the `original` descriptor."""
     for field, value in message.ListFields():
         declared = original.fields_by_name[field.name]
         if declared.message_type:
-            for child in value if declared.is_repeated else [value]:
+            children = value if declared.is_repeated else [value]
+            for child in children:
                 _mend_strings(child, declared.message_type)
         elif declared.type == declared.TYPE_STRING and declared.is_repeated:
             value[:] = [text.decode(errors="replace").encode() for text in value]

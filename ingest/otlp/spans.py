@@ -1,4 +1,4 @@
-"""Protobuf messages into plain spans and events."""
+"""Reads protobuf messages into plain spans and events."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,10 +12,11 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from ingest.common.values import first
 
-OWN_SCOPE = "tracejury"  # of the events that we export, which may come back through a Collector
+OWN_SCOPE = "tracejury"  # The events that we export have this scope, and may come back through a Collector.
 _STATUS_ERROR = 2
 _PARENT_IS_REMOTE = 0x300
-_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+_NO_TRACE = bytes(16)
+_NO_SPAN = bytes(8)
 
 
 @dataclass(slots=True, frozen=True)
@@ -40,7 +41,7 @@ class Span:
     trace_id: str
     id: str
     parent_id: str
-    is_root: bool  # of the trace, or of this process's part of it
+    is_root: bool  # It is the root of the trace, or of this process's part of it.
     name: str
     start: float
     end: float
@@ -49,20 +50,21 @@ class Span:
     events: list[Event]
     lost_attributes: bool
     resource: Resource
-    wrapper: "Span | None" = None  # its parent, where that has no other GenAI child and so repeats its facts
+    wrapper: "Span | None" = None  # This is its parent, where that has no other GenAI child and so repeats its facts.
 
 
 @dataclass(slots=True)
 class LogEvent:
     trace_id: str
     span_id: str
-    identity: tuple[int, int]  # the same when a request is resent
+    identity: tuple[int, int]  # It is the same when a request is resent.
     event: Event
     resource: Resource
 
 
 def has_valid_ids(span: Any) -> bool:
-    trace_id, span_id = span.trace_id, span.span_id
+    trace_id = span.trace_id
+    span_id = span.span_id
     return len(trace_id) == 16 and len(span_id) == 8 and trace_id != _NO_TRACE and span_id != _NO_SPAN
 
 
@@ -72,56 +74,74 @@ def count_invalid(request: ExportTraceServiceRequest) -> int:
 
 
 def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
+    """Yields the spans of a request, but for those with invalid ids, which `count_invalid` counts."""
     for group in request.resource_spans:
         resource = _resource(group.resource.attributes)
         for scope in group.scope_spans:
-            for span in filter(has_valid_ids, scope.spans):
-                parent, status, events = span.parent_span_id, span.status, span.events
+            for span in scope.spans:
+                if not has_valid_ids(span):
+                    continue
+                parent = span.parent_span_id
+                status = span.status
+                events = span.events
+                error = ""
+                if status.code == _STATUS_ERROR:
+                    error = status.message or "error"
                 yield Span(
-                    span.trace_id.hex(),
-                    span.span_id.hex(),
-                    parent.hex(),
-                    not any(parent) or span.flags & _PARENT_IS_REMOTE == _PARENT_IS_REMOTE,
-                    span.name,
-                    span.start_time_unix_nano / 1e9,
-                    span.end_time_unix_nano / 1e9,
-                    (status.message or "error") if status.code == _STATUS_ERROR else "",
-                    _attributes(span.attributes),
-                    [Event(event.name, _attributes(event.attributes)) for event in events] if events else [],
-                    span.dropped_attributes_count > 0,
-                    resource,
+                    trace_id=span.trace_id.hex(),
+                    id=span.span_id.hex(),
+                    parent_id=parent.hex(),
+                    is_root=not any(parent) or (span.flags & _PARENT_IS_REMOTE) == _PARENT_IS_REMOTE,
+                    name=span.name,
+                    start=span.start_time_unix_nano / 1e9,
+                    end=span.end_time_unix_nano / 1e9,
+                    error=error,
+                    attributes=_attributes(span.attributes),
+                    events=[Event(event.name, _attributes(event.attributes)) for event in events] if events else [],
+                    lost_attributes=span.dropped_attributes_count > 0,
+                    resource=resource,
                 )
 
 
 def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
-    """The GenAI events of a request. Ordinary log lines are passed over."""
+    """Yields the GenAI events of a request. Ordinary log lines are passed over."""
     repeats: Counter[int] = Counter()
     for group in request.resource_logs:
         resource = _resource(group.resource.attributes)
-        for record in (
-            record for scope in group.scope_logs if scope.scope.name != OWN_SCOPE for record in scope.log_records
-        ):
-            attributes = _attributes(record.attributes)
-            name = record.event_name or str(attributes.get("event.name"))
-            if name.startswith("gen_ai."):
+        for scope in group.scope_logs:
+            if scope.scope.name == OWN_SCOPE:
+                continue
+            for record in scope.log_records:
+                attributes = _attributes(record.attributes)
+                name = record.event_name or str(attributes.get("event.name"))
+                if not name.startswith("gen_ai."):
+                    continue
                 digest = hash(record.SerializeToString())
                 repeats[digest] += 1
                 time = record.time_unix_nano or record.observed_time_unix_nano
-                event = Event(name, attributes, _value(record.body), time)
-                trace_id = record.trace_id.hex() if has_valid_ids(record) else ""
-                yield LogEvent(trace_id, record.span_id.hex(), (digest, repeats[digest]), event, resource)
+                yield LogEvent(
+                    trace_id=record.trace_id.hex() if has_valid_ids(record) else "",
+                    span_id=record.span_id.hex(),
+                    identity=(digest, repeats[digest]),
+                    event=Event(name, attributes, body=_value(record.body), time=time),
+                    resource=resource,
+                )
 
 
 def _resource(pairs: Iterable[KeyValue]) -> Resource:
     attributes = _attributes(pairs)
-    environment = first(attributes, "deployment.environment.name", "deployment.environment")
-    return Resource(
-        str(attributes.get("service.name") or "unknown_service"), str(environment or "production"), attributes
-    )
+    service = attributes.get("service.name") or "unknown_service"
+    environment = first(attributes, "deployment.environment.name", "deployment.environment") or "production"
+    return Resource(str(service), str(environment), attributes)
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs}
+    attributes = {}
+    for pair in pairs:
+        value = pair.value
+        # Nearly every value is a string or an integer, and reading those directly is quicker than asking its type.
+        attributes[pair.key] = value.string_value or value.int_value or _value(value)
+    return attributes
 
 
 def _value(value: AnyValue) -> Any:
@@ -139,10 +159,10 @@ def _value(value: AnyValue) -> Any:
 
 
 def text_attributes(values: dict[str, Any]) -> list[KeyValue]:
-    return [
-        KeyValue(
-            key=key, value=AnyValue(string_value=value if isinstance(value, str) else orjson.dumps(value).decode())
-        )
-        for key, value in values.items()
-        if value is not None
-    ]
+    """Returns the values as string attributes. Any other type is written as JSON, and None is left out."""
+    pairs = []
+    for key, value in values.items():
+        if value is not None:
+            text = value if isinstance(value, str) else orjson.dumps(value).decode()
+            pairs.append(KeyValue(key=key, value=AnyValue(string_value=text)))
+    return pairs

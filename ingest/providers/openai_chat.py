@@ -6,22 +6,23 @@ from ingest.model import Step
 
 
 def to_messages(steps: list[Step]) -> list[dict[str, Any]]:
-    """The conversation as the user's side of it went. Work inside tools and retrieved documents are in the steps."""
+    """Returns the user's side of the conversation, without retrieved documents or the work inside tools."""
     messages: list[dict[str, Any]] = []
     asker: dict[str, Any] | None = None
     agents = {step.agent for step in steps if step.agent and not step.internal}
     for number, step in enumerate(steps):
-        if step.internal or step.kind == "retrieval" or (step.kind == "assistant" and step.error and not step.text):
+        is_failed_call = step.kind == "assistant" and step.error and not step.text
+        if step.internal or step.kind == "retrieval" or is_failed_call:
             continue
         if step.kind != "tool":
-            message = {"role": step.kind, "content": None if step.requests and not step.text else step.text}
-            messages.append(
-                message | ({"name": step.agent} if len(agents) > 1 and step.agent and step.kind == "assistant" else {})
-            )
-            asker = messages[-1] if step.kind == "assistant" and (step.requests or not step.text) else None
+            message = _spoken_message(step, names_agent=len(agents) > 1)
+            messages.append(message)
+            may_ask_for_tools = step.kind == "assistant" and (step.requests or not step.text)
+            asker = message if may_ask_for_tools else None
             continue
         if asker is None:
-            messages.append(asker := {"role": "assistant", "content": None})
+            asker = {"role": "assistant", "content": None}
+            messages.append(asker)
         call_id = step.call_id or f"call_{number}"
         function = {"name": step.name, "arguments": step.arguments}
         asker.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
@@ -29,3 +30,11 @@ def to_messages(steps: list[Step]) -> list[dict[str, Any]]:
             content = step.error if step.text is None and step.error else step.text
             messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
     return messages
+
+
+def _spoken_message(step: Step, names_agent: bool) -> dict[str, Any]:
+    only_asks_for_tools = step.requests and not step.text
+    message = {"role": step.kind, "content": None if only_asks_for_tools else step.text}
+    if names_agent and step.agent and step.kind == "assistant":
+        message["name"] = step.agent
+    return message

@@ -2,9 +2,9 @@
 
 import heapq
 import itertools
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ingest import dialects
 from ingest.config import SessionsConfig
@@ -14,56 +14,62 @@ from ingest.otlp.evaluations import EVALUATION, Evaluation, read_evaluation
 from ingest.otlp.spans import Event, LogEvent, Resource, Span
 from ingest.providers.messages import HistoryReader
 from ingest.sessions.open_session import OpenSession, add_turn
-from ingest.sessions.turns import Classified, find_attribute, read_turn
+from ingest.sessions.open_trace import OpenTrace, PendingEvent
+from ingest.sessions.turns import find_attribute, outermost_first, read_turn
 
-TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root
+TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root.
 MAX_SPANS_IN_TRACE = 10_000
 # A long turn's conversation id may be on its root alone, which ends last, so such a trace is given longer.
 _NAMELESS_PATIENCE = 3
-_LIVE = 180.0  # seconds from a turn's end to its arrival
+_LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
 _PACKED_FOR_EACH_UNPACKED = 50
-_MOST_HELD_BYTES = 128 * 2**20  # an unread span has its whole history; past this, ended traces get less grace
+_MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, ended traces get less grace.
 
 
-@dataclass(slots=True)
-class OpenTrace:
-    opened: float
-    position: int
-    seen: float = 0.0
-    deadline: float = 0.0
-    size: int = 0
-    has_root: bool = False
-    has_genai: bool = False
-    session: SessionKey | None = None
-    spans: dict[str, Span] = field(default_factory=dict)
-    events: dict[tuple[int, int], tuple[str, Event]] = field(default_factory=dict)
+class _Expiry(NamedTuple):
+    """An entry in the heap of deadlines. The order of its fields puts traces before sessions in a tie."""
+
+    deadline: float
+    is_session: bool
+    sequence: int
+    key: str | SessionKey
 
 
 class Assembler:
-    """Closed sessions collect in `closed` until the caller has stored them."""
+    """Gathers the spans of one lane of the log into turns, and the turns into sessions.
+
+    One thread calls it, with the records in the order of the log. It never blocks and reads no clock: each `time` is
+    a log time, so a replay closes the same sessions. A span that cannot be read raises nothing and is counted in
+    `tally`. Results collect in `closed`, `evaluations` and `to_forward`, which the caller empties as it stores them.
+    """
 
     def __init__(
         self, config: SessionsConfig, is_urgent: Callable[[OpenSession], bool] | None = None, forwards: bool = False
     ) -> None:
-        """A session that is urgent after a turn is closed at once, and its later turns make a new revision.
+        """Starts with nothing open.
 
-        One that forwards holds no sessions: its turns collect in `to_forward`, for another's `add_forwarded`.
+        `is_urgent` is asked after each new, live turn. If it says yes, the session is closed at once, and its later
+        turns make a new revision. An assembler that `forwards` holds no sessions: its turns collect in `to_forward`,
+        for another assembler's `add_forwarded`.
         """
-        self._config, self._is_urgent, self._forwards = config, is_urgent, forwards
-        self._max_open, self._max_held = config.max_open, _MOST_HELD_BYTES
+        self._config = config
+        self._is_urgent = is_urgent
+        self._forwards = forwards
+        self._max_open = config.max_open
+        self._max_held_bytes = _MAX_HELD_BYTES
         self.to_forward: list[AddressedTurn] = []
         self._session_keys = {config.id_attribute: None} if config.id_attribute else dialects.SESSION_KEYS
-        # Ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
+        # These are ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
         self._traces: OrderedDict[str, OpenTrace] = OrderedDict()
         self.sessions: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
-        self._ended: OrderedDict[str, None] = OrderedDict()  # traces that have their root
+        self._ended: OrderedDict[str, None] = OrderedDict()  # These traces have their root.
         self._held_bytes = 0
         self._session_of_trace: dict[SessionKey, SessionKey] = {}
-        # Deadlines that have since moved stay in the heap, and are passed over. Traces come first in a tie.
-        self._deadlines: list[tuple[float, bool, int, str | SessionKey]] = []
+        # Deadlines that have since moved stay in the heap, and are passed over.
+        self._deadlines: list[_Expiry] = []
         self._sequence = itertools.count()
-        self._positions: Counter[int] = Counter()
+        self._positions: Counter[int] = Counter()  # This counts the traces and sessions that need each log position.
         self.now = 0.0
         self.closed: list[OpenSession] = []
         self.closed_urgently = False
@@ -71,19 +77,23 @@ class Assembler:
         self.tally: Counter[str] = Counter()
 
     def share_limits(self, assemblers: int) -> None:
-        self._max_open, self._max_held = max(1, self._config.max_open // assemblers), _MOST_HELD_BYTES // assemblers
+        """Takes an equal share of the limits on memory, as one of so many assemblers in the process."""
+        self._max_open = max(1, self._config.max_open // assemblers)
+        self._max_held_bytes = _MAX_HELD_BYTES // assemblers
 
     def oldest_position(self) -> int | None:
-        """The earliest log position that something still needs."""
-        self._positions = +self._positions
-        return min([*self._positions, *(session.position for session in self.closed)], default=None)
+        """Returns the earliest log position that something open or in `closed` needs, or None if nothing does."""
+        self._positions = +self._positions  # The unary plus drops the counts that have reached zero.
+        of_closed = [session.position for session in self.closed]
+        return min([*self._positions, *of_closed], default=None)
 
     def add_spans(self, spans: Iterable[Span], time: float, position: int, size: int = 0) -> None:
-        """`size` is that of their request, in bytes."""
+        """Adds the spans of one request of `size` bytes, after closing whatever was due by `time`."""
         self.advance(time)
         touched = {}
         for span in spans:
-            trace = touched[span.trace_id] = self._trace(span.trace_id, position)
+            trace = self._open_trace(span.trace_id, position)
+            touched[span.trace_id] = trace
             self.tally["spans"] += 1
             trace.has_root |= span.is_root
             if trace.session is None and (session_id := find_attribute([span], self._session_keys)):
@@ -91,49 +101,63 @@ class Assembler:
             trace.has_genai = trace.has_genai or dialects.classify(span) is not None
             trace.spans.setdefault(span.id, span)
             for event in span.events:
-                self._note_evaluation(event, span.trace_id, span.resource, time)
+                if event.name == EVALUATION:
+                    self._add_evaluation(event, span.trace_id, span.resource, time)
             if len(trace.spans) >= MAX_SPANS_IN_TRACE:
                 # Read what there is, so that memory stays flat. The rest joins it as a further piece of the turn.
                 self.tally["oversized_traces"] += 1
                 trace.seen = self.now
                 self._read_trace(trace)
-                trace.spans, trace.events = {}, {}
+                trace.spans = {}
+                trace.events = {}
         for trace in touched.values():
-            trace.size += size // len(touched)
-            self._held_bytes += size // len(touched)
-        self._touch(touched)
+            share = size // len(touched)
+            trace.size += share
+            self._held_bytes += share
+        self._renew_traces(touched)
+        self._close_excess_traces()
 
     def add_events(self, events: Iterable[LogEvent], time: float, position: int) -> None:
+        """Adds the log records of one request, after closing whatever was due by `time`."""
         self.advance(time)
         touched = {}
         for item in events:
-            if not self._note_evaluation(item.event, item.trace_id, item.resource, time) and item.trace_id:
-                trace = touched[item.trace_id] = self._trace(item.trace_id, position)
-                trace.events[item.identity] = item.span_id, item.event
-        self._touch(touched)
+            if item.event.name == EVALUATION:
+                self._add_evaluation(item.event, item.trace_id, item.resource, time)
+            elif item.trace_id:
+                trace = self._open_trace(item.trace_id, position)
+                trace.events[item.identity] = PendingEvent(item.span_id, item.event)
+                touched[item.trace_id] = trace
+        self._renew_traces(touched)
+        self._close_excess_traces()
 
     def add_forwarded(self, pieces: Iterable[AddressedTurn], time: float, position: int) -> None:
+        """Adds turns that a forwarding assembler has read, after closing whatever was due by `time`."""
         self.advance(time)
         for piece in pieces:
-            by_trace = SessionKey(piece.service, piece.environment, piece.turn.trace_id)
-            session = self._session(by_trace, piece.session_id, self.now, position)
+            trace_key = SessionKey(piece.service, piece.environment, piece.turn.trace_id)
+            session = self._open_session(trace_key, piece.session_id, self.now, position)
             for operation in piece.turn.operations:
                 operation.input = session.history.share(operation.input)
-            self._join(session, piece.turn, self.now, self.now)
+            self._join(session, piece.turn, seen=self.now, joined=self.now)
 
     def advance(self, time: float) -> None:
+        """Moves log time on, never back, and closes the traces and sessions whose deadline has come."""
         self.now = max(self.now, time)
-        while self._deadlines and self._deadlines[0][0] <= self.now:
-            deadline, _, _, key = heapq.heappop(self._deadlines)
-            if isinstance(key, str):
-                if key in self._traces and self._traces[key].deadline == deadline:
-                    self._close_trace(key)
-            elif key in self.sessions and self.sessions[key].deadline <= deadline:
-                self._close_session(key, self.sessions[key].deadline)
-            elif key in self.sessions:
-                heapq.heappush(self._deadlines, (self.sessions[key].deadline, True, next(self._sequence), key))
+        while self._deadlines and self._deadlines[0].deadline <= self.now:
+            expiry = heapq.heappop(self._deadlines)
+            if isinstance(expiry.key, str):
+                trace = self._traces.get(expiry.key)
+                if trace and trace.deadline == expiry.deadline:
+                    self._close_trace(expiry.key)
+            elif session := self.sessions.get(expiry.key):
+                if session.deadline <= expiry.deadline:
+                    self._close_session(expiry.key, session.deadline)
+                else:
+                    self._schedule(expiry.key, session.deadline)
 
     def close_all(self, time: float) -> None:
+        """Closes every trace and session whatever its deadline, as a flush or the end of a file requires."""
         self.advance(time)
         for trace_id in list(self._traces):
             self._close_trace(trace_id)
@@ -141,35 +165,44 @@ class Assembler:
             self._close_session(key, self.now)
         self._deadlines.clear()
 
-    def _note_evaluation(self, event: Event, trace_id: str, resource: Resource, time: float) -> bool:
-        if event.name != EVALUATION:
-            return False
+    def _schedule(self, key: str | SessionKey, deadline: float) -> None:
+        is_session = isinstance(key, SessionKey)
+        heapq.heappush(self._deadlines, _Expiry(deadline, is_session, next(self._sequence), key))
+
+    def _add_evaluation(self, event: Event, trace_id: str, resource: Resource, time: float) -> None:
         if evaluation := read_evaluation(event, trace_id, resource, self._config.id_attribute):
             self.evaluations.append((evaluation, time))
         else:
             self.tally["unusable_evaluations"] += 1
-        return True
 
-    def _trace(self, trace_id: str, position: int) -> OpenTrace:
+    def _open_trace(self, trace_id: str, position: int) -> OpenTrace:
+        """Returns the trace, and opens it first if it is new."""
         trace = self._traces.get(trace_id)
         if trace is None:
-            trace = self._traces[trace_id] = OpenTrace(self.now, position)
+            trace = OpenTrace(opened=self.now, position=position)
+            self._traces[trace_id] = trace
             self._positions[position] += 1
         return trace
 
-    def _touch(self, traces: dict[str, OpenTrace]) -> None:
+    def _renew_traces(self, traces: dict[str, OpenTrace]) -> None:
+        """Sets new deadlines for traces that have just had data, and for their sessions."""
         idle = self._config.idle
         for trace_id, trace in traces.items():
             if trace.has_root:
-                wait, self._ended[trace_id] = min(TRACE_GRACE, idle), None
+                wait = min(TRACE_GRACE, idle)
+                self._ended[trace_id] = None
+            elif trace.has_genai and trace.session is None:
+                wait = idle * _NAMELESS_PATIENCE
             else:
-                wait = idle * _NAMELESS_PATIENCE if trace.has_genai and trace.session is None else idle
+                wait = idle
             trace.seen = self.now
             trace.deadline = min(self.now + wait, trace.opened + self._config.max_age)
-            heapq.heappush(self._deadlines, (trace.deadline, False, next(self._sequence), trace_id))
+            self._schedule(trace_id, trace.deadline)
             if trace.session and trace.session in self.sessions:
                 self._keep_open(self.sessions[trace.session], self.now)
-        while self._held_bytes > self._max_held and self._ended:
+
+    def _close_excess_traces(self) -> None:
+        while self._held_bytes > self._max_held_bytes and self._ended:
             self._close_trace(next(iter(self._ended)))
         while len(self._traces) > self._max_open:
             self.tally["closed_early"] += 1
@@ -177,8 +210,8 @@ class Assembler:
 
     def _keep_open(self, session: OpenSession, seen: float) -> None:
         deadline = min(seen + self._config.idle, session.opened + self._config.max_age)
-        if not session.deadline:  # it has one entry in the heap, which `advance` moves on
-            heapq.heappush(self._deadlines, (deadline, True, next(self._sequence), session.key))
+        if not session.deadline:  # A session has one entry in the heap, which `advance` moves on.
+            self._schedule(session.key, deadline)
         session.deadline = max(session.deadline, deadline)
 
     def _close_trace(self, trace_id: str) -> None:
@@ -188,73 +221,80 @@ class Assembler:
         self._read_trace(trace)
 
     def _read_trace(self, trace: OpenTrace) -> None:
-        self._held_bytes, trace.size = self._held_bytes - trace.size, 0
-        for span_id, event in sorted(trace.events.values(), key=lambda pair: pair[1].time):
-            if span := trace.spans.get(span_id):
-                span.events.append(event)
-        by_service: dict[tuple[str, str], Classified] = defaultdict(dict)
-        for span in trace.spans.values() if trace.has_genai else ():
-            if found := dialects.classify(span):
-                by_service[span.resource.service, span.resource.environment][span.id] = (span, *found)
+        """Reads a turn for each service in the trace, and forwards it or joins it to its session."""
+        self._held_bytes -= trace.size
+        trace.size = 0
+        trace.attach_events()
+        by_service = trace.classify_by_service()
         self.tally["traces" if by_service else "traces_without_genai"] += 1
         for (service, environment), classified in by_service.items():
             # The outermost span names the conversation; a sub-agent may have one of its own.
-            own = sorted((span for span, _, _ in classified.values()), key=lambda span: (span.start, -span.end))
-            session_id = find_attribute(own, self._session_keys) or (trace.session.id if trace.session else "")
+            spans = outermost_first(classified)
+            session_id = find_attribute(spans, self._session_keys)
+            if not session_id and trace.session:
+                session_id = trace.session.id
             if self._forwards:
                 turn = read_turn(classified, trace.spans, HistoryReader(), self._config, trace.seen, self.tally)
                 self.to_forward.append(AddressedTurn(service, environment, session_id, turn))
                 continue
-            by_trace = SessionKey(service, environment, own[0].trace_id)
-            session = self._session(by_trace, session_id, trace.opened, trace.position)
+            trace_key = SessionKey(service, environment, spans[0].trace_id)
+            session = self._open_session(trace_key, session_id, trace.opened, trace.position)
             turn = read_turn(classified, trace.spans, session.history, self._config, trace.seen, self.tally)
-            self._join(session, turn, trace.seen, max(trace.seen, min(trace.deadline, self.now)))
+            trace_closed = min(trace.deadline, self.now)
+            self._join(session, turn, seen=trace.seen, joined=max(trace.seen, trace_closed))
 
-    def _join(self, session: OpenSession, turn: Turn, seen: float, time: float) -> None:
+    def _join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
+        """Adds a turn to its session, which is idle from `seen`. An urgent session is closed as of `joined`."""
         is_new = add_turn(session.turns, turn)
         self._keep_open(session, seen)
         self._unpacked[session.key] = session
         self._unpacked.move_to_end(session.key)
         if len(self._unpacked) > max(1, self._max_open // _PACKED_FOR_EACH_UNPACKED):
-            self._unpacked.popitem(last=False)[1].pack()
+            _, least_recent = self._unpacked.popitem(last=False)
+            least_recent.pack()
         # Of back-dated traffic, the failing sessions would be stored alone, and pass for all of their minute.
-        is_live = is_new and turn.received - turn.end < _LIVE
+        is_live = is_new and turn.received - turn.end < _LIVE_WITHIN_SECONDS
         if is_live and self._is_urgent and self._is_urgent(session):
             self.closed_urgently = True
-            self._close_session(session.key, time)
+            self._close_session(session.key, joined)
         while len(self.sessions) > self._max_open:
             self.tally["closed_early"] += 1
             self._close_session(next(iter(self.sessions)), self.now)
 
-    def _session(self, by_trace: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
-        earlier = self.sessions.get(self._session_of_trace.get(by_trace, by_trace))
+    def _open_session(self, trace_key: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
+        """Returns the session of a trace, and opens it first if it is new. Without an id, its key is `trace_key`."""
+        earlier = self.sessions.get(self._session_of_trace.get(trace_key, trace_key))
         if earlier and (earlier.named or not session_id):
             session = earlier
         else:
-            key = by_trace._replace(id=session_id) if session_id else by_trace
+            key = trace_key._replace(id=session_id) if session_id else trace_key
             if key not in self.sessions:
-                self.sessions[key] = OpenSession(key, bool(session_id), opened, position)
+                self.sessions[key] = OpenSession(key, named=bool(session_id), opened=opened, position=position)
                 self._positions[position] += 1
             session = self.sessions[key]
-            self._session_of_trace[by_trace] = key
-            if earlier and earlier is not session:  # this piece of the trace names the conversation at last
-                del self.sessions[earlier.key]
-                self._unpacked.pop(earlier.key, None)
-                self._positions[earlier.position] -= 1
-                self._hold(session, earlier.position)
-                add_turn(session.turns, earlier.turns[by_trace.id])
-        self._hold(session, position)
+            self._session_of_trace[trace_key] = key
+            if earlier and earlier is not session:  # This piece of the trace names the conversation at last.
+                self._remove_session(earlier.key)
+                self._hold_position(session, earlier.position)
+                add_turn(session.turns, earlier.turns[trace_key.id])
+        self._hold_position(session, position)
         return session
 
-    def _hold(self, session: OpenSession, position: int) -> None:
+    def _hold_position(self, session: OpenSession, position: int) -> None:
+        """Keeps the log from `position` on, for as long as the session is not stored."""
         if position < session.position:
-            self._positions.subtract({session.position: 1, position: -1})
+            self._positions[session.position] -= 1
+            self._positions[position] += 1
             session.position = position
 
-    def _close_session(self, key: SessionKey, time: float) -> None:
+    def _remove_session(self, key: SessionKey) -> OpenSession:
         session = self.sessions.pop(key)
         self._unpacked.pop(key, None)
         self._positions[session.position] -= 1
+        return session
+
+    def _close_session(self, key: SessionKey, time: float) -> None:
+        session = self._remove_session(key)
         for trace_id in session.trace_ids:
             self._session_of_trace.pop(key._replace(id=trace_id), None)
         session.closed = time

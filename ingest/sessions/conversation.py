@@ -1,4 +1,4 @@
-"""Turns into one conversation.
+"""Joins the turns of a session into one conversation.
 
 Every model call resends history, which may be windowed, summarised or edited. What is new in a call is therefore
 found by position, after the model's own last message, and never by comparing texts: a user may say "yes" thrice.
@@ -7,80 +7,93 @@ found by position, after the model's own last message, and never by comparing te
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from ingest.model import Message, Operation, Session, SessionKey, Step, Turn
+from ingest.model import Message, Operation, Session, SessionKey, Step, StepKind, Turn
+from ingest.sessions.ordering import order_operations, order_turns
 from ingest.sessions.tool_calls import ToolCalls
+
+_STEP_KINDS: dict[str, StepKind] = {"system": "system", "assistant": "assistant"}  # Any other role is the user's.
 
 
 def build_session(key: SessionKey, turns: Iterable[Turn]) -> Session:
-    ordered = _in_order(list(turns))
-    timeline = [(number, _by_time(turn.operations)) for number, turn in enumerate(ordered, 1)]
-    _recover_outputs([operation for _, operations in timeline for operation in operations])
+    """Returns the session that the turns make, in whatever order they are given. The turns are left unchanged."""
+    ordered = order_turns(turns)
+    operations_by_turn = [_copy_unanswered(order_operations(turn.operations)) for turn in ordered]
+    _recover_outputs(chain.from_iterable(operations_by_turn))
     builder = _Builder()
-    for number, operations in timeline:
+    for number, operations in enumerate(operations_by_turn, 1):
         builder.add_turn(number, operations)
+
+    attributes: dict[str, str] = {}
+    for turn in reversed(ordered):  # The earliest turn's value wins.
+        attributes.update(turn.attributes)
     opening = ordered[0]
-    start = min(opening.start, opening.received)  # a time in the future is a wrong clock
+    # A time after the turn was received comes from a wrong clock.
+    start = min(opening.start, opening.received)
+    ends = [min(turn.end, turn.received) for turn in ordered]
     return Session(
         key=key,
         version=opening.version,
         start=start,
-        end=max(start, *(min(turn.end, turn.received) for turn in ordered)),
+        end=max(start, *ends),
         turns=ordered,
         steps=builder.steps,
         user_id=next((turn.user_id for turn in ordered if turn.user_id), ""),
-        attributes={name: value for turn in reversed(ordered) for name, value in turn.attributes.items()},
+        attributes=attributes,
     )
 
 
-def _by_time(operations: list[Operation]) -> list[Operation]:
-    """By start. Some SDKs count whole milliseconds, so ties are common; the longer history is the later."""
-    ordered = sorted(operations, key=lambda op: (op.start, op.end, len(op.input)))
-    # `_recover_outputs` fills in those with no answer, and must leave the turn itself as it was.
-    return [replace(op) if op.kind == "model" and (not op.output or op.output.text is None) else op for op in ordered]
+def _lacks_answer(operation: Operation) -> bool:
+    return operation.kind == "model" and (operation.output is None or operation.output.text is None)
 
 
-def _in_order(turns: list[Turn]) -> list[Turn]:
-    """By the clock, unless each turn's history continues another's: hosts' clocks can be hours apart."""
-    turns.sort(key=lambda turn: (min(turn.start, turn.received), turn.start, turn.trace_id))
-    histories = {}
-    for turn in turns:
-        inputs = [op.input for op in turn.operations if op.kind == "model" and not op.inside_tool and not op.input_cut]
-        histories[turn.trace_id] = [message for message in max(inputs, key=len, default=()) if message.role != "system"]
-    chain = sorted(turns, key=lambda turn: len(histories[turn.trace_id]))
-    links = pairwise(histories[turn.trace_id] for turn in chain)
-    return chain if all(0 < len(a) < len(b) and a == b[: len(a)] for a, b in links) else turns
+def _copy_unanswered(operations: list[Operation]) -> list[Operation]:
+    """Swaps in copies of the calls that `_recover_outputs` may fill in, since it must leave the turn as it was."""
+    return [replace(operation) if _lacks_answer(operation) else operation for operation in operations]
 
 
 def _last_answer(messages: Sequence[Message]) -> int:
-    at = len(messages) - 1
-    while at >= 0 and messages[at].role != "assistant":
-        at -= 1
-    return at
+    """Returns the index of the model's last message, or -1 if there is none."""
+    index = len(messages) - 1
+    while index >= 0 and messages[index].role != "assistant":
+        index -= 1
+    return index
 
 
-def _recover_outputs(operations: list[Operation]) -> None:
-    """Where a call's content is missing, the next call's history may still hold it."""
+def _recover_outputs(operations: Iterable[Operation]) -> None:
+    """Fills in a call's missing content from the next call's history, where that still holds it."""
     calls = [op for op in operations if op.kind == "model" and not op.inside_tool and not op.error]
     for call, later in reversed(list(pairwise(calls))):
-        known = call.output
-        if (known and known.text is not None) or later.input_cut or (at := _last_answer(later.input)) < 0:
+        if not _lacks_answer(call) or later.input_cut:
             continue
-        found = later.input[at]
-        if known is None or [request.name for request in known.requests] == [r.name for r in found.requests]:
-            call.output, call.output_cut = found, False
+        index = _last_answer(later.input)
+        if index < 0:
+            continue
+        resent = later.input[index]
+        if call.output is None or _tool_names(call.output) == _tool_names(resent):
+            call.output = resent
+            call.output_cut = False
             if not call.input or call.input_cut:
-                call.input, call.input_cut = later.input[:at], False
+                call.input = later.input[:index]
+                call.input_cut = False
 
 
-def _is_same_answer(a: Message, b: Message) -> bool:
-    """Libraries respace arguments and trim text between an output and its place in the history."""
-    if a == b:
+def _tool_names(message: Message) -> list[str]:
+    return [request.name for request in message.requests]
+
+
+def _names_and_ids(message: Message) -> list[tuple[str, str]]:
+    return [(request.name, request.call_id) for request in message.requests]
+
+
+def _is_same_answer(resent: Message, answer: Message) -> bool:
+    """Compares loosely, since libraries respace arguments and trim text when they put an answer in the history."""
+    if resent == answer:
         return True
-    if a.requests or b.requests:
-        return [request[:2] for request in a.requests] == [request[:2] for request in b.requests]
-    return (a.text or "").strip() == (b.text or "").strip()
+    if resent.requests or answer.requests:
+        return _names_and_ids(resent) == _names_and_ids(answer)
+    return (resent.text or "").strip() == (answer.text or "").strip()
 
 
 @dataclass(slots=True)
@@ -89,15 +102,42 @@ class _Thread:
 
     answer: Message | None = None
     started: bool = False
-    fresh: int = 0  # where the model's last message ended in the previous input
-    pending: tuple[Message, ...] = ()  # and what followed it
-    this_turn: dict[Message, int] = field(default_factory=dict)
+    fresh: int = 0  # The model's last message ended at this index of the previous input.
+    pending: tuple[Message, ...] = ()  # These messages followed it.
+    this_turn: dict[Message, int] = field(default_factory=dict)  # This counts each message's steps in the turn.
+
+    def locate_new(self, call: Operation) -> tuple[int, int]:
+        """Returns two indexes of a call's input: that of history which no span produced, and that of new messages."""
+        messages = call.input
+        fresh = _last_answer(messages) + 1
+        if self.answer is not None:
+            for index in reversed(range(fresh)):
+                if messages[index].role == "assistant" and _is_same_answer(messages[index], self.answer):
+                    return index + 1, fresh
+        if not self.started:
+            return 0, fresh
+        if call.input_cut:  # All that came through is old.
+            return len(messages), len(messages)
+        return fresh, fresh
+
+    def count_repeated(self, fresh: int, pending: tuple[Message, ...]) -> int:
+        """Returns how many of the pending messages the last call was given too.
+
+        That happens where the history leaves the model's messages out, and so only grows at its end.
+        """
+        known = len(self.pending)
+        has_grown = fresh == self.fresh and len(pending) > known
+        if has_grown and pending[:known] == self.pending:
+            return known
+        return 0
 
 
 class _Builder:
+    """Makes the steps of a conversation from its turns, which are added in order."""
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._threads: dict[str, _Thread] = defaultdict(_Thread)
+        self._threads: dict[str, _Thread] = defaultdict(_Thread)  # The key is `Operation.inside_tool`.
         self._tools = ToolCalls(self.steps)
         self._prompted: set[str] = set()
 
@@ -118,40 +158,32 @@ class _Builder:
                 self._add_from_agent(turn, operation, begin)
 
     def _add_from_agent(self, turn: int, agent: Operation, begin: int) -> None:
-        """The question and the answer as the agent's own span has them, where no model call shows them."""
+        """Adds the question and the answer as the agent's own span has them, where no model call shows them."""
         shown = [step for step in self.steps[begin:] if not step.internal and not step.inherited]
         question = agent.input[-1] if agent.input and not agent.input_cut else None
         if question and question.role == "user" and not any(step.kind == "user" for step in shown):
-            at = next((i for i in range(begin, len(self.steps)) if self.steps[i].kind != "system"), len(self.steps))
-            self.steps.insert(at, Step("user", f"{agent.span_id}-0", turn, question.text))
+            index = begin
+            while index < len(self.steps) and self.steps[index].kind == "system":
+                index += 1
+            self.steps.insert(index, Step(kind="user", id=f"{agent.span_id}-0", turn=turn, text=question.text))
         answers = [step for step in shown if step.kind == "assistant"]
         if agent.output and agent.output.text is not None:
             if not answers:
-                self.steps.append(Step("assistant", agent.span_id, turn, agent.output.text, agent=agent.agent))
+                step = Step(kind="assistant", id=agent.span_id, turn=turn, text=agent.output.text, agent=agent.agent)
+                self.steps.append(step)
             elif answers[-1].text is None and not answers[-1].requests and agent.output.text:
                 answers[-1].text = agent.output.text
 
     def _add_input(self, turn: int, call: Operation) -> None:
-        thread, messages = self._threads[call.inside_tool], call.input
-        fresh = _last_answer(messages) + 1
-        # History that no span of ours produced starts after the last answer that we know.
-        unseen = fresh if thread.started else 0
-        if thread.answer is not None:
-            answers = (i for i in range(fresh - 1, -1, -1) if messages[i].role == "assistant")
-            anchor = next((i for i in answers if _is_same_answer(messages[i], thread.answer)), None)
-            if anchor is not None:
-                unseen = anchor + 1
-            elif call.input_cut:
-                unseen = fresh = len(messages)  # all that came through is old
-        elif call.input_cut and thread.started:
-            unseen = fresh = len(messages)
+        """Adds what is new in a model call's input."""
+        thread = self._threads[call.inside_tool]
+        unseen, fresh = thread.locate_new(call)
         self._add_prompt(turn, call)
         self._add_history(turn, call, unseen, fresh)
 
-        pending = tuple(message for message in messages[fresh:] if message.role != "system")
-        # A history that leaves the model's messages out repeats what the last call was given.
-        continues = fresh == thread.fresh and thread.pending == pending[: len(thread.pending)] != pending
-        repeated = len(thread.pending) if continues else 0
+        pending = tuple(message for message in call.input[fresh:] if message.role != "system")
+        repeated = thread.count_repeated(fresh, pending)
+        history_was_replaced = thread.answer is not None and fresh == 0
         counts: dict[Message, int] = {}
         for index, message in enumerate(pending):
             if message.role == "tool":
@@ -164,13 +196,15 @@ class _Builder:
                 step = self._add_message(turn, call, fresh + index, message)
                 step.cut = call.input_cut
                 # Where the whole history was replaced, what leads up to the user's message is a summary of it.
-                step.inherited = thread.answer is not None and fresh == 0 and index < len(pending) - 1
+                step.inherited = history_was_replaced and index < len(pending) - 1
         for message, count in counts.items():
             thread.this_turn[message] = max(count, thread.this_turn.get(message, 0))
-        thread.fresh, thread.pending, thread.started = fresh, pending, True
+        thread.fresh = fresh
+        thread.pending = pending
+        thread.started = True
 
     def _add_prompt(self, turn: int, call: Operation) -> None:
-        """Each agent's first system prompt. Later ones mostly differ by a timestamp."""
+        """Adds each agent's first system prompt only, since later ones mostly differ by a timestamp."""
         if call.agent not in self._prompted:
             for index, message in enumerate(call.input):
                 if message.role == "system":
@@ -189,10 +223,10 @@ class _Builder:
 
     def _add_message(self, turn: int, call: Operation, index: int, message: Message) -> Step:
         step = Step(
-            "system" if message.role == "system" else "assistant" if message.role == "assistant" else "user",
-            f"{call.span_id}-{index}",
-            turn,
-            message.text,
+            kind=_STEP_KINDS.get(message.role, "user"),
+            id=f"{call.span_id}-{index}",
+            turn=turn,
+            text=message.text,
             agent=call.agent if message.role == "system" else "",
             requests=len(message.requests),
             internal=bool(call.inside_tool),
@@ -203,16 +237,22 @@ class _Builder:
 
     def _add_answer(self, turn: int, call: Operation) -> None:
         answer = call.output
+        if answer:
+            requests = len(answer.requests)
+        elif "tool" in call.finish_reason.lower():
+            requests = 1
+        else:
+            requests = 0
         step = Step(
-            "assistant",
-            call.span_id,
-            turn,
-            answer.text if answer else None,
+            kind="assistant",
+            id=call.span_id,
+            turn=turn,
+            text=answer.text if answer else None,
             name=call.name,
             agent=call.agent,
             error=call.error,
             finish_reason=call.finish_reason,
-            requests=len(answer.requests) if answer else int("tool" in call.finish_reason.lower()),
+            requests=requests,
             traced=True,
             internal=bool(call.inside_tool),
             cut=call.output_cut,
@@ -221,4 +261,4 @@ class _Builder:
         if answer:
             self._tools.add_requests(step, answer, call)
         if not call.error:
-            self._threads[call.inside_tool].answer = answer if answer and not call.output_cut else None
+            self._threads[call.inside_tool].answer = None if call.output_cut else answer

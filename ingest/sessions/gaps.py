@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ingest.model import UNVERSIONED, Session
+from ingest.model import UNVERSIONED, Operation, Session
 
 _ADVICE = {
     "session_id": "have no session id, so each is scored as a session by itself. Set gen_ai.conversation.id or"
@@ -21,7 +21,7 @@ def find_gaps(session: Session) -> list[str]:
     calls = [call for call in session.operations("model") if not call.error]
     found = {
         "session_id": not session.named,
-        "content": calls and not any(call.input_cut or any(message.text for message in call.input) for call in calls),
+        "content": calls and not any(_has_content(call) for call in calls),
         "version": session.version == UNVERSIONED,
         "tokens": calls and not any(call.input_tokens for call in calls),
         "cut": any(call.input_cut or call.output_cut for call in calls),
@@ -29,9 +29,15 @@ def find_gaps(session: Session) -> list[str]:
     return [gap for gap, is_missing in found.items() if is_missing]
 
 
+def _has_content(call: Operation) -> bool:
+    return call.input_cut or any(message.text for message in call.input)
+
+
 def describe_gaps(traces_with: Mapping[str, int], traces: int) -> dict[str, str]:
-    return {
-        gap: f"{max(traces_with[gap] / traces, 0.01):.0%} of traces {advice}"
-        for gap, advice in _ADVICE.items()
-        if traces_with.get(gap)
-    }
+    """Returns, for each gap that some traces have, a sentence with their share and the remedy."""
+    descriptions = {}
+    for gap, advice in _ADVICE.items():
+        if count := traces_with.get(gap):
+            share = max(count / traces, 0.01)  # A rare gap must not read as 0%.
+            descriptions[gap] = f"{share:.0%} of traces {advice}"
+    return descriptions

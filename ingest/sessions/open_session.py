@@ -11,7 +11,7 @@ from ingest.providers.messages import HistoryReader
 @dataclass(slots=True)
 class OpenSession:
     key: SessionKey
-    named: bool  # by the agent; if not, the id is that of its one trace
+    named: bool  # If the agent did not name it, its id is that of its one trace.
     opened: float
     position: int
     deadline: float = 0.0
@@ -51,7 +51,8 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
         return False
     known.operations += [operation for operation in turn.operations if operation.span_id not in known.span_ids]
     known.span_ids |= turn.span_ids
-    known.start, known.end = min(known.start, turn.start), max(known.end, turn.end)
+    known.start = min(known.start, turn.start)
+    known.end = max(known.end, turn.end)
     known.user_id = known.user_id or turn.user_id
     known.attributes = turn.attributes | known.attributes
     return True

@@ -7,33 +7,27 @@ from ingest.model import Step
 
 
 def restore_text(steps: list[Step], stored: list[Step]) -> list[Step]:
-    """A revision's steps, with the text that the earlier transcript holds. A fragment never replaces a fuller one."""
-    old = {step.id: step for step in stored}
-    present = {step.id for step in steps}
-    old_inputs: dict[str, list[Step]] = defaultdict(list)
+    """Returns a revision's steps with the text of the stored transcript. A fragment never replaces a fuller text."""
+    stored_by_id = {step.id: step for step in stored}
+    stored_inputs: dict[str, list[Step]] = defaultdict(list)
     for step in stored:
         if step.before:
-            old_inputs[step.before].append(step)
-    # The stored steps that have no span, and came from an agent's own span, stay after the step that they followed.
-    followers: dict[str, list[Step]] = defaultdict(list)
-    anchor = ""
-    for step in stored:
-        if step.id in present and not step.before:
-            anchor = step.id
-        elif not step.before and not step.traced:
-            followers[anchor].append(step)
+            stored_inputs[step.before].append(step)
+    followers = _followers(steps, stored)
 
     restored = followers[""]
     previous_is_new = False
     for step in steps:
         if step.before:
-            if step.before not in old_inputs:
+            if step.before not in stored_inputs:
                 restored.append(step)
             continue
-        # History that stood in for a missing turn gives way to that turn.
-        inputs = [s for s in old_inputs[step.id] if not (previous_is_new and (s.inherited or s.kind == "system"))]
-        restored += [replace(s, turn=step.turn) for s in inputs]
-        if earlier := old.get(step.id):
+        for given in stored_inputs[step.id]:
+            # History that stood in for a missing turn gives way to that turn.
+            gives_way = previous_is_new and (given.inherited or given.kind == "system")
+            if not gives_way:
+                restored.append(replace(given, turn=step.turn))
+        if earlier := stored_by_id.get(step.id):
             step = replace(
                 step,
                 text=step.text if earlier.text is None else earlier.text,
@@ -44,5 +38,24 @@ def restore_text(steps: list[Step], stored: list[Step]) -> list[Step]:
         if step.kind == "assistant":
             previous_is_new = earlier is None
         restored += [step, *followers[step.id]]
-    prompts = {step.text: step for step in reversed(restored) if step.kind == "system"}
-    return [step for step in restored if step.kind != "system" or prompts[step.text] is step]
+    return _without_repeated_prompts(restored)
+
+
+def _followers(steps: list[Step], stored: list[Step]) -> dict[str, list[Step]]:
+    """Returns the stored steps that came from an agent's own span, by the id of the step that they followed."""
+    present = {step.id for step in steps}
+    followers: dict[str, list[Step]] = defaultdict(list)
+    anchor = ""
+    for step in stored:
+        if step.before:
+            continue
+        if step.id in present:
+            anchor = step.id
+        elif not step.traced:
+            followers[anchor].append(step)
+    return followers
+
+
+def _without_repeated_prompts(steps: list[Step]) -> list[Step]:
+    first_with_text = {step.text: step for step in reversed(steps) if step.kind == "system"}
+    return [step for step in steps if step.kind != "system" or first_with_text[step.text] is step]

@@ -1,5 +1,7 @@
-"""One step for each tool call, from up to three traces of it: the model's request, the tool's span, and the result
-in the next model call's input."""
+"""Makes one step of each tool call.
+
+A call leaves up to three signs: the model's request, the tool's span, and the result in the next model call's input.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
@@ -9,44 +11,57 @@ from ingest.common.values import canonical, parse
 from ingest.model import Message, Operation, Step
 
 
-def _values(arguments: str | None) -> Hashable:
-    """The values of a call without their names, which some libraries leave off the tool's span."""
-    value = parse(arguments)[0]
-    items: Any = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return tuple(sorted(map(str, items)))
+def _argument_values(arguments: str | None) -> Hashable:
+    """Returns the values of a call without their names, which some libraries leave off the tool's span."""
+    value, _ = parse(arguments)
+    if isinstance(value, dict):
+        values = list(value.values())
+    elif isinstance(value, list):
+        values = value
+    else:
+        values = [value]
+    return tuple(sorted(map(str, values)))
 
 
-# Ways to pair a request with a span, from the surest to the last resort.
+# These are the ways to pair a request with a span, from the surest to the last resort.
 _PAIRINGS: tuple[Callable[[Step | Operation], Hashable], ...] = (
     lambda call: call.call_id and (call.name, call.call_id),
     lambda call: call.arguments and (call.name, canonical(call.arguments)),
-    lambda call: call.arguments and (call.name, _values(call.arguments)),
+    lambda call: call.arguments and (call.name, _argument_values(call.arguments)),
     lambda call: call.name,
 )
 
 
 class ToolCalls:
+    """Adds tool steps to the list that it is given. Each turn's calls go between `start_turn` and `end_turn`."""
+
     def __init__(self, steps: list[Step]) -> None:
         self._steps = steps
         self._turn = 0
         self._runs: list[Operation] = []
         self._requested: list[Step] = []
         self._unpaired: dict[str, Step] = {}
-        self._awaiting: dict[str, list[Step]] = defaultdict(list)  # by thread: calls whose result was not resent yet
+        # Each thread has the calls whose result has not been resent yet.
+        self._awaiting: dict[str, list[Step]] = defaultdict(list)
 
     def start_turn(self, turn: int, runs: list[Operation]) -> None:
-        self._turn, self._runs = turn, runs
+        self._turn = turn
+        self._runs = runs
         # A call may be asked for in one turn and run in the next, after the user has approved it.
         self._requested = [step for step in self._awaiting[""] if not step.traced and not step.inherited]
         self._unpaired = {}
 
     def add_requests(self, asker: Step, message: Message, call: Operation) -> None:
-        steps = [
-            Step(
-                "tool",
-                f"{asker.id}.{index}",
-                asker.turn,
-                None,
+        """Adds a step for each tool that a model's message asks for. `asker` is the step of that message."""
+        steps = []
+        for index, request in enumerate(message.requests):
+            if not request.name:
+                continue
+            step = Step(
+                kind="tool",
+                id=f"{asker.id}.{index}",
+                turn=asker.turn,
+                text=None,
                 name=request.name,
                 agent=asker.agent,
                 arguments=request.arguments,
@@ -56,9 +71,7 @@ class ToolCalls:
                 cut=asker.cut,
                 before=asker.before,
             )
-            for index, request in enumerate(message.requests)
-            if request.name
-        ]
+            steps.append(step)
         self._steps += steps
         if steps:
             self._awaiting[call.inside_tool] = steps.copy()
@@ -66,48 +79,76 @@ class ToolCalls:
             self._requested += steps
 
     def add_run(self, run: Operation) -> None:
-        """A span is a step of its own until `end_turn` finds the request behind it."""
+        """Adds a tool's span, which is a step of its own until `end_turn` finds the request behind it."""
         kind: Any = run.kind
-        step = Step(kind, run.span_id, self._turn, None, run.name, run.agent, internal=bool(run.inside_tool))
-        _apply(run, step)
+        step = Step(
+            kind=kind,
+            id=run.span_id,
+            turn=self._turn,
+            text=None,
+            name=run.name,
+            agent=run.agent,
+            internal=bool(run.inside_tool),
+        )
+        _fill_from_run(step, run)
         self._steps.append(step)
         self._unpaired[run.span_id] = step
 
     def add_result(self, message: Message, call: Operation, is_new: bool) -> None:
-        awaiting = self._awaiting[call.inside_tool]
-        step = next((step for step in awaiting if step.call_id == message.call_id), None)
-        step = step or next((step for step in awaiting if not (step.call_id and message.call_id)), None)
-        if step:
-            awaiting.remove(step)
-        else:  # the request was not captured, but the span may have been
-            step = next((s for s in self._unpaired.values() if s.call_id and s.call_id == message.call_id), None)
+        """Gives a result from a model call's input to the step that waits for it, unless that has one already."""
+        step = self._take_step_for(message, self._awaiting[call.inside_tool])
         if step and step.text is None:
-            step.text, step.new_result = message.text, is_new
-            step.error = step.error or ("error" if message.is_error else "")
+            step.text = message.text
+            step.new_result = is_new
+            if message.is_error and not step.error:
+                step.error = "error"
+
+    def _take_step_for(self, result: Message, awaiting: list[Step]) -> Step | None:
+        """Returns the step that a result answers, and takes it out of `awaiting`."""
+        for step in awaiting:
+            if step.call_id == result.call_id:
+                awaiting.remove(step)
+                return step
+        for step in awaiting:  # Where either side has no id, results come in the order of the calls.
+            if not step.call_id or not result.call_id:
+                awaiting.remove(step)
+                return step
+        for step in self._unpaired.values():  # The request was not captured, but the span may have been.
+            if step.call_id and step.call_id == result.call_id:
+                return step
+        return None
 
     def end_turn(self) -> None:
-        requests, runs = self._requested, self._runs
+        """Merges each of the turn's spans into the request behind it, where one can be found."""
+        requests = self._requested
+        runs = self._runs
         for pairing in _PAIRINGS:
             if not (requests and runs):
                 break
             queues: dict[Hashable, deque[Step]] = defaultdict(deque)
             for step in requests:
                 queues[pairing(step)].append(step)
-            left = []
+            runs_left = []
             for run in runs:
                 key = pairing(run)
                 if key and queues[key]:
-                    _apply(run, queues[key].popleft())
-                    self._unpaired[run.span_id].id = ""
+                    _fill_from_run(queues[key].popleft(), run)
+                    self._unpaired[run.span_id].id = ""  # This marks the span's own step as merged.
                 else:
-                    left.append(run)
-            requests, runs = [step for step in requests if not step.traced], left
+                    runs_left.append(run)
+            requests = [step for step in requests if not step.traced]
+            runs = runs_left
         if len(runs) < len(self._runs):
-            begin = next(i for i in range(len(self._steps) - 1, -2, -1) if i < 0 or self._steps[i].turn < self._turn)
-            self._steps[begin + 1 :] = [step for step in self._steps[begin + 1 :] if step.id]
+            self._drop_merged_steps()
+
+    def _drop_merged_steps(self) -> None:
+        begin = len(self._steps)
+        while begin > 0 and self._steps[begin - 1].turn >= self._turn:
+            begin -= 1
+        self._steps[begin:] = [step for step in self._steps[begin:] if step.id]
 
 
-def _apply(run: Operation, step: Step) -> None:
+def _fill_from_run(step: Step, run: Operation) -> None:
     step.traced = True
     step.error = run.error or step.error
     step.call_id = step.call_id or run.call_id
@@ -115,5 +156,5 @@ def _apply(run: Operation, step: Step) -> None:
         step.arguments = run.arguments
         step.cut = run.arguments is not None and parse(run.arguments)[1]
     # The span has the result as the tool gave it, where the history may have a Python repr; unless it was cut short.
-    if (run.result is not None and not (step.text or "").startswith(run.result)) or step.text is None:
+    if step.text is None or (run.result is not None and not step.text.startswith(run.result)):
         step.text = run.result

@@ -49,7 +49,7 @@ _STREET = re.compile(
             rf"{_LEAD}{_WORDS} (?i:{_COMMON_KINDS})\.? {_NUMBER}",
             rf"{_NUMBER},? {_LEAD}(?i:rue|calle|rua|avenida)(?: [^\W\d]{{1,20}}){{1,3}}(?: {_WORD})?",
             rf"(?:the )?corner of {_LEAD}{_WORDS}(?: {_NUMBER}\.?)?(?: {_WORD})? and {_WORDS}",
-            # Any words and numbers, where a unit or a state and zip code follow.
+            # Any words and numbers count, where a unit or a state and zip code follow.
             rf"(?:{_NUMBER} {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})(?=[,\s>]{{1,4}}(?:(?!#){_UNIT}"
             rf"|{_WORDS}, [A-Z]{{2}},? \d{{5}}))",
             rf"{_NUMBER} {_WORDS} {_NUMBER}(?<!19\d\d)(?<!20\d\d)(?=,|\.?\s*$|\n)",
@@ -85,6 +85,7 @@ _NEXT_PART = re.compile(
     rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?![ -]?\d)|(?P<place>{_WORDS}(?:"
     rf" \({_WORDS}\))?)(?=\s?[\n,.?!;)]|\s*$| \w{{0,2}}\d| [a-z]))"
 )
+_STARTS_A_SENTENCE = re.compile(r"(?:I|My|We|Please|Thanks?|The|It|And|If|Could|Can|Would|Is|Do|Let|Also|Yes|No)\b")
 _MAX_PARTS = 7
 
 
@@ -96,27 +97,33 @@ def find_addresses(text: str) -> Iterator[Found]:
         if _NOT_A_STREET.search(street) and not _IS_STREET.search(street):
             continue
         yield Found(start, start + len(street.rstrip(".")), "ADDRESS")
-        # Each part is a value of its own, so that it gets the placeholder that it has in a tool's JSON.
-        for _ in range(_MAX_PARTS):
-            part = _NEXT_PART.match(text, end)
-            if (
-                not part
-                or not part.lastgroup
-                or re.match(
-                    r"(?:I|My|We|Please|Thanks?|The|It|And|If|Could|Can|Would|Is|Do|Let|Also|Yes|No)\b",
-                    part[part.lastgroup],
-                )
-            ):
-                break
-            kind, value = part.lastgroup, part[part.lastgroup].rstrip(".")
-            if kind == "place":
-                if part[0].startswith(". ") and not _IS_STREET.search(text[max(0, end - 5) : end]):
-                    break  # a new sentence
-                value = value.split(". ")[0] if len(value.split(". ")[0]) > 3 else value
-            begin, end = part.start(kind), part.start(kind) + len(value)
-            yield Found(
-                begin,
-                end,
-                "POSTCODE" if kind == "postcode" else "ADDRESS",
-                "whole_value" if kind == "place" else "anywhere",
-            )
+        yield from _further_parts(text, end)
+
+
+def _further_parts(text: str, end: int) -> Iterator[Found]:
+    """Yields the unit, the places and the postcode that follow the street which ends at `end`.
+
+    Each part is a value of its own, so that it gets the placeholder that it has in a tool's JSON.
+    """
+    for _ in range(_MAX_PARTS):
+        part = _NEXT_PART.match(text, end)
+        if not part or not part.lastgroup:
+            return
+        kind = part.lastgroup
+        if _STARTS_A_SENTENCE.match(part[kind]):
+            return
+        value = part[kind].rstrip(".")
+        if kind == "place":
+            if part[0].startswith(". ") and not _IS_STREET.search(text[max(0, end - 5) : end]):
+                return  # The full stop ends a sentence, and not an abbreviation such as "St."
+            before_full_stop, _, _ = value.partition(". ")
+            if len(before_full_stop) > 3:
+                value = before_full_stop
+        start = part.start(kind)
+        end = start + len(value)
+        yield Found(
+            start,
+            end,
+            type="POSTCODE" if kind == "postcode" else "ADDRESS",
+            carry="whole_value" if kind == "place" else "anywhere",
+        )

@@ -13,11 +13,13 @@ _MAX_LENGTH = 200
 
 
 def fold(text: str) -> str:
-    """Lower case, with every character keeping its position."""
+    """Returns the text in lower case, with every character keeping its position."""
     return text.replace("İ", "i").lower()
 
 
 class Carried:
+    """The values that have been found in one session, each with its type."""
+
     def __init__(self) -> None:
         self._anywhere: dict[str, str] = {}
         self._whole: dict[str, str] = {}
@@ -29,12 +31,13 @@ class Carried:
             self._add(text[item.start : item.end], item)
 
     def is_name(self, word: str) -> bool:
-        """Whether it will be masked in any case."""
+        """Says whether a word is already known as a name, and so will be masked in any case."""
         return not word.islower() and self._anywhere.get(fold(word)) == "NAME"
 
     def _add(self, value: str, found: Found) -> None:
         value = fold(value)
-        too_common = len(value) < (2 if found.type == "NAME" else 5) or (found.type != "NAME" and is_ordinary(value))
+        shortest = 2 if found.type == "NAME" else 5
+        too_common = len(value) < shortest or (found.type != "NAME" and is_ordinary(value))
         if len(value) > 1:
             self._whole.setdefault(value, found.type)
         if found.carry == "anywhere" and not too_common and len(value) <= _MAX_LENGTH:
@@ -46,19 +49,20 @@ class Carried:
         return self._whole.get(fold(value))
 
     def find(self, text: str, is_key: bool) -> list[Found]:
-        """Only once all is added."""
-        if (found := self._found.get((text, is_key))) is None:
-            found = self._found[text, is_key] = list(self._find(text, is_key))
+        """Returns where a text has any of the values. Results are cached, so every `add_all` must come first."""
+        found = self._found.get((text, is_key))
+        if found is None:
+            found = list(self._find(text, is_key))
+            self._found[text, is_key] = found
         return found
 
     def _find(self, text: str, is_key: bool) -> Iterator[Found]:
         folded = fold(text)
-        if (
-            folded in self._whole
-            and not (is_ordinary(text) and (text.islower() or is_key))
-            and not (text.isdigit() and len(text) < 5)
-        ):
-            yield Found(0, len(text), self._whole[folded])
+        if folded in self._whole:
+            is_plain_word = is_ordinary(text) and (text.islower() or is_key)
+            is_small_number = text.isdigit() and len(text) < 5
+            if not is_plain_word and not is_small_number:
+                yield Found(0, len(text), self._whole[folded])
         if not self._anywhere:
             return
         self._searcher = self._searcher or AhoCorasick(
@@ -67,11 +71,13 @@ class Carried:
         if not (matches := self._searcher.find_matches_as_indexes(folded)):
             return
         hits = [(start, end) for _, start, end in matches]
-        starts, ends = {start for start, _ in hits}, {end for _, end in hits}
+        starts = {start for start, _ in hits}
+        ends = {end for _, end in hits}
         for start, end in hits:
             # Two hits may touch, as in a name written without its space.
             if (start in ends or _is_edge(text, start)) and (end in starts or _is_edge(text, end)):
-                kind, value = self._anywhere[folded[start:end]], text[start:end]
+                kind = self._anywhere[folded[start:end]]
+                value = text[start:end]
                 beside_another = bool({start, start - 1} & ends or {end, end + 1} & starts)
                 # Someone named Brown does not make every brown jacket personal.
                 if kind != "NAME" or beside_another or not (value.islower() and is_ordinary(value)):
@@ -79,9 +85,11 @@ class Carried:
 
 
 def _is_edge(text: str, at: int) -> bool:
+    """Says whether a value may begin or end at this position, which it may not inside a word or a number."""
     if at in (0, len(text)):
         return True
-    before, after = text[at - 1], text[at]
+    before = text[at - 1]
+    after = text[at]
     if before.isdigit() or after.isdigit():
         in_decimal = re.search(r"\d\.\d", text[max(0, at - 2) : at + 2])
         return not (before.isdigit() and after.isdigit()) and not in_decimal

@@ -43,23 +43,28 @@ _WXID = re.compile(r"wxid_[A-Za-z0-9_-]{4,30}")
 _MENTION = re.compile(rf"@(?P<value>{HAN}[\w-]{{1,15}})(?=[\s:,]|$)")
 _OLD_RESIDENT_ID = re.compile(r"(?<!\d)(?<![单号])[1-8]\d{5}[3-9]\d(?:0[1-9]|1[0-2])[0-3]\d{4}(?!\d)")
 _PASSPORT = re.compile(r"(?<![A-Za-z0-9])(?:[EGCHK]\d{8}|[ECP][A-Z]\d{7})(?!\d)")
+_QQ_NUMBER = re.compile(r"(?<![\dA-Za-z])\d{5,11}(?![\d@元块])")
+_NUMBER_AFTER_APP = re.compile(r"(?i:微信|vx|wx|qq)[号是:\s]{0,3}(?P<value>\d{5,12})(?![\d@元块])")
+_ORDER_LABEL = re.compile(r"(?:[单编]号|订单|型号)\W?$")
 _NEARBY = 24
 
 
 def find_chat_ids(text: str, asked: str) -> Iterator[Found]:
-    """Whatever looks like an id, near the name of a chat app on either side."""
+    """Yields whatever looks like an id and has the name of a chat app near it, on either side."""
     yield from matches(_WXID, text, "USERNAME")
-    for app, pattern in ((_CHAT_APP, _CHAT_ID), (_QQ, re.compile(r"(?<![\dA-Za-z])\d{5,11}(?![\d@元块])"))):
+    for app, id_pattern in ((_CHAT_APP, _CHAT_ID), (_QQ, _QQ_NUMBER)):
         is_answer = len(text) < 40 and app.search(asked)
-        for found in matches(pattern, text, "USERNAME") if is_answer or app.search(text) else ():
-            value, before = text[found.start : found.end], text[max(0, found.start - _NEARBY) : found.start]
+        if not is_answer and not app.search(text):
+            continue
+        for found in matches(id_pattern, text, "USERNAME"):
+            value = text[found.start : found.end]
+            before = text[max(0, found.start - _NEARBY) : found.start]
+            after = text[found.end : found.end + _NEARBY // 2]
             is_word = value.isalpha() and (text.isascii() or not app.search(before[-8:]) or app.fullmatch(value))
-            near = is_answer or app.search(before + " " + text[found.end : found.end + _NEARBY // 2])
-            if near and not is_word and not re.search(r"(?:[单编]号|订单|型号)\W?$", before):
+            is_near = is_answer or app.search(f"{before} {after}")
+            if is_near and not is_word and not _ORDER_LABEL.search(before):
                 yield found
-    yield from matches(
-        re.compile(r"(?i:微信|vx|wx|qq)[号是:\s]{0,3}(?P<value>\d{5,12})(?![\d@元块])"), text, "USERNAME"
-    )
+    yield from matches(_NUMBER_AFTER_APP, text, "USERNAME")
 
 
 def find_chinese(text: str, asked: str) -> Iterator[Found]:

@@ -12,7 +12,7 @@ _MAX_DEPTH = 8
 _OPENING = re.compile(r"""^\s*\[(?=\s*(?:["'{\[]|-?\d+\s*[,\]]))|\{(?=\s*["'])""")
 _TOKEN = re.compile(
     r"""\s*+(?:
-        (?:[,:]\s*+)?"(?P<plain>[ !#$&-Z\]-z|}~]*+)"(?P<colon>\s*:)?  # most strings: nothing in them to decode
+        (?:[,:]\s*+)?"(?P<plain>[ !#$&-Z\]-z|}~]*+)"(?P<colon>\s*:)?  # Most strings have nothing to decode.
         | (?P<string>"(?:[^"\\]++|\\.?)*+"?|'(?:[^'\\]++|\\.?)*+'?)
         | (?P<number>-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?(?=\s*(?:[,\]}]|$)))
         | (?P<open>[{\[]) | (?P<close>[}\]]) | [,:] | (?:true|false|null|True|False|None|NaN)\b
@@ -22,7 +22,7 @@ _TOKEN = re.compile(
 _COLON = re.compile(r"\s*:")
 _UNICODE = r"u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}"
 _IN_STRING = re.compile(rf"\\(?:{_UNICODE}|x[0-9a-fA-F]{{2}}|.)", re.DOTALL)
-# In prose: escapes that nobody decoded, URL encoding, and the invisible characters that text picks up when pasted.
+# Prose has escapes that nobody decoded, URL encoding, and the invisible characters that text picks up when pasted.
 _IN_PROSE = re.compile(rf"""\\{{1,8}}(?:{_UNICODE}|[nrt"])|%(?:40|20|2[bB]|2[cC])|[\u200b-\u200d\u2060\ufeff\xad]""")
 _SIMPLE = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " "}
 _UNUSUAL = re.compile("[\uff01-\uff5e\u3000\xa0\u202f\u2010-\u2013\u2019]")
@@ -34,12 +34,12 @@ _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans
 @dataclass(slots=True)
 class Piece:
     text: str
-    positions: Sequence[int]  # in the original, of each character and of the end
+    positions: Sequence[int]  # These say where each character, and the end, is in the original.
     key: str = ""
     parent_key: str = ""
     siblings: Sequence[str] = ()
     is_key: bool = False
-    quote: str = ""  # for a number: what must go around its placeholder to keep the JSON valid
+    quote: str = ""  # This must go around a number's placeholder, to keep the JSON valid.
 
 
 @dataclass(slots=True)
@@ -48,13 +48,19 @@ class _Container:
     key: str
     keys: list[str] = field(default_factory=list)
 
+    def value(self, text: str, positions: Sequence[int], quote: str = "") -> Piece:
+        """Returns a piece for a value under the container's current key."""
+        return Piece(text, positions, key=self.key, parent_key=self.parent_key, siblings=self.keys, quote=quote)
+
 
 def pieces(text: str) -> list[Piece]:
-    return list(_split(Piece(text, range(len(text) + 1)), '"', 0))
+    whole = Piece(text, positions=range(len(text) + 1))
+    return list(_split(whole, quote='"', depth=0))
 
 
 def _split(whole: Piece, quote: str, depth: int) -> Iterator[Piece]:
-    text, at = whole.text, 0
+    text = whole.text
+    at = 0
     while depth < _MAX_DEPTH and (opening := _OPENING.search(text, at)):
         yield from _prose(whole, at, opening.start())
         at = opening.start()
@@ -62,18 +68,20 @@ def _split(whole: Piece, quote: str, depth: int) -> Iterator[Piece]:
         while token := _TOKEN.match(text, at):
             at = token.end()
             if (plain := token["plain"]) is not None:
-                inside, positions = stack[-1], whole.positions[token.start("plain") : token.end("plain") + 1]
+                inside = stack[-1]
+                positions = whole.positions[token.start("plain") : token.end("plain") + 1]
                 if token["colon"]:
                     inside.key = plain
                     inside.keys.append(plain)
                     yield Piece(plain, positions, is_key=True)
                 elif plain.strip():
-                    yield Piece(plain, positions, inside.key, inside.parent_key, inside.keys)
+                    yield inside.value(plain, positions)
             elif token["open"]:
                 outer = stack[-1] if stack else _Container(whole.parent_key, whole.key)
-                stack.append(
-                    _Container(outer.key, "") if token["open"] == "{" else _Container(outer.parent_key, outer.key)
-                )
+                if token["open"] == "{":
+                    stack.append(_Container(parent_key=outer.key, key=""))
+                else:  # The items of a list have the list's own key.
+                    stack.append(_Container(outer.parent_key, outer.key))
             elif token["close"]:
                 stack.pop()
                 if not stack:
@@ -87,20 +95,22 @@ def _scalar(whole: Piece, token: re.Match[str], inside: _Container, quote: str, 
     start, end = token.span(token.lastgroup or 0)
     text = whole.text
     if token["number"]:
-        yield Piece(
-            text[start:end], whole.positions[start : end + 1], inside.key, inside.parent_key, inside.keys, quote=quote
-        )
+        yield inside.value(text[start:end], whole.positions[start : end + 1], quote)
         return
     is_key = _COLON.match(text, end) is not None
-    end -= end - start > 1 and text[end - 1] == text[start]
+    has_closing_quote = end - start > 1 and text[end - 1] == text[start]
+    if has_closing_quote:
+        end -= 1
     content, positions = _unescape(text[start + 1 : end], whole.positions[start + 1 : end + 1], _IN_STRING)
     if is_key:
         inside.key = content
         inside.keys.append(content)
         yield from _prose(Piece(content, positions, is_key=True), 0, len(content))
     else:
-        inner_quote = "\\" * (2 ** (depth + 1) - 1) + '"' if text[start] == '"' else quote
-        yield from _split(Piece(content, positions, inside.key, inside.parent_key, inside.keys), inner_quote, depth + 1)
+        if text[start] == '"':
+            backslash_count = 2 ** (depth + 1) - 1  # Each level of JSON escapes the escapes of the one inside it.
+            quote = "\\" * backslash_count + '"'
+        yield from _split(inside.value(content, positions), quote, depth + 1)
 
 
 def _prose(whole: Piece, start: int, end: int) -> Iterator[Piece]:
@@ -108,7 +118,9 @@ def _prose(whole: Piece, start: int, end: int) -> Iterator[Piece]:
     if not text.isascii() and _UNUSUAL.search(text):
         text = text.translate(_PLAIN)
     if text.strip():
-        yield Piece(text, positions, whole.key, whole.parent_key, whole.siblings, whole.is_key)
+        yield Piece(
+            text, positions, key=whole.key, parent_key=whole.parent_key, siblings=whole.siblings, is_key=whole.is_key
+        )
 
 
 def _unescape(text: str, positions: Sequence[int], escapes: re.Pattern[str]) -> tuple[str, Sequence[int]]:
@@ -126,8 +138,11 @@ def _unescape(text: str, positions: Sequence[int], escapes: re.Pattern[str]) -> 
 
 
 def _character(escape: str) -> str:
+    """Returns the character that an escape stands for, or nothing for an invisible character."""
+    if escape[0] == "%":
+        return chr(int(escape[1:], 16))
     if escape[0] != "\\":
-        return chr(int(escape[1:], 16)) if escape[0] == "%" else ""
+        return ""
     code = escape.lstrip("\\") or "\\"
     if len(code) == 1:
         return _SIMPLE.get(code, code)

@@ -2,10 +2,11 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 from samplers.deidentify.decode import Piece
 
-KEEP = "KEEP"  # an id, an amount, a time or a place: its digits are no phone, and its words no name
+KEEP = "KEEP"  # The value is an id, an amount, a time or a place, so its digits are no phone and its words no name.
 
 _PEOPLE = (
     "user|customer|client|passenger|travell?er|guest|recipient|receiver|sender|contact|holder|cardholder|owner|buyer"
@@ -44,7 +45,7 @@ _PARTS_OF = {
     "NAME": {"first", "last", "given", "family", "middle", "full"},
     "ADDRESS": {"line", "line1", "line2", "line_1", "line_2", "lines", "unit", "apartment", "apt", "number", "detail"},
 }
-# What a value must have to be of the type, so that `"email": "sent"` and `"card": "visa"` stay.
+# A value must have this to be of the type, so that `"email": "sent"` and `"card": "visa"` stay.
 _NEEDS = dict.fromkeys(("PHONE", "CARD", "BANK", "ID", "BIRTHDATE", "POSTCODE", "IP"), re.compile(r"\d"))
 _NEEDS["EMAIL"] = re.compile(r"@|\bat\b")
 
@@ -60,20 +61,31 @@ def _type_of_key(key: str) -> str | None:
 
 
 @functools.lru_cache(4096)
-def _type_in(key: str, parent: str) -> tuple[str | None, bool]:
-    """And whether it is a bare `name`, which is a person's only beside other personal fields."""
-    key, parent = _snake(key), _snake(parent)
+def _type_under_parent(key: str, parent: str) -> str | None:
+    """Returns the type that a key gives its value, in an object that is itself the value of `parent`."""
+    key = _snake(key)
+    parent = _snake(parent)
     parent_type = "NAME" if parent == "name" else _type_of_key(parent)
-    if key in _PARTS_OF.get(parent_type or "", ()) or (key in ("number", "value") and parent_type not in (None, KEEP)):
-        return parent_type, False
-    return "NAME" if key == "name" and _PERSON.search(parent) else _type_of_key(key), key == "name"
+    is_part = key in _PARTS_OF.get(parent_type or "", ())
+    is_parents_value = key in ("number", "value") and parent_type not in (None, KEEP)
+    if is_part or is_parents_value:
+        return parent_type
+    if key == "name" and _PERSON.search(parent):
+        return "NAME"
+    return _type_of_key(key)
+
+
+def _has_personal_key(keys: Sequence[str]) -> bool:
+    return any(_type_of_key(_snake(key[:80])) in _PERSONAL for key in keys[:50])
 
 
 def field_type(piece: Piece) -> str | None:
+    """Returns the type that a piece's key gives it, or None if the key says nothing or the value does not fit."""
     if not piece.key or len(piece.key) > 80:
         return None
-    kind, is_any_name = _type_in(piece.key, piece.parent_key[:80])
-    if is_any_name and _PERSONAL & {_type_of_key(_snake(key[:80])) for key in piece.siblings[:50]}:
+    kind = _type_under_parent(piece.key, piece.parent_key[:80])
+    # A bare `name` is a person's beside other personal fields.
+    if _snake(piece.key) == "name" and _has_personal_key(piece.siblings):
         kind = "NAME"
     if kind and kind != KEEP:
         value = piece.text.strip()

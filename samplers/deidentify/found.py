@@ -9,18 +9,18 @@ class Found(NamedTuple):
     start: int
     end: int
     type: str
-    # Where else in the session the same value is masked. A city or a three-digit code is too common to chase in prose.
+    # This says where else in the session the value is masked. A city or a short code is too common to chase in prose.
     carry: Literal["anywhere", "whole_value"] = "anywhere"
 
 
 def matches(pattern: re.Pattern[str], text: str, kind: str) -> Iterator[Found]:
-    """The group `value` of each match, or the whole match if there is no such group."""
+    """Yields the group `value` of each match, or the whole match if there is no such group."""
     group: int | str = "value" if "value" in pattern.groupindex else 0
     return (Found(*match.span(group), kind) for match in pattern.finditer(text))
 
 
 def merge(found: Iterable[Found]) -> list[Found]:
-    """In order, with overlaps joined. The one that starts first, and then the longer, gives the type."""
+    """Sorts findings and joins those that overlap. The one that starts first, and then the longer, gives the type."""
     merged: list[Found] = []
     for item in sorted(found, key=lambda item: (item.start, -item.end)):
         if merged and item.start < merged[-1].end:
@@ -31,7 +31,7 @@ def merge(found: Iterable[Found]) -> list[Found]:
 
 
 def coverage(found: Iterable[Found], length: int) -> bytearray:
-    """1 for each character that is inside something found."""
+    """Returns a byte for each character, which is 1 inside something found and 0 elsewhere."""
     covered = bytearray(length)
     for item in found:
         covered[item.start : item.end] = b"\1" * (item.end - item.start)

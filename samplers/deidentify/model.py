@@ -18,8 +18,8 @@ _TOKEN = re.compile(r"[^\W_\u2e80-\U0010ffff]+|\S")
 
 
 class Reading(NamedTuple):
-    label: str  # PER, LOC, ORG, MIS or O
-    person: float  # the probability of PER
+    label: str  # It is PER, LOC, ORG, MIS or O.
+    person: float  # This is the probability of PER.
 
 
 class ModelUnavailable(Exception):
@@ -35,20 +35,18 @@ def _folder(name: str) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     cached = [try_to_load_from_cache(name, file) for file in _FILES[:3]]
-    if all(isinstance(path, str) for path in cached):  # so that only the first start needs the network
+    if all(isinstance(path, str) for path in cached):  # Only the first start needs the network.
         return Path(str(cached[0])).parent
     return Path(snapshot_download(name, allow_patterns=_FILES))
 
 
 def _graph(folder: Path) -> Path | bytes:
+    """Returns the path of the model's cached graph, building it if need be, or its bytes if it cannot be cached."""
     weights = (folder / "model.safetensors").resolve()
-    changed = int(weights.stat().st_mtime)  # an image's layers keep whole seconds
+    changed = int(weights.stat().st_mtime)  # An image's layers keep whole seconds.
     stamp = hashlib.sha256(repr((weights, weights.stat().st_size, changed, _GRAPH_FORMAT)).encode())
-    path = (
-        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        / "tracejury"
-        / f"{stamp.hexdigest()[:16]}.onnx"
-    )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = cache / "tracejury" / f"{stamp.hexdigest()[:16]}.onnx"
     if not path.exists():
         from samplers.deidentify.onnx_graph import build_graph
 
@@ -58,14 +56,14 @@ def _graph(folder: Path) -> Path | bytes:
             draft = path.with_suffix(f".{os.getpid()}")
             draft.write_bytes(graph)
             draft.rename(path)
-        except OSError:  # a read-only container builds it at each start
+        except OSError:  # A read-only container builds it at each start.
             return graph
     return path
 
 
 class NameModel:
     def __init__(self, name: str) -> None:
-        """`name` is a folder, or a model on the Hugging Face hub."""
+        """Loads the model from a folder, or downloads it from the Hugging Face hub. It may raise ModelUnavailable."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
@@ -78,10 +76,11 @@ class NameModel:
             words = (folder / "vocab.txt").read_text(encoding="utf-8").split("\n")
             self._vocabulary = {word: number for number, word in enumerate(words)}
             options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = 1  # a sidecar must not take the agent's cores
+            options.intra_op_num_threads = 1  # A sidecar must not take the agent's cores.
             self._session = onnxruntime.InferenceSession(_graph(folder), options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # the hub, the files and the runtime each have errors of their own
-            cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0][:200] if str(error).strip() else ''}"
+        except Exception as error:  # The hub, the files and the runtime each have errors of their own.
+            lines = str(error).strip().splitlines() or [""]
+            cause = f"{type(error).__name__}: {lines[0][:200]}"
             raise ModelUnavailable(
                 f"The name model {name} cannot be loaded ({cause}). Set deidentify.model to a folder that holds its"
                 f" {', '.join(_FILES[:3])}; or to `none`, which masks by rules alone and misses more names."
@@ -90,16 +89,17 @@ class NameModel:
         self._cache: dict[bytes, dict[int, Reading]] = {}
 
     def read(self, sentence: str) -> dict[int, Reading]:
-        """By the position at which a word starts. Words that are plainly no name are left out."""
-        key = hashlib.blake2b(sentence.encode(errors="replace"), digest_size=16).digest()  # the cache holds no text
+        """Returns the reading of each word, by its start. Words that are plainly no name are left out."""
+        key = hashlib.blake2b(sentence.encode(errors="replace"), digest_size=16).digest()  # The cache holds no text.
         if (labels := self._cache.get(key)) is None:
             if len(self._cache) >= _CACHED_SENTENCES:
                 self._cache.clear()
-            labels = self._cache[key] = self._run(sentence)
+            labels = self._run(sentence)
+            self._cache[key] = labels
         return labels
 
     def knows(self, word: str) -> bool:
-        """Whether the word is frequent enough to have a token of its own."""
+        """Says whether the word is frequent enough to have a token of its own."""
         return word in self._vocabulary
 
     def _run(self, sentence: str) -> dict[int, Reading]:
@@ -108,7 +108,8 @@ class NameModel:
         for at in range(0, len(tokens), _MAX_TOKENS):
             starts, ids = zip(*tokens[at : at + _MAX_TOKENS], strict=True)
             framed = np.array([[self._vocabulary["[CLS]"], *ids, self._vocabulary["[SEP]"]]])
-            logits = self._session.run(None, {"ids": framed, "positions": np.arange(framed.size)[None]})[0][0, 1:-1]
+            (batch,) = self._session.run(None, {"ids": framed, "positions": np.arange(framed.size)[None]})
+            logits = batch[0, 1:-1]  # The first and last rows are those of [CLS] and [SEP].
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
             person = odds[:, np.equal(self._labels, "PER")].sum(axis=1) / odds.sum(axis=1)
             for start, best, probability in zip(starts, logits.argmax(axis=1), person.tolist(), strict=True):
@@ -116,14 +117,20 @@ class NameModel:
         return {start: reading for start, reading in labels.items() if reading.label != "O" or reading.person > 0.05}
 
     def _word_pieces(self, word: str) -> list[int]:
-        """BERT's greedy split. The tokenizers library no longer gives the offsets that masking needs."""
+        """Splits a word greedily, as BERT does. The tokenizers library does not give the offsets that masking needs."""
         word = unicodedata.normalize("NFC", word if self._is_cased else word.lower())
-        pieces, start = [], 0
-        while start < len(word) <= 40:
+        unknown = [self._vocabulary["[UNK]"]]
+        if len(word) > 40:
+            return unknown
+        pieces = []
+        start = 0
+        while start < len(word):
             prefix = "##" if start else ""
-            end = next((end for end in range(len(word), start, -1) if prefix + word[start:end] in self._vocabulary), 0)
-            if not end:
-                break
+            end = len(word)
+            while end > start and prefix + word[start:end] not in self._vocabulary:
+                end -= 1
+            if end == start:
+                return unknown
             pieces.append(self._vocabulary[prefix + word[start:end]])
             start = end
-        return pieces if start == len(word) else [self._vocabulary["[UNK]"]]
+        return pieces

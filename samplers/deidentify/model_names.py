@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
@@ -11,7 +12,8 @@ from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_or
 _SENTENCE = re.compile(
     r"[^\n]{1,600}?(?:(?<=[^\W\d_]{3})[.!?](?=\s)|[!?](?=\s)|$|(?=\n))|[^\n]{1,600}(?!\S)|[^\n]{1,600}"
 )
-_TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")  # such as a call's id
+# This matches a generated token, such as a call's id.
+_TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
 _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
 _JOINED = re.compile(r"[\d_/@]|\.\w|'t")
 _WAYS_TO_PAY = {"mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "venmo"}
@@ -20,34 +22,45 @@ Word = re.Match[str]
 _NOTHING = Reading("O", 0.0)
 
 
+class _Sentence(NamedTuple):
+    words: list[Word]
+    suspects: list[Word]  # These words may be names.
+    is_prose: bool
+
+
 def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Extent]:
+    """Returns the sentences that have a word which may be a name and is not covered yet."""
     if _TOKEN.fullmatch(text):
         return []
-    return [match.span() for match in _SENTENCE.finditer(text) if _suspects(text, match.span(), covered, model)[1]]
+    extents = [match.span() for match in _SENTENCE.finditer(text)]
+    return [extent for extent in extents if _read_sentence(text, extent, covered, model).suspects]
 
 
-def _suspects(text: str, span: Extent, covered: bytearray, model: NameModel) -> tuple[list[Word], list[Word], bool]:
-    """The sentence's words, those that may be names, and whether it is prose."""
+def _read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel) -> _Sentence:
     words = list(WORD.finditer(text, *span))
     # A list of products is all capitals and no grammar, and there the model takes a Desk Lamp for a person.
-    is_prose = 2 * sum(word[0].islower() for word in words) >= len(words) > 1 and text.find("**", *span) < 0
+    lower_case_words = sum(word[0].islower() for word in words)
+    is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
     is_casual = is_prose and not any(word[0].istitle() for word in words[1:] if len(word[0]) > 1)
-    unusual = (word for word in words if not (word[0].islower() and _is_everyday(word[0], model)))
-    return (
-        words,
-        [w for w in unusual if not covered[w.start()] and _is_suspect(w, is_prose, is_casual, model)],
-        is_prose,
-    )
+    suspects = []
+    for word in words:
+        if word[0].islower() and _is_everyday(word[0], model):
+            continue
+        if not covered[word.start()] and _is_suspect(word, is_prose, is_casual, model):
+            suspects.append(word)
+    return _Sentence(words, suspects, is_prose)
 
 
 def find_by_model(
     text: str, span: Extent, covered: bytearray, model: NameModel, is_known: Callable[[str], bool]
 ) -> Iterator[Found]:
-    words, suspects, is_prose = _suspects(text, span, covered, model)
+    """Yields the names that the model finds in one sentence. It is not run if every suspect is already known."""
+    words, suspects, is_prose = _read_sentence(text, span, covered, model)
     if all(is_known(word[0]) for word in suspects):
         return
     # The model goes by capitals, which people leave out or hold down.
-    start, shown = span[0], list(text[span[0] : span[1]])
+    start = span[0]
+    shown = list(text[span[0] : span[1]])
     for word in suspects:
         if len(word[0].title()) == len(word[0]) and (word[0].islower() or word[0].isupper()):
             shown[word.start() - start : word.end() - start] = word[0].title()
@@ -56,10 +69,10 @@ def find_by_model(
     for index, word in enumerate(words):
         beside = range(max(0, index - 1), min(len(words), index + 2))
         has_partner = any(readings[n].label == "PER" and not is_ordinary(words[n][0]) for n in beside)
-        if (word[0][0].isupper() or word in suspects) and _is_name(word, readings[index], is_prose, has_partner, model):
-            yield from (
-                Found(*part.span(), "NAME") for part in words[_begin(words, index) : extend(text, words, index)]
-            )
+        is_candidate = word[0][0].isupper() or word in suspects
+        if is_candidate and _is_name(word, readings[index], is_prose, has_partner, model):
+            for part in words[_name_start(words, index) : extend(text, words, index)]:
+                yield Found(*part.span(), "NAME")
 
 
 def _is_a_brand(word: str) -> bool:
@@ -71,16 +84,17 @@ def _is_everyday(word: str, model: NameModel) -> bool:
 
 
 def _is_suspect(match: re.Match[str], is_prose: bool, is_casual: bool, model: NameModel) -> bool:
-    word, text = match[0], match.string
+    word = match[0]
+    text = match.string
     if len(word) < 2 or word.lower() in NEVER or _JOINED.match(text, match.end()) or _is_a_brand(word):
         return False
     listed = is_given_name(word) or is_family_name(word)
-    if word.islower() or word.isupper():  # in capitals it is mostly a code
+    if word.islower() or word.isupper():  # A word in capitals is mostly a code.
         if len(word) < 4 or _is_everyday(word, model) or not (is_prose or word.isupper()):
             return False
-        return (listed and (is_casual or not is_ordinary(word))) or (
-            is_casual and word.islower() and not is_ordinary(word)
-        )
+        if listed:
+            return is_casual or not is_ordinary(word)
+        return is_casual and word.islower() and not is_ordinary(word)
     return (
         not is_ordinary(word)
         or is_popular_given_name(word)
@@ -93,7 +107,8 @@ def _is_name(match: re.Match[str], reading: Reading, is_prose: bool, has_partner
     word = match[0]
     if word.lower() in NEVER or len(word) < 2 or BEFORE_A_STATE.match(match.string, match.end()):
         return False
-    listed, everyday = is_given_name(word) or is_family_name(word), _is_everyday(word, model)
+    listed = is_given_name(word) or is_family_name(word)
+    everyday = _is_everyday(word, model)
     if word.islower():
         return reading.person > (0.5 if listed else 0.95)
     if (word.isupper() and len(word) < 4) or _is_a_brand(word):
@@ -108,15 +123,17 @@ def _is_name(match: re.Match[str], reading: Reading, is_prose: bool, has_partner
     # It often takes a bare name for a company or a product; its second guess and the name lists settle those.
     if everyday or len(word) < 3:
         return False
-    return (reading.label != "LOC" and is_given_name(word)) or (
-        is_prose and reading.person > 0.1 and not is_ordinary(word)
-    )
+    if reading.label != "LOC" and is_given_name(word):
+        return True
+    return is_prose and reading.person > 0.1 and not is_ordinary(word)
 
 
-def _begin(words: list[re.Match[str]], index: int) -> int:
-    """An unknown capitalised word just before a name is part of it."""
+def _name_start(words: list[Word], index: int) -> int:
+    """Returns the index of a name's first word. An unknown capitalised word just before a name is part of it."""
+    if index == 0:
+        return index
     before = words[index - 1]
-    joins = (
-        index and before.end() + 1 == words[index].start() and before[0].istitle() and before[0].lower() not in NEVER
-    )
-    return index - 1 if joins and not is_ordinary(before[0]) else index
+    is_adjacent = before.end() + 1 == words[index].start()
+    if is_adjacent and before[0].istitle() and before[0].lower() not in NEVER and not is_ordinary(before[0]):
+        return index - 1
+    return index

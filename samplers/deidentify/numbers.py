@@ -39,45 +39,71 @@ _CUE = re.compile("|".join(f"(?P<{kind}>{words})" for kind, words in _CUES.items
 _SENTENCE_END = re.compile(r"(?<!\bno)(?<!\btel)[.!?;]\s|。", re.IGNORECASE)
 _LABEL_AFTER = re.compile(r"[ (-]{1,2}(?:office|fax|mobile|cell|home|work)\b", re.IGNORECASE)
 
+_CODE_BEFORE = re.compile(r"(?s)(?:[A-Za-z]-?|.[A-Za-z])\Z")
+_CODE_AFTER = re.compile(r"[A-Za-z]\w{0,8}\d|:\d", re.ASCII)
+
 
 def find_numbers(text: str, asked: str) -> Iterator[Found]:
-    """`asked` is the question that the text answers, which is the cue for a number that comes with none."""
+    """Yields the cards, phones and ids of a text. `asked`, the question before it, is the cue for a bare number."""
     for run in _RUN.finditer(text):
         if len(run[0]) < 7:
             continue
         start, end = run.span()
-        cue = _cue(text[max(0, start - 48) : start]) or (_cue(asked, every=True) if len(text) < 80 else None)
-        is_id = cue == "KEEP" or (text[start - 1 : start] == "#" and cue is None)
-        in_word = re.match(r"(?s)(?:[A-Za-z]-?|.[A-Za-z])\Z", text[max(0, start - 2) : start]) and cue is None
-        if in_word or (
-            re.match(r"[A-Za-z]\w{0,8}\d|:\d", text[end : end + 10], re.ASCII) and cue is None and run[0].isdigit()
-        ):
-            continue  # part of a code or a hash
-        cue = "PHONE" if _LABEL_AFTER.match(text, end) else cue
-        if kind := _classify(run[0].removesuffix(run["extension"] or ""), cue, is_id):
-            yield Found(start, end, kind)
+        cue = _nearest_cue(text[max(0, start - 48) : start])
+        if cue is None and len(text) < 80:
+            cue = _only_cue(asked)
+        if cue is None and _is_part_of_a_code(text, run):
             continue
-        # Two things side by side, such as a card and its expiry date, or a zip code and a phone.
-        for pattern, kind in ((_CARD_GROUPS, "CARD"), (_SURE_PHONE, "PHONE"), (_SSN, "ID")):
-            for part in pattern.finditer(run[0]):
-                if not is_id or (part.start() and run[0][part.start() - 1] == " "):
-                    yield Found(start + part.start(), start + part.end(), kind)
-        for part in re.finditer(r"\d{14,}", run[0]) if not is_id and not _AMOUNT.fullmatch(run[0]) else ():
-            if _is_card(part[0]):
-                yield Found(start + part.start(), start + part.end(), "CARD")
+        is_id = cue == "KEEP" or (cue is None and text[start - 1 : start] == "#")
+        if _LABEL_AFTER.match(text, end):
+            cue = "PHONE"
+        without_extension = run[0].removesuffix(run["extension"] or "")
+        if kind := _classify(without_extension, cue, is_id):
+            yield Found(start, end, kind)
+        else:
+            yield from _find_inside(run[0], start, is_id)
 
 
-def _cue(before: str, every: bool = False) -> str | None:
+def _is_part_of_a_code(text: str, run: re.Match[str]) -> bool:
+    start, end = run.span()
+    if _CODE_BEFORE.match(text[max(0, start - 2) : start]):
+        return True
+    return run[0].isdigit() and bool(_CODE_AFTER.match(text[end : end + 10]))
+
+
+def _find_inside(run: str, start: int, is_id: bool) -> Iterator[Found]:
+    """Looks inside a run of two things side by side, such as a card and its expiry date, or a zip code and a phone."""
+    for pattern, kind in ((_CARD_GROUPS, "CARD"), (_SURE_PHONE, "PHONE"), (_SSN, "ID")):
+        for part in pattern.finditer(run):
+            follows_space = part.start() > 0 and run[part.start() - 1] == " "
+            if follows_space or not is_id:
+                yield Found(start + part.start(), start + part.end(), kind)
+    if is_id or _AMOUNT.fullmatch(run):
+        return
+    for part in re.finditer(r"\d{14,}", run):
+        if _is_card(part[0]):
+            yield Found(start + part.start(), start + part.end(), "CARD")
+
+
+def _only_cue(question: str) -> str | None:
+    """Returns the kind of number that a question asks for, unless it mentions several kinds."""
+    kinds = {cue.lastgroup for cue in _CUE.finditer(question)}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _nearest_cue(before: str) -> str | None:
+    """Returns the kind of the last cue before a number, unless something separates the two."""
     cues = list(_CUE.finditer(before))
-    if every:
-        kinds = {cue.lastgroup for cue in cues}
-        return kinds.pop() if len(kinds) == 1 else None
     if not cues:
         return None
-    between = before[cues[-1].end() :]
+    nearest = cues[-1]
+    between = before[nearest.end() :]
     # An id follows its label closely; "my order is late, 415 555 0142" is a phone.
-    far = cues[-1].lastgroup == "KEEP" and (len(between) > 16 or re.search(r"[,\d]", between))
-    return None if far or _SENTENCE_END.search(between) or re.search(r"\d{5}", between) else cues[-1].lastgroup
+    if nearest.lastgroup == "KEEP" and (len(between) > 16 or re.search(r"[,\d]", between)):
+        return None
+    if _SENTENCE_END.search(between) or re.search(r"\d{5}", between):
+        return None
+    return nearest.lastgroup
 
 
 def _is_card(digits: str) -> bool:
@@ -86,7 +112,8 @@ def _is_card(digits: str) -> bool:
 
 def _classify(run: str, cue: str | None, is_id: bool) -> str | None:
     digits = re.sub(r"\D", "", run)
-    size, groups = len(digits), re.findall(r"\d+", run)
+    size = len(digits)
+    groups = re.findall(r"\d+", run)
     if _DATE.match(run) or (_AMOUNT.fullmatch(run) and not (cue == "PHONE" and len(groups) == 2 and size >= 7)):
         return None
     if run.startswith(("+", "(+")):
@@ -98,17 +125,25 @@ def _classify(run: str, cue: str | None, is_id: bool) -> str | None:
     if is_id:
         return None
     is_timestamp = size == 13 and digits[0] == "1" and len(groups) == 1
-    if _is_card(digits) or (
-        cue == "CARD" and 12 <= size <= 19 and not is_timestamp and (size > 13 or luhn.is_valid(digits))
-    ):
+    if _is_card(digits):
         return "CARD"
-    if (size == 13 and digits[0] == "4" and luhn.is_valid(digits)) or (size in (16, 19) and digits.startswith("62")):
+    if cue == "CARD" and 12 <= size <= 19 and not is_timestamp and (size > 13 or luhn.is_valid(digits)):
+        return "CARD"
+    is_short_visa = size == 13 and digits[0] == "4" and luhn.is_valid(digits)
+    is_unionpay = size in (16, 19) and digits.startswith("62")
+    if is_short_visa or is_unionpay:
         return "CARD"
     if _SSN.fullmatch(run):
         return "ID"
     if cue == "PHONE" and 7 <= size <= 15 and not is_timestamp:
         return "PHONE"
-    national = digits[0] == "0" or "(" in run
-    if 9 <= size <= 13 and (len(groups) > 1 if national else len(groups) > 2 and min(map(len, groups[1:])) > 1):
-        return "PHONE" if national or not re.search("/| - ", run) else None
-    return "PHONE" if re.fullmatch(r"0[1-9]\d{9}", run) else None
+    return "PHONE" if _is_grouped_like_a_phone(run, groups) or re.fullmatch(r"0[1-9]\d{9}", run) else None
+
+
+def _is_grouped_like_a_phone(run: str, groups: list[str]) -> bool:
+    if not 9 <= sum(map(len, groups)) <= 13:
+        return False
+    is_national = groups[0].startswith("0") or "(" in run
+    if is_national:
+        return len(groups) > 1
+    return len(groups) > 2 and min(map(len, groups[1:])) > 1 and not re.search("/| - ", run)

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
-# A layer's query, key, value, attention output, its norm, the two feed-forward maps and their norm.
+# These name a layer's query, key, value, attention output, its norm, the two feed-forward maps and their norm.
 _LAYERS = {
     "distilbert": (
         "transformer.layer",
@@ -38,18 +38,22 @@ def build_graph(folder: Path) -> bytes:
     def node(operation: str, *inputs: Any, **attributes: Any) -> str:
         names = []
         for value in inputs:
-            if not isinstance(value, str):
-                constants.append(numpy_helper.from_array(value, f"c{len(constants)}"))
-            names.append(value if isinstance(value, str) else constants[-1].name)
-        nodes.append(helper.make_node(operation, names, [f"n{len(nodes)}"], **attributes))
-        return f"n{len(nodes) - 1}"
+            if isinstance(value, str):
+                names.append(value)
+            else:
+                constant = numpy_helper.from_array(value, f"c{len(constants)}")
+                constants.append(constant)
+                names.append(constant.name)
+        output = f"n{len(nodes)}"
+        nodes.append(helper.make_node(operation, names, [output], **attributes))
+        return output
 
     def floats(name: str) -> Any:
         return weights[name].astype(np.float32)
 
     def linear(x: str, name: str) -> str:
         matrix = floats(f"{name}.weight").T
-        scale = np.maximum(np.abs(matrix).max(axis=0), 1e-9) / 63  # seven bits: eight can saturate on AVX2
+        scale = np.maximum(np.abs(matrix).max(axis=0), 1e-9) / 63  # Seven bits are used, as eight can saturate on AVX2.
         quantized = np.round(matrix / scale).astype(np.int8)
         return node("DynamicQuantizeMatMul", x, quantized, scale, "", floats(f"{name}.bias"), domain=_MICROSOFT)
 
@@ -72,13 +76,14 @@ def build_graph(folder: Path) -> bytes:
     for layer in range(config.get("n_layers") or config["num_hidden_layers"]):
         query, key, value, out, first_norm, up, down, second_norm = (f"{stem}.{layer}.{part}" for part in parts.split())
         projected = (linear(x, name) for name in (query, key, value))
-        x = norm(linear(node("MultiHeadAttention", *projected, num_heads=heads, domain=_MICROSOFT), out), x, first_norm)
-        x = norm(linear(node("Gelu", linear(x, up), domain=_MICROSOFT), down), x, second_norm)
+        attended = node("MultiHeadAttention", *projected, num_heads=heads, domain=_MICROSOFT)
+        x = norm(linear(attended, out), x, first_norm)
+        activated = node("Gelu", linear(x, up), domain=_MICROSOFT)
+        x = norm(linear(activated, down), x, second_norm)
     logits = node("Add", node("MatMul", x, floats("classifier.weight").T), floats("classifier.bias"))
 
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, [1, "length"]) for name in ("ids", "positions")]
-    graph = helper.make_graph(
-        nodes, "names", inputs, [helper.make_tensor_value_info(logits, TensorProto.FLOAT, None)], constants
-    )
+    outputs = [helper.make_tensor_value_info(logits, TensorProto.FLOAT, None)]
+    graph = helper.make_graph(nodes, "names", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_MICROSOFT, 1)]
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString())

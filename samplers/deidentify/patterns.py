@@ -28,9 +28,10 @@ _IPV6 = re.compile(
 )
 _MAC = re.compile(r"\b[0-9A-Fa-f]{2}(?:[:-][0-9A-Fa-f]{2}){5}\b", re.ASCII)
 _IBAN = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])")
+# This matches China's resident id, and Britain's national insurance number.
 _RESIDENT_ID = re.compile(
     r"(?<![\dA-Za-z])[1-9]\d{5}[ -]?(?:19|20)\d\d[ -]?(?:0[1-9]|1[0-2])[0-3]\d[ -]?\d{3}[\dXx](?!\d)"
-    r"|\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b",  # China's resident id; Britain's national insurance number
+    r"|\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b",
     re.ASCII,
 )
 _ORDER_LABEL = re.compile(r"(?:[单编]号|订单|流水号?|order\W{0,3}(?:id|number|no)?)\W{0,3}是?$", re.IGNORECASE)
@@ -55,7 +56,7 @@ _CODE = (
 
 
 def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
-    """A value within `gap` characters after its label, with no digit and no end of a sentence between them."""
+    """Returns a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
     between = rf"(?:[^\d.!?。]|(?<=no)\.){{0,{gap}}}?"
     return re.compile(rf"(?<![a-z])(?:{labels})(?![a-z]){between}(?<![a-z0-9$#])#?(?P<value>{value})", re.IGNORECASE)
 
@@ -73,6 +74,7 @@ _BANK_LABELS = (
     r"iban|bban|(?:account|acct|a/c)\.? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing|sort code"
     r"|银行账[号户]"
 )
+# Each entry has a type, its pattern, and the length of the shortest value that counts.
 _LABELLED = (
     ("BIRTHDATE", _labelled(_BIRTH_LABELS, _DATE, 40), 4),
     ("ID", _labelled(_ID_LABELS, _CODE, 40), 6),
@@ -107,6 +109,7 @@ _USERNAME = re.compile(
     r"""\b(?:user ?name|login|handle)(?: is|:|=) ?["']?(?P<value>[A-Za-z][\w.-]{2,40}\w)""", re.IGNORECASE
 )
 _BORN_LONG_AGO = re.compile(rf"(?<![\w-])(?=.{{0,18}}\b(?:19\d\d|200\d)(?!\d))(?:{_DATE})", re.IGNORECASE | re.ASCII)
+# Each entry has a type, the pattern of a question that asks for it, and the pattern of the answer.
 _ANSWERS = (
     (
         "ID",
@@ -121,11 +124,13 @@ _ANSWERS = (
     ),
     ("POSTCODE", re.compile(r"\b(?:zip|postal|postcode)\b", re.IGNORECASE), re.compile(r"(?<![\w#$.-])\d{5}\b")),
 )
+_ANY_SECRET_LABEL = re.compile("pass|pwd|secret|key|token|cookie|密|口令")
+_UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
 
 
 def _credentials(text: str) -> Iterator[Found]:
-    """Keys and tokens that are known by their shape alone."""
+    """Yields the keys and tokens that are known by their shape alone."""
     if len(text) >= 12:
         for pattern in (CREDENTIAL, _IN_TRANSIT, _IN_URL):
             yield from matches(pattern, text, "SECRET")
@@ -138,21 +143,32 @@ def find_shapes(text: str) -> Iterator[Found]:
     if "at]" in text or "at)" in text or " dot " in text:
         yield from matches(_SPELLED_EMAIL, text, "EMAIL")
     yield from _credentials(text)
-    for pattern in (_IPV4, _IPV6) if text.count(":") > 1 or text.count(".") > 2 else ():
-        yield from (found for found in matches(pattern, text, "IP") if _is_ip(text[found.start : found.end]))
+    if text.count(":") > 1 or text.count(".") > 2:
+        yield from _ip_addresses(text)
     if len(text) < 9:
         return
     yield from matches(_MAC, text, "IP")
     for found in matches(_RESIDENT_ID, text, "ID"):
         if not _ORDER_LABEL.search(text[max(0, found.start - 16) : found.start]):
             yield found
+    yield from _ibans(text)
+
+
+def _ibans(text: str) -> Iterator[Found]:
     for match in _IBAN.finditer(text):
-        # The pattern may have taken in a short word that follows.
-        ends = [len(match[0]), *(space.start() for space in re.finditer(" ", match[0]))]
-        if end := next(
-            (end for end in sorted(ends, reverse=True) if iban.is_valid(match[0][:end], check_country=False)), 0
-        ):
-            yield Found(match.start(), match.start() + end, "BANK")
+        # The pattern may have taken in short words that follow, so they are dropped until the checksum holds.
+        candidate = match[0]
+        while candidate and not iban.is_valid(candidate, check_country=False):
+            candidate, _, _ = candidate.rpartition(" ")
+        if candidate:
+            yield Found(match.start(), match.start() + len(candidate), "BANK")
+
+
+def _ip_addresses(text: str) -> Iterator[Found]:
+    for pattern in (_IPV4, _IPV6):
+        for found in matches(pattern, text, "IP"):
+            if _is_ip(text[found.start : found.end]):
+                yield found
 
 
 def _is_ip(text: str) -> bool:
@@ -160,32 +176,47 @@ def _is_ip(text: str) -> bool:
         ipaddress.ip_address(text)
     except ValueError:
         return False
-    return any(character.isdigit() for character in text)  # not C++'s `a::b`
+    return any(character.isdigit() for character in text)  # C++'s `a::b` is a valid address too.
 
 
 def find_labelled(text: str, asked: str) -> Iterator[Found]:
-    """`asked` is the question that the text answers: its label stands for a bare value."""
+    """Yields the values that a label names. `asked`, the question before the text, is the label of a bare value."""
     lowered = text.lower()
     if _ANY_LABEL.search(lowered):
-        for kind, pattern, shortest in _LABELLED:
-            for found in matches(pattern, text, kind):
-                if found.end - found.start >= shortest:
-                    yield found._replace(carry="anywhere" if found.end - found.start > 4 else "whole_value")
-    for match in _SECRET.finditer(text) if re.search("pass|pwd|secret|key|token|cookie|密|口令", lowered) else ():
-        value = match["value"].rstrip(".,;)\"'`")
-        is_unlike_a_word = (
-            re.search(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]", value.rstrip("!*")) and value[0] != "<"
-        )
-        if len(value) >= 4 and (
-            is_unlike_a_word or (match["link"].strip("\"'* ") in (":", "=") and "pass" in match[0].lower())
-        ):
-            yield Found(match.start("value"), match.start("value") + len(value), "SECRET")
+        yield from _values_after_labels(text)
+    if _ANY_SECRET_LABEL.search(lowered):
+        yield from _secrets(text)
     if "name" in lowered or "login" in lowered or "handle" in lowered:
-        yield from (
-            found for found in matches(_USERNAME, text, "USERNAME") if not text[found.start : found.end].isalpha()
-        )
+        for found in matches(_USERNAME, text, "USERNAME"):
+            if not text[found.start : found.end].isalpha():
+                yield found
     if _ASKS_BIRTH.search(asked) or "birth" in lowered:
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
-    for kind, question, answer in _ANSWERS if asked and len(text) < 60 else ():
+    if asked and len(text) < 60:
+        yield from _bare_answers(text, asked)
+
+
+def _values_after_labels(text: str) -> Iterator[Found]:
+    for kind, pattern, shortest in _LABELLED:
+        for found in matches(pattern, text, kind):
+            length = found.end - found.start
+            if length >= shortest:
+                yield found._replace(carry="anywhere" if length > 4 else "whole_value")
+
+
+def _secrets(text: str) -> Iterator[Found]:
+    for match in _SECRET.finditer(text):
+        value = match["value"].rstrip(".,;)\"'`")
+        if len(value) < 4:
+            continue
+        is_unlike_a_word = _UNLIKE_A_WORD.search(value.rstrip("!*")) and not value.startswith("<")
+        is_assigned_password = match["link"].strip("\"'* ") in (":", "=") and "pass" in match[0].lower()
+        if is_unlike_a_word or is_assigned_password:
+            start = match.start("value")
+            yield Found(start, start + len(value), "SECRET")
+
+
+def _bare_answers(text: str, asked: str) -> Iterator[Found]:
+    for kind, question, answer in _ANSWERS:
         if question.search(asked):
             yield from (found for found in matches(answer, text, kind) if found.end - found.start > 2)

@@ -9,7 +9,8 @@ from faker.providers import person
 from faker.providers.person.en_US import Provider as UnitedStates
 from simplemma.strategies.dictionaries import DefaultDictionaryFactory
 
-CAPITAL = "[" + "".join(c for c in map(chr, [*range(0x530), *range(0x1E00, 0x1F00)]) if c.isupper()) + "]"
+_LATIN_GREEK_CYRILLIC = [*range(0x530), *range(0x1E00, 0x1F00)]
+CAPITAL = "[" + "".join(chr(code) for code in _LATIN_GREEK_CYRILLIC if chr(code).isupper()) + "]"
 HAN = "[\u3400-\u9fff]"
 _ALPHABETIC = r"[^\W\d_\u2e80-\U0010ffff]"
 WORD = re.compile(rf"{_ALPHABETIC}(?:{_ALPHABETIC}|[\u0300-\u036f])*+(?:(?<=\b[OD])'{_ALPHABETIC}++)?")
@@ -27,8 +28,10 @@ def _names(*attributes: str) -> frozenset[str]:
     names: set[str] = set()
     for locale in pkgutil.iter_modules(person.__path__):
         provider = importlib.import_module(f"{person.__name__}.{locale.name}").Provider
-        for listed in (getattr(provider, attribute, ()) for attribute in attributes):
-            names.update(name.lower() for name in (() if isinstance(listed, property) else listed))
+        for attribute in attributes:
+            listed = getattr(provider, attribute, ())
+            if not isinstance(listed, property):
+                names.update(name.lower() for name in listed)
     return frozenset(names)
 
 
@@ -50,5 +53,7 @@ def is_popular_given_name(word: str) -> bool:
 
 
 def load() -> None:
-    """It takes a second, which is better spent at the start than on the first session."""
-    is_ordinary(""), is_given_name(""), is_family_name("")
+    """Loads every list now. That takes a second, which is better spent at the start than on the first session."""
+    is_ordinary("")
+    is_given_name("")
+    is_family_name("")

@@ -12,15 +12,29 @@ from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
 from tests.support.traffic import GOOD, START, TWO_TURNS, assemble, conversation, request, says, span, turns, user, uses
 
-# Few distinct texts, so that repeats are the rule.
+# There are few distinct texts, so that repeats are the rule.
 words = st.sampled_from(["yes", "no", "sure?"])
 calls = st.builds(uses, st.sampled_from(["look", "pay"]), st.sampled_from(["1", "2"]), n=st.integers(0, 1))
-one_turn = st.builds(lambda a, c, b: [user(a), *sum(c, []), says(b)], words, st.lists(calls, max_size=3), words)  # noqa: RUF017
-conversations = st.lists(one_turn, min_size=1, max_size=5).map(lambda parts: [m for part in parts for m in part])
+
+
+def joined(parts):
+    return [message for part in parts for message in part]
+
+
+def make_turn(question, tool_uses, answer):
+    return [user(question), *joined(tool_uses), says(answer)]
+
+
+one_turn = st.builds(make_turn, words, st.lists(calls, max_size=3), words)
+conversations = st.lists(one_turn, min_size=1, max_size=5).map(joined)
 
 
 def gist(messages):
-    return [(m["role"], m.get("content"), [call["function"] for call in m.get("tool_calls", ())]) for m in messages]
+    summaries = []
+    for message in messages:
+        functions = [call["function"] for call in message.get("tool_calls", ())]
+        summaries.append((message["role"], message.get("content"), functions))
+    return summaries
 
 
 @given(conversations, st.sampled_from([None, 1, 2, 3, 5]), st.randoms())
@@ -135,10 +149,10 @@ def test_spans_that_are_each_others_parents_end():
 def test_values_cut_anywhere_never_fail_a_good_conversation(limit):
     messages = [user("Héllo 😀"), *uses("look", order="7", n=1), *uses("look", order="7", n=2), says("Fine 😀"), *GOOD]
     spans = conversation("s", messages)
-    for pair in (
-        pair for item in spans for pair in item.attributes if pair.key.endswith(("messages", "arguments", "result"))
-    ):
-        pair.value.string_value = pair.value.string_value[:limit]
+    for item in spans:
+        for pair in item.attributes:
+            if pair.key.endswith(("messages", "arguments", "result")):
+                pair.value.string_value = pair.value.string_value[:limit]
     (session,) = assemble(spans)
     assert (session.counts()["model_calls"], session.counts()["tool_calls"]) == (5, 3)
     assert sum(step.kind == "user" for step in session.steps) <= 2

@@ -18,9 +18,10 @@ RUBRIC = Rubric([*BUILT_IN_RUBRIC, ORDER])
 def gist(message):
     if message["role"] == "tool":
         return message["tool_call_id"], json.loads(message["content"])
-    for call in message.get("tool_calls", ()):
+    if calls := message.get("tool_calls"):
+        call = calls[0]
         return call["id"], call["function"]["name"], json.loads(call["function"]["arguments"])
-    return message["role"], message["content"].split("\n")[0]  # ADK adds a line to the prompt
+    return message["role"], message["content"].split("\n")[0]  # ADK adds a line to the prompt.
 
 
 @pytest.mark.parametrize("capture", NAMED)
@@ -52,10 +53,9 @@ def test_with_no_session_id_each_trace_is_a_session_and_none_fails():
 
 def test_through_the_service_with_everything_resent_and_a_close_after_each_request(start):
     assert len(NAMED) == 19
-    for close_often in (False, True):
-        for capture in (
-            NAMED if not close_often else ["otel-openai-v2-latest", "google-adk-v1", "openinference-langgraph"]
-        ):
+    closed_often = ["otel-openai-v2-latest", "google-adk-v1", "openinference-langgraph"]
+    for close_often, captures in ((False, NAMED), (True, closed_often)):
+        for capture in captures:
             app = start(sampling={"rate": 1})
             app.replay(CAPTURES / capture, app.service.pipeline.flush if close_often else None)
             app.replay(CAPTURES / capture)

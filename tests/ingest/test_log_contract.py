@@ -20,7 +20,7 @@ from tests.support.servers import wait_until
 
 @pytest.fixture
 def logs():
-    """The open one. Opening another closes it, as a restart would."""
+    """Gives a function that opens a log and closes the one before it, as a restart would."""
     opened = []
 
     def reopen(make):
@@ -43,12 +43,16 @@ def open_log(request, tmp_path, logs):
 
 
 def catch_up(log):
-    """All the records, up to the moment at which every lane says that there are no more."""
-    records, ticked = [], set()
+    """Returns all the records, up to the moment at which every lane says that there are no more."""
+    records = []
+    ticked = set()
 
     def caught_up():
         for record in log.read():
-            ticked.add(record.lane) if record.kind == RecordKind.TICK else records.append(record)
+            if record.kind == RecordKind.TICK:
+                ticked.add(record.lane)
+            else:
+                records.append(record)
         return ticked and ticked == set(log.lanes())
 
     wait_until(caught_up)
@@ -56,7 +60,8 @@ def catch_up(log):
 
 
 def test_records_come_back_whole_and_in_order_and_time_never_falls(open_log):
-    log, payloads = open_log(), [b"first", os.urandom(3_000_000), b"last"]
+    log = open_log()
+    payloads = [b"first", os.urandom(3_000_000), b"last"]
     for payload in payloads:
         log.append(RecordKind.SIGNALS, payload)
     records = catch_up(log)
@@ -76,7 +81,8 @@ def test_what_is_not_released_is_read_again_with_the_same_time(open_log):
         log.append(kind, payload)
     first = catch_up(log)
     log.release({first[1].lane: first[1].position})
-    again = catch_up(log := open_log())
+    log = open_log()
+    again = catch_up(log)
     assert [(record.payload, record.time) for record in again] == [
         (record.payload, record.time) for record in first[1:]
     ]
@@ -85,7 +91,8 @@ def test_what_is_not_released_is_read_again_with_the_same_time(open_log):
 
 
 def test_a_flush_returns_when_all_before_it_is_read_and_released(open_log):
-    log, seen = open_log(), []
+    log = open_log()
+    seen = []
 
     def work():
         seen.extend(record.kind for record in log.read() if record.kind != RecordKind.TICK)
@@ -128,7 +135,8 @@ def test_a_broker_with_a_lower_limit_gets_smaller_parts(broker, logs):
         wait_for_metadata=True,
     )
     admin.close()
-    log, payload = logs(lambda: KafkaLog(config, time.time)), os.urandom(1_000_000)
+    log = logs(lambda: KafkaLog(config, time.time))
+    payload = os.urandom(1_000_000)
     log.append(RecordKind.SIGNALS, payload)
     assert [record.payload for record in catch_up(log)] == [payload]
 

@@ -12,10 +12,8 @@ from tests.support.traffic import START, TOOL_FAILS, TWO_TURNS, request, turns
 
 
 def interleaved(max_open):
-    assembler, sessions = (
-        Assembler(SessionsConfig(max_open=max_open)),
-        [turns(f"s{n}", TWO_TURNS + TOOL_FAILS) for n in range(10)],
-    )
+    assembler = Assembler(SessionsConfig(max_open=max_open))
+    sessions = [turns(f"s{n}", TWO_TURNS + TOOL_FAILS) for n in range(10)]
     for turn in range(3):
         for session in sessions:
             assembler.add_spans(read_spans(request(session[turn])), START + 100 + 20 * turn, 0)
@@ -35,7 +33,8 @@ def test_past_the_limit_the_oldest_close_early_and_are_counted():
 
 @pytest.mark.parametrize(("size", "read"), [(10**6, 0), (10**9, 2)])
 def test_in_a_burst_ended_traces_are_read_before_their_grace_is_over(size, read):
-    assembler, spans = Assembler(SessionsConfig()), [span for turn in turns("s", TWO_TURNS) for span in turn]
+    assembler = Assembler(SessionsConfig())
+    spans = [span for turn in turns("s", TWO_TURNS) for span in turn]
     assembler.add_spans(read_spans(request(spans)), START + 100, 0, size)
     assert assembler.tally["traces"] == read
 

@@ -39,7 +39,8 @@ def test_the_counts_are_right_and_only_a_tool_that_raised_fails(name):
     tools = [(step.name, bool(step.error)) for step in session.own_steps("tool")]
     assert tools == [(tool["name"], tool["failed"]) for tool in expected["tools"]]
     failed = [v.criterion for v in Rubric(BUILT_IN_RUBRIC).score(session) if v.finding.status in ("fail", "error")]
-    assert failed == ["tool_error"] * any(tool["failed"] for tool in expected["tools"])
+    a_tool_raised = any(tool["failed"] for tool in expected["tools"])
+    assert failed == (["tool_error"] if a_tool_raised else [])
 
 
 @recordings("parallel", "retry", "long", "window", "nested", "subagent", "handoff", "retrieval")
@@ -55,13 +56,15 @@ def test_what_was_cut_off_is_a_beginning_of_the_real_text(name):
     session, expected = load(name)
     for found, real in zip(replies(session), expected["replies"], strict=True):
         assert found and real.startswith(found)
-    assert all(any(real.startswith(found) for real in expected["user_messages"]) for found in questions(session))
+    for found in questions(session):
+        assert any(real.startswith(found) for real in expected["user_messages"])
 
 
 @recordings("image")
 def test_an_image_is_noted_and_not_kept(name):
     session, expected = load(name)
-    note = "" if name.startswith("openllmetry") else "\n[image]"  # it leaves such a message out; the root has the text
+    # OpenLLMetry leaves such a message out, and the root span has only its text.
+    note = "" if name.startswith("openllmetry") else "\n[image]"
     assert questions(session) == [expected["user_messages"][0] + note]
 
 
@@ -82,5 +85,5 @@ def test_each_step_keeps_its_agent(name):
 def test_retrieved_documents_are_evidence(name):
     session, expected = load(name)
     (found,) = session.own_steps("retrieval")
-    field = "id" if name.startswith("otel") else "content"  # the official helper records ids only
+    field = "id" if name.startswith("otel") else "content"  # The official helper records ids only.
     assert all(document[field] in found.text for document in expected["documents"])

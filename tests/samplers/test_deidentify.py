@@ -149,8 +149,11 @@ def test_json_stays_valid_at_every_depth_and_nothing_planted_is_left(document, e
     def check(value):
         if isinstance(value, str) and value.startswith('{"in": '):
             check(json.loads(value))
-        for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-            check(inner)
+        elif isinstance(value, dict):
+            check(list(value.values()))
+        elif isinstance(value, list):
+            for inner in value:
+                check(inner)
 
     (masked,) = RULES.mask("s", [json.dumps({"in": document}, ensure_ascii=escape)])
     check(masked)
@@ -182,7 +185,7 @@ def test_recall_on_chinese_support_chat():
     caught = []
     for row in map(json.loads, (FIXTURES / "chinese-support" / "texts.jsonl").read_text().splitlines()):
         masked = {at for item in RULES.find("s", [row["text"]])[0] for at in range(item.start, item.end)}
-        caught += [
-            all(at in masked for at in range(s["start"], s["end"]) if row["text"][at].isalnum()) for s in row["spans"]
-        ]
+        for span in row["spans"]:
+            needed = {at for at in range(span["start"], span["end"]) if row["text"][at].isalnum()}
+            caught.append(needed <= masked)
     assert sum(caught) / len(caught) >= 0.9

@@ -11,7 +11,8 @@ from samplers.risk import Risk
 
 
 def run(sessions, per_minute=30, **config):
-    chance, past = random.Random(1), Past()
+    chance = random.Random(1)
+    past = Past()
     return [
         pick(risk, version, number * 60 / per_minute, chance.random(), past, SamplingConfig(**config))
         for number, (risk, version) in enumerate(sessions)
@@ -48,7 +49,8 @@ def test_a_small_canary_gets_as_many_picks_as_its_baseline_for_the_same_bill():
 
 
 def test_a_budget_lowers_the_odds_and_the_weights_still_add_up():
-    picks = run([(Risk(always=("p0:x",) * (n % 2)), "1") for n in range(180_000)], budget=200)
-    assert max(sum(chosen.picked for chosen in picks[at : at + 1800]) for at in range(0, len(picks), 1800)) <= 203
+    picks = run([(Risk(), "1"), (Risk(always=("p0:x",)), "1")] * 90_000, budget=200)
+    for hour_start in range(0, len(picks), 1800):
+        assert sum(chosen.picked for chosen in picks[hour_start : hour_start + 1800]) <= 203
     assert all(chosen.probability >= chosen.base_rate > 0 for chosen in picks)
     assert sum(1 / chosen.probability for chosen in picks if chosen.picked) == pytest.approx(len(picks), rel=0.15)

@@ -1,0 +1,40 @@
+"""Makes the placeholder of a value, which is the same however the value is written."""
+
+import functools
+import re
+import unicodedata
+
+from samplers.keys import Hasher
+
+PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{1,40}_[0-9a-f]{4}>")
+
+
+class Placeholders:
+    """The placeholders of one session. `get(kind, value)` returns a value's own, and makes it on first use."""
+
+    def __init__(self, hasher: Hasher, session_id: str) -> None:
+        self._hasher = hasher
+        self._session_id = session_id
+        self._value_of: dict[str, str] = {}
+        self.get = functools.cache(self._make)
+
+    def _make(self, kind: str, value: str) -> str:
+        value = _normalize(kind, value)
+        digest = self._hasher.digest("value", self._session_id, value).hex()
+        # Four digits collide now and then, and two people must never look like one.
+        for start in range(60):
+            placeholder = f"<{kind}_{digest[start : start + 4]}>"
+            if self._value_of.setdefault(placeholder, value) == value:
+                return placeholder
+        return f"<{kind}_{digest[:12]}>"
+
+
+def _normalize(kind: str, value: str) -> str:
+    if kind == "SECRET":
+        return value
+    value = unicodedata.normalize("NFC", value).casefold()
+    separators = r"[\s().+-]" if kind in ("PHONE", "CARD", "BANK", "ID") else r"\s"
+    value = re.sub(separators, "", value)
+    if kind == "PHONE":
+        return value[-10:]  # A number is the same with its country code and without.
+    return value

@@ -1,0 +1,64 @@
+"""Chooses which rules to run on one piece of text, and runs them."""
+
+import re
+from collections.abc import Iterator
+
+from samplers.deidentify import addresses, chinese, names, numbers, patterns
+from samplers.deidentify.fields import KEEP
+from samplers.deidentify.found import Found, coverage
+from samplers.deidentify.words import HAN, WORD
+
+_HAS_HAN = re.compile(HAN)
+_HAS_DIGIT = re.compile(r"\d")
+_CHAT_APP = re.compile("wx|wechat|weixin|qq", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"#?[A-Z]?[0-9.]{1,30}")
+
+
+def whole_field(text: str, kind: str) -> Iterator[Found]:
+    """Yields all of a value whose key says that it is personal.
+
+    A name goes word by word and an address part by part, so that each matches its mentions in prose.
+    """
+    if kind == "NAME" and not re.search(rf"[\d@]|{HAN}", text) and (words := list(WORD.finditer(text))):
+        yield from (Found(*word.span(), kind) for word in words)
+        yield from (Found(*rest.span(), kind) for rest in re.finditer("[\u2e80-\U0010ffff]+", text))
+    elif kind == "ADDRESS":
+        for part in re.finditer(r"[^,\s](?:[^,\n]*[^,\s])?", text):
+            yield Found(*part.span(), kind, carry="anywhere" if _HAS_DIGIT.search(part[0]) else "whole_value")
+    else:
+        start = len(text) - len(text.lstrip())
+        yield Found(start, len(text.rstrip()), kind)
+
+
+def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found]:
+    """Returns what the rules find in prose, or in a value whose key is not personal."""
+    if kind == KEEP and _PLAIN_NUMBER.fullmatch(text):
+        return []
+    found = list(patterns.find_shapes(text))
+    if kind == KEEP:
+        found = [item for item in found if item.type not in ("ID", "IP")]
+    found += patterns.find_labelled(text, asked)
+    if _HAS_DIGIT.search(text):
+        found += addresses.find_addresses(text)
+        if kind != KEEP:
+            covered = coverage(found, len(text))
+            found += [item for item in numbers.find_numbers(text, asked) if not all(covered[item.start : item.end])]
+    has_han = _has_han(text)
+    if has_han:
+        found += chinese.find_chinese(text, asked)
+    if has_han or _CHAT_APP.search(text) or _has_han(asked):
+        found += chinese.find_chat_ids(text, asked)
+    found += names.find_in_identifiers(text)
+    if may_mention_names(text, kind):
+        covered = coverage(found, len(text))
+        found += [item for item in names.find_by_rules(text, asked, has_model) if not covered[item.start]]
+    return found
+
+
+def may_mention_names(text: str, kind: str | None) -> bool:
+    """Says whether to look for names, which a short value under a key such as `city` or `brand` does not have."""
+    return kind != KEEP or len(text) >= 40
+
+
+def _has_han(text: str) -> bool:
+    return not text.isascii() and _HAS_HAN.search(text) is not None
