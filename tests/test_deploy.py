@@ -145,7 +145,8 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     assert [row["pass_rate"] for row in panels.pop("Offline scores")] == [0.91, 0.84]
     assert [row["kind"] for row in panels.pop("Open alerts")] == ["offline_online_divergence"]
 
-    stats, sessions = demo.http.get("/api/stats").json(), series("Sessions by version")
+    stats = demo.http.get("/api/stats").json()
+    sessions = series("Sessions by version")
     assert sum(sessions.values()) == series("Sessions stored")["shop-agent"] == stats["sessions"] == 1920
     assert sum(
         share * sessions[version] for version, share in series("Share of sessions picked").items()

@@ -29,7 +29,8 @@ def table(title: str, sql: str) -> Panel:
 
 def rates(families: str, what: str) -> list[Panel]:
     # Scorer versions are never mixed, so each has its own line.
-    label, where = "concat_ws(' ', metric, version, left(scorer_version, 6))", f"{SHOWN} AND family IN {families}"
+    label = "concat_ws(' ', metric, version, left(scorer_version, 6))"
+    where = f"{SHOWN} AND family IN {families}"
     return [
         over_time(f"{what} by version", "percentunit", label, RATE, "rates", where),
         table(
@@ -46,7 +47,8 @@ def rates(families: str, what: str) -> list[Panel]:
 
 
 def percentile(metric: str, unit: str) -> Panel:
-    value, where = "quantileExactWeighted(0.9)(histograms.value, sessions)", f"{SHOWN} AND metric = '{metric}'"
+    value = "quantileExactWeighted(0.9)(histograms.value, sessions)"
+    where = f"{SHOWN} AND metric = '{metric}'"
     return over_time(f"90th percentile of {metric}", unit, "version", value, "histograms", where)
 
 

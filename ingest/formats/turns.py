@@ -71,7 +71,7 @@ class PackedTurns:
 
 
 def dump_turns(addressed: list[AddressedTurn]) -> bytes:
-    writer = _Writer()
+    writer = _TurnWriter()
     turns = [(item.service, item.environment, item.session_id, writer.turn(item.turn)) for item in addressed]
     return orjson.dumps({"messages": writer.messages, "turns": turns, "common": list(writer.common)})
 
@@ -81,7 +81,7 @@ def load_turns(payload: bytes) -> list[AddressedTurn]:
     stored = orjson.loads(payload)
     FORWARDED_TURNS.version_of(stored)
     FORWARDED_TURNS.check_keys(stored, {"messages", "turns", "common"})
-    reader = _Reader(stored["messages"], [text and sys.intern(text) for text in stored["common"]])
+    reader = _TurnReader(stored["messages"], [text and sys.intern(text) for text in stored["common"]])
     addressed = []
     for values in stored["turns"]:
         FORWARDED_TURNS.check_length(values, 4)
@@ -91,7 +91,7 @@ def load_turns(payload: bytes) -> list[AddressedTurn]:
 
 
 def pack_turns(turns: Iterable[Turn]) -> PackedTurns:
-    writer = _Writer()
+    writer = _TurnWriter()
     written = [writer.turn(turn) for turn in turns]
     compressed = zstandard.compress(orjson.dumps([writer.messages, written]), 3)
     # The copy gives back the room that the compressor reserved for its worst case.
@@ -100,11 +100,11 @@ def pack_turns(turns: Iterable[Turn]) -> PackedTurns:
 
 def unpack_turns(packed: PackedTurns) -> list[Turn]:
     messages, turns = orjson.loads(zstandard.decompress(packed.compressed))
-    reader = _Reader(messages, packed.common)
+    reader = _TurnReader(messages, packed.common)
     return [reader.turn(turn) for turn in turns]
 
 
-class _Writer:
+class _TurnWriter:
     def __init__(self) -> None:
         self.messages: list[tuple[Any, ...]] = []
         self.common: dict[str | None, int] = {}
@@ -139,7 +139,7 @@ class _Writer:
         return self.common.setdefault(text, len(self.common))
 
 
-class _Reader:
+class _TurnReader:
     def __init__(self, messages: list[list[Any]], common: Sequence[str | None]) -> None:
         self._common = common
         self._messages = [self._message(values) for values in messages]

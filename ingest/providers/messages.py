@@ -113,7 +113,7 @@ def _read_any_message(item: dict[str, Any], default_role: str, messages: list[Me
             kind = item["type"]
         elif kind in _CALL_PARTS or kind in _RESULT_PARTS or kind in _HIDDEN_PARTS:  # The Responses API has bare parts.
             item = {"role": "assistant", "parts": [item]}
-    role = item.get("role")
+    role: Any = item.get("role")
     if not role:
         kind_is_role = kind in _ROLES or kind in ("system", "tool")
         role = kind if kind_is_role else default_role

@@ -20,7 +20,8 @@ def judged_demo(folder):
     }
     (folder / "judged.yaml").write_text(yaml.safe_dump(config))
     server = Process(folder / "tracejury-data", "--config", folder / "judged.yaml")
-    server.folder, server.data = folder, folder / "tracejury-data"
+    server.folder = folder
+    server.data = folder / "tracejury-data"
     try:
         send_traffic(server.url)
         server.http.post("/api/flush").raise_for_status()

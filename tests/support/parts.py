@@ -18,7 +18,8 @@ PASSWORD = "pass word:@/%"
 
 
 def make_certificate(folder):
-    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    certificate = folder / "certificate.pem"
+    key = folder / "key.pem"
     options = (
         f"req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout {key} -out"
         f" {certificate}"
@@ -76,7 +77,9 @@ class Broker(Part):
 
     def __init__(self, folder, certificate):
         java = [needs("java"), "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{_kafka_jars()}/*"]
-        port, self.secure_port, controller = free_port(), free_port(), free_port()
+        port = free_port()
+        self.secure_port = free_port()
+        controller = free_port()
         (folder / "keystore.pem").write_text(certificate[1].read_text() + certificate[0].read_text())
         listeners = f"PLAINTEXT://127.0.0.1:{port},SASL_SSL://127.0.0.1:{self.secure_port}"
         login = "org.apache.kafka.common.security.plain.PlainLoginModule"

@@ -43,7 +43,8 @@ class Rollout:
 
     def serve(self, version, first, stop, messages=GOOD, each=6, signals=None, prompt=None, **options):
         """`signals` has the chance of a 1 for each name. Returns the sessions' ids."""
-        spans, ids = [], []
+        spans = []
+        ids = []
         for minute, place in itertools.product(range(first, stop), range(each)):
             ids.append(f"{self._service}-{self._environment}-{next(self._numbers)}")
             said = [{"role": "system", "content": prompt}] if prompt else []

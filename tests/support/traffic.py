@@ -72,11 +72,14 @@ def as_genai(message):
 
 def turns(session_id, messages, start=START, window=None, content=True, root=None, step=1.0):
     """The spans of each turn, the root last. Only the root has the conversation id."""
-    found, history, calls = [], [as_genai(message) for message in messages], {}
+    found = []
+    history = [as_genai(message) for message in messages]
+    calls = {}
     for index, message in enumerate(messages):
         if not found or (message["role"] == "user" and found[-1][1]):
             found.append((index, []))
-        trace, spans = (session_id, found[-1][0]), found[-1][1]
+        trace = (session_id, found[-1][0])
+        spans = found[-1][1]
         if message["role"] == "assistant":
             calls = {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
             values = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "model-1"}

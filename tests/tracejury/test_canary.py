@@ -40,7 +40,8 @@ def test_one_signed_alert_with_both_rates_offline_scores_and_examples(start, scr
 
 @pytest.mark.parametrize(("canary", "rolled_back"), [("qwen2.5-7b", True), ("claude-sonnet-4-5", False)])
 def test_real_conversations_with_no_criteria_configured(start, scripted, canary, rolled_back):
-    rows, chance = public_rows("tau2-airline-six-models"), random.Random(1)
+    rows = public_rows("tau2-airline-six-models")
+    chance = random.Random(1)
     app = start(alerts={"webhooks": [{"url": scripted.url}]})
     for minute in range(120):
         for version, model in (("1.0", "claude-sonnet-4-5"), ("1.1", canary)):

@@ -24,7 +24,8 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    context, faults = browser.new_context(), []
+    context = browser.new_context()
+    faults = []
     page = context.new_page()
     page.on("pageerror", faults.append)
     page.on("console", lambda message: faults.append(message.text) if "Content Security" in message.text else None)
@@ -69,7 +70,8 @@ def test_from_the_alert_to_a_case_a_red_gate_a_green_gate_and_a_published_score(
             run("simulate", "cases.jsonl", "--agent", f"tracejury.demo.shop:{agent}", "--version", version).returncode
             == 0
         )
-        assert run("gate", "runs.jsonl", *(["--publish", "--url", demo.url] * (code == 0))).returncode == code
+        publish = ["--publish", "--url", demo.url] if code == 0 else []
+        assert run("gate", "runs.jsonl", *publish).returncode == code
     demo.http.post("/api/flush")
     published = run(
         "sql",

@@ -134,7 +134,8 @@ def test_pagerduty_is_triggered_and_resolved_by_one_key_and_a_400_is_final(start
 
 @pytest.fixture
 def alertmanager(tmp_path):
-    program, address = needs("prometheus-alertmanager"), f"127.0.0.1:{free_port()}"
+    program = needs("prometheus-alertmanager")
+    address = f"127.0.0.1:{free_port()}"
     (tmp_path / "am.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]")
     options = [f"--config.file={tmp_path}/am.yml", f"--storage.path={tmp_path}", f"--web.listen-address={address}"]
     with subprocess.Popen([program, *options, "--cluster.listen-address="], stderr=subprocess.DEVNULL) as process:

@@ -62,7 +62,10 @@ def undisturbed(start):
 
 class Cluster:
     def __init__(self, serve, folder, config):
-        self._serve, self.folder, self.config, self._count = serve, folder, BASE | config, 0
+        self._serve = serve
+        self.folder = folder
+        self.config = BASE | config
+        self._count = 0
 
     def run(self, *arguments, **changes):
         self._count += 1
@@ -127,7 +130,8 @@ def test_log_records_and_a_span_larger_than_a_record_pass_through_kafka(start, b
 
 def test_a_worker_killed_in_the_middle_of_its_batches(cluster, undisturbed):
     cluster.config["sessions"] = {"idle": "1s"}
-    receiver, worker = cluster.run("--role", "receiver"), cluster.run("--role", "worker")
+    receiver = cluster.run("--role", "receiver")
+    worker = cluster.run("--role", "worker")
     send(receiver, REQUESTS[:20])
     wait_until(lambda: metric(worker, "sessions_total"))
     send(receiver, REQUESTS[20:29])
@@ -139,7 +143,8 @@ def test_a_worker_killed_in_the_middle_of_its_batches(cluster, undisturbed):
 
 
 def test_a_worker_joins_and_one_leaves_on_sigterm_while_sessions_are_open(cluster, undisturbed):
-    receiver, first = cluster.run("--role", "receiver"), cluster.run("--role", "worker")
+    receiver = cluster.run("--role", "receiver")
+    first = cluster.run("--role", "worker")
     send(receiver, REQUESTS[:13])
     wait_until(lambda: metric(first, "open_sessions") == 60)
     second = cluster.run("--role", "worker")
@@ -195,7 +200,8 @@ def test_the_judge_is_down_and_then_two_shards_catch_up(cluster, scripted, undis
     cluster.config["judge"] = {"base_url": scripted.url, "model": "m"}
     cluster.config["criteria"] = [*BASE["criteria"], {"name": "goal_met", "judge": "goal_met"}]
     scripted.answer = lambda request: (503, "down")
-    server, judge = cluster.run("--role", "receiver,worker"), cluster.run("--role", "judge", "--shard", "0/2")
+    server = cluster.run("--role", "receiver,worker")
+    judge = cluster.run("--role", "judge", "--shard", "0/2")
     send(server, REQUESTS)
     flush(cluster.run("--role", "receiver"))
     wait_until(lambda: scripted.requests)
@@ -229,7 +235,8 @@ def test_the_disk_is_full_and_later_sigterm_comes(serve, tmp_path, undisturbed):
 
 def test_a_collectors_topics_however_keyed_and_records_that_cannot_be_read(start, broker, undisturbed):
     kafka = broker.config()
-    theirs, producer = f"{kafka['prefix']}.otlp", KafkaProducer(bootstrap_servers=kafka["bootstrap_servers"])
+    theirs = f"{kafka['prefix']}.otlp"
+    producer = KafkaProducer(bootstrap_servers=kafka["bootstrap_servers"])
     for number, item in enumerate(REQUESTS):
         producer.send(theirs, item.SerializeToString(), key=b"%d" % number)
     producer.send(theirs, b"not OTLP: ann@example.com").get()
@@ -297,7 +304,8 @@ def test_the_statements_for_a_cluster_parse(engine):
 
 @pytest.mark.skipif("TRACEJURY_TEST_GO" not in os.environ, reason="opt-in: set TRACEJURY_TEST_GO; it needs Go")
 def test_the_shipped_collector_config(start, broker, tmp_path, undisturbed):
-    kafka, port = broker.config(), free_port()
+    kafka = broker.config()
+    port = free_port()
     environment = {"KAFKA_BROKER": kafka["bootstrap_servers"][0], "LISTEN_HOST": "127.0.0.1"}
     ports = {name: {"endpoint": f"127.0.0.1:{number}"} for name, number in (("http", port), ("grpc", free_port()))}
     here = {"receivers": {"otlp": {"protocols": ports}}, "service": {"telemetry": {"metrics": {"level": "none"}}}}

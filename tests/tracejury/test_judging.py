@@ -161,7 +161,8 @@ def test_calibrate_and_rescore_beside_a_running_service(serve, scripted, tmp_pat
         return verdict("fail" if notices or request.json["model"] == "strict" else "pass")
 
     scripted.answer = answer
-    config, data = write_config(tmp_path, scripted), tmp_path / "data"
+    config = write_config(tmp_path, scripted)
+    data = tmp_path / "data"
     server = serve("--config", config)
     rows = [
         {

@@ -156,7 +156,7 @@ def test_a_deadline_has_its_stated_outcome(start, outcome):
     app.now += 1860
     app.flush()
     assert app.release("2")["decision"] == outcome
-    assert kinds(app) == [("deadline_passed", "2", "rollback")] * (outcome == "rollback")
+    assert kinds(app) == ([("deadline_passed", "2", "rollback")] if outcome == "rollback" else [])
 
 
 def test_without_sticky_routing_a_turn_counts_for_its_own_version(start):
@@ -243,7 +243,7 @@ def test_a_pure_change_of_mix_rolls_nothing_back(start, after):
         rollout.serve(version, first, first + 70, sometimes(0.5, TOOL_FAILS), each=hard, root={"intent": "hard"})
     app.flush()
     assert app.release(after)["decision"] != "rollback"
-    assert kinds(app) == [("input_drift", "1", "notify")] * (after == "1")
+    assert kinds(app) == ([("input_drift", "1", "notify")] if after == "1" else [])
     assert all("88% of sessions have the segment hard" in alert["summary"] for alert in app.alerts())
 
 

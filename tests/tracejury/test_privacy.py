@@ -57,7 +57,8 @@ def test_planted_personal_data_is_found_nowhere(start, scripted, engine, caplog)
         "gen_ai.agent.name": mail["agent"],
     }
     for number in range(60):
-        begin, name = app.now - 7200 + number * 60, f"{number}{mail['session']}"
+        begin = app.now - 7200 + number * 60
+        name = f"{number}{mail['session']}"
         others = {
             f"tool for {mail['span']}": {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.id": mail["call"]},
             "search": {
@@ -217,7 +218,8 @@ def test_each_token_does_only_its_job(start):
 
 
 def test_grpc_needs_the_send_token(start):
-    app, port = start(access=ACCESS), free_port()
+    app = start(access=ACCESS)
+    port = free_port()
     server = start_grpc(app.service, f"127.0.0.1:{port}")
     body = request(conversation("s", GOOD)).SerializeToString()
     with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:

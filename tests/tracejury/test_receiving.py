@@ -137,7 +137,8 @@ def test_half_an_emoji_loses_nothing(start):
 
 
 def test_a_compression_bomb_is_refused_without_being_unpacked(start):
-    app, packer = start(), zlib.compressobj(1, wbits=31)
+    app = start()
+    packer = zlib.compressobj(1, wbits=31)
     bomb = b"".join(packer.compress(bytes(2**24)) for _ in range(32)) + packer.flush()
     response = app.export(bomb, **{"content-encoding": "gzip"})
     assert response.status_code == 413 and "64 MiB" in Status.FromString(response.content).message
@@ -185,7 +186,8 @@ def test_the_real_exporters(serve, protocol):
     else:
         span_exporter = grpc_traces.OTLPSpanExporter(f"http://127.0.0.1:{grpc_port}", compression=grpc.Compression.Gzip)
         log_exporter = grpc_logs.OTLPLogExporter(f"http://127.0.0.1:{grpc_port}")
-    traces, logs = TracerProvider(), LoggerProvider()
+    traces = TracerProvider()
+    logs = LoggerProvider()
     traces.add_span_processor(SimpleSpanProcessor(span_exporter))
     logs.add_log_record_processor(SimpleLogRecordProcessor(log_exporter))
     values = {"gen_ai.operation.name": "chat", "session.id": "s", "padding": "x" * 5 * 2**20}  # over gRPC's own default
@@ -199,7 +201,8 @@ def test_the_real_exporters(serve, protocol):
 
 
 def test_grpc_errors_say_whether_to_retry(start):
-    app, port = start(log={"max_size": 10}), free_port()
+    app = start(log={"max_size": 10})
+    port = free_port()
     server = start_grpc(app.service, f"127.0.0.1:{port}")
     with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
         export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")

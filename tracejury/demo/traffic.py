@@ -80,7 +80,8 @@ class TracedAgent:
         return answer
 
     def _run_tool(self, call: dict[str, Any]) -> str:
-        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        name = call["function"]["name"]
+        arguments = call["function"]["arguments"]
         with self._span("execute_tool", name, 0.2) as span:
             result = json.dumps(shop.run_tool(name, **json.loads(arguments)))
             span.set_attributes({"gen_ai.tool.name": name, "gen_ai.tool.call.id": call["id"]})
