@@ -1,1 +1,1 @@
-"""From counts to decisions and alerts: statistics, monitors and delivery."""
+"""Leads from counts to decisions and alerts: statistics, monitors and delivery."""

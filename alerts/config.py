@@ -1,4 +1,4 @@
-"""The `signals`, `monitor` and `alerts` sections of the config."""
+"""Defines the `signals`, `monitor` and `alerts` sections of the config."""
 
 import base64
 import math

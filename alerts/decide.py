@@ -1,4 +1,4 @@
-"""Rollback, promote or wait. This is the whole policy: evidence goes in, a ruling comes out, and nothing is touched."""
+"""This is the whole release policy: evidence goes in, a ruling comes out, and nothing is touched."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ _BESIDE_UNTIL_THE_DEADLINE = 120  # The last sessions of a baseline that still s
 
 
 class Ground(Enum):
-    """Why a ruling is what it is. `tracejury/monitor/explain.py` puts each into words."""
+    """This says why a ruling is what it is. `tracejury/monitor/explain.py` puts each into words."""
 
     NEW_P0_FAILURE = "new_p0_failure"
     PROVEN_WORSE = "proven_worse"

@@ -1,4 +1,7 @@
-"""All that is known of a release when it is decided. The monitor gathers it, and `decide.py` reads nothing else."""
+"""Defines all that is known of a release when it is decided.
+
+The monitor gathers it, and `decide.py` reads nothing else.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ Method = Literal["canary", "before_after"]
 
 
 class Side(BaseModel):
-    """One arm's failure rate, with its 95% interval."""
+    """This is one arm's failure rate, with its 95% interval."""
 
     rate: float = 0
     low: float = 0
@@ -24,7 +27,7 @@ class Side(BaseModel):
 
 
 class Comparison(BaseModel):
-    """One metric in a release and in its baseline. It is stored with the release."""
+    """This is one metric in a release and in its baseline. It is stored with the release."""
 
     metric: str
     family: MetricFamily
@@ -49,7 +52,7 @@ class Comparison(BaseModel):
 
 @dataclass(slots=True, frozen=True)
 class P0Failures:
-    """A release's failures of a P0 rule, and its baseline's record on that rule in the last week."""
+    """These are a release's failures of a P0 rule, and its baseline's record on that rule in the last week."""
 
     criterion: str
     scorer_version: str

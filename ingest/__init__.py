@@ -1,1 +1,1 @@
-"""From OTLP bytes to sessions: decoding, dialects, the log and assembly."""
+"""Leads from OTLP bytes to sessions: decoding, dialects, the log and assembly."""

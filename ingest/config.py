@@ -1,4 +1,4 @@
-"""The `log` and `sessions` sections of the config."""
+"""Defines the `log` and `sessions` sections of the config."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The common model: what every dialect is mapped to, and the session that scorers read."""
+"""Defines the common model: what every dialect is mapped to, and the session that scorers read."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -20,7 +20,10 @@ class ToolRequest(NamedTuple):
 
 
 class Message(NamedTuple):
-    """One message of a model's input or output. It is a tuple, so resent history is shared and compared cheaply."""
+    """This is one message of a model's input or output.
+
+    It is a tuple, so resent history is shared and compared cheaply.
+    """
 
     role: str
     text: str | None
@@ -31,7 +34,7 @@ class Message(NamedTuple):
 
 @dataclass(slots=True)
 class Operation:
-    """What one span did. Times are seconds since the epoch."""
+    """This is what one span did. Times are seconds since the epoch."""
 
     kind: OperationKind
     span_id: str
@@ -56,7 +59,7 @@ class Operation:
 
 @dataclass(slots=True)
 class Turn:
-    """One service's part of one trace."""
+    """This is one service's part of one trace."""
 
     trace_id: str
     version: str
@@ -77,7 +80,7 @@ class SessionKey(NamedTuple):
 
 @dataclass(slots=True)
 class Step:
-    """One entry of the conversation. A tool step holds the call and, as its text, the result."""
+    """This is one entry of the conversation. A tool step holds the call and, as its text, the result."""
 
     kind: StepKind
     id: str  # It is the same in every revision of the session.

@@ -1,1 +1,1 @@
-"""What is kept of a session: the pick and its odds, and de-identification."""
+"""Holds what is kept of a session: the pick and its odds, and de-identification."""

@@ -1,4 +1,4 @@
-"""The `sampling` and `deidentify` sections of the config."""
+"""Defines the `sampling` and `deidentify` sections of the config."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Keyed hashes. Without the key, a guess at an id or a value cannot be checked against what is stored."""
+"""Implements keyed hashes. Without the key, a guess at an id or a value cannot be checked against what is stored."""
 
 import hashlib
 import hmac

@@ -1,4 +1,4 @@
-"""Which sessions keep their text, and with what odds. The odds depend only on the session and on the past."""
+"""Decides which sessions keep their text, and with what odds. The odds depend only on the session and on the past."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Pick:
 
 @dataclass(slots=True)
 class Hour:
-    """What one service has had in one hour of event time.
+    """This is what one service has had in one hour of event time.
 
     `sessions` and `rates` are keyed by minute and version, and `reasons` by version and reason.
     """
@@ -36,7 +36,7 @@ class Hour:
 
 @dataclass(slots=True)
 class Past:
-    """What one service has had so far in one environment."""
+    """This is what one service has had so far in one environment."""
 
     versions: Counter[str] = field(default_factory=Counter)
     tools: set[str] = field(default_factory=set)

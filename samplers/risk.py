@@ -1,4 +1,4 @@
-"""Why a session might deserve a closer look."""
+"""Finds why a session might deserve a closer look."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from samplers.config import HighRisk
 
 
 class HighRiskReason(StrEnum):
-    """The reasons that pick every session that has them. Each is stored as this prefix, followed by its subject."""
+    """These are the reasons that pick every session that has them.
+
+    Each is stored as this prefix, followed by its subject.
+    """
 
     P0 = "p0:"
     TOOL = "tool:"

@@ -1,1 +1,1 @@
-"""Criteria and what answers them: rules, evidence slices and judges."""
+"""Holds criteria and what answers them: rules, evidence slices and judges."""

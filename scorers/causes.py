@@ -1,4 +1,4 @@
-"""Why a session failed: the earliest step that is blamed, and the part of the agent that its symptom points to."""
+"""Finds why a session failed: the earliest step that is blamed, and the part of the agent that it points to."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

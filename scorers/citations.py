@@ -1,4 +1,4 @@
-"""The ids and amounts that a text cites."""
+"""Finds the ids and amounts that a text cites."""
 
 import re
 from collections.abc import Iterator

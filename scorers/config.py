@@ -1,4 +1,4 @@
-"""The `criteria` and `judge` sections of the config."""
+"""Defines the `criteria` and `judge` sections of the config."""
 
 from typing import Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The parts of a session that a criterion is asked about."""
+"""Defines the parts of a session that a criterion is asked about."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What a conversation itself shows of how it went for the user, in English and Chinese."""
+"""Reads what a conversation itself shows of how it went for the user, in English and Chinese."""
 
 import re
 from collections import deque

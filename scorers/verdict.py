@@ -1,4 +1,4 @@
-"""What a scorer answers."""
+"""Defines what a scorer answers."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The versions of scorers and of labels, which are stored with every verdict and every label.
+"""Defines the versions of scorers and of labels, which are stored with every verdict and every label.
 
 Verdicts of two versions are never mixed, so a version must change when behaviour does, and only then. All that enters
 one is therefore spelt out here, and nothing is taken from the name of a class or from a default in the code.

@@ -46,7 +46,7 @@ def start(engine, tmp_path, caplog):
         harness.service.close()
         keeper.command(f"DROP DATABASE IF EXISTS {database} SYNC")
     # The monitor logs a look that broke, and goes on.
-    assert not [caplog.handler.format(record) for record in caplog.get_records("call") if record.exc_info]
+    assert not [record.getMessage() for record in caplog.get_records("call") if record.msg.startswith("The look at")]
 
 
 @pytest.fixture

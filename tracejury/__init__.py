@@ -1,1 +1,1 @@
-"""The application: config, command line, pipeline, store and HTTP API."""
+"""Holds the application: config, command line, pipeline, store and HTTP API."""

@@ -1,4 +1,4 @@
-"""The entry point of the `tracejury` command."""
+"""This is the entry point of the `tracejury` command."""
 
 import importlib
 import sys

@@ -1,1 +1,1 @@
-"""What an alert says, which webhook gets it, and in which form."""
+"""Holds what an alert says, which webhook gets it, and in which form."""

@@ -1,4 +1,4 @@
-"""An alert: all that on-call needs in order to act, and no text of any session."""
+"""Defines an alert: all that on-call needs in order to act, and no text of any session."""
 
 from datetime import UTC, datetime
 from typing import Literal

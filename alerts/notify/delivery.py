@@ -1,4 +1,4 @@
-"""One attempt to deliver one alert to one webhook."""
+"""Makes one attempt to deliver one alert to one webhook."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""An alert as the request that each kind of receiver expects."""
+"""Builds an alert as the request that each kind of receiver expects."""
 
 import base64
 import hmac

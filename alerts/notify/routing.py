@@ -1,4 +1,4 @@
-"""Which alerts go to which webhook."""
+"""Decides which alerts go to which webhook."""
 
 import re
 from collections.abc import Collection

@@ -1,1 +1,1 @@
-"""Statistics as pure functions: counts go in, and evidence comes out."""
+"""Holds statistics as pure functions: counts go in, and evidence comes out."""

@@ -1,4 +1,4 @@
-"""Which version a release is held against, and when each version served."""
+"""Decides which version a release is held against, and when each version served."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -41,7 +41,7 @@ def _guess_oldest(tied: list[str], traffic: Mapping[str, Counts]) -> str:
     then by more traffic, and last by which was seen first.
     """
     start = min(traffic[version].first for version in tied)
-    sessions = {version: traffic[version].between(start, start + _SAMPLE_MINUTES).sessions.sum() for version in tied}
+    sessions = {version: traffic[version].between(start, start + _SAMPLE_MINUTES).units.sum() for version in tied}
     most = max(sessions.values())
     large = [version for version in tied if _MUCH_MORE_TRAFFIC * sessions[version] > most]
     if all(_NUMBERED.fullmatch(version) for version in large):
@@ -68,8 +68,8 @@ def cutover(own: Counts, older: Counts) -> int:
     """Returns the minute from which the older version no longer serves beside this one, but for stragglers."""
     older = older.between(own.first, own.last)
     length = own.last - own.first + 1
-    older_sessions = np.bincount(older.minute - own.first, older.sessions, length)
-    own_sessions = np.bincount(own.minute - own.first, own.sessions, length)
+    older_sessions = np.bincount(older.minute - own.first, older.units, length)
+    own_sessions = np.bincount(own.minute - own.first, own.units, length)
     # The running sum rises while the older version has more than stragglers, so its peak is where that ends.
     surplus = older_sessions - _STRAGGLER_SHARE * own_sessions
     return own.first + int(np.r_[0, surplus.cumsum()].argmax())

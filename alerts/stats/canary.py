@@ -1,4 +1,7 @@
-"""The canary test. It bets on which arm each failure comes from, so it may be looked at as often as one likes."""
+"""Implements the canary test.
+
+It bets on which arm each failure comes from, so it may be looked at as often as one likes.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -62,7 +65,7 @@ def _by_minute(arm: Counts, minutes: Array) -> tuple[Array, Array]:
     minute_index = np.searchsorted(minutes, arm.minute)
     base_rate = np.ones(len(minutes))
     np.minimum.at(base_rate, minute_index, arm.base_rate)
-    return np.bincount(minute_index, arm.sessions, len(minutes)), base_rate
+    return np.bincount(minute_index, arm.units, len(minutes)), base_rate
 
 
 def _log_gains(arm: Counts, failures: Array, minutes: Array, stakes: Array, payoffs: Array) -> Array:
@@ -89,7 +92,7 @@ def _failures_at_worst(reference: Counts, suspect: Counts) -> Array:
 
 
 def _unknown_share(arm: Counts) -> float:
-    return float((arm.unknown / arm.probability).sum() / arm.sessions.sum())
+    return float((arm.unknown / arm.probability).sum() / arm.units.sum())
 
 
 def evidence_below(counts: Counts, bound: float) -> EValues:
@@ -106,7 +109,7 @@ def evidence_below(counts: Counts, bound: float) -> EValues:
 
     # The bets win a little on each session that is not seen to fail, and lose much on each that is.
     failures = counts.failed + counts.unresolved
-    not_failed = counts.sessions - counts.unknown / counts.probability - failures
+    not_failed = counts.units - counts.unknown / counts.probability - failures
     won = not_failed * np.log1p(stakes * claimed_mean)
     lost = failures * np.log1p(stakes * (claimed_mean - counts.base_rate / counts.probability))
     return _mixture(minutes, _sum_by_minute(won + lost, minute_index, len(minutes)))
@@ -136,4 +139,4 @@ def side_by_side(own: Counts, baseline: Counts) -> tuple[Counts, Counts]:
 
 
 def _shared_minutes(one: Counts, other: Counts) -> Array:
-    return np.intersect1d(one.minute[one.sessions > 0], other.minute[other.sessions > 0])
+    return np.intersect1d(one.minute[one.units > 0], other.minute[other.units > 0])

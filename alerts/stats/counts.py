@@ -1,4 +1,4 @@
-"""What the statistics take: one metric of one version, counted by minute."""
+"""Defines what the statistics take: one metric of one version, counted by minute."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-TALLIES = ("sessions", "failed", "passed", "unknown", "unresolved")
+TALLIES = ("units", "failed", "passed", "unknown", "unresolved")
 
 
 @dataclass(slots=True, frozen=True)
@@ -16,7 +16,7 @@ class Counts:
     """The counts are parallel arrays. A minute has a row for each segment and probability of being scored."""
 
     minute: Array  # Minutes are counted from the epoch.
-    sessions: Array  # This counts all that the row stands for, scored or not.
+    units: Array  # These are all the sessions or turns that the row stands for, scored or not.
     failed: Array
     passed: Array
     unknown: Array  # The evidence for these was missing.
@@ -26,12 +26,12 @@ class Counts:
     segment: Array  # A small number stands for the segment's name.
 
     @classmethod
-    def of(cls, minute: Any, sessions: Any, failed: Any, **others: Any) -> Self:
+    def of(cls, minute: Any, units: Any, failed: Any, **others: Any) -> Self:
         """Builds counts from arrays or single numbers. By default every session was scored, and passed unless it
         failed.
         """
         minute = np.asarray(minute, dtype=np.int64)
-        given = {"sessions": sessions, "failed": failed, "passed": np.subtract(sessions, failed)}
+        given = {"units": units, "failed": failed, "passed": np.subtract(units, failed)}
         given |= {"unknown": 0, "unresolved": 0, "probability": 1, "base_rate": 1} | others
         segment = np.broadcast_to(given.pop("segment", 0), minute.shape)
         arrays = {name: np.broadcast_to(np.asarray(value, dtype=float), minute.shape) for name, value in given.items()}
@@ -73,7 +73,7 @@ class Counts:
 
     @property
     def total(self) -> int:
-        return int(self.sessions.sum())
+        return int(self.units.sum())
 
     @property
     def first(self) -> int:

@@ -1,4 +1,6 @@
-"""One version against a frozen reference: a Shiryaev–Roberts e-detector, and a change split into mix and rate."""
+"""Implements one version against a frozen reference: a Shiryaev–Roberts e-detector, and a change split into mix and
+rate.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -37,7 +39,7 @@ class Episode:
 
 @dataclass(slots=True, frozen=True)
 class Split:
-    """The two parts add up to the change in the failure rate. Each comes with its size in standard errors."""
+    """This splits a change in the failure rate into two parts, each with its size in standard errors."""
 
     rate: float
     mix: float
@@ -48,7 +50,7 @@ class Split:
 
 
 class _SegmentRates(NamedTuple):
-    """Each array has one value for each segment."""
+    """This has one period's rates, in arrays with one value for each segment."""
 
     rate: Array
     effective_size: Array

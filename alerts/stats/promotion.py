@@ -1,4 +1,6 @@
-"""Whether a metric is shown to be not much worse, how large a regression is ruled out, and how long proof will take."""
+"""Decides whether a metric is shown to be not much worse, how large a regression is ruled out, and how long proof will
+take.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable

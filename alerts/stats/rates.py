@@ -1,4 +1,4 @@
-"""Weighted failure rates and their intervals."""
+"""Gives weighted failure rates and their intervals."""
 
 import math
 from dataclasses import dataclass

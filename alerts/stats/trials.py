@@ -1,4 +1,4 @@
-"""Fixed-sample statistics for offline runs. Trials of one task are alike, so it is tasks that are resampled."""
+"""Gives fixed-sample statistics for offline runs. Trials of one task are alike, so it is tasks that are resampled."""
 
 import math
 from collections.abc import Sequence

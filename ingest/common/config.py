@@ -1,4 +1,4 @@
-"""The types that the sections of the config are built from."""
+"""Defines the types that the sections of the config are built from."""
 
 import functools
 from typing import Annotated, Any

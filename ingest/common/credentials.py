@@ -1,4 +1,4 @@
-"""Keys and tokens that are known by their shape. The masker hides them, and a rule looks for them in replies."""
+"""Finds keys and tokens that are known by their shape. The masker hides them, and a rule looks for them in replies."""
 
 import re
 

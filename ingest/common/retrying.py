@@ -1,4 +1,4 @@
-"""Asking another service again when it is busy or down."""
+"""Asks another service again when it is busy or down."""
 
 import time
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""JSON as instrumentation sends it: as text or as a structure, and sometimes cut short."""
+"""Reads JSON as instrumentation sends it: as text or as a structure, and sometimes cut short."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""One file for each way of writing GenAI spans. Each says what a span is, and where its facts are."""
+"""Has one file for each way of writing GenAI spans. Each says what a span is, and where its facts are."""
 
 from ingest.dialects import adk, events, genai, langfuse, openinference, openllmetry, vercel
 from ingest.dialects.base import Dialect

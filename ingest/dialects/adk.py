@@ -1,4 +1,4 @@
-"""Google's Agent Development Kit, which keeps Gemini's request and response on a span around the model call."""
+"""Reads Google's Agent Development Kit, which keeps Gemini's request and response on a span around the model call."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""What a dialect is, and the readers that several share."""
+"""Defines what a dialect is, and the readers that several share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ USER_NAMES = ("user_id", "userId")
 
 @dataclass(slots=True, frozen=True)
 class Dialect:
-    """One library's way of writing GenAI spans. The assembler calls its functions, and none of them may block.
+    """This is one library's way of writing GenAI spans. The assembler calls its functions, and none of them may block.
 
     `kind` says what a span is, or returns None to leave it to the next dialect. It is called when a span arrives and
     again when its trace is read, for spans of every library, so it must be cheap and must not raise.

@@ -1,4 +1,4 @@
-"""Content that travels in span events or log records, beside the span's attributes."""
+"""Reads content that travels in span events or log records, beside the span's attributes."""
 
 from typing import Any
 

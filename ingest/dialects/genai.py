@@ -1,4 +1,4 @@
-"""The OpenTelemetry GenAI conventions. This dialect fills only what another dialect has left empty."""
+"""Reads the OpenTelemetry GenAI conventions. This dialect fills only what another dialect has left empty."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Langfuse's SDKs."""
+"""Reads Langfuse's SDKs."""
 
 from ingest.common.values import as_count, first, parse
 from ingest.dialects.base import Dialect, fill_from_function

@@ -1,4 +1,4 @@
-"""Arize's OpenInference.
+"""Reads Arize's OpenInference.
 
 It spends several attributes on each message, so a long conversation passes the SDK's limit of 128 and loses some.
 The raw request and response in `input.value` and `output.value` then stand in.

@@ -1,4 +1,4 @@
-"""Traceloop's OpenLLMetry: its decorators, and the indexed messages of its older releases."""
+"""Reads Traceloop's OpenLLMetry: its decorators, and the indexed messages of its older releases."""
 
 import sys
 from typing import Any

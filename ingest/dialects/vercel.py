@@ -1,4 +1,4 @@
-"""The Vercel AI SDK up to version 6. From version 7 it follows the standard, but for the session id."""
+"""Reads the Vercel AI SDK up to version 6. From version 7 it follows the standard, but for the session id."""
 
 import sys
 

@@ -1,1 +1,1 @@
-"""Files of traces or conversations, as the commands take them."""
+"""Reads files of traces or conversations, as the commands take them."""

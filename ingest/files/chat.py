@@ -1,4 +1,4 @@
-"""A conversation in OpenAI's chat format, turned into the OTLP that a traced agent would have sent."""
+"""Turns a conversation in OpenAI's chat format into the OTLP that a traced agent would have sent."""
 
 import hashlib
 import itertools

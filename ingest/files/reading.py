@@ -1,4 +1,4 @@
-"""Files of traces or conversations, as people have them."""
+"""Reads files of traces or conversations, as people have them."""
 
 import gzip
 import io

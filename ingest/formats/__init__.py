@@ -1,1 +1,1 @@
-"""What is written to last: the catalog of stored formats, and a codec for each that holds turns or steps."""
+"""Holds what is written to last: the catalog of stored formats, and a codec for each that holds turns or steps."""

@@ -1,4 +1,4 @@
-"""The name and the version of everything that outlives a process.
+"""Defines the name and the version of everything that outlives a process.
 
 A name never changes. Raise a version whenever the fields of that thing change, and teach its reader the older one:
 what a release stored must open in every later release. The fixtures in `tests/fixtures/format-*` hold us to that.

@@ -9,7 +9,7 @@ from ingest.formats.catalog import MARK, Format
 
 
 class Document(BaseModel):
-    """Its field names are its stored keys. `tests/formats/test_catalog.py` fails if they change within a version."""
+    """A document's field names are its stored keys. `tests/formats/test_catalog.py` pins them for each version."""
 
     stored_as: ClassVar[Format]
 

@@ -1,4 +1,7 @@
-"""The steps of a de-identified conversation, as a JSON list of objects. The store's queries read these keys too."""
+"""Stores the steps of a de-identified conversation, as a JSON list of objects.
+
+The store's queries read these keys too.
+"""
 
 from typing import Any
 

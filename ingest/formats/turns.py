@@ -54,7 +54,7 @@ _KEPT_WHEN_EMPTY = {"start", "end", "arguments", "result"}
 
 @dataclass(slots=True)
 class AddressedTurn:
-    """A turn, or a part of one, with the session that it belongs to."""
+    """This is a turn, or a part of one, with the session that it belongs to."""
 
     service: str
     environment: str
@@ -64,7 +64,7 @@ class AddressedTurn:
 
 @dataclass(slots=True, frozen=True)
 class PackedTurns:
-    """The common texts stay outside the compressed bytes, so that sessions go on sharing one copy of each."""
+    """These are compressed turns. The common texts stay outside, so that sessions go on sharing one copy of each."""
 
     compressed: bytes
     common: tuple[str | None, ...]

@@ -1,4 +1,4 @@
-"""The log: what is acknowledged is in it, and leaves it only once it is stored."""
+"""Defines the log: what is acknowledged is in it, and leaves it only once it is stored."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass

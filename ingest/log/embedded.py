@@ -1,4 +1,4 @@
-"""The embedded log: numbered files of checksummed records, unlinked once all that they hold is stored."""
+"""Implements the embedded log: numbered files of checksummed records, unlinked once all that they hold is stored."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ def _checksum(header: bytes, payload: bytes) -> bytes:
 
 
 class EmbeddedLog:
-    """A `Log` in a local folder. It has one lane, and a record's position is the number of its file."""
+    """This is a `Log` in a local folder. It has one lane, and a record's position is the number of its file."""
 
     def __init__(self, folder: Path, max_bytes: int, clock: Callable[[], float]) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)

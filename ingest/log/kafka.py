@@ -1,4 +1,4 @@
-"""The log on Kafka. This file writes and watches it; kafka_reader.py reads."""
+"""Implements the log on Kafka. This file writes and watches it; kafka_reader.py reads."""
 
 import os
 import threading
@@ -36,7 +36,7 @@ class _Clients(NamedTuple):
 
 
 class KafkaLog:
-    """A `Log` on Kafka. It connects when it is first used, so a sidecar can start while Kafka is down."""
+    """This is a `Log` on Kafka. It connects when it is first used, so a sidecar can start while Kafka is down."""
 
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
         self._config = config

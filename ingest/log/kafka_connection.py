@@ -1,4 +1,4 @@
-"""How Kafka's clients connect, and the topics that they need."""
+"""Says how Kafka's clients connect, and the topics that they need."""
 
 import contextlib
 from typing import Any

@@ -1,4 +1,4 @@
-"""One worker's share of the partitions. Each is a lane, with its own time and its own commits."""
+"""Reads one worker's share of the partitions. Each is a lane, with its own time and its own commits."""
 
 import logging
 import struct
@@ -29,7 +29,10 @@ class NeverJoined(KafkaError):  # type: ignore[misc]
 
 
 class ReadMark(NamedTuple):
-    """How far a reader has got. A commit has this in its metadata, as its offset is the oldest one still needed."""
+    """This says how far a reader has got.
+
+    A commit has this in its metadata, as its offset is the oldest one still needed.
+    """
 
     read: int
     time: float
@@ -55,7 +58,7 @@ _NEVER_COMMITTED = _LaneCommit(oldest_needed=-1, read=-1, time=0.0)
 
 
 class _PartialRecord(NamedTuple):
-    """The parts of a record that have come so far, with the position and the time of the first."""
+    """These are the parts of a record that have come so far, with the position and the time of the first."""
 
     position: int
     time: float
@@ -90,7 +93,10 @@ class Lane:
 
 
 class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
-    """The reading half of `KafkaLog`. Kafka's client calls the `on_partitions_` methods, from another thread."""
+    """This is the reading half of `KafkaLog`.
+
+    Kafka's client calls the `on_partitions_` methods, from another thread.
+    """
 
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
         self._clock = clock

@@ -1,1 +1,1 @@
-"""From the bytes of an OTLP request to plain spans and events."""
+"""Leads from the bytes of an OTLP request to plain spans and events."""

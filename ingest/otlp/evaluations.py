@@ -1,4 +1,4 @@
-"""`gen_ai.evaluation.result` events, which is how some applications send their users' feedback."""
+"""Reads `gen_ai.evaluation.result` events, which is how some applications send their users' feedback."""
 
 import math
 from dataclasses import dataclass

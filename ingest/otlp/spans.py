@@ -28,7 +28,7 @@ class Resource:
 
 @dataclass(slots=True)
 class Event:
-    """A span event, or a log record tied to a span."""
+    """This is a span event, or a log record tied to a span."""
 
     name: str
     attributes: dict[str, Any]

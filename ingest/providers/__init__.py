@@ -1,1 +1,1 @@
-"""The shapes in which model providers write messages, read into the common model."""
+"""Holds the shapes in which model providers write messages, read into the common model."""

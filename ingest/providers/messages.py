@@ -1,4 +1,6 @@
-"""Messages in the shapes that libraries pass through: GenAI, OpenAI, Anthropic, Gemini, Bedrock, Vercel, LangChain."""
+"""Reads messages in the shapes that libraries pass through: GenAI, OpenAI, Anthropic, Gemini, Bedrock, Vercel,
+LangChain.
+"""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""Steps as messages in OpenAI's chat format, which is how the API and the exports give a conversation."""
+"""Writes steps as messages in OpenAI's chat format, which is how the API and the exports give a conversation."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Assembly: spans are gathered into turns, and turns into the conversation of a session."""
+"""Gathers spans into turns, and turns into the conversation of a session."""

@@ -27,7 +27,7 @@ _MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past t
 
 
 class _Expiry(NamedTuple):
-    """An entry in the heap of deadlines. The order of its fields puts traces before sessions in a tie."""
+    """This is an entry in the heap of deadlines. The order of its fields puts traces before sessions in a tie."""
 
     deadline: float
     is_session: bool

@@ -98,7 +98,7 @@ def _is_same_answer(resent: Message, answer: Message) -> bool:
 
 @dataclass(slots=True)
 class _Thread:
-    """One line of conversation: the user's, or that of an agent inside a tool."""
+    """This is one line of conversation: the user's, or that of an agent inside a tool."""
 
     answer: Message | None = None
     started: bool = False

@@ -1,4 +1,4 @@
-"""What an agent's traces lack, and how its owner can supply it."""
+"""Finds what an agent's traces lack, and how its owner can supply it."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""A session that is still taking turns."""
+"""Defines a session that is still taking turns."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A trace that is still taking spans and log records."""
+"""Defines a trace that is still taking spans and log records."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from ingest.sessions.turns import ClassifiedSpan, ClassifiedSpans
 
 
 class PendingEvent(NamedTuple):
-    """The event of a log record, which may arrive before the span that it belongs to."""
+    """This is the event of a log record, which may arrive before the span that it belongs to."""
 
     span_id: str
     event: Event

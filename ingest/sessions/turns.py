@@ -1,4 +1,4 @@
-"""The spans of one service in one trace, read into a turn."""
+"""Reads the spans of one service in one trace into a turn."""
 
 import logging
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Street addresses in Latin script: a street, then whatever continues it."""
+"""Finds street addresses in Latin script: a street, then whatever continues it."""
 
 import re
 from collections.abc import Iterator

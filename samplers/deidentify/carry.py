@@ -18,7 +18,7 @@ def fold(text: str) -> str:
 
 
 class Carried:
-    """The values that have been found in one session, each with its type."""
+    """These are the values that have been found in one session, each with its type."""
 
     def __init__(self) -> None:
         self._anywhere: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Chinese addresses, identity numbers and chat ids."""
+"""Finds Chinese addresses, identity numbers and chat ids."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Chinese names: a surname and one or two characters, with support from the words around it or from jieba's tags."""
+"""Finds Chinese names: a surname and one or two characters, backed by the words around it or by jieba's tags."""
 
 import re
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ _NOT_NAMES = re.compile("谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|
 
 
 class _TaggedWord(NamedTuple):
-    """A word as jieba splits the text, with its part of speech. The tags of people's names begin with `nr`."""
+    """This is a word as jieba splits the text, with its part of speech. The tags of people's names begin with `nr`."""
 
     word: str
     tag: str

@@ -1,4 +1,4 @@
-"""What a JSON key says about its value."""
+"""Works out what a JSON key says about its value."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""A piece of personal data, and where it is."""
+"""Defines a piece of personal data, and where it is."""
 
 import re
 from collections.abc import Iterable, Iterator

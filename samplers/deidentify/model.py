@@ -1,4 +1,4 @@
-"""The name model: a BERT or DistilBERT token classifier, run as an int8 ONNX graph."""
+"""Runs the name model: a BERT or DistilBERT token classifier, run as an int8 ONNX graph."""
 
 import hashlib
 import json

@@ -1,4 +1,7 @@
-"""Names that only the model can find. It is slow, so it reads only sentences with a word that nothing else explains."""
+"""Finds names that only the model can find.
+
+It is slow, so it reads only sentences with a word that nothing else explains.
+"""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""People's names in alphabetic scripts: by the words before them, and by name lists."""
+"""Finds people's names in alphabetic scripts: by the words before them, and by name lists."""
 
 import re
 from collections.abc import Iterator

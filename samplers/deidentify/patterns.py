@@ -1,4 +1,4 @@
-"""What has a shape of its own, or follows a label that names it.
+"""Finds what has a shape of its own, or follows a label that names it.
 
 Every repeat here is bounded or cannot be re-entered, so the time is linear in the text.
 """

@@ -10,7 +10,10 @@ PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{1,40}_[0-9a-f]{4}>")
 
 
 class Placeholders:
-    """The placeholders of one session. `get(kind, value)` returns a value's own, and makes it on first use."""
+    """These are the placeholders of one session.
+
+    `get(kind, value)` returns a value's own, and makes it on first use.
+    """
 
     def __init__(self, hasher: Hasher, session_id: str) -> None:
         self._hasher = hasher

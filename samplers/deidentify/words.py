@@ -1,4 +1,4 @@
-"""Word lists: ordinary English words from simplemma, and people's names from Faker's locales."""
+"""Holds word lists: ordinary English words from simplemma, and people's names from Faker's locales."""
 
 import functools
 import importlib

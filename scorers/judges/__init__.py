@@ -1,1 +1,1 @@
-"""Judges: the evidence that a model is given, how it is asked, and how far its answers can be trusted."""
+"""Holds judges: the evidence that a model is given, how it is asked, and how far its answers can be trusted."""

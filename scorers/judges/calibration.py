@@ -1,4 +1,4 @@
-"""How far a judge can be trusted: its verdicts against labels."""
+"""Measures how far a judge can be trusted: its verdicts against labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""One model behind an OpenAI-compatible endpoint."""
+"""Asks one model behind an OpenAI-compatible endpoint."""
 
 import re
 from dataclasses import dataclass

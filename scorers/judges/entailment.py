@@ -1,4 +1,4 @@
-"""A judge that needs no key: a local NLI model says whether the sources entail each sentence of the replies."""
+"""This judge needs no key: a local NLI model says whether the sources entail each sentence of the replies."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""The Transcript Builder: cuts from a session the evidence that one criterion declares, and nothing else."""
+"""The Transcript Builder cuts from a session the evidence that one criterion declares, and nothing else."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""The rules that a criterion can name."""
+"""Holds the rules that a criterion can name."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""Rules about what a tool was called with."""
+"""Holds rules about what a tool was called with."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Rules about the course that a session took: its cost, its loops, its routing and its progress."""
+"""Holds rules about the course that a session took: its cost, its loops, its routing and its progress."""
 
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Self

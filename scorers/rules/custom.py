@@ -1,4 +1,4 @@
-"""A user's own scorer: a Python function that the config names."""
+"""Runs a user's own scorer: a Python function that the config names."""
 
 import functools
 import logging
@@ -60,7 +60,7 @@ class Python(Rule):
 
     @property
     def source_hash(self) -> str:
-        """The hash of the file that holds the function."""
+        """This is the hash of the file that holds the function."""
         return _process_of(self.function, os.getcwd()).source_hash
 
     def check(self, scope: Scope) -> Iterator[Finding]:

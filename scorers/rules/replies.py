@@ -1,4 +1,4 @@
-"""Rules about what the user was told."""
+"""Holds rules about what the user was told."""
 
 import re
 import unicodedata

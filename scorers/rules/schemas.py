@@ -1,4 +1,4 @@
-"""JSON Schema and JMESPath, as rules use them."""
+"""Defines JSON Schema and JMESPath, as rules use them."""
 
 import functools
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""Rules about which tools were called, and how the calls went."""
+"""Holds rules about which tools were called, and how the calls went."""
 
 import re
 from collections import Counter

@@ -3,6 +3,7 @@
 There the user's modules come first, even one named as a package of ours is, and the interpreter can be the user's.
 """
 
+import json
 import pickle
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ingest.common.failures import describe_frames
-from ingest.common.values import parse_json
+from ingest.common.values import mend_surrogates
 
 _HOST = Path(__file__).with_name("host.py")
 _STANDARD_ERROR = 2
@@ -36,7 +37,7 @@ class FunctionRaised(Exception):
 
 
 class UserFunction:
-    """One function, loaded in a child process. It serves one thread at a time."""
+    """This is one function, loaded in a child process. It serves one thread at a time."""
 
     def __init__(self, name: str, python: str = sys.executable, timeout: float | None = None) -> None:
         """Blocks until `name`, which is `module:function` or `file.py:function`, is loaded.
@@ -86,7 +87,7 @@ class UserFunction:
             self.close()
             raise TimeoutError
         try:
-            reply = parse_json(self._connection.recv_bytes().decode())
+            reply = json.loads(mend_surrogates(self._connection.recv_bytes().decode()))
         except (EOFError, OSError):
             self.close()
             raise ProcessDied from None

@@ -1,4 +1,4 @@
-"""The script that runs in the child process: `python host.py FUNCTION DESCRIPTOR`.
+"""This is the script that runs in the child process: `python host.py FUNCTION DESCRIPTOR`.
 
 The user's Python may be as old as 3.8 and need not have tracejury, so this uses the standard library alone.
 """
@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
+import functools
 import hashlib
 import importlib
 import inspect
@@ -20,7 +22,6 @@ import traceback
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.connection import Connection
-from types import SimpleNamespace
 from typing import Any
 
 _STATUSES = ("pass", "fail", "not_applicable", "unknown", "error")
@@ -62,10 +63,17 @@ def _source_hash(function: Callable[..., Any]) -> str:
         return hashlib.sha256(file.read()).hexdigest()
 
 
+_dataclass_named = functools.lru_cache(maxsize=None)(dataclasses.make_dataclass)
+
+
+def _as_dataclass(name: str, values: dict[str, Any]) -> Any:
+    return _dataclass_named(name, tuple(values))(**values)
+
+
 def _ask_scorer(function: Callable[..., Any], session: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """A scorer returns a result, alone or followed by what it saw and by the step that it blames."""
-    session["steps"] = [SimpleNamespace(**step) for step in session["steps"]]
-    answer = function(SimpleNamespace(**session), **arguments)
+    session["steps"] = [_as_dataclass("Step", step) for step in session["steps"]]
+    answer = function(_as_dataclass("Session", session), **arguments)
     parts = answer if isinstance(answer, tuple) else (answer,)
     result = parts[0]
     seen = parts[1] if len(parts) > 1 else ""
@@ -84,7 +92,9 @@ def _ask_agent(function: Callable[..., Any], messages: list[dict[str, Any]]) -> 
         answer = asyncio.run(answer)
     if hasattr(answer, "model_dump"):
         answer = answer.model_dump(exclude_none=True)
-    return answer if isinstance(answer, dict) else {"content": answer}
+    if not isinstance(answer, dict):
+        return {"content": answer}
+    return {"content": answer.get("content"), "tool_calls": answer.get("tool_calls")}
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
@@ -93,7 +103,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
 
 
 def _encode(reply: dict[str, Any]) -> bytes:
-    return json.dumps(reply, default=str).encode()
+    return json.dumps(reply, default=str, skipkeys=True).encode()
 
 
 def _serve(name: str, connection: Connection) -> None:

@@ -12,10 +12,11 @@ from tests.support.servers import cli
 from tests.support.traffic import GOOD, TWO_TURNS
 
 SCORER = """
+from dataclasses import asdict
 from ingest import LIMIT
 
 def is_short(session):
-    return len(session.messages) <= LIMIT
+    return len(asdict(session)["messages"]) <= LIMIT
 """
 AGENT = """
 import sys
@@ -76,3 +77,19 @@ def test_an_agent_that_cannot_be_loaded_names_the_python_that_was_tried(tmp_path
     result = cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=environment())
     assert result.returncode == 2
     assert all(words in result.stderr for words in ("not_installed", sys.executable, "--python"))
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "expected"),
+    [
+        ("raise SystemExit('No key is set.')", 2, {"simulation_error": "the agent exited: No key is set."}),
+        ("raise KeyError('x')", 0, {"simulation_failure": "the agent raised KeyError: 'x'"}),
+        ("return {'content': 'Hi.', 'logprobs': [float('-inf')], (1, 2): 3}", 0, {}),
+        ("return {'content': {'score': float('nan'), (1, 2): 3}}", 0, {}),
+    ],
+)
+def test_only_the_agents_own_faults_count_against_it(tmp_path, body, code, expected):
+    save(tmp_path, {"agent.py": f"def reply(messages):\n    {body}", "hello.yaml": "{id: hello, opening: Hi.}"})
+    assert cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=environment()).returncode == code
+    run = json.loads((tmp_path / "runs.jsonl").read_text())
+    assert {key: value for key, value in run.items() if key.startswith("simulation_")} == expected

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` and `send` start quickly."""
+"""Implements the command line. Each command imports what it needs, so that `--help` and `send` start quickly."""
 
 import contextlib
 import io

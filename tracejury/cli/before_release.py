@@ -1,4 +1,4 @@
-"""The options of `tracejury gate` and `tracejury simulate`."""
+"""Defines the options of `tracejury gate` and `tracejury simulate`."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""`tracejury check`: the config is valid, and what it names answers."""
+"""`tracejury check` sees that the config is valid, and that what it names answers."""
 
 import contextlib
 import time

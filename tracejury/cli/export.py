@@ -1,4 +1,4 @@
-"""`tracejury export`."""
+"""`tracejury export` prints cases, labels or training examples."""
 
 import sys
 import time

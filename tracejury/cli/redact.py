@@ -1,4 +1,4 @@
-"""`tracejury redact`: the masker alone, on JSON Lines."""
+"""`tracejury redact` runs the masker alone, on JSON Lines."""
 
 import io
 import sys

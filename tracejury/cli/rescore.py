@@ -1,4 +1,4 @@
-"""`tracejury rescore`: the service's own judging, with another config or further back."""
+"""`tracejury rescore` runs the service's own judging, with another config or further back."""
 
 import time
 from pathlib import Path

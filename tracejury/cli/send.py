@@ -1,4 +1,4 @@
-"""`tracejury send`: files into a running service."""
+"""`tracejury send` posts files to a running service."""
 
 import time
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""What every part of the application may use: its errors, its terminal, its HTTP client and the masker."""
+"""Holds what every part of the application may use: its errors, its terminal, its HTTP client and the masker."""

@@ -1,10 +1,10 @@
-"""The errors that are meant for the user."""
+"""Holds the errors that are meant for the user."""
 
 from pydantic import ValidationError
 
 
 class UserError(Exception):
-    """Something that the user can put right. It is shown as its message, with no traceback."""
+    """This is something that the user can put right. It is shown as its message, with no traceback."""
 
 
 class NotReady(UserError):

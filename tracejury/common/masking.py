@@ -32,7 +32,7 @@ class LateMasker:
     """Loads the masker when it is first needed, so that a service can take traces while a model downloads."""
 
     def __init__(self, config: DeidentifyConfig, hasher: Hasher, quiet: bool = False) -> None:
-        """A quiet one logs nothing, for a command that prints the error itself."""
+        """With `quiet`, a model that cannot be loaded is not logged, for a command that prints the error itself."""
         # With no text to store, only the names of tools pass through the masker, and rules do for those.
         self._config = config if config.store_text else config.model_copy(update={"model": "none"})
         self._hasher = hasher

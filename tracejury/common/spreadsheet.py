@@ -1,4 +1,4 @@
-"""CSV in which users' text stays text."""
+"""Writes CSV in which users' text stays text."""
 
 import csv
 import re

@@ -1,4 +1,4 @@
-"""Where commands print. Names and paths are the user's text, so nothing printed is read as markup."""
+"""Says where commands print. Names and paths are the user's text, so nothing printed is read as markup."""
 
 from collections.abc import Iterable
 from typing import TypeVar

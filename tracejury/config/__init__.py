@@ -1,4 +1,4 @@
-"""The config: the sections of the other packages, and those of the application itself."""
+"""Holds the config: the sections of the other packages, and those of the application itself."""
 
 from collections import Counter
 from typing import Any, Literal, Self

@@ -1,1 +1,1 @@
-"""`tracejury demo`: a built-in shop agent with a bad canary, and the whole job run on it."""
+"""`tracejury demo` runs the whole job on a built-in shop agent with a bad canary."""

@@ -1,4 +1,4 @@
-"""The demo itself: an ordinary service, an agent that exports to it, and a webhook that listens to it."""
+"""Runs the demo itself: an ordinary service, an agent that exports to it, and a webhook that listens to it."""
 
 import base64
 import random

@@ -1,4 +1,7 @@
-"""A scripted shop agent. The canary refunds without looking the order up, and so refunds orders still in transit."""
+"""This is a scripted shop agent.
+
+The canary refunds without looking the order up, and so refunds orders still in transit.
+"""
 
 import json
 from collections.abc import Callable

@@ -38,7 +38,7 @@ _DEFAULTS = JudgeConfig.model_validate({"base_url": "http://localhost", "model":
 
 
 class Judging:
-    """`lock` is held for the whole of a batch, so whoever else holds it knows that no verdict is being written."""
+    """Judges what is pending, a batch at a time. Whoever holds `lock` knows that no verdict is being written."""
 
     def __init__(
         self,

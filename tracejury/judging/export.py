@@ -24,7 +24,7 @@ _SETTLED = 5  # After this many seconds, no insert with an earlier stamp is stil
 
 
 class ExportMark(Document):
-    """It has the place of the last verdict that the endpoint took."""
+    """This is the place of the last verdict that the endpoint took."""
 
     stored_as = EXPORT_MARK
 

@@ -1,4 +1,6 @@
-"""One release against its baseline, metric by metric: side by side while both serve, and then before against after."""
+"""Compares one release against its baseline, metric by metric: side by side while both serve, and then before against
+after.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Why a rate rose: the judge, the traffic, or else the agent."""
+"""Finds why a rate rose: the judge, the traffic, or else the agent."""
 
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Links to the sessions that show what an alert is about."""
+"""Gives links to the sessions that show what an alert is about."""
 
 from dataclasses import replace
 

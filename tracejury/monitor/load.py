@@ -23,7 +23,7 @@ _ENOUGH_FOR_A_PERCENTILE = 50
 
 @dataclass(slots=True, frozen=True)
 class Arm:
-    """One side of a comparison: the sessions of some versions, from one minute to another."""
+    """This is one side of a comparison: the sessions of some versions, from one minute to another."""
 
     versions: tuple[str, ...]
     first: int = 0
@@ -46,7 +46,7 @@ class LookTime:
 
 
 class Deployment:
-    """One service in one environment, as one look sees it."""
+    """This is one service in one environment, as one look sees it."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Deployment:
         if not metric.is_final:
             arm = self._settled(metric, arm)
         if metric.family == "rule":
-            return self._failed_turns(metric, arm, everyone=True)
+            return self.tally(Counted.FAILED_TURNS, arm, metric, everyone=True)
         verdicts = self.tally(Counted.JUDGE_VERDICTS, arm, metric, everyone=True)
         return verdicts.where(verdicts.failed > 0)
 
@@ -150,18 +150,14 @@ class Deployment:
             return self._by_turn(metric, arm)
         return self.tally(metric.counted, arm, metric)
 
-    def _failed_turns(self, metric: Metric, arm: Arm, everyone: bool = False) -> Counts:
-        turns = self.tally(Counted.FAILED_TURNS, arm, metric, everyone)
-        return replace(turns, failed=turns.sessions)
-
     def _by_turn(self, metric: Metric, arm: Arm) -> Counts:
         """Counts a rule by turns, each for its own version, in the time in which the rule ran."""
-        gaps = self.tally(Counted.RULE_VERDICTS, arm, metric).without("sessions", "failed", "passed")
+        gaps = self.tally(Counted.RULE_VERDICTS, arm, metric).without("units", "failed", "passed")
         ran = self.tally(Counted.RULE_VERDICTS, self.every_version, metric)
         arm = arm.within(ran.first, ran.last) if ran.total else Arm(())
-        failures = self._failed_turns(metric, arm).without("sessions")
+        failures = self.tally(Counted.FAILED_TURNS, arm, metric).without("units")
         turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps]).merged()
-        return replace(turns, passed=turns.sessions - turns.failed)
+        return replace(turns, passed=turns.units - turns.failed)
 
     def _judged(self, metric: Metric, arm: Arm) -> Counts:
         """Waits for minutes that the judge has not reached. Among the rest, a pick with no verdict is unresolved."""
@@ -170,9 +166,9 @@ class Deployment:
             return NO_COUNTS
         arm = arm.within(reached.first, reached.last)
         picked = self.tally(Counted.PICKED_SESSIONS, arm)
-        owed = replace(picked, unresolved=picked.sessions).without("sessions")
+        owed = replace(picked, unresolved=picked.units).without("units")
         verdicts = self.tally(Counted.JUDGE_VERDICTS, arm, metric)
-        paid = replace(verdicts, unresolved=verdicts.unresolved - verdicts.sessions).without("sessions")
+        paid = replace(verdicts, unresolved=verdicts.unresolved - verdicts.units).without("units")
         return Counts.join([self.tally(Counted.STARTED_SESSIONS, arm), owed, paid]).merged()
 
     def _above_the_usual(self, metric: Metric, own: Arm, reference: Arm) -> tuple[Counts, Counts]:

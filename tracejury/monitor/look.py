@@ -1,4 +1,4 @@
-"""One look at every deployment. It recomputes from the stored counts, so late data needs no special case."""
+"""Takes one look at every deployment. It recomputes from the stored counts, so late data needs no special case."""
 
 import logging
 import threading
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from clickhouse_connect.driver.exceptions import OperationalError
 
+from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
 from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
@@ -36,7 +37,7 @@ _RETIRED = 3 * 86400  # A deployment that has had no session for this long has n
 
 
 class Monitor:
-    """Its lock lets one look run at a time, whether the loop or a flush asks for it."""
+    """Looks at the deployments. One look runs at a time, whether the loop or a flush asks for it."""
 
     def __init__(self, config: Config, store: Store, url: str, clock: Callable[[], float], backlogs: Backlogs) -> None:
         judge = Judge(config.judge, config.rubric)
@@ -78,8 +79,9 @@ class Monitor:
                     self._look_at(counted, meanings, LookTime(now, self._flushed_at, in_depth))
                 except (OperationalError, NewerFormat):
                     raise
-                except Exception:  # One service's trouble must not blind us to the others. It quotes no session.
-                    logger.exception("The look at %r in %r failed", counted.service, counted.environment)
+                except Exception as error:  # One service's trouble must not blind us to the others.
+                    where = f"{counted.service!r} in {counted.environment!r}"
+                    logger.error("The look at %s failed: %s", where, describe_failure(error))
 
             incidents = IncidentTracker(self._store, now, HEALTH_SCOPE)
             self._backlogs.check(incidents, now)

@@ -1,4 +1,4 @@
-"""What the monitor watches, and which of it may roll a release back."""
+"""Decides what the monitor watches, and which of it may roll a release back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _OF_LITTLE_NOTE = ("tokens", "errors")  # Unless the config names them, a notice
 
 @dataclass(slots=True, frozen=True)
 class Metric:
-    """A criterion or a signal, as a yes or no for each session."""
+    """This is a criterion or a signal, as a yes or no for each session."""
 
     name: str
     family: MetricFamily

@@ -1,4 +1,4 @@
-"""A release's offline scores beside its baseline's."""
+"""Gives a release's offline scores beside its baseline's."""
 
 from alerts.notify.alert import OfflineResult
 from alerts.stats.rates import difference_z

@@ -1,4 +1,4 @@
-"""What a person's override, and observe mode, make of the monitor's decision."""
+"""Works out what a person's override, and observe mode, make of the monitor's decision."""
 
 from alerts.config import MonitorConfig
 from tracejury.store import documents

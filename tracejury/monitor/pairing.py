@@ -1,4 +1,4 @@
-"""Which sessions of a release are held against which others."""
+"""Decides which sessions of a release are held against which others."""
 
 import math
 from collections.abc import Sequence

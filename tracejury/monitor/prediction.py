@@ -1,4 +1,4 @@
-"""Whether the criteria predict anything that users or the business feel: across sessions, and across releases."""
+"""Studies whether the criteria predict anything that users or the business feel, by session and by release."""
 
 import itertools
 from collections import defaultdict
@@ -49,7 +49,7 @@ class Standing(BaseModel):
 
 
 class Move(BaseModel):
-    """One release's move offline and online. Both are changes in the share that went well."""
+    """This is one release's move offline and online. Both are changes in the share that went well."""
 
     version: str
     offline: float
@@ -119,7 +119,7 @@ def _associations(deployment: Deployment, metrics: list[Metric], span: Minutes) 
 def _signal_counts(cells: list[AssociationCell]) -> Counts:
     return Counts.of(
         minute=np.zeros(len(cells)),
-        sessions=[cell.sessions for cell in cells],
+        units=[cell.sessions for cell in cells],
         failed=[cell.bad for cell in cells],
         probability=[cell.odds for cell in cells],
     )

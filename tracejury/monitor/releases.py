@@ -30,7 +30,7 @@ class ReviewedRelease(NamedTuple):
 
 
 class ReleaseReview:
-    """It lasts for one look at one deployment."""
+    """Decides on each release of one deployment, for one look."""
 
     def __init__(
         self, deployment: Deployment, metrics: list[Metric], changes: list[Change], diagnoser: Diagnoser

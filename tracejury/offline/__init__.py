@@ -1,1 +1,1 @@
-"""The commands that work on files, with the criteria of production and no service."""
+"""Holds the commands that work on files, with the criteria of production and no service."""

@@ -1,4 +1,4 @@
-"""The agent under test, a function or a model, which is given a conversation and gives its next message."""
+"""Starts the agent under test, a function or a model, which is given a conversation and gives its next message."""
 
 import contextlib
 import os
@@ -86,6 +86,8 @@ class FunctionAgent:
             try:
                 answer: ChatMessage = function.call("agent", seconds_until(deadline), messages=messages)
             except FunctionRaised as error:
+                if error.type_name == "SystemExit":  # That is how a program says that it is not set up.
+                    raise OurError(f"the agent exited: {str(error)[:200]}") from None
                 raise AgentFailed(f"the agent raised {error.type_name}: {str(error)[:200]}") from None
             except ProcessDied:
                 raise OurError("the trial's process died") from None

@@ -1,4 +1,4 @@
-"""`tracejury calibrate`: a judge against labels."""
+"""`tracejury calibrate` measures a judge against labels."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""`tracejury score`: files scored with no service."""
+"""`tracejury score` scores files with no service."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -56,10 +56,11 @@ def score(inputs: Inputs, config: Config, as_json: bool) -> None:
     scorer = Scorer(config)
     summary = _Summary()
     for scored in scorer.each(lambda session: scorer.score(session, as_json), read_sessions(inputs, config)):
-        described = _as_object(scored, config)
-        summary.add(scored, passed=described["passed"])
+        failed = {verdict.criterion for verdict in scored.verdicts if verdict.finding.status == "fail"}
+        points, passed = session_score(config.rubric, failed)
+        summary.add(scored, passed)
         if as_json:
-            print(orjson.dumps(described).decode())
+            print(orjson.dumps(_as_object(scored, points, passed)).decode())
     if summary.sessions:
         if not as_json:
             _print_table(summary)
@@ -88,10 +89,8 @@ def show_evidence(inputs: Inputs, config: Config) -> None:
     inputs.raise_if_bad()
 
 
-def _as_object(scored: Scored, config: Config) -> dict[str, Any]:
+def _as_object(scored: Scored, points: int, passed: bool) -> dict[str, Any]:
     session = scored.session
-    failed = {verdict.criterion for verdict in scored.verdicts if verdict.finding.status == "fail"}
-    points, passed = session_score(config.rubric, failed)
     return {
         **session.key._asdict(),
         "version": session.version,

@@ -1,4 +1,4 @@
-"""The pipeline's stages on files: the same assembly, rules, masking and judges, with no log and no store."""
+"""Runs the pipeline's assembly, rules, masking and judges on files, with no log and no store."""
 
 import sys
 import time

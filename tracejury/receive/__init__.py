@@ -1,1 +1,1 @@
-"""From a request to the log. Nothing is acknowledged before it is there."""
+"""Leads from a request to the log. Nothing is acknowledged before it is there."""

@@ -1,4 +1,4 @@
-"""An OTLP request into the log, whichever way it came."""
+"""Puts an OTLP request into the log, whichever way it came."""
 
 from google.protobuf.message import Message as ProtobufMessage
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse

@@ -1,4 +1,4 @@
-"""What users post beside traces. It passes through the log, as they do, as a JSON list of these models."""
+"""Defines what users post beside traces. It passes through the log, as they do, as a JSON list of these models."""
 
 from typing import Annotated, Generic, Self, TypeVar
 

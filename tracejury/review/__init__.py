@@ -1,1 +1,1 @@
-"""From verdicts to people and back: the review queue, problems, regression cases and exports."""
+"""Leads from verdicts to people and back: the review queue, problems, regression cases and exports."""

@@ -17,12 +17,12 @@ from tracejury.store.sessions import SessionRow, find_transcripts
 
 
 class NotACase(Exception):
-    """Its message says which condition is not met."""
+    """The session cannot be made a case. The message says which condition is not met."""
 
 
 @dataclass(slots=True, frozen=True)
 class Confirmation:
-    """What a reviewer says when they make a case. Its texts are already masked."""
+    """This is what a reviewer says when they make a case. Its texts are already masked."""
 
     reviewer: str
     suite: Literal["regression", "capability"]

@@ -1,4 +1,4 @@
-"""Cases, calibration labels and training examples, each with where it came from."""
+"""Gives cases, calibration labels and training examples, each with where it came from."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -26,7 +26,7 @@ ExportFormat = Literal["jsonl", "csv"]
 
 @dataclass(slots=True, frozen=True)
 class LabelledSession:
-    """A session that still has its text, with the label that its reviewers agree on for one criterion."""
+    """This is a session that still has its text, with the label that its reviewers agree on for one criterion."""
 
     session: SessionRow
     transcript: TranscriptRow

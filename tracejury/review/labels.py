@@ -1,4 +1,4 @@
-"""What reviewers' labels say of each other and of the judges."""
+"""Gives what reviewers' labels say of each other and of the judges."""
 
 from collections import defaultdict
 from dataclasses import dataclass

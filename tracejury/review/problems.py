@@ -1,4 +1,4 @@
-"""Failures grouped by cause, and ranked by how many sessions they stand for."""
+"""Lists failures grouped by cause, and ranked by how many sessions they stand for."""
 
 import re
 from collections import Counter, defaultdict
@@ -65,7 +65,7 @@ class Problem(BaseModel):
 
 @dataclass(slots=True)
 class _Sightings:
-    """Where one cause was seen. The counters hold the sessions that the failures stand for."""
+    """This says where one cause was seen. The counters hold the sessions that the failures stand for."""
 
     seen: int = 0
     by_version: Counter[str] = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""The order in which verdicts are put before a reviewer."""
+"""Decides the order in which verdicts are put before a reviewer."""
 
 import itertools
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A session's verdicts as a person is shown them, whether a rule or a judge gave them."""
+"""Gives a session's verdicts as a person is shown them, whether a rule or a judge gave them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

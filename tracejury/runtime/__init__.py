@@ -1,1 +1,1 @@
-"""A running process: its roles, the parts that they need, and the loops that drive those."""
+"""Holds a running process: its roles, the parts that they need, and the loops that drive those."""

@@ -1,4 +1,4 @@
-"""The data folder: private, held by one process, and home to the hashing key."""
+"""Implements the data folder: private, held by one process, and home to the hashing key."""
 
 import os
 import secrets

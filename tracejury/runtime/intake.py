@@ -1,4 +1,4 @@
-"""The part of a service that receives: the log, and no engine or model. By itself it is the sidecar."""
+"""This is the part of a service that receives: the log, and no engine or model. By itself it is the sidecar."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The background threads of a process. Each repeats one step, and says so when that fails."""
+"""Runs the background threads of a process. Each repeats one step, and says so when that fails."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from the parts of a process when they are asked for."""
+"""Gives Prometheus metrics, read from the parts of a process when they are asked for."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

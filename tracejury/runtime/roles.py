@@ -1,4 +1,4 @@
-"""Which jobs a process has, and what the config must then provide."""
+"""Decides which jobs a process has, and what the config must then provide."""
 
 from dataclasses import dataclass
 

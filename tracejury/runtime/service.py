@@ -1,4 +1,4 @@
-"""A service that has a store: its parts, and the loops that drive those of its roles."""
+"""This is a service that has a store: its parts, and the loops that drive those of its roles."""
 
 import contextlib
 import logging

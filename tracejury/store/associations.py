@@ -1,4 +1,4 @@
-"""Verdicts set against signals, session by session."""
+"""Queries verdicts set against signals, session by session."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -32,7 +32,9 @@ _CELLS = f"""
 
 @dataclass(slots=True, frozen=True)
 class AssociationCell:
-    """The sessions that have a signal, that did or did not fail a criterion, and were scored with the same odds."""
+    """These are the sessions that have a signal, that did or did not fail a criterion, and were scored with the same
+    odds.
+    """
 
     criterion: str
     signal: str

@@ -1,4 +1,4 @@
-"""Who read a transcript, overrode a decision or erased something."""
+"""Stores who read a transcript, overrode a decision or erased something."""
 
 from dataclasses import dataclass
 

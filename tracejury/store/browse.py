@@ -1,4 +1,4 @@
-"""The queries behind the list of sessions and the charts."""
+"""Holds the queries behind the list of sessions and the charts."""
 
 from dataclasses import asdict, dataclass, replace
 
@@ -71,7 +71,7 @@ class SessionSummary:
 
 @dataclass(slots=True, frozen=True)
 class RateBucket:
-    """One metric's weighted failure rate, for one version in one stretch of time."""
+    """This is one metric's weighted failure rate, for one version in one stretch of time."""
 
     family: VerdictFamily
     metric: str

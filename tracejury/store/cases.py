@@ -1,4 +1,4 @@
-"""Regression cases, and the tool results that they borrow from other sessions."""
+"""Stores regression cases, and the tool results that they borrow from other sessions."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class CaseSource(BaseModel):
 
 
 class Case(Document):
-    """A confirmed failure. Exported, it is a scenario that `simulate` can play."""
+    """This is a confirmed failure. Exported, it is a scenario that `simulate` can play."""
 
     stored_as = CASE
 
@@ -60,7 +60,7 @@ class Case(Document):
 
     @property
     def problem(self) -> str:
-        """The id of the problem that it is the case for."""
+        """This is the id of the problem that it is the case for."""
         return Cause(self.cause.criterion, self.cause.code, self.cause.subject).id
 
 

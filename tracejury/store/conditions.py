@@ -1,4 +1,4 @@
-"""The conditions that many queries share, each beside the type that gives its parameters."""
+"""Holds the conditions that many queries share, each beside the type that gives its parameters."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ class DeploymentKey(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class Period:
-    """A deployment's sessions that started between two times, in seconds. It gives `IN_PERIOD` its parameters."""
+    """These are a deployment's sessions that started between two times, in seconds.
+
+    It gives `IN_PERIOD` its parameters.
+    """
 
     service: str
     environment: str
@@ -37,7 +40,10 @@ class Period:
 
 @dataclass(slots=True, frozen=True)
 class Minutes:
-    """A deployment's sessions from one minute to another, both included. It gives `IN_MINUTES` its parameters."""
+    """These are a deployment's sessions from one minute to another, both included.
+
+    It gives `IN_MINUTES` its parameters.
+    """
 
     service: str
     environment: str

@@ -1,4 +1,4 @@
-"""The connection to ClickHouse, and the migrations that it runs when it is opened."""
+"""Implements the connection to ClickHouse, and the migrations that it runs when it is opened."""
 
 import re
 import threading

@@ -13,6 +13,7 @@ import pyarrow
 from alerts.stats.counts import Counts
 from tracejury.store.conditions import IN_DEPLOYMENT, Minutes
 from tracejury.store.connection import Store
+from tracejury.store.rollup import BINS_PER_DOUBLING
 
 OTHER_SEGMENTS = "(other)"
 _MOST_SEGMENTS = 20  # The smaller ones are pooled.
@@ -21,7 +22,7 @@ _IN_MINUTE_ROWS = f"{IN_DEPLOYMENT} AND minute BETWEEN {{first:Int64}} AND {{las
 
 
 class Counted(StrEnum):
-    """What a series counts. Only the first three have verdicts; of the others, just the number matters."""
+    """This says what a series counts. Only the first three have verdicts; of the others, just the number matters."""
 
     RULE_VERDICTS = "rule"
     JUDGE_VERDICTS = "judge"
@@ -87,20 +88,24 @@ _ENTRIES = [
     _entries("pick_counts", f"'{Counted.PICKED_SESSIONS}'", total="e.picked", odds=_OWN_ODDS),
     _entries("turn_counts", f"'{Counted.TURNS}'", total="e.turns"),
     _entries(
-        "failed_turn_counts", f"'{Counted.FAILED_TURNS}'", total="e.turns", metric="e.criterion, e.scorer_version"
+        "failed_turn_counts",
+        f"'{Counted.FAILED_TURNS}'",
+        total="e.turns",
+        metric="e.criterion, e.scorer_version",
+        verdicts="e.turns, 0, 0, 0",
     ),
 ]
 _SERIES = f"""
     SELECT c.version AS version, c.counted AS counted, c.metric AS metric, c.scorer_version AS scorer_version,
         c.admitted AS admitted, c.segment AS segment, min(c.first_seen) AS first_seen,
-        groupArray(minute) AS minutes, groupArray(c.total) AS sessions, groupArray(c.failed) AS failed,
+        groupArray(minute) AS minutes, groupArray(c.total) AS units, groupArray(c.failed) AS failed,
         groupArray(c.passed) AS passed, groupArray(c.unknown) AS unknown, groupArray(c.unresolved) AS unresolved,
         groupArray(c.probability) AS probability, groupArray(c.base_rate) AS base_rate
     FROM minute_rows FINAL ARRAY JOIN arrayConcat({", ".join(_ENTRIES)}) AS c
     WHERE {_IN_MINUTE_ROWS} AND ({{everything:Bool}} OR minute IN {{changed:Array(UInt32)}}) AND c.total > 0
     GROUP BY version, counted, metric, scorer_version, admitted, segment"""
 _ABOVE_A_BIN = f"""
-    SELECT version, segment, groupArray(minute) AS minutes, groupArray(total) AS sessions, groupArray(above) AS failed
+    SELECT version, segment, groupArray(minute) AS minutes, groupArray(total) AS units, groupArray(above) AS failed
     FROM (
         SELECT b.version AS version, b.segment AS segment, minute, sum(b.sessions) AS total,
             sumIf(b.sessions, b.bin > {{limit:Int16}}) AS above
@@ -160,7 +165,7 @@ class CountCache:
         sizes: Counter[str] = Counter()
         for row in rows:
             if row["counted"] == Counted.SESSIONS:
-                sizes[row["segment"]] += int(row["sessions"].sum())
+                sizes[row["segment"]] += int(row["units"].sum())
         new = [name for name, _ in sizes.most_common() if name not in self.segments]
         room = _MOST_SEGMENTS + 1 - len(self.segments)
         self.segments += new[:room]
@@ -168,7 +173,7 @@ class CountCache:
 
 def bin_of(value: float) -> int:
     """Returns the bin that a latency or a number of tokens has in the histograms."""
-    return math.floor(4 * math.log2(value))
+    return math.floor(BINS_PER_DOUBLING * math.log2(value))
 
 
 def usual_bin(store: Store, span: Minutes, metric: str, versions: Sequence[str], least_sessions: int) -> int | None:
@@ -203,4 +208,4 @@ def _array_rows(store: Store, sql: str, **parameters: Any) -> list[dict[str, Any
 def _as_counts(row: dict[str, Any], segments: list[str]) -> Counts:
     segment = row["segment"] if row["segment"] in segments else OTHER_SEGMENTS
     tallies = {name: row[name] for name in _TALLY_COLUMNS if name in row}
-    return Counts.of(row["minutes"], row["sessions"], row["failed"], segment=segments.index(segment), **tallies)
+    return Counts.of(row["minutes"], row["units"], row["failed"], segment=segments.index(segment), **tallies)

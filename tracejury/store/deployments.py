@@ -1,4 +1,4 @@
-"""Which services and environments the store knows, and how much traffic each has had."""
+"""Queries which services and environments the store knows, and how much traffic each has had."""
 
 from dataclasses import asdict, dataclass
 

@@ -1,4 +1,4 @@
-"""Documents, each under a key that is a list of texts. Of two with the same kind and key, the later counts."""
+"""Stores documents, each under a key that is a list of texts. Of two with the same kind and key, the later counts."""
 
 from dataclasses import dataclass
 from typing import TypeVar

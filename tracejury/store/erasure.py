@@ -1,4 +1,4 @@
-"""Erasing a user or a session, in a way that a replay cannot undo."""
+"""Erases a user or a session, in a way that a replay cannot undo."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

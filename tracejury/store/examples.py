@@ -1,4 +1,6 @@
-"""What the monitor asks of the sessions themselves: examples of a failure, and what an agent ran with and was asked."""
+"""Queries what the monitor asks of the sessions themselves: examples of a failure, and what an agent ran with and was
+asked.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -51,7 +53,10 @@ class RuleFailure(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class InputTrait:
-    """How many sessions had a trait before a minute, and how many from then on. Every session has the empty one."""
+    """This says how many sessions had a trait before a minute, and how many from then on.
+
+    Every session has the empty one.
+    """
 
     kind: Literal["", "segment", "opening", "tool"]
     name: str

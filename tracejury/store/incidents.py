@@ -1,4 +1,4 @@
-"""Incidents, and how far each webhook has been told of them."""
+"""Stores incidents, and how far each webhook has been told of them."""
 
 import ast
 from typing import Any, Literal
@@ -13,7 +13,10 @@ Subject = tuple[str | float | bool | None, ...]
 
 
 class Incident(Document):
-    """An alert, from the look that opens it to the look that resolves it. Its key is its scope and the alert's id."""
+    """This is an alert, from the look that opens it to the look that resolves it.
+
+    Its key is its scope and the alert's id.
+    """
 
     stored_as = INCIDENT
 
@@ -35,7 +38,7 @@ class Incident(Document):
 
 
 class Delivery(Document):
-    """Its key is a hash of the webhook, and the alert's id."""
+    """This says how far one webhook has been told of one alert. Its key is the webhook's hash and the alert's id."""
 
     stored_as = DELIVERY
 

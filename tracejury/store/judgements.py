@@ -1,4 +1,4 @@
-"""Judges' verdicts, and those that are still owed."""
+"""Stores judges' verdicts, and those that are still owed."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypedDict
@@ -59,7 +59,7 @@ class JudgementRow:
 
 
 class Shard(NamedTuple):
-    """One judge's share of the sessions, where several judges run."""
+    """This is one judge's share of the sessions, where several judges run."""
 
     number: int = 0
     of: int = 1
@@ -95,7 +95,7 @@ class JudgeUsage(TypedDict):
 
 @dataclass(slots=True, frozen=True)
 class JudgeVersionsCompared:
-    """One version of a judge against another, on the sessions that both decided."""
+    """This is one version of a judge against another, on the sessions that both decided."""
 
     other_version: str
     sessions: int

@@ -1,4 +1,4 @@
-"""What reviewers said of sessions."""
+"""Stores what reviewers said of sessions."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""What the sampler remembers, read back from the store when it is first needed."""
+"""Reads back what the sampler remembers, when it is first needed."""
 
 from collections.abc import Collection
 

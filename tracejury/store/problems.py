@@ -1,4 +1,4 @@
-"""Failed sessions, grouped for the list of problems; and what people have noted about a problem."""
+"""Groups failed sessions for the list of problems, and stores what people have noted about a problem."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -45,7 +45,7 @@ _FAILURE_GROUPS = f"""
 
 
 class ExampleSession(NamedTuple):
-    """The best example sorts first: one with a transcript, and then the newest."""
+    """This is a session that shows a problem. The best sorts first: one with a transcript, and then the newest."""
 
     lacks_text: bool
     negated_start: int
@@ -54,7 +54,7 @@ class ExampleSession(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class FailureGroup:
-    """The sessions of one version and one bucket of time that had the same failures in the same order."""
+    """These are the sessions of one version and one bucket of time that had the same failures in the same order."""
 
     failures: list[Cause]
     version: str
@@ -65,7 +65,10 @@ class FailureGroup:
 
 
 class Suggestion(BaseModel):
-    """A judge's guess at the module that is at fault. Its reason is not kept, as text would outlive its session."""
+    """This is a judge's guess at the module that is at fault.
+
+    Its reason is not kept, as text would outlive its session.
+    """
 
     module: str
 

@@ -1,4 +1,4 @@
-"""What is kept about a release: the monitor's decision, and what people have declared or overridden.
+"""Defines what is kept about a release: the monitor's decision, and what people have declared or overridden.
 
 The key of each of these documents is the service, the environment and the version.
 """
@@ -75,7 +75,7 @@ class Override(Document):
 
 
 class Change(Document):
-    """A change that no version shows, such as a new prompt. It is decided on as a release, under its name."""
+    """This is a change that no version shows, such as a new prompt. It is decided on as a release, under its name."""
 
     stored_as = CHANGE
 

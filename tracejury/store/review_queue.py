@@ -1,4 +1,4 @@
-"""The verdicts that are worth a reviewer's look, and why."""
+"""Queries the verdicts that are worth a reviewer's look, and why."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass

@@ -14,6 +14,7 @@ from tracejury.store.connection import Store
 from tracejury.store.signals import SignalMeanings, link_evaluations
 
 ADMITTED_A_DAY = 5
+BINS_PER_DOUBLING = 4  # The view `histograms` spells this too.
 _MINUTES_PER_QUERY = 720
 _SHARED_ACCOUNT_SHARE = 0.9
 _MINUTE = "intDiv(toUnixTimestamp(started_at), 60)"
@@ -69,7 +70,7 @@ def _item(
 
 _SIGNAL_STATUS = f"if({is_bad('name', 'known[name]')}, 'fail', 'pass')"
 _FAILED_TURN = _item("failed_turn", version="turn_versions[turn]", metric="criterion", scorer_version="scorer")
-_HISTOGRAM_ENTRY = _item("histogram", metric="name", histogram_bin="floor(4 * log2(measures[name]))")
+_HISTOGRAM_ENTRY = _item("histogram", metric="name", histogram_bin=f"floor({BINS_PER_DOUBLING} * log2(measures[name]))")
 _ITEMS = f"""arrayConcat(
     arrayMap(own -> {_item("session", version="own")}, arrayDistinct(turn_versions)),
     arrayMap(own -> {_item("turn", version="own")}, turn_versions),
@@ -140,7 +141,7 @@ _REBUILD = f"""
 
 
 class RollupMark(Document):
-    """It says how far the counts are up to date."""
+    """This says how far the counts by minute are up to date."""
 
     stored_as = ROLLUP_MARK
 

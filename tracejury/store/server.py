@@ -1,4 +1,4 @@
-"""The store on a ClickHouse server."""
+"""Implements the store on a ClickHouse server."""
 
 import threading
 from urllib.parse import unquote

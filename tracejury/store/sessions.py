@@ -1,4 +1,4 @@
-"""Sessions and their transcripts."""
+"""Stores sessions and their transcripts."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ _LONGEST_TRACE = 6 * 3600
 
 
 class RuleVerdictRow(NamedTuple):
-    """One rule's verdict inside a session's row. The fields are those of the column `rules`, in its order."""
+    """This is one rule's verdict inside a session's row. The fields are those of the column `rules`, in its order."""
 
     criterion: str
     scorer_version: str
@@ -32,7 +32,7 @@ class RuleVerdictRow(NamedTuple):
 
 @dataclass(slots=True)
 class SessionRow:
-    """All that is kept of a session but its text. A late turn writes the row again, with a higher revision."""
+    """This is all that is kept of a session but its text. A late turn writes the row again, with a higher revision."""
 
     service: str
     environment: str

@@ -70,4 +70,4 @@ class SharedStore(Store):
             setattr(self, method, remote(method))
 
     def close(self) -> None:
-        """It holds nothing open."""
+        """Does nothing, since no connection is held open."""

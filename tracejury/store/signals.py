@@ -1,4 +1,4 @@
-"""Posted signals and offline scores. Of two for the same thing, the later replaces the earlier."""
+"""Stores posted signals and offline scores. Of two for the same thing, the later replaces the earlier."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping
@@ -24,7 +24,7 @@ _WAITING_EVALUATIONS = """
 
 @dataclass(slots=True)
 class SignalRow:
-    """An evaluation that names only its trace waits as a row with no service, and the trace's id for a session's."""
+    """This is one posted value. One that names only its trace waits with no service, under the trace's id."""
 
     service: str
     environment: str  # If it is empty, the signal holds in whichever environment the session is.

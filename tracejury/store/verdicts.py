@@ -1,4 +1,4 @@
-"""The verdicts of rules and judges together: summed for rates, and one by one for export."""
+"""Queries the verdicts of rules and judges together: summed for rates, and one by one for export."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
@@ -47,7 +47,7 @@ VerdictPlace = tuple[int, str, str, str]
 
 @dataclass(slots=True, frozen=True)
 class RateFilter:
-    """An empty text matches every value."""
+    """This narrows the verdicts that are summed. An empty text matches every value."""
 
     version: str = ""
     criterion: str = ""

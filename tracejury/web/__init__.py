@@ -1,1 +1,1 @@
-"""The ports of a service: who may come in, the API, and the console."""
+"""Serves the ports of a service: who may come in, the API, and the console."""

@@ -1,4 +1,4 @@
-"""Who may do what: scoped tokens, and the checks that keep web pages away from a service on loopback."""
+"""Decides who may do what: scoped tokens, and the checks that keep web pages away from a service on loopback."""
 
 import base64
 import contextlib

@@ -1,4 +1,4 @@
-"""OTLP over gRPC."""
+"""Serves OTLP over gRPC."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,7 @@
-"""Parameters of the routes and pages that need the store. A sidecar never imports this, and so not the engine."""
+"""Defines parameters of the routes and pages that need the store.
+
+A sidecar never imports this, and so not the engine.
+"""
 
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
@@ -18,7 +21,7 @@ Searched = Annotated[SessionQuery, Depends()]
 
 
 class PostedBody(BaseModel):
-    """A request's body. A key that we do not know is refused, as it is most likely a misspelt one."""
+    """This is a request's body. A key that we do not know is refused, as it is most likely a misspelt one."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 

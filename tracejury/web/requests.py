@@ -1,4 +1,4 @@
-"""What the routes of every process share, a sidecar's included."""
+"""Holds what the routes of every process share, a sidecar's included."""
 
 import zlib
 from collections.abc import AsyncIterator

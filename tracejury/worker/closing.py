@@ -1,4 +1,4 @@
-"""From closed sessions to rows: load, join, score, pick, mask, write. Each of these steps has a file here."""
+"""Leads from closed sessions to rows: load, join, score, pick, mask, write. Each of these steps has a file here."""
 
 from collections import Counter
 

@@ -1,4 +1,6 @@
-"""The second step of closing: join a session's new turns to those that are stored, so that nothing counts twice."""
+"""This is the second step of closing: join a session's new turns to those that are stored, so that nothing counts
+twice.
+"""
 
 import copy
 import logging

@@ -1,4 +1,4 @@
-"""The first step of closing: read all that the store already has of a batch of sessions."""
+"""This is the first step of closing: read all that the store already has of a batch of sessions."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,7 +14,10 @@ from tracejury.store.signals import SignalRow, find_signals
 
 @dataclass(slots=True)
 class Batch:
-    """What is stored of some closing sessions. The later steps change it in memory, and the last writes it back."""
+    """This is what is stored of some closing sessions.
+
+    The later steps change it in memory, and the last writes it back.
+    """
 
     stored_ids: dict[str, str]  # It has the keyed hash of each session id and trace id.
     stored_user_ids: dict[str, str]

@@ -1,4 +1,4 @@
-"""The fifth step of closing: de-identify a session that keeps its text. No raw text goes further than this."""
+"""This is the fifth step of closing: de-identify a session that keeps its text. No raw text goes further than this."""
 
 from ingest.formats.transcript import dump_steps
 from ingest.sessions.revisions import restore_text

@@ -1,4 +1,7 @@
-"""The fourth step of closing: decide whether a session keeps its text. The odds are those of `samplers/pick.py`."""
+"""This is the fourth step of closing: decide whether a session keeps its text.
+
+The odds are those of `samplers/pick.py`.
+"""
 
 from collections import defaultdict
 

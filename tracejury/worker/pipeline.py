@@ -1,4 +1,4 @@
-"""The worker's loop. It reads the log into the assemblers, and commits what they have closed."""
+"""Runs the worker's loop. It reads the log into the assemblers, and commits what they have closed."""
 
 import logging
 import threading
@@ -35,7 +35,7 @@ _IDLE_SECONDS = 1.0
 
 
 class Pipeline:
-    """`lock` is held for the whole of a step, so whoever else holds it knows that no session is being written."""
+    """Reads the log and commits what closes. Whoever holds `lock` knows that no session is being written."""
 
     def __init__(
         self, config: Config, log: Log, store: Store, masker: LateMasker, hasher: Hasher, clock: Callable[[], float]

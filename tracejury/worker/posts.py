@@ -1,4 +1,4 @@
-"""Posted signals, evaluation events and offline scores, on their way from the log to the store."""
+"""Holds posted signals, evaluation events and offline scores, on their way from the log to the store."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class _NumberedSignal(NamedTuple):
 
 
 class PendingPosts:
-    """Holds them until the next commit. Each is numbered by its log time, so that a replay gives the same rows."""
+    """Holds posts until the next commit. Each is numbered by its log time, so that a replay gives the same rows."""
 
     def __init__(self, config: Config, store: Store, hasher: Hasher, masker: LateMasker) -> None:
         self._config = config

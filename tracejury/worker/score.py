@@ -1,4 +1,6 @@
-"""The third step of closing: run the rules on the raw session, and make the row that it leaves, which has no text."""
+"""This is the third step of closing: run the rules on the raw session, and make the row that it leaves, which has no
+text.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The last step of closing: write a batch's rows."""
+"""This is the last step of closing: write a batch's rows."""
 
 from ingest.sessions.open_session import OpenSession
 from tracejury.store.connection import Store

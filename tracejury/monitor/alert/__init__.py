@@ -1,1 +1,1 @@
-"""What a look finds, turned into incidents, and those delivered to the webhooks."""
+"""Turns what a look finds into incidents, and delivers those to the webhooks."""

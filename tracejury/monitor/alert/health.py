@@ -1,4 +1,7 @@
-"""Alerts about our own view of the agent. Gaps in it are never the agent's failure, and must not pass for calm."""
+"""Raises alerts about our own view of the agent.
+
+Gaps in it are never the agent's failure, and must not pass for calm.
+"""
 
 from collections.abc import Callable, Iterator
 

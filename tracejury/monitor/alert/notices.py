@@ -1,4 +1,6 @@
-"""What is worth knowing and wakes nobody: changed inputs, a changed judge, a criterion that predicts nothing."""
+"""Points out what is worth knowing and wakes nobody: changed inputs, a changed judge, a criterion that predicts
+nothing.
+"""
 
 import math
 from typing import Any

@@ -28,7 +28,7 @@ _STORM_SECONDS = 600
 
 
 class Outbox:
-    """Its lock lets one round of deliveries run at a time, whether the loop or a flush asks for it."""
+    """Delivers alerts. One round runs at a time, whether the loop or a flush asks for it."""
 
     def __init__(self, config: AlertsConfig, store: Store, clock: Callable[[], float]) -> None:
         self._webhooks = config.webhooks

@@ -1,4 +1,4 @@
-"""The alerts that a release's decision and comparisons give rise to."""
+"""Raises the alerts that a release's decision and comparisons give rise to."""
 
 import functools
 from dataclasses import dataclass

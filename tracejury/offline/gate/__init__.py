@@ -1,1 +1,1 @@
-"""`tracejury gate`: offline runs, scored with the criteria of production, and a yes or no for CI."""
+"""`tracejury gate` scores offline runs with the criteria of production, and gives CI a yes or no."""

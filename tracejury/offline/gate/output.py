@@ -1,4 +1,4 @@
-"""A report for a terminal, a pull request or a CI system."""
+"""Builds a report for a terminal, a pull request or a CI system."""
 
 import re
 from collections.abc import Iterator

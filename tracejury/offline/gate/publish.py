@@ -1,4 +1,4 @@
-"""A version's offline scores, posted to a service."""
+"""Posts a version's offline scores to a service."""
 
 import re
 from collections import Counter

@@ -32,7 +32,7 @@ class PassRate(BaseModel):
 
 
 class AgainstBaseline(BaseModel):
-    """Its rates are over the tasks that the runs and the baseline have in common."""
+    """This compares the runs with a baseline, over the tasks that the two have in common."""
 
     verdict: Literal["better", "worse", "cannot tell"]
     pass_rate: float

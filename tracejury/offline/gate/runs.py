@@ -1,4 +1,4 @@
-"""Files into scored runs."""
+"""Reads files into scored runs."""
 
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ def _plain_id(value: Any) -> Any:
 
 
 class Task(BaseModel):
-    """What a scenario and its runs share."""
+    """This is what a scenario and its runs share."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     suite: Literal["regression", "capability"] | None = None

@@ -1,1 +1,1 @@
-"""`tracejury simulate`: plays scenarios against an agent, and writes the runs that `gate` reads."""
+"""`tracejury simulate` plays scenarios against an agent, and writes the runs that `gate` reads."""

@@ -17,7 +17,7 @@ from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr, with_progress
 from tracejury.offline.gate.runs import Task
 from tracejury.offline.simulate.scenario import Scenario
-from tracejury.offline.simulate.trial import Players, play
+from tracejury.offline.simulate.trial import PlayedTrial, Players, play
 
 
 @dataclass(slots=True, frozen=True)
@@ -46,13 +46,15 @@ def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) 
     errors: Counter[str] = Counter()
     pool = ThreadPoolExecutor(plan.parallel)
     try:
-        running = [pool.submit(_run, key, *wanted[key], plan) for key in wanted if key not in done]
+        to_play = [key for key in wanted if key not in done]
+        keys = {pool.submit(play, wanted[key][0], plan.players, plan.timeout): key for key in to_play}
         with output.open("ab", buffering=0) as file:
-            for future in with_progress(as_completed(running), "Playing", len(running)):
-                row = future.result()
-                file.write(orjson.dumps(row, default=str) + b"\n")
-                if "simulation_error" in row:
-                    errors[f"{row['task_id']}: {row['simulation_error']}"] += 1
+            for future in with_progress(as_completed(keys), "Playing", len(keys)):
+                scenario, trial = wanted[keys[future]]
+                played = future.result()
+                file.write(orjson.dumps(_row(keys[future], scenario, trial, plan, played), default=str) + b"\n")
+                if played.error:
+                    errors[f"{scenario.id}: {played.error}"] += 1
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -74,7 +76,8 @@ def _key(scenario: Scenario, plan: Plan, trial: int) -> str:
     return fingerprint(scenario.model_dump(mode="json"), players.agent.identity, players.system, plan.labels, trial)
 
 
-def _run(key: str, scenario: Scenario, trial: int, plan: Plan) -> dict[str, Any]:
+def _row(key: str, scenario: Scenario, trial: int, plan: Plan, played: PlayedTrial) -> dict[str, Any]:
+    """Returns a line of the output, in the form that `gate` reads."""
     row: dict[str, Any] = {"id": f"{scenario.id}-{trial}", "task_id": scenario.id, "trial": trial, "key": key}
     if service := first(scenario.source, "service"):
         row["service"] = service
@@ -84,4 +87,9 @@ def _run(key: str, scenario: Scenario, trial: int, plan: Plan) -> dict[str, Any]
     )
     if scenario.tools:
         row["tools"] = scenario.tools
-    return row | play(scenario, plan.players, plan.timeout)
+    row |= {"messages": played.messages, "latency": played.latency}
+    if played.failure:
+        row["simulation_failure"] = played.failure
+    if played.error:
+        row["simulation_error"] = played.error
+    return row

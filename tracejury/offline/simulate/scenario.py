@@ -1,4 +1,4 @@
-"""A scenario: who asks for what, how they react, and what the tools answer."""
+"""Defines a scenario: who asks for what, how they react, and what the tools answer."""
 
 from collections import defaultdict
 from pathlib import Path

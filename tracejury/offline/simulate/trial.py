@@ -1,9 +1,8 @@
-"""One trial of one scenario."""
+"""Plays one trial of one scenario."""
 
 import itertools
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from ingest.common.values import as_text, parse
 from ingest.model import ChatMessage
@@ -21,24 +20,32 @@ class Players:
     system: str  # It replaces the scenario's system prompt.
 
 
-def play(scenario: Scenario, players: Players, timeout: float) -> dict[str, Any]:
-    """Returns the conversation and its latency, and why it ended if that was not because the user was done."""
+@dataclass(slots=True)
+class PlayedTrial:
+    messages: list[ChatMessage]
+    latency: float = 0.0
+    failure: str = ""  # This says how the agent failed, if it did.
+    error: str = ""  # This says why the trial tells nothing of the agent, if it does not.
+
+
+def play(scenario: Scenario, players: Players, timeout: float) -> PlayedTrial:
     deadline = time.monotonic() + timeout
     user: ScriptedUser | PlayedUser = ScriptedUser(scenario)
     if players.user and not scenario.is_scripted:
         user = PlayedUser(scenario, players.user, deadline)
     dialogue = _Dialogue(scenario, players.system or scenario.system)
-    ending = {}
+    played = PlayedTrial(dialogue.messages)
     try:
         with players.agent.start(scenario.offered_tools, deadline) as agent:
             dialogue.run(agent, user)
     except AgentFailed as failure:
-        ending["simulation_failure"] = str(failure)
+        played.failure = str(failure)
     except OurError as error:
-        ending["simulation_error"] = str(error)
+        played.error = str(error)
     except TimeoutError:
-        ending["simulation_error"] = f"the trial took over {timeout:g} s (--timeout)"
-    return {"messages": dialogue.messages, "latency": dialogue.latency} | ending
+        played.error = f"the trial took over {timeout:g} s (--timeout)"
+    played.latency = dialogue.latency
+    return played
 
 
 class _Dialogue:

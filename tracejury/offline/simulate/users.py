@@ -1,4 +1,4 @@
-"""The user's side of a simulated conversation: a script, or a model that plays them."""
+"""Plays the user's side of a simulated conversation: a script, or a model that plays them."""
 
 import os
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The HTTP API. A process has the routes of its roles."""
+"""Serves the HTTP API. A process has the routes of its roles."""
 
 from importlib.metadata import version
 

@@ -1,4 +1,4 @@
-"""Alerts and silences."""
+"""Serves alerts and silences."""
 
 import secrets
 

@@ -1,4 +1,4 @@
-"""Health, metrics and flush."""
+"""Serves health, metrics and flush."""
 
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest

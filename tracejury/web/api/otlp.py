@@ -1,4 +1,4 @@
-"""OTLP over HTTP."""
+"""Serves OTLP over HTTP."""
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool

@@ -1,4 +1,4 @@
-"""Signals and offline scores."""
+"""Serves signals and offline scores."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Erasure and the audit trail."""
+"""Serves erasure and the audit trail."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""Problems: failures grouped by cause."""
+"""Serves problems: failures grouped by cause."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""Reading sessions and rates."""
+"""Serves sessions and rates."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime

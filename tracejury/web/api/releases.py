@@ -1,4 +1,4 @@
-"""Release decisions: for people, for Argo Rollouts and for Flagger."""
+"""Serves release decisions: for people, for Argo Rollouts and for Flagger."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""The review queue, labels, regression cases and exports."""
+"""Serves the review queue, labels, regression cases and exports."""
 
 import io
 import itertools

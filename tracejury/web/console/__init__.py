@@ -1,4 +1,4 @@
-"""The console: pages that are rendered here, from the same functions as the JSON API."""
+"""Serves the console: pages that are rendered here, from the same functions as the JSON API."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The geometry of charts. The template draws them."""
+"""Builds the geometry of charts. The template draws them."""
 
 import itertools
 import math

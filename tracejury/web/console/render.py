@@ -1,4 +1,4 @@
-"""Templates, with every value escaped."""
+"""Renders templates, with every value escaped."""
 
 import contextlib
 from typing import Any

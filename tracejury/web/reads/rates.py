@@ -1,4 +1,4 @@
-"""Failure rates with their intervals: over a period, and bucket by bucket."""
+"""Gives failure rates with their intervals: over a period, and bucket by bucket."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""Releases as a rollout controller is told of them, and their alerts."""
+"""Gives releases as a rollout controller is told of them, and their alerts."""
 
 from clickhouse_connect.driver.exceptions import ClickHouseError
 

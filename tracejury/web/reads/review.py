@@ -1,4 +1,4 @@
-"""Problems, and what waits for a reviewer."""
+"""Gives problems, and what waits for a reviewer."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Finding sessions, and all that is shown of one. Each look at a transcript enters the audit trail."""
+"""Finds sessions, and gathers all that is shown of one. Each look at a transcript enters the audit trail."""
 
 from dataclasses import dataclass, fields
 
