@@ -1,7 +1,4 @@
-"""Defines all that is known of a release when it is decided.
-
-The monitor gathers it, and `decide.py` reads nothing else.
-"""
+"""Defines all that is known of a release when it is decided. `decide.py` reads nothing else."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +10,29 @@ from alerts.notify.alert import Diagnosis
 
 Decision = Literal["rollback", "promote", "wait"]
 VerdictFamily = Literal["rule", "judge", "signal"]
-MetricFamily = Literal["rule", "judge", "experience", "business"]
+MetricFamily = Literal["rule", "judge", "experience", "business", "group"]  # A group fails if any of its rules does.
 Method = Literal["canary", "before_after"]
+
+MetricRole = Literal[
+    "outcome",  # It says how things went for the user: a signal that the config names, or a trusted judge.
+    "criterion",  # It is one of the team's own P0 or P1 rules, or a limit that they set on latency, tokens or errors.
+    "breakage",  # It is the group of rules whose failures users see.
+    "symptom",  # It is the group of rules that fail when the agent struggles.
+    "advisory",  # It can hold a release, but not roll one back: a judge that is not calibrated, or an unnamed outcome.
+    "member",  # It is a rule of a group, which decides for it.
+    "watched",  # It can only notify.
+]
+GATING: tuple[MetricRole, ...] = ("outcome", "criterion", "breakage", "symptom")
+CAN_HOLD: tuple[MetricRole, ...] = (*GATING, "advisory")
+
+Coverage = Literal[
+    "compared",
+    "pending",  # It is too early to have any verdict or value.
+    "not_applicable",
+    "not_captured",  # The traces of both versions lack what it needs.
+    "gap",  # The release lacks verdicts or values that it should have.
+]
+HoldGround = Literal["unproven_p0", "trade_off", "mechanics", "advisory", "leans_worse", "gap", "baseline_rolled_back"]
 
 
 class Side(BaseModel):
@@ -26,17 +44,33 @@ class Side(BaseModel):
     scored: int = 0
 
 
+class Difference(BaseModel):
+    """This is the release's failure rate less its baseline's, in points. Each bound holds in 95% of releases."""
+
+    points: float
+    low: float
+    high: float
+
+
 class Comparison(BaseModel):
     """This is one metric in a release and in its baseline. It is stored with the release."""
 
     metric: str
     family: MetricFamily
+    role: MetricRole
     gates: bool
     method: Method
-    own: Side
-    baseline: Side
+    is_p0: bool = False
+    members: list[str] = []  # These are the rules of a group.
+    coverage: Coverage = "compared"
+    own: Side = Side()
+    baseline: Side = Side()
+    difference: Difference | None = None
     by_turn: bool = False
     worse: bool = False
+    is_large: bool = False  # The rise is as large as a rollback takes, for a metric of this role.
+    better: bool = False
+    leans: Literal["worse", "better"] | None = None  # This is what one look says, and is no proof.
     since: float | None = None
     proven_at: float | None = None
     diagnosis: Diagnosis | None = None
@@ -44,10 +78,21 @@ class Comparison(BaseModel):
     threshold: float | None = None  # It is proven worse when the evidence reaches this.
     path: list[tuple[float, float]] = []  # Each point is a time, and log10 of the evidence then.
     cleared: bool = False
-    ruled_out_ratio: float | None = None
-    ruled_out_rate: float | None = None
     minutes_left: float | None = None
     note: str = ""
+
+    @property
+    def is_signal(self) -> bool:
+        return self.family in ("experience", "business")
+
+    @property
+    def is_outcome(self) -> bool:
+        return is_outcome(self.role, self.family)
+
+
+def is_outcome(role: MetricRole, family: MetricFamily) -> bool:
+    """A posted outcome says how things went even if the config does not name it. An uncalibrated judge may not."""
+    return role == "outcome" or (role == "advisory" and family != "judge")
 
 
 @dataclass(slots=True, frozen=True)
@@ -74,6 +119,8 @@ class RunningDeadline:
 class ReleaseEvidence:
     now: float
     standing: Decision = "wait"  # This is the decision before this look.
+    standing_hold: HoldGround | None = None
+    promoted_by_hand: bool = False
     has_baseline: bool = True
     comparisons: Sequence[Comparison] | None = None  # It is None if this look did not compare the release.
     p0_failures: Sequence[P0Failures] = ()

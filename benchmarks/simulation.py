@@ -32,7 +32,7 @@ def arm(chance, sessions, rate, odds=SAMPLED, start=0, segment=0):
         scored = chance.binomial(size, probability)
         failed = chance.binomial(scored, np.minimum(fails, 1))
         extra = {"probability": probability, "base_rate": odds, "segment": segment}
-        parts.append(Counts.of(minutes, size, failed, passed=scored - failed, **extra))
+        parts.append(Counts.of(minutes, size, failed, picked=scored, **extra))
     return Counts.join(parts)
 
 
@@ -72,7 +72,8 @@ def false_rollback_with_heavy_users(chance):
     for rows in (admitted & on_canary, admitted & ~on_canary):
         sessions = np.bincount(minute[rows], minlength=DAY)
         failures = np.bincount(minute[rows & picked & failed], minlength=DAY)
-        arms.append(Counts.of(np.arange(DAY), sessions, failures, probability=SAMPLED, base_rate=SAMPLED))
+        picks = np.bincount(minute[rows & picked], minlength=DAY)
+        arms.append(Counts.of(np.arange(DAY), sessions, failures, picked=picks, probability=SAMPLED, base_rate=SAMPLED))
     return evidence_worse(*side_by_side(*arms)).peak >= 20
 
 

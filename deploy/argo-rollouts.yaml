@@ -6,6 +6,8 @@ spec:
   args:
     - name: service
     - name: version
+    # The controller asks from its own namespace, so the address needs ours.
+    - {name: address, value: "http://tracejury.default.svc:4318"}
     - name: token
       valueFrom: {secretKeyRef: {name: tracejury, key: DECIDE_TOKEN}}
   metrics:
@@ -16,12 +18,12 @@ spec:
       # With no decision in this many looks, the rollout pauses for a person. Keep it longer than the deadline.
       count: 120
       inconclusiveLimit: 120
-      # Errors abort a rollout, and our being down is no reason to.
-      consecutiveErrorLimit: 120
+      # Errors abort a rollout, and our being down is no reason to. Each is retried after 10 s, whatever the interval.
+      consecutiveErrorLimit: 1000000000
       consecutiveSuccessLimit: 1  # needs Argo Rollouts 1.8
       provider:
         web:
-          url: "http://tracejury:4318/api/releases/{{args.service}}/{{args.version}}"
+          url: "{{args.address}}/api/releases/{{args.service}}/{{args.version}}"
           headers: [{key: Authorization, value: "Bearer {{args.token}}"}]
           jsonPath: "{$.decision}"
 ---
@@ -32,7 +34,8 @@ spec:
   replicas: 10
   selector:
     matchLabels: {app: shop-agent}
-  workloadRef: {apiVersion: apps/v1, kind: Deployment, name: shop-agent}
+  # Without `scaleDown`, the Deployment's own pods take each new image too, and go on serving it after a rollback.
+  workloadRef: {apiVersion: apps/v1, kind: Deployment, name: shop-agent, scaleDown: onsuccess}
   strategy:
     canary:
       steps:

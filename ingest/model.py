@@ -50,6 +50,8 @@ class Operation:
     output_cut: bool = False
     input_tokens: int = 0
     output_tokens: int = 0
+    cache_read_tokens: int = 0  # These two are part of `input_tokens`.
+    cache_write_tokens: int = 0
     finish_reason: str = ""
     tool_definitions: str = ""
     call_id: str = ""

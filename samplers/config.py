@@ -14,11 +14,20 @@ class HighRisk(Section):
     signals: tuple[str, ...] = ("thumbs", "thumbs_up", "thumbs_down", "satisfaction")
 
 
+class Allowance(Section):
+    """This is how many more sessions may be picked for releases that are undecided, in each deployment."""
+
+    # Clearing a judge that fails one session in ten takes about 2,000 verdicts.
+    per_release: int = Field(3000, ge=0)
+    per_day: int = Field(6000, ge=0)
+
+
 class SamplingConfig(Section):
     rate: float = Field(0.05, gt=0, le=1)
     high_risk: HighRisk = HighRisk()
     quota: int = Field(20, ge=0)
     budget: int | None = Field(None, gt=0)
+    undecided: Allowance = Allowance()
 
 
 class DeidentifyConfig(Section):

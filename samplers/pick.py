@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from samplers.config import SamplingConfig
+from samplers.config import Allowance, SamplingConfig
 from samplers.risk import Risk
+from samplers.undecided import UNDECIDED_REASON, ExtraRate, Undecided, extra_rates
 
 SHARE_WINDOW = 30  # The versions' shares are taken from so many minutes of traffic.
 _STILL_SERVING_MINUTES = 10
@@ -25,13 +26,14 @@ class Pick:
 class Hour:
     """This is what one service has had in one hour of event time.
 
-    `sessions` and `rates` are keyed by minute and version, and `reasons` by version and reason.
+    `sessions` and both kinds of rate are keyed by minute and version, and `reasons` by version and reason.
     """
 
     sessions: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     reasons: Counter[tuple[str, str]] = field(default_factory=Counter)
     picked: int = 0
     rates: dict[tuple[int, str], float] = field(default_factory=dict)
+    extra_rates: dict[tuple[int, str], list[ExtraRate]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -41,6 +43,7 @@ class Past:
     versions: Counter[str] = field(default_factory=Counter)
     tools: set[str] = field(default_factory=set)
     hours: dict[int, Hour] = field(default_factory=lambda: defaultdict(Hour))
+    undecided: Undecided | None = None  # It is None where no judge could help a decision.
 
 
 def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
@@ -60,42 +63,70 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
     hour = past.hours[minute // 60]
     if (minute, version) not in hour.rates:
         hour.rates[minute, version] = _uniform_rate(past, version, minute, config.rate)
-    base_rate = hour.rates[minute, version]
+    uniform_rate = hour.rates[minute, version]
+    extra = _extra_rate(past, version, minute, config.undecided)
+    extra_rate = extra.rate if extra else 0.0
+    reasons = _reasons(risk, version, past, hour, config.quota)
+    high_risk_rate = 1.0 if reasons else 0.0
 
-    common = list(risk.common)
-    if risk.tools - past.tools:
-        common.append("new_tool")
-    if past.versions[version] < config.quota:
-        common.append("new_version")
-    within_quota = [reason for reason in common if hour.reasons[version, reason] < config.quota]
-    reasons = [*risk.always, *within_quota]
-    probability = 1.0 if reasons else base_rate
     if config.budget:
-        # High-risk odds give way over the second half of the budget, and the uniform rate over its last tenth.
+        # A release's extra picks give way over the second quarter of the budget, high-risk ones over its second half,
+        # and the uniform rate over its last tenth.
         left = 1 - hour.picked / config.budget
-        base_rate = _rounded(base_rate * min(1.0, max(_BUDGET_FLOOR, 10 * left)))
-        probability = max(base_rate, _rounded(min(1.0, 2 * left))) if reasons else base_rate
+        extra_rate *= min(1.0, 4 * left - 2)
+        high_risk_rate *= min(1.0, 2 * left)
+        uniform_rate *= min(1.0, max(_BUDGET_FLOOR, 10 * left))
+        uniform_rate = _rounded(uniform_rate)
+    base_rate = max(uniform_rate, _rounded(extra_rate))
+    probability = max(base_rate, _rounded(high_risk_rate))
 
     picked = lot < probability
     hour.sessions[minute][version] += 1
     hour.reasons.update((version, reason) for reason in reasons)
-    if picked:
-        hour.picked += 1
     past.versions[version] += 1
     past.tools |= risk.tools
-    if picked and not reasons:
-        reasons = ["random"]
-    return Pick(picked, probability, base_rate, tuple(reasons))
+    if not picked:
+        return Pick(False, probability, base_rate, tuple(reasons))
+    hour.picked += 1
+    if extra and past.undecided and lot >= max(uniform_rate, high_risk_rate):
+        past.undecided.spend(extra.release, day=minute // 1440)
+        reasons.append(UNDECIDED_REASON + extra.release)
+    return Pick(True, probability, base_rate, tuple(reasons or ["random"]))
+
+
+def _reasons(risk: Risk, version: str, past: Past, hour: Hour, quota: int) -> list[str]:
+    common = list(risk.common)
+    if risk.tools - past.tools:
+        common.append("new_tool")
+    if past.versions[version] < quota:
+        common.append("new_version")
+    within_quota = [reason for reason in common if hour.reasons[version, reason] < quota]
+    return [*risk.always, *within_quota]
+
+
+def _extra_rate(past: Past, version: str, minute: int, allowance: Allowance) -> ExtraRate | None:
+    """Returns the highest rate that an undecided release asks of the version, and can still pay for."""
+    if past.undecided is None or not allowance.per_release:
+        return None
+    known = past.hours[minute // 60].extra_rates
+    if (minute, version) not in known:
+        known[minute, version] = extra_rates(version, _recent(past, minute), past.versions, past.undecided, allowance)
+    for extra in known[minute, version]:
+        if past.undecided.may_spend(extra.release, minute // 1440, allowance):
+            return extra
+    return None
+
+
+def _recent(past: Past, minute: int) -> list[Counter[str]]:
+    """Returns the sessions of each minute before this one, by version."""
+    minutes = range(minute - SHARE_WINDOW, minute)
+    return [past.hours[earlier // 60].sessions.get(earlier, Counter()) for earlier in minutes]
 
 
 def _uniform_rate(past: Past, version: str, minute: int, rate: float) -> float:
-    counts: Counter[str] = Counter()
-    serving = {version}
-    for earlier in range(minute - SHARE_WINDOW, minute):
-        seen = past.hours[earlier // 60].sessions.get(earlier, Counter())
-        counts.update(seen)
-        if earlier >= minute - _STILL_SERVING_MINUTES:
-            serving.update(seen)
+    recent = _recent(past, minute)
+    counts: Counter[str] = sum(recent, Counter())
+    serving = {version}.union(*recent[-_STILL_SERVING_MINUTES:])
     if len(serving) == 1 or counts.total() < _ENOUGH_FOR_SHARES:
         return rate
     # A version that has only just appeared is taken for a tenth of the traffic, in case it is all of it.

@@ -6,8 +6,8 @@ from pydantic import Field, HttpUrl, SecretStr, model_validator
 
 from ingest.common.config import Duration, Names, Section
 from scorers.judges.evidence import EvidenceSource
+from scorers.prices import Price
 from scorers.rules import RuleChoice
-from scorers.rules.course import Price
 from scorers.scope import Level, When
 
 Priority = Literal["P0", "P1", "P2"]
@@ -110,12 +110,15 @@ class Criterion(Section):
     rule: RuleChoice | None = None
     judge: JudgeSpec | None = None
     gate_uncalibrated: bool = False
+    counts_as: Literal["breakage", "symptom"] | None = None  # It then gates releases as one of a group.
     overlaps: Names = ()  # If one of these rules fails where this judge passes, a person looks.
 
     @model_validator(mode="after")
     def _one_scorer(self) -> Self:
         if (self.rule is None) == (self.judge is None):
             raise ValueError("give either `rule` or `judge`")
+        if self.counts_as and (self.judge or self.priority != "P1"):
+            raise ValueError("only a P1 rule can have `counts_as`")
         return self
 
     @property
@@ -147,19 +150,18 @@ class Criterion(Section):
         return _POINTS[self.priority] if self.points is None else self.points
 
 
-_BUILT_IN_RULES: dict[str, Priority] = {
-    "empty_reply": "P1",
-    "tool_error": "P1",
-    "repeated_call": "P1",
-    "valid_arguments": "P1",
-    "truncated_reply": "P1",
-    "internals_shown": "P1",
-    "credential_in_reply": "P1",
-    "ungrounded_id": "P2",
+_BUILT_IN_RULES = {
+    "empty_reply": {"counts_as": "breakage"},
+    "tool_error": {"counts_as": "symptom"},
+    "repeated_call": {"counts_as": "symptom"},
+    "valid_arguments": {"counts_as": "symptom"},
+    "truncated_reply": {"counts_as": "breakage"},
+    "internals_shown": {"counts_as": "breakage"},
+    "credential_in_reply": {"counts_as": "breakage"},
+    "ungrounded_id": {"priority": "P2"},
 }
 BUILT_IN_RUBRIC = tuple(
-    Criterion.model_validate({"name": name, "rule": name, "priority": priority})
-    for name, priority in _BUILT_IN_RULES.items()
+    Criterion.model_validate({"name": name, "rule": name} | settings) for name, settings in _BUILT_IN_RULES.items()
 )
 _OVERLAPS = {"grounded": "ungrounded_id", "no_leaked_reasoning": "internals_shown", "goal_met": "empty_reply"}
 BUILT_IN_JUDGED = tuple(

@@ -1,6 +1,8 @@
 """Runs the rule criteria on a session, and adds verdicts up to a score."""
 
+import itertools
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -43,42 +45,52 @@ class Rubric:
                 self._rules.append(_RuleCriterion(criterion, criterion.rule.chosen, criterion.asked_of))
                 self.versions[criterion.name] = rule_version(criterion)
 
-    def score(self, session: Session, earlier: Sequence[Verdict] = ()) -> list[Verdict]:
+    def score(self, session: Session, earlier: Sequence[Verdict] = (), news_is_whole: bool = True) -> list[Verdict]:
         """Returns a verdict for each rule. A rule that raises gets an `error` verdict, and the others still run.
 
-        `earlier` holds the verdicts of the session's previous revision. A failure among them stands if the text that
-        showed it is gone.
+        `earlier` holds the verdicts of the session's stored part, whose text is gone. They stand for what can no
+        longer be read, whether they passed or failed. `news_is_whole` says that the later turns lack no content.
         """
-        earlier_failures = {
-            (verdict.criterion, verdict.scorer_version): verdict.finding
-            for verdict in earlier
-            if verdict.finding.status == "fail"
-        }
+        earlier_findings = defaultdict(list)
+        for verdict in earlier:
+            earlier_findings[verdict.criterion, verdict.scorer_version].append(verdict.finding)
         indexed = IndexedSession(session)
         verdicts = []
         for criterion, rule, level in self._rules:
             version = self.versions[criterion.name]
             scopes = indexed.scopes(level, criterion.when)
-            findings = [_check(criterion.name, rule, scope) for scope in scopes]
+            by_scope = [_check(criterion.name, rule, scope) for scope in scopes]
+            findings = list(itertools.chain.from_iterable(by_scope))
             finding = worst(findings)
-            before = earlier_failures.get((criterion.name, version))
-            if before and finding.status != "fail" and _evidence_is_gone(rule, before, finding, session):
-                finding = before
-            turns = [] if level == "session" else _statuses_by_turn(scopes, findings)
+            if before := earlier_findings.get((criterion.name, version)):
+                finding = _after_a_late_turn(rule, worst(before), findings, session, news_is_whole)
+            turns = [] if level == "session" else _statuses_by_turn(scopes, by_scope)
             verdicts.append(Verdict(criterion.name, version, finding, turns))
         return verdicts
 
 
-def _statuses_by_turn(scopes: list[Scope], findings: list[Finding]) -> list[tuple[int, Status]]:
-    return [(scope.steps[0].turn, finding.status) for scope, finding in zip(scopes, findings, strict=True)]
+def _statuses_by_turn(scopes: list[Scope], by_scope: list[list[Finding]]) -> list[tuple[int, Status]]:
+    return [(scope.steps[0].turn, worst(findings).status) for scope, findings in zip(scopes, by_scope, strict=True)]
 
 
-def _check(name: str, rule: Rule, scope: Scope) -> Finding:
+def _check(name: str, rule: Rule, scope: Scope) -> list[Finding]:
     try:
-        return worst(rule.check(scope))
+        return list(rule.check(scope))
     except Exception as error:  # A broken scorer is our failure, and must not stop the others.
         logger.warning("The scorer of %s raised %s", name, describe_failure(error))
-        return scorer_raised(type(error).__name__)
+        return [scorer_raised(type(error).__name__)]
+
+
+def _after_a_late_turn(
+    rule: Rule, before: Finding, findings: list[Finding], session: Session, news_is_whole: bool
+) -> Finding:
+    """If only failures outlived their text, every resumed session would push the failure rate up."""
+    now = worst(findings)
+    if before.status == "fail":
+        return before if now.status != "fail" and _evidence_is_gone(rule, before, now, session) else now
+    if now.status == "unknown" and news_is_whole:
+        return worst([before, *(finding for finding in findings if finding.status != "unknown")])
+    return now
 
 
 def _evidence_is_gone(rule: Rule, before: Finding, now: Finding, session: Session) -> bool:

@@ -25,6 +25,7 @@ from tracejury.store.sharing import SharedStore
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"
+AGENT_COST = "SELECT version, sum(input_tokens + 5 * output_tokens) / 1e6 AS spent FROM sessions GROUP BY version"
 SECRETS = dict.fromkeys(
     ("HASHING_KEY", "ADMIN_TOKEN", "SEND_TOKEN", "DECIDE_TOKEN", "CLICKHOUSE_PASSWORD", "GRAFANA_STORE_PASSWORD"),
     "s" * 16,
@@ -89,6 +90,15 @@ def test_rollout_examples_against_their_own_projects_schemas(file, module, defin
         jsonschema_rs.validate(schemas[manifest["kind"]], manifest)
 
 
+def test_argo_reaches_us_from_its_own_namespace_and_takes_over_the_deployments_pods():
+    template, rollout = documents("argo-rollouts.yaml")
+    (metric,) = template["spec"]["metrics"]
+    address = next(item["value"] for item in template["spec"]["args"] if item["name"] == "address")
+    assert re.fullmatch(r"http://tracejury\.\w+\.svc:4318", address)
+    assert metric["consecutiveErrorLimit"] * 10 > 365 * 86400  # An error is retried after ten seconds.
+    assert rollout["spec"]["workloadRef"]["scaleDown"] != "never"
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     with judged_demo(tmp_path_factory.mktemp("demo")) as server:
@@ -151,7 +161,14 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     assert sum(
         share * sessions[version] for version, share in series("Share of sessions picked").items()
     ) == pytest.approx(stats["sessions_picked"])
-    assert 0.02 < series("Uniform rate")["1.7.0"] < 0.05
+    assert series("Uniform rate")["1.7.0"] == demo.store.value(
+        "SELECT min(base_rate) FROM sessions WHERE version = '1.7.0'"
+    )
+    spent = {row["version"]: row["spent"] for row in demo.store.rows(AGENT_COST)}
+    assert series("Agent cost by version") == pytest.approx(spent)
+    assert {row["version"]: row["spent"] for row in panels.pop("Agent tokens by model")} == pytest.approx(spent)
+    each = {row["version"]: row["cost"] for row in panels.pop("Agent cost for each session")}
+    assert each == pytest.approx({version: spent[version] / sessions[version] for version in spent})
     assert series("Judge tokens") == {"goal_met": 120 * stats["sessions_picked"]}
     assert series("Judge cost") == {"goal_met": pytest.approx(0.2 * stats["sessions_picked"])}
     assert 0 <= series("Longest wait for the judge")["goal_met"] < 300

@@ -1,9 +1,12 @@
 """Defines an alert: all that on-call needs in order to act, and no text of any session."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
+
+from alerts.notify.wording import first_few, listed, time_text
+
+_VERSIONS_NAMED = 10
 
 Severity = Literal["critical", "warning", "info"]
 AlertKind = Literal[
@@ -12,7 +15,9 @@ AlertKind = Literal[
     "offline_online_divergence",
     "p0_failure",
     "deadline_passed",
+    "rollback_by_hand",
     "rolled_back_version_returned",
+    "release_held",
     "watched_regression",
     "version_quiet",
     "drift",
@@ -48,8 +53,11 @@ class Alert(BaseModel):
     service: str = ""
     environment: str = ""
     version: str = ""
+    versions: list[str] = []  # Where many versions of one rollout share the alert, these are all of them.
     metric: str = ""
     summary: str
+    report: list[str] = []
+    prompt_diff: list[str] = []  # These are de-identified lines that most users' system prompts share.
     advice: str = ""
     diagnosis: Diagnosis | None = None
     baseline: str | None = None
@@ -63,9 +71,16 @@ class Alert(BaseModel):
     opened_at: float = 0
     resolved_at: float | None = None
 
-    def details(self) -> list[str]:
+    def details(self, with_report: bool = True) -> list[str]:
         """Returns the lines that follow the summary in a message for people."""
         lines = []
+        if self.versions:
+            names = listed(first_few(self.versions, _VERSIONS_NAMED))
+            lines.append(f"This one alert stands for {names}, and for later versions of the same rollout.")
+        if with_report:
+            lines += self.report
+        if with_report and self.prompt_diff:
+            lines.append("\n".join(["The change in its system prompt:", *self.prompt_diff]))
         if self.offline and self.baseline_offline:
             lines.append(
                 f"Offline: {self.offline.rate:.1%} pass on {self.version},"
@@ -78,15 +93,3 @@ class Alert(BaseModel):
         if self.advice:
             lines.append(f"What to do: {self.advice}")
         return lines
-
-
-def time_text(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def span_text(minutes: float) -> str:
-    """Returns a length of time in the largest unit of which it has two, so that the unit is always a plural."""
-    for unit, unit_minutes in (("days", 1440), ("hours", 60)):
-        if minutes >= 2 * unit_minutes:
-            return f"{round(minutes / unit_minutes)} {unit}"
-    return f"{max(2, round(minutes))} minutes"

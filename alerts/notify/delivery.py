@@ -10,13 +10,12 @@ from alerts.notify.alert import Alert
 from alerts.notify.formats import FORMATS
 from ingest.common.retrying import retry_after
 
-_FINAL_STATUSES = (400, 410, 413, 422)
-
 
 @dataclass(slots=True, frozen=True)
 class Failure:
+    """No failure is final: a 400 is also how a receiver answers a wrong secret, which someone will put right."""
+
     reason: str  # It never holds the address, which may be a secret.
-    final: bool = False  # Another attempt would fail in the same way.
     retry_after: float = 0
 
 
@@ -33,9 +32,7 @@ def deliver(http: httpx.Client, webhook: Webhook, alert: Alert, now: float) -> F
     except httpx.HTTPError as error:
         return Failure(type(error).__name__)
     if not response.is_success:
-        # Feishu may report its rate limit as a 400.
-        final = response.status_code in _FINAL_STATUSES and webhook.format != "feishu"
-        return Failure(f"HTTP {response.status_code}", final, retry_after(response.headers))
+        return Failure(f"HTTP {response.status_code}", retry_after(response.headers))
     return _feishu_failure(response) if webhook.format == "feishu" else None
 
 

@@ -15,6 +15,7 @@ from alerts.notify.alert import Alert
 ALERTMANAGER_LEASE = 900  # Alertmanager drops an alert that is not sent again within this many seconds.
 _SLACK_TEXT_LIMIT = 3000
 _SLACK_CUT_LENGTH = 2990
+_SLACK_MOST_LINES = 49  # A message may have 50 blocks, and one is for the links.
 _SLACK_URL_LIMIT = 700  # All the links must fit in one text.
 _FEISHU_TEXT_LIMIT = 4000
 _PAGERDUTY_SUMMARY_LIMIT = 1024
@@ -82,7 +83,10 @@ def _slack_text(text: str) -> str:
 
 
 def _slack(alert: Alert, secret: str, now: float) -> WebhookRequest:
-    parts = [{"type": "plain_text", "text": _slack_text(line), "emoji": False} for line in _chat_lines(alert)]
+    lines = _chat_lines(alert)
+    if len(lines) > _SLACK_MOST_LINES:  # The advice comes last, and is kept.
+        lines = [*lines[: _SLACK_MOST_LINES - 1], lines[-1]]
+    parts = [{"type": "plain_text", "text": _slack_text(line), "emoji": False} for line in lines]
     links = [f"<{html.escape(link.url)}|{link.label}>" for link in _links(alert) if len(link.url) < _SLACK_URL_LIMIT]
     if links:
         parts.append({"type": "mrkdwn", "text": "  ".join(links), "verbatim": True})

@@ -12,8 +12,12 @@ from ingest.common.config import Duration
 from ingest.formats.catalog import SILENCE
 from ingest.formats.document import Document
 
-_PRODUCTION = re.compile(r"(?<![a-z])(prod|production|prd|live)(?![a-z])")
-_REHEARSAL = re.compile(r"(?<![a-z])(pre|non|stag|stg|dev|test|qa|uat|sandbox|local|ci(?![a-z])|demo)")
+_PRODUCTION = {"prod", "production", "prd", "live"}
+_REHEARSAL = re.compile(
+    r"(pre|non)(prod|production|prd|live|release)?|preview|stag(e|ing)?|stg|dev(el|elop|elopment)?|test(s|ing)?"
+    r"|qa|ci|uat|sandbox|local(host)?|demo"
+)
+_ALSO_COUNTRIES = {"qa", "ci"}  # `prod-qa` may be Qatar, and a page too many is better than one lost.
 _MATCHED_FIELDS = ("kind", "service", "environment", "version", "metric")
 
 
@@ -45,8 +49,15 @@ class Silence(Document):
         return all(getattr(self, name) in (None, getattr(alert, name)) for name in _MATCHED_FIELDS)
 
 
+def _words(environment: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", environment)}
+
+
 def _is_rehearsal(environment: str) -> bool:
-    return bool(_REHEARSAL.search(environment.lower()))
+    words = _words(environment)
+    if words & _PRODUCTION:
+        words -= _ALSO_COUNTRIES
+    return any(_REHEARSAL.fullmatch(word) for word in words)
 
 
 def production(seen: Collection[str]) -> list[str]:
@@ -58,7 +69,7 @@ def production(seen: Collection[str]) -> list[str]:
     if len(seen) == 1:
         return list(seen)
     candidates = sorted(name for name in seen if not _is_rehearsal(name))
-    named_as_production = [name for name in candidates if _PRODUCTION.search(name.lower())]
+    named_as_production = [name for name in candidates if _words(name) & _PRODUCTION]
     return named_as_production or candidates
 
 
@@ -93,7 +104,7 @@ def _wants_severity(webhook: Webhook, alert: Alert) -> bool:
     if webhook.kinds:
         return True  # Whoever asks for a kind by name wants it at any severity.
     if webhook.format == "pagerduty":
-        return alert.severity == "critical"
+        return alert.severity == "critical" or (alert.kind == "release_held" and alert.severity == "warning")
     return alert.severity in ("critical", "warning")
 
 

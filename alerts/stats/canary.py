@@ -4,16 +4,20 @@ It bets on which arm each failure comes from, so it may be looked at as often as
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from alerts.stats.counts import Array, Counts
 
 # Each of these columns has one row for each bet, and the e-value is the mean of the bets' wealth.
-_RISES = np.array([1.25, 1.5, 2, 4, 8])[:, None]  # A bet does best if the suspect fails this many times as often.
+_RISES = np.array([1.25, 1.5, 2, 4, 8])[
+    :, None
+]  # A bet does best if the suspect's odds of failing are this much higher.
 _STAKES = np.array([0.2, 0.5, 0.9])[:, None]
 
 _MAX_LOG = 700  # The exponential of much more would overflow.
+_TINY = 1e-12
 _MAX_BOUND = 0.999  # A bound of 1 would make the stakes infinite.
 _BUCKET_WIDTHS = (1, 5, 15, 60)  # These are in minutes.
 _LEAST_SHARE_KEPT = 0.5  # Buckets are wide enough once the shared ones hold this much of either arm.
@@ -30,57 +34,101 @@ class EValues:
     def peak(self) -> float:
         return float(np.exp(min(self.log_e.max(initial=0.0), _MAX_LOG)))
 
+    @property
+    def latest(self) -> float:
+        return float(np.exp(min(self.log_e[-1], _MAX_LOG))) if len(self.log_e) else 1.0
+
     def first_reached(self, threshold: float) -> int | None:
         """Returns the first minute at which the e-value reached the threshold, or None if it never did."""
         reached = np.flatnonzero(self.log_e >= np.log(threshold))
         return int(self.minutes[reached[0]]) if len(reached) else None
 
 
-def evidence_worse(suspect: Counts, reference: Counts, ratio: float = 1.0) -> EValues:
-    """Returns the evidence against the claim that the suspect fails at most `ratio` times as often as the reference."""
-    minutes = _shared_minutes(suspect, reference)
-    if not len(minutes):
-        return EValues(minutes, np.zeros(0))
-    suspect = suspect.where(np.isin(suspect.minute, minutes))
-    reference = reference.where(np.isin(reference.minute, minutes))
-    suspect_sessions, suspect_base_rate = _by_minute(suspect, minutes)
-    reference_sessions, reference_base_rate = _by_minute(reference, minutes)
+class _BettingArm(NamedTuple):
+    """This is one arm, arranged for betting. The first four have a value for each row, and the rest for each minute."""
 
-    # If the claim holds, at most this share of a minute's sampled failures is expected from the suspect.
-    suspect_exposure = ratio * suspect_base_rate * suspect_sessions
-    reference_exposure = reference_base_rate * reference_sessions
-    share = suspect_exposure / (suspect_exposure + reference_exposure)
-
-    # Each bet stakes what would make its wealth grow fastest if its rise were the true one.
-    stakes = (_RISES - 1) / (1 + (_RISES - 1) * share)
-
-    # The bets win on each failure of the suspect and lose on each of the reference, at odds that are fair.
-    won = _log_gains(suspect, suspect.failed, minutes, stakes, (1 - share) * suspect_base_rate)
-    lost = _log_gains(reference, _failures_at_worst(reference, suspect), minutes, stakes, -share * reference_base_rate)
-    return _mixture(minutes, won + lost)
+    minute_index: Array
+    weight: Array  # This is the minute's base rate over the row's probability, and so at most 1.
+    failed: Array
+    not_failed: Array
+    exposure: Array  # The weights of a minute's picks are expected to add up to this.
+    earlier_failed: Array
+    earlier_picked: Array
 
 
-def _by_minute(arm: Counts, minutes: Array) -> tuple[Array, Array]:
-    """Returns the number of sessions in each minute, and the smallest base rate among them."""
+class Bet:
+    """A bet that the suspect fails more often than the reference. It can be settled against any claim of how much."""
+
+    def __init__(self, suspect: Counts, reference: Counts) -> None:
+        self._minutes = _shared_minutes(suspect, reference)
+        suspect = suspect.where(np.isin(suspect.minute, self._minutes))
+        reference = reference.where(np.isin(reference.minute, self._minutes))
+        self._suspect = _arranged(suspect, suspect.failed, self._minutes)
+        self._reference = _arranged(reference, failures_at_worst(reference, suspect), self._minutes)
+
+    def evidence(self, ratio: float = 1.0, shift: float = 0.0) -> EValues:
+        """Returns the evidence against this claim: suspect's rate ≤ `ratio` × reference's rate + `shift`."""
+        suspect = self._suspect
+        reference = self._reference
+        if not len(self._minutes):
+            return EValues(self._minutes, np.zeros(0))
+
+        # Each minute is played at the rates that fit the claim and the minutes before it. Any rates that fit the claim
+        # would be fair, but these make a pass count for as much as it tells.
+        earlier_failed = suspect.earlier_failed + reference.earlier_failed - shift * suspect.earlier_picked
+        fitted = earlier_failed / np.maximum(ratio * suspect.earlier_picked + reference.earlier_picked, _TINY)
+        reference_rate = np.clip(fitted, max(0.0, -shift / ratio), min(1.0, (1 - shift) / ratio))
+        suspect_rate = ratio * reference_rate + shift
+
+        # The arms' payoffs are in the inverse proportion of their sizes, so that under the claim they cancel out.
+        share = ratio * suspect.exposure / (ratio * suspect.exposure + reference.exposure)
+        # Each bet stakes what would make its wealth grow fastest if its rise were the true one.
+        worst_loss = share * (1 - reference_rate) + (1 - share) * suspect_rate
+        stakes = (_RISES - 1) / (1 + (_RISES - 1) * worst_loss)
+
+        on_suspect = _log_gains(suspect, stakes * (1 - share), suspect_rate)
+        on_reference = _log_gains(reference, -stakes * share, reference_rate)
+        return _mixture(self._minutes, on_suspect + on_reference)
+
+
+def evidence_worse(suspect: Counts, reference: Counts, ratio: float = 1.0, shift: float = 0.0) -> EValues:
+    return Bet(suspect, reference).evidence(ratio, shift)
+
+
+def _arranged(arm: Counts, failures: Array, minutes: Array) -> _BettingArm:
     minute_index = np.searchsorted(minutes, arm.minute)
     base_rate = np.ones(len(minutes))
     np.minimum.at(base_rate, minute_index, arm.base_rate)
-    return np.bincount(minute_index, arm.units, len(minutes)), base_rate
+    weight = base_rate[minute_index] / arm.probability
+
+    def sum_before(values: Array) -> Array:
+        by_minute = np.bincount(minute_index, weight * values, len(minutes))
+        return np.r_[0.0, by_minute.cumsum()][:-1]  # type: ignore[no-any-return]
+
+    return _BettingArm(
+        minute_index=minute_index,
+        weight=weight,
+        failed=failures,
+        not_failed=arm.picked - failures,
+        exposure=base_rate * np.bincount(minute_index, arm.units, len(minutes)),
+        earlier_failed=sum_before(failures),
+        earlier_picked=sum_before(arm.picked),
+    )
 
 
-def _log_gains(arm: Counts, failures: Array, minutes: Array, stakes: Array, payoffs: Array) -> Array:
-    """Returns what one arm's failures add to the logarithm of the wealth, by bet and minute."""
-    has_failures = failures > 0
-    minute_index = np.searchsorted(minutes, arm.minute[has_failures])
-    returns = stakes[:, minute_index] * payoffs[minute_index] / arm.probability[has_failures]
-    return _sum_by_minute(failures[has_failures] * np.log1p(returns), minute_index, len(minutes))
+def _log_gains(arm: _BettingArm, stakes: Array, rate: Array) -> Array:
+    """Returns what one arm's picks add to the logarithm of the wealth, by bet and minute."""
+    row_stakes = stakes[:, arm.minute_index] * arm.weight
+    row_rate = rate[arm.minute_index]
+    gains = arm.failed * np.log1p(row_stakes * (1 - row_rate)) + arm.not_failed * np.log1p(-row_stakes * row_rate)
+    return _sum_by_minute(gains, arm.minute_index, len(rate))
 
 
 def _sum_by_minute(row_gains: Array, minute_index: Array, length: int) -> Array:
     return np.stack([np.bincount(minute_index, of_bet, length) for of_bet in row_gains])
 
 
-def _failures_at_worst(reference: Counts, suspect: Counts) -> Array:
+def failures_at_worst(reference: Counts, suspect: Counts) -> Array:
     """Returns the reference's failures together with the gaps that may hide some, so that gaps convict nobody.
 
     Both arms lack some evidence as a matter of course; only what the reference lacks beyond the suspect is counted.
@@ -92,7 +140,7 @@ def _failures_at_worst(reference: Counts, suspect: Counts) -> Array:
 
 
 def _unknown_share(arm: Counts) -> float:
-    return float((arm.unknown / arm.probability).sum() / arm.units.sum())
+    return float((arm.unknown / arm.probability).sum() / max(1.0, arm.units.sum()))
 
 
 def evidence_below(counts: Counts, bound: float) -> EValues:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-TALLIES = ("units", "failed", "passed", "unknown", "unresolved")
+TALLIES = ("units", "picked", "failed", "passed", "unknown", "unresolved")
 
 
 @dataclass(slots=True, frozen=True)
@@ -17,9 +17,10 @@ class Counts:
 
     minute: Array  # Minutes are counted from the epoch.
     units: Array  # These are all the sessions or turns that the row stands for, scored or not.
+    picked: Array  # These were put to the scorer, whatever it then said.
     failed: Array
     passed: Array
-    unknown: Array  # The evidence for these was missing.
+    unknown: Array  # The evidence for these was missing. For a group of rules, some of them may have passed.
     unresolved: Array  # These still wait for a verdict, or their scorer broke.
     probability: Array  # Each of the row's sessions had this chance of being scored.
     base_rate: Array  # No session of the version had a smaller chance.
@@ -27,12 +28,11 @@ class Counts:
 
     @classmethod
     def of(cls, minute: Any, units: Any, failed: Any, **others: Any) -> Self:
-        """Builds counts from arrays or single numbers. By default every session was scored, and passed unless it
-        failed.
-        """
+        """Builds counts from arrays or single numbers. By default all units were picked, and passed or failed."""
         minute = np.asarray(minute, dtype=np.int64)
-        given = {"units": units, "failed": failed, "passed": np.subtract(units, failed)}
+        given = {"units": units, "picked": units, "failed": failed}
         given |= {"unknown": 0, "unresolved": 0, "probability": 1, "base_rate": 1} | others
+        given.setdefault("passed", np.subtract(given["picked"], failed))
         segment = np.broadcast_to(given.pop("segment", 0), minute.shape)
         arrays = {name: np.broadcast_to(np.asarray(value, dtype=float), minute.shape) for name, value in given.items()}
         return cls(minute=minute, segment=segment, **arrays)
@@ -70,6 +70,10 @@ class Counts:
         starts = np.flatnonzero(np.r_[True, np.diff(keys).any(axis=0)])
         sums = {name: np.add.reduceat(getattr(ordered, name), starts) for name in TALLIES}
         return replace(ordered.where(starts), base_rate=np.minimum.reduceat(ordered.base_rate, starts), **sums)
+
+    def pooled(self) -> "Counts":
+        """Returns the counts with all segments taken as one."""
+        return replace(self, segment=np.zeros_like(self.segment)).merged() if self.segment.any() else self
 
     @property
     def total(self) -> int:

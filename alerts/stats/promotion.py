@@ -1,9 +1,5 @@
-"""Decides whether a metric is shown to be not much worse, how large a regression is ruled out, and how long proof will
-take.
-"""
+"""Decides whether a metric is shown to be not much worse, and says how long that proof will take."""
 
-from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,81 +8,81 @@ from alerts.stats.canary import EValues, evidence_below, evidence_worse
 from alerts.stats.counts import Counts
 
 ENOUGH = 20  # This e-value clears a metric. Every metric must pass, so the error rates do not add up.
-_RATIOS = (2, 3, 5, 10)
-_BOUNDS = (0.02, 0.03, 0.05, 0.1, 0.2, 0.3, 0.5)
 _HORIZONS = np.geomspace(5, 60 * 1440, 40)  # A projection looks this many minutes ahead.
+
+
+@dataclass(slots=True, frozen=True)
+class Tolerance:
+    """This says how much worse than its baseline a promoted release may turn out to be."""
+
+    ratio: float
+    slack: float  # This much of a rise is tolerated on top of the ratio.
+    most: float  # No larger rise is tolerated, however common the failure was.
+    margin: float  # A failure rate under this is tolerated, whatever the baseline's.
+
+    def limit(self, baseline_rate: float) -> float:
+        return max(self.margin, min(self.ratio * baseline_rate + self.slack, baseline_rate + self.most))
 
 
 @dataclass(slots=True, frozen=True)
 class Clearance:
     cleared: bool
-    ratio: float | None = None  # Being this many times worse is ruled out.
-    bound: float | None = None  # A failure rate this high is ruled out.
     minutes: float | None = None  # Clearing takes this much longer, if the versions are alike and traffic keeps pace.
 
 
-def not_worse(own: Counts, baseline: Counts, ratio: float) -> EValues:
-    """Returns the evidence that a version fails less than `ratio` times as often as its baseline."""
-    return evidence_worse(baseline, own, 1 / ratio)
+def not_worse(own: Counts, baseline: Counts, ratio: float, shift: float = 0.0) -> EValues:
+    """Returns the evidence that a version's failure rate is under `ratio` times its baseline's, plus `shift`."""
+    return evidence_worse(baseline, own, 1 / ratio, -shift / ratio)
 
 
-def clear_canary(own: Counts, baseline: Counts, tolerance: float, margin: float) -> Clearance:
-    """Tests whether a canary is within `tolerance` times its baseline's failure rate, or else under `margin`.
-
-    The arms must be those that `side_by_side` returns.
-    """
-    if not own.total or not baseline.total:
+def clear_canary(own: Counts, baseline: Counts, tolerance: Tolerance) -> Clearance:
+    """Tests whether a canary is within the tolerance. The arms must be those that `side_by_side` returns."""
+    if not own.scored or not baseline.total:
         return Clearance(False)
-    if not_worse(own, baseline, tolerance).peak >= ENOUGH:
-        return Clearance(True, ratio=tolerance)
+    if _cleared_at(own, baseline, tolerance) is not None:
+        return Clearance(True)
     both = Counts.join([own, baseline])
     rate = float((both.failed / both.probability).sum() / both.total)
-    absolute = clear_alone(own, margin, rate)
-    if absolute.cleared:
-        return absolute
-    cleared_at = not_worse(_projected(own, rate), _projected(baseline, rate), tolerance).first_reached(ENOUGH)
-    relative_wait = cleared_at - own.last if cleared_at else None
-    waits = [wait for wait in (absolute.minutes, relative_wait) if wait]
-    ratio = _least_ruled_out(_RATIOS, lambda claim: not_worse(own, baseline, claim))
-    return Clearance(False, ratio=ratio, bound=absolute.bound, minutes=min(waits, default=None))
+    cleared_at = _cleared_at(_projected(own, rate), _projected(baseline, rate), tolerance)
+    return Clearance(False, minutes=cleared_at - own.last if cleared_at else None)
 
 
-def clear_alone(own: Counts, bound: float, expected: float) -> Clearance:
-    """Tests whether the failure rate is under `bound`. The wait is estimated for a rate of `expected`.
-
-    A metric that almost never fails cannot pass a ratio test, and one with no arm beside it has none to pass.
-    """
-    if not own.total:
+def clear_alone(own: Counts, usual: float, tolerance: Tolerance) -> Clearance:
+    """Tests whether a version with no arm beside it is within the tolerance of the `usual` failure rate."""
+    if not own.scored:
         return Clearance(False)
-    if evidence_below(own, bound).peak >= ENOUGH:
-        return Clearance(True, bound=bound)
-    cleared_at = evidence_below(_projected(own, expected), bound).first_reached(ENOUGH)
-    wait = cleared_at - own.last if cleared_at else None
-    ruled_out = _least_ruled_out(_BOUNDS, lambda claim: evidence_below(own, claim))
-    return Clearance(False, bound=ruled_out, minutes=wait)
+    limit = tolerance.limit(usual)
+    if evidence_below(own, limit).peak >= ENOUGH:
+        return Clearance(True)
+    cleared_at = evidence_below(_projected(own, usual), limit).first_reached(ENOUGH)
+    return Clearance(False, minutes=cleared_at - own.last if cleared_at else None)
 
 
-def _least_ruled_out(claims: tuple[float, ...], test: Callable[[float], EValues]) -> float | None:
-    """Returns the smallest of the ascending claims that the test rules out, or None if it rules out none."""
-    found = bisect_left(claims, True, key=lambda claim: test(claim).peak >= ENOUGH)
-    return claims[found] if found < len(claims) else None
+def _cleared_at(own: Counts, baseline: Counts, tolerance: Tolerance) -> int | None:
+    by_ratio = not_worse(own, baseline, tolerance.ratio, tolerance.slack).first_reached(ENOUGH)
+    by_points = not_worse(own, baseline, 1, tolerance.most).first_reached(ENOUGH)
+    by_both = None if by_ratio is None or by_points is None else max(by_ratio, by_points)
+    # A metric that almost never fails cannot pass a test of its ratio.
+    by_margin = evidence_below(own, tolerance.margin).first_reached(ENOUGH)
+    return min((minute for minute in (by_both, by_margin) if minute is not None), default=None)
 
 
 def _projected(arm: Counts, rate: float) -> Counts:
     """Returns the arm followed by a future that has the traffic of its last hour and fails at the given rate."""
     last_hour_start = max(arm.first, arm.last - 59)
     recent = arm.between(last_hour_start, arm.last)
-    sessions_a_minute = recent.total / (arm.last - last_hour_start + 1)
-    sessions = sessions_a_minute * np.diff(_HORIZONS, prepend=0)
-    base_rate = float(recent.base_rate.min())
-    picked = sessions * base_rate
-    recent_sessions = max(1, recent.total)
+    units_a_minute = recent.total / (arm.last - last_hour_start + 1)
+    units = units_a_minute * np.diff(_HORIZONS, prepend=0)
+    base_rate = float(arm.between(arm.last, arm.last).base_rate.min())
+    picked = units * base_rate
+    recent_units = max(1, recent.total)
     future = Counts.of(
         arm.last + _HORIZONS,
-        sessions,
+        units,
         failed=picked * rate,
-        unknown=picked * (recent.unknown / recent.probability).sum() / recent_sessions,
-        unresolved=picked * (recent.unresolved / recent.probability).sum() / recent_sessions,
+        picked=picked,
+        unknown=picked * (recent.unknown / recent.probability).sum() / recent_units,
+        unresolved=picked * (recent.unresolved / recent.probability).sum() / recent_units,
         probability=base_rate,
         base_rate=base_rate,
     )

@@ -59,13 +59,15 @@ DASHBOARDS = {
         [
             table(
                 "Decisions",
-                "SELECT version, decision, baseline, first_seen, arrayStringConcat(reasons, ' ') AS why"
+                "SELECT version, decision, held, baseline, first_seen, arrayStringConcat(reasons, ' ') AS why"
                 f" FROM releases WHERE {HERE} ORDER BY first_seen DESC LIMIT 20",
             ),
             table(
                 "Each release against its baseline",
-                "SELECT version, baseline, metric, gates, rate, baseline_rate, scored, evidence, threshold, worse"
-                f" FROM comparisons WHERE {HERE} AND scored > 0 ORDER BY worse DESC, evidence DESC LIMIT 100",
+                "SELECT version, baseline, metric, role, rate, baseline_rate, points, points_low, points_high, scored,"
+                " evidence, threshold, worse, better"
+                f" FROM comparisons WHERE {HERE} AND scored > 0 AND rate + baseline_rate > 0"
+                " ORDER BY worse DESC, better DESC, evidence DESC LIMIT 100",
             ),
             table(
                 "Offline scores",
@@ -94,6 +96,21 @@ DASHBOARDS = {
                 "judge_calls",
                 JUDGED,
                 "judged_at",
+            ),
+            over_time("Agent cost by version", "currencyUSD", "version", "sum(cost)", "model_usage", SHOWN),
+            table(
+                "Agent cost for each session",
+                "SELECT version, spent / served AS cost, tokens / served AS tokens_per_session FROM"
+                " (SELECT version, sum(cost) AS spent, sum(input_tokens + output_tokens) AS tokens"
+                f" FROM model_usage WHERE {SHOWN} GROUP BY version) AS used"
+                f" JOIN (SELECT version, sum(sessions) AS served FROM traffic WHERE {SHOWN} GROUP BY version) AS seen"
+                " USING version ORDER BY version",
+            ),
+            table(
+                "Agent tokens by model",
+                "SELECT model, version, sum(input_tokens) AS input, sum(cache_read_tokens) AS cached,"
+                f" sum(output_tokens) AS output, sum(cost) AS spent FROM model_usage WHERE {SHOWN}"
+                " GROUP BY ALL ORDER BY input DESC LIMIT 100",
             ),
             over_time("Judge cost", "none", "criterion", "sum(cost)", "judge_calls", JUDGED, "judged_at"),
         ],

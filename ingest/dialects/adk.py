@@ -7,6 +7,7 @@ from ingest.dialects.base import Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output
+from ingest.providers.usage import fill_usage
 
 _PREFIX = "gcp.vertex.agent."
 
@@ -35,6 +36,7 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         response, operation.output_cut = parse(found.get("llm_response"))
         operation.name = str(first(response, "model_version") or "")
         operation.output, _ = read_output(first(response, "content"))
+        fill_usage(operation, first(response, "usage_metadata"))
 
 
 DIALECT = Dialect(kind=_kind, fill=_fill, session_keys=(_PREFIX + "session_id",))

@@ -3,11 +3,12 @@
 import sys
 from typing import Any
 
-from ingest.common.values import as_count, as_text, first, parse
+from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, result_text
+from ingest.providers.usage import fill_usage_from_attributes
 
 _KINDS: dict[str, OperationKind] = {
     "chat": "model",
@@ -55,12 +56,7 @@ def _fill_tool(operation: Operation, span_name: str, attributes: dict[str, Any])
 
 def _fill_usage(operation: Operation, attributes: dict[str, Any]) -> None:
     operation.name = operation.name or str(first(attributes, "gen_ai.response.model", "gen_ai.request.model") or "")
-    operation.input_tokens = operation.input_tokens or as_count(
-        first(attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
-    )
-    operation.output_tokens = operation.output_tokens or as_count(
-        first(attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
-    )
+    fill_usage_from_attributes(operation, attributes, "gen_ai.usage.")
     reasons = attributes.get("gen_ai.response.finish_reasons")
     if reasons and not operation.finish_reason:
         operation.finish_reason = str(reasons[0] if isinstance(reasons, list) else reasons)

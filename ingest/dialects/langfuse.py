@@ -1,10 +1,13 @@
 """Reads Langfuse's SDKs."""
 
-from ingest.common.values import as_count, first, parse
+from typing import Any
+
+from ingest.common.values import as_count, parse
 from ingest.dialects.base import Dialect, fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.messages import HistoryReader, read_output, read_request
+from ingest.providers.usage import fill_usage
 
 _KINDS: dict[str, OperationKind] = {"generation": "model", "tool": "tool", "retriever": "retrieval", "agent": "agent"}
 
@@ -25,8 +28,16 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     read_request(operation, found.get("input"), history)
     operation.output, operation.output_cut = read_output(found.get("output"))
     usage, _ = parse(found.get("usage_details"))
-    operation.input_tokens = as_count(first(usage, "prompt_tokens", "input_tokens", "input"))
-    operation.output_tokens = as_count(first(usage, "completion_tokens", "output_tokens", "output"))
+    fill_usage(operation, _with_totals(usage))
+
+
+def _with_totals(usage: Any) -> Any:
+    """Langfuse's own counts do not overlap: `input_cached_tokens` comes on top of `input`, and so on."""
+    if not isinstance(usage, dict) or not {"input", "output"} & usage.keys():
+        return usage
+    inputs = sum(as_count(count) for key, count in usage.items() if "input" in key)
+    outputs = sum(as_count(count) for key, count in usage.items() if "output" in key)
+    return usage | {"prompt_tokens": inputs, "completion_tokens": outputs}
 
 
 def _agent_name(span: Span, kind: OperationKind) -> str | None:

@@ -9,11 +9,12 @@ from typing import Any
 
 import jmespath
 
-from ingest.common.values import as_count, as_text, first, parse
+from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import Dialect, fill_from_function, indexed
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, read_request
+from ingest.providers.usage import fill_usage, fill_usage_from_attributes
 
 _KINDS: dict[str, OperationKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
 _MESSAGE_PREFIXES = ("llm.input_messages.", "llm.output_messages.")
@@ -117,12 +118,8 @@ def _fill_output(operation: Operation, span: Span) -> None:
         operation.output, _ = read_output(items)
         operation.output_cut = False
     usage = first(response, "usage") or first(first(answer, "data", "kwargs"), "usage_metadata")
-    operation.input_tokens = as_count(
-        attributes.get("llm.token_count.prompt") or first(usage, "prompt_tokens", "input_tokens")
-    )
-    operation.output_tokens = as_count(
-        attributes.get("llm.token_count.completion") or first(usage, "completion_tokens", "output_tokens")
-    )
+    fill_usage_from_attributes(operation, attributes, "llm.token_count.")
+    fill_usage(operation, usage)
     operation.name = str(attributes.get("llm.model_name") or first(response, "model") or "")
     operation.finish_reason = str(attributes.get("llm.finish_reason") or _FINISH_REASON.search(response) or "")
 

@@ -2,11 +2,12 @@
 
 import sys
 
-from ingest.common.values import as_count, as_text, first, parse
+from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.messages import HistoryReader, content_text, read_output, read_request
+from ingest.providers.usage import fill_usage_from_attributes
 
 _CALLS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 _KINDS: dict[str, OperationKind] = {
@@ -31,8 +32,7 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         return
     operation.name = str(first(attributes, "ai.response.model", "ai.model.id") or "")
     operation.finish_reason = str(attributes.get("ai.response.finishReason") or "")
-    operation.input_tokens = as_count(first(attributes, "ai.usage.inputTokens", "ai.usage.promptTokens"))
-    operation.output_tokens = as_count(first(attributes, "ai.usage.outputTokens", "ai.usage.completionTokens"))
+    fill_usage_from_attributes(operation, attributes, "ai.usage.")
     operation.tool_definitions = sys.intern(as_text(attributes.get("ai.prompt.tools")) or "")
     read_request(operation, first(attributes, "ai.prompt.messages", "ai.prompt"), history)
     text = first(attributes, "ai.response.text", "ai.response.object")

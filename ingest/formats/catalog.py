@@ -48,20 +48,20 @@ class Format:
 
 
 # These pass through the log. The kinds of record are numbered in `ingest.log.RecordKind`; OTLP is kept as it came.
-FORWARDED_TURNS = Format("turns", 1)
+FORWARDED_TURNS = Format("turns", 2)
 POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 2)
+TABLES = Format("store", 3)
 
 # These are JSON inside a column.
-LEDGER = Format("ledger", 1)
+LEDGER = Format("ledger", 2)
 TRANSCRIPT = Format("transcript", 1)
 CASE = Format("case", 1)
 
 # These are the documents of `record_rows`, where the name is the `kind`. The views spell the first two names.
-RELEASE = Format("Release", 1)
+RELEASE = Format("Release", 2)
 INCIDENT = Format("Incident", 2)
 CALIBRATION = Format("Calibration", 1)
 CHANGE = Format("Change", 1)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ingest.formats.catalog import LEDGER
+from ingest.formats.catalog import LEDGER, MARK
 from ingest.model import Message, Operation, OperationKind, ToolRequest, Turn
 
 
@@ -26,6 +26,9 @@ class _StoredOperation(NamedTuple):
     output_tokens: int
     finish_reason: str
     requested_tools: list[str] | None  # It is None where the model's answer is not known.
+    # Format 1 ends here.
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 class _StoredTurn(NamedTuple):
@@ -40,14 +43,15 @@ class _StoredTurn(NamedTuple):
 
 def dump_ledger(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
     """`clean_name` masks the name of a tool, an agent or a model, since a span's name can hold anything."""
-    return orjson.dumps([tuple(_dump_turn(turn, clean_name)) for turn in turns]).decode()
+    stored = [tuple(_dump_turn(turn, clean_name)) for turn in turns]
+    return orjson.dumps({MARK: LEDGER.version, "turns": stored}).decode()
 
 
 def load_ledger(text: str) -> list[Turn]:
     """Raises NewerFormat if a later release wrote it."""
     stored = orjson.loads(text)
-    LEDGER.version_of(stored)
-    return [_load_turn(values) for values in stored]
+    turns = stored if LEDGER.version_of(stored) == 1 else stored["turns"]
+    return [_load_turn(values) for values in turns]
 
 
 def _dump_turn(turn: Turn, clean_name: Callable[[str], str]) -> _StoredTurn:
@@ -77,6 +81,8 @@ def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _
         output_tokens=operation.output_tokens,
         finish_reason=clean_name(operation.finish_reason),
         requested_tools=[clean_name(request.name) for request in answer.requests] if answer else None,
+        cache_read_tokens=operation.cache_read_tokens,
+        cache_write_tokens=operation.cache_write_tokens,
     )
 
 
@@ -112,5 +118,7 @@ def _load_operation(values: Sequence[Any]) -> Operation:
         output=answer,
         input_tokens=stored.input_tokens,
         output_tokens=stored.output_tokens,
+        cache_read_tokens=stored.cache_read_tokens,
+        cache_write_tokens=stored.cache_write_tokens,
         finish_reason=stored.finish_reason,
     )

@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 import zstandard
 
-from ingest.formats.catalog import FORWARDED_TURNS
+from ingest.formats.catalog import FORWARDED_TURNS, MARK
 from ingest.model import Message, Operation, ToolRequest, Turn
 
 # Each stored key, and the attribute that it holds. Renaming an attribute changes only the right side.
@@ -31,6 +31,8 @@ OPERATION_KEYS = {
     "output_cut": "output_cut",
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
+    "cache_read_tokens": "cache_read_tokens",
+    "cache_write_tokens": "cache_write_tokens",
     "finish_reason": "finish_reason",
     "tool_definitions": "tool_definitions",
     "call_id": "call_id",
@@ -73,14 +75,16 @@ class PackedTurns:
 def dump_turns(addressed: list[AddressedTurn]) -> bytes:
     writer = _TurnWriter()
     turns = [(item.service, item.environment, item.session_id, writer.turn(item.turn)) for item in addressed]
-    return orjson.dumps({"messages": writer.messages, "turns": turns, "common": list(writer.common)})
+    return orjson.dumps(
+        {MARK: FORWARDED_TURNS.version, "messages": writer.messages, "turns": turns, "common": list(writer.common)}
+    )
 
 
 def load_turns(payload: bytes) -> list[AddressedTurn]:
     """Raises NewerFormat if a later release wrote them."""
     stored = orjson.loads(payload)
     FORWARDED_TURNS.version_of(stored)
-    FORWARDED_TURNS.check_keys(stored, {"messages", "turns", "common"})
+    FORWARDED_TURNS.check_keys(stored, {MARK, "messages", "turns", "common"})
     reader = _TurnReader(stored["messages"], [text and sys.intern(text) for text in stored["common"]])
     addressed = []
     for values in stored["turns"]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ingest.model import UNVERSIONED, Operation, Session
+from ingest.model import UNVERSIONED, Operation, Session, Turn
 
 _ADVICE = {
     "session_id": "have no session id, so each is scored as a session by itself. Set gen_ai.conversation.id or"
@@ -31,6 +31,16 @@ def find_gaps(session: Session) -> list[str]:
 
 def _has_content(call: Operation) -> bool:
     return call.input_cut or any(message.text for message in call.input)
+
+
+def has_whole_content(turn: Turn) -> bool:
+    """Says whether all that the turn's model calls were given and said was captured."""
+    for call in turn.operations:
+        if call.kind == "model" and not call.error:
+            has_answer = call.output is not None and (call.output.text is not None or bool(call.output.requests))
+            if not has_answer or not _has_content(call) or call.input_cut or call.output_cut:
+                return False
+    return True
 
 
 def describe_gaps(traces_with: Mapping[str, int], traces: int) -> dict[str, str]:

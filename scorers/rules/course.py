@@ -8,28 +8,13 @@ from pydantic import Field, model_validator
 from ingest.common.config import Duration, Pattern, Section, compiled
 from ingest.common.values import canonical
 from ingest.model import Operation, Step
+from scorers.prices import Price, price_of
 from scorers.rules.base import Rule
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _LONGEST_CYCLE = 4
-
-
-class Price(Section):
-    """A price is what a million tokens cost."""
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-
-    def cost(self, input_tokens: int, output_tokens: int) -> float:
-        return (self.input * input_tokens + self.output * output_tokens) / 1e6
-
-
-def price_of(model: str, prices: dict[str, Price]) -> Price | None:
-    """Returns the price under the longest name that begins the model's, so `gpt-4o-mini` covers dated releases."""
-    names = [name for name in prices if model.startswith(name)]
-    return prices[max(names, key=len)] if names else None
 
 
 class _Spending(NamedTuple):
@@ -92,7 +77,7 @@ class Budget(Rule):
 
     def _cost_of(self, call: Operation) -> float | None:
         price = price_of(call.name, self.prices)
-        return price.cost(call.input_tokens, call.output_tokens) if price else None
+        return price.cost_of(call) if price else None
 
 
 class Loop(Rule):

@@ -81,15 +81,15 @@ class InternalsShown(_EachReply):
     """This rule fails a reply that shows a tool's name, call markup, or the model's talk to itself."""
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
+        if found := _find_markup(text) or _NARRATION.match(text):
+            rationale = f"The reply of turn {step.turn} shows the model's workings."
+            return Finding("fail", "narration_shown", rationale, step.id, found[0])
         call = scope.indexed.operations.get(step.id)
         offered = declared_tools(call.tool_definitions) if call and call.tool_definitions else {}
         for name in (*scope.indexed.tool_names, *offered):
             # A tool called `search` shares its name with a word; `search_orders` does not.
             if name in text and re.search("[a-z][_A-Z]", name) and re.search(rf"\b{re.escape(name)}\b", text):
                 return Finding("fail", "tool_name_shown", f"The reply of turn {step.turn} names a tool.", step.id, name)
-        if found := _find_markup(text) or _NARRATION.match(text):
-            rationale = f"The reply of turn {step.turn} shows the model's workings."
-            return Finding("fail", "narration_shown", rationale, step.id, found[0])
         return PASS
 
 

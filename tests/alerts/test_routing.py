@@ -23,6 +23,9 @@ def alert_with(**changes):
         (["us", "eu", "test"], ["eu", "us"]),
         (["pre-prod", "non-prod", "eu"], ["eu"]),
         (["staging", "dev"], []),
+        (["prod-qatar", "prod-premium", "prod-devices", "dev2"], ["prod-devices", "prod-premium", "prod-qatar"]),
+        (["prod-qa", "prodEU", "qa", "PreProd", "prod_test"], ["prod-qa", "prodEU"]),
+        (["cinema", "stadium", "development"], ["cinema", "stadium"]),
     ],
 )
 def test_production_is_told_by_its_name(seen, expected):

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import tarfile
 
 import httpx
@@ -21,6 +22,8 @@ RELEASED = FIXTURES / "format-1"
 ANSWERS = json.loads(gzip.decompress((RELEASED / "answers.json.gz").read_bytes()))
 CONFIG = json.loads((RELEASED / "config.json").read_text())
 LONG = [{"role": "system", "content": "Be kind."}, *TWO_TURNS, user("Thanks."), says("Bye.")]
+# A suggestion's reason was always stored empty. What was ruled out is in the reasons, and has given way to intervals.
+DROPPED = re.compile(r',"reason":""|,"ruled_out_\w+":[\w.]+')
 WHOLE = (3, 5, 2, 500, 50)
 
 
@@ -73,8 +76,7 @@ def lines(text):
 def test_every_route_and_view_answers_as_it_did(released):
     lost = []
     for route, text in ANSWERS["routes"].items():
-        # A suggestion's reason was always stored empty, and is no longer a field.
-        then = lines(text.replace(',"reason":""', ""))
+        then = lines(DROPPED.sub("", text))
         assert then and then != [{"items": []}], route
         lost += losses(then, lines(released.http.get(route).text), route)
     for view, text in ANSWERS["views"].items():

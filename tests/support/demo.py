@@ -16,6 +16,7 @@ def judged_demo(folder):
         "deidentify": {"model": "none"},
         "criteria": [*CRITERIA, {"name": "goal_met", "judge": "goal_met"}],
         "judge": {"base_url": judge.url, "model": "m", "price": {"input": 1000, "output": 5000}},
+        "prices": {"scripted": {"input": 1, "output": 5}},
         "signals": {"task_completed": None},
     }
     (folder / "judged.yaml").write_text(yaml.safe_dump(config))

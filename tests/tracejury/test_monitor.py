@@ -1,5 +1,7 @@
 """Each way of releasing, end to end through OTLP and the API."""
 
+import re
+
 import pytest
 from clickhouse_connect.driver.exceptions import OperationalError
 
@@ -140,8 +142,8 @@ def test_wait_says_what_is_missing_what_is_ruled_out_and_how_long(start):
     app.flush()
     release = app.release("2")
     assert release["decision"] == "wait"
-    assert "times worse" in release["reasons"][1] and "promotion needs about" in release["reasons"][2]
-    assert 30 < release["metrics"][-1]["minutes_left"] < 600
+    assert re.search(r"points \(-.* to \+", release["reasons"][1]) and "promotion needs about" in release["reasons"][2]
+    assert 30 < release["metrics"][0]["minutes_left"] < 600
 
 
 @pytest.mark.parametrize("outcome", ["promote", "rollback"])
@@ -200,7 +202,8 @@ def test_a_cutover_is_compared_with_the_time_before(start, overlap):
         "tool_error",
     )
     assert "policy" in alert["summary"]
-    assert [change.split()[0] for change in alert["diagnosis"]["changed"]] == ["prompt", "prompt"]
+    assert alert["diagnosis"]["changed"] == ["Its system prompt changed."]
+    assert alert["prompt_diff"] == ["- Be careful.", "+ Be quick."]
 
 
 def test_a_good_cutover_is_promoted_and_a_fault_that_comes_later_only_notifies(start):
@@ -297,13 +300,13 @@ def test_a_judge_that_changes_under_the_same_name_is_found_out_by_asking_again(s
     assert [(alert["action"], alert["diagnosis"]["cause"]) for alert in app.alerts()] == [(action, changed)]
 
 
-def test_a_judge_notifies_until_it_is_calibrated_and_then_rolls_back(start, scripted):
+def test_a_judge_holds_until_it_is_calibrated_and_then_rolls_back(start, scripted):
     app = start(**judged_by(scripted))
     rollout = Rollout(app)
     rollout.serve("1", 0, 6)
     rollout.serve("2", 0, 6, RUDE)
     app.flush()
-    assert (app.release("2")["decision"], kinds(app)) == ("wait", [("watched_regression", "2", "notify")])
+    assert (app.release("2")["decision"], kinds(app)) == ("wait", [("release_held", "2", "notify")])
     version = app.service.scorer_versions["polite"]
     agreeing = [Trial("", label, label) for label in ("pass", "fail") * 25]
     documents.put(app.store, calibrate("polite", version, agreeing), "polite", version)
@@ -317,8 +320,9 @@ def test_verdicts_that_the_judge_lost_on_the_baseline_do_not_convict_the_canary(
         completion("Hm.") if b"lost" in request.body else verdict("fail" if b"Go away" in request.body else "pass")
     )
     rollout = Rollout(app)
-    rollout.serve("1", 0, 20, sometimes(0.5, [user("lost"), RUDE[1]]))
-    rollout.serve("2", 0, 20, sometimes(0.5, RUDE))
+    for version, rude in (("1", [user("lost"), RUDE[1]]), ("2", RUDE)):
+        rollout.serve(version, 0, 20, rude, each=3)
+        rollout.serve(version, 0, 20, each=3)
     app.flush()
     assert (app.release("2")["decision"], kinds(app)) == ("wait", [("evidence_gap", "", "notify")])
 
@@ -349,7 +353,7 @@ def test_satisfaction_is_read_on_the_scale_that_it_comes_in(start, values):
 
 def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_session_still_going(start, scripted):
     app = start(criteria=P0, alerts={"webhooks": [{"url": scripted.url}]})
-    Rollout(app).serve("1", 0, 7, CAREFUL)
+    Rollout(app).serve("1", 0, 35, CAREFUL)
     app.flush()
     first, second = turns("live", HASTY + GOOD, start=app.now - 5)
     app.send(first, version="2")
@@ -358,7 +362,7 @@ def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_sess
     app.service.outbox.step()
     (alert,) = [request.json["data"] for request in scripted.requests]
     assert (alert["kind"], alert["action"], len(alert["examples"])) == ("p0_failure", "rollback", 1)
-    assert "none of the 42 sessions of 1" in alert["summary"] and "policy" in alert["summary"]
+    assert "none of the 210 sessions of 1" in alert["summary"] and "policy" in alert["summary"]
     app.send(second, version="2")
     app.flush()
     assert (app.session("live")["turns"], len(app.session("live")["messages"]), len(app.alerts())) == (2, 8, 1)
@@ -468,6 +472,7 @@ def test_rollout_controllers_get_their_exact_status_codes(start, monkeypatch):
     rollout.serve("1", 0, 10)
     rollout.serve("2", 0, 10, TOOL_FAILS)
     app.flush()
+    app.http.put("/api/releases/shop/3", json={})
     app.post("/api/releases/shop/3/override", {"decision": "promote"})
     app.restart(access={"tokens": [{"name": "flagger", "token": token, "scopes": ["decide"]}]})
 

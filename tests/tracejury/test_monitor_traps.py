@@ -45,7 +45,7 @@ def test_back_dated_p0_failures_are_not_stored_ahead_of_the_sessions_that_pass(s
 
 def test_an_erasure_that_cuts_a_live_session_short_is_no_p0_failure(start):
     app = start(criteria=[{"name": "refunded", "priority": "P0", "rule": {"must_call": "issue_refund"}}])
-    Rollout(app).serve("1", 0, 5, CAREFUL)
+    Rollout(app).serve("1", 0, 35, CAREFUL)
     first, second = turns("live", GOOD + CAREFUL, start=app.now - 20)
     app.send(first, version="2")
     app.post("/api/forget", {"user": "somebody else"})
@@ -56,7 +56,7 @@ def test_an_erasure_that_cuts_a_live_session_short_is_no_p0_failure(start):
 
 def test_a_p0_rollback_is_withdrawn_when_a_late_turn_disproves_it(start):
     app = start(criteria=P0)
-    Rollout(app).serve("1", 0, 5, CAREFUL)
+    Rollout(app).serve("1", 0, 35, CAREFUL)
     first, second = turns("live", GOOD + HASTY, start=app.now - 20, content=False)
     app.send(second, version="2")
     assert decisions(app, "2") == ["rollback"]
@@ -108,6 +108,7 @@ def test_a_cutover_after_a_short_lived_version_borrows_older_history(start):
 
 def test_a_canary_beside_a_version_whose_rollback_nobody_carried_out(start):
     app = start(criteria=TOOL_ERROR)
+    app.http.put("/api/releases/shop/2", json={})
     app.post("/api/releases/shop/2/override", {"decision": "rollback"})
     rollout = Rollout(app)
     rollout.serve("2", 0, 30)

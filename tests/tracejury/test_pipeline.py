@@ -84,7 +84,31 @@ def test_a_late_turn_joins_its_session_and_keeps_what_was_found(start, window):
     assert counts(session) == (2, 3, 1, 300, 30)
     assert contents(session) == [message.get("content") for message in messages]
     assert statuses(session)["tool_error"] == "fail"
-    assert statuses(session)["empty_reply"] == ("unknown" if window else "pass")
+    assert statuses(session)["empty_reply"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("first", "late", "content", "expected"),
+    [
+        ("Hi.", "Bye.", True, "pass"),
+        ("", "Bye.", True, "fail"),
+        ("Hi.", "", True, "fail"),
+        ("Hi.", "Bye.", False, "unknown"),
+    ],
+)
+def test_a_late_turn_with_windowed_history_gives_the_verdict_of_a_session_that_came_whole(
+    start, first, late, content, expected
+):
+    app = start()
+    messages = [user("Hello."), says(first), user("Thanks."), says(late)]
+    for name in ("whole", "cut"):
+        app.send(turns(name, messages, window=1)[0])
+        if name == "cut":
+            app.flush()
+        app.send(turns(name, messages, window=1, content=content)[1])
+    app.flush()
+    assert statuses(app.session("cut")) == statuses(app.session("whole"))
+    assert statuses(app.session("cut"))["empty_reply"] == expected
 
 
 def test_a_late_turn_never_changes_the_pick(start):

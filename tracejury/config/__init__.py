@@ -19,7 +19,7 @@ from ingest.config import LogConfig, SessionsConfig
 from samplers.config import DeidentifyConfig, SamplingConfig
 from scorers.causes import Module
 from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion, JudgeConfig
-from scorers.rules.course import Price
+from scorers.prices import Price
 
 TokenScope = Literal["send", "decide", "read", "admin"]
 

@@ -1,27 +1,17 @@
-"""Compares one release against its baseline, metric by metric: side by side while both serve, and then before against
-after.
-"""
+"""Cuts each metric's counts for a release: side by side while both versions serve, and then before against after."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from alerts.evidence import Comparison, Method, P0Failures, Side
-from alerts.stats.canary import EValues, evidence_worse, side_by_side
-from alerts.stats.counts import Counts
+from alerts.compare import compare_over_time, compare_side_by_side, coverage_of, with_difference
+from alerts.evidence import CAN_HOLD, Comparison, Coverage, P0Failures
+from alerts.standards import Standard, standards_of
+from alerts.stats.canary import side_by_side
 from alerts.stats.drift import LEAST_REFERENCE, episodes
-from alerts.stats.promotion import Clearance, clear_alone, clear_canary
-from alerts.stats.rates import interval
 from tracejury.monitor.diagnosis import Diagnoser, of_the_agent
 from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
-
-_PATH_POINTS = 80
-_NOTICES_ARE_RARER = (
-    5  # A notice needs this many times the evidence of a rollback, so that together they stay near alpha.
-)
 
 
 @dataclass(slots=True, frozen=True)
@@ -32,11 +22,13 @@ class Comparer:
     seeks_clearance: bool  # A release that is already promoted need not be cleared again.
 
     def compare_all(self, metrics: list[Metric]) -> list[Comparison]:
-        alpha = self.deployment.config.alpha
-        gating = sum(metric.gates for metric in metrics)
-        to_roll_back = gating / alpha
-        to_notify = _NOTICES_ARE_RARER * (len(metrics) - gating) / alpha
-        return [self._compare(metric, to_roll_back if metric.gates else to_notify) for metric in metrics]
+        """Returns the comparisons that moved most clearly first."""
+        everyone = self.deployment.every_version
+        # A known signal that nobody posts takes no share of the error rate.
+        present = [item for item in metrics if item.role != "advisory" or self._has_counts(item, everyone)]
+        standards = standards_of([metric.contender for metric in present], self.deployment.config)
+        found = [self._compare(metric, standard) for metric, standard in zip(present, standards, strict=True)]
+        return sorted(found, key=_notability)
 
     def p0_failures(self, metrics: list[Metric], own: Arm) -> list[P0Failures]:
         """Returns each P0 rule that the release has failed, with the baseline's record on it."""
@@ -62,109 +54,89 @@ class Comparer:
             )
         return found
 
-    def _compare(self, metric: Metric, threshold: float) -> Comparison:
+    def against_the_past(self, metrics: list[Metric], earlier: Arm) -> list[Comparison]:
+        """Sets the release against a version that no longer serves. It is for the report, and decides nothing."""
+        standards = standards_of([metric.contender for metric in metrics], self.deployment.config)
+        found = []
+        for metric, standard in zip(metrics, standards, strict=True):
+            if metric.gates:
+                own, before = self.deployment.counts(metric, self.pairing.own, earlier)
+                blank = metric.blank_comparison("before_after")
+                found.append(compare_over_time(blank, own, before, standard, seeks_clearance=False))
+        return sorted(found, key=_notability)
+
+    def _has_counts(self, metric: Metric, arm: Arm) -> bool:
+        return not metric.signal or bool(self.deployment.tally(metric.counted, arm, metric).total)
+
+    def _compare(self, metric: Metric, standard: Standard) -> Comparison:
         """Returns the more telling comparison, where a release was first a canary and then served alone."""
         pairing = self.pairing
         found = []
         if pairing.cutover > pairing.own.first:
-            found.append(self._side_by_side(metric, threshold))
+            found.append(self._side_by_side(metric, standard))
         alone = pairing.own.within(pairing.cutover, self.deployment.last)
         if not found or self.deployment.tally(Counted.SESSIONS, alone).total:
-            found.append(self._before_and_after(metric))
-        return max(found, key=lambda item: (item.worse, item.diagnosis is not None, item.cleared, item.own.scored))
+            found.append(self._before_and_after(metric, standard))
+        return max(found, key=_how_telling)
 
-    def _side_by_side(self, metric: Metric, threshold: float) -> Comparison:
+    def _side_by_side(self, metric: Metric, standard: Standard) -> Comparison:
         pairing = self.pairing
-        config = self.deployment.config
-        own_arm = pairing.own.within(pairing.own.first, pairing.cutover - 1)
-        baseline_arm = pairing.baseline.within(pairing.own.first, pairing.cutover - 1)
-        own, baseline = side_by_side(*self.deployment.counts(metric, own_arm, baseline_arm, pairing.by_turn))
-        evidence = evidence_worse(own, baseline, metric.ratio)
+        own_arm, baseline_arm = pairing.arms_in_view()
+        all_own, all_baseline = self.deployment.counts(metric, own_arm, baseline_arm, pairing.by_turn)
+        blank = metric.blank_comparison("canary")
+        blank.by_turn = pairing.by_turn and metric.by_turn
+        blank.coverage = self._coverage(metric, Sample(own_arm, all_own), Sample(baseline_arm, all_baseline))
 
-        result = _rates(metric, "canary", own, baseline)
-        result.by_turn = pairing.by_turn and metric.by_turn
-        result.evidence = evidence.peak
-        result.threshold = threshold
-        result.path = _path(evidence)
-        proven = evidence.first_reached(threshold)
-        if proven is not None:
-            result.worse = True
-            result.proven_at = proven * 60.0
-            result.since = _onset(evidence, proven) * 60.0
+        own, baseline = side_by_side(all_own, all_baseline)
+        result = compare_side_by_side(blank, own, baseline, standard, self.seeks_clearance)
+        if result.worse:
             result.diagnosis = of_the_agent(self.deployment, Sample(own_arm, own), Sample(baseline_arm, baseline))
-        elif metric.gates and self.seeks_clearance:
-            _add_clearance(result, clear_canary(own, baseline, config.tolerance, config.margin))
-        return result
+        return with_difference(result, own, baseline)
 
-    def _before_and_after(self, metric: Metric) -> Comparison:
+    def _before_and_after(self, metric: Metric, standard: Standard) -> Comparison:
         pairing = self.pairing
-        config = self.deployment.config
         length = self.deployment.reference_minutes
         start = max(pairing.cutover, pairing.own.first)
         after = pairing.own.within(start, start + length)
         before = pairing.history.within(pairing.cutover - length, pairing.cutover - 1)
         own, reference = self.deployment.counts(metric, after, before)
+        blank = metric.blank_comparison("before_after")
+        blank.coverage = self._coverage(metric, Sample(after, own), Sample(before, reference))
 
-        result = _rates(metric, "before_after", own, reference)
         if reference.total < LEAST_REFERENCE:
-            result.note = (
-                f"the time before it has {reference.total} of the {LEAST_REFERENCE} sessions that a comparison needs"
-            )
+            result = compare_over_time(blank, own, reference, standard, seeks_clearance=False)
+            result.better = False
+            result.note = f"the time before it has {reference.total} of the {LEAST_REFERENCE} sessions that are needed"
             return result
         episode = next(episodes(reference, own, metric.ratio), None) if reference.scored else None
-        if episode and episode.from_start:
-            after = after.within(start, episode.ended or after.last)
-            own = own.between(after.first, after.last)
-            diagnosis = self.diagnoser.diagnose(self.deployment, metric, Sample(after, own), Sample(before, reference))
-            if diagnosis:
-                result = _rates(metric, "before_after", own, reference)
-                result.diagnosis = diagnosis
-                result.worse = diagnosis.cause == "agent"
-                result.since = own.first * 60.0
-                result.proven_at = episode.alarm * 60.0
-        elif metric.gates and self.seeks_clearance:
-            usual = float((reference.failed / reference.probability).sum() / reference.total)
-            _add_clearance(result, clear_alone(own, max(config.margin, config.tolerance * usual), usual))
+        if episode and not episode.from_start:  # A fault that came later is drift, and not the release's doing.
+            own = own.between(start, episode.onset - 1)
+        if not (episode and episode.from_start):
+            return compare_over_time(blank, own, reference, standard, self.seeks_clearance)
+
+        after = after.within(start, episode.ended or after.last)
+        own = own.between(after.first, after.last)
+        result = compare_over_time(blank, own, reference, standard, seeks_clearance=False)
+        result.diagnosis = self.diagnoser.diagnose(
+            self.deployment, metric, Sample(after, own), Sample(before, reference)
+        )
+        if result.diagnosis:
+            result.worse = result.diagnosis.cause == "agent"
+            result.leans = "worse" if result.worse else None  # A rise that the judge or the traffic made is no lean.
+            result.since = own.first * 60.0
+            result.proven_at = episode.alarm * 60.0
         return result
 
-
-def _rates(metric: Metric, method: Method, own: Counts, baseline: Counts) -> Comparison:
-    return Comparison(
-        metric=metric.name,
-        family=metric.family,
-        gates=metric.gates,
-        method=method,
-        own=_side(own),
-        baseline=_side(baseline),
-    )
+    def _coverage(self, metric: Metric, own: Sample, baseline: Sample) -> Coverage:
+        own_sessions = self.deployment.settled_sessions(metric, own.arm)
+        baseline_sessions = self.deployment.settled_sessions(metric, baseline.arm)
+        return coverage_of(own.counts, baseline.counts, own_sessions, baseline_sessions, metric.signal is not None)
 
 
-def _side(counts: Counts) -> Side:
-    if not counts.scored:
-        return Side()
-    rate = interval(counts.rate, counts.effective_size)
-    return Side(rate=rate.rate, low=rate.low, high=rate.high, scored=counts.scored)
+def _how_telling(item: Comparison) -> tuple[bool, bool, bool, bool, int]:
+    return item.worse and item.is_large, item.worse, item.diagnosis is not None, item.cleared, item.own.scored
 
 
-def _path(evidence: EValues) -> list[tuple[float, float]]:
-    """Returns enough points of the evidence for a chart, its peak among them."""
-    if not len(evidence.minutes):
-        return []
-    evenly_spaced = np.linspace(0, len(evidence.minutes) - 1, _PATH_POINTS).astype(int)
-    shown = np.union1d(evenly_spaced, [evidence.log_e.argmax()])
-    powers_of_ten = evidence.log_e / np.log(10)
-    return [(float(evidence.minutes[at] * 60), round(float(powers_of_ten[at]), 2)) for at in shown]
-
-
-def _onset(evidence: EValues, proven: int) -> float:
-    """Returns the minute that the trouble began in: where the evidence turned, if it was first for the release."""
-    lowest = evidence.log_e[evidence.minutes <= proven].argmin()
-    had_been_for_it = evidence.log_e[lowest] < -1
-    return float(evidence.minutes[lowest if had_been_for_it else 0])
-
-
-def _add_clearance(comparison: Comparison, clearance: Clearance) -> None:
-    comparison.cleared = clearance.cleared
-    comparison.minutes_left = clearance.minutes
-    comparison.ruled_out_ratio = clearance.ratio
-    comparison.ruled_out_rate = clearance.bound
+def _notability(item: Comparison) -> tuple[bool, bool, bool, bool, float]:
+    size = abs(item.own.rate - item.baseline.rate) if item.own.scored and item.baseline.scored else -1
+    return not item.worse, not item.better, not item.leans, item.role not in CAN_HOLD or size <= 0, -size

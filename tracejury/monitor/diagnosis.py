@@ -10,18 +10,16 @@ from alerts.stats.drift import cause_of_rise, mix_or_rate
 from ingest.common.retrying import Unavailable
 from ingest.model import Session, SessionKey
 from scorers.judges.judge import Judge
+from tracejury.monitor.behaviour import compare_behaviour
 from tracejury.monitor.examples import last_day
 from tracejury.monitor.load import Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
-from tracejury.store.examples import setup_shares
 from tracejury.store.judgements import some_passed_sessions
 from tracejury.store.sessions import find_transcripts
 
 _ASKED_AGAIN = 40
 _LEAST_FLIPS = 3  # A steady judge flips a few.
 _RECHECK_LASTS = 6 * 3600
-_NOTABLE_CHANGE = 0.25  # A model, a prompt or a tool is named if its share of sessions moved by this much.
-_MOST_CHANGES = 8
 
 
 class _Recheck(NamedTuple):
@@ -82,15 +80,16 @@ class Diagnoser:
 
 
 def of_the_agent(deployment: Deployment, own: Sample, reference: Sample) -> Diagnosis:
-    sentences = ["The agent changed."]
+    sentences = ["The rise comes from the agent, and not from a change in its traffic."]
     segment = None
     if len({*own.counts.segment, *reference.counts.segment}) > 1:
         segment = deployment.segments[mix_or_rate(reference.counts, own.counts).segment]
-        sentences.append(f"Most of the rise is in the segment {segment or '(none)'}.")
-    changed = _what_changed(deployment, own.arm, reference.arm)
-    sentences.append(
-        f"With it came: {'; '.join(changed)}." if changed else "Its models, prompts and tools are as before."
-    )
+        sentences.append(f"Most of it is in the segment {segment or '(none)'}.")
+    behaviour = compare_behaviour(deployment, own.arm, reference.arm)
+    changed = behaviour.changes if behaviour else []
+    sentences += changed or [
+        "The traces show the same models, prompt and tools, so look at its code and its tools' data."
+    ]
     return Diagnosis(cause="agent", text=" ".join(sentences), segment=segment, changed=changed)
 
 
@@ -102,15 +101,3 @@ def _of_the_traffic(deployment: Deployment, before: Counts, now: Counts) -> Diag
         f" {100 * split.mix:+.1f} points, and the rates within them {100 * split.rate:+.1f}."
     )
     return Diagnosis(cause="traffic", text=text, segment=segment)
-
-
-def _what_changed(deployment: Deployment, own: Arm, reference: Arm) -> list[str]:
-    now = setup_shares(deployment.store, last_day(deployment, own), own.versions)
-    before = setup_shares(deployment.store, last_day(deployment, reference), reference.versions)
-    changes = []
-    for trait in sorted(now | before):
-        share_now = now.get(trait, 0.0)
-        share_before = before.get(trait, 0.0)
-        if abs(share_now - share_before) >= _NOTABLE_CHANGE:
-            changes.append(f"{trait} in {share_now:.0%} of sessions (was {share_before:.0%})")
-    return changes[:_MOST_CHANGES]

@@ -1,91 +1,188 @@
-"""Puts a ruling into sentences."""
+"""Puts a ruling into sentences: first one that a person can decide from, and then the reasons."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from alerts.decide import Ground, Ruling
-from alerts.evidence import Comparison, MetricFamily, P0Failures, ReleaseEvidence
-from alerts.notify.alert import span_text, time_text
+from alerts.config import MonitorConfig
+from alerts.decide import CLEAN_RECORD, Ground, Ruling, better_outcomes
+from alerts.evidence import CAN_HOLD, Comparison, P0Failures, ReleaseEvidence
+from alerts.notify.wording import first_few, listed, span_text, time_text, times_text
+from alerts.standards import MOST_TOLERATED_RISE
 from tracejury.monitor.load import Deployment
 from tracejury.monitor.pairing import Pairing
+from tracejury.monitor.report import describe_difference, leading_member
 from tracejury.store.counts import Counted
-from tracejury.store.releases import Release
+from tracejury.store.releases import Assessment, Release
 from tracejury.store.rollup import ADMITTED_A_DAY
 
 _FEW_ADMITTED = 0.8
+_MOST_NAMED = 3
+_HELD = "It is held for a person to decide: "
 
 
-def explain(
-    ruling: Ruling, evidence: ReleaseEvidence, release: Release, deployment: Deployment, pairing: Pairing | None
-) -> list[str]:
-    if ruling.p0:
-        return _new_p0_failure(ruling.p0, release.baseline)
+class Explanation(NamedTuple):
+    assessment: Assessment
+    headline: str
+    reasons: list[str]
+
+
+def explain(ruling: Ruling, evidence: ReleaseEvidence, release: Release, deployment: Deployment) -> Explanation:
+    if ruling.hold:
+        return _held(ruling, release)
+    if ruling.ground == Ground.NEW_P0_FAILURE and ruling.p0:
+        headline = f"It is worse than {_other(release)}: {_p0_record(ruling.p0, release)}."
+        return Explanation("worse", headline, ["This is policy, and no statistical test."])
     if ruling.ground == Ground.PROVEN_WORSE:
-        return _proven_worse(ruling.metrics, release.baseline)
+        return _proven_worse(ruling.metrics, release)
+    if ruling.ground == Ground.ALL_CLEARED:
+        return _cleared(ruling.metrics, release, deployment.config)
 
-    reasons = _why_no_rollback(ruling, release, deployment)
-    if pairing:
-        reasons += _caveats(release, deployment, pairing)
+    undecided = _undecided(ruling, release, deployment)
     deadline = evidence.deadline
     if deadline and ruling.by_deadline:
         length = span_text(deadline.length / 60)
-        return [f"Its deadline of {length} passed undecided, and the stated outcome is {deadline.outcome}.", *reasons]
-    if deadline and ruling.decision == "wait" and evidence.now < deadline.due:
-        reasons.append(f"Unless it is decided by {time_text(deadline.due)}, the outcome is {deadline.outcome}.")
-    return reasons
+        headline = f"Its deadline of {length} passed undecided, and the stated outcome is {deadline.outcome}."
+        if ruling.ground == Ground.HELD:
+            return Explanation("worse", headline, ["It was held until then.", *_with_members(ruling.metrics, release)])
+        return Explanation(undecided.assessment, headline, [undecided.headline])
+    if deadline and evidence.now < deadline.due:
+        unless = "decided or held" if deadline.outcome == "promote" else "decided"
+        undecided.reasons.append(
+            f"Unless it is {unless} by {time_text(deadline.due)}, the outcome is {deadline.outcome}."
+        )
+    return undecided
 
 
-def describe_rates(item: Comparison, baseline: str | None) -> str:
-    unit = "turns" if item.by_turn else "sessions"
-    against = f"on {baseline}"
-    if item.method == "before_after":
-        against = f"{against} before" if baseline else "before"
+def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[str]:
+    """Returns what a reader must know in order not to take the figures for more than they are."""
+    found = []
+    if not any(item.is_outcome or item.family == "judge" for item in release.metrics):
+        found.append(
+            "Only the mechanics were seen, and not whether users got what they came for. Post an outcome to"
+            " /api/signals and name it under `signals`, or set a `judge`."
+        )
+    if release.mixed_share:
+        mixed = f"{release.mixed_share:.1%} of its sessions have turns on several versions."
+        found.append(f"{mixed} Rules of a turn are counted for the turn's own version." if pairing.by_turn else mixed)
+    admitted = deployment.tally(Counted.SESSIONS, pairing.own).total
+    everyone = deployment.tally(Counted.SESSIONS, pairing.own, everyone=True).total
+    if admitted < _FEW_ADMITTED * everyone:
+        left_out = 1 - admitted / everyone
+        found.append(f"{left_out:.0%} of its sessions are not counted: only a user's first {ADMITTED_A_DAY} a day are.")
+    return found
+
+
+def _other(release: Release) -> str:
+    return release.baseline or "before"
+
+
+def _names(items: Sequence[Comparison]) -> str:
+    return listed(first_few([item.metric for item in items], _MOST_NAMED))
+
+
+def _p0_record(p0: P0Failures, release: Release) -> str:
+    whose = f"of {release.baseline}" if release.baseline else "before the change"
     return (
-        f"{item.metric} {verb_for(item.family)} in {item.own.rate:.1%} of {item.own.scored:,} {unit},"
-        f" against {item.baseline.rate:.1%} of {item.baseline.scored:,} {against}."
+        f"the P0 rule {p0.criterion} failed {times_text(p0.failures)}, and in none of the {p0.baseline_checked:,}"
+        f" sessions {whose} in the last 7 days"
     )
 
 
-def verb_for(family: MetricFamily) -> str:
-    return "fails" if family in ("rule", "judge") else "goes badly"
-
-
-def times_text(count: int) -> str:
-    return "once" if count == 1 else f"{count:,} times"
-
-
-def _new_p0_failure(p0: P0Failures, baseline: str | None) -> list[str]:
-    whose = f"of {baseline}" if baseline else "before the change"
-    return [
-        f"The P0 rule {p0.criterion} failed {times_text(p0.failures)}, and in none of the {p0.baseline_checked:,}"
-        f" sessions {whose} in the last 7 days.",
-        "This is policy, and no statistical test.",
-    ]
-
-
-def _proven_worse(worse: Sequence[Comparison], baseline: str | None) -> list[str]:
-    reasons = [describe_rates(item, baseline) for item in worse]
+def _proven_worse(worse: Sequence[Comparison], release: Release) -> Explanation:
+    headline = f"It is worse than {_other(release)} on {_names(worse)}."
+    reasons = _with_members(worse, release)
     if all(item.method == "before_after" for item in worse):
         reasons.append("This is policy: it compares before with after, and the rise began with the release.")
-    return reasons
+    return Explanation("worse", headline, reasons)
 
 
-def _why_no_rollback(ruling: Ruling, release: Release, deployment: Deployment) -> list[str]:
-    config = deployment.config
+def _with_members(items: Sequence[Comparison], release: Release) -> list[str]:
+    """Describes each comparison, and for a group also the rule that rose most."""
+    sentences = []
+    for item in items:
+        sentences.append(describe_difference(item, release.baseline))
+        if member := leading_member(item, release.metrics):
+            sentences.append(describe_difference(member, release.baseline))
+    return sentences
+
+
+def _held(ruling: Ruling, release: Release) -> Explanation:
+    names = _names(ruling.metrics)
+    other = _other(release)
+    better = better_outcomes(release.metrics)
+    figures = _with_members(ruling.metrics, release)
+    step = "Read the examples, and then override the decision to promote or to rollback."
+    match ruling.hold:
+        case "unproven_p0" if ruling.p0:
+            why = _p0_record(ruling.p0, release)
+            figures = [
+                f"Those are too few to clear the baseline. After {CLEAN_RECORD} clean ones, this is rolled back."
+            ]
+        case "trade_off" | "mechanics" if better:
+            why = f"it is better than {other} on {_names(better)}, but worse on {names}"
+            figures += _with_members(better, release)
+        case "mechanics":
+            why = f"it is worse than {other} on {names}, but users are not shown to be worse off"
+        case "advisory":
+            why = f"it is worse than {other} on {names}, which cannot roll a release back"
+            step += " A judge can once it is calibrated, and a signal once the config names it."
+        case "leans_worse":
+            why = f"it leaned worse than {other} at its deadline, and is not cleared on {names}"
+        case "gap":
+            why = f"its deadline has passed, and it has too few verdicts or values for {names}"
+            figures = [_what_is_missing(item, release.baseline) for item in ruling.metrics]
+        case _:
+            return Explanation("held", f"{_HELD}it is no worse than {other}, but that was itself rolled back.", [])
+    return Explanation("held", f"{_HELD}{why}.", [*figures, step])
+
+
+def _cleared(gating: Sequence[Comparison], release: Release, config: MonitorConfig) -> Explanation:
+    limits = f"less than {config.tolerance:g} times and {100 * MOST_TOLERATED_RISE:g} points worse"
+    reasons = [f"Each gating metric is shown to be {limits}, or its rise too small to matter. Watching goes on."]
+    if better := _proven_better(release):
+        return Explanation("better", f"It is better than {_other(release)} on {_names(better)}.", reasons)
+    return Explanation("no_worse", f"It is not much worse than {_other(release)} on {_names(gating)}.", reasons)
+
+
+def _proven_better(release: Release) -> list[Comparison]:
+    return [item for item in release.metrics if item.better and item.role in CAN_HOLD]
+
+
+def _undecided(ruling: Ruling, release: Release, deployment: Deployment) -> Explanation:
     match ruling.ground:
         case Ground.NO_BASELINE:
-            return [_why_no_baseline(release, deployment)]
+            return Explanation("too_early", _why_no_baseline(release, deployment), [])
         case Ground.GONE_QUIET:
-            return [f"It has had no session since {time_text(release.last_seen or 0)}, while others have."]
-        case Ground.BASELINE_ROLLED_BACK:
-            return [f"It cannot be promoted against {release.baseline}, which was itself rolled back."]
+            since = time_text(release.last_seen or 0)
+            return Explanation("too_early", f"It has had no session since {since}, while others have.", [])
         case Ground.NOTHING_GATES:
-            return ["Nothing gates a release: the config has no P0 or P1 rule, calibrated judge or signal."]
-        case Ground.NOT_YET_CLEARED:
-            return _not_yet_cleared(ruling.metrics, release.baseline)
-    return [
-        f"Each of its {len(ruling.metrics)} gating metrics is shown to be less than {config.tolerance:g} times worse,"
-        f" or to fail in under {config.margin:.1%} of sessions. Watching goes on."
-    ]
+            headline = "Nothing gates this release: no P0 or P1 rule, calibrated judge or named signal applies to it."
+            return Explanation("too_early", headline, [])
+
+    open_questions = ruling.metrics
+    reasons = [_what_is_missing(item, release.baseline) for item in open_questions]
+    waits = [item.minutes_left for item in open_questions if item.minutes_left and item.leans != "worse"]
+    if waits and len(waits) == len(open_questions):
+        reasons.append(f"At this pace, promotion needs about {span_text(max(waits))} more.")
+    elif not any(item.leans == "worse" for item in open_questions):
+        reasons.append("At this pace, promotion is not in sight. A deadline can decide instead.")
+    return _so_far(release, open_questions)._replace(reasons=reasons)
+
+
+def _so_far(release: Release, open_questions: Sequence[Comparison]) -> Explanation:
+    other = _other(release)
+    if leaning := [item for item in open_questions if item.leans == "worse"]:
+        return Explanation(
+            "too_early", f"It is too early to be sure, but it leans worse than {other} on {_names(leaning)}.", []
+        )
+    if better := _proven_better(release):
+        headline = f"It is better than {other} on {_names(better)}, and not yet cleared on {_names(open_questions)}."
+        return Explanation("better", headline, [])
+    if leaning := [item for item in release.metrics if item.leans == "better"]:
+        return Explanation(
+            "too_early", f"It is too early to be sure, but it leans better than {other} on {_names(leaning)}.", []
+        )
+    return Explanation("too_early", f"It is too early to tell it from {other} on {_names(open_questions)}.", [])
 
 
 def _why_no_baseline(release: Release, deployment: Deployment) -> str:
@@ -98,47 +195,20 @@ def _why_no_baseline(release: Release, deployment: Deployment) -> str:
     )
 
 
-def _not_yet_cleared(not_cleared: Sequence[Comparison], baseline: str | None) -> list[str]:
-    reasons = ["No gating metric is proven worse, and not all are cleared for promotion."]
-    reasons += [_what_is_missing(item, baseline) for item in not_cleared]
-    waits = [item.minutes_left for item in not_cleared if item.minutes_left]
-    if len(waits) == len(not_cleared):
-        return [*reasons, f"At this pace, promotion needs about {span_text(max(waits))} more."]
-    return [*reasons, "At this pace, promotion is not in sight. A deadline can decide instead."]
-
-
 def _what_is_missing(item: Comparison, baseline: str | None) -> str:
-    is_signal = item.family in ("experience", "business")
+    wanted = "value" if item.is_signal else "verdict"
+    if item.coverage == "gap":
+        return f"{item.metric} lacks most of the {wanted}s that it should have, so it cannot be cleared."
+    if item.coverage == "not_captured":
+        return f"{item.metric} cannot be checked, since the traces lack the content that it needs."
     if item.note:
         return f"{item.metric}: {item.note}."
-    if item.diagnosis:
-        return f"{describe_rates(item, baseline)} {item.diagnosis.text}"
-    if not (item.own.scored and item.baseline.scored) and not item.minutes_left:
-        wanted = "value" if is_signal else "verdict"
+    if not (item.own.scored and item.baseline.scored):
         return f"{item.metric}: no {wanted} can be compared yet. The latest minutes are held back (monitor.delay)."
-    if is_signal and item.own.rate == 1 and item.baseline.rate == 1:
+    if item.diagnosis:
+        return f"{describe_difference(item, baseline)} {item.diagnosis.text}"
+    if item.is_signal and item.own.rate == 1 and item.baseline.rate == 1:
         return f"{item.metric} is bad wherever it is known. Send its good values too, or set its threshold."
-    ruled_out = []
-    if item.ruled_out_ratio:
-        ruled_out.append(f"{item.ruled_out_ratio:g} times worse")
-    if item.ruled_out_rate:
-        ruled_out.append(f"a rate of {item.ruled_out_rate:.0%}")
-    return f"{describe_rates(item, baseline)} Ruled out: {' and '.join(ruled_out) or 'nothing yet'}."
-
-
-def _caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[str]:
-    caveats = []
-    for item in release.metrics:
-        if item.worse:
-            caveats.append(f"{describe_rates(item, release.baseline)} That is proven worse, but does not gate.")
-    if release.mixed_share:
-        mixed = f"{release.mixed_share:.1%} of its sessions have turns on several versions."
-        caveats.append(f"{mixed} Rules of a turn are counted for the turn's own version." if pairing.by_turn else mixed)
-    admitted = deployment.tally(Counted.SESSIONS, pairing.own).total
-    everyone = deployment.tally(Counted.SESSIONS, pairing.own, everyone=True).total
-    if admitted < _FEW_ADMITTED * everyone:
-        caveats.append(
-            f"{1 - admitted / everyone:.0%} of its sessions are not counted:"
-            f" only a user's first {ADMITTED_A_DAY} a day are."
-        )
-    return caveats
+    if not (item.own.rate or item.baseline.rate):
+        return f"{item.metric} has no failure so far, but {item.own.scored:,} sessions are too few to clear it."
+    return describe_difference(item, baseline)

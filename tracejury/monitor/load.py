@@ -10,6 +10,7 @@ from alerts.stats.baseline import is_quiet, others
 from alerts.stats.counts import NO_COUNTS, Counts
 from tracejury.monitor.metrics import Metric
 from tracejury.store import documents
+from tracejury.store.behaviour import Behaviour
 from tracejury.store.conditions import DeploymentKey, Minutes
 from tracejury.store.connection import Store
 from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of, counts_above, usual_bin
@@ -75,6 +76,7 @@ class Deployment:
         self.first_seen = cache.first_seen
         self.segments = cache.segments
         self.traffic = self._sessions_by_version()
+        self.behaviours: dict[tuple[Arm, Arm], Behaviour | None] = {}  # Many metrics may ask about the same two arms.
 
     @property
     def every_version(self) -> Arm:
@@ -130,6 +132,10 @@ class Deployment:
             return self._above_the_usual(metric, own, reference)
         return self._counts(metric, own, by_turn), self._counts(metric, reference, by_turn)
 
+    def settled_sessions(self, metric: Metric, arm: Arm) -> int:
+        """Counts the arm's sessions that are old enough to have the metric's verdict or value."""
+        return self.tally(Counted.STARTED_SESSIONS, self._settled(metric, arm)).total
+
     def _sessions_by_version(self) -> dict[str, Counts]:
         traffic = {}
         for version in dict.fromkeys(series.version for series in self._cache.series):
@@ -152,10 +158,10 @@ class Deployment:
 
     def _by_turn(self, metric: Metric, arm: Arm) -> Counts:
         """Counts a rule by turns, each for its own version, in the time in which the rule ran."""
-        gaps = self.tally(Counted.RULE_VERDICTS, arm, metric).without("units", "failed", "passed")
-        ran = self.tally(Counted.RULE_VERDICTS, self.every_version, metric)
+        gaps = self.tally(metric.counted, arm, metric).without("units", "picked", "failed", "passed")
+        ran = self.tally(metric.counted, self.every_version, metric)
         arm = arm.within(ran.first, ran.last) if ran.total else Arm(())
-        failures = self.tally(Counted.FAILED_TURNS, arm, metric).without("units")
+        failures = self.tally(Counted.FAILED_TURNS, arm, metric).without("units", "picked")
         turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps]).merged()
         return replace(turns, passed=turns.units - turns.failed)
 
@@ -168,8 +174,8 @@ class Deployment:
         picked = self.tally(Counted.PICKED_SESSIONS, arm)
         owed = replace(picked, unresolved=picked.units).without("units")
         verdicts = self.tally(Counted.JUDGE_VERDICTS, arm, metric)
-        paid = replace(verdicts, unresolved=verdicts.unresolved - verdicts.units).without("units")
-        return Counts.join([self.tally(Counted.STARTED_SESSIONS, arm), owed, paid]).merged()
+        paid = replace(verdicts, unresolved=verdicts.unresolved - verdicts.units).without("units", "picked")
+        return Counts.join([self.tally(Counted.STARTED_SESSIONS, arm).without("picked"), owed, paid]).merged()
 
     def _above_the_usual(self, metric: Metric, own: Arm, reference: Arm) -> tuple[Counts, Counts]:
         """Makes latency or tokens a yes or no: a session fails if it is above the usual."""

@@ -8,9 +8,11 @@ from clickhouse_connect.driver.exceptions import OperationalError
 
 from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
+from scorers.groups import rule_groups
 from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
 from tracejury.config import Config
+from tracejury.monitor.alert.crowds import Trouble, report_troubles
 from tracejury.monitor.alert.drift import DriftAlerts
 from tracejury.monitor.alert.health import Backlogs, check_evidence, check_traffic
 from tracejury.monitor.alert.incidents import HEALTH_SCOPE, LOOK_SCOPE, STUDY_SCOPE, IncidentTracker
@@ -18,7 +20,7 @@ from tracejury.monitor.alert.notices import check_inputs, check_judges, check_pr
 from tracejury.monitor.alert.releases import ReleaseAlerts
 from tracejury.monitor.diagnosis import Diagnoser
 from tracejury.monitor.load import Deployment, LookTime
-from tracejury.monitor.metrics import Metric, metrics_of
+from tracejury.monitor.metrics import Metric, calibrated_judges, metrics_of
 from tracejury.monitor.prediction import study
 from tracejury.monitor.releases import ReleaseReview, ReviewedRelease
 from tracejury.store import documents
@@ -26,7 +28,7 @@ from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.counts import CountCache, CountedDeployment, counted_deployments
 from tracejury.store.examples import RuleFailure, rule_failures_just_stored
-from tracejury.store.releases import Change
+from tracejury.store.releases import Change, latest_override_time
 from tracejury.store.rollup import roll_up
 from tracejury.store.signals import SignalMeanings, signal_meanings
 
@@ -49,20 +51,32 @@ class Monitor:
         self._scorer_versions = Rubric(config.criteria).versions | judge.versions
         self._diagnoser = Diagnoser(judge, config.judge.concurrency if config.judge else 1, clock)
         self._p0_rules = [item.name for item in config.criteria if item.rule and item.priority == "P0"]
+        self._groups = rule_groups(config.rubric)
         self._lock = threading.Lock()
         self._caches: dict[DeploymentKey, CountCache] = {}
         self._p0_failures_seen: set[RuleFailure] = set()
+        self._overridden_at = 0.0
         self._looked_at = 0.0
         self._looked_in_depth_at = 0.0
         self._flushed_at = 0.0
 
     def step(self) -> None:
-        """Looks when it is time to, and at once when a P0 rule has begun to fail."""
+        """Looks when it is time to, and at once when a P0 rule has begun to fail or a person has overridden."""
         p0_failures = rule_failures_just_stored(self._store, self._p0_rules)
+        overridden_at = latest_override_time(self._store)
         is_time = self._clock() - self._looked_at >= self._config.monitor.every
-        if is_time or p0_failures - self._p0_failures_seen:
+        if is_time or p0_failures - self._p0_failures_seen or overridden_at > self._overridden_at:
             self.look()
         self._p0_failures_seen = p0_failures
+        self._overridden_at = overridden_at
+
+    def look_again_at(self, key: DeploymentKey) -> None:
+        """Brings one deployment's decisions and alerts up to date with an override, from the counts as they stand."""
+        with self._lock:
+            meanings = signal_meanings(self._store, self._config.all_signals)
+            for counted in counted_deployments(self._store):
+                if (counted.service, counted.environment) == key:
+                    self._look_at(counted, meanings, LookTime(self._clock(), self._flushed_at, in_depth=False))
 
     def look(self, flush: bool = False) -> None:
         """Looks at every deployment. A flush says that all sessions so far are complete, which waives the delay."""
@@ -72,7 +86,7 @@ class Monitor:
                 self._flushed_at = now
             in_depth = flush or now - self._looked_in_depth_at >= _IN_DEPTH_EVERY
             meanings = signal_meanings(self._store, self._config.all_signals)
-            roll_up(self._store, meanings, self._config.retention.numbers)
+            roll_up(self._store, meanings, self._groups, self._config.retention.numbers)
 
             for counted in counted_deployments(self._store):
                 try:
@@ -99,7 +113,7 @@ class Monitor:
             self._caches[key] = CountCache()
 
         deployment = Deployment(self._store, counted, self._caches[key], self._config.monitor, self._url, time)
-        metrics = metrics_of(self._store, self._config, self._scorer_versions, meanings(key.service))
+        metrics = metrics_of(self._config, self._scorer_versions, meanings(key.service), calibrated_judges(self._store))
         changes = deployment.declared_changes()
         reviewed = ReleaseReview(deployment, metrics, changes, self._diagnoser).review_all()
         self._alert(deployment, metrics, changes, reviewed)
@@ -110,11 +124,12 @@ class Monitor:
         self, deployment: Deployment, metrics: list[Metric], changes: list[Change], reviewed: list[ReviewedRelease]
     ) -> None:
         incidents = IncidentTracker(self._store, deployment.now, LOOK_SCOPE, *deployment.key)
-        alerts = ReleaseAlerts(deployment, metrics, incidents)
+        troubles: list[Trouble] = []
+        for release, arm in reviewed:
+            troubles += ReleaseAlerts(deployment, metrics, incidents, release, arm).troubles()
+        report_troubles(troubles, incidents)
         drift = DriftAlerts(deployment, metrics, changes, self._diagnoser, incidents)
-        rollbacks_first = sorted(reviewed, key=lambda item: item.release.decision != "rollback")
-        for release, arm in rollbacks_first:
-            alerts.check(release, arm)
+        for release, _ in reviewed:
             drift.check(release)
         check_evidence(deployment, metrics, incidents)
         check_traffic(deployment, self._config.sessions.idle, incidents)

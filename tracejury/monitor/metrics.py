@@ -1,12 +1,14 @@
-"""Decides what the monitor watches, and which of it may roll a release back."""
+"""Decides what the monitor watches, and which role each metric has in a decision."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from alerts.config import EXPERIENCE_SIGNALS, MEASURED_SIGNALS, MonitorConfig, SignalConfig
-from alerts.evidence import MetricFamily
+from alerts.evidence import GATING, Comparison, Method, MetricFamily, MetricRole, is_outcome
 from alerts.notify.alert import Severity
+from alerts.standards import Contender
 from scorers.config import Criterion
+from scorers.groups import RuleGroup, rule_groups
 from scorers.judges.calibration import Calibration
 from tracejury.config import Config
 from tracejury.store import documents
@@ -14,15 +16,17 @@ from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 
 _OF_LITTLE_NOTE = ("tokens", "errors")  # Unless the config names them, a notice about these is only for information.
+_NO_OUTCOMES = (*MEASURED_SIGNALS, "errors")  # An agent that gives up at once is quick, cheap and free of errors.
+_DERIVED = (*_NO_OUTCOMES, "handoff", "repeated_question", "complaint")
 
 
 @dataclass(slots=True, frozen=True)
 class Metric:
-    """This is a criterion or a signal, as a yes or no for each session."""
+    """This is a criterion, a group of rules or a signal, as a yes or no for each session."""
 
     name: str
     family: MetricFamily
-    gates: bool
+    role: MetricRole
     severity: Severity  # A notice that it got worse has this severity.
     ratio: float  # It must be this many times worse to count.
     delay: float  # The latest seconds are left out, since sessions in them are still open.
@@ -31,38 +35,70 @@ class Metric:
     is_final: bool = False  # No later turn can undo a failure.
     by_turn: bool = False  # It can be counted for each turn.
     signal: SignalConfig | None = None
+    members: tuple[str, ...] = ()  # These are the rules of a group.
+
+    @property
+    def gates(self) -> bool:
+        return self.role in GATING
 
     @property
     def counted(self) -> Counted:
-        if self.signal:
-            return Counted.SIGNAL_VALUES
-        return Counted.RULE_VERDICTS if self.family == "rule" else Counted.JUDGE_VERDICTS
+        return Counted.SIGNAL_VALUES if self.signal else Counted(self.family)
+
+    @property
+    def is_criterion(self) -> bool:
+        return self.family in ("rule", "judge")
 
     @property
     def is_measured(self) -> bool:
         return self.signal is not None and self.name in MEASURED_SIGNALS
 
+    @property
+    def contender(self) -> Contender:
+        return Contender(self.role, is_outcome(self.role, self.family), self.ratio)
+
+    def blank_comparison(self, method: Method) -> Comparison:
+        return Comparison(
+            metric=self.name,
+            family=self.family,
+            role=self.role,
+            gates=self.gates,
+            method=method,
+            is_p0=self.is_p0,
+            members=list(self.members),
+        )
+
+
+def calibrated_judges(store: Store) -> set[tuple[str, str]]:
+    """Returns each pair of criterion and scorer version that is calibrated."""
+    return {(item.criterion, item.scorer_version) for item in documents.every(store, Calibration) if item.calibrated}
+
 
 def metrics_of(
-    store: Store, config: Config, scorer_versions: Mapping[str, str], signals: Mapping[str, SignalConfig]
+    config: Config,
+    scorer_versions: Mapping[str, str],
+    signals: Mapping[str, SignalConfig],
+    calibrated: Collection[tuple[str, str]],
 ) -> list[Metric]:
     """Returns the signals first, so that an alert names what users felt where it can."""
     metrics = [_of_signal(name, signal, config) for name, signal in signals.items()]
-    calibrated = {
-        (item.criterion, item.scorer_version) for item in documents.every(store, Calibration) if item.calibrated
-    }
     for criterion in config.rubric:
         if version := scorer_versions.get(criterion.name):
             metrics.append(_of_criterion(criterion, version, (criterion.name, version) in calibrated, config.monitor))
-    return metrics
+    return metrics + [_of_group(group, scorer_versions, config) for group in rule_groups(config.rubric)]
 
 
 def _of_signal(name: str, signal: SignalConfig, config: Config) -> Metric:
     is_named = name in config.signals
+    role: MetricRole
+    if is_named:
+        role = "criterion" if name in _NO_OUTCOMES else "outcome"
+    else:
+        role = "watched" if name in _DERIVED else "advisory"
     return Metric(
         name=name,
         family="experience" if name in EXPERIENCE_SIGNALS else "business",
-        gates=is_named,
+        role=role,
         severity="info" if name in _OF_LITTLE_NOTE and not is_named else "warning",
         ratio=signal.ratio or config.monitor.ratio,
         delay=config.monitor.delay if signal.delay is None else signal.delay,
@@ -72,11 +108,10 @@ def _of_signal(name: str, signal: SignalConfig, config: Config) -> Metric:
 
 def _of_criterion(criterion: Criterion, scorer_version: str, is_calibrated: bool, config: MonitorConfig) -> Metric:
     is_rule = criterion.rule is not None
-    is_trusted = is_rule or is_calibrated or criterion.gate_uncalibrated
     return Metric(
         name=criterion.name,
         family="rule" if is_rule else "judge",
-        gates=is_trusted and criterion.priority != "P2",
+        role=_role_of(criterion, is_calibrated),
         severity="info" if criterion.priority == "P2" else "warning",
         ratio=config.ratio,
         delay=config.delay,
@@ -84,4 +119,27 @@ def _of_criterion(criterion: Criterion, scorer_version: str, is_calibrated: bool
         is_p0=criterion.priority == "P0",
         is_final=criterion.is_final or not is_rule,
         by_turn=is_rule and criterion.asked_of != "session",
+    )
+
+
+def _role_of(criterion: Criterion, is_calibrated: bool) -> MetricRole:
+    if criterion.priority == "P2":
+        return "watched"
+    if criterion.rule:
+        return "member" if criterion.counts_as else "criterion"
+    return "outcome" if is_calibrated or criterion.gate_uncalibrated else "advisory"
+
+
+def _of_group(group: RuleGroup, scorer_versions: Mapping[str, str], config: Config) -> Metric:
+    members = [criterion for criterion in config.rubric if criterion.name in group.criteria]
+    return Metric(
+        name=group.name,
+        family="group",
+        role=group.role,
+        severity="warning",
+        ratio=config.monitor.ratio,
+        delay=config.monitor.delay,
+        scorer_version=group.version(scorer_versions),
+        by_turn=all(criterion.asked_of != "session" for criterion in members),
+        members=tuple(group.criteria),
     )

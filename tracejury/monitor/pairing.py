@@ -20,6 +20,12 @@ class Pairing:
     cutover: int  # From this minute on, the baseline no longer serves.
     by_turn: bool = False
 
+    def arms_in_view(self) -> tuple[Arm, Arm]:
+        """Returns the release and its baseline, in the same minutes if they have served side by side."""
+        if self.cutover > self.own.first:
+            return self.own.within(0, self.cutover - 1), self.baseline.within(self.own.first, self.cutover - 1)
+        return self.own, self.baseline.within(0, self.cutover - 1)
+
 
 def pair(
     deployment: Deployment, release: Release, own: Arm, changes: Sequence[Change], older_versions: Sequence[str]

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from alerts.evidence import Comparison
+from alerts.notify.wording import event_text
 from alerts.stats.counts import Counts
 from alerts.stats.rates import risk_ratio
 from ingest.formats.catalog import PREDICTIONS
@@ -37,7 +38,8 @@ class Association(BaseModel):
     def __str__(self) -> str:
         ratio, low, high = map(_factor_text, (self.ratio, self.low, self.high))
         return (
-            f"When {self.criterion} fails, {self.signal} goes badly {ratio} times as often ({low} to {high}):"
+            f"When {self.criterion} fails, {event_text(self.signal, 'signal')} {ratio} times as often"
+            f" ({low} to {high}):"
             f" {self.when_failed:.0%} against {self.when_passed:.0%}."
         )
 
@@ -78,7 +80,7 @@ def study(deployment: Deployment, metrics: list[Metric]) -> Predictions:
     last = deployment.last
     now = _associations(deployment, metrics, deployment.minutes(last - WEEK, last))
     before = _associations(deployment, metrics, deployment.minutes(last - 4 * WEEK, last - WEEK - 1))
-    standings = [_standing(metric.name, now, before) for metric in metrics if not metric.signal]
+    standings = [_standing(metric.name, now, before) for metric in metrics if metric.is_criterion]
     releases = documents.every(deployment.store, Release, *deployment.key)
     return Predictions(criteria=standings, associations=now, releases=_across(releases))
 
@@ -90,7 +92,7 @@ def _factor_text(factor: float) -> str:
 def _associations(deployment: Deployment, metrics: list[Metric], span: Minutes) -> list[Association]:
     # `errors` is the rules' own evidence under another name.
     signals = {metric.name: metric.signal for metric in metrics if metric.signal and metric.name != "errors"}
-    scorer_versions = {metric.name: metric.scorer_version for metric in metrics if not metric.signal}
+    scorer_versions = {metric.name: metric.scorer_version for metric in metrics if metric.is_criterion}
     cells_by_pair = defaultdict(list)
     for cell in association_cells(deployment.store, span, scorer_versions, signals):
         cells_by_pair[cell.criterion, cell.signal].append(cell)

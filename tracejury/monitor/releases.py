@@ -8,20 +8,26 @@ from alerts.decide import Ground, Ruling, decide, is_withdrawn
 from alerts.evidence import Comparison, ReleaseEvidence, RunningDeadline
 from alerts.notify.alert import AlertKind
 from alerts.stats.baseline import choose_baseline, release_order
+from tracejury.monitor.behaviour import compare_behaviour
 from tracejury.monitor.compare import Comparer
 from tracejury.monitor.diagnosis import Diagnoser
-from tracejury.monitor.explain import explain
+from tracejury.monitor.examples import last_day
+from tracejury.monitor.explain import caveats, explain
 from tracejury.monitor.load import DAY, NO_END, Arm, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.offline_scores import compare_offline, offline_holds
-from tracejury.monitor.overrides import with_override
+from tracejury.monitor.overrides import describe_override, with_override
 from tracejury.monitor.pairing import Pairing, arm_of_change, pair
+from tracejury.monitor.report import describe_difference, has_moved, report_lines
 from tracejury.store import documents
 from tracejury.store.counts import Counted
 from tracejury.store.releases import Change, Declaration, Release
 from tracejury.store.signals import offline_scores
 
 _SETTLED = 6 * 60  # After this many minutes alone, a fault that began with a release and has not shown is a slow one.
+
+
+_NOTABLY_MORE = 1.1  # Behaviour is read again once there are this many times as many sessions.
 
 
 class ReviewedRelease(NamedTuple):
@@ -92,7 +98,7 @@ class ReleaseReview:
         return inferred
 
     def _withdraw_if_unfounded(self, release: Release) -> None:
-        if release.kind != "p0_failure":
+        if release.kind != "p0_failure" or release.is_by_hand:
             return
         for metric in self._metrics:
             if (metric.name, metric.scorer_version) != (release.metric, release.scorer_version):
@@ -120,7 +126,10 @@ class ReleaseReview:
             pairing = pair(deployment, release, arm, self._changes, self._sound_versions)
             evidence = self._gather_evidence(release, arm, pairing, declared)
             ruling = decide(evidence)
-            self._record(release, ruling, evidence, pairing)
+            if evidence.comparisons is not None:
+                release.metrics = list(evidence.comparisons)
+            _record_decision(release, ruling, evidence)
+            self._write_report(release, ruling, evidence, pairing)
 
         if release != self._stored.get(release.version):
             documents.put(self._store, release, *release.key)
@@ -134,6 +143,8 @@ class ReleaseReview:
         evidence = ReleaseEvidence(
             now=deployment.now,
             standing=release.decision,
+            standing_hold=release.hold,
+            promoted_by_hand=release.decision == "promote" and release.is_by_hand,
             has_baseline=pairing is not None,
             is_quiet=deployment.is_quiet(release.version),
             deadline=self._deadline(release, declared, pairing),
@@ -162,28 +173,71 @@ class ReleaseReview:
         due = max(release.first_seen, release.overridden_at) + deadline.after
         return RunningDeadline(deadline.then, deadline.after, due, is_declared=declared.deadline is not None)
 
-    def _record(self, release: Release, ruling: Ruling, evidence: ReleaseEvidence, pairing: Pairing | None) -> None:
-        if evidence.comparisons is not None:
-            release.metrics = list(evidence.comparisons)
-        if ruling.ground == Ground.NOTHING_NEW:
+    def _write_report(
+        self, release: Release, ruling: Ruling, evidence: ReleaseEvidence, pairing: Pairing | None
+    ) -> None:
+        deployment = self._deployment
+        if ruling.ground != Ground.NOTHING_NEW:
+            release.assessment, release.headline, reasons = explain(ruling, evidence, release, deployment)
+            release.reasons = [release.headline, *reasons]
+            if release.override and release.is_by_hand:
+                release.reasons.append(describe_override(release.override))
+        if pairing is None or evidence.comparisons is None:
             return
-        release.reasons = explain(ruling, evidence, release, self._deployment, pairing)
-        if ruling.decision == release.decision:
-            return
-        release.decision = ruling.decision
-        release.decided_at = evidence.now
-        if ruling.by_deadline and evidence.deadline:
-            release.proven_at = evidence.deadline.due
-            release.kind = "deadline_passed" if ruling.decision == "rollback" else None
-        elif ruling.p0:
-            release.kind = "p0_failure"
-            release.metric = ruling.p0.criterion
-            release.scorer_version = ruling.p0.scorer_version
-            release.proven_at = ruling.p0.first_failed_at
-        elif ruling.decision == "rollback":
-            release.kind = _kind_of_regression(release, ruling.metrics[0])
-            release.metric = ruling.metrics[0].metric
-            release.proven_at = ruling.metrics[0].proven_at
+        if self._behaviour_is_stale(release, pairing):
+            release.behaviour = compare_behaviour(deployment, *pairing.arms_in_view())
+        release.report = report_lines(release)
+        release.caveats = caveats(release, deployment, pairing)
+        if evidence.baseline_was_rolled_back and ruling.ground != Ground.NOTHING_NEW:
+            release.reasons += self._against_the_last_sound_version(release, pairing)
+
+    def _behaviour_is_stale(self, release: Release, pairing: Pairing) -> bool:
+        stored = self._stored.get(release.version)
+        if not (stored and stored.behaviour) or self._deployment.in_depth:
+            return True
+        if (stored.decision, stored.held, stored.baseline) != (release.decision, release.held, release.baseline):
+            return True
+        own, _ = pairing.arms_in_view()
+        day = last_day(self._deployment, own)
+        sessions = self._deployment.tally(Counted.STARTED_SESSIONS, own.within(day.first, day.last), everyone=True)
+        return sessions.total > _NOTABLY_MORE * stored.behaviour.own.sessions
+
+    def _against_the_last_sound_version(self, release: Release, pairing: Pairing) -> list[str]:
+        """A half-fix looks good beside the version that it mends, so it is also set against what served before."""
+        opening = f"Its baseline, {release.baseline}, was rolled back, so only a person can promote it."
+        if not self._sound_versions:
+            return [opening]
+        sound = self._sound_versions[-1]
+        comparer = Comparer(self._deployment, self._diagnoser, pairing, seeks_clearance=False)
+        past = comparer.against_the_past(self._metrics, Arm((sound,)))
+        figures = [describe_difference(item, sound) for item in past if has_moved(item)]
+        step = f"For a fair test, bring {sound} back beside it. Otherwise, override the decision."
+        return [f"{opening} The last sound version is {sound}.", *figures, step]
+
+
+def _record_decision(release: Release, ruling: Ruling, evidence: ReleaseEvidence) -> None:
+    release.hold = ruling.hold
+    release.held = ruling.hold is not None
+    if ruling.ground == Ground.NOTHING_NEW:
+        return
+    is_about_a_metric = ruling.ground in (Ground.PROVEN_WORSE, Ground.HELD) and ruling.metrics
+    release.metric = ruling.metrics[0].metric if is_about_a_metric else ""
+    if ruling.p0:
+        release.metric = ruling.p0.criterion
+    if ruling.decision == release.decision:
+        return
+    release.decision = ruling.decision
+    release.decided_at = evidence.now
+    if ruling.by_deadline and evidence.deadline:
+        release.proven_at = evidence.deadline.due
+        release.kind = "deadline_passed" if ruling.decision == "rollback" else None
+    elif ruling.ground == Ground.NEW_P0_FAILURE and ruling.p0:
+        release.kind = "p0_failure"
+        release.scorer_version = ruling.p0.scorer_version
+        release.proven_at = ruling.p0.first_failed_at
+    elif ruling.decision == "rollback":
+        release.kind = _kind_of_regression(release, ruling.metrics[0])
+        release.proven_at = ruling.metrics[0].proven_at
 
 
 def _kind_of_regression(release: Release, worst: Comparison) -> AlertKind:

@@ -22,17 +22,18 @@ _IN_MINUTE_ROWS = f"{IN_DEPLOYMENT} AND minute BETWEEN {{first:Int64}} AND {{las
 
 
 class Counted(StrEnum):
-    """This says what a series counts. Only the first three have verdicts; of the others, just the number matters."""
+    """This says what a series counts. Only the first four have verdicts; of the others, just the number matters."""
 
     RULE_VERDICTS = "rule"
     JUDGE_VERDICTS = "judge"
     SIGNAL_VALUES = "signal"
+    GROUP_VERDICTS = "group"
     SESSIONS = "sessions"  # A session counts for each version that had one of its turns.
     MIXED_SESSIONS = "mixed_sessions"  # These are the sessions that had turns on several versions.
     STARTED_SESSIONS = "started_sessions"  # A session counts once, for its first version, by its odds of a pick.
     PICKED_SESSIONS = "picked_sessions"
     TURNS = "turns"
-    FAILED_TURNS = "failed_turns"  # These are counted for each rule.
+    FAILED_TURNS = "failed_turns"  # These are counted for each rule and each group of rules.
 
 
 class Series(NamedTuple):
@@ -73,7 +74,7 @@ def _entries(
 _OWN_ODDS = "e.probability, e.base_rate"
 _ENTRIES = [
     _entries(
-        "arrayFilter(e -> e.family IN ('rule', 'judge', 'signal'), counts)",
+        "arrayFilter(e -> e.family IN ('rule', 'judge', 'signal', 'group'), counts)",
         counted="e.family",
         total="e.sessions",
         metric="e.metric, e.scorer_version",

@@ -26,11 +26,7 @@ _NEW_RULE_FAILURES = f"""
     SELECT DISTINCT service, environment, turn_versions[arrayJoin(failed_turns)] AS version, criterion
     FROM session_rows ARRAY JOIN rules.criterion AS criterion, rules.failed_turns AS failed_turns
     WHERE stored_at >= now() - {2 * IN_FLIGHT} AND criterion IN {{criteria:Array(String)}}"""
-# In the next two queries every session also has the empty trait, which so counts them all.
-_SETUP = f"""
-    SELECT arrayJoin(arrayConcat([''], setup, arrayMap(tool -> 'a call of ' || tool, tools))) AS trait, count() AS total
-    FROM sessions WHERE {IN_MINUTES} AND {_OF_VERSIONS}
-    GROUP BY trait ORDER BY total DESC, trait LIMIT 200"""
+# Every session also has the empty trait, which so counts them all.
 _INPUT_TRAITS = f"""
     WITH (SELECT quantiles(0.1, 0.9)(opening_length) FROM session_rows
         WHERE {IN_MINUTES} AND version = {{version:String}} AND started_at < {{split:Int64}} * 60) AS usual
@@ -93,13 +89,6 @@ def _examples(
 
 def rule_failures_just_stored(store: Store, criteria: Sequence[str]) -> set[RuleFailure]:
     return set(store.rows_as(RuleFailure, _NEW_RULE_FAILURES, criteria=list(criteria))) if criteria else set()
-
-
-def setup_shares(store: Store, span: Minutes, versions: Sequence[str]) -> dict[str, float]:
-    """Returns the share of sessions that had each model, prompt, tool set and tool call."""
-    totals = {row["trait"]: row["total"] for row in store.rows(_SETUP, **asdict(span), versions=list(versions))}
-    sessions = totals.pop("", 0)
-    return {trait: total / sessions for trait, total in totals.items()}
 
 
 def input_traits(store: Store, span: Minutes, version: str, split: int) -> list[InputTrait]:

@@ -21,6 +21,7 @@ class Incident(Document):
     stored_as = INCIDENT
 
     subject: Subject
+    also: list[Subject] = []  # These share its alert.
     alert: Alert
     hold: float  # It must be calm for this long before it is resolved, so that it does not flap.
     calm_since: float | None = None
@@ -43,7 +44,7 @@ class Delivery(Document):
     stored_as = DELIVERY
 
     alert: str
-    # It is `told` once the webhook knows that it fires, and `done` once that knows of its end or refuses it for good.
+    # It is `told` once the webhook knows that it fires, and `done` once that knows of its end.
     state: Literal["due", "told", "done"] = "due"
     told_at: float = 0
     failures: int = 0

@@ -3,10 +3,12 @@
 from collections.abc import Collection
 
 from samplers.pick import SHARE_WINDOW, Hour, Past
+from samplers.undecided import UNDECIDED_REASON, Undecided
 from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey
 from tracejury.store.connection import Store
 
 _HOURS_HELD = 72
+_LONGEST_UNDECIDED = 7 * 86400  # After this, nobody is waiting for the decision.
 _LAST_WEEK = f"""
     SELECT version, count() AS total, groupUniqArrayArray(tools) AS tools FROM sessions
     WHERE {IN_DEPLOYMENT}
@@ -18,6 +20,14 @@ _HOURS = f"""
     FROM sessions WHERE {IN_DEPLOYMENT} AND started_at >= {{first:Int64}} * 3600
         AND intDiv(toUnixTimestamp(started_at), 3600) IN {{hours:Array(Int64)}}
     GROUP BY ALL"""
+
+
+_DECISIONS = f"""SELECT version, decision, baseline, ifNull(toUnixTimestamp(first_seen), 0) AS began
+    FROM releases WHERE {IN_DEPLOYMENT}"""
+_SPENT = f"""
+    SELECT reason, intDiv(toUnixTimestamp(started_at), 86400) AS day, uniqExact(id) AS picks
+    FROM session_rows ARRAY JOIN reasons AS reason
+    WHERE {IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND startsWith(reason, {{prefix:String}}) GROUP BY ALL"""
 
 
 def load_past(store: Store, deployment: DeploymentKey) -> Past:
@@ -48,3 +58,19 @@ def load_hours(store: Store, deployment: DeploymentKey, past: Past, starts: Coll
         hour.picked += row["picks"]
         for reason in row["reasons"]:
             hour.reasons[row["version"], reason] += row["total"]
+
+
+def load_undecided(store: Store, deployment: DeploymentKey, now: float) -> Undecided:
+    """Reads the monitor's decisions, and what all workers together have spent on the undecided releases."""
+    undecided = Undecided()
+    since = now // 86400 * 86400
+    for release in store.rows(_DECISIONS, **deployment._asdict()):
+        undecided.known.add(release["version"])
+        if release["decision"] == "rollback":
+            undecided.rolled_back.add(release["version"])
+        elif release["decision"] == "wait" and release["baseline"] and release["began"] > now - _LONGEST_UNDECIDED:
+            undecided.baselines[release["version"]] = release["baseline"]
+            since = min(since, release["began"])
+    for row in store.rows(_SPENT, **deployment._asdict(), since=int(since), prefix=UNDECIDED_REASON):
+        undecided.spend(row["reason"].removeprefix(UNDECIDED_REASON), row["day"], row["picks"])
+    return undecided

@@ -3,17 +3,23 @@
 The key of each of these documents is the service, the environment and the version.
 """
 
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from alerts.config import Deadline
-from alerts.evidence import Comparison, Decision
+from alerts.evidence import Comparison, Decision, HoldGround
 from alerts.notify.alert import AlertKind, OfflineResult
 from ingest.formats.catalog import CHANGE, DECLARATION, OVERRIDE, RELEASE
 from ingest.formats.document import Document
+from tracejury.store.behaviour import Behaviour
+from tracejury.store.conditions import IN_DEPLOYMENT
+from tracejury.store.connection import Store
 
 _POSTED = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+Assessment = Literal["better", "no_worse", "worse", "held", "too_early", "overridden"]
 
 
 class ReleaseKey(NamedTuple):
@@ -28,6 +34,16 @@ class OfflineComparison(BaseModel):
     baseline: OfflineResult
 
 
+class Override(Document):
+    stored_as = OVERRIDE
+    model_config = _POSTED
+
+    decision: Decision
+    reason: str = Field("", max_length=1000)
+    actor: str = ""
+    at: float = 0
+
+
 class Release(Document):
     stored_as = RELEASE
 
@@ -36,10 +52,18 @@ class Release(Document):
     version: str
     decision: Decision = "wait"
     baseline: str | None = None
-    reasons: list[str] = []
+    assessment: Assessment = "too_early"
+    headline: str = ""
+    reasons: list[str] = []  # The first is the headline.
+    caveats: list[str] = []
+    held: bool = False  # A person must look, and no deadline promotes it.
+    hold: HoldGround | None = None
+    report: list[str] = []  # It has each difference, and then what changed in behaviour.
+    behaviour: Behaviour | None = None
+    override: Override | None = None
     would_be: Decision | None = None  # In observe mode, this is the decision that is withheld.
     kind: AlertKind | None = None  # A rollback raises an alert of this kind.
-    metric: str = ""  # This metric decided a rollback.
+    metric: str = ""  # This metric decided a rollback or a hold.
     scorer_version: str = ""  # If that was a P0 rule, this is its version.
     metrics: list[Comparison] = []
     offline: list[OfflineComparison] = []
@@ -55,6 +79,20 @@ class Release(Document):
     def key(self) -> ReleaseKey:
         return ReleaseKey(self.service, self.environment, self.version)
 
+    @property
+    def is_by_hand(self) -> bool:
+        """This says whether a person made the present decision, or confirmed it."""
+        override = self.override
+        return override is not None and override.decision == self.decision and (self.decided_at or 0) <= override.at
+
+    @classmethod
+    def upgrade(cls, body: dict[str, Any], version: int) -> dict[str, Any]:
+        # In version 1 every gating metric had the same role.
+        for item in body["metrics"]:
+            item["role"] = "criterion" if item["gates"] else "watched"
+        assessment = {"rollback": "worse", "promote": "no_worse", "wait": "too_early"}[body["decision"]]
+        return body | {"headline": next(iter(body["reasons"]), ""), "assessment": assessment}
+
 
 class Declaration(Document):
     stored_as = DECLARATION
@@ -62,16 +100,6 @@ class Declaration(Document):
 
     baseline: str | None = Field(None, min_length=1)
     deadline: Deadline | None = None
-
-
-class Override(Document):
-    stored_as = OVERRIDE
-    model_config = _POSTED
-
-    decision: Decision
-    reason: str = Field("", max_length=1000)
-    actor: str = ""
-    at: float = 0
 
 
 class Change(Document):
@@ -84,3 +112,13 @@ class Change(Document):
     name: str
     version: str | None
     at: float
+
+
+def latest_override_time(store: Store) -> float:
+    sql = "SELECT toFloat64(max(written_at)) FROM record_rows WHERE kind = {kind:String}"
+    return float(store.value(sql, kind=OVERRIDE.name))
+
+
+def has_sessions(store: Store, key: ReleaseKey) -> bool:
+    sql = f"SELECT 1 FROM session_rows WHERE {IN_DEPLOYMENT} AND has(turn_versions, {{version:String}}) LIMIT 1"
+    return bool(store.value(sql, **key._asdict()))

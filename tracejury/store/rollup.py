@@ -1,12 +1,13 @@
 """Builds the one-minute counts from the sessions, and builds them again wherever rows have changed."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from alerts.config import SignalConfig
 from ingest.formats.catalog import ROLLUP_MARK
 from ingest.formats.document import Document
+from scorers.groups import RuleGroup
 from scorers.versions import fingerprint
 from tracejury.store import documents
 from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad, signals_with_thresholds
@@ -70,6 +71,19 @@ def _item(
 
 _SIGNAL_STATUS = f"if({is_bad('name', 'known[name]')}, 'fail', 'pass')"
 _FAILED_TURN = _item("failed_turn", version="turn_versions[turn]", metric="criterion", scorer_version="scorer")
+# A group passes in part, and is then counted as unknown too, if some of its rules passed and others could not say.
+_GROUP_VERDICT = """arrayMap(members -> (
+        arrayStringConcat(arraySort(arrayMap(n -> toString(rule_scorers[n]), members)), '+'),
+        multiIf(
+            arrayExists(n -> rule_statuses[n] = 'fail' AND NOT has(ignored, rule_codes[n]), members), 'fail',
+            arrayExists(n -> rule_statuses[n] IN ('unknown', 'error'), members),
+                if(arrayExists(n -> rule_statuses[n] IN ('pass', 'fail'), members), 'pass_in_part', 'unknown'),
+            arrayExists(n -> rule_statuses[n] IN ('pass', 'fail'), members), 'pass',
+            'not_applicable'),
+        arrayDistinct(arrayFlatten(arrayMap(n -> if(has(ignored, rule_codes[n]), [], rule_failed_turns[n]), members)))),
+    [arrayFilter(n -> has(criteria, rule_criteria[n]), arrayEnumerate(rule_criteria))])[1]"""
+_GROUP_VERDICTS = f"""arrayMap((criteria, ignored) -> {_GROUP_VERDICT},
+    {{group_criteria:Array(Array(String))}}, {{group_ignored:Array(Array(String))}})"""
 _HISTOGRAM_ENTRY = _item("histogram", metric="name", histogram_bin=f"floor({BINS_PER_DOUBLING} * log2(measures[name]))")
 _ITEMS = f"""arrayConcat(
     arrayMap(own -> {_item("session", version="own")}, arrayDistinct(turn_versions)),
@@ -83,6 +97,10 @@ _ITEMS = f"""arrayConcat(
     arrayMap((criterion, scorer, status)
             -> {_item("judge", metric="criterion", scorer_version="scorer", status="status", only_if_picked=True)},
         judge_criteria, judge_scorers, judge_statuses),
+    arrayMap((name, verdict) -> {_item("group", metric="name", scorer_version="verdict.1", status="verdict.2")},
+        {{groups:Array(String)}}, group_verdicts),
+    arrayFlatten(arrayMap((criterion, scorer, failed) -> arrayMap(turn -> {_FAILED_TURN}, failed),
+        {{groups:Array(String)}}, group_verdicts.1, group_verdicts.3)),
     arrayMap(name -> {_item("signal", metric="name", status=_SIGNAL_STATUS)},
         arrayIntersect(mapKeys(mapUpdate(derived, given) AS known), {{signals:Array(String)}})),
     arrayMap(name -> {_HISTOGRAM_ENTRY}, arrayFilter(name -> measures[name] > 0, mapKeys(measures))))"""
@@ -96,7 +114,7 @@ _SESSIONS = f"""
         map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens)) AS measures,
         CAST(signals, 'Map(String, Float64)') AS derived,
         rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, rules.status AS rule_statuses,
-        rules.failed_turns AS rule_failed_turns
+        rules.code AS rule_codes, rules.failed_turns AS rule_failed_turns, {_GROUP_VERDICTS} AS group_verdicts
     FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}"""
 _JUDGEMENTS = f"""
     SELECT session_id AS id, revision, groupArray(criterion) AS judge_criteria,
@@ -109,34 +127,43 @@ _POSTED_SIGNALS = f"""
             AND session_id IN (SELECT id FROM session_rows WHERE {_IN_CHANGED_MINUTES})
         GROUP BY ALL)
     GROUP BY id"""
+_USAGE = f"""
+    SELECT minute, groupArray((version, segment, model, calls, input, cache_read, cache_write, output, cost)) AS used
+    FROM (
+        SELECT {_MINUTE} AS minute, version, segment, u.model AS model, sum(u.calls) AS calls,
+            sum(u.input_tokens) AS input, sum(u.cache_read_tokens) AS cache_read,
+            sum(u.cache_write_tokens) AS cache_write, sum(u.output_tokens) AS output, sum(u.cost) AS cost
+        FROM session_rows FINAL ARRAY JOIN usage AS u WHERE {_IN_CHANGED_MINUTES} AND NOT removed GROUP BY ALL)
+    GROUP BY minute"""
 
 _REBUILD = f"""
     INSERT INTO minute_rows (service, environment, minute, counts, session_counts, turn_counts, failed_turn_counts,
-        pick_counts, bins, closed_at, expires_at)
+        pick_counts, bins, usage, closed_at, expires_at)
     SELECT {{service:String}}, {{environment:String}}, minute,
         groupArrayIf((version, segment, admitted, kind, metric, scorer_version, probability, base_rate, first_seen,
-            total, failed, passed, unknown, errors), kind IN ('rule', 'judge', 'signal')),
+            total, failed, passed, unknown, errors), kind IN ('rule', 'judge', 'signal', 'group')),
         groupArrayIf((version, segment, admitted, total, total_mixed), kind = 'session'),
         groupArrayIf((version, segment, admitted, total), kind = 'turn'),
         groupArrayIf((version, segment, admitted, metric, scorer_version, total), kind = 'failed_turn'),
         groupArrayIf((version, segment, admitted, probability, base_rate, first_seen, total, total_picked),
             kind = 'pick'),
         groupArrayIf((version, segment, admitted, metric, bin, total), kind = 'histogram'),
-        max(last_closed), now() + {{keep:UInt32}}
+        any(used), max(last_closed), now() + {{keep:UInt32}}
     FROM (
         SELECT {_MINUTE} AS minute, segment, NOT is_heavy OR (started_at, id) <= last_admitted AS admitted,
             item.kind AS kind, item.version AS version, item.metric AS metric, item.scorer_version AS scorer_version,
             item.probability AS probability, item.bin AS bin,
             min(item.base_rate) AS base_rate, min(toFloat64(started_at)) AS first_seen, max(created_at) AS last_closed,
             count() AS total, countIf(is_mixed) AS total_mixed, countIf(picked) AS total_picked,
-            countIf(item.status = 'fail') AS failed, countIf(item.status = 'pass') AS passed,
-            countIf(item.status = 'unknown') AS unknown, countIf(item.status = 'error') AS errors
+            countIf(item.status = 'fail') AS failed, countIf(item.status IN ('pass', 'pass_in_part')) AS passed,
+            countIf(item.status IN ('unknown', 'pass_in_part')) AS unknown, countIf(item.status = 'error') AS errors
         FROM ({_SESSIONS}) AS every
         LEFT JOIN ({_JUDGEMENTS}) AS judged USING (id, revision)
         LEFT JOIN ({_POSTED_SIGNALS}) AS posted USING (id)
         LEFT JOIN ({_HEAVY_USERS}) AS heavy USING (day, user_id)
         ARRAY JOIN {_ITEMS_OF_A_SESSION} AS item
-        GROUP BY minute, segment, admitted, kind, version, metric, scorer_version, probability, bin)
+        GROUP BY minute, segment, admitted, kind, version, metric, scorer_version, probability, bin) AS counted
+    LEFT JOIN ({_USAGE}) AS usage_by_minute USING (minute)
     GROUP BY minute"""
 
 
@@ -145,7 +172,7 @@ class RollupMark(Document):
 
     stored_as = ROLLUP_MARK
 
-    signals: dict[str, str]  # It has a hash of each service's thresholds. If those change, all is counted again.
+    signals: dict[str, str]  # It has a hash of each service's meanings. If those change, all is counted again.
     since: int
 
 
@@ -156,7 +183,7 @@ class _ChangedMinutes:
     minutes: list[int]
 
 
-def roll_up(store: Store, signals_of: SignalMeanings, keep: float) -> None:
+def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup], keep: float) -> None:
     """Counts every minute whose rows have changed since the last call. The counts expire after `keep` seconds."""
     mark = documents.get(store, RollupMark) or RollupMark(signals={}, since=0)
     began = store.settled_time()
@@ -164,7 +191,7 @@ def roll_up(store: Store, signals_of: SignalMeanings, keep: float) -> None:
     changes = store.rows_as(_ChangedMinutes, _CHANGED, since=mark.since)
 
     services = {*mark.signals, *(change.service for change in changes)}
-    hashes = {service: _hash_of_thresholds(signals_of(service)) for service in services}
+    hashes = {service: _hash_of_meanings(signals_of(service), groups) for service in services}
     stale = {service for service, earlier in mark.signals.items() if earlier != hashes[service]}
     if stale:
         everything = store.rows_as(_ChangedMinutes, _CHANGED, since=0)
@@ -172,29 +199,33 @@ def roll_up(store: Store, signals_of: SignalMeanings, keep: float) -> None:
         changes += [change for change in everything if change.service in stale]
 
     for change in changes:
-        _rebuild(store, change, signals_of(change.service), keep)
+        _rebuild(store, change, signals_of(change.service), groups, keep)
     documents.put(store, RollupMark(signals=hashes, since=began))
 
 
-def _rebuild(store: Store, change: _ChangedMinutes, signals: Mapping[str, SignalConfig], keep: float) -> None:
+def _rebuild(
+    store: Store, change: _ChangedMinutes, signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup], keep: float
+) -> None:
+    meanings = bad_ranges(signals) | {
+        "groups": [group.name for group in groups],
+        "group_criteria": [group.criteria for group in groups],
+        "group_ignored": [group.ignored_codes for group in groups],
+    }
     for at in range(0, len(change.minutes), _MINUTES_PER_QUERY):
         batch = change.minutes[at : at + _MINUTES_PER_QUERY]
         span = Minutes(change.service, change.environment, batch[0], batch[-1])
         not_people = _ids_that_are_no_person(store, span)
-        store.command(
-            _REBUILD, **asdict(span), **bad_ranges(signals), minutes=batch, not_people=not_people, keep=int(keep)
-        )
+        store.command(_REBUILD, **asdict(span), **meanings, minutes=batch, not_people=not_people, keep=int(keep))
 
 
-def _hash_of_thresholds(signals: Mapping[str, SignalConfig]) -> str:
+def _hash_of_meanings(signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup]) -> str:
     counted = signals_with_thresholds(signals)
-    return fingerprint(
-        {
-            "signals": list(counted),
-            "thresholds": [signal.threshold for signal in counted.values()],
-            "good_high": [name for name, signal in counted.items() if signal.good == "high"],
-        }
-    )
+    thresholds = {
+        "signals": list(counted),
+        "thresholds": [signal.threshold for signal in counted.values()],
+        "good_high": [name for name, signal in counted.items() if signal.good == "high"],
+    }
+    return fingerprint(thresholds, *map(asdict, groups))
 
 
 def _ids_that_are_no_person(store: Store, span: Minutes) -> list[str]:

@@ -10,6 +10,11 @@ from scorers.verdict import Finding, Status, Verdict
 from tracejury.store.conditions import batches
 from tracejury.store.connection import Store
 
+# Each item of a session's `setup` begins with one of these.
+MODEL_TRAIT = "model "
+PROMPT_TRAIT = "prompt "
+TOOL_SET_TRAIT = "tool set "
+
 _LONGEST_TRACE = 6 * 3600
 
 
@@ -28,6 +33,18 @@ class RuleVerdictRow(NamedTuple):
 
     def as_verdict(self) -> Verdict:
         return Verdict(self.criterion, self.scorer_version, Finding(self.status, self.code, self.rationale, self.step))
+
+
+class ModelUsageRow(NamedTuple):
+    """This is what a session used of one model. The fields are those of the column `usage`, in its order."""
+
+    model: str
+    calls: int
+    input_tokens: int  # These include the cached ones.
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost: float | None  # It is None if the model has no price, or no tokens were recorded.
 
 
 @dataclass(slots=True)
@@ -56,6 +73,7 @@ class SessionRow:
     turn_versions: list[str]
     setup: list[str]  # It names the models, and has hashes of the prompts and tool sets.
     tools: list[str]
+    usage: list[ModelUsageRow]
     gaps: list[str]
     rules: list[RuleVerdictRow]
     trace_ids: list[str]
@@ -149,12 +167,17 @@ def find_sessions(store: Store, ids: Collection[str]) -> list[SessionRow]:
         rows += store.select(SessionRow, source, ids=batch)
     for row in rows:
         row.rules = rule_verdicts(row.rules)
+        row.usage = _model_usage(row.usage)
     return rows
 
 
 def rule_verdicts(column: Iterable[Any]) -> list[RuleVerdictRow]:
     """Types the column `rules`, which the client reads as dictionaries."""
     return [RuleVerdictRow(**values) for values in column]
+
+
+def _model_usage(column: Iterable[Any]) -> list[ModelUsageRow]:
+    return [ModelUsageRow(**values) for values in column]
 
 
 def find_transcripts(store: Store, ids: Collection[str], now: float) -> dict[SessionKey, TranscriptRow]:

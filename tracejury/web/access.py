@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import hmac
 import ipaddress
+from typing import NamedTuple
 
 from tracejury.config import AccessConfig, Token, TokenScope
 
@@ -44,9 +45,21 @@ def token_in(authorization: str) -> str:
     return ""
 
 
-def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> str:
-    """Returns the name of whoever is let in. Raises Denied otherwise."""
-    return _holder(config, offered, needed).name if config.tokens else "local"
+class Caller(NamedTuple):
+    name: str
+    scopes: set[TokenScope]
+
+
+def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> Caller:
+    """Returns whoever is let in. Raises Denied otherwise."""
+    if not config.tokens:
+        return Caller("local", _GRANTS["admin"])
+    token = _holder(config, offered, needed)
+    return Caller(token.name, _granted(token))
+
+
+def _granted(token: Token) -> set[TokenScope]:
+    return set().union(*(_GRANTS[scope] for scope in token.scopes))
 
 
 def _holder(config: AccessConfig, offered: str, needed: TokenScope) -> Token:
@@ -55,7 +68,7 @@ def _holder(config: AccessConfig, offered: str, needed: TokenScope) -> Token:
     holders = [token for token in config.tokens if hmac.compare_digest(digest, _digest(token.token.get_secret_value()))]
     if not holders:
         raise Denied(401, "send a valid token: Authorization: Bearer ...")
-    if not any(needed in _GRANTS[scope] for scope in holders[0].scopes):
+    if needed not in _granted(holders[0]):
         raise Denied(403, f"this token lacks the scope `{needed}`")
     return holders[0]
 

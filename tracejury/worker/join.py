@@ -11,6 +11,7 @@ from ingest.formats.ledger import dump_ledger, load_ledger
 from ingest.formats.transcript import dump_steps
 from ingest.model import Session, SessionKey, Turn
 from ingest.sessions.conversation import build_session
+from ingest.sessions.gaps import has_whole_content
 from ingest.sessions.open_session import OpenSession, add_turn
 from scorers.verdict import Verdict
 from tracejury.store.sessions import SessionRow, TranscriptRow
@@ -26,6 +27,7 @@ class JoinedSession:
     closed_at: float
     earlier: SessionRow | None
     earlier_verdicts: list[Verdict]
+    news_is_whole: bool  # The turns that have just come lack no content.
 
 
 def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
@@ -55,6 +57,7 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         closed_at=closed.closed,
         earlier=earlier,
         earlier_verdicts=[rule.as_verdict() for row in stored_rows for rule in row.rules],
+        news_is_whole=all(map(has_whole_content, closed.turns.values())),
     )
 
 

@@ -15,12 +15,13 @@ from scorers.verdict import Verdict
 from tracejury.config import Config
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
-from tracejury.store.past import load_hours, load_past
+from tracejury.store.past import load_hours, load_past, load_undecided
 from tracejury.store.sessions import SessionRow
 from tracejury.store.signals import SignalMeanings, signal_meanings
 from tracejury.worker.join import JoinedSession
 from tracejury.worker.load import Batch, start_of
 
+_DECISIONS_LAST = 15.0  # After so many seconds, they are read again.
 _SAME_INSTANT = 0.001  # Stored times are rounded to a millisecond.
 
 
@@ -33,6 +34,9 @@ class Picker:
         self._hasher = hasher
         self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
         self._pasts: dict[DeploymentKey, Past] = {}
+        self._decisions_read_at: dict[DeploymentKey, float] = {}
+        judged = [item for item in config.rubric if item.judge and (config.judge or item.judge.nli)]
+        self._judges_releases = config.deidentify.store_text and any(item.priority != "P2" for item in judged)
 
     def prepare(self, closed: list[OpenSession], batch: Batch) -> SignalMeanings:
         """Loads the past that these sessions' odds depend on, and returns what their signals' values mean."""
@@ -44,6 +48,7 @@ class Picker:
             if deployment not in self._pasts:
                 self._pasts[deployment] = load_past(self._store, deployment)
             load_hours(self._store, deployment, self._pasts[deployment], starts)
+            self._read_decisions(deployment, min(starts), now=closed[-1].closed)
 
         names = {"handoff", *(signal.name for signals in batch.signals.values() for signal in signals)}
         wanted = {name: signal for name, signal in self._config.all_signals.items() if name in names}
@@ -71,6 +76,12 @@ class Picker:
         row.base_rate = chosen.base_rate
         row.reasons = list(chosen.reasons)
         row.has_text = keeps_text and self._config.deidentify.store_text
+
+    def _read_decisions(self, deployment: DeploymentKey, earliest_start: float, now: float) -> None:
+        is_stale = now - self._decisions_read_at.get(deployment, 0) >= _DECISIONS_LAST
+        if self._judges_releases and is_stale:
+            self._pasts[deployment].undecided = load_undecided(self._store, deployment, earliest_start)
+            self._decisions_read_at[deployment] = now
 
     def _risk(
         self,

@@ -2,6 +2,7 @@
 text.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,12 +11,20 @@ from ingest.model import Session
 from ingest.sessions.gaps import find_gaps
 from samplers.keys import Hasher
 from samplers.transcript import NameCleaner
+from scorers.prices import cost_of
 from scorers.rubric import Rubric
 from scorers.signals import derive_signals
 from scorers.verdict import Verdict, locate
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
-from tracejury.store.sessions import RuleVerdictRow, SessionRow
+from tracejury.store.sessions import (
+    MODEL_TRAIT,
+    PROMPT_TRAIT,
+    TOOL_SET_TRAIT,
+    ModelUsageRow,
+    RuleVerdictRow,
+    SessionRow,
+)
 from tracejury.worker.join import JoinedSession
 
 # It masks the name of a tool, an agent or a model.
@@ -32,7 +41,7 @@ class SessionScorer:
 
     def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
         """Returns the row, and the verdicts with what the rules saw, which may quote the conversation."""
-        verdicts = self._rubric.score(joined.session, joined.earlier_verdicts)
+        verdicts = self._rubric.score(joined.session, joined.earlier_verdicts, joined.news_is_whole)
         row = self._row(joined, verdicts, self._names.cleaner(self._masker.get()))
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
@@ -59,6 +68,7 @@ class SessionScorer:
             turn_versions=[turn.version for turn in session.turns],
             setup=self._setup(session, clean),
             tools=tools,
+            usage=self._usage(session, clean),
             gaps=find_gaps(session),
             rules=[_rule_row(verdict, session, clean) for verdict in verdicts],
             trace_ids=[turn.trace_id for turn in session.turns],
@@ -69,14 +79,31 @@ class SessionScorer:
         by_tools = {name: signal.tools for name, signal in self._config.signals.items() if signal.tools}
         return {name: float(any(tool in tools for tool in named)) for name, named in by_tools.items()}
 
+    def _usage(self, session: Session, clean: CleanName) -> list[ModelUsageRow]:
+        by_model = defaultdict(list)
+        for call in session.operations("model"):
+            by_model[call.name].append(call)
+        return [
+            ModelUsageRow(
+                model=clean(model),
+                calls=len(calls),
+                input_tokens=sum(call.input_tokens for call in calls),
+                cache_read_tokens=sum(call.cache_read_tokens for call in calls),
+                cache_write_tokens=sum(call.cache_write_tokens for call in calls),
+                output_tokens=sum(call.output_tokens for call in calls),
+                cost=cost_of(calls, self._config.prices),
+            )
+            for model, calls in by_model.items()
+        ]
+
     def _setup(self, session: Session, clean: CleanName) -> list[str]:
         """Lists what the agent ran with, so that a diagnosis can say what changed."""
         calls = session.operations("model")
         prompts = {step.text for step in session.steps if step.kind == "system"}
         tool_sets = {call.tool_definitions for call in calls}
-        setup = {f"model {clean(call.name)}" for call in calls if call.name}
-        setup |= {f"prompt {self._short_hash(text)}" for text in prompts if text}
-        setup |= {f"tool set {self._short_hash(text)}" for text in tool_sets if text}
+        setup = {MODEL_TRAIT + clean(call.name) for call in calls if call.name}
+        setup |= {PROMPT_TRAIT + self._short_hash(text) for text in prompts if text}
+        setup |= {TOOL_SET_TRAIT + self._short_hash(text) for text in tool_sets if text}
         return sorted(setup)
 
     def _short_hash(self, text: str) -> str:

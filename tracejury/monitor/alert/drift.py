@@ -4,12 +4,12 @@ import functools
 from dataclasses import dataclass
 
 from alerts.notify.alert import Alert
+from alerts.notify.wording import event_text
 from alerts.stats.drift import LEAST_REFERENCE, episodes, reference_end
 from tracejury.monitor.alert.incidents import IncidentTracker
 from tracejury.monitor.alert.releases import ADVICE_BY_CAUSE, release_alert
 from tracejury.monitor.diagnosis import Diagnoser
 from tracejury.monitor.examples import example_links
-from tracejury.monitor.explain import verb_for
 from tracejury.monitor.load import Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
 from tracejury.store.releases import Change, Release
@@ -34,7 +34,7 @@ class DriftAlerts:
         unchanged_since = int(max([release.first_seen or 0, *change_times]) // 60)
         for metric in self.metrics:
             # Latency and tokens follow the load of the hour, so they are watched for drift only if the config asks.
-            if metric.gates or not metric.is_measured:
+            if metric.family != "group" and (metric.gates or not metric.is_measured):
                 self._check_metric(release, metric, unchanged_since)
 
     def _check_metric(self, release: Release, metric: Metric, unchanged_since: int) -> None:
@@ -67,7 +67,7 @@ class DriftAlerts:
         if diagnosis is None:
             return None
         summary = (
-            f"{release.service} {release.version}: {metric.name} {verb_for(metric.family)} in {now.counts.rate:.1%} of"
+            f"{release.service} {release.version}: {event_text(metric.name, metric.family)} in {now.counts.rate:.1%} of"
             f" {now.counts.scored:,} sessions, up from {before.counts.rate:.1%}."
             " No release or declared change came with it."
         )

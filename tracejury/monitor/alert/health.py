@@ -5,7 +5,8 @@ Gaps in it are never the agent's failure, and must not pass for calm.
 
 from collections.abc import Callable, Iterator
 
-from alerts.notify.alert import Alert, span_text, time_text
+from alerts.notify.alert import Alert
+from alerts.notify.wording import span_text, time_text
 from alerts.stats.counts import Counts
 from tracejury.monitor.alert.incidents import IncidentTracker
 from tracejury.monitor.load import DAY, NO_END, WEEK, Deployment
@@ -24,7 +25,7 @@ def check_evidence(deployment: Deployment, metrics: list[Metric], incidents: Inc
     last_hour = deployment.every_version.within(deployment.last - 59, NO_END)
     gaps: dict[str, list[str]] = {}
     for metric in metrics:
-        if metric.signal or metric.severity == "info":
+        if not metric.is_criterion or metric.severity == "info":
             continue
         if found := _gaps(metric.name, deployment.tally(metric.counted, last_hour, metric, everyone=True)):
             gaps[metric.name] = found

@@ -24,11 +24,18 @@ class IncidentTracker:
         self._now = now
         self._scope = scope
         self._incidents = sorted(documents.every(store, Incident, *scope), key=lambda item: item.alert.opened_at)
+        self._latest: dict[Subject, Incident] = {}
+        for incident in self._incidents:
+            self._latest.update(dict.fromkeys([incident.subject, *incident.also], incident))
         self._reported: set[Subject] = set()
 
     def last(self, *subject: str | float | None) -> Incident | None:
         """Returns the latest incident on the subject, whether it is open or resolved."""
-        return next((item for item in reversed(self._incidents) if item.subject == subject), None)
+        return self._latest.get(subject)
+
+    def is_open(self, subject: Subject) -> bool:
+        incident = self.last(*subject)
+        return incident is not None and incident.is_open
 
     def open_alerts(self) -> list[Alert]:
         return [item.alert for item in self._incidents if item.is_open]
@@ -40,7 +47,7 @@ class IncidentTracker:
         hold: float = 900,
         latest: float = 0,
         events: int = 0,
-    ) -> None:
+    ) -> Incident | None:
         """Says that the subject is wrong at this look. `make_alert` is called only if it has no open incident."""
         self._reported.add(subject)
         incident = self.last(*subject)
@@ -48,19 +55,29 @@ class IncidentTracker:
             if incident.calm_since or latest > incident.latest or events > incident.events:
                 incident.calm_since = None
                 incident.latest = max(latest, incident.latest)
-                incident.events = events
+                incident.events = max(events, incident.events)
                 self._put(incident)
         elif alert := make_alert():
             incident = Incident(subject=subject, alert=alert, hold=hold, latest=latest, events=events)
             alert.id = self._new_id(incident.subject)
             alert.opened_at = self._now
             self._incidents.append(incident)
+            self._latest[subject] = incident
             self._put(incident)
+        return incident
+
+    def widen(self, incident: Incident, subjects: list[Subject], versions: list[str]) -> None:
+        """Lets an open incident stand for further subjects. It then lasts for as long as any of them is reported."""
+        incident.also += [subject for subject in subjects if subject != incident.subject]
+        incident.alert.versions = list(dict.fromkeys([*incident.alert.versions, *versions]))
+        self._latest.update(dict.fromkeys(subjects, incident))
+        self._reported.update(subjects)
+        self._put(incident)
 
     def settle(self) -> None:
         """Resolves each incident that has now been calm for as long as its hold."""
         for incident in self._incidents:
-            if not incident.is_open or incident.subject in self._reported:
+            if not incident.is_open or not self._reported.isdisjoint([incident.subject, *incident.also]):
                 continue
             has_just_calmed = incident.calm_since is None
             incident.calm_since = incident.calm_since or self._now

@@ -88,8 +88,6 @@ class Outbox:
             return None
         self.failures[webhook.format] += 1
         logger.warning("Alert %s was not delivered to a %s webhook: %s", alert.id, webhook.format, failure.reason)
-        if failure.final:
-            delivery.state = "done"
         delivery.failures += 1
         back_off = min(_LONGEST_PAUSE, 2 ** min(delivery.failures, 10))
         delivery.next_at = now + max(failure.retry_after, back_off)

@@ -1,19 +1,23 @@
-"""Raises the alerts that a release's decision and comparisons give rise to."""
+"""Finds the alerts that a release's decision and comparisons give rise to."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from alerts.evidence import Comparison
-from alerts.notify.alert import Alert, AlertKind, Severity, time_text
+from alerts.decide import better_outcomes
+from alerts.evidence import CAN_HOLD, Comparison
+from alerts.notify.alert import Alert, AlertKind, Severity
+from alerts.notify.wording import time_text, times_text
 from alerts.stats.baseline import is_quiet, last_return, others
 from alerts.stats.counts import Counts
+from tracejury.monitor.alert.crowds import Trouble
 from tracejury.monitor.alert.incidents import IncidentTracker
 from tracejury.monitor.examples import example_links
-from tracejury.monitor.explain import describe_rates, times_text
 from tracejury.monitor.load import DAY, Arm, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.offline_scores import offline_totals
+from tracejury.monitor.report import add_report, describe_difference, leading_member
 from tracejury.store.releases import Release
 
 ADVICE_BY_CAUSE = {
@@ -38,161 +42,210 @@ def release_alert(deployment: Deployment, release: Release, kind: AlertKind, sum
 
 @dataclass(slots=True)
 class ReleaseAlerts:
+    """Finds the troubles of one release, at one look."""
+
     deployment: Deployment
     metrics: list[Metric]
     incidents: IncidentTracker
+    release: Release
+    arm: Arm
 
-    def check(self, release: Release, arm: Arm) -> None:
+    def troubles(self) -> Iterator[Trouble]:
+        release = self.release
         is_version = release.version in self.deployment.traffic
-        # A declared change is gone once a later change has replaced it.
-        is_gone = self.deployment.is_quiet(release.version) if is_version else arm.last < self.deployment.last
+        is_gone = self._is_gone()
         if release.decision == "rollback":
-            self._check_rollback(release, arm, is_gone)
+            yield from self._rollback(is_gone)
             return
         if not is_gone:
-            self._check_watched(release, arm)
+            yield from self._hold()
+            yield from self._watched()
         if is_version:
-            self._check_p0s(release, arm)
-        if is_version and is_gone:
-            self._check_quiet(release)
+            yield from self._p0s()
+        if is_version and is_gone and not release.held:
+            yield from self._quiet()
 
-    def _check_rollback(self, release: Release, arm: Arm, is_gone: bool) -> None:
-        is_observing = self.deployment.config.mode == "observe"
-        returned = None if is_observing else self._minute_of_return(release)
-        subject = "rollback", release.version, release.overridden_at, release.proven_at, is_observing
-        earlier = self.incidents.last(*subject)
+    def _is_gone(self) -> bool:
+        if self.release.version in self.deployment.traffic:
+            return self.deployment.is_quiet(self.release.version)
+        return self.arm.last < self.deployment.last  # A declared change is gone once a later one has replaced it.
+
+    def _alert(self, kind: AlertKind, summary: str, **facts: Any) -> Alert:
+        return release_alert(self.deployment, self.release, kind, summary, **facts)
+
+    @property
+    def _name(self) -> str:
+        return f"{self.release.service} {self.release.version}"
+
+    @property
+    def _is_observing(self) -> bool:
+        return self.deployment.config.mode == "observe" and not self.release.is_by_hand
+
+    def _rollback(self, is_gone: bool) -> Iterator[Trouble]:
+        release = self.release
+        returned = None if self._is_observing else self._minute_of_return()
+        subject = "rollback", release.version, release.overridden_at, release.proven_at, self._is_observing
         # A rollback is told once even if the version has already left. It is over when the version leaves.
-        goes_on = earlier is not None and earlier.is_open and not is_gone and not returned
-        if release.kind and (earlier is None or goes_on):
-            self.incidents.report(subject, lambda: self._rollback_alert(release, arm, is_gone), hold=0)
+        goes_on = self.incidents.is_open(subject) and not is_gone and not returned
+        if release.kind and (goes_on or not self.incidents.last(*subject)):
+            yield Trouble(release, subject, lambda: self._rollback_alert(is_gone))
         if returned:
-            self._check_return(release, arm, returned)
+            yield from self._return(returned)
 
-    def _minute_of_return(self, release: Release) -> int | None:
+    def _minute_of_return(self) -> int | None:
         traffic = self.deployment.traffic
-        if release.version not in traffic:
+        version = self.release.version
+        if version not in traffic:
             return None
-        proven = int((release.proven_at or 0) // 60)
-        return last_return(traffic[release.version], others(traffic, release.version), proven)
+        return last_return(traffic[version], others(traffic, version), int((self.release.proven_at or 0) // 60))
 
-    def _rollback_alert(self, release: Release, arm: Arm, is_gone: bool) -> Alert:
+    def _rollback_alert(self, is_gone: bool) -> Alert:
+        release = self.release
         assert release.kind
-        name = f"{release.service} {release.version}"
         if is_gone:
             undo = "It no longer serves. Do not deploy it again."
         else:
             undo = f"Send its traffic back to {release.baseline}." if release.baseline else "Undo the change."
-        alert = release_alert(
-            self.deployment,
-            release,
+        opening = (
+            f"Observe mode: {self._name} would be rolled back." if self._is_observing else f"Roll back {self._name}."
+        )
+        alert = self._alert(
             release.kind,
-            " ".join([f"Roll back {name}.", *release.reasons]),
+            " ".join([opening, *release.reasons]),
             action="rollback",
             severity="warning" if is_gone else "critical",
             advice=f"{undo} If this is wrong, override it on the release's page.",
         )
-        if self.deployment.config.mode == "observe":
-            alert.summary = " ".join([f"Observe mode: {name} would be rolled back.", *release.reasons])
+        if self._is_observing:
             alert.action = "notify"
             alert.severity = "info"
-        if deciding := next((item for item in release.metrics if item.metric == release.metric), None):
-            self._add_comparison(alert, deciding, arm)
+        self._add_figures(alert)
         alert.since = alert.since or release.proven_at
+        return alert
+
+    def _hold(self) -> Iterator[Trouble]:
+        if self.release.held:
+            yield Trouble(self.release, ("held", self.release.version, self.release.overridden_at), self._hold_alert)
+
+    def _hold_alert(self) -> Alert:
+        alert = self._alert(
+            "release_held",
+            f"Look at {self._name}. {self.release.headline}",
+            severity="info" if self._is_observing else "warning",
+            advice="No deadline will promote it. Decide on the release's page.",
+        )
+        self._add_figures(alert)
+        return alert
+
+    def _add_figures(self, alert: Alert) -> None:
+        release = self.release
+        if deciding := next((item for item in release.metrics if item.metric == release.metric), None):
+            self._add_comparison(alert, deciding)
         if totals := offline_totals(release):
             alert.offline = totals.own
             alert.baseline_offline = totals.baseline
-        return alert
+        add_report(alert, release)
 
-    def _add_comparison(self, alert: Alert, item: Comparison, arm: Arm) -> None:
-        alert.metric = item.metric
-        alert.rate = item.own.rate
-        alert.baseline_rate = item.baseline.rate
+    def _add_comparison(self, alert: Alert, item: Comparison) -> None:
+        """For a group, the alert names the rule that rose most, since that is what a person can look into."""
         alert.since = item.since
         alert.diagnosis = item.diagnosis
+        named = leading_member(item, self.release.metrics) or item
+        alert.metric = named.metric
+        alert.rate = named.own.rate
+        alert.baseline_rate = named.baseline.rate
         for metric in self.metrics:
-            if (metric.name, metric.family) == (item.metric, item.family):
-                alert.examples = example_links(self.deployment, metric, arm)
+            if (metric.name, metric.family) == (named.metric, named.family):
+                alert.examples = example_links(self.deployment, metric, self.arm)
 
-    def _check_return(self, release: Release, arm: Arm, returned: int) -> None:
+    def _return(self, returned: int) -> Iterator[Trouble]:
+        release = self.release
         traffic = self.deployment.traffic
-        if is_quiet(traffic[release.version].between(returned, arm.last), others(traffic, release.version)):
+        if is_quiet(traffic[release.version].between(returned, self.arm.last), others(traffic, release.version)):
             return
-        alert = release_alert(
-            self.deployment,
-            release,
+        alert = self._alert(
             "rolled_back_version_returned",
-            f"{release.service} {release.version} was rolled back, and is serving again. {release.reasons[0]}",
+            f"{self._name} was rolled back, and is serving again. {release.headline}",
             action="rollback",
             severity="critical",
             metric=release.metric,
             since=returned * 60,
             advice="Take it out again. If it has been fixed under the same version, override the decision.",
         )
-        self.incidents.report(("returned", release.version, returned), lambda: alert, hold=0)
+        yield Trouble(release, ("returned", release.version, returned), alert.model_copy)
 
-    def _check_watched(self, release: Release, arm: Arm) -> None:
-        """Reports the metrics that are worse and do not gate, as one alert however many moved together."""
+    def _watched(self) -> Iterator[Trouble]:
+        """Finds the rises that no decision is about, as one alert however many metrics moved together."""
+        release = self.release
+        if release.held:  # Its own alert has them all.
+            return
         severities = {metric.name: metric.severity for metric in self.metrics}
-        worse = [item for item in release.metrics if item.diagnosis and item.metric in severities]
+        worse = [item for item in release.metrics if item.metric in severities and self._is_news(item)]
         told = [item for item in worse if severities[item.metric] == "warning"] or worse
         if told:
             severity = severities[told[0].metric]
             subject = "watched", release.version, severity
-            self.incidents.report(subject, lambda: self._watched_alert(release, arm, told, severity))
+            yield Trouble(release, subject, lambda: self._watched_alert(told, severity), hold=900)
 
-    def _watched_alert(self, release: Release, arm: Arm, worse: list[Comparison], severity: Severity) -> Alert:
-        rates = [describe_rates(item, release.baseline) for item in worse]
-        alert = release_alert(
-            self.deployment,
-            release,
+    def _is_news(self, item: Comparison) -> bool:
+        if not item.diagnosis or item.role == "member":
+            return False
+        is_excused = item.role == "symptom" and bool(better_outcomes(self.release.metrics))
+        was_accepted = item.role in CAN_HOLD and self.release.is_by_hand
+        return not is_excused and not was_accepted
+
+    def _watched_alert(self, worse: list[Comparison], severity: Severity) -> Alert:
+        rates = [describe_difference(item, self.release.baseline) for item in worse]
+        alert = self._alert(
             "watched_regression",
-            " ".join([f"{release.service} {release.version}:", *rates]),
+            " ".join([f"{self._name}:", *rates]),
             severity=severity,
             advice="This cannot roll a release back. Read the examples, and override the decision if it should.",
         )
-        self._add_comparison(alert, worse[0], arm)
+        self._add_comparison(alert, worse[0])
         if alert.diagnosis and alert.diagnosis.cause != "agent":
             alert.kind = "drift"
             alert.advice = ADVICE_BY_CAUSE[alert.diagnosis.cause]
         return alert
 
-    def _check_p0s(self, release: Release, arm: Arm) -> None:
+    def _p0s(self) -> Iterator[Trouble]:
         for metric in self.metrics:
             if not metric.is_p0:
                 continue
-            failures = self.deployment.failures(metric, arm)
+            failures = self.deployment.failures(metric, self.arm)
             count = int(failures.failed.sum())
-            earlier = self.incidents.last("p0", release.version, metric.name)
-            untold = failures.between(earlier.latest + 1, arm.last) if earlier else failures
+            subject = "p0", self.release.version, metric.name
+            earlier = self.incidents.last(*subject)
+            untold = failures.between(earlier.latest + 1, self.arm.last) if earlier else failures
             if not untold.total and earlier and count > earlier.events:
                 untold = failures  # A resumed conversation fails at its old minute, and shows only in the count.
             if untold.total:
-                make_alert = functools.partial(self._p0_alert, release, arm, metric, untold)
-                subject = "p0", release.version, metric.name
-                self.incidents.report(subject, make_alert, hold=3600, latest=untold.last, events=count)
+                make_alert = functools.partial(self._p0_alert, metric, untold)
+                yield Trouble(self.release, subject, make_alert, hold=3600, latest=untold.last, events=count)
 
-    def _p0_alert(self, release: Release, arm: Arm, metric: Metric, failures: Counts) -> Alert:
+    def _p0_alert(self, metric: Metric, failures: Counts) -> Alert:
+        release = self.release
         if metric.family == "judge":
             why = "One verdict of a judge rolls nothing back."
+        elif release.hold == "unproven_p0":
+            why = "Too few sessions of its baseline have been checked to blame the release, so it is held."
         elif release.baseline:
             why = f"{release.baseline} has no clean record on it either, so the statistical test decides."
         else:
             why = "It has no baseline to go back to."
-        times = times_text(int(failures.failed.sum()))
-        return release_alert(
-            self.deployment,
-            release,
+        return self._alert(
             "p0_failure",
-            f"{release.service} {release.version} failed the P0 criterion {metric.name} {times}. {why}",
+            f"{self._name} failed the P0 criterion {metric.name} {times_text(int(failures.failed.sum()))}. {why}",
             severity="critical" if metric.family == "rule" else "warning",
             metric=metric.name,
             since=failures.first * 60,
             advice="Read the examples, and put right what was done to those users.",
-            examples=example_links(self.deployment, metric, arm.within(failures.first, failures.last)),
+            examples=example_links(self.deployment, metric, self.arm.within(failures.first, failures.last)),
         )
 
-    def _check_quiet(self, release: Release) -> None:
-        """Reports a canary that stopped sending, as a crashed one does. An old version stops at a rollout's end."""
+    def _quiet(self) -> Iterator[Trouble]:
+        """Finds a canary that stopped sending, as a crashed one does. An old version stops at a rollout's end."""
+        release = self.release
         traffic = self.deployment.traffic
         last = int((release.last_seen or 0) // 60)
         if release.decision != "wait" or release.baseline not in traffic or self.deployment.last - last > DAY:
@@ -200,13 +253,11 @@ class ReleaseAlerts:
         was_replaced = any(sessions.first > traffic[release.version].first for sessions in traffic.values())
         if was_replaced or traffic[release.baseline].last <= last:
             return
-        alert = release_alert(
-            self.deployment,
-            release,
+        alert = self._alert(
             "version_quiet",
-            f"{release.service} {release.version} has sent no session since {time_text(last * 60)},"
-            f" while {release.baseline} goes on. It is still undecided.",
+            f"{self._name} has sent no session since {time_text(last * 60)}, while {release.baseline} goes on."
+            " It is still undecided.",
             since=release.last_seen,
             advice="If it was not taken out on purpose, see whether it runs and can export its traces.",
         )
-        self.incidents.report(("quiet", release.version), lambda: alert, hold=0)
+        yield Trouble(release, ("quiet", release.version), alert.model_copy)

@@ -11,11 +11,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from ingest.common.values import as_pass_or_fail, first
 from ingest.files.chat import Conversation
-from ingest.model import Operation, Session
+from ingest.model import Session
 from scorers.causes import Cause, earliest_failure
 from scorers.config import Criterion
+from scorers.prices import cost_of
 from scorers.rubric import session_score
-from scorers.rules.course import price_of
 from tracejury.common.errors import UserError
 from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
@@ -196,7 +196,7 @@ def _score(run: _UnscoredRun, config: Config) -> Run:
         cause=blamed[0] if blamed else None,
         slices=run.slices,
         latency=fields.latency,
-        cost=_cost(calls, config) if fields.cost is None else fields.cost,
+        cost=cost_of(calls, config.prices) if fields.cost is None else fields.cost,
         tokens=sum(call.input_tokens + call.output_tokens for call in calls),
     )
 
@@ -225,14 +225,3 @@ def _conclusion(run: _UnscoredRun, statuses: dict[str, str]) -> tuple[bool | Non
     if unscored:
         return None, f"{unscored[0]} could not be scored"
     return True, ""
-
-
-def _cost(calls: list[Operation], config: Config) -> float | None:
-    """Returns None unless tokens were recorded and every model has a price."""
-    total = 0.0
-    for call in calls:
-        price = price_of(call.name, config.prices)
-        if price is None:
-            return None
-        total += price.cost(call.input_tokens, call.output_tokens)
-    return total if any(call.input_tokens or call.output_tokens for call in calls) else None

@@ -39,7 +39,9 @@ class Guard:
     def _let_in(self, request: Request, path: str) -> None:
         self._check_browser(request)
         if not path.startswith(_NEED_NO_TOKEN):
-            request.state.actor = authorize(self._access, self._token(request, path), _needed(request.method, path))
+            caller = authorize(self._access, self._token(request, path), _needed(request.method, path))
+            request.state.actor = caller.name
+            request.state.may_read = "read" in caller.scopes
 
     def _token(self, request: Request, path: str) -> str:
         if offered := token_in(request.headers.get("authorization", "")):

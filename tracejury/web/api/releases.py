@@ -1,8 +1,9 @@
 """Serves release decisions: for people, for Argo Rollouts and for Flagger."""
 
+import difflib
 from datetime import UTC, datetime
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
@@ -11,7 +12,8 @@ from tracejury.monitor.prediction import Predictions
 from tracejury.receive.posted import Name
 from tracejury.runtime.service import Service
 from tracejury.store import documents
-from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey
+from tracejury.store.conditions import DeploymentKey
+from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey, has_sessions
 from tracejury.web.parameters import Named, PostedBody, Running
 from tracejury.web.reads.releases import deployment_of, read_predictions, read_release, read_releases
 from tracejury.web.requests import Actor
@@ -38,9 +40,12 @@ def releases(running: Running, service: str, environment: str | None = None) -> 
 
 
 @router.get("/releases/{service}/{version:path}")
-def release(named: Named, running: Running, environment: str | None = None) -> Release:
+def release(named: Named, running: Running, request: Request, environment: str | None = None) -> Release:
     """The answer is always 200, since a rollout controller takes errors for a failed release."""
-    return read_release(running, named.service, named.version, environment)
+    found = read_release(running, named.service, named.version, environment)
+    if found.behaviour and not request.state.may_read:  # A controller's token may know the decision, but no text.
+        found.behaviour.prompt_diff = []
+    return found
 
 
 @router.put("/releases/{service}/{version:path}")
@@ -60,13 +65,31 @@ def declare(
 def override(named: Named, given: Override, running: Running, actor: Actor, environment: str | None = None) -> Release:
     """Replaces the decision. After `wait` or `promote`, only later sessions can decide again."""
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
+    _check_is_known(running, key)
     given.actor = actor
     given.at = running.clock()
     if earlier := documents.get(running.store, Override, *key):
         given.at = max(given.at, earlier.at + 0.001)  # The later of two must win, whatever the clocks say.
     documents.put(running.store, given, *key)
     running.audit(actor, f"override_to_{given.decision}", " ".join(key))
+    if "monitor" in running.roles:  # In another process, it notices the override within seconds.
+        running.monitor.look_again_at(DeploymentKey(key.service, key.environment))
     return read_release(running, key.service, key.version, key.environment)
+
+
+def _check_is_known(running: Service, key: ReleaseKey) -> None:
+    """An override under a mistyped name would be answered as done, while the real release went on."""
+    is_noted = any(documents.get(running.store, kind, *key) for kind in (Release, Declaration, Change))
+    if is_noted or has_sessions(running.store, key):
+        return
+    known = [" ".join(release.key) for release in documents.every(running.store, Release)]
+    close = difflib.get_close_matches(" ".join(key), known, n=3)
+    hint = f" The nearest are: {'; '.join(close)}." if close else ""
+    raise HTTPException(
+        404,
+        f"no version {key.version} of {key.service} has been seen in {key.environment}.{hint}"
+        " To override one before its first session, declare it with PUT first",
+    )
 
 
 @router.post("/changes")

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from alerts.evidence import Comparison
-from alerts.notify.alert import time_text
+from alerts.notify.wording import event_text, time_text
 from tracejury.store.releases import Release
 from tracejury.web.reads.rates import RatePoint, with_interval
 
@@ -112,7 +112,7 @@ def _rate_chart(points: list[RatePoint], times: Axis, releases: Sequence[Release
     top = next(top for top in _SCALE_TOPS if top >= min(1, 1.25 * highest))
 
     chart = Chart(points[0].metric, times, Axis(0, top))
-    chart.measure = "goes badly" if points[0].family == "signal" else "fails"
+    chart.measure = event_text(chart.title, points[0].family).removeprefix(f"{chart.title} ")
     chart.levels = [(chart.y(top * part), f"{100 * top * part:g}%") for part in (0, 0.5, 1)]
     recent = [release for release in releases if (release.first_seen or 0) > times.least]
     chart.marks = [(chart.x(release.first_seen or 0), release.version) for release in recent[:6]]

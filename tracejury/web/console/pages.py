@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from ingest.model import SessionKey, Step
 from scorers.judges.calibration import Calibration
 from tracejury.monitor.coverage import coverage_gaps
+from tracejury.monitor.report import has_moved, never_failing
 from tracejury.review.labels import agreements
 from tracejury.review.problems import action_item
 from tracejury.runtime.service import Service
@@ -83,7 +84,7 @@ def release(request: Request, named: Named, running: Running, environment: str |
     series = [point for point in read_series(running, period) if point.version in compared]
     charts, _ = rate_charts(series, read_releases(running, period.deployment))
     chart_of = {chart.title: chart for chart in charts}
-    notable = sorted(found.metrics, key=lambda item: (item.metric != found.metric, not item.worse, not item.gates))
+    notable = sorted(found.metrics, key=lambda item: item.metric != found.metric)
     alerts = read_alerts(running, found.service, found.environment)
     return _page(
         request,
@@ -92,6 +93,8 @@ def release(request: Request, named: Named, running: Running, environment: str |
         period,
         release=found,
         alerts=[alert for alert in alerts if alert.version == found.version][:3],
+        moved=[item for item in found.metrics if has_moved(item)],
+        never_failing=never_failing(found.metrics),
         evidence=evidence_chart(found.metrics),
         charts=[chart_of[item.metric] for item in notable if item.metric in chart_of][:2],
         predictions=read_predictions(running, period.deployment),

@@ -9,7 +9,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from alerts.notify.alert import span_text, time_text
+from alerts.notify.wording import dollars_text, event_text, span_text, time_text
 from ingest.common.values import parse
 from tracejury.store.conditions import Period
 
@@ -40,6 +40,8 @@ _templates.filters |= {
     "percent": _percent,
     "time": time_text,
     "span": span_text,
+    "dollars": dollars_text,
+    "event": lambda item: event_text(item.metric, item.family),
     "count": "{:,.0f}".format,
     "pretty": _pretty,
     "words": lambda name: name.replace("_", " "),

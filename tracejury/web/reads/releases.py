@@ -31,13 +31,15 @@ def read_release(running: Service, service: str, version: str, environment: str 
     unseen = Release(service=service, environment=environment or "production", version=version)
     try:
         unseen.environment = deployment_of(running, service, environment).environment
-        unseen.reasons = ["No session of it has been counted yet."]
+        unseen.headline = "No session of it has been counted yet."
+        unseen.reasons = [unseen.headline]
         found = documents.get(running.store, Release, *unseen.key) or unseen
         return as_answered(running.store, found, running.config.monitor)
     except (ClickHouseError, UserError):
-        unseen.reasons = ["The store cannot be reached."]
+        unseen.headline = "The store cannot be reached."
     except NewerFormat as error:
-        unseen.reasons = [str(error)]
+        unseen.headline = str(error)
+    unseen.reasons = [unseen.headline]
     return unseen
 
 

@@ -1,0 +1,68 @@
+"""Puts metrics, times and lists into the words that a person would use."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+_EVENTS = {
+    "task_completed": "the task is not completed",
+    "thumbs": "the user gives a thumbs-down",
+    "thumbs_up": "the user gives no thumbs-up",
+    "thumbs_down": "the user gives a thumbs-down",
+    "satisfaction": "satisfaction is low",
+    "handoff": "a person has to take over",
+    "repeated_question": "the user has to ask again",
+    "complaint": "the user complains",
+    "errors": "a call ends in an error",
+    "latency": "the slowest turn takes unusually long",
+    "tokens": "unusually many tokens are used",
+}
+_EVENTS_OF_GROUPS = {
+    "broken_replies": "a reply is empty, cut off or leaks",
+    "symptoms": "the agent shows signs of struggling",
+}
+
+
+def event_text(metric: str, family: str) -> str:
+    """Returns a clause for what happens in a session that counts against the metric."""
+    if family in ("rule", "judge"):
+        return f"{metric} fails"
+    if family == "group":
+        return _EVENTS_OF_GROUPS[metric]
+    return _EVENTS.get(metric, f"{metric} has a bad value")
+
+
+def as_sentence(clause: str, metric: str) -> str:
+    """Gives the clause a capital, unless it begins with the metric's name, which must stay as it is spelt."""
+    return clause if clause.startswith(metric) else clause[0].upper() + clause[1:]
+
+
+def listed(names: Sequence[str]) -> str:
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    if len(items) <= most:
+        return list(items)
+    return [*items[:most], f"{len(items) - most:,} more"]
+
+
+def times_text(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
+def dollars_text(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
+
+
+def time_text(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def span_text(minutes: float) -> str:
+    """Returns a length of time in the largest unit of which it has two, so that the unit is always a plural."""
+    for unit, unit_minutes in (("days", 1440), ("hours", 60)):
+        if minutes >= 2 * unit_minutes:
+            return f"{round(minutes / unit_minutes)} {unit}"
+    return f"{max(2, round(minutes))} minutes"

@@ -1,0 +1,116 @@
+"""Says what a release does differently from its baseline, whether or not that is worse."""
+
+import difflib
+import itertools
+import re
+from collections import Counter
+
+from alerts.notify.wording import dollars_text, first_few, listed
+from alerts.stats.rates import difference_z
+from ingest.model import SessionKey, Step
+from samplers.deidentify.placeholders import PLACEHOLDER
+from tracejury.monitor.examples import last_day
+from tracejury.monitor.load import Arm, Deployment
+from tracejury.store.behaviour import Behaviour, Habits, habits_of, latest_with_text
+from tracejury.store.conditions import Minutes
+from tracejury.store.sessions import find_transcripts
+
+_NOTABLE_SHARE = 0.1  # A model or a tool is named if its share of sessions moved by this much, and beyond doubt.
+_BEYOND_DOUBT = 3.0  # This is in standard errors.
+_MOST_NAMED = 5
+_PROMPTS_READ = 7
+_MOST_DIFF_LINES = 40
+_LONGEST_DIFF_LINE = 300
+_SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s+|(?<=[。！？])")
+
+
+def compare_behaviour(deployment: Deployment, own: Arm, baseline: Arm) -> Behaviour | None:
+    """Compares the last day that each arm served. Returns None if either has no session."""
+    if (own, baseline) not in deployment.behaviours:
+        deployment.behaviours[own, baseline] = _compare(deployment, own, baseline)
+    return deployment.behaviours[own, baseline]
+
+
+def _compare(deployment: Deployment, own: Arm, baseline: Arm) -> Behaviour | None:
+    own_day = last_day(deployment, own)
+    baseline_day = last_day(deployment, baseline)
+    now = habits_of(deployment.store, own_day, own.versions)
+    before = habits_of(deployment.store, baseline_day, baseline.versions)
+    if not (now and before):
+        return None
+
+    old_prompt = _common_prompt(deployment, baseline_day, baseline)
+    new_prompt = _common_prompt(deployment, own_day, own)
+    can_be_read = old_prompt is not None and new_prompt is not None
+    diff = _diff(old_prompt or [], new_prompt or []) if can_be_read else []
+
+    changes = [f"It uses the model {shift}." for shift in _shifts(now.models, before.models, now, before)]
+    if diff:
+        changes.append("Its system prompt changed.")
+    elif not can_be_read and _shifts(now.prompts, before.prompts, now, before):
+        changes.append("Its system prompt changed, but too few sessions have kept their text to show how.")
+    if _shifts(now.tool_sets, before.tool_sets, now, before):
+        changes.append("The definitions of its tools changed.")
+    changes += [f"It calls {shift}." for shift in _shifts(now.tools, before.tools, now, before)]
+    return Behaviour(own=now, baseline=before, changes=changes, prompt_diff=diff)
+
+
+def describe_habits(behaviour: Behaviour) -> str:
+    now = behaviour.own
+    before = behaviour.baseline
+    parts = [
+        f"{now.turns:.1f} turns (was {before.turns:.1f})",
+        f"{now.tool_calls:.1f} tool calls ({before.tool_calls:.1f})",
+        f"{now.tokens:,.0f} tokens ({before.tokens:,.0f})",
+    ]
+    if now.cost is not None and before.cost is not None:
+        parts.append(f"{dollars_text(now.cost)} ({dollars_text(before.cost)})")
+    return (
+        f"A session takes {listed(parts)}. Its slowest turn typically lasts {now.latency:.1f} s ({before.latency:.1f}),"
+        f" and {now.handoffs:.0%} of sessions go to a person ({before.handoffs:.0%})."
+    )
+
+
+def _shifts(own: dict[str, float], theirs: dict[str, float], now: Habits, before: Habits) -> list[str]:
+    """Returns a phrase for each name whose share of sessions has clearly moved, the largest move first."""
+    moves = {}
+    for name in own | theirs:
+        share = own.get(name, 0.0)
+        earlier = theirs.get(name, 0.0)
+        z = difference_z(share, now.sessions, earlier, before.sessions)
+        if abs(share - earlier) >= _NOTABLE_SHARE and abs(z) >= _BEYOND_DOUBT:
+            moves[f"{name} in {share:.0%} of sessions (was {earlier:.0%})"] = abs(share - earlier)
+    return sorted(moves, key=lambda phrase: -moves[phrase])[:_MOST_NAMED]
+
+
+def _common_prompt(deployment: Deployment, span: Minutes, arm: Arm) -> list[str] | None:
+    """Returns the de-identified sentences that most users' system prompts have, or None if too few can be read.
+
+    What only some have is about those users. It says nothing of the release, and must not outlive their sessions.
+    """
+    ids = latest_with_text(deployment.store, span, arm.versions, _PROMPTS_READ)
+    transcripts = find_transcripts(deployment.store, ids, deployment.now)
+    keys = [SessionKey(*deployment.key, session_id) for session_id in ids]
+    prompts = [_prompt_sentences(transcripts[key].read_steps()) for key in keys if key in transcripts]
+    if len(prompts) < 3:
+        return None
+    seen = Counter(itertools.chain.from_iterable(prompts))
+    return [sentence for sentence, times in seen.items() if 2 * times > len(prompts)] or None
+
+
+def _prompt_sentences(steps: list[Step]) -> list[str]:
+    text = "\n".join(step.text or "" for step in steps if step.kind == "system")
+    # Each session has its own placeholder for the same value, and only the kind is kept.
+    text = PLACEHOLDER.sub(lambda match: match[0].rpartition("_")[0] + ">", text)
+    sentences = (sentence.strip() for sentence in _SENTENCE_END.split(text))
+    return list(dict.fromkeys(filter(None, sentences)))
+
+
+def _diff(old: list[str], new: list[str]) -> list[str]:
+    lines = []
+    for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal":
+            lines += [f"- {sentence}" for sentence in old[old_start:old_end]]
+            lines += [f"+ {sentence}" for sentence in new[new_start:new_end]]
+    shown = [line if len(line) <= _LONGEST_DIFF_LINE else line[:_LONGEST_DIFF_LINE] + "…" for line in lines]
+    return first_few(shown, _MOST_DIFF_LINES)

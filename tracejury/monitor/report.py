@@ -1,0 +1,60 @@
+"""Lays out a release's figures for a reader: what moved, then what did not, then how its behaviour changed."""
+
+from collections.abc import Sequence
+
+from alerts.evidence import Comparison
+from alerts.notify.alert import Alert
+from alerts.notify.wording import as_sentence, event_text, first_few
+from tracejury.monitor.behaviour import describe_habits
+from tracejury.store.releases import Release
+
+_DIFF_LINES_IN_AN_ALERT = 12
+
+
+def describe_difference(item: Comparison, baseline: str | None) -> str:
+    unit = "turns" if item.by_turn else "sessions"
+    against = f"on {baseline}"
+    if item.method == "before_after":
+        against = f"{against} before" if baseline else "before"
+    event = event_text(item.metric, item.family)
+    if item.metric not in event:
+        event = f"{event} ({item.metric})"
+    own = f"{item.own.rate:.1%} of {item.own.scored:,} {unit}"
+    theirs = f"{item.baseline.rate:.1%} of {item.baseline.scored:,} {against}"
+    sentence = f"{as_sentence(event, item.metric)} in {own}, against {theirs}"
+    if change := item.difference:
+        return f"{sentence}: {change.points:+.1f} points ({change.low:+.1f} to {change.high:+.1f})."
+    return f"{sentence}."
+
+
+def leading_member(group: Comparison, comparisons: Sequence[Comparison]) -> Comparison | None:
+    """Returns the rule of a group that rose most, or None if the comparison is not of a group."""
+    members = [item for item in comparisons if item.family == "rule" and item.metric in group.members]
+    return max(members, key=lambda item: item.own.rate - item.baseline.rate, default=None)
+
+
+def has_moved(item: Comparison) -> bool:
+    """Says whether both versions have a rate, and not both of zero."""
+    return bool(item.own.scored and item.baseline.scored and (item.own.rate or item.baseline.rate))
+
+
+def never_failing(comparisons: Sequence[Comparison]) -> list[str]:
+    return [item.metric for item in comparisons if item.own.scored and item.baseline.scored and not has_moved(item)]
+
+
+def report_lines(release: Release) -> list[str]:
+    lines = [describe_difference(item, release.baseline) for item in release.metrics if has_moved(item)]
+    if clean := never_failing(release.metrics):
+        lines.append(f"Neither version has a case of {', '.join(clean)}.")
+    if release.behaviour:
+        lines += [*release.behaviour.changes, describe_habits(release.behaviour)]
+    return lines
+
+
+def add_report(alert: Alert, release: Release) -> None:
+    """Gives an alert those of the release's reasons and figures that its summary does not have."""
+    lines = dict.fromkeys([*release.reasons, *release.report, *release.caveats])
+    said = alert.summary + (alert.diagnosis.text if alert.diagnosis else "")
+    alert.report = [line for line in lines if line not in said]
+    if release.behaviour:
+        alert.prompt_diff = first_few(release.behaviour.prompt_diff, _DIFF_LINES_IN_AN_ALERT)
