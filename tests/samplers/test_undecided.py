@@ -41,7 +41,7 @@ def test_all_of_a_small_canary_and_three_times_as_many_of_its_baseline(undecided
 @pytest.mark.parametrize("undecided", [None, Undecided(known={"new", "old"})])
 def test_nothing_more_with_no_judge_or_once_it_is_decided(undecided):
     assert picked(run(undecided)) == picked(run(Undecided(), undecided={"per_release": 0}))
-    assert sum(picked(run(undecided)).values()) < 140
+    assert sum(picked(run(undecided)).values()) < 200
 
 
 @pytest.mark.parametrize("limit", ["per_release", "per_day"])

@@ -217,7 +217,8 @@ def test_the_judge_is_spent_on_a_release_until_it_is_decided(start, scripted):
             rollout.serve("2", minute, minute + 1, each=2)
         app.now += 60
         app.flush()
-        sql = f"SELECT max(probability) FROM sessions WHERE started_at >= {rollout.time(first + 1)} GROUP BY version ORDER BY version"
+        recent = f"started_at >= {rollout.time(first + 1)}"
+        sql = f"SELECT max(probability) FROM sessions WHERE {recent} GROUP BY version ORDER BY version"
         return app.store.column(sql)
 
     assert odds_in(0, 4) == [0.33, 1]
