@@ -2,8 +2,8 @@
 
 from common import arguments, print_table, read_rows
 
+from ingest.chat_format import to_messages
 from ingest.files.chat import Conversation
-from ingest.providers.openai_chat import to_messages
 from scorers.causes import earliest_failure
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric

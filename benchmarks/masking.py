@@ -9,8 +9,8 @@ import time
 
 from common import ROOT, arguments, print_table, read_rows
 
+from ingest.chat_format import to_messages
 from ingest.files.chat import Conversation
-from ingest.providers.openai_chat import to_messages
 from samplers.config import DeidentifyConfig
 from samplers.transcript import deidentify
 from tracejury.common.masking import load_masker, local_hasher

@@ -48,6 +48,14 @@ class LogConfig(Section):
     kafka: KafkaConfig | None = None
 
 
+class SideCalls(Section):
+    """A model call is a side call if it matches any of these. In a name, `*` stands for any text."""
+
+    agents: Names = ()
+    spans: Names = ()  # A span's name covers all that runs under it.
+    models: Names = ()
+
+
 class SessionsConfig(Section):
     idle: Duration = Field(300, gt=0)
     max_age: Duration = Field(3600, gt=0)
@@ -56,3 +64,5 @@ class SessionsConfig(Section):
     version: tuple[str, ...] = ()
     segment: str | None = None
     keep_attributes: tuple[str, ...] = ()
+
+    side_calls: SideCalls = SideCalls()

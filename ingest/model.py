@@ -5,10 +5,13 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 OperationKind = Literal["model", "tool", "retrieval", "agent"]
 StepKind = Literal["system", "user", "assistant", "tool", "retrieval"]
+# Context is what a model was given that is neither its prompt nor the user's words, such as a document.
+Role = Literal["system", "user", "assistant", "tool", "context"]
 
 ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' files and agents have it.
 
 UNVERSIONED = "unversioned"
+NOT_SHOWN = "(The provider ran it, and does not show the result.)"
 
 # Throughout, text is None where it was not captured and "" where it was captured and is empty.
 
@@ -19,22 +22,38 @@ class ToolRequest(NamedTuple):
     arguments: str | None = None
 
 
+class ServedCall(NamedTuple):
+    """This is a tool call that the provider ran itself, while it wrote the answer."""
+
+    name: str
+    call_id: str = ""
+    arguments: str | None = None
+    result: str | None = None
+    is_error: bool = False
+
+
 class Message(NamedTuple):
     """This is one message of a model's input or output.
 
     It is a tuple, so resent history is shared and compared cheaply.
     """
 
-    role: str
+    role: Role
     text: str | None
     requests: tuple[ToolRequest, ...] = ()
     call_id: str = ""
     is_error: bool = False
+    served: tuple[ServedCall, ...] = ()
+    unknown: tuple[str, ...] = ()  # These name what was not understood, as `part:x` or `role:x`.
 
 
 @dataclass(slots=True)
 class Operation:
-    """This is what one span did. Times are seconds since the epoch."""
+    """This is what one span did. Times are seconds since the epoch.
+
+    An agent's `input` ends with the user's question, its `output` is what the user was shown, and its `result` is any
+    context that its span has. If it returned a structure and no text, `arguments` has that.
+    """
 
     kind: OperationKind
     span_id: str
@@ -57,11 +76,27 @@ class Operation:
     call_id: str = ""
     arguments: str | None = None
     result: str | None = None
+    response_id: str = ""
+    gaps: tuple[str, ...] = ()  # These name what coverage should tell of it, as `kind:detail`.
+    within: str = ""  # This is the span id of the agent whose answer it leads to, if that span has content.
+    guarded: bool = False  # It ran under a guardrail's span.
+    aside: bool = False  # It is a side call, or the work of one, and so no part of the conversation.
+    is_scratchpad: bool = False  # Its answer was for the framework, and was not shown.
+    opens_turn: bool = False  # The user spoke again before it, within the trace.
+
+    @property
+    def is_internal(self) -> bool:
+        return self.aside or bool(self.inside_tool)
+
+    @property
+    def thread(self) -> str:
+        """Names its line of conversation. The user's own has an empty name."""
+        return self.inside_tool or ("aside" if self.aside else "")
 
 
 @dataclass(slots=True)
 class Turn:
-    """This is one service's part of one trace."""
+    """This is one service's part of one trace. Among a session's `turns`, it is one exchange with the user."""
 
     trace_id: str
     version: str
@@ -96,11 +131,17 @@ class Step:
     finish_reason: str = ""
     requests: int = 0  # An assistant step asked for so many tool calls.
     traced: bool = False  # It has a span of its own.
-    internal: bool = False  # It happened inside a tool, out of the user's sight.
+    internal: bool = False  # It happened inside a tool or a side call, out of the user's sight.
     inherited: bool = False  # It is known only from resent history, so it is evidence but neither counted nor blamed.
     new_result: bool = False  # Its result first reached a model in this session, even if the call is inherited.
     cut: bool = False  # The exporter cut its text or arguments short.
     before: str = ""  # An input has here the id of the model step that first received it.
+    unread: bool = False  # It has a part or a role that was not understood, or a result that was not shown.
+
+    @property
+    def is_partial(self) -> bool:
+        """Says whether there may be more to it than its text."""
+        return self.text is None or self.cut or self.unread
 
     @property
     def actor(self) -> str:
@@ -122,19 +163,20 @@ class Session:
     version: str
     start: float
     end: float
-    turns: list[Turn]
+    turns: list[Turn]  # A step's `turn` counts these, from 1.
     steps: list[Step]
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
+    traces: list[Turn] = field(default_factory=list)  # These have the same operations, by trace.
 
     @property
     def named(self) -> bool:
         """Says whether the agent gave the session an id."""
-        return self.key.id != self.turns[0].trace_id
+        return all(self.key.id != trace.trace_id for trace in self.traces)
 
     @property
     def user_ids(self) -> set[str]:
-        return {turn.user_id for turn in self.turns if turn.user_id}
+        return {trace.user_id for trace in self.traces if trace.user_id}
 
     @property
     def latency(self) -> float:
@@ -149,7 +191,7 @@ class Session:
 
     def may_lack_beginning(self) -> bool:
         """Says whether things may have happened earlier in the conversation that are not among the steps."""
-        calls = self.operations("model")
+        calls = [call for call in self.operations("model") if not call.is_internal]
         if not calls:
             return not self.named
         opening = [message for message in calls[0].input if message.role != "system"]
@@ -163,8 +205,9 @@ class Session:
 
     def counts(self) -> Totals:
         calls = self.operations("model")
+        acts = [step for step in self.steps if step.kind not in ("system", "user")]
         return {
-            "turns": len({step.turn for step in self.steps if step.kind not in ("system", "user")}),
+            "turns": len({step.turn for step in acts if not step.internal}),
             "model_calls": len(calls),
             "tool_calls": len(self.own_steps("tool")),
             "input_tokens": sum(call.input_tokens for call in calls),

@@ -47,9 +47,9 @@ class Entailment(Section):
 _BUILT_IN_JUDGES: dict[str, dict[str, Any]] = {
     "grounded": {
         "rubric": "Every fact that the replies state about the user's data or about the world comes from a tool"
-        " result, a document or the user's own messages, or follows from them by arithmetic. Courtesy, questions and"
-        " statements of the business's general policy need no source.",
-        "evidence": ["user_messages", "assistant_messages", "tool_results", "documents"],
+        " result, a document, the system prompt or the user's own messages, or follows from them by arithmetic. That"
+        " includes what they state of the business's policy. Courtesy and questions need no source.",
+        "evidence": ["system_prompt", "user_messages", "assistant_messages", "tool_results", "documents"],
     },
     "goal_met": {
         "rubric": "By the end, the agent has done what the user asked for, or has rightly explained why it cannot."

@@ -51,7 +51,7 @@ class IndexedSession:
         for place, step in enumerate(steps):
             is_own_words = step.kind == "assistant" and not step.inherited
             texts.append(b"" if is_own_words else (step.text or "").encode())
-            if step.cut or (step.text is None and not step.error):
+            if step.cut or step.unread or (step.text is None and not step.error):
                 first_gap = min(first_gap, place)
         starts = [0, *accumulate(len(text) + 1 for text in texts)]
         # Ids are ASCII, and bytes are many times quicker to put in lower case.
@@ -77,6 +77,8 @@ class IndexedSession:
 
     def _split(self, level: Level) -> list["Scope"]:
         steps = self.session.steps
+        if steps and all(step.internal for step in steps):
+            return []  # There were only side calls, and no conversation.
         if level == "session":
             return [Scope(self, 0, steps)]
         if level == "step":
@@ -151,7 +153,9 @@ class Scope:
 
     def hides_tool_calls(self) -> bool:
         """Returns whether a model asked for tools of which neither content nor a span tells."""
-        return sum(step.requests for step in self.own("assistant")) > len(self.own("tool"))
+        answers = self.own("assistant")
+        # A part that was not understood may be a call.
+        return sum(step.requests for step in answers) > len(self.own("tool")) or any(step.unread for step in answers)
 
     def replies(self) -> list[Step]:
         """Returns what the agent said to the user or, if the criterion names a sub-agent, to whoever called that."""

@@ -29,6 +29,7 @@ class Verdict:
 PASS = Finding("pass")
 NOT_APPLICABLE = Finding("not_applicable")
 NO_CONTENT = Finding("unknown", "no_content", "The content that this needs was not captured.")
+NOT_UNDERSTOOD = Finding("unknown", "not_understood", "A part or a finish reason is of a type that is not known.")
 
 _PRECEDENCE: dict[Status, int] = {"fail": 0, "error": 1, "unknown": 2, "pass": 3, "not_applicable": 4}
 

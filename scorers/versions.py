@@ -28,7 +28,7 @@ _RULES = {
     "argument": _Identity("Argument", 1),
     "budget": _Identity("Budget", 1),
     "credential_in_reply": _Identity("CredentialInReply", 1),
-    "empty_reply": _Identity("EmptyReply", 1),
+    "empty_reply": _Identity("EmptyReply", 2),
     "forbidden_phrases": _Identity("ForbiddenPhrases", 1),
     "internals_shown": _Identity("InternalsShown", 1),
     "length": _Identity("Length", 1),
@@ -41,11 +41,11 @@ _RULES = {
     "repeated_call": _Identity("RepeatedCall", 1),
     "required_phrases": _Identity("RequiredPhrases", 1),
     "routes_to": _Identity("RoutesTo", 1),
-    "tool_error": _Identity("ToolError", 1),
+    "tool_error": _Identity("ToolError", 2),
     "tool_order": _Identity("ToolOrder", 1),
     "trajectory": _Identity("Trajectory", 1),
-    "truncated_reply": _Identity("TruncatedReply", 1),
-    "ungrounded_id": _Identity("UngroundedId", 1),
+    "truncated_reply": _Identity("TruncatedReply", 2),
+    "ungrounded_id": _Identity("UngroundedId", 2),
     "valid_arguments": _Identity("ValidArguments", 1),
 }
 _JUDGE_REVISION = 1  # Raise it when evidence is cut, or a judge is asked or read, differently.

@@ -70,6 +70,18 @@ def first(mapping: Any, *keys: str) -> Any:
     return None
 
 
+def dig(value: Any, *path: str | int) -> Any:
+    """Returns what lies at a path of keys and indexes, or None if the value has another shape."""
+    for step in path:
+        if isinstance(step, str):
+            value = value.get(step) if isinstance(value, dict) else None
+        else:
+            value = value[step] if isinstance(value, list) and -len(value) <= step < len(value) else None
+        if value is None:
+            break
+    return value
+
+
 def canonical(arguments: str) -> str:
     """Returns the same text for the same JSON value, whatever its spacing and order of keys."""
     value, cut = parse(arguments)

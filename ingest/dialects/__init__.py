@@ -1,24 +1,81 @@
 """Has one file for each way of writing GenAI spans. Each says what a span is, and where its facts are."""
 
-from ingest.dialects import adk, events, genai, langfuse, openinference, openllmetry, vercel
+import re
+
+from ingest.common.values import first
+from ingest.dialects import (
+    adk,
+    claude_code,
+    events,
+    genai,
+    langfuse,
+    langsmith,
+    litellm,
+    openinference,
+    openllmetry,
+    spring,
+    vercel,
+    voice,
+)
 from ingest.dialects.base import Dialect
 from ingest.model import Message, Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader
+from ingest.providers.history import HistoryReader
 
 # The standard comes last: most libraries set some of its attributes beside their own.
-_DIALECTS = tuple(module.DIALECT for module in (openinference, openllmetry, vercel, langfuse, adk, genai))
+_DIALECTS = (
+    *(module.DIALECT for module in (openinference, litellm, openllmetry, vercel, langfuse, adk, langsmith)),
+    *(spring.DIALECT, claude_code.DIALECT, voice.LIVEKIT, voice.PIPECAT, genai.DIALECT),
+)
 
-SESSION_KEYS = dict.fromkeys(key for dialect in reversed(_DIALECTS) for key in dialect.session_keys)
-USER_KEYS = dict.fromkeys(key for dialect in reversed(_DIALECTS) for key in dialect.user_keys)
+SESSION_KEYS = dict.fromkeys(key for dialect in (genai.DIALECT, *_DIALECTS) for key in dialect.session_keys)
+USER_KEYS = dict.fromkeys(key for dialect in (genai.DIALECT, *_DIALECTS) for key in dialect.user_keys)
+
+_KIND_KEYS = (
+    *("openinference.span.kind", "langfuse.observation.type", "traceloop.span.kind", "langsmith.span.kind"),
+    "gen_ai.operation.name",
+)
+_GUARDRAIL_KINDS = re.compile("guardrail|evaluator|reranker", re.IGNORECASE)
+_SIGNS_OF_AN_ANSWER = {
+    *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "gen_ai.output.messages"),
+    *("gen_ai.response.finish_reasons", "llm.token_count.completion", "ai.usage.completionTokens"),
+}
+_NO_CHAT = re.compile("embed|rerank|speech|transcri|tts|stt|image|moderation|chain|prompt", re.IGNORECASE)
+# Frameworks raise these to wait for a person, or to pass control on.
+_PAUSES = re.compile(r"\b(?:(?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred)\b")
+_ADK_PAUSE = "requires confirmation, please approve or reject"
 
 
 def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
     """Returns what a span is and the first dialect that knows it, or None if it is no GenAI span."""
     for dialect in _DIALECTS:
         if kind := dialect.kind(span):
-            return kind, dialect
+            is_no_call = (kind == "tool" and adk.sums_up_others(span)) or langsmith.is_template(span)
+            return None if is_no_call else (kind, dialect)
     return None
+
+
+def is_guardrail(span: Span) -> bool:
+    """Says whether a span's own kind is that of a check around the conversation."""
+    return any(_GUARDRAIL_KINDS.search(str(span.attributes[key])) for key in _KIND_KEYS if key in span.attributes)
+
+
+def may_have_answer(span: Span) -> bool:
+    return not _SIGNS_OF_AN_ANSWER.isdisjoint(span.attributes)
+
+
+def unknown_operation(span: Span) -> str | None:
+    """Returns what a span that no dialect knows calls itself, unless that is something other than a chat."""
+    declared = str(first(span.attributes, *_KIND_KEYS) or span.name)
+    return None if is_guardrail(span) or _NO_CHAT.search(declared) else declared
+
+
+def is_pause(operation: Operation, span: Span) -> bool:
+    """Says whether a tool only stopped to wait for approval. It runs, and counts, in a later span."""
+    if not operation.error:
+        return _ADK_PAUSE in (operation.result or "")[:200]
+    types = [span.attributes.get("error.type"), *(event.attributes.get("exception.type") for event in span.events)]
+    return any(_PAUSES.search(str(name)) for name in types) or bool(_PAUSES.match(operation.error.lstrip("([")))
 
 
 def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryReader) -> Operation:

@@ -6,16 +6,23 @@ from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output
+from ingest.providers.content import content_text
+from ingest.providers.history import HistoryReader
+from ingest.providers.messages import read_messages
+from ingest.providers.payloads import read_answer
 from ingest.providers.usage import fill_usage
 
 _PREFIX = "gcp.vertex.agent."
 
 
+def sums_up_others(span: Span) -> bool:
+    """After parallel calls, ADK adds a span that is no call itself."""
+    return span.name.endswith("(merged)") or first(span.attributes, "gen_ai.tool.name", "tool.name") == "(merged tools)"
+
+
 def _kind(span: Span) -> OperationKind | None:
     if _PREFIX + "tool_call_args" in span.attributes:
-        # After parallel calls it adds one span that sums them up, which is not a call.
-        return "agent" if span.attributes.get("gen_ai.tool.name") == "(merged tools)" else "tool"
+        return "tool"
     return "model" if _PREFIX + "llm_request" in span.attributes else None
 
 
@@ -35,7 +42,8 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         operation.tool_definitions = sys.intern(as_text(first(config, "tools")) or "")
         response, operation.output_cut = parse(found.get("llm_response"))
         operation.name = str(first(response, "model_version") or "")
-        operation.output, _ = read_output(first(response, "content"))
+        operation.output = read_answer(first(response, "content"))
+        operation.finish_reason = str(first(response, "finish_reason") or "")
         fill_usage(operation, first(response, "usage_metadata"))
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ingest.common.values import first, parse
-from ingest.model import Message, Operation, OperationKind
+from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader, content_text
+from ingest.providers.history import HistoryReader
 
 # Some libraries let the application name the last part of an attribute. These are the names that people choose.
 SESSION_NAMES = (
@@ -55,38 +54,3 @@ def indexed(attributes: dict[str, Any], prefix: str) -> dict[int, dict[str, Any]
             if number.isdecimal():
                 items.setdefault(int(number), {})[rest] = value
     return dict(sorted(items.items()))
-
-
-def call_arguments(value: Any) -> str | None:
-    """Returns the arguments of a decorated function, which are recorded as `{"args": [], "kwargs": {}}`."""
-    call, cut = parse(value)
-    if cut or not isinstance(call, dict) or call.keys() != {"args", "kwargs"}:
-        return content_text(value)
-    if not call["args"]:
-        return content_text(call["kwargs"])
-    return content_text([*call["args"], *call["kwargs"].values()])
-
-
-def unquoted(value: Any) -> str | None:
-    """Returns a function's result as text, without the JSON quotes that decorators put around a string."""
-    is_quoted = isinstance(value, str) and value.startswith('"')
-    return content_text(parse(value)[0] if is_quoted else value)
-
-
-def fill_from_function(operation: Operation, given: Any, returned: Any) -> None:
-    """Fills in what a decorator recorded of a tool, a retriever, or an agent that takes a question and answers it."""
-    if operation.kind != "agent":
-        operation.arguments = call_arguments(given)
-        operation.result = unquoted(returned)
-        return
-    question, _ = parse(given)
-    question = first(question, "args") or first(question, "kwargs") or question
-    if isinstance(question, list) and len(question) == 1:
-        (question,) = question
-    elif isinstance(question, dict) and len(question) == 1:
-        (question,) = question.values()
-    if isinstance(question, str):
-        operation.input = (Message("user", question),)
-    answer = unquoted(returned)
-    if answer is not None and not isinstance(parse(answer)[0], dict | list):
-        operation.output = Message("assistant", answer)

@@ -5,9 +5,13 @@ from typing import Any
 
 from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import Dialect
+from ingest.dialects.functions import fill_result, fill_shown_answer
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, result_text
+from ingest.providers.content import content_text
+from ingest.providers.endings import first_reason
+from ingest.providers.history import HistoryReader
+from ingest.providers.payloads import fill_request, fill_response, read_prompt
 from ingest.providers.usage import fill_usage_from_attributes
 
 _KINDS: dict[str, OperationKind] = {
@@ -34,45 +38,48 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         operation.name = operation.name or str(attributes.get("gen_ai.data_source.id") or "retrieval")
         operation.arguments = operation.arguments or content_text(attributes.get("gen_ai.retrieval.query.text"))
         operation.result = operation.result or content_text(attributes.get("gen_ai.retrieval.documents"))
+    elif operation.kind == "agent":
+        _fill_input(operation, attributes, history)
+        _fill_agent(operation, attributes)
     else:
-        _fill_usage(operation, attributes)
-        _fill_messages(operation, attributes, history)
+        _fill_input(operation, attributes, history)
+        _fill_call(operation, attributes)
 
 
 def _fill_tool(operation: Operation, span_name: str, attributes: dict[str, Any]) -> None:
-    if not operation.name:
+    if not operation.name and not span_name.endswith(".execution"):
         operation.name = str(attributes.get("gen_ai.tool.name") or span_name.removeprefix("execute_tool "))
     operation.call_id = operation.call_id or str(attributes.get("gen_ai.tool.call.id") or "")
     if operation.arguments is None:
         operation.arguments = content_text(attributes.get("gen_ai.tool.call.arguments"))
     if operation.result is None:
-        result = attributes.get("gen_ai.tool.call.result")
-        if isinstance(result, str) and result.startswith(('[{"text"', '[{"type"', '[{"json"')):
-            blocks, cut = parse(result)
-            if not cut:
-                result = blocks
-        operation.result = result_text(result)
+        fill_result(operation, attributes.get("gen_ai.tool.call.result"))
 
 
-def _fill_usage(operation: Operation, attributes: dict[str, Any]) -> None:
-    operation.name = operation.name or str(first(attributes, "gen_ai.response.model", "gen_ai.request.model") or "")
-    fill_usage_from_attributes(operation, attributes, "gen_ai.usage.")
-    reasons = attributes.get("gen_ai.response.finish_reasons")
-    if reasons and not operation.finish_reason:
-        operation.finish_reason = str(reasons[0] if isinstance(reasons, list) else reasons)
-    if definitions := attributes.get("gen_ai.tool.definitions"):
-        operation.tool_definitions = sys.intern(as_text(definitions) or "")
-
-
-def _fill_messages(operation: Operation, attributes: dict[str, Any], history: HistoryReader) -> None:
-    if not operation.input and (messages := attributes.get("gen_ai.input.messages")):
-        operation.input, operation.input_cut = history.read(messages)
+def _fill_input(operation: Operation, attributes: dict[str, Any], history: HistoryReader) -> None:
+    if not operation.input and (messages := first(attributes, "gen_ai.input.messages", "gen_ai.prompt")):
+        fill_request(operation, messages, history)
     instructions = attributes.get("gen_ai.system_instructions")
     if instructions and not (operation.input and operation.input[0].role == "system"):
-        system = read_messages({"role": "system", "parts": parse(instructions)[0]})
-        operation.input = history.share(system) + operation.input
-    if operation.output is None and (output := attributes.get("gen_ai.output.messages")):
-        operation.output, operation.output_cut = read_output(output)
+        operation.input = history.share(read_prompt(parse(instructions)[0])) + operation.input
+
+
+def _fill_agent(operation: Operation, attributes: dict[str, Any]) -> None:
+    operation.result = operation.result or content_text(attributes.get("gen_ai.retrieval.documents"))
+    # Pydantic AI has its own attribute for the answer.
+    if operation.output is None and (answer := first(attributes, "final_result", "gen_ai.output.messages")):
+        fill_shown_answer(operation, answer)
+
+
+def _fill_call(operation: Operation, attributes: dict[str, Any]) -> None:
+    operation.name = operation.name or str(first(attributes, "gen_ai.response.model", "gen_ai.request.model") or "")
+    operation.response_id = operation.response_id or str(attributes.get("gen_ai.response.id") or "")
+    operation.finish_reason = operation.finish_reason or first_reason(attributes.get("gen_ai.response.finish_reasons"))
+    fill_usage_from_attributes(operation, attributes, "gen_ai.usage.")
+    if definitions := attributes.get("gen_ai.tool.definitions"):
+        operation.tool_definitions = sys.intern(as_text(definitions) or "")
+    if operation.output is None:
+        fill_response(operation, first(attributes, "gen_ai.output.messages", "gen_ai.completion") or None)
 
 
 DIALECT = Dialect(

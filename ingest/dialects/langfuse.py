@@ -1,15 +1,20 @@
 """Reads Langfuse's SDKs."""
 
+import re
+import sys
 from typing import Any
 
-from ingest.common.values import as_count, parse
-from ingest.dialects.base import Dialect, fill_from_function
+from ingest.common.values import as_count, as_text, first, parse
+from ingest.dialects.base import Dialect
+from ingest.dialects.functions import fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader, read_output, read_request
+from ingest.providers.history import HistoryReader
+from ingest.providers.payloads import fill_request, fill_response
 from ingest.providers.usage import fill_usage
 
 _KINDS: dict[str, OperationKind] = {"generation": "model", "tool": "tool", "retriever": "retrieval", "agent": "agent"}
+_DEFINITION = re.compile(r'"role": ?"tool", ?"content": ?\{')
 
 
 def _kind(span: Span) -> OperationKind | None:
@@ -25,10 +30,26 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         fill_from_function(operation, found.get("input"), found.get("output"))
         return
     operation.name = str(found.get("model.name") or "")
-    read_request(operation, found.get("input"), history)
-    operation.output, operation.output_cut = read_output(found.get("output"))
+    _fill_input(operation, found.get("input"), history)
+    fill_response(operation, found.get("output"))
     usage, _ = parse(found.get("usage_details"))
     fill_usage(operation, _with_totals(usage))
+
+
+def _fill_input(operation: Operation, given: Any, history: HistoryReader) -> None:
+    """Its LangChain handler appends each tool's definition to the messages, in the role of a tool."""
+    if isinstance(given, str) and _DEFINITION.search(given):
+        items, cut = parse(given)
+        if isinstance(items, list) and not cut:
+            definitions = [item["content"] for item in items if _is_definition(item)]
+            operation.tool_definitions = sys.intern(as_text(definitions) or "") if definitions else ""
+            given = [item for item in items if not _is_definition(item)]
+    fill_request(operation, given, history)
+
+
+def _is_definition(item: Any) -> bool:
+    is_bare = first(item, "role") == "tool" and item.keys() == {"role", "content"}
+    return is_bare and first(item["content"], "function", "parameters", "input_schema") is not None
 
 
 def _with_totals(usage: Any) -> Any:

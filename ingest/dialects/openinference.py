@@ -4,26 +4,29 @@ It spends several attributes on each message, so a long conversation passes the 
 The raw request and response in `input.value` and `output.value` then stand in.
 """
 
+import re
 import sys
 from typing import Any
 
 import jmespath
 
-from ingest.common.values import as_text, first, parse
-from ingest.dialects.base import Dialect, fill_from_function, indexed
+from ingest.common.values import as_text, dig, first, parse
+from ingest.dialects.base import Dialect, indexed
+from ingest.dialects.functions import fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output, read_request
+from ingest.providers.content import content_text
+from ingest.providers.history import HistoryReader
+from ingest.providers.messages import read_messages
+from ingest.providers.payloads import fill_request, fill_response, is_messages, is_whole_response, read_answer
+from ingest.providers.responses import SERVED_CALLS
 from ingest.providers.usage import fill_usage, fill_usage_from_attributes
 
 _KINDS: dict[str, OperationKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
 _MESSAGE_PREFIXES = ("llm.input_messages.", "llm.output_messages.")
-# This tries, in turn, OpenAI's two APIs, LangChain's models, and the two forms of a LangGraph step.
-_ANSWER = jmespath.compile(
-    "choices[0].message || output || generations[0][0].message"
-    " || (([0].update.messages || messages)[?type == 'ai'] | [-1])"
-)
-_FINISH_REASON = jmespath.compile("choices[0].finish_reason || generations[0][0].generation_info.finish_reason")
+# A step of LangGraph returns its messages in one of these two forms.
+_STEP_ANSWER = jmespath.compile("([0].update.messages || messages)[?type == 'ai'] | [-1]")
+_HANDOFF = "handoff to "
 
 
 def _kind(span: Span) -> OperationKind | None:
@@ -45,32 +48,18 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         _fill_output(operation, span)
         return
     attributes = span.attributes
-    given = attributes.get("input.value")
     operation.name = str(attributes.get("tool.name") or span.name)
-    fill_from_function(operation, given, returned=attributes.get("output.value"))
-    if operation.kind == "agent" and not operation.input:
-        read_request(operation, given, history)
-    elif operation.kind == "retrieval" and (documents := indexed(attributes, "retrieval.documents.")):
+    if operation.kind == "tool" and operation.name.startswith(_HANDOFF):
+        # The Agents SDK names the model's call after the agent. The span's input and output are only the two agents.
+        operation.name = "transfer_to_" + re.sub(r"\W", "_", operation.name.removeprefix(_HANDOFF)).lower()
+        return
+    fill_from_function(operation, attributes.get("input.value"), returned=attributes.get("output.value"))
+    if operation.kind != "tool" and (documents := indexed(attributes, "retrieval.documents.")):
         operation.result = content_text([_document(item) for item in documents.values()])
-    elif operation.kind == "tool":
-        _unwrap_result(operation)
 
 
 def _document(item: dict[str, Any]) -> dict[str, Any]:
     return {key.removeprefix("document."): value for key, value in item.items()}
-
-
-def _unwrap_result(operation: Operation) -> None:
-    result = operation.result or ""
-    if result.startswith('{"graph"'):
-        operation.result = None  # A LangGraph handoff returns the graph's whole state; the history has the result.
-    elif result.startswith('{"type": "tool", "data"'):  # LangChain's tools return a message.
-        serialized, _ = parse(result)
-        for message in read_messages(serialized):
-            operation.result = message.text
-            operation.call_id = message.call_id
-            if message.is_error and not operation.error:
-                operation.error = "error"
 
 
 def _raw(span: Span, key: str) -> Any:
@@ -87,7 +76,10 @@ def _fill_input(operation: Operation, span: Span, history: HistoryReader) -> Non
     attributes = span.attributes
     items = indexed(attributes, "llm.input_messages.")
     if span.lost_attributes or not items:
-        read_request(operation, _raw(span, "input.value"), history)
+        fill_request(operation, _raw(span, "input.value"), history)
+    if not items and not operation.input:  # This is a plain completion.
+        prompts = attributes.get("llm.prompts") or attributes.get("llm.prompts.0.prompt.text")
+        operation.input = history.share(read_messages(prompts))
     if items and (not operation.input or operation.input_cut):
         messages = [_message(item) for item in items.values() if "message.role" in item]
         operation.input = history.share(read_messages(messages))
@@ -107,21 +99,24 @@ def _lost_newest_message(attributes: dict[str, Any], inputs: dict[int, dict[str,
 
 def _fill_output(operation: Operation, span: Span) -> None:
     attributes = span.attributes
-    items = [_message(item) for item in indexed(attributes, "llm.output_messages.").values()]
-    response: Any = {}
-    if span.lost_attributes or not items or "llm.token_count.prompt" not in attributes:
-        response, operation.output_cut = parse(_raw(span, "output.value"))
-    answer = _ANSWER.search(response)
-    if answer and not (items and operation.output_cut):
-        operation.output, _ = read_output(answer)
-    else:
-        operation.output, _ = read_output(items)
-        operation.output_cut = False
-    usage = first(response, "usage") or first(first(answer, "data", "kwargs"), "usage_metadata")
+    operation.name = str(attributes.get("llm.model_name") or "")
+    operation.finish_reason = str(attributes.get("llm.finish_reason") or "")
     fill_usage_from_attributes(operation, attributes, "llm.token_count.")
-    fill_usage(operation, usage)
-    operation.name = str(attributes.get("llm.model_name") or first(response, "model") or "")
-    operation.finish_reason = str(attributes.get("llm.finish_reason") or _FINISH_REASON.search(response) or "")
+    items = [_message(item) for item in indexed(attributes, "llm.output_messages.").values()]
+    raw = _raw(span, "output.value")
+    response, cut = parse(raw)
+    if step_answer := span.wrapper and _STEP_ANSWER.search(response):
+        fill_usage(operation, dig(step_answer, "data", "usage_metadata"))
+        operation.output = read_answer(step_answer, cut)
+        operation.output_cut = cut
+    elif is_whole_response(response) or is_messages(response) or not (items or cut or span.wrapper):
+        fill_response(operation, raw)
+    else:
+        operation.output_cut = cut
+    # The flattened messages lack what the provider ran itself, so they stand in only for a response that is not whole.
+    if items and (operation.output is None or operation.output_cut):
+        operation.output = read_answer(items)
+        operation.output_cut = False
 
 
 def _message(item: dict[str, Any]) -> dict[str, Any]:
@@ -132,11 +127,12 @@ def _message(item: dict[str, Any]) -> dict[str, Any]:
         if part_type != "tool_use":  # Such a part is repeated under `tool_calls`.
             parts.append({"type": part_type, "text": part.get("message_content.text")})
     calls = [_tool_call(call) for call in indexed(item, "message.tool_calls.").values()]
+    parts += [call | {"type": call["name"], "name": None} for call in calls if call["name"] in SERVED_CALLS]
     return {
         "role": item.get("message.role", "assistant"),
-        "content": item.get("message.content", parts or None),
+        "content": item.get("message.content") or parts or item.get("message.content"),
         "tool_call_id": item.get("message.tool_call_id"),
-        "tool_calls": calls,
+        "tool_calls": [call for call in calls if call["name"] not in SERVED_CALLS],
     }
 
 

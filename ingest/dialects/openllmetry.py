@@ -4,10 +4,14 @@ import sys
 from typing import Any
 
 from ingest.common.values import as_text, parse
-from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect, fill_from_function, indexed
+from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect, indexed
+from ingest.dialects.functions import fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Event, Span
-from ingest.providers.messages import HistoryReader, content_text, read_messages, read_output
+from ingest.providers.content import content_text
+from ingest.providers.history import HistoryReader
+from ingest.providers.messages import read_messages
+from ingest.providers.payloads import read_answer
 
 _KINDS: dict[str, OperationKind] = {"tool": "tool", "workflow": "agent", "agent": "agent"}
 _PROPERTY = "traceloop.association.properties."
@@ -15,7 +19,9 @@ _PROPERTY = "traceloop.association.properties."
 
 def _kind(span: Span) -> OperationKind | None:
     attributes = span.attributes
-    if attributes.get("llm.request.type") in ("chat", "completion") or "gen_ai.completion.0.role" in attributes:
+    if attributes.get("llm.request.type") == "chat" or "gen_ai.completion.0.role" in attributes:
+        return "model"
+    if "gen_ai.prompt.0.role" in attributes and attributes.get("gen_ai.operation.name") == "chat":
         return "model"
     if span.events and span.events[0].name == "db.query.result":
         return "retrieval"
@@ -48,8 +54,8 @@ def _fill_model_call(operation: Operation, attributes: dict[str, Any], history: 
     if choices := indexed(attributes, "gen_ai.completion."):
         choice = choices[min(choices)]
         operation.finish_reason = str(choice.get("finish_reason") or "")
-        if operation.input or "content" in choice:
-            operation.output, _ = read_output(_message(choice) | {"role": "assistant"})
+        if operation.input or "content" in choice or "tool_calls.0.name" in choice:
+            operation.output = read_answer(_message(choice) | {"role": "assistant"})
     if functions := indexed(attributes, "llm.request.functions."):
         operation.tool_definitions = sys.intern(as_text(list(functions.values())) or "")
 
@@ -58,6 +64,8 @@ def _message(item: dict[str, Any]) -> dict[str, Any]:
     content = item.get("content")
     if isinstance(content, str) and content.startswith('[{"type"'):
         content, _ = parse(content)
+    elif isinstance(content, str) and content.startswith('[{"function"'):  # Koog writes its calls so, in any role.
+        return {"role": "assistant", "tool_calls": parse(content)[0]}
     return item | {"content": content, "tool_calls": list(indexed(item, "tool_calls.").values())}
 
 

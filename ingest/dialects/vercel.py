@@ -6,7 +6,9 @@ from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader, content_text, read_output, read_request
+from ingest.providers.content import content_text
+from ingest.providers.history import HistoryReader
+from ingest.providers.payloads import fill_request, read_answer
 from ingest.providers.usage import fill_usage_from_attributes
 
 _CALLS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
@@ -31,14 +33,16 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         operation.result = content_text(first(attributes, "ai.toolCall.result", "ai.toolCall.output"))
         return
     operation.name = str(first(attributes, "ai.response.model", "ai.model.id") or "")
+    operation.response_id = str(attributes.get("ai.response.id") or "")
     operation.finish_reason = str(attributes.get("ai.response.finishReason") or "")
     fill_usage_from_attributes(operation, attributes, "ai.usage.")
     operation.tool_definitions = sys.intern(as_text(attributes.get("ai.prompt.tools")) or "")
-    read_request(operation, first(attributes, "ai.prompt.messages", "ai.prompt"), history)
+    fill_request(operation, first(attributes, "ai.prompt.messages", "ai.prompt"), history)
     text = first(attributes, "ai.response.text", "ai.response.object")
     calls, operation.output_cut = parse(attributes.get("ai.response.toolCalls"))
     if text is not None or calls:
-        operation.output, _ = read_output({"role": "assistant", "content": text, "tool_calls": calls})
+        parts = [{"type": "tool-call"} | call for call in calls or ()]
+        operation.output = read_answer({"role": "assistant", "content": [text or "", *parts]})
 
 
 DIALECT = Dialect(

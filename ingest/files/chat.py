@@ -1,4 +1,4 @@
-"""Turns a conversation in OpenAI's chat format into the OTLP that a traced agent would have sent."""
+"""Turns a conversation in OpenAI's, Anthropic's or Gemini's chat format into the OTLP that a traced agent would have sent."""
 
 import hashlib
 import itertools
@@ -10,8 +10,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from ingest.model import UNVERSIONED, ChatMessage
+from ingest.common.values import first
+from ingest.model import UNVERSIONED, ChatMessage, Role
 from ingest.otlp.spans import text_attributes
+from ingest.providers import ROLES
+from ingest.providers.messages import read_messages
+from ingest.providers.payloads import prompt_in, read_prompt
 
 _STEP_NANOSECONDS = 1_000_000
 
@@ -24,7 +28,7 @@ class _GivenMessage(BaseModel):
 class Conversation(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
     id: str = Field(min_length=1)
-    messages: list[_GivenMessage] = Field(min_length=1)
+    messages: list[_GivenMessage] = Field(min_length=1, validation_alias=AliasChoices("messages", "contents"))
     service: str = "agent"
     version: str = Field(UNVERSIONED, validation_alias=AliasChoices("version", "agent_version"))
     environment: str = "production"
@@ -53,7 +57,8 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
     }
     group.resource.attributes.extend(text_attributes(resource))
     spans = group.scope_spans.add().spans
-    messages = [message.model_dump() for message in conversation.messages]
+    messages = _messages_of(conversation)
+    roles = [_role_of(message) for message in messages]
     if time := conversation.timestamp:
         start = round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1e9)
     else:
@@ -63,13 +68,13 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
     def make_id(size: int, *parts: object) -> bytes:
         return hashlib.blake2b(repr((resource, conversation.id, parts)).encode(), digest_size=size).digest()
 
-    def add_span(turn: int, index: int, stop: int, attributes: dict[str, Any]) -> None:
+    def add_span(turn: int, index: int, stop: int, attributes: dict[str, Any], number: int = 0) -> None:
         operation = attributes["gen_ai.operation.name"]
         root = make_id(8, turn, "invoke_agent")
         spans.append(
             Span(
                 trace_id=make_id(16, turn),
-                span_id=make_id(8, index, operation),
+                span_id=make_id(8, index, f"{operation} {number}" if number else operation),
                 parent_span_id=b"" if operation == "invoke_agent" else root,
                 name=operation,
                 start_time_unix_nano=start + index * _STEP_NANOSECONDS,
@@ -79,8 +84,8 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
         )
 
     previous_answer = 0
-    for begin, end in _turns(messages):
-        answers = [index for index in range(begin, end) if messages[index]["role"] == "assistant"]
+    for begin, end in _turns(roles):
+        answers = [index for index in range(begin, end) if roles[index] == "assistant"]
         for index in answers:
             # A window that starts at the last answer says all that is new, and keeps long conversations linear.
             call = _model_call(conversation, given=messages[previous_answer:index], answer=messages[index])
@@ -89,41 +94,58 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
         if end == len(messages):
             # No later model call was given the last results, so they need spans of their own.
             for index in range(previous_answer + 1, end):
-                if run := _tool_run(messages[index], messages[previous_answer]):
-                    add_span(begin, index, index + 1, run)
+                for number, run in enumerate(_tool_runs(messages[index], messages[previous_answer])):
+                    add_span(begin, index, index + 1, run, number)
         unanswered = None if answers else messages[begin:end]
         add_span(begin, begin, end, {"gen_ai.operation.name": "invoke_agent", "gen_ai.input.messages": unanswered})
     return request
 
 
+def _messages_of(conversation: Conversation) -> list[ChatMessage]:
+    """Anthropic and Gemini keep the prompt beside the messages."""
+    prompts = read_prompt(prompt_in(conversation.model_extra))
+    system = [{"role": "system", "content": prompt.text} for prompt in prompts]
+    return system + [message.model_dump() for message in conversation.messages]
+
+
+def _role_of(message: ChatMessage) -> Role:
+    """Anthropic and Gemini put the results of tools in the user's role."""
+    role = ROLES.get(message["role"].lower(), "context")
+    if role == "user" and not isinstance(message.get("content"), str):
+        return "tool" if any(part.role == "tool" for part in read_messages(message)) else role
+    return role
+
+
 def _model_call(conversation: Conversation, given: list[ChatMessage], answer: ChatMessage) -> dict[str, Any]:
     """Returns the attributes of the span of one model call."""
+    is_plain_text = isinstance(answer.get("content"), str) and not answer.get("tool_calls")
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": conversation.model,
         "gen_ai.output.messages": [answer],
-        "gen_ai.tool.definitions": conversation.tools if answer.get("tool_calls") else None,
-        "gen_ai.response.finish_reasons": answer.get("finish_reason"),
+        "gen_ai.tool.definitions": None if is_plain_text else conversation.tools,
+        "gen_ai.response.finish_reasons": first(answer, "finish_reason", "stop_reason", "finishReason"),
         "gen_ai.input.messages": given,
     }
 
 
-def _tool_run(message: ChatMessage, answer: ChatMessage) -> dict[str, Any] | None:
-    """Returns the attributes of a tool's span, if the message is the result of one of the answer's calls."""
-    if message["role"] != "tool":
-        return None
-    for call in answer.get("tool_calls") or ():
-        if isinstance(call, dict) and call.get("id") == message.get("tool_call_id"):
-            return {
+def _tool_runs(message: ChatMessage, answer: ChatMessage) -> Iterator[dict[str, Any]]:
+    """Yields the attributes of a tool's span for each result in the message that answers one of the answer's calls."""
+    requests = [request for asker in read_messages(answer) for request in asker.requests]
+    for result in read_messages(message):
+        request = next((request for request in requests if request.call_id == result.call_id), None)
+        if result.role == "tool" and request:
+            requests.remove(request)
+            yield {
                 "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.name": (call.get("function") or call).get("name"),
-                "gen_ai.tool.call.id": call.get("id"),
-                "gen_ai.tool.call.result": message.get("content"),
+                "gen_ai.tool.name": request.name,
+                "gen_ai.tool.call.id": request.call_id,
+                "gen_ai.tool.call.result": result.text,
+                "error.type": "error" if result.is_error else None,
             }
-    return None
 
 
-def _turns(messages: list[ChatMessage]) -> Iterator[tuple[int, int]]:
+def _turns(roles: list[Role]) -> Iterator[tuple[int, int]]:
     """Yields the index at which each turn begins, and the one before which it ends.
 
     A turn begins where the user speaks again after an answer. A greeting belongs to the first turn.
@@ -131,12 +153,12 @@ def _turns(messages: list[ChatMessage]) -> Iterator[tuple[int, int]]:
     starts = [0]
     asked = False
     answered = False
-    for index, message in enumerate(messages):
-        if message["role"] == "user":
+    for index, role in enumerate(roles):
+        if role == "user":
             if answered:
                 starts.append(index)
             asked = True
             answered = False
-        elif message["role"] == "assistant":
+        elif role == "assistant":
             answered = asked
-    return itertools.pairwise([*starts, len(messages)])
+    return itertools.pairwise([*starts, len(roles)])

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from ingest.common.values import parse_json
 from ingest.files.chat import Conversation
+from ingest.files.downloads import as_otlp
 from ingest.log import RecordKind
 from ingest.otlp.requests import (
     JSON_ROOTS,
@@ -174,10 +175,14 @@ def _has_trace_id(request: Any) -> bool:
 def _interpret(document: Any, overrides: dict[str, str]) -> Export | Conversation | BadInput:
     if isinstance(document, dict):
         try:
+            document = as_otlp(document)
+        except (KeyError, TypeError, AttributeError):
+            return BadInput("it looks like a download from Jaeger, but a span lacks a field or has one of another type")
+        try:
             for kind, roots in JSON_ROOTS.items():
                 if any(root in document for root in roots):
                     return Export(kind, request_from_document(kind, document))
-            if "messages" in document:
+            if "messages" in document or "contents" in document:
                 given = {key: value for key, value in document.items() if value is not None}
                 return Conversation.model_validate(given | overrides)
         except BadRequest as error:

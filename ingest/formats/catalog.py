@@ -53,11 +53,11 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 3)
+TABLES = Format("store", 4)
 
 # These are JSON inside a column.
 LEDGER = Format("ledger", 2)
-TRANSCRIPT = Format("transcript", 1)
+TRANSCRIPT = Format("transcript", 2)  # Queries read it as a list, so it has no mark, and only gains keys.
 CASE = Format("case", 1)
 
 # These are the documents of `record_rows`, where the name is the `kind`. The views spell the first two names.

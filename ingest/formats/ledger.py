@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from ingest.formats.catalog import LEDGER, MARK
-from ingest.model import Message, Operation, OperationKind, ToolRequest, Turn
+from ingest.model import Message, Operation, OperationKind, ServedCall, ToolRequest, Turn
 
 
 class _StoredOperation(NamedTuple):
@@ -29,6 +29,11 @@ class _StoredOperation(NamedTuple):
     # Format 1 ends here.
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    aside: bool = False
+    is_scratchpad: bool = False
+    opens_turn: bool = False
+    served_tools: Sequence[tuple[str, bool]] = ()  # Each has its name, and whether it failed.
+    gaps: Sequence[str] = ()
 
 
 class _StoredTurn(NamedTuple):
@@ -83,7 +88,17 @@ def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _
         requested_tools=[clean_name(request.name) for request in answer.requests] if answer else None,
         cache_read_tokens=operation.cache_read_tokens,
         cache_write_tokens=operation.cache_write_tokens,
+        aside=operation.aside,
+        is_scratchpad=operation.is_scratchpad,
+        opens_turn=operation.opens_turn,
+        served_tools=[(clean_name(call.name), call.is_error) for call in answer.served] if answer else (),
+        gaps=[clean_gap(gap, clean_name) for gap in operation.gaps],
     )
+
+
+def clean_gap(gap: str, clean_name: Callable[[str], str]) -> str:
+    kind, colon, detail = gap.partition(":")
+    return kind + colon + clean_name(detail)
 
 
 def _load_turn(values: Sequence[Any]) -> Turn:
@@ -105,7 +120,9 @@ def _load_operation(values: Sequence[Any]) -> Operation:
     stored = _StoredOperation(*values)
     answer = None
     if stored.requested_tools is not None:
-        answer = Message("assistant", None, tuple(ToolRequest(name) for name in stored.requested_tools))
+        requests = tuple(ToolRequest(name) for name in stored.requested_tools)
+        served = tuple(ServedCall(name, is_error=failed) for name, failed in stored.served_tools)
+        answer = Message("assistant", None, requests, served=served)
     return Operation(
         kind=stored.kind,
         span_id=stored.span_id,
@@ -121,4 +138,8 @@ def _load_operation(values: Sequence[Any]) -> Operation:
         cache_read_tokens=stored.cache_read_tokens,
         cache_write_tokens=stored.cache_write_tokens,
         finish_reason=stored.finish_reason,
+        aside=stored.aside,
+        is_scratchpad=stored.is_scratchpad,
+        opens_turn=stored.opens_turn,
+        gaps=tuple(stored.gaps),
     )

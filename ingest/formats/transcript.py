@@ -29,6 +29,7 @@ STEP_KEYS = {
     "new_result": "new_result",
     "cut": "cut",
     "before": "before",
+    "unread": "unread",
 }
 
 

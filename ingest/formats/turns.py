@@ -13,7 +13,7 @@ import orjson
 import zstandard
 
 from ingest.formats.catalog import FORWARDED_TURNS, MARK
-from ingest.model import Message, Operation, ToolRequest, Turn
+from ingest.model import Message, Operation, ServedCall, ToolRequest, Turn
 
 # Each stored key, and the attribute that it holds. Renaming an attribute changes only the right side.
 OPERATION_KEYS = {
@@ -38,6 +38,13 @@ OPERATION_KEYS = {
     "call_id": "call_id",
     "arguments": "arguments",
     "result": "result",
+    "response_id": "response_id",
+    "gaps": "gaps",
+    "within": "within",
+    "guarded": "guarded",
+    "aside": "aside",
+    "is_scratchpad": "is_scratchpad",
+    "opens_turn": "opens_turn",
 }
 TURN_KEYS = {
     "trace_id": "trace_id",
@@ -136,7 +143,9 @@ class _TurnWriter:
         if number == len(self.messages):
             text = self._common_number(message.text) if message.role == "system" else message.text
             requests = [(request.name, request.call_id, request.arguments) for request in message.requests]
-            self.messages.append((message.role, text, requests, message.call_id, message.is_error))
+            served = [(call.name, call.call_id, call.arguments, call.result, call.is_error) for call in message.served]
+            additions = (served, message.unknown) if served or message.unknown else ()
+            self.messages.append((message.role, text, requests, message.call_id, message.is_error, *additions))
         return number
 
     def _common_number(self, text: str | None) -> int:
@@ -159,17 +168,21 @@ class _TurnReader:
         stored["input"] = tuple(self._messages[number] for number in stored["input"])
         stored["output"] = None if stored["output"] is None else self._messages[stored["output"]]
         stored["tool_definitions"] = self._common[stored["tool_definitions"]]
+        stored["gaps"] = tuple(stored.get("gaps", ()))
         return Operation(**{OPERATION_KEYS[key]: value for key, value in stored.items()})
 
     def _message(self, values: list[Any]) -> Message:
-        FORWARDED_TURNS.check_length(values, 5)
-        role, text, requests, call_id, is_error = values
+        FORWARDED_TURNS.check_length(values, 7)
+        role, text, requests, call_id, is_error, *additions = values
+        served, unknown = additions or ((), ())
         return Message(
             role=role,
             text=self._common[text] if role == "system" else text,
             requests=tuple(_request(request) for request in requests),
             call_id=call_id,
             is_error=is_error,
+            served=tuple(_served_call(call) for call in served),
+            unknown=tuple(unknown),
         )
 
 
@@ -177,3 +190,9 @@ def _request(values: list[Any]) -> ToolRequest:
     FORWARDED_TURNS.check_length(values, 3)
     name, call_id, arguments = values
     return ToolRequest(name=name, call_id=call_id, arguments=arguments)
+
+
+def _served_call(values: list[Any]) -> ServedCall:
+    FORWARDED_TURNS.check_length(values, 5)
+    name, call_id, arguments, result, is_error = values
+    return ServedCall(name=name, call_id=call_id, arguments=arguments, result=result, is_error=is_error)

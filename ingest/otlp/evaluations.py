@@ -1,5 +1,6 @@
 """Reads `gen_ai.evaluation.result` events, which is how some applications send their users' feedback."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +19,9 @@ _FEEDBACK_IS_GOOD = {
 @dataclass(slots=True, frozen=True)
 class Evaluation:
     service: str
-    session_id: str  # It is empty where the event names only its trace.
+    session_id: str  # It is empty where the event names only its trace or its response.
     trace_id: str
+    response_id: str
     name: str
     value: float
     explanation: str
@@ -38,14 +40,21 @@ def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribut
         return None
     session_keys = [id_attribute] if id_attribute else SESSION_KEYS
     session_id = first(values, *session_keys) or ""
-    if not name or not math.isfinite(value) or not (session_id or trace_id):
+    response_id = str(values.get("gen_ai.response.id") or "")
+    if not name or not math.isfinite(value) or not (session_id or trace_id or response_id):
         return None
     explanation = str(values.get("gen_ai.evaluation.explanation") or "")
     return Evaluation(
         service=resource.service,
         session_id=str(session_id),
         trace_id=trace_id,
+        response_id=response_id,
         name=str(name)[:1000],
         value=value,
         explanation=explanation[:20_000],
     )
+
+
+def response_key(response_id: str) -> str:
+    """Returns the short name under which a response's id is stored."""
+    return response_id and hashlib.blake2b(response_id.encode(), digest_size=8).hexdigest()

@@ -33,7 +33,7 @@ class Event:
     name: str
     attributes: dict[str, Any]
     body: Any = None
-    time: int = 0
+    time: int = 0  # Only a log record has one.
 
 
 @dataclass(slots=True)
@@ -51,6 +51,16 @@ class Span:
     lost_attributes: bool
     resource: Resource
     wrapper: "Span | None" = None  # This is its parent, where that has no other GenAI child and so repeats its facts.
+    trace_state: str = ""
+    is_stand_in: bool = False  # Its log records came apart from it, and it is made of them alone.
+
+    @property
+    def known_as(self) -> list[str]:
+        """Lists the names by which a resent span, or resent log records of it, are known."""
+        names = [] if self.is_stand_in else [self.id]
+        if self.events and (logged := self.events[-1].time):
+            names.append(f"{self.id}@{logged}")
+        return names
 
 
 @dataclass(slots=True)
@@ -100,6 +110,7 @@ def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
                     events=[Event(event.name, _attributes(event.attributes)) for event in events] if events else [],
                     lost_attributes=span.dropped_attributes_count > 0,
                     resource=resource,
+                    trace_state=span.trace_state,
                 )
 
 
@@ -118,7 +129,7 @@ def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
                     continue
                 digest = hash(record.SerializeToString())
                 repeats[digest] += 1
-                time = record.time_unix_nano or record.observed_time_unix_nano
+                time = record.time_unix_nano or record.observed_time_unix_nano or 1
                 yield LogEvent(
                     trace_id=record.trace_id.hex() if has_valid_ids(record) else "",
                     span_id=record.span_id.hex(),

@@ -1,163 +1,180 @@
-"""Reads messages in the shapes that libraries pass through: GenAI, OpenAI, Anthropic, Gemini, Bedrock, Vercel,
-LangChain.
-"""
+"""Reads lists of messages into the common model, each part by its provider's reader."""
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-import orjson
+from ingest.common.values import first
+from ingest.model import Message, Role, ServedCall, ToolRequest
+from ingest.providers import KEYED_PARTS, PARTS, ROLES, langchain, openai
+from ingest.providers.base import Part, Unknown, call_id
+from ingest.providers.content import content_text, result_text
 
-from ingest.common.values import as_text, first, parse
-from ingest.model import Message, Operation, ToolRequest
-
-_ROLES = {"developer": "system", "human": "user", "model": "assistant", "ai": "assistant", "function": "tool"}
-_TEXT_PARTS = {"text", "input_text", "output_text", "refusal", "compaction"}
-_CALL_PARTS = {"tool_call", "tool-call", "tool_use", "function_call", "function", "server_tool_call"}
-_RESULT_PARTS = {
-    *("tool_call_response", "tool-result", "tool_result", "function_call_output", "server_tool_call_response")
-}
-_HIDDEN_PARTS = {"reasoning", "thinking", "redacted_thinking", "reasoningContent"}
-_MEDIA_PARTS = {"blob", "file", "uri", "image", "image_url", "input_image", "input_audio", "input_file", "document"}
-# Gemini and Bedrock name a part by its only key.
-_KEYED_PARTS = {
-    "text": "text",
-    "content": "text",
-    "function_call": "tool_call",
-    "functionCall": "tool_call",
-    "toolUse": "tool_call",
-    "function_response": "tool_call_response",
-    "functionResponse": "tool_call_response",
-    "toolResult": "tool_call_response",
-    "reasoningContent": "reasoning",
-}
-# Libraries put these in place of content that they were told to hide.
-_WITHHELD = {"__REDACTED__", "<elided>"}
-_BLOB = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,[A-Za-z0-9+/=]+|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{1024,}=*")
+_REASONING = re.compile("reason|think|thought", re.IGNORECASE)
 
 
-def content_text(value: Any) -> str | None:
-    """Returns any content as text, with a note in place of each blob."""
-    text = value if type(value) is str else as_text(value)
-    if text is None or (len(text) < 16 and text in _WITHHELD):
-        return None
-    if len(text) < 512 and ";base64," not in text:
-        return text
-    if ";base64," in text or _may_hold_bare_base64(text):
-        return _BLOB.sub(lambda match: f"[{match[1] or 'binary'}]", text)
-    return text
-
-
-def _may_hold_bare_base64(text: str) -> bool:
-    """Looks for a stretch with no space and no quote, which is cheap and spares nearly all text the search."""
-    for start in range(0, len(text) - 511, 512):
-        stretch = text[start : start + 512]
-        if " " not in stretch and '"' not in stretch:
-            return True
-    return False
-
-
-def result_text(value: Any) -> str | None:
-    """Returns a tool's result, without the wrapping that frameworks add."""
-    if isinstance(value, dict) and value.keys() == {"type", "value"}:
-        value = value["value"]
-    if isinstance(value, list) and value and all(_is_wrapper(item) for item in value):
-        return "\n".join(content_text(first(item, "text", "json")) or "" for item in value)
-    return content_text(value)
-
-
-def _is_wrapper(item: Any) -> bool:
-    return isinstance(item, dict) and item.keys() - {"type"} in ({"text"}, {"json"})
-
-
-def read_messages(items: Any, default_role: str = "user") -> list[Message]:
+def read_messages(items: Any, default_role: Role = "user") -> list[Message]:
     """Reads a list of messages, one message, or plain text."""
-    if not isinstance(items, list):
-        items = [items]
     messages: list[Message] = []
-    for item in items:
-        if isinstance(item, dict):
-            _read_message(item, default_role, messages)
-        elif isinstance(item, list):
-            messages += read_messages(item, default_role)
-        elif item is not None:
-            messages.append(Message(default_role, content_text(item)))
+    for item in items if isinstance(items, list) else [items]:
+        for message in _read_item(item, default_role):
+            _append(message, messages)
     return messages
 
 
-def read_output(value: Any) -> tuple[Message | None, bool]:
-    """Returns a model's answer, and whether it was cut short. Of several choices, agents use the first."""
-    items, cut = parse(value)
-    answer = next((message for message in read_messages(items, "assistant") if message.role != "tool"), None)
-    if answer is None or (cut and not answer.text and not answer.requests):
-        return None, cut
-    if answer.role != "assistant":
-        answer = answer._replace(role="assistant")
-    return answer, cut
-
-
-def _read_message(item: dict[str, Any], default_role: str, messages: list[Message]) -> None:
-    match item:  # The first two cases are the commonest shapes, which need none of the general reader's work.
+def _read_item(item: Any, default_role: Role) -> Sequence[Message]:
+    match item:
+        # The first two cases are the commonest shapes, which need none of the general reader's work.
         case {"role": "user", "parts": [{"type": "text", "content": str(said)}]} if len(item) == 2:
-            messages.append(Message("user", content_text(said)))
+            return [Message("user", content_text(said))]
         case {"role": "assistant", "parts": [{"type": "text", "content": str(said)}]} if "tool_calls" not in item:
-            _add_answer(Message("assistant", content_text(said)), messages)
+            return [Message("assistant", content_text(said))]
+        case {"role": role} if role:
+            return _read_message(item)
+        case dict():
+            return _read_roleless(item, default_role)
+        case [str(role), str(said)] if role in ROLES:
+            return _read_message({"role": role, "content": said})
+        case list():
+            return read_messages(item, default_role)
+        case None:
+            return []
         case _:
-            _read_any_message(item, default_role, messages)
+            return [Message(default_role, content_text(item))]
 
 
-def _read_any_message(item: dict[str, Any], default_role: str, messages: list[Message]) -> None:
-    kind = item.get("type")
-    if "role" not in item:
-        if kind == "constructor" or isinstance(item.get("data"), dict):  # LangChain serializes in these two ways.
-            item = {"type": kind} | (first(item, "kwargs", "data") or {})
-            kind = item["type"]
-        elif kind in _CALL_PARTS or kind in _RESULT_PARTS or kind in _HIDDEN_PARTS:  # The Responses API has bare parts.
-            item = {"role": "assistant", "parts": [item]}
-    role: Any = item.get("role")
-    if not role:
-        kind_is_role = kind in _ROLES or kind in ("system", "tool")
-        role = kind if kind_is_role else default_role
-    role = _ROLES.get(role, role)
-    content = first(item, "parts", "content", "refusal")
-    texts: list[str | None] = []
-    requests = [_request(call) for call in item.get("tool_calls") or ()]
-    if legacy_call := item.get("function_call"):
-        requests.append(_request(legacy_call))
-    results: list[Message] = []
+def _read_roleless(item: dict[str, Any], default_role: Role) -> Sequence[Message]:
+    if message := langchain.as_chat_message(item):
+        return _read_message(message)
+    is_message = item.get("type") in (None, "message") and not item.keys().isdisjoint(
+        ("content", "parts", "tool_calls")
+    )
+    if is_message:
+        return _read_message(item | {"role": default_role})
+    parts = _read_part(item)
+    is_call = any(isinstance(part, ToolRequest | ServedCall) for part in parts)
+    return _assemble("assistant" if is_call else default_role, parts) if parts else []
+
+
+def _read_message(item: dict[str, Any]) -> Sequence[Message]:
+    given_role = str(item["role"]).rpartition(".")[2].lower()
+    role = ROLES.get(given_role)
+    content = first(item, "parts", "content")
+    if role is None:
+        return [Message("context", result_text(content), unknown=(f"role:{given_role}",))]
+    # OpenInference flattens Anthropic's result into a user's message that has the id of a call.
+    if role == "tool" or (role == "user" and item.get("tool_call_id")):
+        return _read_results(item, content)
+    if role != "assistant":
+        return _assemble(role, _read_parts(content))
+    if "additional_kwargs" in item or "invalid_tool_calls" in item:
+        item = langchain.with_provider_fields(item)
+    parts = _read_parts(content or openai.said_beside_content(item) or content)
+    # LangChain names a call both among the parts and beside them.
+    beside = openai.requests_beside_content(item)
+    named_ids = {request.call_id for request in beside if request.call_id}
+    parts = [part for part in parts if not (isinstance(part, ToolRequest) and part.call_id in named_ids)]
+    return _assemble(role, [*parts, *beside])
+
+
+def _read_results(item: dict[str, Any], content: Any) -> Sequence[Message]:
+    parts = _read_parts(content) if isinstance(content, list) else []
+    results = [part for part in parts if isinstance(part, Message) and part.role == "tool"]
+    if results or (content and not parts and "parts" in item):
+        return results
+    # A tool may return any list, so only a list that is called `parts` is read as parts.
+    text = _joined(parts) if "parts" in item and parts else result_text("" if content is None else content)
+    return [Message("tool", text, call_id=call_id(item), is_error=item.get("status") == "error")]
+
+
+def _read_parts(content: Any) -> list[Part]:
     if isinstance(content, list):
-        for part in content:
-            _read_part(part, texts, requests, results)
-    elif content is not None:
-        texts.append(content_text(content))
-    text = "\n".join(filter(None, texts)) if None not in texts else None
-    if role == "tool" and not results:
-        call_id = str(first(item, "tool_call_id", "id") or "")
-        if isinstance(content, list) and "parts" not in item:
-            text = result_text(content)
-        results.append(Message("tool", text, call_id=call_id, is_error=item.get("status") == "error"))
-    elif role == "assistant":
-        # Anthropic-style parts and `tool_calls` can name the same call; LangChain sends both.
-        unique = {request.call_id or index: request for index, request in enumerate(requests)}
-        if len(unique) < len(requests) and item.get("tool_calls") and isinstance(content, list):
-            requests = list(unique.values())
-        if text or requests or (not results and kind not in _HIDDEN_PARTS):
-            _add_answer(Message(role, text, tuple(requests)), messages)
-    elif role == "system":
-        messages.append(Message(role, text and sys.intern(text)))  # Thousands of open sessions share one prompt.
-    elif role != "tool" and (text or not results):
-        results.append(Message("user", text))
-    messages += results
+        return [part for item in content for part in _read_part(item)]
+    if isinstance(content, dict) and str(content.get("type")) in PARTS:
+        return list(_read_part(content))
+    return [] if content is None else [content_text(content)]
 
 
-def _add_answer(answer: Message, messages: list[Message]) -> None:
-    """Adds an answer, or joins it to the last: the Responses API has an item for the text and one for each call."""
+def _read_part(item: Any) -> Sequence[Part]:
+    if not isinstance(item, dict):
+        return [content_text(item)]
+    kind = item.get("type")
+    if kind is None:
+        return _read_keyed_part(item)
+    if read := PARTS.get(str(kind)):
+        return read(item)
+    if kind == "non_standard":  # LangChain wraps a provider's own block.
+        return _read_part(item.get("value"))
+    return _unknown(str(kind))
+
+
+def _read_keyed_part(item: dict[str, Any]) -> Sequence[Part]:
+    if item.get("thought"):
+        return []
+    for key, read in KEYED_PARTS.items():
+        if (value := item.get(key)) is not None:
+            return read(value if isinstance(value, dict) else item)
+    return next((_unknown(key) for key, value in item.items() if value is not None), [])
+
+
+def _unknown(kind: str) -> list[Part]:
+    return [] if _REASONING.search(kind) else [Unknown(kind)]
+
+
+def _joined(parts: Sequence[Part]) -> str | None:
+    if None in parts:
+        return None
+    return "\n".join(part for part in parts if part and isinstance(part, str))
+
+
+def _assemble(role: Role, parts: Sequence[Part]) -> list[Message]:
+    """Returns the message that the parts make, after the results and the context that were among them."""
+    text = _joined(parts)
+    others = [part for part in parts if isinstance(part, Message)]
+    unknown = tuple(f"part:{part.kind}" for part in parts if isinstance(part, Unknown))
+    if unknown and not text:
+        text = None  # What we cannot read must not pass for an empty message.
+    requests = tuple(part for part in parts if isinstance(part, ToolRequest))
+    served = tuple(part for part in parts if isinstance(part, ServedCall))
+    if others and not (text or unknown or requests or served):
+        return others
+    if role == "system":
+        text = text and sys.intern(text)  # Thousands of open sessions share one prompt.
+    message = Message(role, text, requests, served=served, unknown=unknown)
+    if role != "assistant":
+        return [*others, message]
+    contexts = [other for other in others if other.role == "context"]
+    return [*contexts, with_served_results(message, [other for other in others if other.role == "tool"])]
+
+
+def with_served_results(answer: Message, results: Sequence[Message]) -> Message:
+    """Gives an answer the results that came in the same response. Only a call that the provider ran can have one."""
+    if not results:
+        return answer
+    requests = list(answer.requests)
+    served = list(answer.served)
+    for result in results:
+        waiting = [call for call in served if call.result is None] + requests
+        call = next((call for call in waiting if call.call_id == result.call_id), None)
+        # The call may have been in an earlier response.
+        name, arguments = (call.name, call.arguments) if call else ("", None)
+        answered = ServedCall(name, result.call_id, arguments, result.text, result.is_error)
+        if isinstance(call, ServedCall):
+            served[served.index(call)] = answered
+        else:
+            served.append(answered)
+            requests = [request for request in requests if request is not call]
+    return answer._replace(requests=tuple(requests), served=tuple(served))
+
+
+def _append(message: Message, messages: list[Message]) -> None:
+    """Adds a message, or joins it to the last: the Responses API has an item for the text and one for each call."""
     before = messages[-1] if messages else None
-    if before and before.role == "assistant" and _continues_answer(before, answer):
-        messages[-1] = Message("assistant", before.text or answer.text, before.requests + answer.requests)
+    if before and before.role == message.role == "assistant" and _continues_answer(before, message):
+        messages[-1] = joined_answer(before, message)
     else:
-        messages.append(answer)
+        messages.append(message)
 
 
 def _continues_answer(before: Message, item: Message) -> bool:
@@ -165,122 +182,11 @@ def _continues_answer(before: Message, item: Message) -> bool:
     return not item.text or not (before.text or before.requests)
 
 
-def _read_part(part: Any, texts: list[str | None], requests: list[ToolRequest], results: list[Message]) -> None:
-    if not isinstance(part, dict):
-        texts.append(content_text(part))
-        return
-    kind = part.get("type")
-    if kind is None:
-        key = next((key for key in _KEYED_PARTS if part.get(key) is not None), None)
-        if not part or part.get("thought"):
-            kind = "reasoning"
-        elif key:
-            kind = _KEYED_PARTS[key]
-        else:
-            kind = "blob"
-        if key and isinstance(part[key], dict):
-            part = part[key]
-    if kind in _TEXT_PARTS:
-        texts.append(content_text(first(part, "content", "text", "refusal") or ""))
-    elif kind in _CALL_PARTS:
-        requests.append(_request(part))
-    elif kind in _RESULT_PARTS:
-        result = first(part, "response", "result", "output", "content", "server_tool_call_response")
-        failed = bool(part.get("is_error")) or part.get("status") == "error"
-        results.append(Message("tool", result_text(result), call_id=_call_id(part), is_error=failed))
-    elif kind in _MEDIA_PARTS:
-        modality = part.get("modality") or kind.removesuffix("_url")
-        texts.append(f"[{modality}]")
-    elif kind not in _HIDDEN_PARTS:
-        texts.append("[attachment]")
-
-
-def _call_id(part: dict[str, Any]) -> str:
-    return str(first(part, "call_id", "toolCallId", "toolUseId", "tool_use_id", "id") or "")
-
-
-def _request(call: dict[str, Any]) -> ToolRequest:
-    function = call.get("function") or call
-    arguments = first(function, "arguments", "input", "args", "server_tool_call")
-    name = str(first(function, "name", "toolName") or "")
-    return ToolRequest(name, _call_id(call), content_text(arguments))
-
-
-class HistoryReader:
-    """Reads the inputs of one session's model calls. Most of each is the one before, and is not parsed again."""
-
-    __slots__ = ("_digest", "_length", "_messages", "_shared", "_text")
-
-    def __init__(self) -> None:
-        self._text = ""  # This is the last input, without its closing bracket.
-        self._length = 0
-        self._digest = 0
-        self._messages: tuple[Message, ...] = ()
-        self._shared: dict[Message, Message] = {}
-
-    def end_turn(self) -> None:
-        """Keeps only a hash of the last input, which is too large to keep for every open session."""
-        if self._text:
-            self._digest = hash(self._text)
-            self._text = ""
-
-    def read(self, value: Any) -> tuple[tuple[Message, ...], bool]:
-        """Returns the messages of an input, and whether the newest were cut off."""
-        if not isinstance(value, str):
-            return self.share(read_messages(value)), False
-        if self._extends_last_input(value):
-            try:
-                added = orjson.loads("[" + value[self._length + 1 :])
-            except orjson.JSONDecodeError:
-                pass
-            else:
-                messages = self._messages + self.share(read_messages(added))
-                self._remember(value, messages)
-                return messages, False
-        items, cut = parse(value)
-        if cut and isinstance(items, list):
-            # The message in which the cut fell is kept only if some of its text came through.
-            last = [message for message in read_messages(items[-1:]) if message.text and message.role != "assistant"]
-            return self.share(read_messages(items[:-1]) + last), True
-        messages = self.share(read_messages(items))
-        if isinstance(items, list) and items:
-            self._remember(value, messages)
-        return messages, cut
-
-    def share(self, messages: Iterable[Message]) -> tuple[Message, ...]:
-        """Returns the session's one copy of each message, however often it is resent."""
-        return tuple([self._shared.setdefault(message, message) for message in messages])
-
-    def _extends_last_input(self, text: str) -> bool:
-        known = self._length
-        if not known or text[known : known + 1] != ",":
-            return False
-        if self._text:
-            return text.startswith(self._text)
-        return hash(text[:known]) == self._digest
-
-    def _remember(self, text: str, messages: tuple[Message, ...]) -> None:
-        self._length = len(text) - 1
-        self._text = text[:-1]
-        self._messages = messages
-
-
-def read_request(operation: Operation, value: Any, history: HistoryReader) -> None:
-    """Fills in the input of a call, from a list of messages or from the whole request to the provider."""
-    if not (isinstance(value, str) and value.startswith("{")):
-        operation.input, operation.input_cut = history.read(value)
-        return
-    request, operation.input_cut = parse(value)
-    prompt = first(request, "system", "instructions")
-    messages = read_messages({"role": "system", "content": prompt}) if prompt else []
-    items = first(request, "messages", "input", "contents", "prompt")
-    if operation.input_cut and isinstance(items, list):
-        # The cut may have fallen in a later key, such as the tools, and left the messages whole.
-        operation.input_cut = next(reversed(request.values())) is items
-        if items and isinstance(items[0], list):  # LangChain sends a batch of one conversation.
-            items = items[0]
-        if operation.input_cut:
-            items = items[:-1]
-    operation.input = history.share(messages + read_messages(items))
-    if tools := first(request, "tools"):
-        operation.tool_definitions = sys.intern(as_text(tools) or "")
+def joined_answer(before: Message, after: Message) -> Message:
+    return Message(
+        role="assistant",
+        text="\n".join(filter(None, (before.text, after.text))) or after.text,
+        requests=before.requests + after.requests,
+        served=before.served + after.served,
+        unknown=before.unknown + after.unknown,
+    )

@@ -12,16 +12,22 @@ from ingest.formats.turns import AddressedTurn
 from ingest.model import SessionKey, Turn
 from ingest.otlp.evaluations import EVALUATION, Evaluation, read_evaluation
 from ingest.otlp.spans import Event, LogEvent, Resource, Span
-from ingest.providers.messages import HistoryReader
+from ingest.providers.history import HistoryReader
+from ingest.sessions.ancestry import ClassifiedSpans
+from ingest.sessions.attributes import find_session_id
+from ingest.sessions.gaps import DroppedCall
+from ingest.sessions.lone_calls import LoneCalls
+from ingest.sessions.naming import id_of_main_call, ids_by_call
 from ingest.sessions.open_session import OpenSession, add_turn
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
-from ingest.sessions.turns import find_attribute, outermost_first, read_turn
+from ingest.sessions.turns import outermost_first, read_turn
 
 TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root.
 MAX_SPANS_IN_TRACE = 10_000
 # A long turn's conversation id may be on its root alone, which ends last, so such a trace is given longer.
 _NAMELESS_PATIENCE = 3
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
+_TRACES_REMEMBERED = 20_000
 _PACKED_FOR_EACH_UNPACKED = 50
 _MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, ended traces get less grace.
 
@@ -40,7 +46,8 @@ class Assembler:
 
     One thread calls it, with the records in the order of the log. It never blocks and reads no clock: each `time` is
     a log time, so a replay closes the same sessions. A span that cannot be read raises nothing and is counted in
-    `tally`. Results collect in `closed`, `evaluations` and `to_forward`, which the caller empties as it stores them.
+    `tally`. Results collect in `closed`, `evaluations`, `dropped_calls` and `to_forward`, which the caller empties as
+    it stores them.
     """
 
     def __init__(
@@ -64,6 +71,8 @@ class Assembler:
         self.sessions: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._ended: OrderedDict[str, None] = OrderedDict()  # These traces have their root.
+        self._read_before: OrderedDict[str, SessionKey | None] = OrderedDict()  # These had their root, and are closed.
+        self._lone_calls = LoneCalls()
         self._held_bytes = 0
         self._session_of_trace: dict[SessionKey, SessionKey] = {}
         # Deadlines that have since moved stay in the heap, and are passed over.
@@ -74,6 +83,7 @@ class Assembler:
         self.closed: list[OpenSession] = []
         self.closed_urgently = False
         self.evaluations: list[tuple[Evaluation, float]] = []
+        self.dropped_calls: Counter[DroppedCall] = Counter()
         self.tally: Counter[str] = Counter()
 
     def share_limits(self, assemblers: int) -> None:
@@ -96,7 +106,7 @@ class Assembler:
             touched[span.trace_id] = trace
             self.tally["spans"] += 1
             trace.has_root |= span.is_root
-            if trace.session is None and (session_id := find_attribute([span], self._session_keys)):
+            if trace.session is None and (session_id := find_session_id([span], self._session_keys)):
                 trace.session = SessionKey(span.resource.service, span.resource.environment, session_id)
             trace.has_genai = trace.has_genai or dialects.classify(span) is not None
             trace.spans.setdefault(span.id, span)
@@ -126,7 +136,7 @@ class Assembler:
                 self._add_evaluation(item.event, item.trace_id, item.resource, time)
             elif item.trace_id:
                 trace = self._open_trace(item.trace_id, position)
-                trace.events[item.identity] = PendingEvent(item.span_id, item.event)
+                trace.events[item.identity] = PendingEvent(item.span_id, item.event, item.resource)
                 touched[item.trace_id] = trace
         self._renew_traces(touched)
         self._close_excess_traces()
@@ -179,7 +189,10 @@ class Assembler:
         """Returns the trace, and opens it first if it is new."""
         trace = self._traces.get(trace_id)
         if trace is None:
-            trace = OpenTrace(opened=self.now, position=position)
+            trace = OpenTrace(trace_id, opened=self.now, position=position)
+            if trace_id in self._read_before:  # What comes this late has no root to wait for.
+                trace.has_root = True
+                trace.session = self._read_before[trace_id]
             self._traces[trace_id] = trace
             self._positions[position] += 1
         return trace
@@ -219,34 +232,51 @@ class Assembler:
         self._ended.pop(trace_id, None)
         self._positions[trace.position] -= 1
         self._read_trace(trace)
+        if trace.has_root and trace.has_genai:
+            self._read_before[trace_id] = trace.session
+            if len(self._read_before) > _TRACES_REMEMBERED:
+                self._read_before.popitem(last=False)
 
     def _read_trace(self, trace: OpenTrace) -> None:
         """Reads a turn for each service in the trace, and forwards it or joins it to its session."""
         self._held_bytes -= trace.size
         trace.size = 0
         trace.attach_events()
+        self.dropped_calls.update(trace.dropped_calls())
         by_service = trace.classify_by_service()
         self.tally["traces" if by_service else "traces_without_genai"] += 1
         for (service, environment), classified in by_service.items():
-            # The outermost span names the conversation; a sub-agent may have one of its own.
-            spans = outermost_first(classified)
-            session_id = find_attribute(spans, self._session_keys)
-            if not session_id and trace.session:
-                session_id = trace.session.id
-            if self._forwards:
-                turn = read_turn(classified, trace.spans, HistoryReader(), self._config, trace.seen, self.tally)
-                self.to_forward.append(AddressedTurn(service, environment, session_id, turn))
-                continue
-            trace_key = SessionKey(service, environment, spans[0].trace_id)
-            session = self._open_session(trace_key, session_id, trace.opened, trace.position)
-            turn = read_turn(classified, trace.spans, session.history, self._config, trace.seen, self.tally)
-            trace_closed = min(trace.deadline, self.now)
-            self._join(session, turn, seen=trace.seen, joined=max(trace.seen, trace_closed))
+            self._read_service(trace, SessionKey(service, environment, trace.id), classified)
+
+    def _read_service(self, trace: OpenTrace, trace_key: SessionKey, classified: ClassifiedSpans) -> None:
+        def read(history: HistoryReader) -> Turn:
+            return read_turn(classified, trace.spans, history, self._config, trace.seen, self.tally)
+
+        # The outermost span names the conversation; a sub-agent or a guardrail may have one of its own.
+        ids = ids_by_call(classified, trace.spans, self._session_keys)
+        turn = read(HistoryReader()) if self._forwards or len(set(ids.values())) > 1 else None
+        session_id = id_of_main_call(turn, ids) if turn and ids else next(iter(ids.values()), "")
+        session_id = session_id or find_session_id(outermost_first(classified), self._session_keys)
+        if session_id:
+            trace.session = trace_key._replace(id=session_id)
+        elif trace.session:
+            session_id = trace.session.id
+        if turn and self._forwards:
+            self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))
+            return
+        session = self._open_session(trace_key, session_id, trace.opened, trace.position)
+        trace_closed = min(trace.deadline, self.now)
+        self._join(session, turn or read(session.history), seen=trace.seen, joined=max(trace.seen, trace_closed))
 
     def _join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
         """Adds a turn to its session, which is idle from `seen`. An urgent session is closed as of `joined`."""
         is_new = add_turn(session.turns, turn)
         self._keep_open(session, seen)
+        if is_new:
+            for lone_key, host_key in self._lone_calls.pair(session.key, turn, session.is_lone_call):
+                self._move_lone_call(lone_key, host_key)
+            if session.key not in self.sessions:
+                return
         self._unpacked[session.key] = session
         self._unpacked.move_to_end(session.key)
         if len(self._unpacked) > max(1, self._max_open // _PACKED_FOR_EACH_UNPACKED):
@@ -260,6 +290,19 @@ class Assembler:
         while len(self.sessions) > self._max_open:
             self.tally["closed_early"] += 1
             self._close_session(next(iter(self.sessions)), self.now)
+
+    def _move_lone_call(self, lone_key: SessionKey, host_key: SessionKey) -> None:
+        lone = self.sessions.get(lone_key)
+        host = self.sessions.get(host_key)
+        if not lone or not host or not lone.is_lone_call:  # One has closed, or has gone on as a conversation.
+            return
+        self._remove_session(lone_key)
+        self._hold_position(host, lone.position)
+        for turn in lone.turns.values():
+            for operation in turn.operations:
+                operation.aside = True
+            add_turn(host.turns, turn)
+            self._session_of_trace[host_key._replace(id=turn.trace_id)] = host_key
 
     def _open_session(self, trace_key: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
         """Returns the session of a trace, and opens it first if it is new. Without an id, its key is `trace_key`."""

@@ -1,8 +1,11 @@
 """Finds what an agent's traces lack, and how its owner can supply it."""
 
-from collections.abc import Mapping
+import re
+from typing import NamedTuple
 
-from ingest.model import UNVERSIONED, Operation, Session, Turn
+from ingest.model import UNVERSIONED, Operation, Session, Step, Turn
+from ingest.otlp.spans import Span
+from ingest.providers.endings import ending_of
 
 _ADVICE = {
     "session_id": "have no session id, so each is scored as a session by itself. Set gen_ai.conversation.id or"
@@ -14,19 +17,70 @@ _ADVICE = {
     "tokens": "have no token counts. When streaming from OpenAI, pass stream_options={'include_usage': True}.",
     "cut": "have content that was cut short. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
     " and OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
+    "tool_result": "have a tool call whose result was not captured, so whether it failed is `unknown`.",
 }
+_ADVICE_ON_CALLS = {
+    "part": "have parts of type `{}`, which tracejury cannot read. What rests on them is `unknown`.",
+    "role": "have messages with the role `{}`, which tracejury does not know. What rests on them is `unknown`.",
+    "finish": "have the finish reason `{}`, which does not tell whether the reply was cut off. That is `unknown`.",
+    "sampled": "are in traces that were sampled at {} before they came here. Counts are of what came, a session may"
+    " lack turns, and rates are biased if the sampler favours errors. Send tracejury all traces.",
+}
+_LABEL = re.compile(r"[\w.: -]{1,60}", re.ASCII)
+# OpenTelemetry's sampler writes the share that it rejects as a hex fraction. An older form is a power of a half.
+_SAMPLING = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?(?:th:([0-9a-f]{1,14})|p:(\d\d?))")
+
+
+class DroppedCall(NamedTuple):
+    service: str
+    environment: str
+    operation: str
+
+
+def as_label(name: str) -> str:
+    """Returns a name from a trace that is short and plain enough to count by."""
+    return name if _LABEL.fullmatch(name) else "(other)"
+
+
+def gaps_of_call(call: Operation, span: Span) -> tuple[str, ...]:
+    """Names what was not understood of a model call, each as `kind:detail`."""
+    messages = (*call.input, call.output) if call.output else call.input
+    found = {name for message in messages for name in message.unknown}
+    if call.finish_reason and not ending_of(call.finish_reason):
+        found.add(f"finish:{call.finish_reason}")
+    named = [f"{kind}:{as_label(detail)}" for kind, _, detail in (name.partition(":") for name in sorted(found))]
+    if span.trace_state and (share := _sampled_share(span.trace_state)) < 1:
+        named.append(f"sampled:{100 * share:.2g}%")
+    return tuple(named)
+
+
+def _sampled_share(trace_state: str) -> float:
+    found = _SAMPLING.search(trace_state)
+    if not found:
+        return 1.0
+    rejected, halvings = found.groups()
+    return 1 - int(rejected, 16) / 16.0 ** len(rejected) if rejected else 0.5 ** int(halvings)
 
 
 def find_gaps(session: Session) -> list[str]:
+    """Returns each gap of the session once, and then each `kind:detail` once for every model call that has it."""
     calls = [call for call in session.operations("model") if not call.error]
+    lacks_content = calls and not any(_has_content(call) for call in calls)
     found = {
         "session_id": not session.named,
-        "content": calls and not any(_has_content(call) for call in calls),
+        "content": lacks_content,
         "version": session.version == UNVERSIONED,
         "tokens": calls and not any(call.input_tokens for call in calls),
         "cut": any(call.input_cut or call.output_cut for call in calls),
+        "tool_result": not lacks_content and any(map(_lacks_result, session.own_steps("tool"))),
     }
-    return [gap for gap, is_missing in found.items() if is_missing]
+    of_calls = [gap for call in session.operations("model") for gap in call.gaps]
+    return [gap for gap, is_missing in found.items() if is_missing] + of_calls
+
+
+def _lacks_result(step: Step) -> bool:
+    # A step with no arguments either is of a turn whose text is no longer kept.
+    return step.traced and step.text is None and not step.error and step.arguments is not None
 
 
 def _has_content(call: Operation) -> bool:
@@ -43,11 +97,21 @@ def has_whole_content(turn: Turn) -> bool:
     return True
 
 
-def describe_gaps(traces_with: Mapping[str, int], traces: int) -> dict[str, str]:
-    """Returns, for each gap that some traces have, a sentence with their share and the remedy."""
-    descriptions = {}
-    for gap, advice in _ADVICE.items():
-        if count := traces_with.get(gap):
-            share = max(count / traces, 0.01)  # A rare gap must not read as 0%.
-            descriptions[gap] = f"{share:.0%} of traces {advice}"
-    return descriptions
+def describe_gap(gap: str, count: int, traces: int, calls: int) -> tuple[float, str]:
+    """Returns the share of traces or model calls that have a gap, and a sentence with that share and the remedy."""
+    kind, _, detail = gap.partition(":")
+    share = min(1.0, count / max(1, calls if detail else traces))
+    shown = f"{max(share, 0.01):.0%}"  # A rare gap must not read as 0%.
+    if detail:
+        return share, f"{shown} of model calls {_ADVICE_ON_CALLS[kind].format(detail)}"
+    return share, f"{shown} of traces {_ADVICE[gap]}"
+
+
+def describe_dropped(operation: str, spans: int) -> str:
+    counted = (
+        "1 span looks like a model call, and was" if spans == 1 else f"{spans:,} spans look like model calls, and were"
+    )
+    return (
+        f"{counted} dropped: tracejury does not know the operation `{operation}`."
+        " Set gen_ai.operation.name to `chat` on such spans."
+    )

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from ingest.formats.turns import PackedTurns, pack_turns, unpack_turns
 from ingest.model import SessionKey, Turn
-from ingest.providers.messages import HistoryReader
+from ingest.providers.history import HistoryReader
+from ingest.sessions.late_pieces import joined_operations
+from ingest.sessions.lone_calls import is_lone_call
 
 
 @dataclass(slots=True)
@@ -33,6 +35,15 @@ class OpenSession:
     def trace_ids(self) -> Iterable[str]:
         return self._packed_traces or self._turns
 
+    @property
+    def may_belong_elsewhere(self) -> bool:
+        """Says whether its trace may be a part of another session: it has no id, or is a side call with a passing one."""
+        return not self.named or self.is_lone_call
+
+    @property
+    def is_lone_call(self) -> bool:
+        return len(self.turns) == 1 and all(map(is_lone_call, self.turns.values()))
+
     def pack(self) -> None:
         """Compresses its turns until they are next asked for."""
         self._packed = pack_turns(self.turns.values())
@@ -49,10 +60,11 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
         return True
     if turn.span_ids <= known.span_ids:
         return False
-    known.operations += [operation for operation in turn.operations if operation.span_id not in known.span_ids]
-    known.span_ids |= turn.span_ids
-    known.start = min(known.start, turn.start)
-    known.end = max(known.end, turn.end)
+    known.operations = joined_operations(known, turn)
+    if any(operation.span_id in turn.span_ids for operation in turn.operations):  # Log records may have no time.
+        known.start = min(known.start, turn.start)
+        known.end = max(known.end, turn.end)
+    known.span_ids = known.span_ids | turn.span_ids
     known.user_id = known.user_id or turn.user_id
     known.attributes = turn.attributes | known.attributes
     return True

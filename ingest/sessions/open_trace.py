@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ingest import dialects
+from ingest.dialects.events import is_content
 from ingest.model import SessionKey
-from ingest.otlp.spans import Event, Span
-from ingest.sessions.turns import ClassifiedSpan, ClassifiedSpans
+from ingest.otlp.spans import Event, Resource, Span
+from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, lineage
+from ingest.sessions.gaps import DroppedCall, as_label
 
 
 class PendingEvent(NamedTuple):
@@ -15,10 +17,12 @@ class PendingEvent(NamedTuple):
 
     span_id: str
     event: Event
+    resource: Resource
 
 
 @dataclass(slots=True)
 class OpenTrace:
+    id: str
     opened: float
     position: int  # This is the log position of its first record.
     seen: float = 0.0
@@ -32,10 +36,50 @@ class OpenTrace:
     events: dict[tuple[int, int], PendingEvent] = field(default_factory=dict)
 
     def attach_events(self) -> None:
-        """Gives each span the events of its log records, in order of time."""
-        for span_id, event in sorted(self.events.values(), key=lambda pending: pending.event.time):
+        """Gives each span the events of its log records, in order of time.
+
+        Where the span is not here, a stand-in takes them. It is joined to the span in their session.
+        """
+        for span_id, event, resource in sorted(self.events.values(), key=lambda pending: pending.event.time):
+            if span_id not in self.spans and is_content(event):
+                self.spans[span_id] = self._stand_in(span_id, event.time / 1e9, resource)
+                self.has_genai = True
             if span := self.spans.get(span_id):
                 span.events.append(event)
+
+    def _stand_in(self, span_id: str, time: float, resource: Resource) -> Span:
+        return Span(
+            trace_id=self.id,
+            id=span_id,
+            parent_id="",
+            is_root=False,
+            name="",
+            start=time,
+            end=time,
+            error="",
+            attributes={"gen_ai.operation.name": "chat"},
+            events=[],
+            lost_attributes=False,
+            resource=resource,
+            is_stand_in=True,
+        )
+
+    def dropped_calls(self) -> list[DroppedCall]:
+        """Returns the spans that look like model calls and that no dialect knows, but for those around or in one."""
+        unknown = [
+            span for span in self.spans.values() if dialects.may_have_answer(span) and not dialects.classify(span)
+        ]
+        if not unknown:
+            return []
+        calls = [span for span in self.spans.values() if (found := dialects.classify(span)) and found[0] == "model"]
+        call_ids = {call.id for call in calls}
+        around_calls = {above.id for call in calls for above in lineage(call, self.spans)}
+        return [
+            DroppedCall(span.resource.service, span.resource.environment, as_label(operation))
+            for span in unknown
+            if span.id not in around_calls and span.parent_id not in call_ids
+            if (operation := dialects.unknown_operation(span))
+        ]
 
     def classify_by_service(self) -> dict[tuple[str, str], ClassifiedSpans]:
         """Returns the GenAI spans of each service and environment that took part in the trace."""

@@ -24,7 +24,7 @@ def order_turns(turns: Iterable[Turn]) -> list[Turn]:
 
 def _longest_history(turn: Turn) -> list[Message]:
     """Returns the longest whole input of the turn's own model calls, without its system prompts."""
-    inputs = [op.input for op in turn.operations if op.kind == "model" and not op.inside_tool and not op.input_cut]
+    inputs = [op.input for op in turn.operations if op.kind == "model" and not op.is_internal and not op.input_cut]
     longest = max(inputs, key=len, default=())
     return [message for message in longest if message.role != "system"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ingest.common.values import canonical, parse
-from ingest.model import Message, Operation, Step
+from ingest.model import NOT_SHOWN, Message, Operation, ServedCall, Step, ToolRequest
 
 
 def _argument_values(arguments: str | None) -> Hashable:
@@ -53,30 +53,31 @@ class ToolCalls:
 
     def add_requests(self, asker: Step, message: Message, call: Operation) -> None:
         """Adds a step for each tool that a model's message asks for. `asker` is the step of that message."""
-        steps = []
-        for index, request in enumerate(message.requests):
-            if not request.name:
-                continue
-            step = Step(
-                kind="tool",
-                id=f"{asker.id}.{index}",
-                turn=asker.turn,
-                text=None,
-                name=request.name,
-                agent=asker.agent,
-                arguments=request.arguments,
-                call_id=request.call_id,
-                internal=asker.internal,
-                inherited=asker.inherited,
-                cut=asker.cut,
-                before=asker.before,
-            )
-            steps.append(step)
+        named = [(index, request) for index, request in enumerate(message.requests) if request.name]
+        steps = [_step_of(asker, f"{asker.id}.{index}", request) for index, request in named]
         self._steps += steps
         if steps:
-            self._awaiting[call.inside_tool] = steps.copy()
+            self._awaiting[call.thread] = steps.copy()
         if not asker.inherited:
             self._requested += steps
+
+    def add_served(self, answer: Step, message: Message, call: Operation) -> None:
+        """Adds a step for each tool that the provider ran on the way to an answer, or fills one that was waiting."""
+        awaiting = self._awaiting[call.thread]
+        for index, served in enumerate(message.served):
+            step = next((step for step in awaiting if step.call_id and step.call_id == served.call_id), None)
+            if step:  # It needed approval, or the provider paused before it ended.
+                awaiting.remove(step)
+            elif served.name:
+                step = _step_of(answer, f"{answer.id}:{index}", served)
+                self._steps.append(step)
+            else:
+                continue
+            step.text = served.result
+            step.error = "error" if served.is_error else ""
+            step.unread = served.result == NOT_SHOWN
+            if served.result is None and not served.is_error:
+                awaiting.append(step)
 
     def add_run(self, run: Operation) -> None:
         """Adds a tool's span, which is a step of its own until `end_turn` finds the request behind it."""
@@ -88,7 +89,7 @@ class ToolCalls:
             text=None,
             name=run.name,
             agent=run.agent,
-            internal=bool(run.inside_tool),
+            internal=run.is_internal or run.guarded,
         )
         _fill_from_run(step, run)
         self._steps.append(step)
@@ -96,7 +97,7 @@ class ToolCalls:
 
     def add_result(self, message: Message, call: Operation, is_new: bool) -> None:
         """Gives a result from a model call's input to the step that waits for it, unless that has one already."""
-        step = self._take_step_for(message, self._awaiting[call.inside_tool])
+        step = self._take_step_for(message, self._awaiting[call.thread])
         if step and step.text is None:
             step.text = message.text
             step.new_result = is_new
@@ -146,6 +147,23 @@ class ToolCalls:
         while begin > 0 and self._steps[begin - 1].turn >= self._turn:
             begin -= 1
         self._steps[begin:] = [step for step in self._steps[begin:] if step.id]
+
+
+def _step_of(asker: Step, step_id: str, call: ToolRequest | ServedCall) -> Step:
+    return Step(
+        kind="tool",
+        id=step_id,
+        turn=asker.turn,
+        text=None,
+        name=call.name,
+        agent=asker.agent,
+        arguments=call.arguments,
+        call_id=call.call_id,
+        internal=asker.internal,
+        inherited=asker.inherited,
+        cut=asker.cut,
+        before=asker.before,
+    )
 
 
 def _fill_from_run(step: Step, run: Operation) -> None:

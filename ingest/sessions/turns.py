@@ -1,54 +1,29 @@
 """Reads the spans of one service in one trace into a turn."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
-from typing import NamedTuple
+from collections import Counter
 
 from ingest import dialects
 from ingest.common.failures import describe_failure
-from ingest.config import SessionsConfig
-from ingest.dialects.base import Dialect
-from ingest.model import UNVERSIONED, Operation, OperationKind, Turn
+from ingest.config import SessionsConfig, SideCalls
+from ingest.model import UNVERSIONED, Operation, Turn
 from ingest.otlp.spans import Span
-from ingest.providers.messages import HistoryReader
+from ingest.providers.history import HistoryReader
+from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, Place, matches, places
+from ingest.sessions.attributes import find_attribute
+from ingest.sessions.duplicates import fold_twins, fold_wrappers
+from ingest.sessions.gaps import gaps_of_call
 
 logger = logging.getLogger(__name__)
 
 _VERSION_KEYS = dict.fromkeys(["service.version", "gen_ai.agent.version"])
 _EARLIEST = 946_684_800  # A time before the year 2000 comes from a clock that was never set.
-_FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name != "inside_tool")
-
-
-class ClassifiedSpan(NamedTuple):
-    span: Span
-    kind: OperationKind
-    dialect: Dialect
-
-
-ClassifiedSpans = dict[str, ClassifiedSpan]  # The key is the span's id.
 
 
 def outermost_first(classified: ClassifiedSpans) -> list[Span]:
     """Returns the spans by start. Of two that start together, the one that ends later comes first."""
     spans = [item.span for item in classified.values()]
     return sorted(spans, key=lambda span: (span.start, -span.end))
-
-
-def find_attribute(spans: Sequence[Span], keys: Mapping[str, None]) -> str:
-    """Returns the value of the first key that any of the spans, or failing that their resource, has a value for."""
-    of_spans = [span.attributes for span in spans]
-    of_resource = [spans[0].resource.attributes] if spans else []
-    for candidates in (of_spans, of_resource):
-        holders = [attributes for attributes in candidates if not attributes.keys().isdisjoint(keys.keys())]
-        if not holders:
-            continue
-        for key in keys:
-            for attributes in holders:
-                if attributes.get(key) not in (None, ""):
-                    return str(attributes[key])
-    return ""
 
 
 def read_turn(
@@ -61,25 +36,27 @@ def read_turn(
 ) -> Turn:
     """Reads one service's GenAI spans into a turn. `trace` holds every span of the trace, by id."""
     spans = outermost_first(classified)
-    parents = _genai_parents(classified, trace)
+    place_of = places(classified, trace, config.side_calls)
     _link_wrappers(spans, trace)
 
-    agent_spans = []
     operations = []
-    for span in spans:
-        if classified[span.id].kind == "agent":
-            agent_spans.append(span)
-        else:
-            operations.append(_read_operation(classified[span.id], history, tally))
-    _assign_agents_and_tools(operations, spans, classified, parents)
-    operations = _fold_wrappers(operations, parents)
-
-    # An agent span repeats its children's content, so it is read only where they lack it.
-    calls = [operation for operation in operations if operation.kind == "model"]
-    has_content = bool(calls) and all(call.input and not call.input_cut for call in calls)
-    if agent_spans and not has_content:
-        operations.append(_read_operation(classified[agent_spans[0].id], history, tally))
+    agents: dict[str, Operation] = {}
+    within = {"": ""}  # This has, for each span, the agent whose answer its work leads to.
+    for span in _parents_first(spans, place_of):
+        place = place_of[span.id]
+        within[span.id] = within.get(place.parent, "")
+        if classified[span.id].kind != "agent":
+            operation = _read_operation(classified[span.id], history, tally)
+            if operation.kind != "tool" or not dialects.is_pause(operation, span):
+                operations.append(_placed(operation, span, place, within[span.id], config.side_calls))
+        elif not (place.tool or place.is_guarded or _has_answer(agents.get(within[span.id]))):
+            agent = _read_operation(classified[span.id], HistoryReader(), tally)
+            if agent.input or agent.result or _has_answer(agent):
+                agents[span.id] = _placed(_without_history(agent), span, place, "", config.side_calls)
+                within[span.id] = span.id
     history.end_turn()
+    operations.sort(key=lambda operation: (operation.start, -operation.end))
+    operations = fold_twins(fold_wrappers(operations, place_of), classified)
 
     other_spans = [span for span in trace.values() if span.id not in classified]
     all_spans = spans + other_spans
@@ -90,11 +67,49 @@ def read_turn(
         start=start,
         end=max(start, *(span.end for span in spans)),
         received=received,
-        span_ids=set(classified),
-        operations=operations,
+        span_ids={name for span in spans for name in span.known_as},
+        operations=[*agents.values(), *operations],
         user_id=find_attribute(all_spans, dialects.USER_KEYS),
         attributes=_kept_attributes(all_spans, config),
     )
+
+
+def _parents_first(spans: list[Span], place_of: dict[str, Place]) -> list[Span]:
+    """Returns the spans in their order, but for a child whose clock puts it before its parent."""
+    by_id = {span.id: span for span in spans}
+    ordered: dict[str, Span] = {}
+    for span in spans:
+        waiting: dict[str, None] = {}
+        span_id = span.id
+        while span_id and span_id not in ordered and span_id not in waiting:
+            waiting[span_id] = None
+            span_id = place_of[span_id].parent
+        ordered.update((span_id, by_id[span_id]) for span_id in reversed(waiting))
+    return list(ordered.values())
+
+
+def _has_answer(agent: Operation | None) -> bool:
+    return agent is not None and (agent.output is not None or bool(agent.arguments))
+
+
+def _without_history(agent: Operation) -> Operation:
+    """An agent's span repeats the history that its model calls have, so only its instructions and question stay."""
+    instructions = [message for message in agent.input[:-1] if message.role in ("system", "context")]
+    agent.input = (*instructions, *agent.input[-1:])
+    return agent
+
+
+def _placed(operation: Operation, span: Span, place: Place, within: str, side_calls: SideCalls) -> Operation:
+    operation.agent = place.agent
+    operation.inside_tool = place.tool
+    operation.within = within
+    operation.guarded = place.is_guarded
+    operation.aside |= place.is_named_aside
+    if operation.kind == "model":
+        models = (operation.name, str(span.attributes.get("gen_ai.request.model") or ""))
+        operation.aside |= any(matches(model, side_calls.models) for model in models)
+        operation.gaps = gaps_of_call(operation, span)
+    return operation
 
 
 def _link_wrappers(spans: list[Span], trace: dict[str, Span]) -> None:
@@ -136,64 +151,3 @@ def _version(spans: list[Span], config: SessionsConfig) -> str:
     else:
         version = str(spans[0].resource.attributes.get("service.version") or "")
     return version or find_attribute(spans, _VERSION_KEYS) or UNVERSIONED
-
-
-def _genai_parents(classified: ClassifiedSpans, trace: dict[str, Span]) -> dict[str, str]:
-    """Returns each span's nearest GenAI ancestor, past any HTTP or framework spans between them."""
-    nearest: dict[str, str] = {}
-    for span_id in classified:
-        path = []
-        current = span_id
-        while current in trace and current not in nearest and (current == span_id or current not in classified):
-            nearest[current] = ""  # This also ends a cycle of parents.
-            path.append(current)
-            current = trace[current].parent_id
-        found = current if current in classified and current != span_id else nearest.get(current, "")
-        nearest.update(dict.fromkeys(path, found))
-    return nearest
-
-
-def _assign_agents_and_tools(
-    operations: list[Operation], spans: list[Span], classified: ClassifiedSpans, parents: dict[str, str]
-) -> None:
-    """Sets on each operation the agent that did it, and the tool inside which it ran."""
-    agent_of: dict[str, str] = {}
-    tool_of: dict[str, str] = {}
-    for span in spans:
-        chain: dict[str, None] = {}
-        current = span.id
-        while current and current not in agent_of and current not in chain:
-            chain[current] = None
-            current = parents[current]
-        for span_id in reversed(chain):
-            parent = parents[span_id]
-            agent_of[span_id] = dialects.agent_name(*classified[span_id]) or agent_of.get(parent, "")
-            if parent and classified[parent].kind in ("tool", "retrieval"):
-                tool_of[span_id] = parent
-            else:
-                tool_of[span_id] = tool_of.get(parent, "")
-    for operation in operations:
-        operation.agent = agent_of[operation.span_id]
-        operation.inside_tool = tool_of[operation.span_id]
-
-
-def _fold_wrappers(operations: list[Operation], parents: dict[str, str]) -> list[Operation]:
-    """Makes one operation, with the facts of both, of a call that a framework and the client under it both traced."""
-    by_id = {operation.span_id: operation for operation in operations}
-    wrapped = defaultdict(list)
-    for inner in operations:
-        outer = by_id.get(parents[inner.span_id])
-        if outer and outer.kind == inner.kind and (inner.kind == "model" or outer.name == inner.name):
-            wrapped[outer.span_id].append(inner)
-    if not wrapped:
-        return operations
-    for outer in reversed(operations):
-        inners = wrapped.get(outer.span_id, [])
-        if len(inners) == 1 and inners[0].span_id in by_id:
-            inner = by_id.pop(inners[0].span_id)
-            for name in _FOLDED_FIELDS:
-                if not getattr(outer, name) and getattr(inner, name):
-                    setattr(outer, name, getattr(inner, name))
-        elif inners:  # The framework retried, and its attempts are the calls.
-            del by_id[outer.span_id]
-    return list(by_id.values())

@@ -122,6 +122,8 @@ def _annotate(entry: EvidenceEntry, step: Step, is_background: bool, has_several
             entry.label = f"earlier {entry.label}"
     if step.cut:
         entry.label += ", cut short by the exporter"
+    if step.unread:
+        entry.label += ", with a part that is not shown"
 
 
 def _content(text: str | None) -> Any:

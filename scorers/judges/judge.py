@@ -150,7 +150,7 @@ class Judge:
         It returns None if there is no juror or no evidence, or if the answer names none of the modules. It raises
         `Rejected` if the endpoint will never take the question.
         """
-        (whole_session,) = IndexedSession(session).scopes("session")
+        whole_session = Scope(IndexedSession(session), 0, session.steps)
         evidence = build_evidence(whole_session, ["conversation"], _CAUSE_BUDGET)
         if not self._seats or not evidence:
             return None

@@ -215,4 +215,4 @@ class Progress(Rule):
 def _may_be_met_unseen(goal: Goal, scope: Scope) -> bool:
     if scope.hides_tool_calls() or scope.session.may_lack_beginning():
         return True
-    return bool(goal.says) and any(step.text is None or step.cut for step in scope.replies())
+    return bool(goal.says) and any(step.is_partial for step in scope.replies())

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from pydantic import field_validator
 
+from ingest.chat_format import to_messages
 from ingest.formats.transcript import STEP_KEYS
 from ingest.model import Step
-from ingest.providers.openai_chat import to_messages
 from scorers.rules.base import Rule
 from scorers.scope import Level, Scope
 from scorers.user_code import CannotLoad, FunctionRaised, UserFunction

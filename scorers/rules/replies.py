@@ -11,11 +11,12 @@ from pydantic import Field, model_validator
 from ingest.common.config import Names, Pattern, compiled
 from ingest.common.credentials import CREDENTIAL, CREDENTIAL_STARTS
 from ingest.model import Operation, Step
+from ingest.providers.endings import ending_of
 from scorers.citations import find_ids
 from scorers.rules.base import Rule
 from scorers.rules.schemas import Schema, declared_tools, violation
 from scorers.scope import Level, Scope
-from scorers.verdict import NO_CONTENT, PASS, Finding
+from scorers.verdict import NO_CONTENT, NOT_UNDERSTOOD, PASS, Finding
 
 _MARKUP = re.compile(
     r"</?(?:think(?:ing)?|scratchpad|reasoning|tool_call|function_calls?)>|<\|\w{1,30}\|>|\bto=functions\."
@@ -26,6 +27,12 @@ _NARRATION = re.compile(
     r"|We need to (?:respond|answer|ask the user)|用户(?:想|希望|在问))"
 )
 _EXAMPLE = re.compile(r"(?:e\.g\.|\bexample|such as|\blike|\bformat|例如)[^.\n]*$", re.IGNORECASE)
+_COLOUR = re.compile(r"[0-9a-fA-F]{6}(?:[0-9a-fA-F]{2})?")
+_BEFORE_A_COLOUR = re.compile(
+    r"(?:colou?r|background|\bbg|border|fill|stroke|shadow|gradient|outline|\bhex|palette|--[\w-]+:|颜色|背景"
+    r"|white|black|gr[ae]y|\bred|green|blue|yellow|orange|purple|pink)[^\n]*#$",
+    re.IGNORECASE,
+)
 _EXAMPLE_REACH = 60  # The words that introduce an example are looked for within this many characters before it.
 
 
@@ -39,7 +46,7 @@ class EmptyReply(Rule):
         last = answers[-1]
         if last.error and not last.text:
             yield Finding("fail", "model_error", f"Turn {last.turn} ended on a failed model call.", last.id)
-        elif last.requests or "tool" in last.finish_reason.lower():
+        elif last.requests or ending_of(last.finish_reason) == "tools":
             return  # The answer comes after the tools, in another trace.
         elif last.text is None:
             yield NO_CONTENT
@@ -58,6 +65,8 @@ class _EachReply(Rule):
         replies = scope.final_replies() if self.only_final else scope.replies()
         for step in replies:
             yield NO_CONTENT if step.text is None else self.read(step.text, step, scope)
+            if step.unread:
+                yield NOT_UNDERSTOOD
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
         """Returns the finding for one reply. `check` calls this only for replies whose text was captured."""
@@ -71,10 +80,11 @@ class TruncatedReply(Rule):
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         for step in scope.final_replies():
-            if step.finish_reason.lower() in ("length", "max_tokens", "max_output_tokens"):
+            ending = ending_of(step.finish_reason)
+            if ending == "limit":
                 yield Finding("fail", "truncated_reply", f"The reply of turn {step.turn} hit the token limit.", step.id)
             elif step.finish_reason:
-                yield PASS
+                yield PASS if ending else NOT_UNDERSTOOD
 
 
 class InternalsShown(_EachReply):
@@ -115,7 +125,7 @@ class UngroundedId(Rule):
         for place, step in enumerate(scope.steps, scope.begin):
             if step.id not in reply_ids:
                 continue
-            yield NO_CONTENT if step.text is None else PASS
+            yield NO_CONTENT if step.text is None or step.unread else PASS
             for match in find_ids(step.text or ""):
                 cited_id = match[0].strip("-_")
                 told = scope.indexed.was_told(cited_id, place)
@@ -130,9 +140,10 @@ class UngroundedId(Rule):
 
 
 def _is_example(match: re.Match[str]) -> bool:
-    """Returns whether the id is introduced as an example, or is part of a link."""
+    """Returns whether the id is introduced as an example, or is part of a link or a colour."""
     before = match.string[max(0, match.start() - _EXAMPLE_REACH) : match.start()]
-    return bool(_EXAMPLE.search(before)) or before.endswith("/")
+    is_colour = _BEFORE_A_COLOUR.search(before) and _COLOUR.fullmatch(match[0])
+    return bool(_EXAMPLE.search(before) or is_colour) or before.endswith("/")
 
 
 def _is_in_input(value: str, call: Operation | None) -> bool:
@@ -151,7 +162,7 @@ class OutputSchema(_EachReply):
     json_schema: Schema = Field(alias="schema")
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
-        if step.cut:
+        if step.is_partial:
             return NO_CONTENT
         try:
             problem = violation(self.json_schema, orjson.loads(text))
@@ -171,7 +182,7 @@ class Length(_EachReply):
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
         too_long = self.max is not None and len(text) > self.max
-        too_short = len(text) < self.min and not step.cut
+        too_short = len(text) < self.min and not step.is_partial
         if too_long or too_short:
             rationale = f"The reply of turn {step.turn} has {len(text)} characters."
             return Finding("fail", "too_long" if too_long else "too_short", rationale, step.id)
@@ -224,7 +235,7 @@ class RequiredPhrases(_Phrases):
         for phrase in (*self.phrases, *self.patterns):
             if phrase in found:
                 yield PASS
-            elif any(step.text is None or step.cut for step in replies):
+            elif any(step.is_partial for step in replies):
                 yield NO_CONTENT
             else:
                 yield Finding("fail", "missing_phrase", "A required phrase was never said.", replies[-1].id, phrase)

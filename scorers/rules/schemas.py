@@ -67,7 +67,8 @@ def declared_tools(definitions: str) -> dict[str, Any]:
     for item in items:
         definition, _ = parse(item)
         # Gemini groups its tools, OpenAI wraps each one, and others list them bare.
-        tools = first(definition, "function_declarations") or [first(definition, "function") or definition]
+        tools = first(definition, "function_declarations", "functionDeclarations")
+        tools = tools or [first(definition, "function", "toolSpec") or definition]
         for tool in tools:
             validators[str(first(tool, "name"))] = _validator_of_tool(tool)
     return validators
@@ -75,6 +76,7 @@ def declared_tools(definitions: str) -> dict[str, Any]:
 
 def _validator_of_tool(tool: Any) -> Any:
     schema, _ = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))
+    schema = first(schema, "json") or schema  # Bedrock wraps it once more.
     if not isinstance(schema, dict):
         return None
     try:

@@ -70,7 +70,7 @@ class ToolError(Rule):
                 continue
             if is_error(step):
                 yield Finding("fail", "tool_error", f"{step.name} returned an error in turn {step.turn}.", step.id)
-            elif step.text is None and not step.traced:
+            elif step.text is None:
                 yield NO_CONTENT
 
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ingest.chat_format import to_messages
 from ingest.config import SessionsConfig
 from ingest.files.chat import Conversation, to_request
 from ingest.otlp.spans import read_spans
-from ingest.providers.openai_chat import to_messages
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from scorers.config import BUILT_IN_RUBRIC

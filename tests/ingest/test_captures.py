@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ingest.providers.openai_chat import to_messages
+from ingest.chat_format import to_messages
 from scorers.config import BUILT_IN_RUBRIC, Criterion
 from scorers.rubric import Rubric
 from tests.support import CAPTURES, sessions_in

@@ -66,3 +66,47 @@ def test_a_bad_file_says_why(tmp_path, content, cause):
         (tmp_path / "f").write_bytes(content)
     (item,) = read_file(tmp_path / "f", {})
     assert cause in item.content.cause
+
+
+def test_a_download_from_jaeger(tmp_path):
+    def jaeger_span(span_id, values, **more):
+        tags = [{"key": key, "type": type(value).__name__, "value": value} for key, value in values.items()]
+        tags = [tag | {"type": "int64"} if tag["type"] == "int" else tag for tag in tags]
+        times = {"startTime": 1_790_000_000_000_000, "duration": 2_000_000}
+        return (
+            {"traceID": "abc", "spanID": span_id, "operationName": "op", "processID": "p1", "tags": tags} | times | more
+        )
+
+    chat = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 7, "session.id": "s"}
+    said = [{"fields": [{"key": "event", "value": "gen_ai.choice"}, {"key": "content", "value": "Sorry."}]}]
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "look", "error": True}
+    spans = [
+        jaeger_span("1", tool),
+        jaeger_span("2", chat, logs=said, references=[{"refType": "CHILD_OF", "spanID": "1"}]),
+    ]
+    trace = {"traceID": "abc", "spans": spans, "processes": {"p1": {"serviceName": "shop", "tags": []}}}
+    path = tmp_path / "trace.json"
+    path.write_text(json.dumps({"data": [trace]}, indent=1))
+    (session,) = sessions_in(path)
+    assert (session.key, session.latency, session.counts()["input_tokens"]) == (("shop", "production", "s"), 2, 7)
+    steps = {(step.kind, step.text, step.error, step.internal) for step in session.steps}
+    assert steps == {("tool", None, "error", False), ("assistant", "Sorry.", "", True)}
+
+
+def test_a_chat_in_geminis_format_with_parallel_calls_and_no_ids(tmp_path):
+    calls = [{"functionCall": {"name": "look", "args": {"order": order}}} for order in "12"]
+    results = [{"functionResponse": {"name": "look", "response": found}} for found in ({"ok": True}, {"error": "down"})]
+    contents = [
+        {"role": "user", "parts": [{"text": "Where are they?"}]},
+        {"role": "model", "parts": calls},
+        {"role": "user", "parts": results},
+        {"role": "model", "parts": [{"text": "One has"}], "finishReason": "MAX_TOKENS"},
+    ]
+    path = tmp_path / "chat.jsonl"
+    path.write_text(
+        json.dumps({"id": "c", "systemInstruction": {"parts": [{"text": "Be kind."}]}, "contents": contents})
+    )
+    (session,) = sessions_in(path)
+    texts = ["Be kind.", "Where are they?", "", '{"ok":true}', '{"error":"down"}', "One has"]
+    assert [step.text for step in session.steps] == texts
+    assert (session.counts()["turns"], session.steps[-1].finish_reason) == (1, "MAX_TOKENS")

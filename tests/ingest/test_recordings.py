@@ -8,6 +8,7 @@ from ingest.common.values import parse
 from ingest.sessions.gaps import find_gaps
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
+from scorers.rules.tools import is_error
 from tests.support import FIXTURES, sessions_in
 
 RECORDED = FIXTURES / "recorded"
@@ -28,6 +29,11 @@ def questions(session):
     return [step.text for step in session.own_steps("user") if not step.internal]
 
 
+def result_of(step):
+    # LiveKit gives the model a result as Python prints it.
+    return None if is_error(step) else parse(step.text.replace("'", '"'))[0]
+
+
 def replies(session):
     return list({step.turn: step.text for step in session.own_steps("assistant") if not step.internal}.values())
 
@@ -36,7 +42,7 @@ def replies(session):
 def test_the_counts_are_right_and_only_a_tool_that_raised_fails(name):
     session, expected = load(name)
     assert session.counts() == {key: expected[key] for key in session.counts()}
-    tools = [(step.name, bool(step.error)) for step in session.own_steps("tool")]
+    tools = [(step.name, is_error(step)) for step in session.own_steps("tool")]
     assert tools == [(tool["name"], tool["failed"]) for tool in expected["tools"]]
     failed = [v.criterion for v in Rubric(BUILT_IN_RUBRIC).score(session) if v.finding.status in ("fail", "error")]
     a_tool_raised = any(tool["failed"] for tool in expected["tools"])
@@ -47,7 +53,7 @@ def test_the_counts_are_right_and_only_a_tool_that_raised_fails(name):
 def test_the_content_is_whole(name):
     session, expected = load(name)
     assert (questions(session), replies(session)) == (expected["user_messages"], expected["replies"])
-    calls = [(parse(s.arguments or "{}")[0], None if s.error else parse(s.text)[0]) for s in session.own_steps("tool")]
+    calls = [(parse(step.arguments or "{}")[0], result_of(step)) for step in session.own_steps("tool")]
     assert calls == [(tool["arguments"], tool["result"]) for tool in expected["tools"]]
 
 

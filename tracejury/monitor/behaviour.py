@@ -99,7 +99,7 @@ def _common_prompt(deployment: Deployment, span: Minutes, arm: Arm) -> list[str]
 
 
 def _prompt_sentences(steps: list[Step]) -> list[str]:
-    text = "\n".join(step.text or "" for step in steps if step.kind == "system")
+    text = "\n".join(step.text or "" for step in steps if step.kind == "system" and not step.internal)
     # Each session has its own placeholder for the same value, and only the kind is kept.
     text = PLACEHOLDER.sub(lambda match: match[0].rpartition("_")[0] + ">", text)
     sentences = (sentence.strip() for sentence in _SENTENCE_END.split(text))

@@ -1,15 +1,17 @@
 """Tells the user what each service's traces are missing."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass
 
-from ingest.sessions.gaps import describe_gaps
+from ingest.sessions.gaps import describe_dropped, describe_gap
 from tracejury.store.connection import Store
-from tracejury.store.deployments import recent_trace_gaps
+from tracejury.store.coverage import recent_dropped_calls, recent_trace_gaps
 
 logger = logging.getLogger(__name__)
 
 _WORTH_A_WARNING = 0.1
+_MOST_GAPS = 20
 
 
 @dataclass(slots=True, frozen=True)
@@ -23,12 +25,24 @@ class CoverageGap:
 
 
 def coverage_gaps(store: Store) -> list[CoverageGap]:
-    """Returns what the traces lacked, among the sessions that were stored in the last hour."""
+    """Returns what the traces lacked or could not be read of them, in the last hour."""
     gaps = []
-    for found in recent_trace_gaps(store):
-        for missing, message in describe_gaps(found.traces_with_gap, found.traces).items():
-            share = found.traces_with_gap[missing] / found.traces
-            gaps.append(CoverageGap(found.service, found.environment, found.traces, missing, share, message))
+    stored = {(found.service, found.environment): found for found in recent_trace_gaps(store)}
+    for (service, environment), found in stored.items():
+        for missing, count in Counter(found.counts).most_common(_MOST_GAPS):
+            share, message = describe_gap(missing, count, found.traces, found.calls)
+            gaps.append(CoverageGap(service, environment, found.traces, missing, share, message))
+    for dropped in recent_dropped_calls(store):
+        kept = stored.get((dropped.service, dropped.environment))
+        gap = CoverageGap(
+            service=dropped.service,
+            environment=dropped.environment,
+            traces=kept.traces if kept else 0,
+            missing=f"dropped:{dropped.operation}",
+            share=dropped.spans / (dropped.spans + (kept.calls if kept else 0)),
+            message=describe_dropped(dropped.operation, dropped.spans),
+        )
+        gaps.append(gap)
     return gaps
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 from rich.table import Table
 
-from ingest.providers.openai_chat import to_messages
-from ingest.sessions.gaps import describe_gaps, find_gaps
+from ingest.chat_format import to_messages
+from ingest.sessions.gaps import describe_gap, find_gaps
 from scorers.config import BUILT_IN_JUDGED
 from scorers.judges.judge import prompt, slices
 from scorers.rubric import session_score
@@ -27,8 +27,9 @@ class _Summary:
     sessions: int = 0
     passed: int = 0
     traces: int = 0
+    calls: int = 0
     statuses: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    traces_with_gap: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
     errors: set[str] = field(default_factory=set)
 
     def add(self, scored: Scored, passed: bool) -> None:
@@ -36,16 +37,19 @@ class _Summary:
         if passed:
             self.passed += 1
         self.traces += len(scored.session.turns)
+        self.calls += len(scored.session.operations("model"))
         for gap in find_gaps(scored.session):
             if gap not in ("version", "tokens"):  # These matter only for watching releases.
-                self.traces_with_gap[gap] += len(scored.session.turns)
+                self.gaps[gap] += 1 if ":" in gap else len(scored.session.turns)
         for verdict in scored.verdicts:
             self.statuses[verdict.criterion][verdict.finding.status] += 1
             if verdict.finding.status == "error":
                 self.errors.add(f"{verdict.criterion}: {verdict.finding.rationale}")
 
     def warnings(self, config: Config) -> Iterator[str]:
-        yield from describe_gaps(self.traces_with_gap, self.traces).values()
+        for gap, count in self.gaps.most_common():
+            _, message = describe_gap(gap, count, self.traces, self.calls)
+            yield message
         yield from sorted(self.errors)
         for criterion in config.rubric:
             if criterion.name not in self.statuses:

@@ -17,11 +17,13 @@ from ingest.model import Session
 from ingest.otlp.spans import count_invalid, read_log_events, read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
+from ingest.sessions.gaps import describe_dropped
 from samplers.transcript import deidentify, mask_or_withhold
 from scorers.judges.judge import Judge, Judgement
 from scorers.rubric import Rubric
 from scorers.verdict import Finding, Verdict, seen_by_criterion
 from tracejury.common.masking import LateMasker, local_hasher
+from tracejury.common.terminal import stderr
 from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
 
@@ -49,6 +51,8 @@ def read_with_rows(inputs: Inputs, config: Config) -> Iterator[tuple[str, Sessio
             exports.add_events(read_log_events(item.request), now, 0)
     for session in _drain(exports, now):
         yield f"the session of trace {session.turns[0].trace_id}", session, None
+    for dropped, spans in exports.dropped_calls.items():
+        stderr.print(describe_dropped(dropped.operation, spans))
 
 
 def session_of_conversation(conversation: Conversation) -> Session:

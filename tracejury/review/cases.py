@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from ingest.chat_format import to_messages
 from ingest.model import Step
-from ingest.providers.openai_chat import to_messages
 from scorers.causes import Cause, module_of
 from scorers.config import Criterion
 from scorers.verdict import locate

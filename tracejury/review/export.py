@@ -7,7 +7,7 @@ from typing import Any, Literal, TextIO
 
 import orjson
 
-from ingest.providers.openai_chat import to_messages
+from ingest.chat_format import to_messages
 from samplers.risk import is_high_risk
 from scorers.config import Criterion
 from scorers.versions import label_version

@@ -23,14 +23,6 @@ class TrafficTotals:
     picked: int
 
 
-@dataclass(slots=True, frozen=True)
-class TraceGaps:
-    service: str
-    environment: str
-    traces: int
-    traces_with_gap: dict[str, int]
-
-
 def deployments(store: Store, service: str = "") -> dict[DeploymentKey, float]:
     """Returns each deployment, of one service or of all, with the start of its latest session."""
     rows = store.rows(_DEPLOYMENTS, service=service)
@@ -47,12 +39,3 @@ def traffic_totals(store: Store, period: Period) -> TrafficTotals:
     sql = f"""SELECT sum(sessions) AS sessions, sum(picked) AS picked FROM traffic
         WHERE {IN_DEPLOYMENT} AND time >= {{since:UInt32}}"""
     return store.rows_as(TrafficTotals, sql, **asdict(period))[0]
-
-
-def recent_trace_gaps(store: Store) -> list[TraceGaps]:
-    """Counts what the traces lacked, among the sessions that were stored in the last hour."""
-    sql = """SELECT service, environment, sum(turns) AS traces,
-            sumMap(mapFromArrays(CAST(gaps, 'Array(String)'), arrayMap(gap -> turns, gaps))) AS traces_with_gap
-        FROM session_rows FINAL WHERE NOT removed AND turns AND stored_at >= now() - 3600
-        GROUP BY ALL ORDER BY 1, 2"""
-    return store.rows_as(TraceGaps, sql)

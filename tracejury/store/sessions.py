@@ -77,6 +77,7 @@ class SessionRow:
     gaps: list[str]
     rules: list[RuleVerdictRow]
     trace_ids: list[str]
+    response_ids: list[str]  # These are hashed, and let an evaluation that names a response find its session.
     ledger: str
     revision: int = 1
     removed: bool = False  # Its trace has since joined a conversation.

@@ -17,6 +17,7 @@ _HIGHEST_VALUES = """
         SELECT name, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
         WHERE service = {service:String} AND name IN {names:Array(String)} GROUP BY ALL)
     GROUP BY name"""
+_HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
     ORDER BY is_fresh DESC LIMIT 1 BY if(is_fresh, session_id, '')"""
@@ -24,7 +25,7 @@ _WAITING_EVALUATIONS = """
 
 @dataclass(slots=True)
 class SignalRow:
-    """This is one posted value. One that names only its trace waits with no service, under the trace's id."""
+    """This is one posted value. One that names only a trace or a response waits with no service, under that name."""
 
     service: str
     environment: str  # If it is empty, the signal holds in whichever environment the session is.
@@ -96,18 +97,18 @@ def _on_their_scales(store: Store, service: str, signals: Mapping[str, SignalCon
 
 
 def link_evaluations(store: Store, since: int) -> None:
-    """Files under its session each evaluation that named only a trace, whichever of the two was stored later."""
+    """Files under its session each evaluation that named only a trace or a response, whichever was stored later."""
     waiting = store.rows(_WAITING_EVALUATIONS, since=since)
     if waiting:
         store.command(_link_to_sessions("stored_at >= {since:UInt32}"), since=since)
     for batch in batches([row["trace_id"] for row in waiting if row["is_fresh"]]):
-        store.command(_link_to_sessions("hasAny(trace_ids, {traces:Array(String)})"), traces=batch)
+        store.command(_link_to_sessions(_HAS_ANY), traces=batch)
 
 
 def _link_to_sessions(condition: str) -> str:
     return f"""
         INSERT INTO signal_rows (service, environment, session_id, name, value, sequence, text_expires_at, expires_at)
         SELECT s.service, s.environment, s.id, e.name, e.value, e.sequence, e.text_expires_at, s.expires_at
-        FROM (SELECT service, environment, id, expires_at, arrayJoin(trace_ids) AS trace FROM session_rows
-            WHERE NOT removed AND {condition}) AS s
+        FROM (SELECT service, environment, id, expires_at, arrayJoin(arrayConcat(trace_ids, response_ids)) AS trace
+            FROM session_rows WHERE NOT removed AND ({condition})) AS s
         JOIN (SELECT * FROM signal_rows WHERE service = '') AS e ON e.session_id = s.trace"""

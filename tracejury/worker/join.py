@@ -36,8 +36,10 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         return None
     key = batch.stored_key(closed.key)
     named_as = closed.key
-    holder = batch.holder_of_trace.get(closed.key, key)
-    if not closed.named and holder != key:  # These are late spans of a stored conversation, and came without its id.
+    holder = batch.holder_of_trace.get(closed.key._replace(id=next(iter(closed.turns))), key)
+    if (
+        closed.may_belong_elsewhere and holder != key
+    ):  # These are late spans of a stored conversation, and came without its id.
         key = holder
         named_as = holder
 

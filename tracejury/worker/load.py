@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ingest.model import SessionKey, Turn
+from ingest.otlp.evaluations import response_key
 from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.store.connection import Store
@@ -62,23 +63,25 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     own_ids = {stored_ids[name] for name in session_ids}
     batch = Batch(stored_ids, stored_user_ids, erased_until(store, own_ids.union(stored_user_ids.values())))
 
-    holders = ids_holding(store, nameless_trace_starts(closed))
+    holders = ids_holding(store, unsure_trace_starts(closed))
     for row in find_sessions(store, holders.union(stored_ids.values())):
         batch.remember(row)
 
     now = max(session.closed for session in closed)
     batch.transcripts = find_transcripts(store, [row.id for row in batch.sessions.values() if row.has_text], now)
 
-    by_trace = find_signals(store, [""], trace_ids)
+    operations = [op for session in closed for turn in session.turns.values() for op in turn.operations]
+    responses = {response_key(operation.response_id) for operation in operations if operation.response_id}
+    by_trace = find_signals(store, [""], trace_ids | responses)
     by_session = find_signals(store, {session.key.service for session in closed}, own_ids)
     for signal in by_trace + by_session:
         batch.signals.setdefault(signal.session_id, []).append(signal)
     return batch
 
 
-def nameless_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
-    """Returns the start of each trace that named no conversation. It may still be a part of a stored one."""
-    turns = [turn for session in closed if not session.named for turn in session.turns.values()]
+def unsure_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
+    """Returns the start of each trace that may be a part of a stored conversation which it does not name."""
+    turns = [turn for session in closed if session.may_belong_elsewhere for turn in session.turns.values()]
     return {turn.trace_id: start_of(turn) for turn in turns}
 
 

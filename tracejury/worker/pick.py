@@ -100,7 +100,7 @@ class Picker:
 def _posted_signals(row: SessionRow, closed_at: float, batch: Batch) -> dict[str, float]:
     """Returns the values that were known when the session closed, so that a replay sees what the first run saw."""
     values = {}
-    for name in (*row.trace_ids, row.id):
+    for name in (*row.trace_ids, *row.response_ids, row.id):
         for signal in batch.signals.get(name, ()):
             is_for_it = signal.service in ("", row.service) and signal.environment in ("", row.environment)
             if is_for_it and signal.sequence / 1e9 <= closed_at + _SAME_INSTANT:

@@ -169,7 +169,7 @@ class Pipeline:
         try:
             # 1. Store signals first, since bad feedback is a reason to pick the session that it is about.
             for assembler in self._assemblers.values():
-                self._posts.take_evaluations(assembler)
+                self._posts.take_from(assembler)
             self._posts.write()
 
             # 2. On Kafka, pass finished turns on to whichever worker has their session.

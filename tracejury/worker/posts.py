@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from alerts.config import SignalConfig
-from ingest.otlp.evaluations import Evaluation
+from ingest.otlp.evaluations import Evaluation, response_key
 from ingest.sessions.assembler import Assembler
 from samplers.keys import Hasher
 from samplers.transcript import mask_or_withhold
@@ -11,6 +11,7 @@ from tracejury.common.masking import LateMasker
 from tracejury.config import Config
 from tracejury.receive.posted import OfflineScore, Signal
 from tracejury.store.connection import Store
+from tracejury.store.coverage import DroppedCallRow, write_dropped_calls
 from tracejury.store.erasure import erased_until
 from tracejury.store.sessions import find_sessions
 from tracejury.store.signals import OfflineCauseRow, OfflineScoreRow, SignalRow, signal_meanings, write_signals
@@ -34,6 +35,7 @@ class PendingPosts:
         self._signals: list[_NumberedSignal] = []
         self._waiting_for_a_trace: list[SignalRow] = []
         self._scores: list[OfflineScoreRow] = []
+        self._dropped: list[DroppedCallRow] = []
         self._last_time = 0.0
         self._earlier_at_that_time = 0
 
@@ -56,21 +58,30 @@ class PendingPosts:
             )
             self._scores.append(row)
 
-    def take_evaluations(self, assembler: Assembler) -> None:
+    def take_from(self, assembler: Assembler) -> None:
+        """Takes the evaluation events that an assembler has found, and its count of the spans that it dropped."""
         for number, (evaluation, time) in enumerate(assembler.evaluations):
             sequence = int(time * 1e9) + number
             if evaluation.session_id:
                 self._signals.append(_NumberedSignal(_as_signal(evaluation), sequence))
-            else:
-                expiry = time + self._config.sessions.max_age + _WAITS_FOR_ITS_TRACE
-                self._waiting_for_a_trace.append(_waiting_row(evaluation, sequence, expiry))
+                continue
+            expiry = time + self._config.sessions.max_age + _WAITS_FOR_ITS_TRACE
+            # Its trace may be the evaluator's own, so it waits under both names.
+            for name in filter(None, (evaluation.trace_id, response_key(evaluation.response_id))):
+                self._waiting_for_a_trace.append(_waiting_row(evaluation, name, sequence, expiry))
         assembler.evaluations.clear()
+        for (service, environment, operation), spans in assembler.dropped_calls.items():
+            name = mask_or_withhold(self._masker.get(), "", operation)
+            self._dropped.append(DroppedCallRow(service, environment, name, spans))
+        assembler.dropped_calls.clear()
 
     def write(self) -> None:
         write_signals(self._store, self._signal_rows() + self._waiting_for_a_trace, self._scores)
         self._signals = []
         self._waiting_for_a_trace = []
         self._scores = []
+        write_dropped_calls(self._store, self._dropped)
+        self._dropped = []
 
     def _sequence(self, time: float) -> int:
         """Returns log time in nanoseconds, made to rise within one instant too."""
@@ -131,11 +142,11 @@ def _as_signal(evaluation: Evaluation) -> Signal:
     )
 
 
-def _waiting_row(evaluation: Evaluation, sequence: int, expiry: float) -> SignalRow:
+def _waiting_row(evaluation: Evaluation, name: str, sequence: int, expiry: float) -> SignalRow:
     return SignalRow(
         service="",
         environment="",
-        session_id=evaluation.trace_id,
+        session_id=name,
         name=evaluation.name,
         value=evaluation.value,
         comment="",

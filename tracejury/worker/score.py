@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from ingest.formats.ledger import dump_ledger
+from ingest.formats.ledger import clean_gap, dump_ledger
 from ingest.model import Session
+from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
 from samplers.keys import Hasher
 from samplers.transcript import NameCleaner
@@ -69,10 +70,11 @@ class SessionScorer:
             setup=self._setup(session, clean),
             tools=tools,
             usage=self._usage(session, clean),
-            gaps=find_gaps(session),
+            gaps=[clean_gap(gap, clean) for gap in find_gaps(session)],
             rules=[_rule_row(verdict, session, clean) for verdict in verdicts],
-            trace_ids=[turn.trace_id for turn in session.turns],
-            ledger=dump_ledger(session.turns, clean),
+            trace_ids=[trace.trace_id for trace in session.traces],
+            response_ids=[response_key(call.response_id) for call in session.operations("model") if call.response_id],
+            ledger=dump_ledger(session.traces, clean),
         )
 
     def _signals_set_by(self, tools: list[str]) -> dict[str, float]:
@@ -129,6 +131,7 @@ def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
         # What was found in the earlier text is not lost with that text.
         signals=_higher_of(row.signals, earlier.signals),
         setup=sorted({*row.setup, *earlier.setup}),
+        response_ids=sorted({*row.response_ids, *earlier.response_ids}),
         opening_length=earlier.opening_length or row.opening_length,
     )
 

@@ -3,7 +3,7 @@
 from ingest.sessions.open_session import OpenSession
 from tracejury.store.connection import Store
 from tracejury.store.sessions import find_sessions, ids_holding, write_sessions
-from tracejury.worker.load import Batch, nameless_trace_starts
+from tracejury.worker.load import Batch, unsure_trace_starts
 
 
 def write_batch(store: Store, batch: Batch) -> None:
@@ -17,7 +17,7 @@ def is_stored_twice(store: Store, batch: Batch, closed: list[OpenSession]) -> bo
     in_conversations = [trace_id for session in closed if session.named for trace_id in session.turns]
     also_by_themselves = find_sessions(store, [batch.stored_ids[trace_id] for trace_id in in_conversations])
 
-    by_themselves = nameless_trace_starts(closed)
-    own_ids = {batch.stored_ids[trace_id] for trace_id in by_themselves}
+    by_themselves = unsure_trace_starts(closed)
+    own_ids = {batch.stored_ids[session.key.id] for session in closed if session.may_belong_elsewhere}
     also_in_conversations = find_sessions(store, ids_holding(store, by_themselves) - own_ids)
     return any(not row.removed for row in also_by_themselves + also_in_conversations)

@@ -6,8 +6,8 @@ from fastapi import HTTPException
 from pydantic import BaseModel, Field
 
 from alerts.notify.routing import production
+from ingest.chat_format import to_messages
 from ingest.model import ChatMessage, SessionKey, Step
-from ingest.providers.openai_chat import to_messages
 from scorers.rubric import session_score
 from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, is_current, shown_verdicts
 from tracejury.runtime.service import Service

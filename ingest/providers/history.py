@@ -1,0 +1,69 @@
+"""Reads the inputs of a session's model calls, without parsing the resent history again."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+from ingest.common.values import parse
+from ingest.model import Message
+from ingest.providers.messages import read_messages
+
+
+class HistoryReader:
+    """Reads the inputs of one session's model calls. Most of each is the one before, and is not parsed again."""
+
+    __slots__ = ("_digest", "_length", "_messages", "_shared", "_text")
+
+    def __init__(self) -> None:
+        self._text = ""  # This is the last input, without its closing bracket.
+        self._length = 0
+        self._digest = 0
+        self._messages: tuple[Message, ...] = ()
+        self._shared: dict[Message, Message] = {}
+
+    def end_turn(self) -> None:
+        """Keeps only a hash of the last input, which is too large to keep for every open session."""
+        if self._text:
+            self._digest = hash(self._text)
+            self._text = ""
+
+    def read(self, value: Any) -> tuple[tuple[Message, ...], bool]:
+        """Returns the messages of an input, and whether the newest were cut off."""
+        if not isinstance(value, str):
+            return self.share(read_messages(value)), False
+        if self._extends_last_input(value):
+            try:
+                added = orjson.loads("[" + value[self._length + 1 :])
+            except orjson.JSONDecodeError:
+                pass
+            else:
+                messages = self._messages + self.share(read_messages(added))
+                self._remember(value, messages)
+                return messages, False
+        items, cut = parse(value)
+        if cut and isinstance(items, list):
+            # The message in which the cut fell is kept only if some of its text came through.
+            last = [message for message in read_messages(items[-1:]) if message.text and message.role != "assistant"]
+            return self.share(read_messages(items[:-1]) + last), True
+        messages = self.share(read_messages(items))
+        if isinstance(items, list) and items:
+            self._remember(value, messages)
+        return messages, cut
+
+    def share(self, messages: Iterable[Message]) -> tuple[Message, ...]:
+        """Returns the session's one copy of each message, however often it is resent."""
+        return tuple([self._shared.setdefault(message, message) for message in messages])
+
+    def _extends_last_input(self, text: str) -> bool:
+        known = self._length
+        if not known or text[known : known + 1] != ",":
+            return False
+        if self._text:
+            return text.startswith(self._text)
+        return hash(text[:known]) == self._digest
+
+    def _remember(self, text: str, messages: tuple[Message, ...]) -> None:
+        self._length = len(text) - 1
+        self._text = text[:-1]
+        self._messages = messages

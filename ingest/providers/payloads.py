@@ -1,0 +1,124 @@
+"""Reads what a model was sent and what it answered, from a list of messages or from the provider's whole payload."""
+
+import functools
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ingest.common.values import as_text, dig, first, parse
+from ingest.model import Message, Operation
+from ingest.providers import PARTS, PROVIDERS, langchain
+from ingest.providers.base import KeyPath
+from ingest.providers.content import content_text
+from ingest.providers.history import HistoryReader
+from ingest.providers.messages import joined_answer, read_messages, with_served_results
+from ingest.providers.usage import fill_usage
+
+# Bedrock's answer lies inside the key that the Responses API's has, so the longer paths are tried first.
+_ANSWER_PATHS = sorted((path for item in PROVIDERS for path in item.answer_paths), key=len, reverse=True)
+_FINISH_PATHS = [*(path for item in PROVIDERS for path in item.finish_paths), ("finish_reason",), (0, "finish_reason")]
+_USAGE_PATHS = [path for item in PROVIDERS for path in item.usage_paths]
+
+
+def read_prompt(value: Any) -> list[Message]:
+    """Reads instructions that are given apart from the history: as text, as parts, or as whole messages."""
+    if not value:
+        return []
+    is_message = first(dig(value, 0) or value, "parts", "role") is not None
+    messages = read_messages(value if is_message else {"role": "system", "content": value}, "system")
+    return [message._replace(role="system") for message in messages]
+
+
+def prompt_in(request: Any) -> Any:
+    keys = ("system", "instructions", "system_instruction", "systemInstruction")
+    return first(request, *keys) or first(first(request, "config"), *keys)
+
+
+def fill_request(operation: Operation, value: Any, history: HistoryReader) -> None:
+    """Fills in the input of a call, and the tools that it was offered."""
+    if not (isinstance(value, str) and value.startswith("{")):
+        operation.input, operation.input_cut = history.read(value)
+        return
+    request, operation.input_cut = parse(value)
+    items = first(request, "messages", "input", "contents", "prompt", "prompts")
+    if operation.input_cut and isinstance(items, list):
+        # The cut may have fallen in a later key, such as the tools, and left the messages whole.
+        operation.input_cut = next(reversed(request.values())) is items
+        if items and isinstance(items[0], list):  # LangChain sends a batch of one conversation.
+            items = items[0]
+        if operation.input_cut:
+            items = items[:-1]
+    operation.input = history.share(read_prompt(prompt_in(request)) + read_messages(items))
+    if tools := first(request, "tools") or first(first(request, "config", "toolConfig"), "tools"):
+        operation.tool_definitions = sys.intern(as_text(tools) or "")
+
+
+def fill_response(operation: Operation, value: Any) -> None:
+    """Fills in the answer of a call, and what is still empty of its finish reason, model, id and tokens."""
+    if value is None:
+        return
+    response, cut = parse(value)
+    operation.output_cut = cut
+    if is_whole_response(response):
+        operation.output = read_answer(_first_at(response, _ANSWER_PATHS), cut)
+    elif cut or is_messages(response):
+        operation.output = read_answer(response, cut)
+    else:  # The model answered in plain text, or with JSON of its own.
+        operation.output = Message("assistant", content_text(value))
+        return
+    operation.finish_reason = operation.finish_reason or str(_first_at(response, _FINISH_PATHS) or "")
+    if usage := _first_at(response, _USAGE_PATHS):
+        fill_usage(operation, usage)
+        operation.response_id = operation.response_id or str(first(response, "id", "responseId") or "")
+        operation.name = operation.name or str(first(response, "model", "model_version", "modelVersion") or "")
+
+
+def is_whole_response(value: Any) -> bool:
+    if isinstance(first(value, "choices", "candidates", "generations"), list):
+        return all(isinstance(item, dict | list) for item in first(value, "choices", "candidates", "generations"))
+    output = first(value, "output")
+    return is_messages(first(output, "message") or output)
+
+
+def _first_at(value: Any, paths: Iterable[KeyPath]) -> Any:
+    return next((found for path in paths if (found := dig(value, *path)) is not None), None)
+
+
+def is_messages(value: Any) -> bool:
+    return value == [] or any(map(_is_message, value if isinstance(value, list) else [value]))
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    if str(item.get("type")) in PARTS or langchain.as_chat_message(item):
+        return True
+    if "content" in item and item.keys() <= {"content", "finish_reason", "index"}:
+        return True
+    has_content = not item.keys().isdisjoint(("content", "refusal", "function_call"))
+    return "parts" in item or "tool_calls" in item or ("role" in item and (has_content or len(item) == 1))
+
+
+def read_answer(items: Any, cut: bool = False) -> Message | None:
+    """Returns a model's answer. Of several choices, agents use the first; the items of one response are joined."""
+    items = items if isinstance(items, list) else [items]
+    messages = read_messages(items, "assistant")
+    said = [_as_answer(message) for message in messages if _may_be_answer(message)]
+    if not said:
+        only_reasoned = bool(items) and not messages and not cut and items != [None]
+        return Message("assistant", "") if only_reasoned else None
+    is_one_response = any(first(item, "type") or first(item, "role") == "tool" for item in items)
+    answer = functools.reduce(joined_answer, said) if is_one_response else said[0]
+    if cut and not answer.text and not answer.requests:
+        return None
+    return with_served_results(answer, [message for message in messages if message.role == "tool"])
+
+
+def _may_be_answer(message: Message) -> bool:
+    return message.role not in ("tool", "context") or bool(message.unknown)
+
+
+def _as_answer(message: Message) -> Message:
+    if message.role == "context":  # Its role is not understood, so it is not taken for a reply.
+        return Message("assistant", None, unknown=message.unknown)
+    return message if message.role == "assistant" else message._replace(role="assistant")

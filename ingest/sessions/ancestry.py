@@ -1,0 +1,68 @@
+"""Works out what each span takes over from the spans above it."""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ingest import dialects
+from ingest.config import SideCalls
+from ingest.dialects.base import Dialect
+from ingest.model import OperationKind
+from ingest.otlp.spans import Span
+
+
+class ClassifiedSpan(NamedTuple):
+    span: Span
+    kind: OperationKind
+    dialect: Dialect
+
+
+ClassifiedSpans = dict[str, ClassifiedSpan]  # The key is the span's id.
+
+
+class Place(NamedTuple):
+    parent: str = ""  # This is the nearest GenAI span above, past any HTTP or framework spans between them.
+    agent: str = ""
+    tool: str = ""  # This is the span of the tool inside which it ran.
+    is_guarded: bool = False
+    is_named_aside: bool = False
+
+
+def places(classified: ClassifiedSpans, trace: dict[str, Span], side_calls: SideCalls) -> dict[str, Place]:
+    """Returns the place of each GenAI span, and of the spans above them."""
+    found: dict[str, Place] = {}
+    for span_id in classified:
+        path = []
+        while span_id in trace and span_id not in found:
+            found[span_id] = Place()  # This also ends a cycle of parents.
+            path.append(trace[span_id])
+            span_id = trace[span_id].parent_id
+        for span in reversed(path):
+            found[span.id] = _place(span, found.get(span.parent_id, Place()), classified, side_calls)
+    return found
+
+
+def _place(span: Span, above: Place, classified: ClassifiedSpans, side_calls: SideCalls) -> Place:
+    parent = classified.get(span.parent_id)
+    own_agent = dialects.agent_name(*classified[span.id]) if span.id in classified else ""
+    is_named = matches(span.name, side_calls.spans) or matches(own_agent, side_calls.agents)
+    return Place(
+        parent=span.parent_id if parent else above.parent,
+        agent=own_agent or above.agent,
+        tool=span.parent_id if parent and parent.kind in ("tool", "retrieval") else above.tool,
+        is_guarded=above.is_guarded or dialects.is_guardrail(span),
+        is_named_aside=above.is_named_aside or is_named,
+    )
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return bool(name and patterns) and any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def lineage(span: Span, trace: dict[str, Span]) -> list[Span]:
+    """Returns a span and those of its service above it, the outermost first."""
+    line = {span.id: span}
+    while (parent := trace.get(span.parent_id)) and parent.id not in line:
+        if parent.resource.service != span.resource.service:
+            break
+        line[parent.id] = span = parent
+    return list(reversed(line.values()))

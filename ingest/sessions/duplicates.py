@@ -1,0 +1,67 @@
+"""Makes one operation, with the facts of both, of a call that was traced twice."""
+
+from collections import defaultdict
+from dataclasses import fields, replace
+
+from ingest.model import Operation
+from ingest.sessions.ancestry import ClassifiedSpans, Place
+
+_FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name != "inside_tool")
+_NEIGHBOURS = 16  # A twin begins at nearly the same time, so only a few calls back are compared.
+
+
+def filled_from(operation: Operation, other: Operation) -> Operation:
+    """Returns a copy of the operation with its empty fields taken from the other."""
+    empty = [name for name in _FOLDED_FIELDS if not getattr(operation, name) and getattr(other, name)]
+    return replace(operation, **{name: getattr(other, name) for name in empty})
+
+
+def fold_wrappers(operations: list[Operation], places: dict[str, Place]) -> list[Operation]:
+    """Folds a call that a framework and the client under it both traced."""
+    by_id = {operation.span_id: operation for operation in operations}
+    wrapped = defaultdict(list)
+    for inner in operations:
+        outer = by_id.get(places[inner.span_id].parent)
+        if outer and outer is not inner and _wraps(outer, inner):
+            wrapped[outer.span_id].append(inner.span_id)
+    for outer_id in reversed(list(wrapped)):
+        inner_ids = [span_id for span_id in wrapped[outer_id] if span_id in by_id]
+        if outer_id not in by_id:
+            continue
+        if len(wrapped[outer_id]) == 1 and inner_ids:
+            by_id[outer_id] = filled_from(by_id[outer_id], by_id.pop(inner_ids[0]))
+        else:  # The framework retried, and its attempts are the calls.
+            del by_id[outer_id]
+    return list(by_id.values())
+
+
+def _wraps(outer: Operation, inner: Operation) -> bool:
+    if outer.kind != inner.kind or inner.kind == "agent":
+        return False
+    return inner.kind == "model" or inner.name in (outer.name, "")
+
+
+def fold_twins(operations: list[Operation], classified: ClassifiedSpans) -> list[Operation]:
+    """Folds a call that two libraries traced side by side. The operations are in order of their start."""
+    kept: list[Operation] = []
+    for operation in operations:
+        for index in range(max(0, len(kept) - _NEIGHBOURS), len(kept)):
+            if operation.start < kept[index].end and _are_twins(kept[index], operation, classified):
+                kept[index] = filled_from(kept[index], operation)
+                break
+        else:
+            kept.append(operation)
+    return kept
+
+
+def _are_twins(earlier: Operation, later: Operation, classified: ClassifiedSpans) -> bool:
+    if earlier.kind != later.kind:
+        return False
+    if earlier.kind != "model":
+        return bool(earlier.call_id) and (earlier.call_id, earlier.name) == (later.call_id, later.name)
+    if earlier.response_id and later.response_id:
+        return earlier.response_id == later.response_id
+    # One library that samples several answers at once gives its spans one name.
+    has_two_names = classified[earlier.span_id].span.name != classified[later.span_id].span.name
+    has_same_tokens = (earlier.input_tokens, earlier.output_tokens) == (later.input_tokens, later.output_tokens)
+    return has_two_names and has_same_tokens and earlier.output_tokens > 0 and later.end <= earlier.end

@@ -1,0 +1,72 @@
+"""Makes turns of traces. A voice call has many turns in one trace, and a side call's trace is no turn by itself."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ingest.model import Operation, Turn
+from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, question_of
+from ingest.sessions.lines import voice_of
+
+
+def split_into_turns(traces: Sequence[Turn]) -> list[Turn]:
+    """Also sets `opens_turn` on the calls, so that the ledger can split a trace alike when its text is gone."""
+    turns: list[Turn] = []
+    side_work: list[Operation] = []
+    for trace in traces:
+        if all(operation.is_internal for operation in trace.operations):
+            side_work += trace.operations
+            continue
+        first, *others = _split(trace)
+        turns += [replace(first, operations=side_work + first.operations) if side_work else first, *others]
+        side_work = []
+    if side_work or not turns:
+        last = turns.pop() if turns else replace(traces[0], operations=[])
+        turns.append(replace(last, operations=last.operations + side_work))
+    return turns
+
+
+def _split(trace: Turn) -> list[Turn]:
+    operations = trace.operations
+    answered = {agent.span_id for agent in operations if agent.kind == "agent" and answer_of(agent)}
+    starts = [0]
+    previous = None
+    for index, call in enumerate(operations):
+        if call.kind != "model" or call.is_internal:
+            continue
+        if previous is not None:
+            before = operations[previous]
+            # One answer of an agent is one turn, however often it prompts the model.
+            is_same_run = call.within == before.within and call.within in answered
+            call.opens_turn |= not is_same_run and _user_spoke_between(before, call)
+            if call.opens_turn:
+                starts.append(previous + 1)
+        previous = index
+    if len(starts) == 1:
+        return [trace]
+    parts = [operations[start:stop] for start, stop in zip(starts, [*starts[1:], None], strict=True)]
+    return [_turn_of(trace, part) for part in parts]
+
+
+def _user_spoke_between(before: Operation, call: Operation) -> bool:
+    if asks_for_tools(before) or call.input_cut or not call.input or call.input[-1].role != "user":
+        return False
+    question = question_of(call)
+    is_greeting = not question_of(before)
+    if is_greeting or question.startswith("Observation") or _is_another_voice(before, call):
+        return False
+    index = last_answer(call.input)
+    goes_on = index >= 0 and before.output and gist(call.input[index]) == gist(before.output)
+    return question != question_of(before) or extends(before, call) or bool(goes_on and call.input != before.input)
+
+
+def _is_another_voice(before: Operation, call: Operation) -> bool:
+    """One agent that hands its work to another puts its instructions in the user's role."""
+    voices = voice_of(before), voice_of(call)
+    return before.agent != call.agent or (voices[0] != voices[1] and all(voice.prompt for voice in voices))
+
+
+def _turn_of(trace: Turn, operations: list[Operation]) -> Turn:
+    # The span of the whole call, and the wait for the user, are no part of a turn's time.
+    work = [operation for operation in operations if operation.kind != "agent" and not operation.aside]
+    start = min(operation.start for operation in work)
+    return replace(trace, start=start, end=max(operation.end for operation in work), operations=operations)

@@ -1,0 +1,43 @@
+"""Stores and counts what each service's traces lacked, or had that could not be read."""
+
+from dataclasses import dataclass
+
+from tracejury.store.connection import Store
+
+
+@dataclass(slots=True, frozen=True)
+class TraceGaps:
+    service: str
+    environment: str
+    traces: int
+    calls: int
+    counts: dict[str, int]  # A gap that is named `kind:detail` counts model calls, and any other counts traces.
+
+
+@dataclass(slots=True, frozen=True)
+class DroppedCallRow:
+    service: str
+    environment: str
+    operation: str
+    spans: int
+
+
+def recent_trace_gaps(store: Store) -> list[TraceGaps]:
+    """Counts what the traces lacked, among the sessions that were stored in the last hour."""
+    sql = """SELECT service, environment, sum(turns) AS traces, sum(model_calls) AS calls,
+            sumMap(CAST(gaps, 'Array(String)'), arrayMap(gap -> if(position(gap, ':') > 0, 1, turns), gaps)) AS sums,
+            mapFromArrays(sums.1, sums.2) AS counts
+        FROM session_rows FINAL WHERE NOT removed AND turns AND stored_at >= now() - 3600
+        GROUP BY service, environment"""
+    return store.rows_as(TraceGaps, f"SELECT * EXCEPT sums FROM ({sql}) ORDER BY service, environment")
+
+
+def write_dropped_calls(store: Store, rows: list[DroppedCallRow]) -> None:
+    store.insert("dropped_call_rows", rows)
+
+
+def recent_dropped_calls(store: Store) -> list[DroppedCallRow]:
+    """Returns the commonest operations of each service in the last hour."""
+    sql = """SELECT service, environment, operation, sum(spans) AS spans FROM dropped_call_rows
+        WHERE stored_at >= now() - 3600 GROUP BY ALL ORDER BY spans DESC, operation LIMIT 5 BY service, environment"""
+    return store.rows_as(DroppedCallRow, sql)
