@@ -12,6 +12,7 @@ from alerts.stats.rates import Rate, interval
 
 _PATH_POINTS = 80
 _SURELY_MISSED = 5  # Where this many verdicts or values were to be expected, none at all is no accident.
+_SURELY_POSTED = 20  # If neither version has a value after this many sessions, nobody is posting it.
 _MOSTLY = 0.5
 
 
@@ -69,16 +70,22 @@ def with_difference(comparison: Comparison, own: Counts, baseline: Counts) -> Co
     return comparison
 
 
-def coverage_of(own: Counts, baseline: Counts, own_sessions: int, baseline_sessions: int, is_signal: bool) -> Coverage:
-    """Says whether a metric has verdicts on the release, and if not, why. The counts are of whole arms."""
+def coverage_of_signal(own: Counts, baseline: Counts, own_sessions: int, baseline_sessions: int) -> Coverage:
+    """Says whether a signal has values on the release, and if not, why. The counts are of whole arms."""
+    expected = baseline.scored * own_sessions / max(1, baseline_sessions)
+    # A release may really get half as much feedback, but hardly a quarter.
+    if expected - 4 * own.scored >= _SURELY_MISSED:
+        return "gap"
+    if own.scored:
+        return "compared"
+    is_never_posted = not baseline.scored and own_sessions >= _SURELY_POSTED
+    return "gap" if is_never_posted else "pending"
+
+
+def coverage_of_criterion(own: Counts, baseline: Counts, own_sessions: int) -> Coverage:
+    """Says whether a criterion has verdicts on the release, and if not, why. The counts are of whole arms."""
     if not own_sessions:
         return "pending"
-    expected = baseline.scored * own_sessions / max(1, baseline_sessions)
-    if is_signal:
-        if own.scored:
-            return "compared"
-        return "gap" if expected >= _SURELY_MISSED else "pending"
-
     picked = own.picked.sum()
     missing = (own.unknown.sum() + own.unresolved.sum()) / picked if picked else 1.0
     always_missing = baseline.unknown.sum() / max(1, baseline.picked.sum())
@@ -88,6 +95,7 @@ def coverage_of(own: Counts, baseline: Counts, own_sessions: int, baseline_sessi
         return "compared"
     if missing:
         return "not_captured"
+    # Every verdict so far says that it does not apply. That may be chance, if it seldom applies on the baseline.
     expected = baseline.scored * picked / max(1, baseline.picked.sum())
     return "not_applicable" if not baseline.scored or expected >= _SURELY_MISSED else "pending"
 

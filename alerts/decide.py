@@ -13,6 +13,9 @@ from alerts.evidence import CAN_HOLD, GATING, Comparison, Decision, HoldGround, 
 # A baseline with no failure in this many sessions very likely fails in under 1.5% of them, by the rule of three.
 CLEAN_RECORD = 200
 _ENOUGH_TO_SPEAK = 30  # With fewer values than this, an outcome says little of a release unless most sessions have one.
+# With fewer values than this, one look misses a real lead of 10 points more often than it finds one.
+_STILL_YOUNG = 70
+_PROMISING_LEAD = 0.05
 _WITHDRAWABLE_FOR = 86400
 _BESIDE_UNTIL_THE_DEADLINE = 120  # The last sessions of a baseline that still serves can be this many seconds old.
 
@@ -64,7 +67,8 @@ def _rollback(evidence: ReleaseEvidence) -> Ruling | None:
         if not p0.baseline_failures and p0.baseline_checked >= CLEAN_RECORD:
             return Ruling("rollback", Ground.NEW_P0_FAILURE, p0=p0)
     comparisons = evidence.comparisons or ()
-    decisive = [item for item in comparisons if item.gates and item.worse and _is_decisive(item, comparisons)]
+    worse = [item for item in comparisons if item.gates and item.worse and item.metric not in evidence.accepted]
+    decisive = [item for item in worse if _is_decisive(item, comparisons)]
     decisive.sort(key=lambda item: GATING.index(item.role))
     return Ruling("rollback", Ground.PROVEN_WORSE, decisive) if decisive else None
 
@@ -78,15 +82,30 @@ def _is_decisive(worse: Comparison, comparisons: Sequence[Comparison]) -> bool:
     if worse.role == "symptom":
         return worse.is_large and not _an_outcome_holds_up(worse, comparisons)
     # One judge does not excuse another: an agent that says less is better grounded, and helps nobody.
-    excuses = [item for item in better_outcomes(comparisons) if item.is_signal or worse.family != "judge"]
-    return not excuses
+    excuses = [item for item in comparisons if item.is_outcome and (item.is_signal or worse.family != "judge")]
+    return not any(map(_may_prove_better, excuses))
+
+
+def _may_prove_better(outcome: Comparison) -> bool:
+    """A rule is proven long before an outcome can be, and a rollback is final. So a promising outcome gets time."""
+    if outcome.better or outcome.leans == "better" or _is_awaited(outcome):
+        return True
+    is_young = 0 < outcome.own.scored < _STILL_YOUNG and outcome.baseline.scored > 0
+    return is_young and outcome.baseline.rate - outcome.own.rate >= _PROMISING_LEAD
+
+
+def _is_awaited(outcome: Comparison) -> bool:
+    """Says whether it is a signal whose `delay` has not yet passed for any session."""
+    return outcome.role == "outcome" and outcome.is_signal and outcome.coverage == "pending"
 
 
 def _an_outcome_holds_up(symptoms: Comparison, comparisons: Sequence[Comparison]) -> bool:
     """Symptoms are proven long before an outcome can be. While the outcomes look sound, they get the time for that."""
     enough = min(_ENOUGH_TO_SPEAK, symptoms.own.scored / 2)
     known = [item for item in comparisons if item.is_outcome and min(item.own.scored, item.baseline.scored) >= enough]
-    return bool(known) and not any(item.worse or item.leans == "worse" for item in known)
+    if not known:
+        return any(map(_is_awaited, comparisons))
+    return not any(item.worse or item.leans == "worse" for item in known)
 
 
 def _hold(evidence: ReleaseEvidence) -> Ruling | None:
@@ -144,7 +163,7 @@ def _at_the_deadline(waiting: Ruling, evidence: ReleaseEvidence) -> Ruling:
         return _held("leans_worse", leaning or waiting.metrics)
     if evidence.is_quiet:
         return waiting
-    if gaps := [item for item in counted if item.gates and item.coverage == "gap"]:
+    if gaps := [item for item in counted if item.coverage == "gap"]:
         return _held("gap", gaps)
     return replace(waiting, decision="promote", by_deadline=True)
 

@@ -121,6 +121,7 @@ class ReleaseEvidence:
     standing: Decision = "wait"  # This is the decision before this look.
     standing_hold: HoldGround | None = None
     promoted_by_hand: bool = False
+    accepted: Sequence[str] = ()  # A person promoted it while it was held for a rise of these metrics.
     has_baseline: bool = True
     comparisons: Sequence[Comparison] | None = None  # It is None if this look did not compare the release.
     p0_failures: Sequence[P0Failures] = ()

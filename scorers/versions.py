@@ -74,11 +74,17 @@ def fingerprint(*parts: object) -> str:
     return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS, default=str)).hexdigest()[:12]
 
 
-def rule_version(criterion: Criterion) -> str:
+def earlier_rule_versions(criterion: Criterion) -> list[str]:
+    """Returns the versions that the same rule, with the same parameters, had in earlier releases."""
+    revisions = range(1, _RULES[criterion.rule.name].revision) if criterion.rule else ()
+    return [rule_version(criterion, revision) for revision in revisions]
+
+
+def rule_version(criterion: Criterion, revision: int | None = None) -> str:
     assert criterion.rule
     rule = criterion.rule.chosen
-    stored_name, revision = _RULES[criterion.rule.name]
-    behaviour = stored_name, revision, _parameters(rule)
+    stored_name, present_revision = _RULES[criterion.rule.name]
+    behaviour = stored_name, revision or present_revision, _parameters(rule)
     if isinstance(rule, Python):
         return _version(criterion, (behaviour, rule.source_hash))
     return _version(criterion, behaviour)

@@ -14,8 +14,8 @@ from ingest.formats.document import Document
 
 _PRODUCTION = {"prod", "production", "prd", "live"}
 _REHEARSAL = re.compile(
-    r"(pre|non)(prod|production|prd|live|release)?|preview|stag(e|ing)?|stg|dev(el|elop|elopment)?|test(s|ing)?"
-    r"|qa|ci|uat|sandbox|local(host)?|demo"
+    r"(pre|non)(prod|production|prd|live|release)?|preview|stage?|stg|staging.*|local(host)?|sandbox.*|demo|ci"
+    r"|(dev(el|elop|elopment)?|test(s|ing)?|qa|uat)(test|env|environment)?"
 )
 _ALSO_COUNTRIES = {"qa", "ci"}  # `prod-qa` may be Qatar, and a page too many is better than one lost.
 _MATCHED_FIELDS = ("kind", "service", "environment", "version", "metric")
@@ -46,6 +46,8 @@ class Silence(Document):
     def covers(self, alert: Alert, now: float) -> bool:
         if now >= self.until:
             return False
+        if self.version and any(version != self.version for version in alert.versions):
+            return False  # The alert stands for other versions too.
         return all(getattr(self, name) in (None, getattr(alert, name)) for name in _MATCHED_FIELDS)
 
 

@@ -13,6 +13,7 @@ from alerts.evidence import GATING, Comparison, MetricRole, P0Failures, ReleaseE
 from alerts.standards import Contender, standards_of
 
 SEEN = Side(scored=200)
+FAILING = Side(scored=200, rate=0.06)
 PASSED = RunningDeadline("promote", length=3600, due=0, is_declared=True)
 FAMILIES = {"outcome": "business", "criterion": "rule", "breakage": "group", "symptom": "group", "advisory": "judge"}
 WORSE = {"worse": True, "leans": "worse"}
@@ -51,6 +52,11 @@ def outcome_of(*comparisons, **facts):
         ),
         ([metric("criterion", WORSE), metric("outcome")], "rollback"),
         ([metric("criterion", WORSE), metric("outcome", BETTER)], "held: trade_off"),
+        ([metric("criterion", WORSE), metric("outcome", leans="better")], "held: trade_off"),
+        ([metric("criterion", WORSE), metric("outcome", own=Side(scored=20), baseline=FAILING)], "held: trade_off"),
+        ([metric("criterion", WORSE), metric("outcome", baseline=FAILING)], "rollback"),
+        ([metric("symptom", GROSS), metric("outcome", own=Side(), coverage="pending")], "held: mechanics"),
+        ([metric("symptom", GROSS), metric("outcome", own=Side(), coverage="gap")], "rollback"),
         ([metric("criterion", WORSE, is_p0=True), metric("outcome", BETTER)], "rollback"),
         ([metric("outcome", WORSE, family="judge"), metric("outcome", BETTER)], "held: trade_off"),
         ([metric("outcome", WORSE, family="judge"), metric("outcome", BETTER, family="judge")], "rollback"),

@@ -8,11 +8,12 @@ from scorers.config import Criterion, JudgeConfig
 from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
 from scorers.rules.course import Loop
-from scorers.versions import label_version, rule_version
+from scorers.versions import earlier_rule_versions, label_version, rule_version
 from tests.support import FIXTURES, sessions_in
 
 RELEASED = FIXTURES / "format-1"
 RECORDED = json.loads((RELEASED / "scorers.json").read_text())
+REVISED_RULES = {"empty_reply", "tool_error", "truncated_reply", "ungrounded_id"}
 
 
 def version_of(**given):
@@ -26,8 +27,12 @@ def test_the_versions_and_the_verdicts_are_those_of_the_release(recorded, monkey
     """If a rule is meant to behave differently, raise its revision, and exempt it here."""
     monkeypatch.chdir(RELEASED)
     criterion = Criterion(name="it", **recorded["criterion"])
-    assert version_of(**recorded["criterion"]) == recorded["version"]
-    assert label_version(criterion) == recorded["label_version"]
+    if criterion.rule and criterion.rule.name in REVISED_RULES:
+        assert recorded["version"] in earlier_rule_versions(criterion)
+        return
+    is_revised = bool(criterion.judge and criterion.judge.rubric.startswith("Every fact that the replies state"))
+    assert (version_of(**recorded["criterion"]) != recorded["version"]) == is_revised
+    assert (label_version(criterion) != recorded["label_version"]) == is_revised
     if criterion.rule:
         verdicts = [Rubric([criterion]).score(session)[0] for session in sessions_in(RELEASED / "conversations.jsonl")]
         assert " ".join(verdict.finding.status for verdict in verdicts) == recorded["verdicts"]

@@ -12,7 +12,7 @@ from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
 from tests.support import FIXTURES, sessions_in
 
-SHAPES = [path for path in sorted((FIXTURES / "trace-shapes").iterdir()) if not path.name.startswith("mask-")]
+SHAPES = [path for path in sorted((FIXTURES / "trace-shapes").glob("*-*")) if not path.name.startswith("mask-")]
 each_shape = pytest.mark.parametrize("folder", SHAPES, ids=lambda path: path.name)
 
 

@@ -116,7 +116,7 @@ def test_the_overview_the_filters_the_theme_and_an_override(demo, page):
     page.get_by_label("Decision").select_option("promote")
     page.get_by_label("Why").fill("it is the known good one")
     page.get_by_role("button", name="Override").click()
-    expect(page.locator(".decision")).to_contain_text("local set this to promote: it is the known good one")
+    expect(page.locator(".decision")).to_contain_text(re.compile("set to promote by local on .*: it is the known"))
 
 
 def test_the_login_the_empty_states_and_text_that_stays_text(serve, page, tmp_path):

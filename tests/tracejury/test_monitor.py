@@ -362,7 +362,7 @@ def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_sess
     app.service.outbox.step()
     (alert,) = [request.json["data"] for request in scripted.requests]
     assert (alert["kind"], alert["action"], len(alert["examples"])) == ("p0_failure", "rollback", 1)
-    assert "none of the 210 sessions of 1" in alert["summary"] and "policy" in alert["summary"]
+    assert "all 210 checked sessions of 1" in alert["summary"] and "policy" in alert["summary"]
     app.send(second, version="2")
     app.flush()
     assert (app.session("live")["turns"], len(app.session("live")["messages"]), len(app.alerts())) == (2, 8, 1)

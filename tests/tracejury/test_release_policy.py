@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, kinds, sometimes
 from tests.support.servers import verdict
-from tests.support.traffic import GOOD, TOOL_FAILS, says, span
+from tests.support.traffic import GOOD, TOOL_FAILS, says, span, user
 from tracejury.store import documents
 from tracejury.store.releases import Override
 
@@ -169,7 +169,9 @@ def test_the_report_says_what_moved_and_what_changed_for_a_release_that_is_not_b
     assert (release["assessment"], release["reasons"][0]) == ("better", release["headline"])
     assert [item["metric"] for item in release["metrics"][:2]] == ["symptoms", "tool_error"]
     assert re.fullmatch(r"tool_error fails in 0.0% of 180 .*: -\d+\.\d points \(-.* to -.*\)\.", release["report"][1])
-    assert "0.0%" not in release["report"][-1] and any("has a case of handoff" in line for line in release["report"])
+    assert "0.0%" not in release["report"][-1] and any(
+        "ever did badly on" in line and "handoff" in line for line in release["report"]
+    )
     behaviour = release["behaviour"]
     assert behaviour["changes"] == ["Its system prompt changed.", "It calls issue_refund in 100% of sessions (was 0%)."]
     assert behaviour["prompt_diff"] == ["- Refund up to 50 euros.", "+ Refund up to 500 euros."]
@@ -310,3 +312,41 @@ def test_one_rollout_on_many_versions_sends_one_page_and_a_later_release_its_own
     rollout.serve(pods[-1], 70, 170, TOOL_FAILS, each=1)
     app.flush()
     assert [alert["id"] for alert in app.get("/api/alerts", open=True)["items"]] == [alert["id"]]
+
+
+def test_an_accepted_trade_off_is_not_rolled_back_for_what_was_accepted(start):
+    app = start(signals=OUTCOME, criteria=TOOL_ERROR)
+    rollout = Rollout(app, minutes_ago=60)
+    for first, stop, solved in ((0, 45, 0.8), (61, 100, 0.45)):
+        app.now = max(app.now, rollout.time(stop + 15))
+        rollout.serve("1", first, stop, signals={"task_completed": 0.45})
+        rollout.serve("2", first, stop, sometimes(0.6, TOOL_FAILS), signals={"task_completed": solved})
+        app.flush()
+        if not first:
+            assert standing(app) == "held: trade_off"
+            app.post("/api/releases/shop/2/override", {"decision": "promote"})
+    assert standing(app) == "promote"
+
+
+def test_an_outcome_that_is_named_and_never_posted_holds_at_the_deadline(start):
+    app = start(signals=OUTCOME, monitor=DEADLINE)
+    rollout = Rollout(app, minutes_ago=80)
+    for version in "12":
+        rollout.serve(version, 0, 80, each=2)
+    app.flush()
+    assert standing(app) == "held: gap" and "no value of it has been posted" in app.release("2")["reasons"][1]
+
+
+def test_only_the_same_trouble_shares_an_alert_and_an_override_leaves_it_true(start):
+    app = start()
+    rollout = Rollout(app, minutes_ago=60)
+    rollout.serve("1", 0, 60)
+    for version, messages in {"2": TOOL_FAILS, "3": TOOL_FAILS, "4": TOOL_FAILS, "5": [user("Hi"), says("")]}.items():
+        rollout.serve(version, 5, 60, messages, each=2)
+    rollout.serve("6", 5, 60, each=1)
+    app.flush()
+    app.post("/api/releases/shop/2/override", {"decision": "promote"})
+    app.post("/api/releases/shop/6/override", {"decision": "rollback"})
+    app.flush()
+    rollbacks = [alert for alert in app.get("/api/alerts", open=True)["items"] if alert["action"] == "rollback"]
+    assert {alert["version"]: alert["versions"] for alert in rollbacks} == {"3": ["3", "4"], "5": [], "6": []}

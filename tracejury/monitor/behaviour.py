@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import re
+import textwrap
 from collections import Counter
 
 from alerts.notify.wording import dollars_text, first_few, listed
@@ -49,6 +50,8 @@ def _compare(deployment: Deployment, own: Arm, baseline: Arm) -> Behaviour | Non
         changes.append("Its system prompt changed.")
     elif not can_be_read and _shifts(now.prompts, before.prompts, now, before):
         changes.append("Its system prompt changed, but too few sessions have kept their text to show how.")
+    elif _shifts(now.prompts, before.prompts, now, before):
+        changes.append("Its system prompt changed, in a value that is masked or in what differs between users.")
     if _shifts(now.tool_sets, before.tool_sets, now, before):
         changes.append("The definitions of its tools changed.")
     changes += [f"It calls {shift}." for shift in _shifts(now.tools, before.tools, now, before)]
@@ -95,7 +98,7 @@ def _common_prompt(deployment: Deployment, span: Minutes, arm: Arm) -> list[str]
     if len(prompts) < 3:
         return None
     seen = Counter(itertools.chain.from_iterable(prompts))
-    return [sentence for sentence, times in seen.items() if 2 * times > len(prompts)] or None
+    return [sentence for sentence, times in seen.items() if 2 * times > len(prompts)]
 
 
 def _prompt_sentences(steps: list[Step]) -> list[str]:
@@ -103,7 +106,7 @@ def _prompt_sentences(steps: list[Step]) -> list[str]:
     # Each session has its own placeholder for the same value, and only the kind is kept.
     text = PLACEHOLDER.sub(lambda match: match[0].rpartition("_")[0] + ">", text)
     sentences = (sentence.strip() for sentence in _SENTENCE_END.split(text))
-    return list(dict.fromkeys(filter(None, sentences)))
+    return list(dict.fromkeys(line for sentence in sentences for line in textwrap.wrap(sentence, _LONGEST_DIFF_LINE)))
 
 
 def _diff(old: list[str], new: list[str]) -> list[str]:
@@ -112,5 +115,4 @@ def _diff(old: list[str], new: list[str]) -> list[str]:
         if kind != "equal":
             lines += [f"- {sentence}" for sentence in old[old_start:old_end]]
             lines += [f"+ {sentence}" for sentence in new[new_start:new_end]]
-    shown = [line if len(line) <= _LONGEST_DIFF_LINE else line[:_LONGEST_DIFF_LINE] + "…" for line in lines]
-    return first_few(shown, _MOST_DIFF_LINES)
+    return first_few(lines, _MOST_DIFF_LINES)

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-from alerts.compare import compare_over_time, compare_side_by_side, coverage_of, with_difference
+from alerts.compare import (
+    compare_over_time,
+    compare_side_by_side,
+    coverage_of_criterion,
+    coverage_of_signal,
+    with_difference,
+)
 from alerts.evidence import CAN_HOLD, Comparison, Coverage, P0Failures
 from alerts.standards import Standard, standards_of
 from alerts.stats.canary import side_by_side
@@ -129,14 +135,18 @@ class Comparer:
 
     def _coverage(self, metric: Metric, own: Sample, baseline: Sample) -> Coverage:
         own_sessions = self.deployment.settled_sessions(metric, own.arm)
+        if metric.signal is None:
+            return coverage_of_criterion(own.counts, baseline.counts, own_sessions)
         baseline_sessions = self.deployment.settled_sessions(metric, baseline.arm)
-        return coverage_of(own.counts, baseline.counts, own_sessions, baseline_sessions, metric.signal is not None)
+        return coverage_of_signal(own.counts, baseline.counts, own_sessions, baseline_sessions)
 
 
 def _how_telling(item: Comparison) -> tuple[bool, bool, bool, bool, int]:
+    """Ranks a proven fault over a diagnosed change, that over a clearance, and then the larger sample first."""
     return item.worse and item.is_large, item.worse, item.diagnosis is not None, item.cleared, item.own.scored
 
 
 def _notability(item: Comparison) -> tuple[bool, bool, bool, bool, float]:
+    """Sorts what is worse first, then what is better, what leans, and what can decide; each by its size."""
     size = abs(item.own.rate - item.baseline.rate) if item.own.scored and item.baseline.scored else -1
     return not item.worse, not item.better, not item.leans, item.role not in CAN_HOLD or size <= 0, -size

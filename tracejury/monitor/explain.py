@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from alerts.config import MonitorConfig
 from alerts.decide import CLEAN_RECORD, Ground, Ruling, better_outcomes
-from alerts.evidence import CAN_HOLD, Comparison, P0Failures, ReleaseEvidence
+from alerts.evidence import CAN_HOLD, Comparison, P0Failures, ReleaseEvidence, RunningDeadline
 from alerts.notify.wording import first_few, listed, span_text, time_text, times_text
 from alerts.standards import MOST_TOLERATED_RISE
 from tracejury.monitor.load import Deployment
@@ -27,8 +27,12 @@ class Explanation(NamedTuple):
 
 
 def explain(ruling: Ruling, evidence: ReleaseEvidence, release: Release, deployment: Deployment) -> Explanation:
+    deadline = evidence.deadline
     if ruling.hold:
-        return _held(ruling, release)
+        held = _held(ruling, release)
+        if deadline and deadline.outcome == "rollback":
+            held.reasons.append(f"Unless it is decided by {time_text(deadline.due)}, its deadline rolls it back.")
+        return held
     if ruling.ground == Ground.NEW_P0_FAILURE and ruling.p0:
         headline = f"It is worse than {_other(release)}: {_p0_record(ruling.p0, release)}."
         return Explanation("worse", headline, ["This is policy, and no statistical test."])
@@ -37,14 +41,9 @@ def explain(ruling: Ruling, evidence: ReleaseEvidence, release: Release, deploym
     if ruling.ground == Ground.ALL_CLEARED:
         return _cleared(ruling.metrics, release, deployment.config)
 
-    undecided = _undecided(ruling, release, deployment)
-    deadline = evidence.deadline
     if deadline and ruling.by_deadline:
-        length = span_text(deadline.length / 60)
-        headline = f"Its deadline of {length} passed undecided, and the stated outcome is {deadline.outcome}."
-        if ruling.ground == Ground.HELD:
-            return Explanation("worse", headline, ["It was held until then.", *_with_members(ruling.metrics, release)])
-        return Explanation(undecided.assessment, headline, [undecided.headline])
+        return _by_deadline(ruling, deadline, release, deployment)
+    undecided = _undecided(ruling, release, deployment)
     if deadline and evidence.now < deadline.due:
         unless = "decided or held" if deadline.outcome == "promote" else "decided"
         undecided.reasons.append(
@@ -53,10 +52,31 @@ def explain(ruling: Ruling, evidence: ReleaseEvidence, release: Release, deploym
     return undecided
 
 
+def _by_deadline(ruling: Ruling, deadline: RunningDeadline, release: Release, deployment: Deployment) -> Explanation:
+    done = "promoted" if deadline.outcome == "promote" else "rolled back"
+    ending = f"its deadline of {span_text(deadline.length / 60)} has {done} it"
+    if ruling.ground != Ground.HELD:
+        undecided = _undecided(ruling, release, deployment)
+        return Explanation(undecided.assessment, f"{undecided.headline.removesuffix('.')}, so {ending}.", [])
+    better = better_outcomes(release.metrics)
+    names = _names(ruling.metrics) or release.metric
+    headline = f"It was held as worse than {_other(release)} on {names}, and nobody decided, so {ending}."
+    return Explanation("worse", headline, _with_members([*ruling.metrics, *better], release))
+
+
+def good_news(release: Release) -> str:
+    """Returns a sentence on what is proven better, or nothing if no metric is."""
+    better = _proven_better(release)
+    return f"It is better than {_other(release)} on {_names(better)}." if better else ""
+
+
 def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[str]:
     """Returns what a reader must know in order not to take the figures for more than they are."""
     found = []
-    if not any(item.is_outcome or item.family == "judge" for item in release.metrics):
+    outcomes = [item for item in release.metrics if item.is_outcome or item.family == "judge"]
+    if outcomes and not any(item.own.scored for item in outcomes):
+        found.append(f"Only the mechanics were seen so far: it has no verdict or value of {_names(outcomes)}.")
+    elif not outcomes:
         found.append(
             "Only the mechanics were seen, and not whether users got what they came for. Post an outcome to"
             " /api/signals and name it under `signals`, or set a `judge`."
@@ -83,8 +103,8 @@ def _names(items: Sequence[Comparison]) -> str:
 def _p0_record(p0: P0Failures, release: Release) -> str:
     whose = f"of {release.baseline}" if release.baseline else "before the change"
     return (
-        f"the P0 rule {p0.criterion} failed {times_text(p0.failures)}, and in none of the {p0.baseline_checked:,}"
-        f" sessions {whose} in the last 7 days"
+        f"the P0 rule {p0.criterion} failed {times_text(p0.failures)}, while all {p0.baseline_checked:,}"
+        f" checked sessions {whose} in the last 7 days kept it"
     )
 
 
@@ -111,7 +131,7 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
     other = _other(release)
     better = better_outcomes(release.metrics)
     figures = _with_members(ruling.metrics, release)
-    step = "Read the examples, and then override the decision to promote or to rollback."
+    step = "Read the examples, and then promote it or roll it back with an override."
     match ruling.hold:
         case "unproven_p0" if ruling.p0:
             why = _p0_record(ruling.p0, release)
@@ -121,6 +141,10 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
         case "trade_off" | "mechanics" if better:
             why = f"it is better than {other} on {_names(better)}, but worse on {names}"
             figures += _with_members(better, release)
+        case "trade_off":
+            why = f"it is worse than {other} on {names}, while an outcome may yet prove better"
+        case "mechanics" if leaning := [item for item in release.metrics if item.is_outcome and item.leans == "worse"]:
+            why = f"it is worse than {other} on {names}, and leans worse on {_names(leaning)}"
         case "mechanics":
             why = f"it is worse than {other} on {names}, but users are not shown to be worse off"
         case "advisory":
@@ -139,8 +163,8 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
 def _cleared(gating: Sequence[Comparison], release: Release, config: MonitorConfig) -> Explanation:
     limits = f"less than {config.tolerance:g} times and {100 * MOST_TOLERATED_RISE:g} points worse"
     reasons = [f"Each gating metric is shown to be {limits}, or its rise too small to matter. Watching goes on."]
-    if better := _proven_better(release):
-        return Explanation("better", f"It is better than {_other(release)} on {_names(better)}.", reasons)
+    if news := good_news(release):
+        return Explanation("better", news, reasons)
     return Explanation("no_worse", f"It is not much worse than {_other(release)} on {_names(gating)}.", reasons)
 
 
@@ -197,6 +221,8 @@ def _why_no_baseline(release: Release, deployment: Deployment) -> str:
 
 def _what_is_missing(item: Comparison, baseline: str | None) -> str:
     wanted = "value" if item.is_signal else "verdict"
+    if item.coverage == "gap" and item.is_signal and not (item.own.scored or item.baseline.scored):
+        return f"{item.metric}: no value of it has been posted for this service, though `signals` names it."
     if item.coverage == "gap":
         return f"{item.metric} lacks most of the {wanted}s that it should have, so it cannot be cleared."
     if item.coverage == "not_captured":

@@ -127,7 +127,7 @@ class Monitor:
         troubles: list[Trouble] = []
         for release, arm in reviewed:
             troubles += ReleaseAlerts(deployment, metrics, incidents, release, arm).troubles()
-        report_troubles(troubles, incidents)
+        report_troubles(troubles, {release.version for release, _ in reviewed if release.is_by_hand}, incidents)
         drift = DriftAlerts(deployment, metrics, changes, self._diagnoser, incidents)
         for release, _ in reviewed:
             drift.check(release)

@@ -18,6 +18,9 @@ def with_override(store: Store, release: Release) -> Release:
     if override.decision == release.decision == "rollback":  # It confirms, so the evidence and the alert stand.
         release.reasons = [*release.reasons, describe_override(override)]
         return release
+    is_accepted = override.decision == "promote" and release.held
+    risen = [item.metric for item in release.metrics if item.worse and not item.is_p0]
+    release.accepted = risen if is_accepted else []
     release.decision = override.decision
     release.assessment = "overridden"
     release.headline = describe_override(override)
@@ -33,7 +36,7 @@ def with_override(store: Store, release: Release) -> Release:
 
 
 def describe_override(override: Override) -> str:
-    who = f"{override.actor} set this to {override.decision} on {time_text(override.at)}"
+    who = f"It was set to {override.decision} by {override.actor} on {time_text(override.at)}"
     return f"{who}: {override.reason}" if override.reason else f"{who}."
 
 

@@ -12,13 +12,13 @@ from tracejury.monitor.behaviour import compare_behaviour
 from tracejury.monitor.compare import Comparer
 from tracejury.monitor.diagnosis import Diagnoser
 from tracejury.monitor.examples import last_day
-from tracejury.monitor.explain import caveats, explain
+from tracejury.monitor.explain import caveats, explain, good_news
 from tracejury.monitor.load import DAY, NO_END, Arm, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.offline_scores import compare_offline, offline_holds
 from tracejury.monitor.overrides import describe_override, with_override
 from tracejury.monitor.pairing import Pairing, arm_of_change, pair
-from tracejury.monitor.report import describe_difference, has_moved, report_lines
+from tracejury.monitor.report import describe_difference, has_a_rate, report_lines
 from tracejury.store import documents
 from tracejury.store.counts import Counted
 from tracejury.store.releases import Change, Declaration, Release
@@ -27,6 +27,7 @@ from tracejury.store.signals import offline_scores
 _SETTLED = 6 * 60  # After this many minutes alone, a fault that began with a release and has not shown is a slow one.
 
 
+_ENOUGH_TO_DESCRIBE = 100
 _NOTABLY_MORE = 1.1  # Behaviour is read again once there are this many times as many sessions.
 
 
@@ -145,6 +146,7 @@ class ReleaseReview:
             standing=release.decision,
             standing_hold=release.hold,
             promoted_by_hand=release.decision == "promote" and release.is_by_hand,
+            accepted=release.accepted,
             has_baseline=pairing is not None,
             is_quiet=deployment.is_quiet(release.version),
             deadline=self._deadline(release, declared, pairing),
@@ -182,14 +184,24 @@ class ReleaseReview:
             release.reasons = [release.headline, *reasons]
             if release.override and release.is_by_hand:
                 release.reasons.append(describe_override(release.override))
+        elif release.decision == "promote" and not release.is_by_hand and (news := good_news(release)):
+            release.assessment = "better"
+            release.headline = news
+            release.reasons = [news]
         if pairing is None or evidence.comparisons is None:
             return
         if self._behaviour_is_stale(release, pairing):
-            release.behaviour = compare_behaviour(deployment, *pairing.arms_in_view())
+            release.behaviour = compare_behaviour(deployment, *self._arms_to_describe(pairing))
         release.report = report_lines(release)
         release.caveats = caveats(release, deployment, pairing)
         if evidence.baseline_was_rolled_back and ruling.ground != Ground.NOTHING_NEW:
             release.reasons += self._against_the_last_sound_version(release, pairing)
+
+    def _arms_to_describe(self, pairing: Pairing) -> tuple[Arm, Arm]:
+        """In a rolling update the two serve together for a few sessions only, which say little of either."""
+        own, baseline = pairing.arms_in_view()
+        is_brief = self._deployment.tally(Counted.SESSIONS, baseline, everyone=True).total < _ENOUGH_TO_DESCRIBE
+        return (pairing.own, pairing.history) if is_brief else (own, baseline)
 
     def _behaviour_is_stale(self, release: Release, pairing: Pairing) -> bool:
         stored = self._stored.get(release.version)
@@ -197,7 +209,7 @@ class ReleaseReview:
             return True
         if (stored.decision, stored.held, stored.baseline) != (release.decision, release.held, release.baseline):
             return True
-        own, _ = pairing.arms_in_view()
+        own, _ = self._arms_to_describe(pairing)
         day = last_day(self._deployment, own)
         sessions = self._deployment.tally(Counted.STARTED_SESSIONS, own.within(day.first, day.last), everyone=True)
         return sessions.total > _NOTABLY_MORE * stored.behaviour.own.sessions
@@ -210,7 +222,7 @@ class ReleaseReview:
         sound = self._sound_versions[-1]
         comparer = Comparer(self._deployment, self._diagnoser, pairing, seeks_clearance=False)
         past = comparer.against_the_past(self._metrics, Arm((sound,)))
-        figures = [describe_difference(item, sound) for item in past if has_moved(item)]
+        figures = [describe_difference(item, sound) for item in past if has_a_rate(item)]
         step = f"For a fair test, bring {sound} back beside it. Otherwise, override the decision."
         return [f"{opening} The last sound version is {sound}.", *figures, step]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from alerts.evidence import Comparison
 from alerts.notify.alert import Alert
-from alerts.notify.wording import as_sentence, event_text, first_few
+from alerts.notify.wording import as_sentence, event_text, listed
 from tracejury.monitor.behaviour import describe_habits
 from tracejury.store.releases import Release
 
@@ -12,7 +12,7 @@ _DIFF_LINES_IN_AN_ALERT = 12
 
 
 def describe_difference(item: Comparison, baseline: str | None) -> str:
-    unit = "turns" if item.by_turn else "sessions"
+    unit = ("turn" if item.by_turn else "session") + ("" if item.own.scored == 1 else "s")
     against = f"on {baseline}"
     if item.method == "before_after":
         against = f"{against} before" if baseline else "before"
@@ -33,19 +33,19 @@ def leading_member(group: Comparison, comparisons: Sequence[Comparison]) -> Comp
     return max(members, key=lambda item: item.own.rate - item.baseline.rate, default=None)
 
 
-def has_moved(item: Comparison) -> bool:
+def has_a_rate(item: Comparison) -> bool:
     """Says whether both versions have a rate, and not both of zero."""
     return bool(item.own.scored and item.baseline.scored and (item.own.rate or item.baseline.rate))
 
 
 def never_failing(comparisons: Sequence[Comparison]) -> list[str]:
-    return [item.metric for item in comparisons if item.own.scored and item.baseline.scored and not has_moved(item)]
+    return [item.metric for item in comparisons if item.own.scored and item.baseline.scored and not has_a_rate(item)]
 
 
 def report_lines(release: Release) -> list[str]:
-    lines = [describe_difference(item, release.baseline) for item in release.metrics if has_moved(item)]
+    lines = [describe_difference(item, release.baseline) for item in release.metrics if has_a_rate(item)]
     if clean := never_failing(release.metrics):
-        lines.append(f"Neither version has a case of {', '.join(clean)}.")
+        lines.append(f"Neither version ever did badly on {listed(clean)}.")
     if release.behaviour:
         lines += [*release.behaviour.changes, describe_habits(release.behaviour)]
     return lines
@@ -57,4 +57,7 @@ def add_report(alert: Alert, release: Release) -> None:
     said = alert.summary + (alert.diagnosis.text if alert.diagnosis else "")
     alert.report = [line for line in lines if line not in said]
     if release.behaviour:
-        alert.prompt_diff = first_few(release.behaviour.prompt_diff, _DIFF_LINES_IN_AN_ALERT)
+        diff = release.behaviour.prompt_diff
+        alert.prompt_diff = diff[:_DIFF_LINES_IN_AN_ALERT]
+        if len(diff) > _DIFF_LINES_IN_AN_ALERT:
+            alert.prompt_diff.append("The release's page has more.")

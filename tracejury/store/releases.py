@@ -61,6 +61,7 @@ class Release(Document):
     report: list[str] = []  # It has each difference, and then what changed in behaviour.
     behaviour: Behaviour | None = None
     override: Override | None = None
+    accepted: list[str] = []  # A person promoted it while it was held for a rise of these metrics.
     would_be: Decision | None = None  # In observe mode, this is the decision that is withheld.
     kind: AlertKind | None = None  # A rollback raises an alert of this kind.
     metric: str = ""  # This metric decided a rollback or a hold.

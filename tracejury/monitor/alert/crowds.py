@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from alerts.notify.alert import Alert
@@ -21,17 +21,28 @@ class Trouble:
     release: Release
     subject: Subject
     make_alert: Callable[[], Alert]
-    hold: float = 0
+    cause: str = ""  # Troubles share an alert only if they have the same topic and cause.
+    calm_for: float = 0  # Its alert is resolved after so many seconds without it.
     latest: float = 0
     events: int = 0
 
+    @property
+    def topic(self) -> object:
+        return self.subject[0]
 
-def report_troubles(troubles: list[Trouble], incidents: IncidentTracker) -> None:
+
+def report_troubles(troubles: list[Trouble], overridden: Collection[str], incidents: IncidentTracker) -> None:
+    """`overridden` has the versions whose decision a person has made."""
+    subjects = {trouble.subject for trouble in troubles}
+    for trouble in troubles:
+        shared = incidents.last(*trouble.subject)
+        if shared and shared.is_open and shared.subject not in subjects and shared.alert.version in overridden:
+            incidents.hand_over(shared, trouble.subject, trouble.make_alert())
     for crowd in _crowds(troubles):
         untold = []
         for trouble in crowd:
             if len(crowd) < _CROWD or incidents.is_open(trouble.subject):
-                incidents.report(trouble.subject, trouble.make_alert, trouble.hold, trouble.latest, trouble.events)
+                incidents.report(trouble.subject, trouble.make_alert, trouble.calm_for, trouble.latest, trouble.events)
             else:
                 untold.append(trouble)
         if untold:
@@ -39,15 +50,15 @@ def report_troubles(troubles: list[Trouble], incidents: IncidentTracker) -> None
 
 
 def _crowds(troubles: list[Trouble]) -> list[list[Trouble]]:
-    """Groups the troubles of one topic whose releases appeared one shortly after another. Rollbacks come first."""
-    by_topic: dict[object, list[list[Trouble]]] = defaultdict(list)
+    """Groups the troubles of one topic and cause whose releases appeared one shortly after another. Rollbacks come first."""
+    by_topic: dict[tuple[object, str], list[list[Trouble]]] = defaultdict(list)
     for trouble in sorted(troubles, key=_first_seen):
-        crowds = by_topic[trouble.subject[0]]
+        crowds = by_topic[trouble.topic, trouble.cause]
         if crowds and _first_seen(trouble) - _first_seen(crowds[-1][-1]) <= _ONE_ROLLOUT:
             crowds[-1].append(trouble)
         else:
             crowds.append([trouble])
-    in_order = sorted(by_topic, key=lambda topic: topic != "rollback")
+    in_order = sorted(by_topic, key=lambda topic: topic[0] != "rollback")
     return list(itertools.chain.from_iterable(by_topic[topic] for topic in in_order))
 
 
@@ -65,6 +76,6 @@ def _report_as_one(untold: list[Trouble], crowd: list[Trouble], incidents: Incid
         def make_alert() -> Alert:
             return first.make_alert().model_copy(update={"versions": versions})
 
-        shared = incidents.report(first.subject, make_alert, first.hold, first.latest, first.events)
+        shared = incidents.report(first.subject, make_alert, first.calm_for, first.latest, first.events)
     if shared:
         incidents.widen(shared, [trouble.subject for trouble in untold], versions)

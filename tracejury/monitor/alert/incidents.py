@@ -74,6 +74,15 @@ class IncidentTracker:
         self._reported.update(subjects)
         self._put(incident)
 
+    def hand_over(self, incident: Incident, subject: Subject, alert: Alert) -> None:
+        """Lets another of a shared incident's subjects lead it, since what its alert says of the first is outdated."""
+        versions = [version for version in incident.alert.versions if version != incident.alert.version]
+        kept = {"id": incident.alert.id, "opened_at": incident.alert.opened_at, "versions": versions}
+        incident.also = [other for other in incident.also if other != subject]
+        incident.subject = subject
+        incident.alert = alert.model_copy(update=kept)
+        self._put(incident)
+
     def settle(self) -> None:
         """Resolves each incident that has now been calm for as long as its hold."""
         for incident in self._incidents:

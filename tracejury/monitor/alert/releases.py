@@ -88,7 +88,9 @@ class ReleaseAlerts:
         # A rollback is told once even if the version has already left. It is over when the version leaves.
         goes_on = self.incidents.is_open(subject) and not is_gone and not returned
         if release.kind and (goes_on or not self.incidents.last(*subject)):
-            yield Trouble(release, subject, lambda: self._rollback_alert(is_gone))
+            # What a person does is always told by itself.
+            cause = release.version if release.kind == "rollback_by_hand" else release.metric
+            yield Trouble(release, subject, lambda: self._rollback_alert(is_gone), cause)
         if returned:
             yield from self._return(returned)
 
@@ -125,14 +127,15 @@ class ReleaseAlerts:
 
     def _hold(self) -> Iterator[Trouble]:
         if self.release.held:
-            yield Trouble(self.release, ("held", self.release.version, self.release.overridden_at), self._hold_alert)
+            subject = "held", self.release.version, self.release.overridden_at
+            yield Trouble(self.release, subject, self._hold_alert, cause=self.release.metric)
 
     def _hold_alert(self) -> Alert:
         alert = self._alert(
             "release_held",
             f"Look at {self._name}. {self.release.headline}",
             severity="info" if self._is_observing else "warning",
-            advice="No deadline will promote it. Decide on the release's page.",
+            advice="Decide on the release's page. No deadline will promote it.",
         )
         self._add_figures(alert)
         return alert
@@ -185,7 +188,7 @@ class ReleaseAlerts:
         if told:
             severity = severities[told[0].metric]
             subject = "watched", release.version, severity
-            yield Trouble(release, subject, lambda: self._watched_alert(told, severity), hold=900)
+            yield Trouble(release, subject, lambda: self._watched_alert(told, severity), told[0].metric, calm_for=900)
 
     def _is_news(self, item: Comparison) -> bool:
         if not item.diagnosis or item.role == "member":
@@ -221,7 +224,9 @@ class ReleaseAlerts:
                 untold = failures  # A resumed conversation fails at its old minute, and shows only in the count.
             if untold.total:
                 make_alert = functools.partial(self._p0_alert, metric, untold)
-                yield Trouble(self.release, subject, make_alert, hold=3600, latest=untold.last, events=count)
+                yield Trouble(
+                    self.release, subject, make_alert, metric.name, calm_for=3600, latest=untold.last, events=count
+                )
 
     def _p0_alert(self, metric: Metric, failures: Counts) -> Alert:
         release = self.release

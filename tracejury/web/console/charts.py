@@ -85,21 +85,19 @@ def rate_charts(series: Sequence[RatePoint], releases: Sequence[Release]) -> tup
 
 
 def evidence_chart(metrics: Sequence[Comparison]) -> Chart | None:
-    """Draws the gating metrics that have most evidence, on a scale of powers of ten."""
+    """Draws the gating metrics that have most evidence, each as a share of the proof that it needs."""
     tested = [item for item in metrics if item.gates and item.path and item.own.scored]
     failing = [item for item in tested if item.own.rate or item.baseline.rate]
-    shown = sorted(failing, key=lambda item: -(item.evidence or 0))[:4]
+    shown = sorted(failing, key=lambda item: -(item.evidence or 0) / (item.threshold or 1))[:4]
     if not shown:
         return None
-    limit = math.log10(shown[0].threshold or 1)
-    top = math.ceil(limit) + 1
-    times: list[float] = []
-    for item in shown:
-        times += [time for time, _ in item.path]
-    chart = Chart("Evidence that it is worse", _time_axis(times), Axis(-2, top))
-    chart.levels = [(chart.y(power), f"{10.0**power:,g}") for power in range(-2, top + 1, 2)]
-    chart.limit = chart.y(limit)
-    chart.lines = [Line(item.metric, colour, chart.path(item.path)) for colour, item in enumerate(shown, 2)]
+    times = [time for item in shown for time, _ in item.path]
+    chart = Chart("Evidence that it is worse", _time_axis(times), Axis(-1, 1.5))
+    chart.levels = [(chart.y(share), f"{share:.0%}") for share in (-1, 0, 1)]
+    chart.limit = chart.y(1)
+    for colour, item in enumerate(shown, 2):
+        shares = [(time, power / math.log10(item.threshold or 10)) for time, power in item.path]
+        chart.lines.append(Line(item.metric, colour, chart.path(shares)))
     return chart
 
 

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from ingest.model import SessionKey, Step
 from scorers.judges.calibration import Calibration
 from tracejury.monitor.coverage import coverage_gaps
-from tracejury.monitor.report import has_moved, never_failing
+from tracejury.monitor.report import has_a_rate, never_failing
 from tracejury.review.labels import agreements
 from tracejury.review.problems import action_item
 from tracejury.runtime.service import Service
@@ -93,7 +93,7 @@ def release(request: Request, named: Named, running: Running, environment: str |
         period,
         release=found,
         alerts=[alert for alert in alerts if alert.version == found.version][:3],
-        moved=[item for item in found.metrics if has_moved(item)],
+        moved=[item for item in found.metrics if has_a_rate(item)],
         never_failing=never_failing(found.metrics),
         evidence=evidence_chart(found.metrics),
         charts=[chart_of[item.metric] for item in notable if item.metric in chart_of][:2],

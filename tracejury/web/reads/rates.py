@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 
 from alerts.stats.rates import Rate, interval, weighted_rate
+from scorers.versions import earlier_rule_versions
 from tracejury.review.labels import corrected_by_audit
 from tracejury.runtime.service import Service
 from tracejury.store.browse import RateBucket, rates_over_time
@@ -48,9 +49,13 @@ def read_rates(
     """Without a `scorer_version`, each criterion has its present one. It may also be `all`."""
     audited = _audit_labels(running.store, period)
     rates = []
-    for found in rate_sums(running.store, period, wanted):
-        shown_version = scorer_version or running.scorer_versions.get(found.criterion, "all")
-        if shown_version not in ("all", found.scorer_version):
+    sums = rate_sums(running.store, period, wanted)
+    shown = _shown_scorers(running, {(found.criterion, found.version, found.scorer_version) for found in sums})
+    for found in sums:
+        if scorer_version not in (None, "all", found.scorer_version):
+            continue
+        is_configured = found.criterion in running.scorer_versions
+        if not scorer_version and is_configured and (found.criterion, found.version, found.scorer_version) not in shown:
             continue
         key = found.service, found.criterion, found.version, found.scorer_version
         rate = weighted_rate(found.sums)
@@ -60,11 +65,27 @@ def read_rates(
 
 def read_series(running: Service, period: Period) -> list[RatePoint]:
     """Returns the points of the signals, and of each criterion's present scorer."""
-    points = []
-    for bucket in rates_over_time(running.store, period, _MOST_BUCKETS):
-        if bucket.scorer_version in ("", running.scorer_versions.get(bucket.metric)):
-            points.append(with_interval(bucket))
-    return points
+    buckets = rates_over_time(running.store, period, _MOST_BUCKETS)
+    shown = _shown_scorers(running, {(bucket.metric, bucket.version, bucket.scorer_version) for bucket in buckets})
+    return [
+        with_interval(bucket)
+        for bucket in buckets
+        if not bucket.scorer_version or (bucket.metric, bucket.version, bucket.scorer_version) in shown
+    ]
+
+
+def _shown_scorers(running: Service, scored: set[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
+    """Chooses among triples of criterion, version of the agent and version of the scorer.
+
+    A version of the agent that was scored only before we revised a rule keeps the rate of the earlier rule.
+    """
+    earlier = {criterion.name: earlier_rule_versions(criterion) for criterion in running.config.criteria}
+    shown = set()
+    for criterion, version, _ in scored:
+        newest_first = [running.scorer_versions.get(criterion, ""), *reversed(earlier.get(criterion, []))]
+        found = [(criterion, version, scorer) for scorer in newest_first if (criterion, version, scorer) in scored]
+        shown.update(found[:1])
+    return shown
 
 
 def with_interval(bucket: RateBucket) -> RatePoint:
