@@ -23,7 +23,7 @@ def question_of(call: Operation) -> str:
 
 
 def answer_of(call: Operation) -> str:
-    return (call.output and call.output.text or "").strip()
+    return ((call.output and call.output.text) or "").strip()
 
 
 def gist(answer: Message) -> Hashable:

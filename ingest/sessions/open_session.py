@@ -37,7 +37,7 @@ class OpenSession:
 
     @property
     def may_belong_elsewhere(self) -> bool:
-        """Says whether its trace may be a part of another session: it has no id, or is a side call with a passing one."""
+        """Says whether its trace may be a part of another session. A side call may have a passing id."""
         return not self.named or self.is_lone_call
 
     @property

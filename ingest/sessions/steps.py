@@ -169,9 +169,9 @@ class StepBuilder:
         """Adds the instructions and the documents that are on an agent's span, and in no model call's input."""
         given = [message.text for message in agent.input if message.role in ("system", "context")]
         for number, text in enumerate(filter(None, [*given, agent.result])):
-            if not any(text in (message.text or "") for message in receiver.input if receiver is not agent):
-                if news := self._prompts.news_in((False, agent.agent), text):
-                    self._add_message(receiver, f"context{number}", Message("context", news))
+            is_in_input = receiver is not agent and any(text in (message.text or "") for message in receiver.input)
+            if not is_in_input and (news := self._prompts.news_in((False, agent.agent), text)):
+                self._add_message(receiver, f"context{number}", Message("context", news))
 
     def _add_agents_exchange(self, agent: Operation, begin: int) -> None:
         """Adds the question and the answer as the agent's own span has them, where no model call shows them."""

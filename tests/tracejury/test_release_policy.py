@@ -262,7 +262,7 @@ def test_an_override_ends_the_alert_at_once_and_its_reason_stays(rolled_back):
     app.post("/api/releases/shop/2/override", {"decision": "wait", "reason": "The tool was down."})
     assert app.get("/api/alerts", open=True)["items"] == []
     app.flush()
-    assert re.fullmatch("local set this to wait on .*: The tool was down.", app.release("2")["reasons"][-1])
+    assert re.fullmatch("It was set to wait by local on .*: The tool was down.", app.release("2")["reasons"][-1])
 
 
 def test_a_monitor_in_another_process_notices_an_override_at_its_next_step(rolled_back):

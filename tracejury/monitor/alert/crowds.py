@@ -50,7 +50,7 @@ def report_troubles(troubles: list[Trouble], overridden: Collection[str], incide
 
 
 def _crowds(troubles: list[Trouble]) -> list[list[Trouble]]:
-    """Groups the troubles of one topic and cause whose releases appeared one shortly after another. Rollbacks come first."""
+    """Groups the troubles of one topic and cause whose releases appeared close together. Rollbacks come first."""
     by_topic: dict[tuple[object, str], list[list[Trouble]]] = defaultdict(list)
     for trouble in sorted(troubles, key=_first_seen):
         crowds = by_topic[trouble.topic, trouble.cause]
