@@ -1,4 +1,4 @@
-"""Turns a conversation in OpenAI's, Anthropic's or Gemini's chat format into the OTLP that a traced agent would have sent."""
+"""Turns a conversation in a chat format into the OTLP that a traced agent would have sent."""
 
 import hashlib
 import itertools

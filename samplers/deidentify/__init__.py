@@ -1,6 +1,6 @@
 """Replaces personal data with placeholders that stay the same throughout a session."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,12 +9,15 @@ import re2
 from samplers.config import DeidentifyConfig
 from samplers.deidentify import model_names, scanning, words
 from samplers.deidentify.carry import Carried
-from samplers.deidentify.decode import Piece, pieces
-from samplers.deidentify.fields import KEEP, field_type
+from samplers.deidentify.decode import pieces
+from samplers.deidentify.fields import field_type
 from samplers.deidentify.found import Found, coverage, merge
+from samplers.deidentify.labels import KEEP
 from samplers.deidentify.model import NameModel
 from samplers.deidentify.model_names import Extent
+from samplers.deidentify.piece import Piece
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
+from samplers.deidentify.structures import read_structures
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
@@ -47,6 +50,15 @@ def apply(text: str, replacements: Sequence[Replacement]) -> str:
         parts += text[at : item.start], item.placeholder
         at = item.end
     return "".join(parts) + text[at:]
+
+
+def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
+    """Sorts by position, and leaves out any that lies inside another."""
+    ordered: list[Replacement] = []
+    for item in sorted(replacements, key=lambda item: item.start):
+        if not ordered or item.start >= ordered[-1].end:
+            ordered.append(item)
+    return ordered
 
 
 class Masker:
@@ -93,7 +105,7 @@ class Masker:
                 scanned.found = merge([*scanned.found, *names])
                 carried.add_all(scanned.piece.text, scanned.found)
         placeholders = Placeholders(self._hasher, session_id)
-        return [list(self._replacements(scanned_pieces, carried, placeholders)) for scanned_pieces in by_text]
+        return [_in_order(self._replacements(scanned_pieces, carried, placeholders)) for scanned_pieces in by_text]
 
     def _scan_texts(self, texts: Sequence[str]) -> list[list[_ScannedPiece]]:
         by_text = []
@@ -127,7 +139,8 @@ class Masker:
         if kind and kind != KEEP:
             found = list(scanning.whole_field(text, kind))
         else:
-            found = scanning.scan(text, asked, kind, has_model=model is not None)
+            found, rest = read_structures(text)
+            found += scanning.scan(rest, asked, kind, has_model=model is not None)
             if model and scanning.may_mention_names(text, kind):
                 doubts = model_names.in_doubt(text, coverage(found, len(text)), model)
         for name, pattern in self._own_patterns.items():

@@ -1,94 +1,115 @@
-"""Works out what a JSON key says about its value."""
+"""Decides whether a labelled value is personal, and finds where it ends if its structure does not say."""
 
-import functools
 import re
 from collections.abc import Sequence
 
-from samplers.deidentify.decode import Piece
+from samplers.deidentify.labels import KEEP, ROLE, snake, type_of_label
+from samplers.deidentify.patterns import DATE
+from samplers.deidentify.piece import Piece
+from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_ordinary
 
-KEEP = "KEEP"  # The value is an id, an amount, a time or a place, so its digits are no phone and its words no name.
-
-_PEOPLE = (
-    "user|customer|client|passenger|travell?er|guest|recipient|receiver|sender|contact|holder|cardholder|owner|buyer"
-    "|payee|payer|beneficiary|patient|member|employee|person|applicant|consignee|driver|billing|shipping|profile|author"
-)
-# Each is matched against the end of the key, written in snake case. The first that matches decides.
-_TYPES = {
-    "EMAIL": r"e_?mail(_?address)?|邮箱|电子邮件",
-    "IP": r"ip(v[46])?(_?addr(ess)?)?|remote_addr|mac_address",
-    "PHONE": r"(tele|cell|mobile)?phone(_?(number|num|no))?|(mobile|cell|tel|fax|msisdn|whatsapp|contact(?=_n))"
-    r"(_?(number|num|no))?|\w*(电话|手机)(号码?)?|联系方式",
-    "SECRET": r"pass(word|wd|phrase|code)|pwd|secret(_key)?|(api|access|private)_?key|authorization|cookie|pin(_code)?"
-    r"|(access|refresh|auth|id|api|bearer|session|security)_?token|^token|cvv2?|cvc|otp|credentials?"
-    r"|(security|verification)_(code|answer)|\w*密码|验证码",
-    "CARD": r"(credit_?|debit_?)?card(_?(number|num|no))?|cc(_?(number|num))?|pan|\w*卡号",
-    "BANK": r"iban|bban|(account|acct|routing)_?(number|num|no)|bank_?account|sort_code|\w*账号",
-    "ID": r"ssn|social_security(_number)?|(passport|licen[sc]e|national_id|tax_id|id_?card|identity"
-    r"|resident_id)_?(number|no|id)"
-    r"|passport|drivers?_licen[sc]e|national_id|tax_(id|number)|id_?(card|number|no)|(身份证|护照|证件)(号码?)?",
-    "BIRTHDATE": r"dob|birth_?(date|day)|date_?of_?birth|born|生日|出生(日期|年月)",
-    "POSTCODE": r"(zip|post|postal)_?code|zip|邮编",
-    "ADDRESS": r"(address|addr|street)(_?(line|name))?(_?\d)?|house_number|\w*(地址|住址)",
-    "USERNAME": r"user_?name|login|screen_name|(wechat|weixin|wx|qq)(_?id)?|open_?id|微信号?",
-    "NAME": rf"(first|last|full|given|family|middle|maiden|sur|nick|legal|real|display|f|l|{_PEOPLE})_?name"
-    r"|name_on_card|card_?holder|account_holder|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
-    KEEP: r"(?<!user_)(?<!customer_)ids?|sku|ean|upc|isbn|gtin|barcode|(order|tracking|invoice|ticket|serial|item"
-    r"|product|reference|transaction|confirmation|booking)(_?(number|num|no|code))?|price|amount|total|balance|cost|time(stamp)?"
-    r"|city|state|country|colou?r|brand|origin|destination"
-    r"|ts|at|date|created|updated|ms|size|count|version|\w*(单号|编号)",
-}
-_PATTERNS = {kind: re.compile(rf"(?:^|_)(?:{words})(?:e?s)?$") for kind, words in _TYPES.items()}
-_PERSON = re.compile(rf"(?:^|_)(?:{_PEOPLE})s?(?:_(?:info|details?|data))?$")
 _PERSONAL = {"EMAIL", "PHONE", "BIRTHDATE", "ID", "ADDRESS"}
-_NOT_A_VALUE = {"true", "false", "null", "none", "n/a", "unknown", "yes", "no", "string", "required", "invalid"}
-_PARTS_OF = {
-    "NAME": {"first", "last", "given", "family", "middle", "full"},
-    "ADDRESS": {"line", "line1", "line2", "line_1", "line_2", "lines", "unit", "apartment", "apt", "number", "detail"},
+_NOT_A_VALUE = {
+    *("true", "false", "null", "none", "n/a", "na", "unknown", "yes", "no", "string", "required", "invalid"),
+    *("tbd", "tbc", "optional", "redacted", "pending", "not provided", "same as above"),
 }
 # A value must have this to be of the type, so that `"email": "sent"` and `"card": "visa"` stay.
-_NEEDS = dict.fromkeys(("PHONE", "CARD", "BANK", "ID", "BIRTHDATE", "POSTCODE", "IP"), re.compile(r"\d"))
-_NEEDS["EMAIL"] = re.compile(r"@|\bat\b")
+_NEEDS = {
+    **dict.fromkeys(("CARD", "BIRTHDATE", "POSTCODE", "IP"), re.compile(r"\d")),
+    **dict.fromkeys(("PHONE", "BANK"), re.compile(r"^(?![$€£¥]|-?[\d,]+\.\d\d$)(?:\D*\d){4}")),
+    "ID": re.compile(r"^(?=.{5})(?![A-Za-z-]+-\d\.\d).*\d"),
+    "EMAIL": re.compile(r"@|\bat\b"),
+}
+_COMPANY = re.compile(
+    r"\b(?:inc|llc|llp|ltd|limited|plc|gmbh|ag|sa|bv|corp|corporation|co|company|group|bank|holdings|services|team"
+    r"|trust|fund|partners|insurance|hospital|clinic|university|school|department|support)\b",
+    re.IGNORECASE,
+)
 
-
-@functools.lru_cache(4096)
-def _snake(key: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", key).lower().strip("_")
-
-
-@functools.lru_cache(4096)
-def _type_of_key(key: str) -> str | None:
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(key)), None)
-
-
-@functools.lru_cache(4096)
-def _type_under_parent(key: str, parent: str) -> str | None:
-    """Returns the type that a key gives its value, in an object that is itself the value of `parent`."""
-    key = _snake(key)
-    parent = _snake(parent)
-    parent_type = "NAME" if parent == "name" else _type_of_key(parent)
-    is_part = key in _PARTS_OF.get(parent_type or "", ())
-    is_parents_value = key in ("number", "value") and parent_type not in (None, KEEP)
-    if is_part or is_parents_value:
-        return parent_type
-    if key == "name" and _PERSON.search(parent):
-        return "NAME"
-    return _type_of_key(key)
-
-
-def _has_personal_key(keys: Sequence[str]) -> bool:
-    return any(_type_of_key(_snake(key[:80])) in _PERSONAL for key in keys[:50])
+_TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
+_NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:['-][^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@_])"
+_PARTICLE = r"(?:van|von|de|der|den|del|della|da|di|dos|la|le|bin|binti|ibn|al|el|ter)[ -]"
+_CODE_WORD = r"(?:[A-Za-z]*+\d[A-Za-z\d]*+|[A-Z]{1,9}\b(?=[ ./-]{1,2}[A-Z]*\d)|(?<=\d[ ./-])[A-Z]{1,2}\b(?! ?[a-z:]))"
+_CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
+_CODES = re.compile(rf"(?:(?:[A-Z][a-z]*\.?|[A-Z]{{2,3}},|no\.?) |#|\([^()\d]{{1,20}}\) ){{0,2}}?(?P<value>{_CODE})")
+# Each matches the value at the start of what follows a label.
+_EXTENTS = {
+    "NAME": re.compile(
+        rf"{_TITLE}?(?P<value>(?:{_PARTICLE}){{0,2}}{_NAME_WORD}(?:(?:, | |/)(?:{_PARTICLE}){{0,2}}{_NAME_WORD}){{0,5}}"
+        rf"|[^\W\d_]+(?:[ '-][^\W\d_]+){{0,2}}(?=\s*$)|{HAN}{{2,4}}(?!{HAN}))"
+    ),
+    "ADDRESS": re.compile(r"(?P<value>(?!0x|\S*(?:@|://))(?:[^.!?。(]|\.(?! \w+ [a-z])(?!$)){1,150})"),
+    "BIRTHDATE": re.compile(rf"(?P<value>{DATE})", re.IGNORECASE),
+    "SECRET": re.compile(r"(?P<value>(?![<$*{\[])\S{3,}+(?=\s*$)|(?![<$*{\[])(?=\S*[^A-Za-z\s.,:])\S{3,}+)"),
+    "USERNAME": re.compile(r"(?P<value>[\w.-]{3,40}+)(?=\s*$|[,(])"),
+    **dict.fromkeys(("PHONE", "CARD", "BANK", "ID", "POSTCODE"), _CODES),
+}
 
 
 def field_type(piece: Piece) -> str | None:
-    """Returns the type that a piece's key gives it, or None if the key says nothing or the value does not fit."""
-    if not piece.key or len(piece.key) > 80:
+    """Returns the type that a piece's label gives it, or None if the label says nothing or the value does not fit."""
+    kind = label_type(piece)
+    if kind is None or kind == KEEP:
+        return kind
+    value = piece.text.strip()
+    if value.lower() in _NOT_A_VALUE or (kind in _NEEDS and not _NEEDS[kind].search(value)):
         return None
-    kind = _type_under_parent(piece.key, piece.parent_key[:80])
-    # A bare `name` is a person's beside other personal fields.
-    if _snake(piece.key) == "name" and _has_personal_key(piece.siblings):
-        kind = "NAME"
-    if kind and kind != KEEP:
-        value = piece.text.strip()
-        if value.lower() in _NOT_A_VALUE or (kind in _NEEDS and not _NEEDS[kind].search(value)):
-            return None
+    if kind == ROLE:
+        return "NAME" if _looks_like_a_name(value) else None
     return kind
+
+
+def label_type(piece: Piece) -> str | None:
+    kind = type_of_label(piece.key, piece.parent_key) if piece.key else None
+    # Beside other personal fields, a bare `name` is a person's, and so is a form's "ID".
+    if kind == ROLE and snake(piece.key) == "name" and _has_personal_label(piece.siblings):
+        return "NAME"
+    if kind == KEEP and piece.key.strip() == "ID" and _has_personal_label(piece.siblings):
+        return "ID"
+    return kind
+
+
+def _has_personal_label(labels: Sequence[str]) -> bool:
+    return any(type_of_label(label) in _PERSONAL for label in labels[:50])
+
+
+def _looks_like_a_name(value: str) -> bool:
+    match = _EXTENTS["NAME"].fullmatch(value)
+    if not match or not value[0].isupper() or _COMPANY.search(value):
+        return False
+    words = WORD.findall(match["value"])
+    if len(words) == 1:
+        return is_given_name(words[0]) and not is_ordinary(words[0])
+    are_listed = [is_given_name(word) or is_family_name(word) or not is_ordinary(word) for word in words]
+    return any(map(is_given_name, words)) and all(are_listed)
+
+
+def value_in(text: str, kind: str) -> tuple[int, int] | None:
+    """Returns where the value is in the text that follows a label, which may go on as prose or with the next label."""
+    pattern = _EXTENTS.get("NAME" if kind == ROLE else kind)
+    match = pattern and pattern.match(text)
+    if not match:
+        return None
+    start, end = match.span("value")
+    if kind in ("NAME", ROLE):
+        return None if _COMPANY.search(text[: end + 6]) and kind == ROLE else (start, _end_of_name(text, start, end))
+    if kind == "ADDRESS" and not _looks_like_an_address(match["value"]):
+        return None
+    return start, start + len(match["value"].rstrip(" ,;"))
+
+
+def _end_of_name(text: str, start: int, end: int) -> int:
+    """A capitalised word that is itself a label ends the name. So does a comma, unless it follows the family name."""
+    words = list(WORD.finditer(text, start, end))
+    for number, word in enumerate(words[1:], 1):
+        follows_comma = text[word.start() - 2 : word.start()] == ", "
+        is_label = type_of_label(word[0]) and not is_family_name(word[0]) and len(word[0]) > 2
+        if is_label or (follows_comma and number > 1):
+            return words[number - 1].end()
+    return end
+
+
+def _looks_like_an_address(value: str) -> bool:
+    words = WORD.findall(value)
+    is_mostly_capitalised = 2 * sum(word[0].isupper() for word in words) >= len(words)
+    return is_mostly_capitalised or (len(words) <= 8 and bool(re.search(r"\d", value)))

@@ -34,7 +34,11 @@ _RESIDENT_ID = re.compile(
     r"|\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b",
     re.ASCII,
 )
-_ORDER_LABEL = re.compile(r"(?:[单编]号|订单|流水号?|order\W{0,3}(?:id|number|no)?)\W{0,3}是?$", re.IGNORECASE)
+_ORDER_LABEL = re.compile(
+    r"(?:[单编]号|订单|流水号?|\b(?:order|booking|invoice|tracking|ticket|reservation|confirmation|transaction|item|product"
+    r"|case|claim|sku)s?\W{0,3}(?:id|ref(?:erence)?|code)?\W{0,3}(?:number|no)?s?(?: is| was| are)?)\W{0,4}是?$",
+    re.IGNORECASE,
+)
 
 _IN_TRANSIT = re.compile(
     r"(?:\b(?:Bearer|Authorization: ?Basic) |[?&;](?i:(?:access_|api_?)?(?:token|key)|password|secret|sig(?:nature)?)=)"
@@ -45,7 +49,7 @@ _IN_URL = re.compile(r"://(?P<value>[^\s/:@]{0,64}:[^\s/@]{1,128})@")
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
-_DATE = (
+DATE = (
     rf"\d{{4}}[-/.年]\d\d?[-/.月]\d\d?[日号]?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|(?:19|20)\d\d[01]\d[0-3]\d"
     rf"|(?:{_MONTH} {_DAY}|{_DAY}(?: of)? {_MONTH})(?:,? \d{{4}})?|\d\d?月\d\d?[日号]"
 )
@@ -76,7 +80,7 @@ _BANK_LABELS = (
 )
 # Each entry has a type, its pattern, and the length of the shortest value that counts.
 _LABELLED = (
-    ("BIRTHDATE", _labelled(_BIRTH_LABELS, _DATE, 40), 4),
+    ("BIRTHDATE", _labelled(_BIRTH_LABELS, DATE, 40), 4),
     ("ID", _labelled(_ID_LABELS, _CODE, 40), 6),
     ("BANK", _labelled(_BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30), 6),
     ("BANK", _labelled("account|账[号户]", r"\d(?:[ -]?\d){6,20}", 4), 7),
@@ -108,7 +112,7 @@ _SECRET = re.compile(
 _USERNAME = re.compile(
     r"""\b(?:user ?name|login|handle)(?: is|:|=) ?["']?(?P<value>[A-Za-z][\w.-]{2,40}\w)""", re.IGNORECASE
 )
-_BORN_LONG_AGO = re.compile(rf"(?<![\w-])(?=.{{0,18}}\b(?:19\d\d|200\d)(?!\d))(?:{_DATE})", re.IGNORECASE | re.ASCII)
+_BORN_LONG_AGO = re.compile(rf"(?<![\w-])(?=.{{0,18}}\b(?:19\d\d|200\d)(?!\d))(?:{DATE})", re.IGNORECASE | re.ASCII)
 # Each entry has a type, the pattern of a question that asks for it, and the pattern of the answer.
 _ANSWERS = (
     (
@@ -127,6 +131,11 @@ _ANSWERS = (
 _ANY_SECRET_LABEL = re.compile("pass|pwd|secret|key|token|cookie|密|口令")
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
+
+
+def follows_order_label(text: str, at: int) -> bool:
+    """The nearest label decides, so one that is further off must not spill onto an order's number."""
+    return bool(_ORDER_LABEL.search(text[max(0, at - 40) : at]))
 
 
 def _credentials(text: str) -> Iterator[Found]:
@@ -149,7 +158,7 @@ def find_shapes(text: str) -> Iterator[Found]:
         return
     yield from matches(_MAC, text, "IP")
     for found in matches(_RESIDENT_ID, text, "ID"):
-        if not _ORDER_LABEL.search(text[max(0, found.start - 16) : found.start]):
+        if not follows_order_label(text, found.start):
             yield found
     yield from _ibans(text)
 
@@ -200,7 +209,7 @@ def _values_after_labels(text: str) -> Iterator[Found]:
     for kind, pattern, shortest in _LABELLED:
         for found in matches(pattern, text, kind):
             length = found.end - found.start
-            if length >= shortest:
+            if length >= shortest and not follows_order_label(text, found.start):
                 yield found._replace(carry="anywhere" if length > 4 else "whole_value")
 
 
@@ -219,4 +228,6 @@ def _secrets(text: str) -> Iterator[Found]:
 def _bare_answers(text: str, asked: str) -> Iterator[Found]:
     for kind, question, answer in _ANSWERS:
         if question.search(asked):
-            yield from (found for found in matches(answer, text, kind) if found.end - found.start > 2)
+            for found in matches(answer, text, kind):
+                if found.end - found.start > 2 and not follows_order_label(text, found.start):
+                    yield found

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from samplers.deidentify import addresses, chinese, names, numbers, patterns
-from samplers.deidentify.fields import KEEP
 from samplers.deidentify.found import Found, coverage
+from samplers.deidentify.labels import KEEP
+from samplers.deidentify.national_ids import find_national_ids
 from samplers.deidentify.words import HAN, WORD
 
 _HAS_HAN = re.compile(HAN)
@@ -41,6 +42,7 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     if _HAS_DIGIT.search(text):
         found += addresses.find_addresses(text)
         if kind != KEEP:
+            found += [item for item in find_national_ids(text) if not patterns.follows_order_label(text, item.start)]
             covered = coverage(found, len(text))
             found += [item for item in numbers.find_numbers(text, asked) if not all(covered[item.start : item.end])]
     has_han = _has_han(text)

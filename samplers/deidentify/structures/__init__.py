@@ -1,0 +1,73 @@
+"""Reads labelled values out of markup, tables, forms and SQL, into the same pieces that JSON gives.
+
+These come as fragments, cut short and mixed with prose, and masking needs each value's position. No parser gives that
+for a fragment, so each reader goes by tokens, and passes over whatever makes no sense to it.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from samplers.deidentify import scanning
+from samplers.deidentify.fields import field_type, label_type, value_in
+from samplers.deidentify.found import Found
+from samplers.deidentify.labels import KEEP, is_business_number
+from samplers.deidentify.piece import Piece
+from samplers.deidentify.structures.markup import read_markup
+from samplers.deidentify.structures.pairs import read_pairs
+from samplers.deidentify.structures.sql import read_sql
+from samplers.deidentify.structures.tables import read_tables
+
+_MAY_HAVE_STRUCTURE = re.compile(r"[:=<|\n\t(]|\*\*| [ -]|\.\.\.|(?i: like )")
+_PLAIN_CODE = re.compile(r"[#$€£¥]?[A-Z-]{0,6}\d[A-Z\d.,/-]{2,40}(?<![.,])(?![\w@]| \d)")
+_NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and )?")
+_LISTED = ("PHONE", "CARD", "BANK", "ID")
+
+
+class Structured(NamedTuple):
+    found: list[Found]
+    rest: str  # This is the text with order numbers and column headers blanked, so that no label spills onto them.
+
+
+def read_structures(text: str) -> Structured:
+    if len(text) < 6 or not _MAY_HAVE_STRUCTURE.search(text):
+        return Structured([], text)
+    found: list[Found] = []
+    blanks = []
+    for piece in (*read_pairs(text), *read_tables(text), *read_markup(text), *read_sql(text)):
+        start = piece.positions[0]
+        if piece.is_key:
+            blanks.append((start, start + len(piece.text)))
+        elif (kind := label_type(piece)) and kind != KEEP:
+            found += _personal_values(piece, kind)
+        elif kind and is_business_number(piece.key) and (code := _PLAIN_CODE.match(piece.text)):
+            blanks.append((start, start + code.end()))
+    return Structured(found, _blanked(text, blanks))
+
+
+def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
+    at = 0
+    while extent := value_in(piece.text[at:], kind):
+        start, end = (at + place for place in extent)
+        value = piece.text[start:end]
+        if not (sure_kind := field_type(replace(piece, text=value))):
+            return
+        offset = piece.positions[start]
+        for item in scanning.whole_field(value, sure_kind):
+            yield item._replace(start=offset + item.start, end=offset + item.end)
+        separator = _NEXT_IN_A_LIST.match(piece.text, end)
+        if kind not in _LISTED or not separator:
+            return
+        at = separator.end()
+        if not piece.text[at : at + 1].isdigit() and not re.match(r"[+(]|[A-Z]{1,3}\d", piece.text[at:]):
+            return
+
+
+def _blanked(text: str, blanks: list[tuple[int, int]]) -> str:
+    if not blanks:
+        return text
+    characters = list(text)
+    for start, end in blanks:
+        characters[start:end] = "." * (end - start)
+    return "".join(characters)

@@ -1,0 +1,112 @@
+"""Reads XML and HTML. A value's label is its tag, an attribute of that tag, the text before it, or its column."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from samplers.deidentify.labels import KEEP, type_of_label
+from samplers.deidentify.piece import Piece, piece_of
+from samplers.deidentify.structures.tables import Row, is_header, is_label, labelled_cells
+
+_TAG = re.compile(
+    r"<(?P<closes>/)?(?:[\w.-]{1,40}:)?(?P<name>[^\W\d][\w.-]{0,79})(?P<attributes>[\s/][^<>]{0,1000})?>|<!\[CDATA\[|\]\]>"
+)
+_ATTRIBUTE = re.compile(r"""(?<![\w-])(?P<name>[\w:.-]{1,60})\s?=\s?(?P<quote>["'])(?P<value>[^<>]*?)(?P=quote)""")
+_NAMING = (
+    "name",
+    "key",
+    "field",
+    "label",
+    "data-label",
+    "data-field",
+    "itemprop",
+    "autocomplete",
+    "id",
+    "class",
+    "type",
+)
+_HOLDING = ("value", "content", "v")
+_VOID = {"input", "br", "hr", "img", "meta", "link"}
+_NOT_LABELS = {"html", "head", "title", "label", "button", "option", "th", "dt", "key", "col", "time"}
+
+
+def read_markup(text: str) -> Iterator[Piece]:
+    if "<" not in text:
+        return
+    reader = _MarkupReader(text)
+    at = 0
+    for tag in _TAG.finditer(text):
+        reader.add_text(at, tag)
+        if tag["closes"]:
+            reader.close(tag["name"])
+        elif tag["name"]:
+            reader.open(tag)
+        at = tag.end()
+    reader.add_text(at, None)
+    yield from reader.pieces
+    yield from labelled_cells(reader.rows)
+
+
+class _MarkupReader:
+    def __init__(self, text: str) -> None:
+        self.pieces: list[Piece] = []
+        self.rows: list[Row] = []
+        self._text = text
+        self._open: list[tuple[str, str]] = []  # Each open element has its name, and the label that it gives.
+        self._labels: list[str] = []
+        self._caption = ""  # This is the last text, if that reads as a label.
+        self._is_in_cell = False
+
+    def open(self, tag: re.Match[str]) -> None:
+        name = tag["name"]
+        found = _ATTRIBUTE.finditer(self._text, tag.start(), tag.end()) if tag["attributes"] else ()
+        attributes = {attribute["name"].lower(): attribute for attribute in found}
+        offered = [attributes[key]["value"] for key in _NAMING if key in attributes]
+        named = next((label for label in offered if type_of_label(label) not in (None, KEEP)), "")
+        label = "" if name.lower() in _NOT_LABELS else named or name
+        self._labels += [label, *attributes]
+        for key, attribute in attributes.items():
+            own = (named or self._caption or name) if key in _HOLDING else attribute["name"]
+            if not (key in _NAMING and named):
+                self._add(piece_of(self._text, *attribute.span("value"), own, name))
+        if name.lower() == "tr":
+            self.rows.append([])
+        elif name.lower() in ("td", "th") and self.rows:
+            self.rows[-1].append(Piece("", range(1)))
+            self._is_in_cell = True
+        if name.lower() not in _VOID and not tag[0].endswith("/>"):
+            self._open.append((name, label))
+
+    def close(self, name: str) -> None:
+        if name.lower() in ("td", "th", "table"):
+            self._is_in_cell = False
+        if name.lower() == "tr" and self.rows and is_header(self.rows[-1]):
+            self._caption = ""
+        if self._open:
+            self._open.pop()
+
+    def add_text(self, start: int, next_tag: re.Match[str] | None) -> None:
+        piece = piece_of(self._text, start, next_tag.start() if next_tag else len(self._text))
+        if not piece.text.strip(":"):
+            return
+        if self._is_in_cell and not self.rows[-1][-1].text:
+            self.rows[-1][-1] = piece
+        *_, parent, label = ["", "", *(label for _, label in self._open[-2:])]
+        if not self._open and next_tag and next_tag["closes"]:  # The opening tag was cut off.
+            label = next_tag["name"]
+        is_caption = is_label(piece.text)
+        if is_caption:
+            self._labels.append(piece.text)
+        elif self._caption:
+            self._add(
+                piece_of(
+                    self._text, piece.positions[0] + piece.text.startswith(":"), piece.positions[-1], self._caption
+                )
+            )
+        if not is_caption or piece.text.istitle():
+            self._add(replace(piece, key=label if type_of_label(label, parent) else parent, parent_key=parent))
+        self._caption = piece.text if is_caption else ""
+
+    def _add(self, piece: Piece) -> None:
+        piece.siblings = self._labels
+        self.pieces.append(piece)

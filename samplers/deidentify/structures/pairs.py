@@ -1,0 +1,77 @@
+"""Reads a label and the value after it: forms, YAML, Markdown, logs, query strings, code and SQL conditions."""
+
+import re
+from collections.abc import Iterator
+
+from samplers.deidentify.labels import KEEP, ROLE, type_of_label
+from samplers.deidentify.piece import Piece, piece_of
+
+_LONGEST_VALUE = 200
+_SEPARATOR = re.compile(
+    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| -+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"]))"
+    r"[ \t*_.]*"
+)
+_LABEL = re.compile(r"""(?:\([^()\n]{0,30}\)|\[[^\[\]\n]{0,20}\]|[\w#/.'-]| (?! ))*$""")
+_LABEL_LINE = re.compile(r"^[ \t#*_>-]{0,12}(?P<label>[^\W\d][\w'#./() -]{1,38}?)[ \t*_]*\r?$", re.MULTILINE)
+_QUOTED = re.compile(
+    r"""(?:[NuEfrb]?(?P<quote>""(?=\w)|["'`])%?)(?P<value>(?:''|(?<=\w)'(?=[A-Za-z])|[^\n])*?)%?(?:(?P=quote)|$)""",
+    re.MULTILINE,
+)
+_END_OF_VALUE = re.compile(
+    r"[\n|\t\ufffc]|; |;\s*$|</|<br| {2}|&\w+=|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
+)
+_NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
+_OWN_LABEL = re.compile(r"[^\n:]{1,40}:(?!\d)")
+
+
+def read_pairs(text: str) -> Iterator[Piece]:
+    labels: list[str] = []
+    parent = ""
+    for separator in _SEPARATOR.finditer(text):
+        before = text[max(0, separator.start() - 60) : separator.start()].rstrip(" \"'*`]")
+        label = _label_ending(before)
+        if not label:
+            continue
+        labels.append(label)
+        start = separator.end()
+        if next_line := _NEXT_LINE.match(text, start):
+            start = next_line.end()
+            if _OWN_LABEL.match(text, start):  # As in YAML, the label stands over further pairs.
+                parent = label
+                continue
+        if type_of_label(label, parent):
+            yield _value(text, start, label, parent, labels)
+    if "\n" in text:
+        yield from _under_headings(text, labels)
+
+
+def _label_ending(before: str) -> str:
+    """Returns the last few words of a text, back to a mark that no label has."""
+    match = _LABEL.search(before)
+    words = match[0].rpartition(". ")[2] if match and len(match[0].rpartition(". ")[2]) > 3 else match and match[0]
+    return " ".join((words or "").split()[-7:]).lstrip("-#0123456789.) ")
+
+
+def _value(text: str, start: int, label: str, parent: str, labels: list[str]) -> Piece:
+    rest = text[start : start + _LONGEST_VALUE]
+    if quoted := _QUOTED.match(rest):
+        piece = piece_of(text, start + quoted.start("value"), start + quoted.end("value"), label, parent)
+    else:
+        ending = _END_OF_VALUE.search(rest)
+        piece = piece_of(text, start, start + (ending.start() if ending else len(rest)), label, parent)
+    piece.siblings = labels
+    return piece
+
+
+def _under_headings(text: str, labels: list[str]) -> Iterator[Piece]:
+    """Yields the line that follows a line which is only a label."""
+    for line in _LABEL_LINE.finditer(text):
+        label = line["label"]
+        next_line = _NEXT_LINE.match(text, line.end())
+        if not next_line or len(label.split()) > 4 or not (kind := type_of_label(label)):
+            continue
+        labels.append(label)
+        piece = _value(text, next_line.end(), label, "", labels)
+        is_another_label = _OWN_LABEL.match(text, next_line.end()) or type_of_label(piece.text) not in (None, ROLE)
+        if kind != KEEP and not is_another_label:
+            yield piece

@@ -1,0 +1,84 @@
+"""Reads tables: Markdown, CSV, and columns that are set apart by tabs or spaces."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from samplers.deidentify.labels import type_of_label
+from samplers.deidentify.piece import Piece, piece_of
+
+Row = list[Piece]
+
+_LINE = re.compile(r"[^\n]+")
+_RULE = re.compile(r"[\s|:+=-]*")
+# A delimiter is chosen for each line: the first of these that it has.
+_CELLS = {
+    "|": re.compile(r"(?:^\s*\|)?(?P<cell>[^|]*)(?:\||$)"),
+    "\t": re.compile(r"(?P<cell>[^\t]*)(?:\t|$)"),
+    "  ": re.compile(r"(?P<cell>\S+(?: \S+)*)"),
+    ";": re.compile(r' *(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<cell>[^;]*))(?:;|$)'),
+    ",": re.compile(r' *(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<cell>[^,]*))(?:,|$)'),
+}
+_LIKE_A_LABEL = re.compile(r"[^\W\d](?:[^\d@,:=]|\d(?!\d)){0,39}:?")
+_LONGEST_LINE = 2000
+
+
+def read_tables(text: str) -> Iterator[Piece]:
+    if "\n" not in text and "|" not in text:
+        return
+    rows: list[Row] = []
+    delimiter = ""
+    for line in _LINE.finditer(text):
+        content = line[0].strip()
+        if _RULE.fullmatch(content):
+            continue
+        goes_on = delimiter and delimiter in content and rows and is_header(rows[0])
+        own = delimiter if goes_on else next((mark for mark in _CELLS if mark in content), "")
+        if own != delimiter:
+            yield from labelled_cells(rows)
+            rows = []
+            delimiter = own
+        if own and len(content) <= _LONGEST_LINE:
+            row = _cells(text, line, own)
+            if is_header(row):
+                yield from labelled_cells(rows)
+                rows = []
+            rows.append(row)
+    yield from labelled_cells(rows)
+
+
+def _cells(text: str, line: re.Match[str], delimiter: str) -> Row:
+    spans = [cell.span(cell.lastgroup or 0) for cell in _CELLS[delimiter].finditer(line[0].rstrip("\r")) if cell[0]]
+    return [piece_of(text, line.start() + start, line.start() + end) for start, end in spans]
+
+
+def is_label(text: str) -> bool:
+    return bool(_LIKE_A_LABEL.fullmatch(text)) and text.count(" ") < 5 and type_of_label(text) is not None
+
+
+def is_header(row: Row) -> bool:
+    """One label beside one word is a pair. So is each label that is followed by its value."""
+    if not all(_LIKE_A_LABEL.fullmatch(cell.text) or len(cell.text) < 2 for cell in row):
+        return False
+    places = [place for place, cell in enumerate(row) if is_label(cell.text)]
+    are_pairs = len(row) % 2 == 0 and places == list(range(0, len(row), 2))
+    return bool(places) and len(row) > 1 and not (are_pairs and (len(row) == 2 or row[1].text.istitle()))
+
+
+def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
+    """Yields each cell with the label above it or, where there is no header, with the one to its left."""
+    header: list[str] = []
+    captions = [row[0].text for row in rows[:50] if row]
+    for row in rows:
+        if is_header(row):
+            header = [cell.text for cell in row]
+            if len(rows) > 1:
+                yield from (replace(cell, is_key=True) for cell in row if is_label(cell.text))
+            continue
+        for place, cell in enumerate(row):
+            left = row[place - 1].text if place else ""
+            above = header[place] if place < len(header) and len(row) >= len(header) - 1 else ""
+            if cell.text and type_of_label(above, parent):
+                yield replace(cell, key=above, parent_key=parent, siblings=header)
+            elif cell.text and is_label(left):
+                yield replace(cell, key=left, parent_key=parent, siblings=captions)
