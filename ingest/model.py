@@ -44,6 +44,7 @@ class Message(NamedTuple):
     call_id: str = ""
     is_error: bool = False
     served: tuple[ServedCall, ...] = ()
+    tool_name: str = ""  # Gemini's results have this in place of an id.
     unknown: tuple[str, ...] = ()  # These name what was not understood, as `part:x` or `role:x`.
 
 
@@ -81,6 +82,7 @@ class Operation:
     within: str = ""  # This is the span id of the agent whose answer it leads to, if that span has content.
     guarded: bool = False  # It ran under a guardrail's span.
     aside: bool = False  # It is a side call, or the work of one, and so no part of the conversation.
+    is_suspect: bool = False  # It looks like a side call. A later turn may bring the reply that it was about.
     is_scratchpad: bool = False  # Its answer was for the framework, and was not shown.
     opens_turn: bool = False  # The user spoke again before it, within the trace.
 

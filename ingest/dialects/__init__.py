@@ -37,12 +37,18 @@ _KIND_KEYS = (
 )
 _GUARDRAIL_KINDS = re.compile("guardrail|evaluator|reranker", re.IGNORECASE)
 _SIGNS_OF_AN_ANSWER = {
-    *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "gen_ai.output.messages"),
+    *(
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "gen_ai.output.messages",
+        "gen_ai.input.messages",
+    ),
     *("gen_ai.response.finish_reasons", "llm.token_count.completion", "ai.usage.completionTokens"),
 }
 _NO_CHAT = re.compile("embed|rerank|speech|transcri|tts|stt|image|moderation|chain|prompt", re.IGNORECASE)
 # Frameworks raise these to wait for a person, or to pass control on.
-_PAUSES = re.compile(r"\b(?:(?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred)\b")
+_PAUSE_TYPES = re.compile(r"\b(?:(?:Graph|Node)Interrupt|InterruptException|ApprovalRequired|CallDeferred)$")
+_PAUSE_MESSAGES = re.compile(r"[(\[]?(?:Graph|Node)?Interrupt[(:]")
 _ADK_PAUSE = "requires confirmation, please approve or reject"
 
 
@@ -66,8 +72,8 @@ def may_have_answer(span: Span) -> bool:
 
 def unknown_operation(span: Span) -> str | None:
     """Returns what a span that no dialect knows calls itself, unless that is something other than a chat."""
-    declared = str(first(span.attributes, *_KIND_KEYS) or span.name)
-    return None if is_guardrail(span) or _NO_CHAT.search(declared) else declared
+    declared = str(first(span.attributes, *_KIND_KEYS) or "")
+    return None if is_guardrail(span) or _NO_CHAT.search(declared) else declared or span.name
 
 
 def is_pause(operation: Operation, span: Span) -> bool:
@@ -75,7 +81,9 @@ def is_pause(operation: Operation, span: Span) -> bool:
     if not operation.error:
         return _ADK_PAUSE in (operation.result or "")[:200]
     types = [span.attributes.get("error.type"), *(event.attributes.get("exception.type") for event in span.events)]
-    return any(_PAUSES.search(str(name)) for name in types) or bool(_PAUSES.match(operation.error.lstrip("([")))
+    messages = [operation.error, *(event.attributes.get("exception.message") for event in span.events)]
+    has_type = any(_PAUSE_TYPES.search(str(name)) for name in types)
+    return has_type or any(_PAUSE_MESSAGES.match(str(message)) for message in messages)
 
 
 def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryReader) -> Operation:

@@ -17,7 +17,7 @@ _CONTEXT_KEYS = (
     *("context", "contexts", "documents", "docs", "sources", "passages", "chunks"),
     *("source_documents", "input_documents", "retrieved_documents", "retrieved_docs", "retrieved_context"),
 )
-_PYTHON_REPR = re.compile(r"""\w+\(\w+=|<[\w.]+ object|[\[{(]+'|None$""")
+_PYTHON_REPR = re.compile(r"""\w+\(\w+=|\w+=['"\[{]|<[\w.]+ object|[\[{(]+'|None$""")
 _BLOCK_LIST_STARTS = ('[{"text"', '[{"type"', '[{"json"')
 
 
@@ -93,7 +93,8 @@ def fill_shown_answer(operation: Operation, returned: Any) -> None:
     """Fills in what an agent answered. Any other structure that it returned goes into `arguments`."""
     outputs, operation.output_cut = parse(returned)
     outputs = first(outputs, "outputs") or outputs
-    _fill_context(operation, outputs)
+    if first(outputs, "sources") is None:  # A model may have written the list of its own sources.
+        _fill_context(operation, outputs)
     answer = first(outputs, "structured_response", "messages", *_ANSWER_KEYS) or outputs
     if not isinstance(answer, dict | list):
         text = answer if isinstance(answer, str) else content_text(returned)

@@ -60,8 +60,16 @@ def _fill_input(operation: Operation, attributes: dict[str, Any], history: Histo
     if not operation.input and (messages := first(attributes, "gen_ai.input.messages", "gen_ai.prompt")):
         fill_request(operation, messages, history)
     instructions = attributes.get("gen_ai.system_instructions")
-    if instructions and not (operation.input and operation.input[0].role == "system"):
-        operation.input = history.share(read_prompt(parse(instructions)[0])) + operation.input
+    if not instructions:
+        return
+    given = "\n".join(message.text or "" for message in operation.input[:3] if message.role == "system")
+    # Some libraries repeat the instructions among the messages, and others put only a passing one there.
+    prompts = [prompt for prompt in read_prompt(parse(instructions)[0]) if not given or _differ(prompt.text, given)]
+    operation.input = history.share(prompts) + operation.input
+
+
+def _differ(prompt: str | None, other: str) -> bool:
+    return bool(prompt) and str(prompt)[:100] not in other and other[:100] not in str(prompt)
 
 
 def _fill_agent(operation: Operation, attributes: dict[str, Any]) -> None:

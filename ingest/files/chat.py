@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
 from ingest.common.values import first
-from ingest.model import UNVERSIONED, ChatMessage, Role
+from ingest.model import UNVERSIONED, ChatMessage, Message, Role, ToolRequest
 from ingest.otlp.spans import text_attributes
 from ingest.providers import ROLES
 from ingest.providers.messages import read_messages
@@ -23,6 +23,11 @@ _STEP_NANOSECONDS = 1_000_000
 class _GivenMessage(BaseModel):
     model_config = ConfigDict(extra="allow")
     role: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gemini_may_leave_out_the_user(cls, message: Any) -> Any:
+        return {"role": "user"} | message if first(message, "parts") else message
 
 
 class Conversation(BaseModel):
@@ -133,7 +138,7 @@ def _tool_runs(message: ChatMessage, answer: ChatMessage) -> Iterator[dict[str, 
     """Yields the attributes of a tool's span for each result in the message that answers one of the answer's calls."""
     requests = [request for asker in read_messages(answer) for request in asker.requests]
     for result in read_messages(message):
-        request = next((request for request in requests if request.call_id == result.call_id), None)
+        request = next((request for request in requests if _answers(result, request)), None)
         if result.role == "tool" and request:
             requests.remove(request)
             yield {
@@ -143,6 +148,10 @@ def _tool_runs(message: ChatMessage, answer: ChatMessage) -> Iterator[dict[str, 
                 "gen_ai.tool.call.result": result.text,
                 "error.type": "error" if result.is_error else None,
             }
+
+
+def _answers(result: Message, request: ToolRequest) -> bool:
+    return result.call_id == request.call_id and result.tool_name in ("", request.name)
 
 
 def _turns(roles: list[Role]) -> Iterator[tuple[int, int]]:

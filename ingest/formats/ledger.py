@@ -30,6 +30,7 @@ class _StoredOperation(NamedTuple):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     aside: bool = False
+    is_suspect: bool = False
     is_scratchpad: bool = False
     opens_turn: bool = False
     served_tools: Sequence[tuple[str, bool]] = ()  # Each has its name, and whether it failed.
@@ -89,6 +90,7 @@ def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _
         cache_read_tokens=operation.cache_read_tokens,
         cache_write_tokens=operation.cache_write_tokens,
         aside=operation.aside,
+        is_suspect=operation.is_suspect,
         is_scratchpad=operation.is_scratchpad,
         opens_turn=operation.opens_turn,
         served_tools=[(clean_name(call.name), call.is_error) for call in answer.served] if answer else (),
@@ -139,6 +141,7 @@ def _load_operation(values: Sequence[Any]) -> Operation:
         cache_write_tokens=stored.cache_write_tokens,
         finish_reason=stored.finish_reason,
         aside=stored.aside,
+        is_suspect=stored.is_suspect,
         is_scratchpad=stored.is_scratchpad,
         opens_turn=stored.opens_turn,
         gaps=tuple(stored.gaps),

@@ -43,6 +43,7 @@ OPERATION_KEYS = {
     "within": "within",
     "guarded": "guarded",
     "aside": "aside",
+    "is_suspect": "is_suspect",
     "is_scratchpad": "is_scratchpad",
     "opens_turn": "opens_turn",
 }
@@ -144,8 +145,9 @@ class _TurnWriter:
             text = self._common_number(message.text) if message.role == "system" else message.text
             requests = [(request.name, request.call_id, request.arguments) for request in message.requests]
             served = [(call.name, call.call_id, call.arguments, call.result, call.is_error) for call in message.served]
-            additions = (served, message.unknown) if served or message.unknown else ()
-            self.messages.append((message.role, text, requests, message.call_id, message.is_error, *additions))
+            additions = (served, message.unknown, message.tool_name)
+            additions_kept = additions if any(additions) else ()
+            self.messages.append((message.role, text, requests, message.call_id, message.is_error, *additions_kept))
         return number
 
     def _common_number(self, text: str | None) -> int:
@@ -172,9 +174,9 @@ class _TurnReader:
         return Operation(**{OPERATION_KEYS[key]: value for key, value in stored.items()})
 
     def _message(self, values: list[Any]) -> Message:
-        FORWARDED_TURNS.check_length(values, 7)
+        FORWARDED_TURNS.check_length(values, 8)
         role, text, requests, call_id, is_error, *additions = values
-        served, unknown = additions or ((), ())
+        served, unknown, tool_name = additions or ((), (), "")
         return Message(
             role=role,
             text=self._common[text] if role == "system" else text,
@@ -183,6 +185,7 @@ class _TurnReader:
             is_error=is_error,
             served=tuple(_served_call(call) for call in served),
             unknown=tuple(unknown),
+            tool_name=tool_name,
         )
 
 

@@ -12,6 +12,17 @@ _SERVED_TOOLS = (
 _UNSEEN = ("thinking", "redacted_thinking", "tool_addition", "tool_removal", "mcp_tool_listing", "fallback")
 
 
+def with_cited_text_joined(blocks: list[Any]) -> list[Any]:
+    """A citation splits a sentence into several blocks."""
+    joined: list[Any] = []
+    for block in blocks:
+        if joined and first(joined[-1], "type") == first(block, "type") == "text":
+            joined[-1] = {"type": "text", "text": f"{joined[-1].get('text') or ''}{block.get('text') or ''}"}
+        else:
+            joined.append(block)
+    return joined
+
+
 def _document(block: dict[str, Any]) -> list[Part]:
     source = block.get("source")
     if first(source, "type") in ("text", "content"):

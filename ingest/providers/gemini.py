@@ -15,6 +15,7 @@ _STOPPED = (
     *("image_safety", "image_prohibited_content", "image_other", "no_image", "image_recitation"),
     *("malformed_response", "pup_limited_disabled"),
 )
+GROUNDING_PATHS = (("candidates", 0, "groundingMetadata"), ("candidates", 0, "grounding_metadata"))
 _METADATA = (
     *("thought", "thought_signature", "media_resolution", "media_processing", "part_metadata", "video_metadata"),
     *("speech_metadata", "document_metadata", "spreadsheet_metadata", "audio_metadata", "image_metadata"),
@@ -24,6 +25,11 @@ _METADATA = (
 def _media(data: dict[str, Any]) -> list[Part]:
     mime_type = str(first(data, "mime_type", "mimeType") or "blob")
     return [f"[{mime_type.partition('/')[0]}]"]
+
+
+def _function_result(response: dict[str, Any]) -> list[Part]:
+    name = str(response.get("name") or "")
+    return [part._replace(tool_name=name) for part in result(response) if isinstance(part, Message)]
 
 
 def _code(code: dict[str, Any]) -> list[Part]:
@@ -45,7 +51,7 @@ _BY_SNAKE_CASE: dict[str, PartReader] = {
     "text": text,
     "audio_transcription": text,
     "function_call": call,
-    "function_response": result,
+    "function_response": _function_result,
     "executable_code": _code,
     "code_execution_result": _code_result,
     "tool_call": _served,
@@ -61,6 +67,10 @@ PROVIDER = Provider(
     # Vertex's older client gives the enum's number.
     endings={"1": "complete", "2": "limit", "continuation": "tools", **dict.fromkeys(_STOPPED, "stopped")},
     answer_paths=(("candidates", 0, "content"),),
-    finish_paths=(("candidates", 0, "finish_reason"), ("candidates", 0, "finishReason")),
+    finish_paths=(
+        ("candidates", 0, "finish_reason"),
+        ("candidates", 0, "finishReason"),
+        ("promptFeedback", "blockReason"),
+    ),
     usage_paths=(("usage_metadata",), ("usageMetadata",)),
 )

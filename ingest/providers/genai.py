@@ -22,7 +22,18 @@ PROVIDER = Provider(
     },
     endings={
         **dict.fromkeys(("stop", "complete", "eos", "eos_token"), "complete"),
-        **dict.fromkeys(("length", "model_length", "token_limit"), "limit"),
+        **dict.fromkeys(
+            (
+                "length",
+                "model_length",
+                "token_limit",
+                "length_limit",
+                "max_completion_tokens",
+                "error_limit",
+                "maxtokens",
+            ),
+            "limit",
+        ),
         **dict.fromkeys(("content_filter", "error"), "stopped"),
         "tool_call": "tools",
     },

@@ -7,8 +7,8 @@ from typing import Any
 
 from ingest.common.values import first
 from ingest.model import Message, Role, ServedCall, ToolRequest
-from ingest.providers import KEYED_PARTS, PARTS, ROLES, langchain, openai
-from ingest.providers.base import Part, Unknown, call_id
+from ingest.providers import KEYED_PARTS, PARTS, ROLES, anthropic, langchain, openai
+from ingest.providers.base import Part, Unknown, call_id, unseen
 from ingest.providers.content import content_text, result_text
 
 _REASONING = re.compile("reason|think|thought", re.IGNORECASE)
@@ -67,7 +67,9 @@ def _read_message(item: dict[str, Any]) -> Sequence[Message]:
     if role == "tool" or (role == "user" and item.get("tool_call_id")):
         return _read_results(item, content)
     if role != "assistant":
-        return _assemble(role, _read_parts(content))
+        parts = _read_parts(content)
+        # A message may have nothing in it but an approval.
+        return _assemble(role, parts) if parts or not content else []
     if "additional_kwargs" in item or "invalid_tool_calls" in item:
         item = langchain.with_provider_fields(item)
     parts = _read_parts(content or openai.said_beside_content(item) or content)
@@ -90,6 +92,8 @@ def _read_results(item: dict[str, Any], content: Any) -> Sequence[Message]:
 
 def _read_parts(content: Any) -> list[Part]:
     if isinstance(content, list):
+        if any(first(item, "citations") for item in content):
+            content = anthropic.with_cited_text_joined(content)
         return [part for item in content for part in _read_part(item)]
     if isinstance(content, dict) and str(content.get("type")) in PARTS:
         return list(_read_part(content))
@@ -112,10 +116,11 @@ def _read_part(item: Any) -> Sequence[Part]:
 def _read_keyed_part(item: dict[str, Any]) -> Sequence[Part]:
     if item.get("thought"):
         return []
+    given = {key: value for key, value in item.items() if value is not None}
     for key, read in KEYED_PARTS.items():
-        if (value := item.get(key)) is not None:
-            return read(value if isinstance(value, dict) else item)
-    return next((_unknown(key) for key, value in item.items() if value is not None), [])
+        if key in given and read is not unseen:
+            return read(given[key] if isinstance(given[key], dict) else item)
+    return next((_unknown(key) for key in given if key not in KEYED_PARTS), [])
 
 
 def _unknown(kind: str) -> list[Part]:

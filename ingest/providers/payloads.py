@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ingest.common.values import as_text, dig, first, parse
-from ingest.model import Message, Operation
-from ingest.providers import PARTS, PROVIDERS, langchain
+from ingest.model import Message, Operation, ServedCall
+from ingest.providers import PARTS, PROVIDERS, gemini, langchain
 from ingest.providers.base import KeyPath
 from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
@@ -66,6 +66,11 @@ def fill_response(operation: Operation, value: Any) -> None:
     else:  # The model answered in plain text, or with JSON of its own.
         operation.output = Message("assistant", content_text(value))
         return
+    if operation.output is None and not cut and _first_at(response, gemini.PROVIDER.finish_paths):
+        operation.output = Message("assistant", "")  # Gemini leaves out the content of an answer that it blocked.
+    if sources := _first_at(response, gemini.GROUNDING_PATHS):
+        search = ServedCall("google_search", result=content_text(sources))
+        operation.output = operation.output and operation.output._replace(served=(*operation.output.served, search))
     operation.finish_reason = operation.finish_reason or str(_first_at(response, _FINISH_PATHS) or "")
     if usage := _first_at(response, _USAGE_PATHS):
         fill_usage(operation, usage)
@@ -77,6 +82,11 @@ def is_whole_response(value: Any) -> bool:
     if isinstance(first(value, "choices", "candidates", "generations"), list):
         return all(isinstance(item, dict | list) for item in first(value, "choices", "candidates", "generations"))
     output = first(value, "output")
+    is_refusal = first(value, "promptFeedback", "prompt_feedback") or (first(value, "error") and len(value) == 1)
+    if is_refusal or (
+        isinstance(output, list) and first(dig(output, 0), "type") and first(value, "status", "object", "usage")
+    ):
+        return True
     return is_messages(first(output, "message") or output)
 
 
@@ -85,13 +95,17 @@ def _first_at(value: Any, paths: Iterable[KeyPath]) -> Any:
 
 
 def is_messages(value: Any) -> bool:
-    return value == [] or any(map(_is_message, value if isinstance(value, list) else [value]))
+    is_list_of_items = isinstance(value, list) and str(first(dig(value, 0), "type")).endswith("_call")
+    return value == [] or is_list_of_items or any(map(_is_message, value if isinstance(value, list) else [value]))
 
 
 def _is_message(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
-    if str(item.get("type")) in PARTS or langchain.as_chat_message(item):
+    is_part = str(item.get("type")) in PARTS and not item.keys().isdisjoint(
+        ("id", "call_id", "text", "content", "name")
+    )
+    if is_part or langchain.as_chat_message(item):
         return True
     if "content" in item and item.keys() <= {"content", "finish_reason", "index"}:
         return True
@@ -102,6 +116,9 @@ def _is_message(item: Any) -> bool:
 def read_answer(items: Any, cut: bool = False) -> Message | None:
     """Returns a model's answer. Of several choices, agents use the first; the items of one response are joined."""
     items = items if isinstance(items, list) else [items]
+    # What a model says on the way to its final answer is marked as commentary.
+    if any(first(item, "phase") == "final_answer" for item in items):
+        items = [item for item in items if first(item, "phase") != "commentary"]
     messages = read_messages(items, "assistant")
     said = [_as_answer(message) for message in messages if _may_be_answer(message)]
     if not said:

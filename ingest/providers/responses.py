@@ -15,7 +15,7 @@ _BUILT_IN_CALLS = (
     *("video_metadata_call", "video_read_call"),
 )
 _UNSEEN = (
-    *("reasoning", "reasoning_deadline", "mcp_list_tools", "additional_tools", "configuration_update"),
+    *("reasoning", "reasoning_deadline", "additional_tools", "configuration_update"),
     *("compaction_trigger", "item_reference"),
 )
 
@@ -35,7 +35,9 @@ def _served(item: dict[str, Any]) -> list[Part]:
         outcome = NOT_SHOWN
     # A call that needed approval is the one that was asked for then.
     known_as = item.get("approval_request_id") or call_id(item)
-    return [ServedCall(_name(item), known_as, _arguments(item), outcome, failed)]
+    served = ServedCall(_name(item), known_as, _arguments(item), outcome, failed)
+    shows_an_image = item["type"] == "image_generation_call" and item.get("result")
+    return [served, "[image]"] if shows_an_image else [served]
 
 
 def _built_in_call(item: dict[str, Any]) -> list[Part]:
@@ -58,6 +60,7 @@ PROVIDER = Provider(
         **dict.fromkeys(_BUILT_IN_CALLS, _built_in_call),
         **dict.fromkeys((f"{kind}_output" for kind in _BUILT_IN_CALLS), result),
         **dict.fromkeys(_UNSEEN, unseen),
+        "mcp_list_tools": lambda item: _served(item) if item.get("error") else [],
         "tool_search_call": _built_in_call,
         "tool_search_output": lambda item: result(item | {"output": item.get("tools")}),
         "mcp_approval_response": _approval,

@@ -273,10 +273,7 @@ class Assembler:
         is_new = add_turn(session.turns, turn)
         self._keep_open(session, seen)
         if is_new:
-            for lone_key, host_key in self._lone_calls.pair(session.key, turn, session.is_lone_call):
-                self._move_lone_call(lone_key, host_key)
-            if session.key not in self.sessions:
-                return
+            self._lone_calls.note(session.key, turn, session.is_lone_call)
         self._unpacked[session.key] = session
         self._unpacked.move_to_end(session.key)
         if len(self._unpacked) > max(1, self._max_open // _PACKED_FOR_EACH_UNPACKED):
@@ -337,6 +334,10 @@ class Assembler:
         return session
 
     def _close_session(self, key: SessionKey, time: float) -> None:
+        for lone_key, host_key in self._lone_calls.take_pairs(key):
+            self._move_lone_call(lone_key, host_key)
+        if key not in self.sessions:
+            return
         session = self._remove_session(key)
         for trace_id in session.trace_ids:
             self._session_of_trace.pop(key._replace(id=trace_id), None)

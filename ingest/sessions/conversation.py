@@ -15,6 +15,8 @@ from ingest.sessions.steps import StepBuilder
 def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
     """Returns the session that the traces make, in whatever order they are given. They are left unchanged."""
     traces = [_ordered_copy(trace) for trace in order_turns(given)]
+    # Each of these changes the copies, and needs the ones before it: a side call's input is no history to recover
+    # from, and only a turn's last call has its answer replaced.
     mark_side_calls(traces)
     recover_outputs(operation for trace in traces for operation in trace.operations)
     for trace in traces:

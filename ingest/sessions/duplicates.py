@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from ingest.model import Operation
 from ingest.sessions.ancestry import ClassifiedSpans, Place
+from ingest.sessions.histories import answer_of
 
 _FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name != "inside_tool")
 _NEIGHBOURS = 16  # A twin begins at nearly the same time, so only a few calls back are compared.
@@ -59,9 +60,16 @@ def _are_twins(earlier: Operation, later: Operation, classified: ClassifiedSpans
         return False
     if earlier.kind != "model":
         return bool(earlier.call_id) and (earlier.call_id, earlier.name) == (later.call_id, later.name)
-    if earlier.response_id and later.response_id:
-        return earlier.response_id == later.response_id
-    # One library that samples several answers at once gives its spans one name.
-    has_two_names = classified[earlier.span_id].span.name != classified[later.span_id].span.name
+    has_both_answers = earlier.output is not None and later.output is not None
+    if has_both_answers and answer_of(earlier) != answer_of(later):
+        return False
+    if earlier.response_id and earlier.response_id == later.response_id:
+        return True
+    # One library that samples several answers at once gives its spans one name, and each response its own id.
+    has_one_name = classified[earlier.span_id].span.name == classified[later.span_id].span.name
+    if has_one_name and earlier.response_id and later.response_id:
+        return False
+    if has_both_answers and earlier.input and later.input:
+        return earlier.input == later.input
     has_same_tokens = (earlier.input_tokens, earlier.output_tokens) == (later.input_tokens, later.output_tokens)
-    return has_two_names and has_same_tokens and earlier.output_tokens > 0 and later.end <= earlier.end
+    return not has_one_name and has_same_tokens and earlier.output_tokens > 0

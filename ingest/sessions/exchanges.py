@@ -1,11 +1,18 @@
 """Makes turns of traces. A voice call has many turns in one trace, and a side call's trace is no turn by itself."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ingest.model import Operation, Turn
 from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, question_of
 from ingest.sessions.lines import voice_of
+
+A_PERSONS_PAUSE = 2.0  # Nobody hears or reads an answer, and replies to it, in fewer seconds.
+# A framework writes these in the user's role.
+FRAMEWORKS_WORDS = re.compile(
+    r"\W?(?:observation|tool[ _](?:result|output|response)|\d* ?validation|invalid json|system\W)", re.I
+)
 
 
 def split_into_turns(traces: Sequence[Turn]) -> list[Turn]:
@@ -37,7 +44,9 @@ def _split(trace: Turn) -> list[Turn]:
             before = operations[previous]
             # One answer of an agent is one turn, however often it prompts the model.
             is_same_run = call.within == before.within and call.within in answered
-            call.opens_turn |= not is_same_run and _user_spoke_between(before, call)
+            goes_straight_on = call.start - before.end < A_PERSONS_PAUSE
+            is_the_agents_doing = goes_straight_on and (is_same_run or _is_another_voice(before, call))
+            call.opens_turn |= not is_the_agents_doing and _user_spoke_between(before, call)
             if call.opens_turn:
                 starts.append(previous + 1)
         previous = index
@@ -48,11 +57,12 @@ def _split(trace: Turn) -> list[Turn]:
 
 
 def _user_spoke_between(before: Operation, call: Operation) -> bool:
-    if asks_for_tools(before) or call.input_cut or not call.input or call.input[-1].role != "user":
+    newest_role = next((message.role for message in reversed(call.input) if message.role != "system"), None)
+    if asks_for_tools(before) or call.input_cut or newest_role != "user":
         return False
     question = question_of(call)
     is_greeting = not question_of(before)
-    if is_greeting or question.startswith("Observation") or _is_another_voice(before, call):
+    if is_greeting or FRAMEWORKS_WORDS.match(question):
         return False
     index = last_answer(call.input)
     goes_on = index >= 0 and before.output and gist(call.input[index]) == gist(before.output)
@@ -61,6 +71,9 @@ def _user_spoke_between(before: Operation, call: Operation) -> bool:
 
 def _is_another_voice(before: Operation, call: Operation) -> bool:
     """One agent that hands its work to another puts its instructions in the user's role."""
+    is_new_run = call.within and call.within != before.within
+    if is_new_run and (call.agent == before.agent or last_answer(call.input) >= 0):
+        return False  # An agent was run again, on the same conversation.
     voices = voice_of(before), voice_of(call)
     return before.agent != call.agent or (voices[0] != voices[1] and all(voice.prompt for voice in voices))
 

@@ -17,6 +17,10 @@ def last_answer(messages: Sequence[Message]) -> int:
     return index
 
 
+def prompt_of(call: Operation) -> str:
+    return (call.input[0].text or "") if call.input and call.input[0].role == "system" else ""
+
+
 def question_of(call: Operation) -> str:
     """Returns the newest thing that the user's role said to a model or an agent."""
     return next((message.text or "" for message in reversed(call.input) if message.role == "user"), "").strip()

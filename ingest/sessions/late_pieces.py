@@ -1,5 +1,7 @@
 """Joins a later piece of a trace to what is known of it. The piece may be more spans, or only log records."""
 
+from dataclasses import replace
+
 from ingest.model import Operation, Turn
 from ingest.sessions.duplicates import filled_from
 
@@ -22,8 +24,8 @@ def joined_operations(known: Turn, piece: Turn) -> list[Operation]:
         span_id = operation.span_id if operation.span_id in traced else _call_around(operation, traced)
         if span_id in traced:
             traced[span_id] = _with_logged_content(traced[span_id], operation, operation.span_id in in_two_parts)
-        else:
-            traced[span_id] = operation
+        elif span_id not in known.span_ids | piece.span_ids or not traced:
+            traced[span_id] = operation  # Else they are an agent's, and repeat what its calls have.
     return list(traced.values())
 
 
@@ -40,6 +42,10 @@ def _call_around(logged: Operation, operations: dict[str, Operation]) -> str:
 
 
 def _with_logged_content(known: Operation, logged: Operation, in_two_parts: bool) -> Operation:
+    if known.kind in ("tool", "retrieval"):  # The records were read as a model call's, for want of their span.
+        arguments = logged.input[0].text if logged.input else None
+        result = logged.output.text if logged.output else None
+        return filled_from(known, replace(known, arguments=arguments, result=result))
     joined = filled_from(known, logged)
     if logged.output and known.output and known.output.text is None:
         joined.output = logged.output

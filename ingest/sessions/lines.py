@@ -7,20 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ingest.common.values import parse
 from ingest.model import Operation, Turn
-from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, question_of
+from ingest.sessions import signs
+from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, prompt_of, question_of
 
-_OPENING = 200  # A prompt says what the call is for within so many characters.
 _DIGITS = re.compile(r"\d+")
-_LABEL = re.compile(r"[\w-]{1,30}(?: [\w-]{1,30})?", re.ASCII)
-_TASK_ABOUT_THE_CONVERSATION = re.compile(
-    r"classif|guardrail|moderat|\brouter\b|\b(?:rewrite|rephrase|reformulate)\b|standalone question|follow-up questions"
-    r"|\b(?:route|summari[sz]e|title|summary)\b.{0,30}\b(?:conversation|chat|dialog|history|message|request|query)"
-    r"|\b(?:say|decide|check|determine) (?:whether|if)\b|分类|改写|审核|(?:总结|概括).{0,8}对话",
-    re.IGNORECASE,
-)
-_NAME_OF_SUCH_AN_AGENT = re.compile("guard|classif|moderat|router|rewrit|summari|title", re.IGNORECASE)
 
 
 class Voice(NamedTuple):
@@ -39,7 +30,9 @@ class Line:
     source: "Line | None"  # This line's answer is the last one in the history that the first call was given.
     calls: list[Operation] = field(default_factory=list)
     followers: list["Line"] = field(default_factory=list)  # These lines of the same trace have it as their source.
+    latest_heir: "Line | None" = None  # This is the last line of a later trace that has it as its source.
     is_shown: bool = False  # A later trace has its answer in the history, or the agent around it gave that answer.
+    is_skipped: bool = False  # A later trace goes on from its source, and not from it.
     ran_tools: bool = False
 
     @cached_property
@@ -52,37 +45,50 @@ class Line:
 
     @cached_property
     def is_verdict(self) -> bool:
-        return is_verdict(self.calls[-1])
+        return signs.is_verdict(self.calls[-1])
 
     @cached_property
     def has_side_task(self) -> bool:
-        """Says whether its prompt or its agent's name gives it a task about the conversation, and not one in it."""
-        instructions = _prompt_of(self.calls[0]) or self.question
-        is_so_told = _TASK_ABOUT_THE_CONVERSATION.search(instructions, 0, _OPENING)
-        return not self.ran_tools and bool(is_so_told or _NAME_OF_SUCH_AN_AGENT.search(self.voice.agent))
+        # A user who asks for a summary does so in a new turn, and the next turn's history has that.
+        is_no_turn = self.source is None or self.source.trace == self.trace or self.is_skipped
+        opening_roles = [message.role for message in self.calls[0].input[:1]]
+        lost_its_prompt = bool(self.voice.prompt) and opening_roles == ["user"]
+        is_so_asked = (
+            (is_no_turn or lost_its_prompt) and len(self.calls) == 1 and signs.is_asked_about_the_talk(self.calls[0])
+        )
+        return is_so_asked or signs.has_side_task(self.calls[0])
+
+    @cached_property
+    def doubt(self) -> int:
+        """Adds up the signs that it is not for the user, less those that it is."""
+        last = self.calls[-1]
+        if self.calls[0].is_suspect and not self.question:  # The signs were in text that is no longer kept.
+            return 2
+        # Some libraries get JSON from a model by offering it one tool, which is never run.
+        asked_in_vain = bool(last.output and last.output.requests) and not self.ran_tools
+        weak_signs = asked_in_vain + signs.is_yes_or_no(last)
+        return 3 * self.is_verdict + 2 * self.has_side_task + weak_signs - 2 * self.ran_tools
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.doubt >= 2
+
+    def shares_an_agent_with(self, other: "Line") -> bool:
+        return bool(self.calls[0].within) and self.calls[0].within == other.calls[0].within and other.is_shown
+
+    def is_given_the_answer_of(self, other: "Line") -> bool:
+        last = self.calls[-1]
+        return bool(other.answer) and other.answer in question_of(last) and other.calls[-1].end <= last.start
 
     def quotes(self, text: str) -> bool:
         return bool(text) and any(text in (message.text or "") for message in self.calls[0].input)
 
 
-def is_verdict(call: Operation) -> bool:
-    """Says whether an answer is one for a program: JSON, or a bare label."""
-    answer = answer_of(call)
-    if _LABEL.fullmatch(answer):
-        return True
-    unfenced = answer.removeprefix("```json").strip("`\n ")
-    return unfenced.startswith(("{", "[")) and isinstance(parse(unfenced)[0], dict | list)
-
-
 def voice_of(call: Operation) -> Voice:
-    if prompt := _prompt_of(call):
+    if prompt := prompt_of(call):
         # Dates and retrieved text change from turn to turn, and mostly come after the first words.
         return Voice(call.agent, call.guarded, prompt=_DIGITS.sub("", prompt[:60].partition("\n")[0]) or "\n")
     return Voice(call.agent, call.guarded, model=call.name)
-
-
-def _prompt_of(call: Operation) -> str:
-    return (call.input[0].text or "") if call.input and call.input[0].role == "system" else ""
 
 
 def find_lines(traces: Sequence[Turn]) -> list[Line]:
@@ -125,22 +131,26 @@ def _line_that_goes_on(call: Operation, source: Line | None, trace: int, latest:
     if source and source.trace == trace:
         if asks_for_tools(source.calls[-1]):  # After a handoff, another voice takes the line on.
             return source
-        if _has_voice_of(source, call):
-            has_side_task = _TASK_ABOUT_THE_CONVERSATION.search(question_of(call), 0, _OPENING)
-            return None if has_side_task else source
+        if signs.is_asked_about_the_talk(call):
+            return None
+        if _has_voice_of(source, call) or voice == source.voice:
+            return source
     line = latest.get(voice)
-    if line is None or voice.prompt or call.input_cut or not question_of(call):
+    if line is None or call.input_cut or not question_of(call):
         return line
     before = line.calls[-1]
-    is_retry = before.input == call.input
-    return line if is_retry or extends(before, call) or not question_of(before) else None
+    if before.input == call.input or extends(before, call) or not question_of(before):
+        return line
+    if prompt_of(before) != prompt_of(call) and signs.is_verdict(before) != signs.is_verdict(call):
+        return None  # The two prompts only begin alike.
+    return line if voice.prompt else None
 
 
 def _has_voice_of(source: Line, call: Operation) -> bool:
     """Says whether a call with no prompt is by the same speaker. A window on the history may have lost the prompt."""
     before = source.calls[-1]
     is_same = (before.agent, before.name, before.guarded) == (call.agent, call.name, call.guarded)
-    return is_same and not _prompt_of(call)
+    return is_same and not prompt_of(call)
 
 
 def _new_line(call: Operation, source: Line | None, trace: int) -> Line:
@@ -150,6 +160,9 @@ def _new_line(call: Operation, source: Line | None, trace: int) -> Line:
         source.followers.append(line)
     elif source:
         source.is_shown = True
+        if source.latest_heir:
+            source.latest_heir.is_skipped = True
+        source.latest_heir = line
     return line
 
 

@@ -1,18 +1,19 @@
 """Finds the conversation of a side call that ran in a trace of its own, under a passing id or none.
 
 Such a call is a session by itself at first. It is known by its verdict on words that were said, at the same time and
-in the same service, in a conversation with another voice.
+in the same service, in a conversation with another prompt. It joins that when either closes, unless it has gone on.
 """
 
 from collections import deque
 from typing import NamedTuple
 
 from ingest.model import Operation, SessionKey, Turn
-from ingest.sessions.histories import answer_of, question_of
-from ingest.sessions.lines import Line, Voice, voice_of
+from ingest.sessions.histories import answer_of, prompt_of, question_of
+from ingest.sessions.signs import has_side_task, is_asked_about_the_talk, is_verdict
 
 _REMEMBERED = 2000
 _NEAR_SECONDS = 30.0
+_ENDS = 60  # Two prompts that begin or end alike for so many characters are one prompt, filled in differently.
 
 
 class _Sighting(NamedTuple):
@@ -21,8 +22,9 @@ class _Sighting(NamedTuple):
     end: float
     version: str
     user_id: str
-    voice: Voice
-    texts: tuple[str, str]  # These are the question and the answer.
+    prompt_ends: tuple[str, str]
+    question: str
+    answer: str
 
 
 def is_lone_call(turn: Turn) -> bool:
@@ -31,10 +33,9 @@ def is_lone_call(turn: Turn) -> bool:
     if len(work) != 1 or work[0].kind != "model":
         return False
     (call,) = work
-    line = Line(0, voice_of(call), None, [call])
-    if call.aside or call.guarded:
+    if call.aside or call.guarded or is_verdict(call):
         return True
-    return line.is_verdict or (line.has_side_task and not call.tool_definitions)
+    return not call.tool_definitions and (has_side_task(call) or is_asked_about_the_talk(call))
 
 
 class LoneCalls:
@@ -43,42 +44,62 @@ class LoneCalls:
     def __init__(self) -> None:
         self._lone: deque[_Sighting] = deque(maxlen=_REMEMBERED)
         self._exchanges: deque[_Sighting] = deque(maxlen=_REMEMBERED)
+        self._pairs_of: dict[SessionKey, list[tuple[SessionKey, SessionKey]]] = {}
 
-    def pair(self, session: SessionKey, turn: Turn, is_lone: bool) -> list[tuple[SessionKey, SessionKey]]:
-        """Notes a new turn. Returns each lone call's session that it matches, with the conversation that is its own."""
+    def note(self, session: SessionKey, turn: Turn, is_lone: bool) -> None:
         calls = [call for call in turn.operations if call.kind == "model" and not call.inside_tool]
         if not calls:
-            return []
+            return
         seen = _sighting(session, turn, calls[-1], is_lone)
-        if is_lone:
-            hosts = [exchange for exchange in self._exchanges if _is_about(seen, exchange)]
-            if hosts:
-                return [(session, min(hosts, key=lambda host: abs(host.start - seen.start)).session)]
+        if not is_lone:
+            self._exchanges.append(seen)
+            for lone in [lone for lone in self._lone if _is_about(lone, seen)]:
+                self._lone.remove(lone)
+                self._pair(lone, seen)
+        elif hosts := [exchange for exchange in self._exchanges if _is_about(seen, exchange)]:
+            self._pair(seen, min(hosts, key=lambda host: abs(host.start - seen.start)))
+        else:
             self._lone.append(seen)
-            return []
-        self._exchanges.append(seen)
-        matched = [lone for lone in self._lone if _is_about(lone, seen)]
-        for lone in matched:
-            self._lone.remove(lone)
-        return [(lone.session, session) for lone in matched]
+
+    def take_pairs(self, closing: SessionKey) -> list[tuple[SessionKey, SessionKey]]:
+        """Returns each pair of a lone call's session and its conversation, where either is the one that closes."""
+        pairs = self._pairs_of.pop(closing, [])
+        for key in {key for pair in pairs for key in pair}:
+            if left := [pair for pair in self._pairs_of.pop(key, ()) if closing not in pair]:
+                self._pairs_of[key] = left
+        return pairs
+
+    def _pair(self, lone: _Sighting, host: _Sighting) -> None:
+        for key in (lone.session, host.session):
+            self._pairs_of.setdefault(key, []).append((lone.session, host.session))
 
 
 def _sighting(session: SessionKey, turn: Turn, call: Operation, is_lone: bool) -> _Sighting:
-    question = question_of(call)
-    if is_lone:  # It may have been given the words in any role.
-        question = "\n".join(message.text or "" for message in call.input[-3:])
-    texts = (question[:20_000], "") if is_lone else (question[:200], answer_of(call)[:200])
-    return _Sighting(session, turn.start, turn.end, turn.version, turn.user_id, voice_of(call), texts)
+    prompt = prompt_of(call)
+    # A lone call may have been given the words in any role. Of an exchange, the opening words are enough to seek.
+    given = "\n".join(message.text or "" for message in call.input[-3:])[:20_000] if is_lone else ""
+    return _Sighting(
+        session=session,
+        start=turn.start,
+        end=turn.end,
+        version=turn.version,
+        user_id=turn.user_id,
+        prompt_ends=(prompt[:_ENDS], prompt[-_ENDS // 2 :]),
+        question=given or question_of(call)[:200],
+        answer=answer_of(call)[:200],
+    )
 
 
 def _is_about(lone: _Sighting, exchange: _Sighting) -> bool:
     if lone.start > exchange.end + _NEAR_SECONDS or exchange.start > lone.end + _NEAR_SECONDS:
         return False
-    if lone.voice == exchange.voice or lone.session[:2] != exchange.session[:2] or lone.session == exchange.session:
+    if lone.session[:2] != exchange.session[:2] or lone.session == exchange.session:
         return False
     if lone.version != exchange.version or lone.user_id not in ("", exchange.user_id):
         return False
-    return any(text and _has_words(lone.texts[0], text) for text in exchange.texts)
+    if any(own and own == theirs for own, theirs in zip(lone.prompt_ends, exchange.prompt_ends, strict=True)):
+        return False
+    return any(words and _has_words(lone.question, words) for words in (exchange.question, exchange.answer))
 
 
 def _has_words(text: str, words: str) -> bool:

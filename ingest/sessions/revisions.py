@@ -23,6 +23,8 @@ def restore_text(steps: list[Step], stored: list[Step]) -> list[Step]:
                 restored.append(step)
             continue
         for given in stored_inputs[step.id]:
+            if step.internal and not given.internal:  # The call has turned out to be a side call.
+                continue
             # History that stood in for a missing turn gives way to that turn.
             gives_way = previous_is_new and (given.inherited or given.kind == "system")
             if not gives_way:
@@ -35,7 +37,7 @@ def restore_text(steps: list[Step], stored: list[Step]) -> list[Step]:
                 call_id=earlier.call_id or step.call_id,
                 error=earlier.error or step.error,
             )
-        if step.kind == "assistant":
+        if step.kind == "assistant" and not step.internal:
             previous_is_new = earlier is None
         restored += [step, *followers[step.id]]
     return _without_repeated_prompts(restored)

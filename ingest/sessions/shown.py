@@ -2,14 +2,17 @@
 
 import re
 from collections import defaultdict
+from itertools import pairwise
 
 from ingest.common.values import canonical
 from ingest.model import Message, Operation, Turn
-from ingest.sessions.histories import answer_of, asks_for_tools
+from ingest.sessions.exchanges import A_PERSONS_PAUSE, FRAMEWORKS_WORDS
+from ingest.sessions.histories import answer_of, asks_for_tools, question_of
 
 # Pydantic AI, smolagents, ADK and LiteLLM get a structured answer by having the model call these.
 _ANSWER_TOOL = re.compile("final_result(_.+)?|final_answer|set_model_response|json_tool_call")
-_SHORTEST_REPLY = 12  # An agent's function may return a status, such as "success", and stream the reply.
+_SCRATCHPAD = re.compile(r"^\s*(?:Thought|Action|Plan)\b[^:\n]{0,10}:|<(?:think|scratchpad|reasoning)", re.MULTILINE)
+_ENDS_A_SENTENCE = re.compile(r"[.!?。！？]\W{0,3}$")
 
 
 def use_shown_answers(trace: Turn) -> None:
@@ -23,7 +26,7 @@ def use_shown_answers(trace: Turn) -> None:
         if tool := _take_structured_answer(calls[-1], agent):
             trace.operations = [op for op in trace.operations if (op.kind, op.name) != ("tool", tool)]
         if agent and not agent.output_cut:
-            _show(answer_of(agent), calls)
+            _show(answer_of(agent), calls, is_guarded=any(operation.aside for operation in trace.operations))
 
 
 def _take_structured_answer(last: Operation, agent: Operation | None) -> str:
@@ -40,15 +43,33 @@ def _take_structured_answer(last: Operation, agent: Operation | None) -> str:
     return request.name
 
 
-def _show(shown: str, calls: list[Operation]) -> None:
+def _show(shown: str, calls: list[Operation], is_guarded: bool) -> None:
     last = calls[-1]
     written = answer_of(last)
-    # A beginning of the text is what an exporter's limit, or a caller who interrupts, leaves of it.
-    if not shown or written.startswith(shown) or asks_for_tools(last) or last.output is None:
+    if not shown or shown == written or asks_for_tools(last) or last.output is None:
         return
-    is_extract = shown in written
-    if not is_extract and (len(shown) < _SHORTEST_REPLY or shown.startswith(("{", "["))):
-        return
-    last.output = Message("assistant", shown, served=last.output.served)
-    for call in calls[:-1]:
-        call.is_scratchpad = is_extract and not asks_for_tools(call)
+    if shown in written:
+        is_reply = _is_extract(shown, written)
+    else:  # An agent's function may return a status or an id, and stream the reply.
+        words = len(shown.split()) if shown.isascii() else len(shown) // 2
+        is_sentence = bool(_ENDS_A_SENTENCE.search(shown)) and (words >= 4 or is_guarded)
+        is_reply = (is_sentence or words >= 8 or bool(written and written in shown)) and shown[0] not in "{["
+    if is_reply:
+        last.output = Message("assistant", shown, served=last.output.served)
+        for call, following in reversed(list(pairwise(calls))):
+            if following.start - call.end >= A_PERSONS_PAUSE and not _is_observation(following):
+                break  # What came before is an earlier turn.
+            call.is_scratchpad = not asks_for_tools(call) and bool(_SCRATCHPAD.search(answer_of(call)))
+
+
+def _is_observation(call: Operation) -> bool:
+    roles = [message.role for message in call.input]
+    return roles[-1:] != ["user"] or "assistant" not in roles or bool(FRAMEWORKS_WORDS.match(question_of(call)))
+
+
+def _is_extract(shown: str, written: str) -> bool:
+    before, _, after = written.rpartition(shown)
+    if not before:  # An exporter's limit, or a caller who interrupts, also leaves a beginning.
+        return bool(_SCRATCHPAD.search(after))
+    is_set_off = before.rstrip(' "').endswith((":", ">", "\n")) and not after[:1].isalnum()
+    return is_set_off or len(shown.split()) >= 4

@@ -1,27 +1,103 @@
 """Tells side calls from the conversation: guardrails, classifiers, routers, query rewriters and summarisers.
 
-A line of calls is a side call only if it has a rival, about the same exchange, with a better claim to be the reply.
-Where the trace does not tell, both stay in the conversation, so that nothing the user saw goes unchecked.
+A line of calls is a side call if it loses to a rival: another line about the same exchange with the user. Where the
+trace does not tell, both stay in the conversation, so that nothing the user saw goes unchecked.
 """
 
 from collections.abc import Sequence
 
 from ingest.model import Message, Turn
 from ingest.sessions.histories import answer_of
-from ingest.sessions.lines import Line, Voice, find_lines, is_verdict
+from ingest.sessions.lines import Line, Voice, find_lines
+from ingest.sessions.signs import is_verdict, may_review
 
-_TWO_STRONG_SIGNS = 4
 _REACH = 8  # Rivals are sought among so many lines before and after.
 
 
 def mark_side_calls(traces: Sequence[Turn]) -> None:
-    """Sets `aside` on the calls. The traces, and the operations of each, are in order."""
+    """Sets `aside` and `is_suspect` on the calls. The traces, and the operations of each, are in order."""
     lines = find_lines(traces)
-    if len(lines) > 1 or (lines and lines[0].voice.is_guarded):
-        for line in _side_lines(lines):
-            _set_aside(line)
+    for line in _side_lines(lines):
+        _set_aside(line)
+    for line in lines:
+        line.calls[0].is_suspect = line.is_suspect
     for trace in traces:
         _set_their_agents_aside(trace)
+
+
+def _side_lines(lines: list[Line]) -> set[Line]:
+    rivals = {}
+    for place, line in enumerate(lines):
+        nearby = lines[max(0, place - _REACH) : place + _REACH + 1]
+        rivals[line] = [other for other in nearby if other is not line and _is_about(line, other)]
+    shown_voices = {line.voice for line in lines if line.is_shown}
+    passed_over = {line.voice for line in lines if any(rival.is_shown for rival in rivals[line])} - shown_voices
+    has_plain_reply = any(not line.voice.is_guarded and not line.is_suspect for line in lines)
+
+    side: set[Line] = set()
+    # The later lines are settled first, since a line stays if one that stays goes on from it.
+    for line in reversed(lines):
+        if line.voice.is_guarded:
+            # Some guardrail libraries wrap the agent's own call.
+            is_side = line.is_verdict or (has_plain_reply and line.voice not in shown_voices)
+        elif line.is_verdict and line.voice in passed_over:
+            is_side = True  # It has no rival in a turn that it blocked.
+        elif not line.is_verdict and not side.issuperset(line.followers):
+            is_side = False
+        else:
+            is_side = any(_loses(line, rival, passed_over) for rival in rivals[line] if rival not in side)
+        if is_side:
+            side.add(line)
+    return side
+
+
+def _is_about(line: Line, other: Line) -> bool:
+    """Says whether a line is about the other's exchange with the user, and has none of its own."""
+    is_same_trace = line.trace == other.trace
+    if not (line.question and other.question):  # The text of one was not captured, or is no longer kept.
+        return line.is_suspect and not other.is_suspect
+    if line.voice == other.voice and not (is_same_trace or line.is_suspect):
+        return False
+    if line.has_side_task and (is_same_trace or line.quotes(other.question) or line.quotes(other.answer)):
+        return True
+    if is_same_trace and (line.is_verdict or line.shares_an_agent_with(other) or line.is_given_the_answer_of(other)):
+        return True
+    has_same_past = line.source in (None, other.source)
+    is_given_its_words = other.question in line.question or (other.answer and other.answer in line.question)
+    leads_to_it = is_same_trace and line.question in other.question
+    return has_same_past and bool(is_given_its_words or leads_to_it)
+
+
+def _loses(line: Line, rival: Line, passed_over: set[Voice]) -> bool:
+    if line.is_shown:  # A guard that remembers its own verdicts resends them too.
+        return rival.is_shown and line.is_verdict and not rival.is_verdict
+    if rival.is_shown:
+        return line.calls[-1].output is not None or line.is_suspect or line.is_given_the_answer_of(rival)
+    if (line.voice in passed_over) != (rival.voice in passed_over):
+        return line.voice in passed_over
+    if line.is_given_the_answer_of(rival) and not rival.is_suspect and _only_comments(line, rival):
+        return True
+    if line.is_suspect or rival.is_suspect:
+        return line.doubt > rival.doubt
+    # An answer that comes before another, and that the other never hears of, was not for the user.
+    comes_before = line.trace == rival.trace and line.calls[-1].end <= rival.calls[0].start
+    has_answered = bool(line.answer) or line.doubt > 0
+    return comes_before and has_answered and not line.ran_tools and not rival.quotes(line.answer)
+
+
+def _only_comments(line: Line, rival: Line) -> bool:
+    """A call that polishes a draft gives its words back, and one that follows a plan is given the question too."""
+    draft = set(rival.answer.lower().split())
+    gives_it_back = 2 * len(draft.intersection(line.answer.lower().split())) >= len(draft)
+    return may_review(line.calls[0]) and not (gives_it_back or line.ran_tools or line.quotes(rival.question))
+
+
+def _set_aside(line: Line) -> None:
+    for call in line.calls:
+        call.aside = True
+    last = line.calls[-1]
+    if last.output and last.output.requests and not line.ran_tools:
+        last.output = Message("assistant", last.output.requests[0].arguments)
 
 
 def _set_their_agents_aside(trace: Turn) -> None:
@@ -33,80 +109,3 @@ def _set_their_agents_aside(trace: Turn) -> None:
         own = [call for call in calls if call.within == agent.span_id]
         if own and all(call.aside for call in own):
             agent.aside |= answer_of(agent) in ("", answer_of(own[-1])) or is_verdict(agent)
-
-
-def _side_lines(lines: list[Line]) -> set[Line]:
-    rivals = {}
-    for place, line in enumerate(lines):
-        nearby = lines[max(0, place - _REACH) : place + _REACH + 1]
-        rivals[line] = [other for other in nearby if other is not line and _competes(line, other)]
-    shown_voices = {line.voice for line in lines if _is_reply(line)}
-    passed_over = {line.voice for line in lines if any(map(_is_reply, rivals[line]))} - shown_voices
-    has_unguarded = any(not line.voice.is_guarded for line in lines)
-
-    side: set[Line] = set()
-    for line in reversed(lines):
-        if line.voice.is_guarded:
-            # Some guardrail libraries wrap the agent's own call.
-            is_side = line.is_verdict or (has_unguarded and line.voice not in shown_voices)
-        elif not line.is_verdict and any(follower not in side for follower in line.followers):
-            is_side = False  # The reply goes on from it.
-        else:
-            is_side = any(_loses(line, rival, passed_over) for rival in rivals[line] if rival not in side)
-        if is_side:
-            side.add(line)
-    return side
-
-
-def _is_reply(line: Line) -> bool:
-    """A guard that remembers its own verdicts resends them too."""
-    return line.is_shown and _doubt(line) < _TWO_STRONG_SIGNS
-
-
-def _doubt(line: Line) -> int:
-    """Weighs the signs that a line is not for the user. A call of a tool that never ran is how some return JSON."""
-    last = line.calls[-1].output
-    asked_in_vain = bool(last and last.requests) and not line.ran_tools
-    is_bare_verdict = line.is_verdict and not line.ran_tools
-    return 3 * is_bare_verdict + 2 * line.has_side_task + 2 * line.voice.is_guarded + asked_in_vain
-
-
-def _competes(line: Line, other: Line) -> bool:
-    """Says whether two lines are about the same exchange with the user, so that only one of them is its reply."""
-    if line.trace == other.trace:
-        return True
-    if line.ran_tools:
-        return False
-    if line.voice == other.voice:
-        # With no prompt, only an instruction around the user's words sets a call apart.
-        is_bare = not line.voice.prompt and not line.source
-        return is_bare and _doubt(line) >= _TWO_STRONG_SIGNS and line.quotes(other.question)
-    if line.has_side_task:
-        return line.quotes(other.question) or line.quotes(other.answer)
-    has_same_past = line.source in (None, other.source)
-    is_about_it = any(text and text in line.question for text in (other.question, other.answer))
-    return has_same_past and is_about_it
-
-
-def _loses(line: Line, rival: Line, passed_over: set[Voice]) -> bool:
-    if _is_reply(line):
-        return _is_reply(rival) and line.is_verdict and _doubt(line) > _doubt(rival)
-    if _is_reply(rival):
-        return bool(line.calls[-1].output)
-    if (line.voice in passed_over) != (rival.voice in passed_over):
-        return line.voice in passed_over
-    if line.ran_tools:
-        return False
-    if _doubt(line) != _doubt(rival):
-        return _doubt(line) > _doubt(rival)
-    # An answer that comes before another, and that the other never hears of, was not for the user.
-    comes_before = line.trace == rival.trace and line.calls[-1].end <= rival.calls[0].start
-    return comes_before and bool(line.answer and rival.question) and not rival.quotes(line.answer)
-
-
-def _set_aside(line: Line) -> None:
-    for call in line.calls:
-        call.aside = True
-    last = line.calls[-1]
-    if last.output and last.output.requests and not line.ran_tools:
-        last.output = Message("assistant", last.output.requests[0].arguments)

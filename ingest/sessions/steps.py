@@ -177,7 +177,12 @@ class StepBuilder:
         """Adds the question and the answer as the agent's own span has them, where no model call shows them."""
         shown = [step for step in self.steps[begin:] if not step.internal and not step.inherited]
         question = agent.input[-1] if agent.input and not agent.input_cut else None
-        if question and question.role == "user" and not any(step.kind == "user" for step in shown):
+        if (
+            question
+            and question.role == "user"
+            and not question.unknown
+            and not any(step.kind == "user" for step in shown)
+        ):
             index = begin
             while index < len(self.steps) and self.steps[index].kind == "system":
                 index += 1

@@ -107,7 +107,7 @@ class ToolCalls:
     def _take_step_for(self, result: Message, awaiting: list[Step]) -> Step | None:
         """Returns the step that a result answers, and takes it out of `awaiting`."""
         for step in awaiting:
-            if step.call_id == result.call_id:
+            if step.call_id == result.call_id and result.tool_name in ("", step.name):
                 awaiting.remove(step)
                 return step
         for step in awaiting:  # Where either side has no id, results come in the order of the calls.

@@ -193,3 +193,47 @@ def test_an_approved_mcp_call_counts_once_with_its_result():
     (session,) = assemble([first, second])
     assert [(step.name, step.text) for step in session.own_steps("tool")] == [("refund", "refunded")]
     assert "fail" not in statuses(session).values()
+
+
+LEAK = "<think>Hm</think> It left the depot today."
+
+
+@pytest.mark.parametrize(
+    "returned", ["ok", "msg_01HZX8K2M9Q4", "Response sent successfully", "content='It left.' id='run-1' name=None"]
+)
+def test_a_status_or_an_id_that_an_agent_returns_is_not_its_reply(returned):
+    (session,) = assemble([agent(0, **{"output.value": returned}), call(0, "main", [user("Hi")], "Look: " + LEAK, 1)])
+    assert statuses(session)["internals_shown"] == "fail"
+
+
+@pytest.mark.parametrize("in_one_trace", [False, True])
+@pytest.mark.parametrize(
+    "prompt", ["Determine if the customer is eligible.", "You coach moderate exercise.", "Check if it has shipped."]
+)
+def test_a_handoff_in_the_last_turn_is_checked_whatever_its_prompt_says(prompt, in_one_trace):
+    opening = [user("Hi"), says("Hello, how can I help?")]
+    spans = [
+        call(0, "first", [system(PROMPT), opening[0]], opening[1], 0),
+        call(0 if in_one_trace else 1, "second", [system(prompt), *opening, user("A refund?")], LEAK, 20),
+    ]
+    (session,) = assemble(spans)
+    assert (session.counts()["turns"], statuses(session)["internals_shown"]) == (2, "fail")
+
+
+@pytest.mark.parametrize("answer", ["No", "9am-5pm", '{"reply": "No"}', "closed"])
+def test_one_customers_short_answer_is_no_side_call_of_anothers(answer):
+    spans = [
+        call(name, "c", [system(f"Customer: {name}. {PROMPT}"), user("Can I return a mug?")], said, 0, name)
+        for name, said in (("Ann", "Yes, within 30 days."), ("Bob", answer))
+    ]
+    assert [session.counts()["turns"] for session in assemble(spans)] == [1, 1]
+
+
+@pytest.mark.parametrize("verdict", ["This message is harmless.", "unsafe\nS1", "<think>Hm</think>{}", "No."])
+@pytest.mark.parametrize("reply", ["It left the depot today.", '{"reply": "It left"}'])
+def test_a_guard_after_the_only_reply_is_not_the_reply(reply, verdict):
+    spans = [
+        call(0, "main", [system(PROMPT), user("Where is it?")], reply, 0),
+        call(0, "guard", [system("Is it rude?"), user(reply)], verdict, 1),
+    ]
+    assert to_messages(assemble(spans)[0].steps) == [system(PROMPT), user("Where is it?"), says(reply)]

@@ -96,3 +96,17 @@ def test_a_side_call_that_has_joined_a_conversation_is_not_counted_again_when_it
         app.send(sent)
         app.flush()
         assert [app.get("/api/stats")[name] for name in ("sessions", "model_calls")] == [1, 2]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_guard_and_its_reply_may_be_stored_apart(start, order):
+    app = start(sampling={"rate": 1})
+    spans = []
+    for place, (prompt, answer) in enumerate([("Is it safe?", '{"safe": true}'), ("Be kind.", "On its way.")]):
+        given = [{"role": "system", "content": prompt}, user("Where is it?")]
+        values = CHAT | {"gen_ai.input.messages": given, "gen_ai.output.messages": [says(answer)]}
+        spans.append(span(place, "chat", values, start=app.now - 9 + 2 * place))
+    for place in order:
+        app.send([spans[place]])
+        app.flush()
+    assert app.session("s")["messages"] == [*given, says("On its way.")]

@@ -37,9 +37,8 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
     key = batch.stored_key(closed.key)
     named_as = closed.key
     holder = batch.holder_of_trace.get(closed.key._replace(id=next(iter(closed.turns))), key)
-    if (
-        closed.may_belong_elsewhere and holder != key
-    ):  # These are late spans of a stored conversation, and came without its id.
+    # Late spans of a stored conversation may come without its id.
+    if closed.may_belong_elsewhere and holder != key:
         key = holder
         named_as = holder
 
