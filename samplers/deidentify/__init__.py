@@ -17,7 +17,7 @@ from samplers.deidentify.model import NameModel
 from samplers.deidentify.model_names import Extent
 from samplers.deidentify.piece import Piece
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
-from samplers.deidentify.structures import read_structures
+from samplers.deidentify.structures import blanked, read_structures
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
@@ -34,6 +34,7 @@ class Replacement:
 class _Detection(NamedTuple):
     found: list[Found]
     doubts: list[Extent]  # Only the model can settle these sentences.
+    blanks: list[Extent]  # A label says that these are not personal.
 
 
 @dataclass(slots=True)
@@ -41,6 +42,7 @@ class _ScannedPiece:
     piece: Piece
     found: list[Found]
     doubts: list[Extent]
+    blanks: list[Extent]
 
 
 def apply(text: str, replacements: Sequence[Replacement]) -> str:
@@ -129,30 +131,32 @@ class Masker:
                 self._cache.clear()
             detection = self._detect(piece, kind, asked)
             self._cache[cache_key] = detection
-        return _ScannedPiece(piece, detection.found, detection.doubts)
+        return _ScannedPiece(piece, *detection)
 
     def _detect(self, piece: Piece, kind: str | None, asked: str) -> _Detection:
         """Runs the rules on a piece. `kind` is what its JSON key says that it is, if anything."""
         text = piece.text
         model = None if piece.is_key else self._model
         doubts = []
+        blanks: list[Extent] = []
         if kind and kind != KEEP:
             found = list(scanning.whole_field(text, kind))
         else:
-            found, rest = read_structures(text)
+            found, blanks = read_structures(text)
+            rest = blanked(text, blanks)
             found += scanning.scan(rest, asked, kind, has_model=model is not None)
             if model and scanning.may_mention_names(text, kind):
-                doubts = model_names.in_doubt(text, coverage(found, len(text)), model)
+                doubts = model_names.in_doubt(rest, coverage(found, len(text)), model)
         for name, pattern in self._own_patterns.items():
             group = 1 if pattern.groups else 0
             for match in pattern.finditer(text):
                 start, end = match.span(group)
                 found.append(Found(start, end, name))
-        return _Detection(merge(self._not_allowed(text, found)), doubts)
+        return _Detection(merge(self._not_allowed(text, found)), doubts, blanks)
 
     def _ask_model(self, scanned: _ScannedPiece, carried: Carried) -> list[Found]:
         assert self._model
-        text = scanned.piece.text
+        text = blanked(scanned.piece.text, scanned.blanks)
         covered = coverage(scanned.found, len(text))
         names: list[Found] = []
         for sentence in scanned.doubts:

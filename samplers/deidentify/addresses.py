@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from faker.providers.address.en_US import Provider as UnitedStates
 
 from samplers.deidentify.found import Found
+from samplers.deidentify.labels import ROLE, type_of_label
 from samplers.deidentify.words import CAPITAL
 
 _WORD = rf"{CAPITAL}[^\W\d_]{{0,30}}(?:['.-][^\W\d_]{{1,20}}){{0,2}}\.?"
@@ -17,9 +18,9 @@ _COMMON_KINDS = (
     "street|st|str|road|rd|avenue|ave|av|boulevard|blvd|lane|ln|drive|dr|court|ct|place|pl|terrace|highway|hwy|parkway|pkwy"
     "|crescent|broadway|way|circle|square|sq|close"
 )
-_KINDS = "|".join(
-    sorted({*UnitedStates.street_suffixes, *_COMMON_KINDS.title().split("|")}, key=lambda kind: (-len(kind), kind))
-)
+_BRITISH_KINDS = "Cottages Gardens Grove Mews Parade Quay Row Walk Wharf Rise Green Hill Cross Marg Nagar"
+_TITLED_KINDS = {*UnitedStates.street_suffixes, *_COMMON_KINDS.title().split("|"), *_BRITISH_KINDS.split()}
+_KINDS = "|".join(sorted({*_TITLED_KINDS, *map(str.upper, _TITLED_KINDS)}, key=lambda kind: (-len(kind), kind)))
 _DIRECTION = r"(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b)?"
 _KIND_FIRST = (
     r"rue|avenue|av\.|avda\.|avenida|boulevard|bd\.?|chemin|quai|cours|impasse|allée|via|viale|corso|piazza|largo|vicolo|strada"
@@ -53,6 +54,8 @@ _STREET = re.compile(
             rf"(?:{_NUMBER} {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})(?=[,\s>]{{1,4}}(?:(?!#){_UNIT}"
             rf"|{_WORDS}, [A-Z]{{2}},? \d{{5}}))",
             rf"{_NUMBER} {_WORDS} {_NUMBER}(?<!19\d\d)(?<!20\d\d)(?=,|\.?\s*$|\n)",
+            rf"{_NUMBER} (?:Route|Highway|County Road) \d{{1,4}}{_DIRECTION}",
+            r"(?:(?:Lot|Blk|Block) \d{1,4}[A-Z]?,? ){1,2}(?=[A-Z\d])",
             r"(?i:(?:p\.? ?o\.? box|postbox|postfach) \d{1,6})",
             r"(?i:(?:(?:psc|unit) \d{1,5},? box \d{1,5}|(?:uss|usns|usnv|uscgc) \w{1,20})[,\s]{1,3}[adf]po a[aep]"
             r" \d{5})",
@@ -82,10 +85,11 @@ _IS_STREET = re.compile(rf"\b(?i:{_COMMON_KINDS})\b")
 _POSTCODE = r"\d{4,6}(?:-\d{3,4})?\b|[A-Z]\w{1,3} ?\d[A-Z]\w\b"
 _NEXT_PART = re.compile(
     rf"(?:\.(?! {CAPITAL}[a-z]{{0,9}} [a-z]))?(?:[, ]{{0,2}}\n[\s>,]{{0,6}}|, ?| (?={_UNIT}|{_POSTCODE}|{CAPITAL}))"
-    rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?![ -]?\d)|(?P<place>{_WORDS}(?:"
+    rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?!-?\d| \d(?!\d\d[ .-]\d{{3}}|\d{{9}}))|(?P<place>{_WORDS}(?:"
     rf" \({_WORDS}\))?)(?=\s?[\n,.?!;)]|\s*$| \w{{0,2}}\d| [a-z]))"
 )
 _STARTS_A_SENTENCE = re.compile(r"(?:I|My|We|Please|Thanks?|The|It|And|If|Could|Can|Would|Is|Do|Let|Also|Yes|No)\b")
+_GOES_ON_AS_A_LINE = re.compile(r" [a-z]{3}|[^\n]{0,20}:")
 _MAX_PARTS = 7
 
 
@@ -114,6 +118,9 @@ def _further_parts(text: str, end: int) -> Iterator[Found]:
             return
         value = part[kind].rstrip(".")
         if kind == "place":
+            begins_a_line_of_its_own = "\n" in part[0] and _GOES_ON_AS_A_LINE.match(text, part.end())
+            if begins_a_line_of_its_own or type_of_label(value) not in (None, ROLE):
+                return
             if part[0].startswith(". ") and not _IS_STREET.search(text[max(0, end - 5) : end]):
                 return  # The full stop ends a sentence, and not an abbreviation such as "St."
             before_full_stop, _, _ = value.partition(". ")

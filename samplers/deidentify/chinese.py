@@ -25,7 +25,7 @@ _REST = re.compile(
     "{0,12}"
 )
 _BEFORE_ADDRESS = re.compile(
-    r".*(?:地址|住址|位置|[寄送发改换搬填写][到至往成为去]|住在?|[是在到从往为給给的了去寄送放]|[^\w ]|\d{5}|我家"
+    r".*(?:地址|住址|位置|[寄送发改换搬填写][到至往成为去]|住在?|[是在到从往为給给的了去寄送把说]|(?<!解)放|[^\w ]|\d{5}|我家"
     r"|家里|公司"
     "|[^省市区县镇路街道村] )",
     re.DOTALL,
@@ -40,7 +40,7 @@ _CHAT_APP = re.compile(
 _CHAT_ID = re.compile(r"(?<![A-Za-z0-9_@./-])(?i:vx|wx)?(?P<value>[A-Za-z][A-Za-z0-9_-]{4,27})(?![A-Za-z0-9_@-]|\.\w)")
 _QQ = re.compile(r"(?<![A-Za-z@])qq(?!\.)|q号|扣扣|企鹅", re.IGNORECASE)
 _WXID = re.compile(r"wxid_[A-Za-z0-9_-]{4,30}")
-_MENTION = re.compile(rf"@(?P<value>{HAN}[\w-]{{1,15}})(?=[\s:,]|$)")
+_MENTION = re.compile(rf"@(?P<value>{HAN}[\w-]{{1,15}})(?=[\s:,@]|$)")
 _OLD_RESIDENT_ID = re.compile(r"(?<!\d)(?<![单号])[1-8]\d{5}[3-9]\d(?:0[1-9]|1[0-2])[0-3]\d{4}(?!\d)")
 _PASSPORT = re.compile(r"(?<![A-Za-z0-9])(?:[EGCHK]\d{8}|[ECP][A-Z]\d{7})(?!\d)")
 _QQ_NUMBER = re.compile(r"(?<![\dA-Za-z])\d{5,11}(?![\d@元块])")

@@ -4,30 +4,25 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from faker.providers.person.zh_CN import Provider as Mainland
-from faker.providers.person.zh_TW import Provider as Taiwan
-
+from samplers.deidentify.chinese_characters import (
+    COMPOUND_SURNAMES,
+    FREQUENT_SURNAMES,
+    GIVEN,
+    NAME_PARTS,
+    ROLES,
+    SURNAMES,
+)
 from samplers.deidentify.found import Found, matches
 from samplers.deidentify.words import HAN
 
-_COMPOUND = (
-    "欧阳|歐陽|司马|上官|诸葛|东方|皇甫|尉迟|公孙|慕容|长孙|宇文"
-    "|司徒|夏侯|令狐|端木|独孤|南宫|轩辕|闻人|西门|申屠|呼延|钟离"
-)
-_SIMPLIFIED = ("肖", "付", "闫")
-_LISTED = {*Mainland.last_names, *Taiwan.last_names, *_SIMPLIFIED}
-_MOSTLY_PLAIN_WORDS = set("都那和但位计门")  # These rare surnames are far more often plain words.
-_SURNAMES = "".join(sorted(name for name in _LISTED - _MOSTLY_PLAIN_WORDS if len(name) == 1))
-# Faker lists surnames by frequency.
-_FREQUENT = {*list(Mainland.last_names)[:150], *list(Taiwan.last_names)[:60], *_SIMPLIFIED}
-_SURNAME = f"(?:{_COMPOUND}|[{_SURNAMES}])"
+_SURNAME = f"(?:{COMPOUND_SURNAMES}|[{SURNAMES}])"
 # These characters often follow a name, and are all but unknown inside one.
 _NOT_GIVEN = (
     "的了是在和跟给把被说吗呢吧啊呀哦嘛就也都还要去到让请电手地收订这那"
     "我你他她们不没有已下买寄发退帮对与及或号身本先女个用卡票单款费些"
 )
 _GIVEN = f"(?:(?![{_NOT_GIVEN}]){HAN})"
-_NAME = re.compile(f"{_SURNAME}{_GIVEN}{{1,2}}")
+_NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|有(?=[福才志德为])){{1,2}})")
 _SURE_CUE = re.compile(
     "(?:(?:我|他|她|人|名字?)叫[做作]?|姓名|名字|户名|戶名|署名|户主|机主|车主"
     "|(?:收[件货貨款]|寄件|发件|联系|聯繫|聯絡|乘[机车客]|持卡|申请|投保|被保|入住|签收|开户|负责|经办)人)"
@@ -37,15 +32,32 @@ _LIKELY_CUE = re.compile(
     "(?:本人|乘客|旅客|客户|用户|会员|客服|快递员|骑手|司机|师傅|经理|老公|老婆|爱人|妈|爸|母亲|父亲|儿子|女儿"
     "|朋友|同事|室友|孩子|姐|哥|弟|妹|尊敬的|亲爱的|联系|备注|[写填改换][成为的]|[是给找叫和跟请帮替])[\\s:,]?$"
 )
-_TITLE = "先生|女士|小姐|老师|师傅|经理|同学|医生|阿姨|太太"
-_TITLED = re.compile(rf"{_SURNAME}{_GIVEN}{{0,2}}?(?= ?(?:{_TITLE}))|(?<=[我贵免]姓){_SURNAME}")
-_DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费])|电话|電話|手机|手機|身份证|\+?\d{3}[\d -]{5})")
+_TITLE = "先生|女士|小姐|老师|师傅|经理|同学|医生|阿姨|太太|大爷|大妈|奶奶|爷爷|叔叔|律师|教授|主任|先森|童鞋"
+_TITLED = re.compile(rf"{_SURNAME}{_GIVEN}{{0,2}}?(?= ?(?:{_TITLE}))|(?<=[我贵免位他她]姓){_SURNAME}")
+_DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费条])|电话|電話|手机|手機|身份证|\+?\d{3}[\d -]{5})")
 _DATA_BEFORE = re.compile(r"\d{4}[\s,]{0,2}$")
 _BETWEEN_DATA = re.compile(rf"(?<=[\d号室栋楼][\s,])(?P<value>{HAN}{{2,4}})(?=[\s,]1[3-9]\d{{9}})")
-_MINORITY = re.compile(f"{HAN}{{2,5}}[·•]{HAN}{{2,5}}")
+_DOTTED = re.compile(f"{HAN}{{2,5}}[·•]{HAN}{{2,5}}")
+_OF_PARTS = re.compile(f"(?:{NAME_PARTS}){{1,2}}")
+_AFTER_A_ROLE = re.compile(f'(?:{ROLES})[:,“"(]?$')
+_OPENS = re.compile(
+    r"(?:^|[^\w]|\d|[给为由按与和跟同把向对说了的是叫请让找到替及称被据经]|通知|提醒|联系|告知|建议|关于|委托)$"
+)
+_CLOSES = re.compile(
+    "$|[^一-鿿]|[的是在于已将说称曾因和与向把被为也就还正从对给则又等要想没未不住系持]|今年|上[周个月]|昨|本[人周月]|目前"
+    "|表示|反映|来电|申请|购买|提[出交]|要求|投诉|咨询|办理|负责|联系|先生|女士"
+)
 _ASKS_NAME = re.compile("姓名|名字|称呼|贵姓")
 # jieba's dictionary tags these everyday words of a support chat as names.
-_NOT_NAMES = re.compile("谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|高峰|安静|宝贝|宝宝|麻烦|马上|邮费")
+_SHOP = re.compile("路|街|镇|村|牌|公司|集团|大厦|酒店|超市|医院|大学|银行|旗舰店|[市省县区]")
+# The key is the length of a given name, and how many of its characters are usual in names.
+_OF_CHARACTERS = {(2, 2): 3, (2, 1): 0, (2, 0): -1, (1, 1): 1, (1, 0): -1}
+_ENOUGH = 5
+_ALSO_GRAMMAR = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别"
+_FAMILIAR = re.compile(f"[小老阿](?P<value>[{SURNAMES}])")
+_NOT_NAMES = re.compile(
+    "顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|高峰|安静|宝贝|宝宝|麻烦|马上|邮费"
+)
 
 
 class _TaggedWord(NamedTuple):
@@ -60,22 +72,40 @@ _NO_WORD = _TaggedWord("", "")
 
 
 def find_names(text: str, asked: str) -> Iterator[Found]:
-    tags = _tag(text)
-    found = [*matches(_MINORITY, text, "NAME"), *_after_labels(text, tags), *_by_context(text, asked, tags)]
+    tags = _tag(text, guesses=False)
+    found = [*_dotted(text, tags), *matches(_OF_PARTS, text, "NAME"), *_after_labels(text, tags)]
+    found += _by_context(text, asked, tags)
+    found += (item for item in matches(_FAMILIAR, text, "NAME") if _is_familiar_name(tags, item))
     found += [item for item in matches(_BETWEEN_DATA, text, "NAME") if not _DATA_AFTER.match(text, item.end - 2)]
     found += _with_titles(text, tags)
     return (item for item in found if not _NOT_NAMES.match(text, item.start))
 
 
-def _tag(text: str) -> Tags:
+def _tag(text: str, guesses: bool) -> Tags:
+    """With `guesses`, jieba also joins characters that its dictionary leaves apart. Only its `nr` is then of use."""
     import rjieba  # Its dictionary takes a second and 60 MB, which English traffic need not pay.
 
     tags: Tags = {}
     at = 0
-    for word, tag in rjieba.tag(text):
+    for word, tag in rjieba.tag(text, guesses):
         tags[at] = _TaggedWord(word, tag)
         at += len(word)
     return tags
+
+
+def _dotted(text: str, tags: Tags) -> Iterator[Found]:
+    """Yields names such as 艾力·买买提, without the plain words that touch them."""
+    for match in _DOTTED.finditer(text):
+        dot = match.start() + max(match[0].find("·"), match[0].find("•"))
+        plain = [start for start in tags if match.start() - 1 <= start < match.end() and _is_common_word(tags, start)]
+        start = max([match.start(), *(at + len(tags[at].word) for at in plain if at + len(tags[at].word) < dot - 1)])
+        end = min([match.end(), *(at for at in plain if at > dot + 2)])
+        yield Found(start, end, "NAME")
+
+
+def _is_common_word(tags: Tags, start: int) -> bool:
+    word, tag = tags.get(start, _NO_WORD)
+    return len(word) > 1 and tag in ("n", "v", "vn", "p", "c", "d", "r", "t", "f", "a", "ad", "m")
 
 
 def _with_titles(text: str, tags: Tags) -> Iterator[Found]:
@@ -90,7 +120,7 @@ def _with_titles(text: str, tags: Tags) -> Iterator[Found]:
 def _is_plain_word(tags: Tags, start: int) -> bool:
     """Says whether a word of several characters starts here that jieba does not take for a name."""
     word, tag = tags.get(start, _NO_WORD)
-    return len(word) > 1 and not tag.startswith("nr") and not re.match(_COMPOUND, word)
+    return len(word) > 1 and not tag.startswith("nr") and not re.match(COMPOUND_SURNAMES, word)
 
 
 def _name_end(text: str, tags: Tags, start: int) -> int:
@@ -99,9 +129,15 @@ def _name_end(text: str, tags: Tags, start: int) -> int:
     if not match:
         return 0
     last = match.end() - 1
-    if len(match[0]) > 2 and _is_plain_word(tags, last):  # The last character is the start of the next word.
-        return last
-    return match.end()
+    if len(match["given"]) == 1:
+        return match.end()
+    if text[last] in GIVEN:
+        is_whole_without = text[last - 1] in GIVEN and last - start == 2
+        begins_next_word = is_whole_without and _is_plain_word(tags, last) and not _CLOSES.match(text, last + 1)
+    else:
+        is_grammar = tags.get(last, _NO_WORD).tag[:1] in ("p", "d", "u", "c", "r", "y", "f", "m")
+        begins_next_word = _is_plain_word(tags, last) or is_grammar or bool(_CLOSES.match(text, last))
+    return last if begins_next_word else match.end()
 
 
 def _after_labels(text: str, tags: Tags) -> Iterator[Found]:
@@ -111,52 +147,59 @@ def _after_labels(text: str, tags: Tags) -> Iterator[Found]:
         end = _name_end(text, tags, start)
         if alone and (end or cue["link"] == ":"):
             yield Found(start, start + alone.end(), "NAME")
-        elif end and (not _is_plain_word(tags, start) or text[start] in _FREQUENT):
+        elif end and (not _is_plain_word(tags, start) or text[start] in FREQUENT_SURNAMES):
             yield Found(start, end, "NAME")
+
+
+def _is_familiar_name(tags: Tags, item: Found) -> bool:
+    """Says whether 小 or 老 with a surname is someone's name, and not a word such as 小时 or the start of one."""
+    word, tag = tags.get(item.start - 1, _NO_WORD)
+    return tag.startswith("nr") or (len(word) == 1 and len(tags.get(item.start, _NO_WORD).word) == 1)
 
 
 def _by_context(text: str, asked: str, tags: Tags) -> Iterator[Found]:
+    guessed = {start: len(word) for start, (word, tag) in _tag(text, guesses=True).items() if tag.startswith("nr")}
+    end = 0
     for surname in re.finditer(_SURNAME, text):
         start = surname.start()
-        if not (end := _name_end(text, tags, start)):
+        if start < end or not (candidate_end := _name_end(text, tags, start)):
             continue
-        word, tag = tags.get(start, _NO_WORD)
-        compound = len(surname[0]) > 1
-        frequent = compound or surname[0] in _FREQUENT
-        full = end - start > 2
-        alone = not re.match(HAN, text[start - 1 : start]) and not re.match(HAN, text[end : end + 1])
-        beside_data = bool(_DATA_AFTER.match(text, end) or _DATA_BEFORE.search(text[max(0, start - 6) : start]))
-        cued = bool(_LIKELY_CUE.search(text[max(0, start - 5) : start]))
-        starts_plain_word = _is_plain_word(tags, start)
-        one_word = starts_plain_word and len(word) >= end - start
-        if tag.startswith("nr") and len(word) > 1:
-            is_name = len(word) > 2 or cued or beside_data or (frequent and word[1] not in "子花叶皮")
-            tagged_end = start + min(len(word), 4)
-            end = max(end, tagged_end) if _may_end_a_name(tags, start + len(word)) else tagged_end
-        elif not word:  # The surname is inside one of jieba's words, as a name that it does not know often is.
-            is_name = beside_data and (cued or (frequent and full))
-        elif alone:
-            is_name = (
-                bool(_ASKS_NAME.search(asked))
-                or (beside_data and (frequent or not one_word))
-                or (frequent and not starts_plain_word)
-                or (full and not one_word and len(text) < 200)
-            )
-        else:
-            is_name = (
-                (beside_data and not one_word and (full or frequent))
-                or (cued and compound)
-                or (cued and not starts_plain_word and (frequent or _is_tagged_as_name(tags, start + 1)))
-            )
-        if is_name:
+        is_answer = len(text) < 8 and _ASKS_NAME.search(asked)
+        if is_answer or _evidence(text, tags, surname, candidate_end, guessed.get(start, 0)) >= _ENOUGH:
+            word, tag = tags.get(start, _NO_WORD)
+            end = max(candidate_end, start + min(len(word), 4)) if tag.startswith("nr") else candidate_end
             yield Found(start, end, "NAME")
 
 
-def _is_tagged_as_name(tags: Tags, start: int) -> bool:
-    return tags.get(start, _NO_WORD).tag.startswith("nr")
+def _evidence(text: str, tags: Tags, surname: re.Match[str], end: int, guessed_length: int) -> int:
+    """Weighs the candidate's own characters, how jieba splits the text there, and the words on either side."""
+    start = surname.start()
+    given = text[surname.end() : end]
+    name_characters = sum(character in GIVEN for character in given)
+    word, tag = tags.get(start, _NO_WORD)
+    is_verb_and_object = _is_common_word(tags, surname.end()) and name_characters < 2  # This is as in 查物流.
+    if is_verb_and_object or _SHOP.match(text, end) or (len(word) > end - start + 1 and not tag.startswith("nr")):
+        return 0
+
+    is_compound = len(surname[0]) > 1
+    evidence = _OF_CHARACTERS[len(given), name_characters] + 2 * is_compound + (surname[0] in FREQUENT_SURNAMES)
+    if not word:  # The surname is inside another word.
+        evidence -= 2
+    elif len(word) <= len(surname[0]):
+        evidence += 1 + 2 * (guessed_length > 1) - (surname[0] in _ALSO_GRAMMAR)
+    elif tag.startswith("nr"):
+        evidence += 4 if len(word) > 2 else 2
+    else:
+        evidence -= 1 + (len(word) > 2)
+    return evidence + _evidence_around(text, tags, start, end)
 
 
-def _may_end_a_name(tags: Tags, at: int) -> bool:
-    """Says whether a character left over after a tagged name is likelier its last than a word of its own."""
-    word, tag = tags.get(at, _NO_WORD)
-    return len(word) == 1 and tag[:1] not in ("d", "p", "u", "c", "r", "y", "f", "m")
+def _evidence_around(text: str, tags: Tags, start: int, end: int) -> int:
+    before = text[max(0, start - 6) : start]
+    follows_a_role = bool(_AFTER_A_ROLE.search(before))
+    previous_word, previous_tag = tags.get(start - 2, _NO_WORD)
+    follows_a_verb = previous_tag == "v" and len(previous_word) == 2
+    opens = follows_a_role or follows_a_verb or bool(_OPENS.search(before) or _LIKELY_CUE.search(before))
+    closes = bool(_CLOSES.match(text, end)) or tags.get(end, _NO_WORD).tag in ("v", "d", "p", "t")
+    is_beside_data = bool(_DATA_AFTER.match(text, end) or _DATA_BEFORE.search(before))
+    return opens + closes + 3 * follows_a_role + 3 * is_beside_data

@@ -27,7 +27,7 @@ _COMPANY = re.compile(
 )
 
 _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
-_NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:['-][^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@_])"
+_NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:(?:''|['-])[^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@_])"
 _PARTICLE = r"(?:van|von|de|der|den|del|della|da|di|dos|la|le|bin|binti|ibn|al|el|ter)[ -]"
 _CODE_WORD = r"(?:[A-Za-z]*+\d[A-Za-z\d]*+|[A-Z]{1,9}\b(?=[ ./-]{1,2}[A-Z]*\d)|(?<=\d[ ./-])[A-Z]{1,2}\b(?! ?[a-z:]))"
 _CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
@@ -40,7 +40,8 @@ _EXTENTS = {
     ),
     "ADDRESS": re.compile(r"(?P<value>(?!0x|\S*(?:@|://))(?:[^.!?。(]|\.(?! \w+ [a-z])(?!$)){1,150})"),
     "BIRTHDATE": re.compile(rf"(?P<value>{DATE})", re.IGNORECASE),
-    "SECRET": re.compile(r"(?P<value>(?![<$*{\[])\S{3,}+(?=\s*$)|(?![<$*{\[])(?=\S*[^A-Za-z\s.,:])\S{3,}+)"),
+    # A placeholder, a variable or a call is no secret. A plain word is one only if nothing follows it.
+    "SECRET": re.compile(r"(?![<$*{\[]|[a-z_.]+\()(?P<value>\S{3,}+(?=\s*$)|(?=\S*[^A-Za-z\s.,:])\S{3,}+)"),
     "USERNAME": re.compile(r"(?P<value>[\w.-]{3,40}+)(?=\s*$|[,(])"),
     **dict.fromkeys(("PHONE", "CARD", "BANK", "ID", "POSTCODE"), _CODES),
 }
@@ -81,7 +82,8 @@ def _looks_like_a_name(value: str) -> bool:
     if len(words) == 1:
         return is_given_name(words[0]) and not is_ordinary(words[0])
     are_listed = [is_given_name(word) or is_family_name(word) or not is_ordinary(word) for word in words]
-    return any(map(is_given_name, words)) and all(are_listed)
+    is_unusual = any(not is_ordinary(word) and word.istitle() for word in words)
+    return (is_unusual and 2 * sum(are_listed) >= len(words)) or (all(are_listed) and is_given_name(words[0]))
 
 
 def value_in(text: str, kind: str) -> tuple[int, int] | None:

@@ -7,10 +7,18 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from samplers.deidentify.chat_names import is_no_name
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
-from samplers.deidentify.names import BEFORE_A_STATE, NEVER, extend
-from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary, is_popular_given_name
+from samplers.deidentify.names import BEFORE_A_STATE, NEVER, extend, is_label, names_a_thing, with_initials
+from samplers.deidentify.words import (
+    WORD,
+    is_chiefly_a_name,
+    is_family_name,
+    is_given_name,
+    is_ordinary,
+    is_popular_given_name,
+)
 
 _SENTENCE = re.compile(
     r"[^\n]{1,600}?(?:(?<=[^\W\d_]{3})[.!?](?=\s)|[!?](?=\s)|$|(?=\n))|[^\n]{1,600}(?!\S)|[^\n]{1,600}"
@@ -19,7 +27,10 @@ _SENTENCE = re.compile(
 _TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
 _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
 _JOINED = re.compile(r"[\d_/@]|\.\w|'t")
-_WAYS_TO_PAY = {"mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "venmo"}
+_AFTER_A_WORD = re.compile(r"[a-z],? $")
+_AS_A_PERSON = re.compile(r" ?' ?s\b| (?:is|was|has|had|did|does|can|could|would|will|and|[a-z]{2,}(?:ed|s))\b| ?[,?!]")
+_CAPITAL_AFTER = re.compile(" [A-Z]")
+_WAYS_TO_PAY = {"mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
 Extent = tuple[int, int]
 Word = re.Match[str]
 _NOTHING = Reading("O", 0.0)
@@ -44,12 +55,11 @@ def _read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel
     # A list of products is all capitals and no grammar, and there the model takes a Desk Lamp for a person.
     lower_case_words = sum(word[0].islower() for word in words)
     is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
-    is_casual = is_prose and not any(word[0].istitle() for word in words[1:] if len(word[0]) > 1)
     suspects = []
     for word in words:
-        if word[0].islower() and _is_everyday(word[0], model):
+        if word[0].islower() and _is_everyday(word[0], model) and not is_chiefly_a_name(word[0]):
             continue
-        if not covered[word.start()] and _is_suspect(word, is_prose, is_casual, model):
+        if not covered[word.start()] and _is_suspect(word, is_prose, model):
             suspects.append(word)
     return _Sentence(words, suspects, is_prose)
 
@@ -72,10 +82,12 @@ def find_by_model(
     for index, word in enumerate(words):
         beside = range(max(0, index - 1), min(len(words), index + 2))
         has_partner = any(readings[n].label == "PER" and not is_ordinary(words[n][0]) for n in beside)
-        is_candidate = word[0][0].isupper() or word in suspects
-        if is_candidate and _is_name(word, readings[index], is_prose, has_partner, model):
-            for part in words[_name_start(words, index) : extend(text, words, index)]:
-                yield Found(*part.span(), "NAME")
+        is_candidate = word[0][0].isupper() or word in suspects or readings[index].person > 0.6
+        if is_candidate and not is_label(word[0]) and _is_name(word, readings[index], is_prose, has_partner, model):
+            name = words[_name_start(words, index) : extend(text, words, index)]
+            if not names_a_thing(text, name[0].start(), name[-1].end()):
+                yield from with_initials(text, name[0].start())
+                yield from (Found(*part.span(), "NAME") for part in name)
 
 
 def _is_a_brand(word: str) -> bool:
@@ -86,49 +98,69 @@ def _is_everyday(word: str, model: NameModel) -> bool:
     return is_ordinary(word) and model.knows(word.lower())
 
 
-def _is_suspect(match: re.Match[str], is_prose: bool, is_casual: bool, model: NameModel) -> bool:
+def _is_inside_a_sentence(word: Word) -> bool:
+    return bool(_AFTER_A_WORD.search(word.string, max(0, word.start() - 3), word.start()))
+
+
+def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:
     word = match[0]
     text = match.string
-    if len(word) < 2 or word.lower() in NEVER or _JOINED.match(text, match.end()) or _is_a_brand(word):
+    if (
+        len(word) < 2
+        or word.lower() in NEVER
+        or is_no_name(word)
+        or _JOINED.match(text, match.end())
+        or _is_a_brand(word)
+    ):
+        return False
+    if is_label(word):
         return False
     listed = is_given_name(word) or is_family_name(word)
     if word.islower() or word.isupper():  # A word in capitals is mostly a code.
+        if word.islower() and is_chiefly_a_name(word):
+            return is_prose
         if len(word) < 4 or _is_everyday(word, model) or not (is_prose or word.isupper()):
             return False
         if listed:
-            return is_casual or not is_ordinary(word)
-        return is_casual and word.islower() and not is_ordinary(word)
+            return is_prose or not is_ordinary(word)
+        return is_prose and word.islower() and not is_ordinary(word)
     return (
         not is_ordinary(word)
         or is_popular_given_name(word)
         or (listed and is_prose)
-        or (is_prose and not model.knows(word.lower()))
+        or (is_prose and (not model.knows(word.lower()) or _is_inside_a_sentence(match)))
     )
 
 
 def _is_name(match: re.Match[str], reading: Reading, is_prose: bool, has_partner: bool, model: NameModel) -> bool:
     word = match[0]
-    if word.lower() in NEVER or len(word) < 2 or BEFORE_A_STATE.match(match.string, match.end()):
+    if word.lower() in NEVER or is_no_name(word) or len(word) < 2 or BEFORE_A_STATE.match(match.string, match.end()):
         return False
     listed = is_given_name(word) or is_family_name(word)
     everyday = _is_everyday(word, model)
     if word.islower():
-        return reading.person > (0.5 if listed else 0.95)
-    if (word.isupper() and len(word) < 4) or _is_a_brand(word):
+        return reading.person > (0.3 if listed and not everyday else 0.7)
+    if (word.isupper() and len(word) < 4 and reading.person < 0.5) or _is_a_brand(word):
         return False
     if reading.label == "PER":
         return (
             not is_ordinary(word)
             or has_partner
             or is_popular_given_name(word)
-            or (is_prose and (listed or not everyday))
+            or (is_prose and (listed or not everyday or reading.person > 0.6))
         )
     # It often takes a bare name for a company or a product; its second guess and the name lists settle those.
     if everyday or len(word) < 3:
-        return False
+        return is_prose and reading.person > 0.25 and (listed or _is_inside_a_sentence(match))
     if reading.label != "LOC" and is_given_name(word):
         return True
-    return is_prose and reading.person > 0.1 and not is_ordinary(word)
+    is_rare = reading.label != "O" and not model.knows(word) and word.istitle()
+    is_treated_as_a_person = is_rare and bool(_AS_A_PERSON.match(match.string, match.end()))
+    stands_alone = not _CAPITAL_AFTER.match(match.string, match.end()) and _is_inside_a_sentence(match)
+    is_treated_as_a_person |= is_rare and is_prose and stands_alone and reading.label != "LOC"
+    if is_ordinary(word):
+        return is_prose and reading.person > 0.15
+    return is_treated_as_a_person or reading.person > (0.03 if is_prose else 0.2)
 
 
 def _name_start(words: list[Word], index: int) -> int:
@@ -137,6 +169,12 @@ def _name_start(words: list[Word], index: int) -> int:
         return index
     before = words[index - 1]
     is_adjacent = before.end() + 1 == words[index].start()
-    if is_adjacent and before[0].istitle() and before[0].lower() not in NEVER and not is_ordinary(before[0]):
+    if (
+        is_adjacent
+        and before[0].istitle()
+        and before[0].lower() not in NEVER
+        and not is_ordinary(before[0])
+        and not is_label(before[0])
+    ):
         return index - 1
     return index

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from samplers.deidentify.chat_names import is_no_name
 from samplers.deidentify.found import Found
+from samplers.deidentify.labels import type_of_label
 from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary
 
 _SURE_CUE = re.compile(
     r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
-    r"| was|'s|:)"
+    r"| was|'s|:)|\b(?:first|last|full) name\?"
     r"|\bsurname(?: is|:)|\b(?:mr|mrs|ms|miss|mx|dr|prof)\.?|\bunder the name(?: of)?)[\s*\"']{1,4}$",
     re.IGNORECASE,
 )
@@ -25,6 +27,19 @@ _SMALL_WORDS = "i a an and the is not no yes so to in on at of or it my me he we
 NEVER = _TITLES | set(_SMALL_WORDS.split())  # None of these is ever taken for a name.
 # Before a state or an airport code, Charlotte is a city.
 BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
+_MONTHS = {"Jan", "April", "May", "June", "August"}
+_THING_BEFORE = re.compile(r"\b(?:St\.?|Saint|San|Hotel|Chez|Fort|Mount|Lake|Port) $")
+_THING_AFTER = re.compile(
+    r"(?: (?:&|[A-Z][\w']+)){0,2},? (?:University|College|School|Academy|Hospital|Clinic|Bank|Savings|Holdings?|Capital|Group|Fund"
+    r"|Inc|LLC|LLP|Ltd|Corp|Corporation|Company|GmbH|Foundation|Institute|Insurance|Airport|Stadium|Museum|Cent(?:er|re)"
+    r"|Hotel|Award|Prize|Scholarship|Act)\b|'s (?:disease|syndrome)"
+)
+_INITIALS = re.compile(r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z]\. ?){0,3}(?:(?i:van|von|de[nr]?|el|al|bin|ten)[ -]){0,2}$")
+# Airlines write a passenger as FAMILY/GIVEN, after a number or before a title.
+_AIRLINE = re.compile(
+    r"(?:(?<=\d\.)|(?<=\d\. )|(?<=NM1)|(?<=PAX )|(?<=PAX: ))[A-Z'-]{2,30}/[A-Z]{2,30}\b"
+    r"|\b[A-Z'-]{2,30}/[A-Z]{2,30}(?: [A-Z]{1,30})??(?= ?(?:MRS?|MS|MISS|MSTR|DR)\b)"
+)
 _IDENTIFIER = re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.IGNORECASE | re.ASCII)
 
 
@@ -37,6 +52,24 @@ def _continues(text: str, previous: re.Match[str], word: re.Match[str]) -> bool:
     return gap in (" ", "-") or (gap == ". " and len(previous[0]) == 1)
 
 
+def is_label(word: str) -> bool:
+    return type_of_label(word) is not None and not is_family_name(word) and not is_given_name(word)
+
+
+def names_a_thing(text: str, start: int, end: int) -> bool:
+    """Says whether the words around a name make it that of a company, a place or a date."""
+    before = text[max(0, start - 12) : start]
+    is_date = text[start:end] in _MONTHS and (re.search(r"\d $", before) or re.match(r" \d", text[end : end + 2]))
+    return bool(is_date or _THING_BEFORE.search(before) or _THING_AFTER.match(text, end))
+
+
+def with_initials(text: str, start: int) -> Iterator[Found]:
+    """Yields the initials and the particles just before a name."""
+    window = max(0, start - 24)
+    if leading := _INITIALS.search(text, window, start):
+        yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *leading.span()))
+
+
 def extend(text: str, words: list[re.Match[str]], index: int) -> int:
     """Returns the index after the last word of the name that starts at `index`."""
     end = index + 1
@@ -45,8 +78,10 @@ def extend(text: str, words: list[re.Match[str]], index: int) -> int:
         following = words[end + 1][0] if end + 1 < len(words) and _continues(text, words[end], words[end + 1]) else ""
         if word in _PARTICLES or (len(word) == 1 and word != "a"):  # These count only on the way to more of the name.
             belongs = (len(following) > 1 and not is_ordinary(following)) or (word.isupper() and word != "I")
-        elif word.lower() in NEVER:
+        elif word.lower() in NEVER or is_no_name(word) or is_label(word):
             belongs = False
+        elif text[words[end].start() - 1] == "-" and word.islower() and words[index][0][0].isupper():
+            belongs = len(word) <= 5 and not (is_ordinary(word) and len(word) > 3)  # This is as in Min-jun.
         elif word[0].isupper():
             belongs = not is_ordinary(word) or is_family_name(word) or is_given_name(word)
         else:
@@ -68,6 +103,12 @@ def find_in_identifiers(text: str) -> Iterator[Found]:
             yield from (Found(*match.span(group), "NAME") for group in (1, 2))
 
 
+def find_airline_names(text: str) -> Iterator[Found]:
+    if "/" in text:
+        for match in _AIRLINE.finditer(text):
+            yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *match.span()))
+
+
 def find_by_rules(text: str, asked: str, has_model: bool) -> Iterator[Found]:
     words = list(WORD.finditer(text))
     is_answer = len(words) <= 6 and _ASKS_NAME.search(asked) is not None
@@ -75,13 +116,16 @@ def find_by_rules(text: str, asked: str, has_model: bool) -> Iterator[Found]:
     for index, match in enumerate(words):
         word = match[0]
         is_plain_word = word.islower() and is_ordinary(word) and not is_given_name(word)
-        if index < end or is_plain_word or word.lower() in NEVER:
+        if index < end or is_plain_word or word.lower() in NEVER or is_label(word):
             continue
         name = words[index : extend(text, words, index)]
         before = text[max(0, match.start() - 32) : match.start()]
         after = text[name[-1].end() : name[-1].end() + 1]
-        if not before.endswith(("_", "/")) and not after.isdigit() and _is_name(name, before, is_answer, has_model):
-            yield from (Found(*part.span(), "NAME") for part in name)
+        is_in_a_code = before.endswith(("_", "/")) or after.isdigit()
+        if not is_in_a_code and _is_name(name, before, is_answer, has_model):
+            if not names_a_thing(text, match.start(), name[-1].end()):
+                yield from with_initials(text, match.start())
+                yield from (Found(*part.span(), "NAME") for part in name)
             end = index + len(name)
 
 

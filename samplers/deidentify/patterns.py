@@ -45,6 +45,7 @@ _IN_TRANSIT = re.compile(
     r"(?P<value>(?=[^\s&]{0,60}[\d=])[\w.~+/=%-]{8,}+)",
     re.ASCII,
 )
+_PREFIXED_KEY = re.compile(r"\b[a-z]{2,8}_(?:live|test|prod|secret)_(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
 _IN_URL = re.compile(r"://(?P<value>[^\s/:@]{0,64}:[^\s/@]{1,128})@")
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -62,7 +63,11 @@ _CODE = (
 def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
     """Returns a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
     between = rf"(?:[^\d.!?。]|(?<=no)\.){{0,{gap}}}?"
-    return re.compile(rf"(?<![a-z])(?:{labels})(?![a-z]){between}(?<![a-z0-9$#])#?(?P<value>{value})", re.IGNORECASE)
+    # A Chinese label may touch a letter.
+    return re.compile(
+        rf"(?:(?<![a-z])|(?![a-z]))(?:{labels})(?:(?![a-z])|(?<![a-z])){between}(?<![a-z0-9$#])#?(?P<value>{value})",
+        re.IGNORECASE,
+    )
 
 
 _BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
@@ -72,7 +77,7 @@ _ID_LABELS = (
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
     r"|government id"
     r"|medical record|aadhaar|(?:health plan|insurance|medicare|certificate) (?:id|number)|身[份分]证|身[份分]證"
-    r"|护照|護照|证件号?|驾驶?[证照]"
+    r"|护照|護照|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
 )
 _BANK_LABELS = (
     r"iban|bban|(?:account|acct|a/c)\.? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing|sort code"
@@ -87,7 +92,9 @@ _LABELLED = (
     (
         "SECRET",
         _labelled(
-            r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access) code|验证码|密码", r"\d{3,8}\b", 16
+            r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access) code|digits on the back|验证码|安全码|密码",
+            r"\d{3,8}(?![a-z\d])",
+            16,
         ),
         3,
     ),
@@ -99,14 +106,14 @@ _LABELLED = (
 )
 _ANY_LABEL = re.compile(
     "bir|born|dob|d\\.o|ssn|soci|pass|licen|nation|tax|tin\\b|ein\\b|sin\\b|nhs|id\\b|ident|medic|aadh|insur|health|certif|iban|bban|acc|a/c|rout"
-    "|checking|saving|sort|pin|cv|otp|code|zip|[一-鿿]"
+    "|checking|saving|sort|pin|cv|otp|code|digits|zip|[一-鿿]"
 )
 _SECRET = re.compile(
     r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
     r"|密码|密钥|口令)(?![a-z])"
     r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|是|为|改成)|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
     r"""[\s"'`*]{0,4}"""
-    r"(?P<value>[!-~]{4,}+)",
+    r"(?P<value>(?![>_])(?:(?!</)[!-~]){4,}+)",
     re.IGNORECASE,
 )
 _USERNAME = re.compile(
@@ -130,6 +137,7 @@ _ANSWERS = (
 )
 _ANY_SECRET_LABEL = re.compile("pass|pwd|secret|key|token|cookie|密|口令")
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
+_CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # This is an attribute of a tag, or a call.
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
 
 
@@ -141,7 +149,7 @@ def follows_order_label(text: str, at: int) -> bool:
 def _credentials(text: str) -> Iterator[Found]:
     """Yields the keys and tokens that are known by their shape alone."""
     if len(text) >= 12:
-        for pattern in (CREDENTIAL, _IN_TRANSIT, _IN_URL):
+        for pattern in (CREDENTIAL, _PREFIXED_KEY, _IN_TRANSIT, _IN_URL):
             yield from matches(pattern, text, "SECRET")
 
 
@@ -216,7 +224,7 @@ def _values_after_labels(text: str) -> Iterator[Found]:
 def _secrets(text: str) -> Iterator[Found]:
     for match in _SECRET.finditer(text):
         value = match["value"].rstrip(".,;)\"'`")
-        if len(value) < 4:
+        if len(value) < 4 or _CODE_NOT_SECRET.match(value):
             continue
         is_unlike_a_word = _UNLIKE_A_WORD.search(value.rstrip("!*")) and not value.startswith("<")
         is_assigned_password = match["link"].strip("\"'* ") in (":", "=") and "pass" in match[0].lower()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from samplers.deidentify import addresses, chinese, names, numbers, patterns
+from samplers.deidentify.chat_names import find_chat_names
 from samplers.deidentify.found import Found, coverage
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.national_ids import find_national_ids
@@ -53,7 +54,10 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     found += names.find_in_identifiers(text)
     if may_mention_names(text, kind):
         covered = coverage(found, len(text))
-        found += [item for item in names.find_by_rules(text, asked, has_model) if not covered[item.start]]
+        mentioned = [*names.find_by_rules(text, asked, has_model), *names.find_airline_names(text)]
+        if kind is None and " " in text:
+            mentioned += find_chat_names(text)
+        found += [item for item in mentioned if not covered[item.start]]
     return found
 
 

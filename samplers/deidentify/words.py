@@ -14,6 +14,17 @@ CAPITAL = "[" + "".join(chr(code) for code in _LATIN_GREEK_CYRILLIC if chr(code)
 HAN = "[\u3400-\u9fff]"
 _ALPHABETIC = r"[^\W\d_\u2e80-\U0010ffff]"
 WORD = re.compile(rf"{_ALPHABETIC}(?:{_ALPHABETIC}|[\u0300-\u036f])*+(?:(?<=\b[OD])'{_ALPHABETIC}++)?")
+# Faker has formal names. These are the short forms, and the names that are words.
+_SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray ron
+    russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave deb ed
+    fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus"""
+_WORD_NAMES = """rose lily ivy daisy violet poppy holly hazel heather iris jasmine olive willow hope faith grace joy
+    destiny harmony melody summer autumn dawn sky skye river brook ruby pearl amber jade crystal penny ginger sage robin
+    hunter mason carter cooper parker tanner chase grant drew miles mark cliff clay dale glen heath lance wade earl"""
+_OTHER_WORDS = """will rob pat sue max bill jack frank art chuck ray cam dan don guy gene herb may april june carol
+    christian colon candy sandy misty randy perry chad drake reed ross tiffany victoria virginia georgia jordan austin"""
+_ALSO_WORDS = frozenset(f"{_WORD_NAMES} {_OTHER_WORDS}".split())
+_FAMILIAR = frozenset(f"{_SHORT_FORMS} {_WORD_NAMES}".split())
 
 
 @functools.cache
@@ -41,7 +52,7 @@ def is_ordinary(word: str) -> bool:
 
 
 def is_given_name(word: str) -> bool:
-    return word.lower() in _names("first_names", "first_romanized_names")
+    return word.lower() in _FAMILIAR or word.lower() in _names("first_names", "first_romanized_names")
 
 
 def is_family_name(word: str) -> bool:
@@ -49,7 +60,12 @@ def is_family_name(word: str) -> bool:
 
 
 def is_popular_given_name(word: str) -> bool:
-    return word.title() in UnitedStates.first_names
+    return word.title() in UnitedStates.first_names or word.lower() in _FAMILIAR
+
+
+def is_chiefly_a_name(word: str) -> bool:
+    """Says whether a word is a common given name, and seldom anything else, even if the dictionary has it."""
+    return len(word) > 2 and is_popular_given_name(word) and word not in _ALSO_WORDS
 
 
 def load() -> None:

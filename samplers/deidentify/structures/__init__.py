@@ -12,27 +12,28 @@ from typing import NamedTuple
 from samplers.deidentify import scanning
 from samplers.deidentify.fields import field_type, label_type, value_in
 from samplers.deidentify.found import Found
-from samplers.deidentify.labels import KEEP, is_business_number
+from samplers.deidentify.labels import KEEP, is_business_number, is_thing
 from samplers.deidentify.piece import Piece
 from samplers.deidentify.structures.markup import read_markup
 from samplers.deidentify.structures.pairs import read_pairs
 from samplers.deidentify.structures.sql import read_sql
 from samplers.deidentify.structures.tables import read_tables
 
-_MAY_HAVE_STRUCTURE = re.compile(r"[:=<|\n\t(]|\*\*| [ -]|\.\.\.|(?i: like )")
+_MAY_HAVE_STRUCTURE = re.compile(r"[:=<|\n\t(]|\d{3}|', ?'|\*\*| [ -]|\.\.\.|(?i: like )")
 _PLAIN_CODE = re.compile(r"[#$€£¥]?[A-Z-]{0,6}\d[A-Z\d.,/-]{2,40}(?<![.,])(?![\w@]| \d)")
+_PLAIN_NAME = re.compile(r"[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}")
 _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and )?")
 _LISTED = ("PHONE", "CARD", "BANK", "ID")
 
 
 class Structured(NamedTuple):
     found: list[Found]
-    rest: str  # This is the text with order numbers and column headers blanked, so that no label spills onto them.
+    blanks: list[tuple[int, int]]  # These are headers, order numbers and companies, which no other rule may take.
 
 
 def read_structures(text: str) -> Structured:
     if len(text) < 6 or not _MAY_HAVE_STRUCTURE.search(text):
-        return Structured([], text)
+        return Structured([], [])
     found: list[Found] = []
     blanks = []
     for piece in (*read_pairs(text), *read_tables(text), *read_markup(text), *read_sql(text)):
@@ -43,7 +44,9 @@ def read_structures(text: str) -> Structured:
             found += _personal_values(piece, kind)
         elif kind and is_business_number(piece.key) and (code := _PLAIN_CODE.match(piece.text)):
             blanks.append((start, start + code.end()))
-    return Structured(found, _blanked(text, blanks))
+        elif kind and _PLAIN_NAME.fullmatch(piece.text) and (is_thing(piece.key) or is_thing(piece.parent_key)):
+            blanks.append((start, start + len(piece.text)))
+    return Structured(found, blanks)
 
 
 def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
@@ -64,7 +67,7 @@ def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
             return
 
 
-def _blanked(text: str, blanks: list[tuple[int, int]]) -> str:
+def blanked(text: str, blanks: list[tuple[int, int]]) -> str:
     if not blanks:
         return text
     characters = list(text)

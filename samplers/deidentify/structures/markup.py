@@ -26,6 +26,7 @@ _NAMING = (
     "type",
 )
 _HOLDING = ("value", "content", "v")
+_INLINE = {"a", "b", "i", "em", "strong", "span", "p", "div", "li", "code", "string", "item", "value"}
 _VOID = {"input", "br", "hr", "img", "meta", "link"}
 _NOT_LABELS = {"html", "head", "title", "label", "button", "option", "th", "dt", "key", "col", "time"}
 
@@ -66,9 +67,12 @@ class _MarkupReader:
         label = "" if name.lower() in _NOT_LABELS else named or name
         self._labels += [label, *attributes]
         for key, attribute in attributes.items():
-            own = (named or self._caption or name) if key in _HOLDING else attribute["name"]
+            caption = "" if "hidden" in offered else self._caption
+            own = (named or caption or name) if key in _HOLDING else attribute["name"]
             if not (key in _NAMING and named):
                 self._add(piece_of(self._text, *attribute.span("value"), own, name))
+        if name.lower() in ("input", "select"):
+            self._caption = ""
         if name.lower() == "tr":
             self.rows.append([])
         elif name.lower() in ("td", "th") and self.rows:
@@ -104,7 +108,13 @@ class _MarkupReader:
                 )
             )
         if not is_caption or piece.text.istitle():
-            self._add(replace(piece, key=label if type_of_label(label, parent) else parent, parent_key=parent))
+            self._add(
+                replace(
+                    piece,
+                    key=label if type_of_label(label, parent) or label not in _INLINE else parent,
+                    parent_key=parent,
+                )
+            )
         self._caption = piece.text if is_caption else ""
 
     def _add(self, piece: Piece) -> None:

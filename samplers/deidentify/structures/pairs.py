@@ -8,7 +8,7 @@ from samplers.deidentify.piece import Piece, piece_of
 
 _LONGEST_VALUE = 200
 _SEPARATOR = re.compile(
-    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| -+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"]))"
+    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| -+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"])|(?<=['\"]), ?(?=['\"]))"
     r"[ \t*_.]*"
 )
 _LABEL = re.compile(r"""(?:\([^()\n]{0,30}\)|\[[^\[\]\n]{0,20}\]|[\w#/.'-]| (?! ))*$""")
@@ -21,6 +21,10 @@ _END_OF_VALUE = re.compile(
     r"[\n|\t\ufffc]|; |;\s*$|</|<br| {2}|&\w+=|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
 )
 _NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
+_CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")
+_LINKS = re.compile(r"(?:[ ,#/]|\b(?:is|was|are|were|being|of|as|reads|now|seen|to)\b)+$")
+_TOO_COMMON_IN_PROSE = ("social", "national", "transit", "portable", "handy", "sin", "tin", "ein", "cell", "RFC", "HP")
+_IN_PROSE = {"PHONE", "BANK", "ID"}
 _OWN_LABEL = re.compile(r"[^\n:]{1,40}:(?!\d)")
 
 
@@ -43,6 +47,7 @@ def read_pairs(text: str) -> Iterator[Piece]:
             yield _value(text, start, label, parent, labels)
     if "\n" in text:
         yield from _under_headings(text, labels)
+    yield from _before_codes(text)
 
 
 def _label_ending(before: str) -> str:
@@ -75,3 +80,14 @@ def _under_headings(text: str, labels: list[str]) -> Iterator[Piece]:
         is_another_label = _OWN_LABEL.match(text, next_line.end()) or type_of_label(piece.text) not in (None, ROLE)
         if kind != KEEP and not is_another_label:
             yield piece
+
+
+def _before_codes(text: str) -> Iterator[Piece]:
+    """Yields each number that directly follows its label in a sentence, as in "her NIE is Y4418207F"."""
+    for code in _CODE.finditer(text):
+        before = text[max(0, code.start() - 50) : code.start()]
+        label = _label_ending(_LINKS.sub("", before))
+        kind = "ID" if label.endswith(("my ID", "her ID", "his ID")) else type_of_label(label)
+        is_whole_word = bool(label) and not label[-1].isdigit() and not label.endswith(_TOO_COMMON_IN_PROSE)
+        if kind in _IN_PROSE and is_whole_word:
+            yield piece_of(text, code.start(), code.start() + 60, label if type_of_label(label) == kind else "identity")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from samplers.deidentify.labels import type_of_label
 from samplers.deidentify.piece import Piece, piece_of
+from samplers.deidentify.words import WORD, is_ordinary
 
 Row = list[Piece]
 
@@ -20,6 +21,7 @@ _CELLS = {
     ",": re.compile(r' *(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<cell>[^,]*))(?:,|$)'),
 }
 _LIKE_A_LABEL = re.compile(r"[^\W\d](?:[^\d@,:=]|\d(?!\d)){0,39}:?")
+_COPY = re.compile(r"\(([^()]*)\) FROM stdin;$")
 _LONGEST_LINE = 2000
 
 
@@ -31,6 +33,11 @@ def read_tables(text: str) -> Iterator[Piece]:
     for line in _LINE.finditer(text):
         content = line[0].strip()
         if _RULE.fullmatch(content):
+            continue
+        if copied := _COPY.search(content):  # PostgreSQL's dump names the columns of the lines that follow.
+            yield from labelled_cells(rows)
+            rows = [[Piece(name.strip(' "'), range(1)) for name in copied[1].split(",")]]
+            delimiter = "\t"
             continue
         goes_on = delimiter and delimiter in content and rows and is_header(rows[0])
         own = delimiter if goes_on else next((mark for mark in _CELLS if mark in content), "")
@@ -62,6 +69,8 @@ def is_header(row: Row) -> bool:
         return False
     places = [place for place, cell in enumerate(row) if is_label(cell.text)]
     are_pairs = len(row) % 2 == 0 and places == list(range(0, len(row), 2))
+    if len(places) == 1 and not all(is_ordinary(word) for cell in row[1:] for word in WORD.findall(cell.text)):
+        return False
     return bool(places) and len(row) > 1 and not (are_pairs and (len(row) == 2 or row[1].text.istitle()))
 
 
@@ -73,10 +82,15 @@ def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
         if is_header(row):
             header = [cell.text for cell in row]
             if len(rows) > 1:
-                yield from (replace(cell, is_key=True) for cell in row if is_label(cell.text))
+                yield from (
+                    replace(cell, is_key=True) for cell in row if is_label(cell.text) and len(cell.positions) > 1
+                )
             continue
         for place, cell in enumerate(row):
-            left = row[place - 1].text if place else ""
+            # A caption in the first column may stand for a value in each of the others.
+            left = next((other.text for other in reversed(row[:place]) if is_label(other.text)), "")
+            if is_label(cell.text) and not header:
+                continue
             above = header[place] if place < len(header) and len(row) >= len(header) - 1 else ""
             if cell.text and type_of_label(above, parent):
                 yield replace(cell, key=above, parent_key=parent, siblings=header)
