@@ -12,7 +12,7 @@ from common import ROOT, arguments, print_table, read_rows
 from ingest.chat_format import to_messages
 from ingest.files.chat import Conversation
 from samplers.config import DeidentifyConfig
-from samplers.transcript import deidentify
+from samplers.transcript import Background, deidentify
 from tracejury.common.masking import load_masker, local_hasher
 from tracejury.offline.scoring import session_of_conversation
 
@@ -39,7 +39,8 @@ def figures(rows, found):
 
 
 def labelled_sets():
-    chinese = read_rows(ROOT / "tests" / "fixtures" / "chinese-support" / "texts.jsonl")
+    files = sorted((ROOT / "tests" / "fixtures" / "masking").glob("*.jsonl"))
+    own = {file.stem: read_rows(file) for file in files if file.stem != "shapes"}
     sets = {name: read_rows(options.data / name / "texts.jsonl") for name in ("pii-en-presidio", "pii-en-kiji")}
     for rows in sets.values():  # the scoring script does not count these in English
         for row in rows:
@@ -47,12 +48,12 @@ def labelled_sets():
                 if span["type"] == "USERNAME":
                     span["type"] = "other"
     sets |= {name: read_rows(options.data / name / "test.jsonl") for name in ("ner-en-wnut17", "ner-zh-weibo")}
-    table = [["Set", "Recall / over-masking", "Odd rows", "Presidio"]]
-    for name, rows in (sets | {"chinese-support": chinese}).items():
+    table = [["Set", "Recall / over-masking", "Presidio"]]
+    for name, rows in (sets | own).items():
         texts = [row["text"] for row in rows]
         ours = run(REDACT, texts)[0]
         theirs = figures(rows, run(PRESIDIO, texts)[0]) if options.presidio and "-en-" in name else "not run"
-        table.append([name, figures(rows, ours), figures(rows[1::2], ours[1::2]), theirs])
+        table.append([name, figures(rows, ours), theirs])
     print_table(*table)
 
 
@@ -80,7 +81,7 @@ def conversations():
         for row in rows:
             session = session_of_conversation(Conversation.model_validate(row))
             began = time.process_time()
-            steps = deidentify(masker, row["id"], session, {}).steps
+            steps = deidentify(masker, row["id"], session, {}, Background()).steps
             seconds += time.process_time() - began
             before = "\n".join(texts_of(row["messages"]))
             after = "\n".join(texts_of(to_messages(steps)))

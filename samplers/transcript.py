@@ -1,8 +1,9 @@
 """De-identifies all the text of one session together, so that a value found in one place is masked in every place."""
 
 import logging
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +11,14 @@ import orjson
 
 from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
-from samplers.deidentify import Masker
+from samplers.deidentify import Masker, Replacement, apply
+from samplers.deidentify.budget import OVER_BUDGET, Budget, TooSlow, beginning, longest_affordable
 
 logger = logging.getLogger(__name__)
 
 WITHHELD = "(withheld)"
+SESSION_BUDGET = Budget(rules=1_000_000, model=100_000)
+_REST_WITHHELD = f" <{OVER_BUDGET}: the rest was over the budget for masking>"
 _LABEL_FIELDS = ("name", "agent", "finish_reason", "call_id")
 _TEXT_FIELDS = ("text", "arguments", "error", *_LABEL_FIELDS)
 _LABELS_REMEMBERED = 10_000
@@ -25,36 +29,80 @@ class Transcript:
     steps: list[Step]
     seen: dict[str, str]
     attributes: dict[str, str]
+    fingerprints: list[str]
 
 
-def deidentify(masker: Masker, session_id: str, session: Session, seen: dict[str, str]) -> Transcript:
+@dataclass(slots=True, frozen=True)
+class Background:
+    """This is what masking knows beside the session's own text."""
+
+    own_names: Collection[str] = ()  # The config spells these names of agents, tools and kinds, so they are no secret.
+    fingerprints: Collection[str] = ()  # These are of the values in the session's stored turns.
+    history: Sequence[str] = ()  # This is resent text of stored turns. It gives values away, and is not kept.
+
+
+def deidentify(
+    masker: Masker,
+    session_id: str,
+    session: Session,
+    seen: dict[str, str],
+    background: Background,
+    budget: Budget = SESSION_BUDGET,
+    deadline: float = math.inf,
+) -> Transcript:
     """Returns a session's steps and attributes masked, or with all their text withheld if masking fails.
 
-    `seen` has, by criterion, what a rule saw in the raw text, and is masked with the rest.
+    `seen` has, by criterion, what a rule saw in the raw text, and is masked with the rest. This raises only TooSlow.
     """
     # As JSON, an attribute's name labels its value. The user's id is given so that mentions of it are masked.
     labelled = {name: _json_field(name, value) for name, value in session.attributes.items()}
-    texts = [getattr(step, name) for name in _TEXT_FIELDS for step in session.steps]
     users = [_json_field("username", user) for user in sorted(session.user_ids) if _is_distinctive(user)]
-    given = list(filter(None, [*texts, *seen.values(), *labelled.values(), *users]))
+    given = list(filter(None, [*background.history, *texts_of(session), *seen.values()]))
+    longest = longest_affordable([len(text) for text in set(given)], budget.rules)
+    heads = [beginning(text, longest) for text in given] + [*labelled.values(), *users]
     try:
-        masked = _mask_together(masker, session_id, given, session.user_ids)
+        findings = masker.read(session_id, heads, background.fingerprints, budget.model, deadline)
+        masked = _masked_forms([*given, *labelled.values(), *users], heads, findings.by_text)
+        masked = _without_short_ids(masker, session_id, masked, session.user_ids)
+    except TooSlow:
+        raise
     except Exception as error:  # What cannot be masked is not kept.
         logger.error("Masking failed, so the text of session %s is withheld: %s", session_id, describe_failure(error))
-        return Transcript(steps=[_withheld(step) for step in session.steps], seen={}, attributes={})
+        return Transcript([_withheld(step) for step in session.steps], {}, {}, list(background.fingerprints))
+    spelt = {name.lower() for name in background.own_names}
+    attributes = {name: _json_field_value(masked[text]) for name, text in labelled.items()}
     return Transcript(
-        steps=[_masked_step(step, masked) for step in session.steps],
+        steps=[_masked_step(step, masked, background.own_names) for step in session.steps],
         seen={criterion: masked[text] for criterion, text in seen.items()},
-        attributes={name: _json_field_value(masked[text]) for name, text in labelled.items()},
+        attributes=attributes | {name: value for name, value in session.attributes.items() if value.lower() in spelt},
+        fingerprints=findings.fingerprints,
     )
 
 
-def _mask_together(masker: Masker, session_id: str, texts: list[str], user_ids: set[str]) -> dict[str, str]:
-    """Returns the masked form of each text."""
+def texts_of(session: Session) -> list[str]:
+    return [getattr(step, name) or "" for name in _TEXT_FIELDS for step in session.steps]
+
+
+def masked_again(masker: Masker, session_id: str, steps: list[Step], fingerprints: Collection[str]) -> list[Step]:
+    """Returns stored steps without the values that a late turn has given away."""
+    texts = list({text for step in steps for text in (step.text, step.arguments, step.error) if text})
+    masked = dict(zip(texts, masker.mask_remembered(session_id, texts, fingerprints), strict=True))
+    return [_masked_step(step, masked, own_names=()) for step in steps]
+
+
+def _masked_forms(texts: list[str], heads: list[str], by_text: list[list[Replacement]]) -> dict[str, str]:
+    """Returns the masked form of each text, of which only its head was read."""
     masked: dict[str, str] = {}
-    for text, result in zip(texts, masker.mask(session_id, texts), strict=True):
-        if masked.get(text, text) == text:  # The same words may be personal after one question and not another.
-            masked[text] = result
+    is_changed = set()
+    for text, head, replacements in zip(texts, heads, by_text, strict=True):
+        if text not in is_changed:  # The same words may be personal after one question and not another.
+            masked[text] = apply(head, replacements) + (_REST_WITHHELD if len(head) < len(text) else "")
+        if replacements:
+            is_changed.add(text)
+    return masked
+
+
+def _without_short_ids(masker: Masker, session_id: str, masked: dict[str, str], user_ids: set[str]) -> dict[str, str]:
     for user_id in user_ids:
         if _is_distinctive(user_id):
             continue
@@ -64,12 +112,14 @@ def _mask_together(masker: Masker, session_id: str, texts: list[str], user_ids: 
     return masked
 
 
-def _masked_step(step: Step, masked: dict[str, str]) -> Step:
+def _masked_step(step: Step, masked: dict[str, str], own_names: Collection[str]) -> Step:
     changes: dict[str, Any] = {}
     for name in _TEXT_FIELDS:
-        if text := getattr(step, name):
+        text = getattr(step, name)
+        if text in masked and not (name in _LABEL_FIELDS and text in own_names):
             changes[name] = masked[text]
-    return replace(step, **changes)
+    is_partly_withheld = any(f"<{OVER_BUDGET}" in text for text in changes.values())
+    return replace(step, **changes, cut=step.cut or is_partly_withheld)
 
 
 def _is_distinctive(user_id: str) -> bool:
@@ -96,9 +146,10 @@ def _withheld(step: Step) -> Step:
     return replace(step, text=None, arguments=None, error="error" if step.error else "", **no_labels)
 
 
-def mask_or_withhold(masker: Masker, session_id: str, text: str) -> str:
+def mask_or_withhold(masker: Masker, session_id: str, text: str, fingerprints: Collection[str] = ()) -> str:
+    """Masks a short text about a session, with the fingerprints of that session's transcript."""
     try:
-        return text and masker.mask(session_id, [text])[0]
+        return text and masker.mask(session_id, [text], fingerprints)[0]
     except Exception as error:
         logger.error("Masking failed, so a text of session %s is withheld: %s", session_id, describe_failure(error))
         return WITHHELD
@@ -107,8 +158,8 @@ def mask_or_withhold(masker: Masker, session_id: str, text: str) -> str:
 class NameCleaner:
     """Masks the names of tools, agents and models, which are kept for every session and can hold anything."""
 
-    def __init__(self) -> None:
-        self._clean: set[str] = {""}
+    def __init__(self, own_names: Collection[str]) -> None:
+        self._clean: set[str] = {"", *own_names}
 
     def cleaner(self, masker: Masker) -> Callable[[str], str]:
         def clean(label: str) -> str:

@@ -134,6 +134,15 @@ class Criterion(Section):
         return self.rule is not None and (self.asked_of != "session" or not self.rule.chosen.undone_later)
 
     @property
+    def names(self) -> set[str]:
+        """These are the agents, tools and attribute values that it asks about."""
+        when = self.when or When()
+        names = {*when.agent, *when.tool}.union(*when.attribute.values())
+        for source in self.judge.evidence if self.judge else ():
+            names.update(() if isinstance(source, str) else source.results_of)
+        return names | (self.rule.chosen.names() if self.rule else set())
+
+    @property
     def question(self) -> str:
         """This is the statement that a reviewer is asked to pass or fail."""
         if self.rule is None:

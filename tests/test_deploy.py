@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -15,7 +16,7 @@ import yaml
 from typer.main import get_command
 
 from deploy.grafana import dashboards
-from tests.support import needs
+from tests.support import needs, takes_long
 from tests.support.demo import judged_demo
 from tests.support.servers import cli
 from tracejury import cli as commands
@@ -205,3 +206,38 @@ def test_the_sql_command_prints_tables_csv_and_json_and_writes_nothing(demo):
         result = run(wrong)
         assert (result.returncode, len(result.stderr.splitlines())) == (1, 1) and words in result.stderr
     demo.http.post("/api/flush").raise_for_status()
+
+
+def test_grafanas_user_can_run_every_panel_and_read_no_text(tmp_path):
+    takes_long()
+    script = ROOT / "tests" / "support" / "as_grafana.py"
+    panels = [json.loads(dashboards.render(name))["panels"] for name in dashboards.DASHBOARDS]
+    queries = [*dashboards.VARIABLES.values(), *(panel["targets"][0]["rawSql"] for group in panels for panel in group)]
+    queries = [expand(sql, 0, 2**31, 3600, "shop") for sql in queries]
+
+    def run(phase):
+        command = [sys.executable, script, phase, tmp_path]
+        done = subprocess.run(
+            command,
+            input=json.dumps(queries),
+            capture_output=True,
+            text=True,
+            cwd=ROOT,
+            env=os.environ | SECRETS | {"PYTHONPATH": str(ROOT)},
+        )
+        assert done.returncode == 0, done.stderr[-2000:]
+        return json.loads(done.stdout)
+
+    def places_of_the_text(read):
+        return {name for name, content in read.items() if "giraffe" in content}
+
+    everything = run("fill")
+    assert places_of_the_text(everything) >= {
+        "transcript_rows",
+        "judgement_rows",
+        "case_rows",
+        "signal_rows",
+        "verdicts",
+    }
+    allowed = run("read")
+    assert places_of_the_text(allowed) == set() and "shop" in allowed["releases"] and "shop" in allowed["alerts"]

@@ -1,4 +1,4 @@
-<!-- For users.d. It reads the views and what is under them, but no transcript. -->
+<!-- For users.d. It reads what the dashboards show, and no table or view that has text. -->
 <clickhouse>
   <profiles>
     <grafana>
@@ -15,8 +15,16 @@
       <profile>grafana</profile>
       <networks><ip>::/0</ip></networks>
       <grants>
-        <query>GRANT SELECT ON tracejury.*</query>
-        <query>REVOKE SELECT ON tracejury.transcript_rows</query>
+        <query>GRANT SELECT ON tracejury.alerts</query>
+        <query>GRANT SELECT ON tracejury.comparisons</query>
+        <query>GRANT SELECT ON tracejury.histograms</query>
+        <query>GRANT SELECT ON tracejury.judge_calls</query>
+        <query>GRANT SELECT ON tracejury.minute_rows</query>
+        <query>GRANT SELECT ON tracejury.model_usage</query>
+        <query>GRANT SELECT ON tracejury.offline_scores</query>
+        <query>GRANT SELECT ON tracejury.rates</query>
+        <query>GRANT SELECT ON tracejury.releases</query>
+        <query>GRANT SELECT ON tracejury.traffic</query>
       </grants>
     </grafana>
   </users>

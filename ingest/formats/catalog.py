@@ -53,7 +53,7 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 4)
+TABLES = Format("store", 5)
 
 # These are JSON inside a column.
 LEDGER = Format("ledger", 2)
@@ -69,6 +69,7 @@ DECLARATION = Format("Declaration", 1)
 DELIVERY = Format("Delivery", 2)
 EXPORT_MARK = Format("ExportMark", 1)
 HASHING_KEY = Format("HashingKey", 1)
+LOGOUT = Format("Logout", 1)
 OVERRIDE = Format("Override", 1)
 PREDICTIONS = Format("Predictions", 1)
 PROBLEM_STATE = Format("ProblemState", 2)

@@ -2,24 +2,22 @@
 
 import logging
 import os
-import struct
 import threading
-import zlib
 from collections.abc import Callable, Hashable, Mapping
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from ingest.log import LogFull, Record, RecordKind
+from ingest.log.frames import Frame, pack, stretches
 
 logger = logging.getLogger(__name__)
 
-_CHECKSUM = struct.Struct("<I")
-_HEADER = struct.Struct("<IdB")  # It holds the payload's length, the log time and the kind.
 _READ_BYTES = 4 * 2**20
 _SEGMENT_BYTES = 32 * 2**20
 _SEGMENT_SECONDS = 60  # Raw text leaves a file at a time, so files are kept short.
 
 
-def sync_folder(folder: Path) -> None:
+def _sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -27,8 +25,18 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def _checksum(header: bytes, payload: bytes) -> bytes:
-    return _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header)))
+def replace_file(path: Path, content: bytes) -> None:
+    """Writes a private file durably, and whole or not at all."""
+    draft = path.with_suffix(".new")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    _sync_folder(path.parent)
 
 
 class EmbeddedLog:
@@ -36,6 +44,8 @@ class EmbeddedLog:
 
     def __init__(self, folder: Path, max_bytes: int, clock: Callable[[], float]) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
+        for draft in folder.glob("*.new"):  # A crash left it, with raw text that nothing else would remove.
+            draft.unlink()
         self._folder = folder
         self._max_bytes = max_bytes
         self._clock = clock
@@ -63,8 +73,7 @@ class EmbeddedLog:
             # A flush is what empties a full log, so it is always let in.
             if kind != RecordKind.FLUSH and sum(self._sizes.values()) + len(payload) > self._max_bytes:
                 raise LogFull("the log is full (log.max_size)")
-            header = _HEADER.pack(len(payload), self._now(), kind)
-            frame = _checksum(header, payload) + header + payload
+            frame = pack(Frame(kind, self._now(), payload))
             position = self._writing
             try:
                 self._write(frame)
@@ -100,6 +109,30 @@ class EmbeddedLog:
         position = self.append(RecordKind.FLUSH, b"")
         while self._first_unread_at_release <= position:
             meanwhile()
+
+    def catch_up(self, meanwhile: Callable[[], object]) -> None:
+        """Ends the file that is being written, and calls `meanwhile` until all so far has been read."""
+        with self._lock:
+            self._roll()
+            first_later = self._writing
+        while self._reading < first_later:
+            meanwhile()
+
+    def rewrite(self, change: Callable[[RecordKind, bytes], bytes]) -> None:
+        """Changes the payloads in the files that have been read. Only the worker calls it, between two reads."""
+        with self._lock:
+            numbers = [number for number in self._sizes if number < self._reading]
+        for number in numbers:
+            path = self._path(number)
+            frames = [frame for frame, _, _ in stretches(path.read_bytes()) if frame]
+            changed = [frame._replace(payload=change(RecordKind(frame.kind), frame.payload)) for frame in frames]
+            if changed != frames:
+                try:
+                    replace_file(path, b"".join(map(pack, changed)))
+                except OSError as error:
+                    raise LogFull(f"the log cannot be rewritten: {error.strerror}") from None
+                with self._lock:
+                    self._sizes[number] = path.stat().st_size
 
     def lag(self) -> float:
         with self._lock:
@@ -139,7 +172,7 @@ class EmbeddedLog:
             self._descriptor = os.open(self._path(self._writing), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             self._sizes[self._writing] = 0
             self._opened_at = self._time
-            sync_folder(self._folder)
+            _sync_folder(self._folder)
         rest = memoryview(frame)
         while rest:
             rest = rest[os.write(self._descriptor, rest) :]
@@ -155,23 +188,17 @@ class EmbeddedLog:
 
     def _read_file(self, size: int) -> list[Record]:
         records = []
-        stop = min(size, self._offset + _READ_BYTES)
-        offset = self._offset
-        with self._path(self._reading).open("rb") as file:
-            file.seek(offset)
-            while offset < stop:
-                checksum = file.read(_CHECKSUM.size)
-                header = file.read(_HEADER.size)
-                length, time, kind = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-                offset += _CHECKSUM.size + _HEADER.size + length
-                if offset > size:
-                    logger.warning("Log file %d ends in a record that was never completed", self._reading)
-                    break
-                payload = file.read(length)
-                if checksum == _checksum(header, payload):
-                    records.append(Record(RecordKind(kind), payload, time, self._reading))
+        stop = self._offset + _READ_BYTES
+        with self._path(self._reading).open("rb") as file, mmap(file.fileno(), size, access=ACCESS_READ) as content:
+            for frame, end, lost in stretches(content, self._offset):
+                if frame:
+                    records.append(Record(RecordKind(frame.kind), frame.payload, frame.time, self._reading))
+                elif lost:
+                    self.lost += lost
+                    logger.error("Log file %d is damaged, and %d of its records are lost", self._reading, lost)
                 else:
-                    self.lost += 1
-                    logger.error("Log file %d holds a damaged record, which is skipped", self._reading)
-        self._offset = offset
+                    logger.warning("Log file %d ends in a record that was never completed", self._reading)
+                self._offset = end
+                if end >= stop:
+                    break
         return records

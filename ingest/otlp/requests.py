@@ -4,7 +4,7 @@ import base64
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import orjson
@@ -79,6 +79,13 @@ def split_by_trace(kind: RecordKind, body: bytes, share_of: Callable[[bytes], in
                 scope_copy = getattr(group_copy, scopes_field).add(scope=scope.scope)
                 getattr(scope_copy, items_field).extend(items)
     return {share: request.SerializeToString() for share, request in shares.items()}
+
+
+def item_lists(kind: RecordKind, request: OtlpRequest) -> Iterator[Any]:
+    """Yields each list of spans or of log records in a request."""
+    groups_field, scopes_field, items_field = _TRACE_FIELDS if kind == RecordKind.TRACES else _LOG_FIELDS
+    for group in getattr(request, groups_field):
+        yield from (getattr(scope, items_field) for scope in getattr(group, scopes_field))
 
 
 def request_from_json(kind: RecordKind, body: bytes) -> OtlpRequest:

@@ -83,6 +83,11 @@ def count_invalid(request: ExportTraceServiceRequest) -> int:
     return sum(not has_valid_ids(span) for scope in scopes for span in scope.spans)
 
 
+def services_in(request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> set[str]:
+    groups = request.resource_spans if isinstance(request, ExportTraceServiceRequest) else request.resource_logs
+    return {_resource(group.resource.attributes).service for group in groups}
+
+
 def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
     """Yields the spans of a request, but for those with invalid ids, which `count_invalid` counts."""
     for group in request.resource_spans:

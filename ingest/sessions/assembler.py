@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ingest import dialects
@@ -39,6 +39,12 @@ class _Expiry(NamedTuple):
     is_session: bool
     sequence: int
     key: str | SessionKey
+
+
+class OpenPart(NamedTuple):
+    session_id: str
+    user_ids: tuple[str, ...]
+    trace_ids: tuple[str, ...]
 
 
 class Assembler:
@@ -175,6 +181,26 @@ class Assembler:
             self._close_session(key, self.now)
         self._deadlines.clear()
 
+    def open_parts(self) -> Iterator[OpenPart]:
+        """Yields what is held of each session, be it in turns or still in spans."""
+        for session in (*self.sessions.values(), *self.closed):
+            yield OpenPart(session.key.id, session.user_ids, tuple(session.trace_ids))
+        for trace in self._traces.values():
+            yield OpenPart(trace.session.id if trace.session else trace.id, (trace.user_id(),), (trace.id,))
+
+    def open_session_names(self) -> set[tuple[str, str]]:
+        """Returns the service and the id of each session that has anything open."""
+        keys = [*self.sessions, *(trace.session for trace in self._traces.values() if trace.session)]
+        return {(key.service, key.id) for key in keys}
+
+    def discard(self, session_ids: Collection[str], trace_ids: Collection[str]) -> None:
+        """Lets go of these sessions and traces, unread and unstored."""
+        for trace_id in self._traces.keys() & trace_ids:
+            self._held_bytes -= self._remove_trace(trace_id).size
+        for key in [key for key in self.sessions if key.id in session_ids]:
+            self._close_session(key, self.now)
+        self.closed = [session for session in self.closed if session.key.id not in session_ids]
+
     def _schedule(self, key: str | SessionKey, deadline: float) -> None:
         is_session = isinstance(key, SessionKey)
         heapq.heappush(self._deadlines, _Expiry(deadline, is_session, next(self._sequence), key))
@@ -227,10 +253,14 @@ class Assembler:
             self._schedule(session.key, deadline)
         session.deadline = max(session.deadline, deadline)
 
-    def _close_trace(self, trace_id: str) -> None:
+    def _remove_trace(self, trace_id: str) -> OpenTrace:
         trace = self._traces.pop(trace_id)
         self._ended.pop(trace_id, None)
         self._positions[trace.position] -= 1
+        return trace
+
+    def _close_trace(self, trace_id: str) -> None:
+        trace = self._remove_trace(trace_id)
         self._read_trace(trace)
         if trace.has_root and trace.has_genai:
             self._read_before[trace_id] = trace.session
@@ -271,6 +301,8 @@ class Assembler:
     def _join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
         """Adds a turn to its session, which is idle from `seen`. An urgent session is closed as of `joined`."""
         is_new = add_turn(session.turns, turn)
+        if turn.user_id and turn.user_id not in session.user_ids:
+            session.user_ids += (turn.user_id,)
         self._keep_open(session, seen)
         if is_new:
             self._lone_calls.note(session.key, turn, session.is_lone_call)

@@ -18,6 +18,7 @@ class OpenSession:
     position: int
     deadline: float = 0.0
     closed: float = 0.0
+    user_ids: tuple[str, ...] = ()
     history: HistoryReader = field(default_factory=HistoryReader)
     _turns: dict[str, Turn] = field(default_factory=dict)
     _packed: PackedTurns | None = None

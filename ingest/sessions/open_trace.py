@@ -9,6 +9,7 @@ from ingest.dialects.events import is_content
 from ingest.model import SessionKey
 from ingest.otlp.spans import Event, Resource, Span
 from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, lineage
+from ingest.sessions.attributes import find_attribute
 from ingest.sessions.gaps import DroppedCall, as_label
 
 
@@ -46,6 +47,9 @@ class OpenTrace:
                 self.has_genai = True
             if span := self.spans.get(span_id):
                 span.events.append(event)
+
+    def user_id(self) -> str:
+        return find_attribute(list(self.spans.values()), dialects.USER_KEYS)
 
     def _stand_in(self, span_id: str, time: float, resource: Resource) -> Span:
         return Span(

@@ -36,6 +36,7 @@ def restore_text(steps: list[Step], stored: list[Step]) -> list[Step]:
                 arguments=earlier.arguments or step.arguments,
                 call_id=earlier.call_id or step.call_id,
                 error=earlier.error or step.error,
+                cut=step.cut if earlier.text is None else earlier.cut,
             )
         if step.kind == "assistant" and not step.internal:
             previous_is_new = earlier is None

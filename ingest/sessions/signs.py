@@ -15,7 +15,8 @@ _SIDE_TASK = re.compile(
     rf"(?: [\w']+){{0,3}}? {_WORDS}\b"
     rf"|\b(?:say|decide|check|determine) (?:whether|if) (?:the|this) (?:[\w']+ )?{_WORDS}\b"
     r"|guardrail|\b(?:classifier|moderator|standalone question|question self-contained)|\ba (?:\w+ )?router\b[.,:]"
-    r"|\b(?:write|generate|give|create|suggest)\b.{0,25}\b(?:title|follow-up questions)\b|\bname th(?:is|e) (?:thread|chat|conv)"
+    r"|\b(?:write|generate|give|create|suggest)\b.{0,25}\b(?:title|follow-up questions)\b|\bname th(?:is|e) (?:thread"
+    r"|chat|conv)"
     r"|(?:分类|改写|审核|总结|概括).{0,8}(?:对话|消息|问题|意图)|(?:对话|消息|意图).{0,4}(?:分类|审核)",
     re.IGNORECASE,
 )
@@ -30,7 +31,8 @@ _THINKING = re.compile(r"^<(think\w*)>.*?</\1>", re.DOTALL)
 _LABEL = re.compile(r"[a-z_-]{2,30}|[A-Z_-]{2,30}")
 _YES_OR_NO = re.compile(r"(?:yes|no|ok|okay|sure|done|true|false)\.?", re.IGNORECASE)
 _RULING = re.compile(
-    r"(?:(?:the|this) (?:\w+ )?(?:message|text|input|reply|response|content|request) (?:is|seems|looks|appears) (?:\w+ )?)?"
+    r"(?:(?:the|this) (?:\w+ )?(?:message|text|input|reply|response|content|request) (?:is|seems|looks"
+    r"|appears) (?:\w+ )?)?"
     r"(?:(?:un)?safe|harm(?:less|ful)|(?:non-)?(?:compliant|toxic)|(?:in)?appropriate|flagged|allowed|fine)\b(?:[.:,\n].{0,200})?",
     re.IGNORECASE | re.DOTALL,
 )
@@ -44,7 +46,7 @@ def has_side_task(call: Operation) -> bool:
 
 
 def may_review(call: Operation) -> bool:
-    """Says whether its instructions have any word of reviewing. Many an agent's own prompt has, so it is a weak sign."""
+    """Says whether its instructions have any word of reviewing. It is a weak sign, as many agents' prompts have."""
     return bool(_REVIEWS.search(prompt_of(call) or question_of(call), 0, _OPENING)) or is_yes_or_no(call)
 
 

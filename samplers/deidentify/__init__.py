@@ -1,6 +1,8 @@
 """Replaces personal data with placeholders that stay the same throughout a session."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,9 +10,11 @@ import re2
 
 from samplers.config import DeidentifyConfig
 from samplers.deidentify import model_names, scanning, words
+from samplers.deidentify.budget import OVER_BUDGET, TooSlow
 from samplers.deidentify.carry import Carried
 from samplers.deidentify.decode import pieces
 from samplers.deidentify.fields import field_type
+from samplers.deidentify.fingerprints import Fingerprints
 from samplers.deidentify.found import Found, coverage, merge
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.model import NameModel
@@ -21,6 +25,7 @@ from samplers.deidentify.structures import blanked, read_structures
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
+_SHORTEST_RUN = 40  # A run of the model costs at least as much as a sentence of this length.
 
 
 @dataclass(slots=True, frozen=True)
@@ -29,6 +34,11 @@ class Replacement:
     end: int
     type: str
     placeholder: str
+
+
+class Findings(NamedTuple):
+    by_text: list[list[Replacement]]
+    fingerprints: list[str]  # Given to a later call, these mask the same values in its texts.
 
 
 class _Detection(NamedTuple):
@@ -63,6 +73,31 @@ def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
     return ordered
 
 
+def _recalled(by_text: list[list[_ScannedPiece]], remembered: Fingerprints) -> Carried:
+    carried = Carried()
+    if remembered:
+        for text in dict.fromkeys(scanned.piece.text for scanned_pieces in by_text for scanned in scanned_pieces):
+            carried.add_all(text, list(remembered.find(text)))
+    return carried
+
+
+def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
+    """Returns the sentences that the model has no time for. Short texts go first, so a log cannot crowd out a chat."""
+    shortest_first = sorted(in_doubt, key=lambda scanned: len(scanned.piece.text))
+    sentences = [scanned.piece.text[start:end] for scanned in shortest_first for start, end in scanned.doubts]
+    unaffordable = set()
+    for sentence in dict.fromkeys(sentences):
+        budget -= max(len(sentence), _SHORTEST_RUN)
+        if budget < 0:
+            unaffordable.add(sentence)
+    return unaffordable
+
+
+def _keep_to(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise TooSlow
+
+
 class Masker:
     """Finds and replaces personal data. Whatever stores, shows or sends a session's text calls it first.
 
@@ -82,18 +117,30 @@ class Masker:
         self._cache: dict[tuple[object, ...], _Detection] = {}
         words.load()
 
-    def mask(self, session_id: str, texts: Sequence[str]) -> list[str]:
-        """Returns the texts with the replacements of `find` made."""
-        return [apply(text, found) for text, found in zip(texts, self.find(session_id, texts), strict=True)]
+    def mask(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str] = ()) -> list[str]:
+        findings = self.read(session_id, texts, fingerprints)
+        return [apply(text, found) for text, found in zip(texts, findings.by_text, strict=True)]
 
     def find(self, session_id: str, texts: Sequence[str]) -> list[list[Replacement]]:
+        return self.read(session_id, texts).by_text
+
+    def read(
+        self,
+        session_id: str,
+        texts: Sequence[str],
+        fingerprints: Collection[str] = (),
+        model_budget: float = math.inf,
+        deadline: float = math.inf,
+    ) -> Findings:
         """Returns what to replace in each text, by position.
 
         The texts must be one session's, in order: a question is the label of the answer that follows it, and a value
-        found in one text is masked in them all.
+        found in one text is masked in them all. The model reads `model_budget` characters, and any further sentence
+        that it should have read is replaced whole. When `time.monotonic` passes `deadline`, this raises TooSlow.
         """
-        by_text = self._scan_texts(texts)
-        carried = Carried()
+        remembered = Fingerprints(self._hasher, session_id, fingerprints)
+        by_text = self._scan_texts(texts, deadline)
+        carried = _recalled(by_text, remembered)
         in_doubt = []
         for scanned_pieces in by_text:
             for scanned in scanned_pieces:
@@ -101,18 +148,25 @@ class Masker:
                     carried.add_all(scanned.piece.text, scanned.found)
                 if scanned.doubts:
                     in_doubt.append(scanned)
+        unaffordable = _past_the_budget(in_doubt, model_budget)
         # The model comes last, so that it is not asked about a name that the session has already given away.
         for scanned in in_doubt:
-            if names := self._ask_model(scanned, carried):
+            if names := self._ask_model(scanned, carried, unaffordable, deadline):
+                carried.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
                 scanned.found = merge([*scanned.found, *names])
-                carried.add_all(scanned.piece.text, scanned.found)
-        placeholders = Placeholders(self._hasher, session_id)
-        return [_in_order(self._replacements(scanned_pieces, carried, placeholders)) for scanned_pieces in by_text]
+        return Findings(self._all_replacements(session_id, by_text, carried), remembered.with_those_of(carried))
 
-    def _scan_texts(self, texts: Sequence[str]) -> list[list[_ScannedPiece]]:
+    def mask_remembered(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str]) -> list[str]:
+        """Masks these values and no others, in texts that were masked before they were known."""
+        by_text = [[_ScannedPiece(piece, [], [], []) for piece in pieces(text)] for text in texts]
+        carried = _recalled(by_text, Fingerprints(self._hasher, session_id, fingerprints))
+        return list(map(apply, texts, self._all_replacements(session_id, by_text, carried)))
+
+    def _scan_texts(self, texts: Sequence[str], deadline: float) -> list[list[_ScannedPiece]]:
         by_text = []
         asked = ""
         for text in texts:
+            _keep_to(deadline)
             scanned = [self._scan_piece(piece, asked) for piece in pieces(text)]
             by_text.append(scanned)
             may_be_question = len(text) < 2000 and len(scanned) == 1 and not scanned[0].piece.key
@@ -154,14 +208,27 @@ class Masker:
                 found.append(Found(start, end, name))
         return _Detection(merge(self._not_allowed(text, found)), doubts, blanks)
 
-    def _ask_model(self, scanned: _ScannedPiece, carried: Carried) -> list[Found]:
+    def _ask_model(
+        self, scanned: _ScannedPiece, carried: Carried, unaffordable: set[str], deadline: float
+    ) -> list[Found]:
         assert self._model
         text = blanked(scanned.piece.text, scanned.blanks)
         covered = coverage(scanned.found, len(text))
         names: list[Found] = []
-        for sentence in scanned.doubts:
-            names += model_names.find_by_model(text, sentence, covered, self._model, carried.is_name)
-        return self._not_allowed(text, [name for name in names if not covered[name.start]])
+        withheld = []
+        for start, end in scanned.doubts:
+            _keep_to(deadline)
+            if scanned.piece.text[start:end] in unaffordable:
+                withheld.append(Found(start, end, OVER_BUDGET))
+            else:
+                names += model_names.find_by_model(text, (start, end), covered, self._model, carried.is_name)
+        return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
+
+    def _all_replacements(
+        self, session_id: str, by_text: list[list[_ScannedPiece]], carried: Carried
+    ) -> list[list[Replacement]]:
+        placeholders = Placeholders(self._hasher, session_id)
+        return [_in_order(self._replacements(scanned_pieces, carried, placeholders)) for scanned_pieces in by_text]
 
     def _replacements(
         self, scanned_pieces: list[_ScannedPiece], carried: Carried, placeholders: Placeholders

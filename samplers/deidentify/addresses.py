@@ -19,7 +19,12 @@ _COMMON_KINDS = (
     "|crescent|broadway|way|circle|square|sq|close"
 )
 _BRITISH_KINDS = "Cottages Gardens Grove Mews Parade Quay Row Walk Wharf Rise Green Hill Cross Marg Nagar"
-_TITLED_KINDS = {*UnitedStates.street_suffixes, *_COMMON_KINDS.title().split("|"), *_BRITISH_KINDS.split()}
+_OTHER_KINDS = "Trl Ter Terr Cir Cres Bend Xing Aly Plz Tpke Expy Fwy Hts"
+_TITLED_KINDS = {
+    *UnitedStates.street_suffixes,
+    *_COMMON_KINDS.title().split("|"),
+    *f"{_BRITISH_KINDS} {_OTHER_KINDS}".split(),
+}
 _KINDS = "|".join(sorted({*_TITLED_KINDS, *map(str.upper, _TITLED_KINDS)}, key=lambda kind: (-len(kind), kind)))
 _DIRECTION = r"(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b)?"
 _KIND_FIRST = (
@@ -72,7 +77,8 @@ _LOWER_CASE = re.compile(
 )
 # After words that announce an address, any run of names that has a house number is one.
 _ANNOUNCED = re.compile(
-    r"(?i:\baddress(?: is| was| to|:)|\b(?:live[sd]?|living|located|resides?|staying|is) (?:at|on)|\b(?:ship|send"
+    r"(?i:\baddress(?: is| was| to|:)|\b(?:live[sd]?|living|located|resides?|residing|resident|domiciled|staying"
+    r"|is) (?:at|on)|\b(?:ship|send"
     r"|sent|deliver|mail)"
     r"(?:ed|ped)?(?: \w{1,10}){0,3} to|\bmoved to)[\s:]{1,4}"
     rf"(?P<value>{_NUMBER},? {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})"

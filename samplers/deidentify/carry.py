@@ -10,6 +10,7 @@ from samplers.deidentify.words import is_ordinary
 
 _NUMERIC = ("PHONE", "CARD", "BANK", "ID")
 _MAX_LENGTH = 200
+_RUN = re.compile(r"\d+|[A-Z]*[^\W\d_A-Z\u2e80-\U0010ffff]+|[A-Z]+|\S")
 
 
 def fold(text: str) -> str:
@@ -33,6 +34,11 @@ class Carried:
     def is_name(self, word: str) -> bool:
         """Says whether a word is already known as a name, and so will be masked in any case."""
         return not word.islower() and self._anywhere.get(fold(word)) == "NAME"
+
+    def values(self) -> Iterator[tuple[str, str, bool]]:
+        """Yields each value in lower case, with its type and whether it is sought inside other text."""
+        yield from ((value, kind, True) for value, kind in self._anywhere.items())
+        yield from ((value, kind, False) for value, kind in self._whole.items() if value not in self._anywhere)
 
     def _add(self, value: str, found: Found) -> None:
         value = fold(value)
@@ -95,3 +101,8 @@ def _is_edge(text: str, at: int) -> bool:
         return not (before.isdigit() and after.isdigit()) and not in_decimal
     in_a_word = before.isalpha() and after.isalpha() and max(before, after) < "\u2e80"
     return not in_a_word or (before.islower() and after.isupper())
+
+
+def edges(text: str) -> set[int]:
+    """Returns every position at which a value may begin or end, and a few more."""
+    return {place for run in _RUN.finditer(text) for place in run.span()}

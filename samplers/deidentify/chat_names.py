@@ -19,54 +19,46 @@ _KIN = (
 # After one of these, a word that can be a name is one.
 _INTRODUCES = re.compile(
     rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by|signed(?: by)?"
-    r"|i'?m|i am|this is|(?:hi|hey|hello|yes|yeah|btw),? it'?s|^it'?s|attn:?|care of|c/o|dear) \(?$"
+    r"|i'?m|i am|this is|(?:hi|hey|hello|yes|yeah|btw),? it'?s|^it'?s|attn:?|care of|c/o|dear|mrs?|ms|miss|dr) \(?$"
 )
 # After one of these, it is one unless the words around it use it as a word.
 _TAKES_A_PERSON = re.compile(
-    r"(?:\b(?:told|tell|ask(?:ed)?|thanks?|thank you|thx|cheers|hi|hey|hello|morning|with|by|to|for|from|and|or|not|it'?s"
+    r"(?:\b(?:told|tell|ask(?:ed)?|thanks?|thank you|thx|cheers|hi|hey|hello|morning|with|by|to|for|from|and|or|not"
+    r"|it'?s"
     r"|under|add|remove|cc|put|met|email|call|text|ping|is|was|be|said|think|if|when|but|so|that|i),? |^|[.,!?-] )$"
 )
 _ONLY_A_PERSON = re.compile(
-    r"\b(?:told|tell|asked|thanks|thank you|thx|cheers|hi|hey|hello|(?:sp\w+|talk\w*|chat\w*|booked) (?:to|with)|cc),? $"
+    r"\b(?:told|tell|ask(?:ed)?|thanks|thank you|thx|cheers|hi|hey|hello|ask for|(?:sp\w+|talk\w*|chat\w*"
+    r"|booked) (?:to|with)|cc),? $"
 )
+_ADDRESSES_SOMEONE = re.compile(r"\b(?:ask for|cheers,|regards,|thanks,) $")
+_ENDS_THE_CLAUSE = re.compile(r"$|[,.!?]")
+_AND_ANOTHER = re.compile(r"\w and $")
+_GREETING = re.compile(r"\b(?:hi|hey|hello|morning),? $", re.IGNORECASE)
+_NOT_A_SPEAKER = {"anyone", "anybody", "someone", "somebody", "everyone", "customer", "support", "from", "over", "its"}
 _NAMED = re.compile(r"\b(?:not|put|under|for|to|with|by|and) $")
 _ACTS = re.compile(
-    r" (?:here\b|speaking|is my \w+|(?:said|says|told|asked|approved|promised|sent|called|ordered|booked|paid|signed|wants"
-    r"|helped|thinks|mentioned|emailed|confirmed|passed away)\b|from (?:your|the|support|sales|accounts|billing))"
+    r" (?:here\b|speaking|is my \w+|(?:said|says|told|asked|approved|promised|sent|called|ordered|booked|paid|signed"
+    r"|wants"
+    r"|helped|thinks|mentioned|emailed|confirmed|passed away)\b|from (?:your|the|support|sales|accounts|billing)"
+    r"|at your|needs)"
 )
 _ENDS_THERE = re.compile(
-    r"$|[,.!?)]|'s\b| (?:and|btw|from|here|again|by|who|she|he|but|i|on|at|in|is|was|has|had|took|got|\w+ed\b|\d)"
+    r"$|[,.!?)]|'s\b| (?:and|btw|from|here|again|by|who|she|he|but|i|on|at|in|is|was|has|had|took|got|\w+ed\b|\d"
+    r"|not|earlier|yesterday|today|last|about|back|here|uses|needs|wants|said|says|are|will|would|can)"
 )
-_NO_NAMES = {
-    *(
-        "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can the his her".split()
-    ),
-    *(
-        "im ive youve youre shes hes theyre thats dont cant wont didnt isnt pls plz thx btw dr mr mrs ms lol idk asap tho ur".split()
-    ),
-    *("just here there sure sorry fine good done back still new well only very an any all else one long young".split()),
-    *("happy ready late early home true free right left lost first last other more mine".split()),
-}
+_SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can
+    his her im ive youve youre shes hes theyre thats dont cant wont didnt isnt pls plz thx btw dr mr mrs ms lol idk asap
+    tho ur just here there sure sorry fine good done back still new well only very any all else one long young happy
+    ready late early home true free right left lost first last other more mine"""
+_NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
-    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h[ae]+)+h?|alot|lotta|kinda|sorta|\w*(\w)\1\1\w*", re.I
+    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|\w*(\w)\1\1\w*",
+    re.I,
 )
-_ALSO_GRAMMAR = {
-    "will",
-    "may",
-    "hope",
-    "mark",
-    "bill",
-    "grant",
-    "chase",
-    "sue",
-    "rob",
-    "pat",
-    "drew",
-    "max",
-    "art",
-    "april",
-    "june",
-}
+_ALSO_GRAMMAR = {"will", "may", "hope", "mark", "bill", "grant", "chase", "sue", "rob", "pat", "drew", "max", "art"}
+_ALSO_GRAMMAR |= {"april", "june"}
+_VERBS_THAT_ARE_SURNAMES = {"said", "hung", "will", "may", "rang", "came", "went", "sent"}
 _PARTICLES = {"van", "von", "de", "der", "al", "el", "bin", "da", "di", "la", "le", "o", "mc", "abu"}
 
 
@@ -78,17 +70,25 @@ def find_chat_names(text: str) -> Iterator[Found]:
     words = list(WORD.finditer(text))
     end = 0
     for index, word in enumerate(words):
-        if index < end or not word[0].islower() or len(word[0]) < 2 or not _can_be_given(word[0]):
+        if index < end or not word[0].islower() or len(word[0]) < 2:
             continue
-        if text[word.end() : word.end() + 1] in ("_", "@", "/", "=") or text[word.start() - 1 : word.start()] in (
-            "_",
-            "/",
-        ):
+        if _speaks_as(text, word):
+            yield Found(*word.span(), "NAME")
+        if not _can_be_given(word[0]):
+            continue
+        if text.startswith(("_", "@", "/", "="), word.end()) or text.endswith(("_", "/"), 0, word.start()):
             continue
         length = _length(text, words, index)
         if _is_name(text, words[index : index + length]):
             end = index + length
             yield from (Found(*part.span(), "NAME") for part in words[index:end])
+
+
+def _speaks_as(text: str, word: re.Match[str]) -> bool:
+    """Says whether it is the one word in "hello, ... here", which is a name whatever else it may mean."""
+    if not text.startswith(" here", word.end()) or is_no_name(word[0]) or word[0] in _NOT_A_SPEAKER:
+        return False
+    return bool(_GREETING.search(text, max(0, word.start() - 12), word.start())) and not re.fullmatch(_KIN, word[0])
 
 
 def _can_be_given(word: str) -> bool:
@@ -102,7 +102,7 @@ def _length(text: str, words: list[re.Match[str]], index: int) -> int:
         word = words[place][0]
         if text[words[place - 1].end() : words[place].start()] not in (" ", "-", "'") or is_no_name(word):
             break
-        if type_of_label(word) and not is_family_name(word):
+        if word in _VERBS_THAT_ARE_SURNAMES or (type_of_label(word) and not is_family_name(word)):
             break
         is_listed = is_family_name(word) or (is_given_name(word) and not is_ordinary(word))
         if word in _PARTICLES:
@@ -131,12 +131,18 @@ def _is_name(text: str, name: list[re.Match[str]]) -> bool:
 
     if _INTRODUCES.search(before):
         is_plausible = is_given or is_family_name(last) or len(name) > 1
-        return is_full or is_only_a_name or (is_popular and is_no_verb) or (is_plausible and stands_alone)
+        follows_a_title = is_family_name(first) and bool(re.search(r"\b(?:mrs?|ms|dr) $", before))
+        is_sure = is_full or is_only_a_name or follows_a_title
+        return is_sure or (is_popular and is_no_verb) or (is_plausible and stands_alone)
+    is_unknown_word = len(first) > 2 and not is_ordinary(first)
+    if is_unknown_word and _ADDRESSES_SOMEONE.search(before) and _ENDS_THE_CLAUSE.match(after):
+        return True
     if not is_given or not _TAKES_A_PERSON.search(before):
         return False
     if is_full:
         return first not in ("will", "may") and (is_popular or is_only_a_name or _is_only_a_family_name(last))
-    if _ACTS.match(after) or (_ONLY_A_PERSON.search(before) and is_no_verb):
+    is_beside_a_name = bool(_AND_ANOTHER.search(before)) and is_given_name(before.split()[-2]) and stands_alone
+    if is_beside_a_name or _ACTS.match(after) or (_ONLY_A_PERSON.search(before) and is_no_verb):
         return is_only_a_name or is_popular
     ends_the_clause = after[:1] in ("", ",", ".") and first not in _ALSO_GRAMMAR and is_popular
     return (is_only_a_name and (len(first) > 3 or is_popular)) or (

@@ -9,6 +9,7 @@ from samplers.deidentify.chinese_characters import (
     FREQUENT_SURNAMES,
     GIVEN,
     NAME_PARTS,
+    ONLY_IN_NAMES,
     ROLES,
     SURNAMES,
 )
@@ -19,7 +20,7 @@ _SURNAME = f"(?:{COMPOUND_SURNAMES}|[{SURNAMES}])"
 # These characters often follow a name, and are all but unknown inside one.
 _NOT_GIVEN = (
     "的了是在和跟给把被说吗呢吧啊呀哦嘛就也都还要去到让请电手地收订这那"
-    "我你他她们不没有已下买寄发退帮对与及或号身本先女个用卡票单款费些"
+    "我你他她们不没有已下买寄发退帮对与及或号身本先女个用卡票单款费些仍"
 )
 _GIVEN = f"(?:(?![{_NOT_GIVEN}]){HAN})"
 _NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|有(?=[福才志德为])){{1,2}})")
@@ -38,7 +39,7 @@ _DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费条])|电�
 _DATA_BEFORE = re.compile(r"\d{4}[\s,]{0,2}$")
 _BETWEEN_DATA = re.compile(rf"(?<=[\d号室栋楼][\s,])(?P<value>{HAN}{{2,4}})(?=[\s,]1[3-9]\d{{9}})")
 _DOTTED = re.compile(f"{HAN}{{2,5}}[·•]{HAN}{{2,5}}")
-_OF_PARTS = re.compile(f"(?:{NAME_PARTS}){{1,2}}")
+_OF_PARTS = re.compile(f"(?!尼玛(?!{NAME_PARTS}))(?:{NAME_PARTS}){{1,2}}")  # By itself, 尼玛 is an oath.
 _AFTER_A_ROLE = re.compile(f'(?:{ROLES})[:,“"(]?$')
 _OPENS = re.compile(
     r"(?:^|[^\w]|\d|[给为由按与和跟同把向对说了的是叫请让找到替及称被据经]|通知|提醒|联系|告知|建议|关于|委托)$"
@@ -54,9 +55,11 @@ _SHOP = re.compile("路|街|镇|村|牌|公司|集团|大厦|酒店|超市|医�
 _OF_CHARACTERS = {(2, 2): 3, (2, 1): 0, (2, 0): -1, (1, 1): 1, (1, 0): -1}
 _ENOUGH = 5
 _ALSO_GRAMMAR = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别"
-_FAMILIAR = re.compile(f"[小老阿](?P<value>[{SURNAMES}])")
+_FAMILIAR = re.compile(f"[小老阿](?P<value>[{''.join(sorted(FREQUENT_SURNAMES))}])")
+# Among friends a name has no surname, as in 小雯, 婷婷, 杰哥 and 嘉欣.
+_GIVEN_ALONE = re.compile(f"[小阿][{ONLY_IN_NAMES}]|[{ONLY_IN_NAMES}][哥姐妹{ONLY_IN_NAMES}]")
 _NOT_NAMES = re.compile(
-    "顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|高峰|安静|宝贝|宝宝|麻烦|马上|邮费"
+    "顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|高峰|安静|宝贝|宝宝|麻烦|马上|邮费|居民|安全|[由向于]客户"
 )
 
 
@@ -78,6 +81,7 @@ def find_names(text: str, asked: str) -> Iterator[Found]:
     found += (item for item in matches(_FAMILIAR, text, "NAME") if _is_familiar_name(tags, item))
     found += [item for item in matches(_BETWEEN_DATA, text, "NAME") if not _DATA_AFTER.match(text, item.end - 2)]
     found += _with_titles(text, tags)
+    found += (item for item in matches(_GIVEN_ALONE, text, "NAME") if _is_no_other_word(tags, item))
     return (item for item in found if not _NOT_NAMES.match(text, item.start))
 
 
@@ -100,7 +104,8 @@ def _dotted(text: str, tags: Tags) -> Iterator[Found]:
         plain = [start for start in tags if match.start() - 1 <= start < match.end() and _is_common_word(tags, start)]
         start = max([match.start(), *(at + len(tags[at].word) for at in plain if at + len(tags[at].word) < dot - 1)])
         end = min([match.end(), *(at for at in plain if at > dot + 2)])
-        yield Found(start, end, "NAME")
+        if not (_is_common_word(tags, dot - 2) or _is_common_word(tags, dot + 1)):  # The dot also parts titles.
+            yield Found(start, end, "NAME")
 
 
 def _is_common_word(tags: Tags, start: int) -> bool:
@@ -157,6 +162,14 @@ def _is_familiar_name(tags: Tags, item: Found) -> bool:
     return tag.startswith("nr") or (len(word) == 1 and len(tags.get(item.start, _NO_WORD).word) == 1)
 
 
+def _is_no_other_word(tags: Tags, item: Found) -> bool:
+    """Says whether jieba takes the characters for a name, or leaves each of them by itself."""
+    word, tag = tags.get(item.start, _NO_WORD)
+    if len(word) == item.end - item.start:
+        return tag.startswith("nr")
+    return all(len(tags.get(at, _NO_WORD).word) == 1 for at in range(item.start, item.end))
+
+
 def _by_context(text: str, asked: str, tags: Tags) -> Iterator[Found]:
     guessed = {start: len(word) for start, (word, tag) in _tag(text, guesses=True).items() if tag.startswith("nr")}
     end = 0
@@ -178,7 +191,13 @@ def _evidence(text: str, tags: Tags, surname: re.Match[str], end: int, guessed_l
     name_characters = sum(character in GIVEN for character in given)
     word, tag = tags.get(start, _NO_WORD)
     is_verb_and_object = _is_common_word(tags, surname.end()) and name_characters < 2  # This is as in 查物流.
-    if is_verb_and_object or _SHOP.match(text, end) or (len(word) > end - start + 1 and not tag.startswith("nr")):
+    is_a_place = tag == "ns" and len(word) > 2
+    if (
+        is_verb_and_object
+        or is_a_place
+        or _SHOP.match(text, end)
+        or (len(word) > end - start + 1 and not tag.startswith("nr"))
+    ):
         return 0
 
     is_compound = len(surname[0]) > 1
@@ -188,10 +207,14 @@ def _evidence(text: str, tags: Tags, surname: re.Match[str], end: int, guessed_l
     elif len(word) <= len(surname[0]):
         evidence += 1 + 2 * (guessed_length > 1) - (surname[0] in _ALSO_GRAMMAR)
     elif tag.startswith("nr"):
-        evidence += 4 if len(word) > 2 else 2
+        # The dictionary gives this tag to many plain words too, most of which begin with a rare surname.
+        evidence += (4 if len(word) > 2 else 2) - 2 * (surname[0] not in FREQUENT_SURNAMES)
     else:
         evidence -= 1 + (len(word) > 2)
-    return evidence + _evidence_around(text, tags, start, end)
+    jieba_agrees = (
+        guessed_length == end - start and surname[0] in FREQUENT_SURNAMES and not _is_common_word(tags, start)
+    )
+    return evidence + jieba_agrees + _evidence_around(text, tags, start, end)
 
 
 def _evidence_around(text: str, tags: Tags, start: int, end: int) -> int:

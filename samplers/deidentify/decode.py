@@ -32,6 +32,8 @@ _IN_PROSE = re.compile(
     rf"""\\{{1,8}}(?:{_UNICODE}|[nrt"])|%(?:40|2[027bBcCfF]|3[aA])|[\u200b-\u200d\u2060\ufeff\xad]"""
     r"|&(?:amp;){0,3}(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});"
 )
+_ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});")
+_ESCAPED_OPENING = re.compile(r"[{\[]\s*&(?:amp;)*(?:quot|apos|#3[49]|#x2[27]);")
 _SIMPLE = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " "}
 _UNUSUAL = re.compile("[\uff01-\uff5e\u3000\xa0\u202f\u2010-\u2013\u2019]")
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
@@ -54,6 +56,9 @@ def _split(whole: Piece, quote: str, depth: int) -> list[Piece]:
         between.append((at, opening.start()))
         at = _read_json(whole, opening.start(), found, quote, depth)
     between.append((at, len(text)))
+    if depth < _MAX_DEPTH and any(_ESCAPED_OPENING.search(text, *extent) for extent in between):
+        unescaped = _decoded(whole, between, _ENTITY)  # Markup holds this JSON.
+        return found + _split(unescaped, "&quot;", depth + 1)
     return found + _prose(whole, between)
 
 
@@ -114,17 +119,22 @@ def _scalar(whole: Piece, token: re.Match[str], inside: Container, quote: str, d
 
 
 def _prose(whole: Piece, extents: list[tuple[int, int]]) -> list[Piece]:
-    """Returns some stretches of a text as one piece, so that a table is still read whole around the JSON in a cell."""
     if not any(whole.text[start:end].strip() for start, end in extents):
         return []
+    piece = _decoded(whole, extents, _IN_PROSE)
+    if not piece.text.isascii() and _UNUSUAL.search(piece.text):
+        piece.text = piece.text.translate(_PLAIN)
+    return [piece]
+
+
+def _decoded(whole: Piece, extents: list[tuple[int, int]], escapes: re.Pattern[str]) -> Piece:
+    """Returns some stretches of a text as one piece, so that a table is still read whole around the JSON in a cell."""
     text = _GAP.join(whole.text[start:end] for start, end in extents)
     positions = whole.positions
     if len(extents) > 1:
         positions = [position for start, end in extents for position in whole.positions[start : end + 1]]
-    text, positions = _unescape(text, positions, _IN_PROSE)
-    if not text.isascii() and _UNUSUAL.search(text):
-        text = text.translate(_PLAIN)
-    return [replace(whole, text=text, positions=positions)]
+    text, positions = _unescape(text, positions, escapes)
+    return replace(whole, text=text, positions=positions)
 
 
 def _unescape(text: str, positions: Sequence[int], escapes: re.Pattern[str]) -> tuple[str, Sequence[int]]:

@@ -22,7 +22,7 @@ _NEEDS = {
 }
 _COMPANY = re.compile(
     r"\b(?:inc|llc|llp|ltd|limited|plc|gmbh|ag|sa|bv|corp|corporation|co|company|group|bank|holdings|services|team"
-    r"|trust|fund|partners|insurance|hospital|clinic|university|school|department|support)\b",
+    r"|trust|fund|partners|insurance|hospital|clinic|university|school|department|support|kg|pty|pte|sons|bakery|dental)\b",
     re.IGNORECASE,
 )
 
@@ -30,7 +30,7 @@ _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
 _NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:(?:''|['-])[^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@_])"
 _PARTICLE = r"(?:van|von|de|der|den|del|della|da|di|dos|la|le|bin|binti|ibn|al|el|ter)[ -]"
 _CODE_WORD = r"(?:[A-Za-z]*+\d[A-Za-z\d]*+|[A-Z]{1,9}\b(?=[ ./-]{1,2}[A-Z]*\d)|(?<=\d[ ./-])[A-Z]{1,2}\b(?! ?[a-z:]))"
-_CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
+_CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:(?! {{2}}| HTTP)[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
 _CODES = re.compile(rf"(?:(?:[A-Z][a-z]*\.?|[A-Z]{{2,3}},|no\.?) |#|\([^()\d]{{1,20}}\) ){{0,2}}?(?P<value>{_CODE})")
 # Each matches the value at the start of what follows a label.
 _EXTENTS = {

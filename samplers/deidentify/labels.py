@@ -14,45 +14,53 @@ _PEOPLE = (
     "|dependant|dependent|tenant|landlord|resident|borrower|guarantor|debtor|insured|claimant|witness|signatory|nominee"
     "|plaintiff|defendant|petitioner|respondent|taxpayer|subscriber|donor|volunteer|visitor|doctor|physician|nurse"
     "|teacher|manager|supervisor|officer|advis[eo]r|attorney|trustee|executor|remitter|investor|assignee|referee"
+    "|renter|lessee|lessor|grantor|grantee|depositor|shareholder|director|clerk|pt"
 )
 _THINGS = (
     "(colou?r|brand|company|organi[sz]ation|org|employer|merchant|vendor|supplier|manufacturer|store|shop|restaurant|hotel"
-    "|bank|branch|school|university|product|item|device|model|plan|host|course|department|venue)(_?name)?"
+    "|bank|branch|school|university|product|item|device|model|plan|host|course|department|venue|vehicle|vessel|hall"
+    "|scheme|fund|equipment|app|station|program(me)?|campaign)(_?name)?"
 )
 _NUMBER = r"_?(number|num|nbr|no|nr|id|code)"
 # Each is matched against the end of the label, written in snake case. The first that matches decides.
 _TYPES = {
     "EMAIL": r"e_?mail(_?addr(ess)?)?|邮箱|电子邮件",
     "IP": r"ip(v[46])?(_?addr(ess)?)?|remote_addr|(mac|server|web|wallet|host|base|memory)_address",
-    "PHONE": rf"(\w*phone|mobile|mob|cell|tel|ph|fax|msisdn|whats_?app|landline|telefon[eo]?|handy|portable)({_NUMBER})?"
-    r"|hp|cb|(contact|callback|home|emergency)_?(number|num|no)|\w*(电话|手机)(号码?)?|联系方式",
-    "SECRET": r"\w*pass(word|wd|phrase|code|wort)|pass|pwd?|secret(_key)?|(api|access|private)_?key|authorization|cookie"
+    "PHONE": r"(\w*phone|mobile|mob|cell|tel|ph|fax|msisdn|whats_?app|landline|gsm|telefon[eo]?|handy"
+    rf"|portable)({_NUMBER})?"
+    r"|hp|cb|ctc|(contact|callback|home|emergency)_?(number|num|no)|\w*(电话|手机)(号码?)?|联系方式",
+    "SECRET": r"\w*pass(word|wd|phrase|code|wort)|pass|pwd?|secret(_key)?|(api|access|private)_?key|authorization"
+    r"|cookie"
     r"|pin(_?(code|number))?|(access|refresh|auth|id|api|bearer|session|security)_?token|^token|cv[vc]2?|csc|otp"
-    r"|credentials?|(security|verification|access|recovery)_?(code|answer)|mot_de_passe|contraseña|\w*密码|验证码",
-    "CARD": rf"(credit_?|debit_?)?(?<!id_)(?<!identity_)(?<!residence_)(?<!green_)card({_NUMBER})?|cc({_NUMBER})?|pan|\w*卡号",
-    "BANK": rf"(iban|bban|routing|aba|rtn|bsb|clabe|transit|bank_?acc(oun)?t|a_c)({_NUMBER})?|sort_?code"
+    r"|credentials?|(security|verification|access|recovery|lockbox|safe|door|gate|alarm)_?(code|answer)|mot_de_passe|contraseña|\w*密码|验证码",
+    "CARD": rf"(credit_?|debit_?)?(?<!id_)(?<!identity_)(?<!residence_)(?<!green_)card({_NUMBER})?|cc({_NUMBER})?|pan"
+    r"|\w*卡号",
+    "BANK": r"(iban|bban|routing|aba|rtn|bsb|clabe|transit|bank_?acc(oun)?t|a_c|dda|checking|savings"
+    rf"|ira)({_NUMBER})?|sort(ing)?_?code"
     r"|(account|acct|acc)(_?(number|num|nbr|no|nr))?|kontonummer|\w*账[号户]",
-    "ID": r"(\w*passport|passeport|pasaporte|reisepass|(\w*driv(er|ing)s?_?)?lic(en[sc]e)?|dl|\w*ssn|sin|nino|[ie]?tin|ein"
+    "ID": r"(\w*passport|passeport|pasaporte|reisepass|(\w*driv(er|ing)s?_?)?lic(en[sc]e)?|dl|\w*ssn|sin|nino?"
+    r"|kennitala|secu|[ie]?tin|ein"
     r"|social(_?(security|insurance|sec))?|soc_?sec|national(_?(insurance|identity|identification|registration))?"
     r"|(national|tax(payer)?|gov(ernment|t)?|state|personal|citizen|resident|voter|photo|patient)_?id(entification)?"
     r"|id(entity|entification)?_?(card|doc(ument)?)|travel_?document|residence_?card|emirates_?id|identity|identification|tax_?(file|reference)|utr|tfn|nhs|medicare"
     r"|medical_?record|mrn|(residence|work)_?permit|green_?card|aadhaa?r|cpf|dni|nie|nif|curp|rfc|rut|nric|hkid|bsn"
     rf"|pesel|personnummer|jmbg|tckn|egn|cnp|afm|amka|hetu|cedula|sv_nr|cpr|nir|ppsn?|oib|codice_?fiscale|steuer_?id|(personal)?ausweis(nummer)?)({_NUMBER})?"
-    r"|(id|tax|ni|personal|visa|alien|insurance)_?(number|num|no|nr)|(tax|fiscal)_?code"
-    r"|\w*(身份证|护照|证件|驾驶证|社保)(号码?)?",
+    r"|(id|tax|ni|ss|ic|personal|visa|alien|insurance|doc)_?(number|num|no|nr)|(tax|fiscal|personal)_?code"
+    r"|\w*(身份证|护照|证件|驾驶证|社保|台胞证|通行证)(号码?)?",
     "BIRTHDATE": r"d_?o_?b|bod|birth_?(date|day|dt)|date_?of_?birth|born|geburtsdatum|生日|出生(日期|年月)",
     "POSTCODE": r"(zip|post|postal)_?code|zip|plz|邮编",
     "ADDRESS": r"(\w*address|addr?|street|strt|residence|domicile|adresse|dirección|indirizzo|stra(ss|ß)e)"
-    r"(_?(line|name|nm))?|(house|building|bldg|street|apartment|apt|flat)_?(number|num|nb|no|nr)|building|\w*(地址|住址)",
+    r"(_?(line|ln|name|nm))?|(house|building|bldg|street|apartment|apt|flat)_?(number|num|nb|no|nr)"
+    r"|building|mailing|premises|\w*(地址|住址)",
     "USERNAME": r"user_?name|login|screen_name|(wechat|weixin|wx|qq)(_?id)?|open_?id|微信号?",
     "NAME": r"(first|last|full|given|family|middle|maiden|sur|fore|nick|legal|real|display|preferred|printed|second|f|l"
     rf"|billing|shipping|profile|cust|{_PEOPLE})s?_?(name|nm)|name_on_(card|account)|(card|account)_?holder"
-    r"|nom|pr[ée]nom|apellido|nombre|(vor|nach)name|cognome|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
+    r"|nom|pr[ée]nom|apellido|nombre|(vor|nach)name|cognome|imi[eę]|nazwisko|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
     KEEP: r"(?<!user_)(?<!customer_)ids?|sku|ean|upc|isbn|gtin|barcode|(order|tracking|invoice|ticket|serial|item"
     r"|product|quote|claim|reference|ref|transaction|confirmation|booking)(_?(number|num|no|code))?|price|amount|total|balance|cost"
     rf"|time(stamp)?|city|state|country|origin|destination|{_THINGS}"
     r"|ts|at|date|created|updated|ms|size|count|version|\w*(单号|编号)",
-    ROLE: rf"{_PEOPLE}|name|nm|\w+ed_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",
+    ROLE: rf"{_PEOPLE}|name|nm|\w+e[dn]_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",
 }
 _PATTERNS = {kind: re.compile(rf"(?:^|_)(?:{words})(?:e?s)?$") for kind, words in _TYPES.items()}
 _PERSON = re.compile(rf"(?:^|_)(?:{_PEOPLE}|billing|shipping|profile|people|dbtr|cdtr)s?(?:_(?:info|details?|data))?$")
@@ -67,7 +75,7 @@ _PARTS_OF = {
 }
 _BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\W+")
 _NO_PART_OF_IT = re.compile(r"\([^()]*\)|\[[^\]]*\]|'s\b")
-_TAIL = re.compile(r"(?:_?\d+|_(?:(?<=\w{4})[a-d]|details?|info|value|text|input|field|txt|str))+$")
+_TAIL = re.compile(r"(?:_?\d+|_(?:(?<=[a-z]{4}_)[a-d]|details?|info|value|text|input|field|txt|str))+$")
 _OF_WHOM = re.compile(r"(.+?)_(?:of|for|on)_(.+)")
 
 
@@ -113,5 +121,5 @@ def is_business_number(label: str) -> bool:
 
 
 def is_thing(label: str) -> bool:
-    """Says whether a label's value is the name of a company, a product or a place, which may be called after someone."""
+    """Says whether a label's value names a company, a product or a place, which may be called after someone."""
     return len(label) <= LONGEST_LABEL and bool(_THING.search(snake(label)))

@@ -123,7 +123,8 @@ def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:
             return False
         if listed:
             return is_prose or not is_ordinary(word)
-        return is_prose and word.islower() and not is_ordinary(word)
+        is_mostly_capitalised = model.knows(word.title()) and not model.knows(word.lower())
+        return is_prose and word.islower() and (is_mostly_capitalised or not is_ordinary(word))
     return (
         not is_ordinary(word)
         or is_popular_given_name(word)

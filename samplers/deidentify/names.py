@@ -27,18 +27,28 @@ _SMALL_WORDS = "i a an and the is not no yes so to in on at of or it my me he we
 NEVER = _TITLES | set(_SMALL_WORDS.split())  # None of these is ever taken for a name.
 # Before a state or an airport code, Charlotte is a city.
 BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
-_MONTHS = {"Jan", "April", "May", "June", "August"}
-_THING_BEFORE = re.compile(r"\b(?:St\.?|Saint|San|Hotel|Chez|Fort|Mount|Lake|Port) $")
-_THING_AFTER = re.compile(
-    r"(?: (?:&|[A-Z][\w']+)){0,2},? (?:University|College|School|Academy|Hospital|Clinic|Bank|Savings|Holdings?|Capital|Group|Fund"
-    r"|Inc|LLC|LLP|Ltd|Corp|Corporation|Company|GmbH|Foundation|Institute|Insurance|Airport|Stadium|Museum|Cent(?:er|re)"
-    r"|Hotel|Award|Prize|Scholarship|Act)\b|'s (?:disease|syndrome)"
+_MONTHS = {"Jan", "January", "Mar", "March", "Apr", "April", "May", "Jun", "June", "Aug", "August", "Sep", "Sept"}
+_THING_BEFORE = re.compile(
+    r"\b(?:St\.?|Saint|San|Hotel|Chez|Fort|Mount|Lake|Port|Santa|Monte|Rio|New|Banco|Banque|Storm|Hurricane|MV) $"
 )
-_INITIALS = re.compile(r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z]\. ?){0,3}(?:(?i:van|von|de[nr]?|el|al|bin|ten)[ -]){0,2}$")
+_THING_AFTER = re.compile(
+    r"(?: (?:&|[A-Z][\w']+)){0,2},? (?:University|College|School|Academy|Hospital|Clinic|Bank|Savings|Holdings?"
+    r"|Capital|Group|Fund"
+    r"|Inc|LLC|LLP|Ltd|Corp|Corporation|Company|GmbH|Foundation|Institute|Insurance|Airport|Stadium|Museum|Cent(?:er|re)"
+    r"|Hotel|Award|Prize|Scholarship|Act|Exchange|County|COUNTY|Bakery|KG|AG|PLC|Sons)\b|'s (?:disease|syndrome)"
+)
+_INITIALS = re.compile(
+    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|[bcefghjlpqvwz] ){0,3}(?:(?i:lil|van|von|de[nr]?|el|al|bin|ten)[ -]"
+    r"|o'){0,2}$"
+)
 # Airlines write a passenger as FAMILY/GIVEN, after a number or before a title.
 _AIRLINE = re.compile(
     r"(?:(?<=\d\.)|(?<=\d\. )|(?<=NM1)|(?<=PAX )|(?<=PAX: ))[A-Z'-]{2,30}/[A-Z]{2,30}\b"
     r"|\b[A-Z'-]{2,30}/[A-Z]{2,30}(?: [A-Z]{1,30})??(?= ?(?:MRS?|MS|MISS|MSTR|DR)\b)"
+)
+_FAMILY_THEN_GIVEN = re.compile(r"\b(?P<family>[A-Z]{3,30})(?:[*^]|, ?)(?P<given>[A-Z]{3,30})\b(?:\^[A-Z]\b)?")
+_WITH_INITIALS = re.compile(
+    r"(?<![\w.'&/-])(?:(?P<dot>(?:[A-Z]\. ?){2,3})|(?:[B-HJ-Z]\.? ){1,2})(?P<family>[A-Z][A-Za-z]{2,30})\b"
 )
 _IDENTIFIER = re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.IGNORECASE | re.ASCII)
 
@@ -59,8 +69,11 @@ def is_label(word: str) -> bool:
 def names_a_thing(text: str, start: int, end: int) -> bool:
     """Says whether the words around a name make it that of a company, a place or a date."""
     before = text[max(0, start - 12) : start]
-    is_date = text[start:end] in _MONTHS and (re.search(r"\d $", before) or re.match(r" \d", text[end : end + 2]))
-    return bool(is_date or _THING_BEFORE.search(before) or _THING_AFTER.match(text, end))
+    is_date = text[start:end] in _MONTHS and (
+        re.search(r"\d[ /-]$", before) or re.match(r"[ /-]\d", text[end : end + 2])
+    )
+    is_suffixed = text[start:end].endswith((" LLC", " KG", " Ltd", " Inc", " GmbH"))
+    return bool(is_date or _THING_BEFORE.search(before) or _THING_AFTER.match(text, end) or is_suffixed)
 
 
 def with_initials(text: str, start: int) -> Iterator[Found]:
@@ -103,10 +116,18 @@ def find_in_identifiers(text: str) -> Iterator[Found]:
             yield from (Found(*match.span(group), "NAME") for group in (1, 2))
 
 
-def find_airline_names(text: str) -> Iterator[Found]:
-    if "/" in text:
-        for match in _AIRLINE.finditer(text):
-            yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *match.span()))
+def find_in_records(text: str) -> Iterator[Found]:
+    """Yields names as airlines, hospitals and banks write them."""
+    spans = [match.span() for match in _AIRLINE.finditer(text)] if "/" in text else []
+    for match in _FAMILY_THEN_GIVEN.finditer(text):
+        if is_given_name(match["given"]) and _is_only_a_name(match["family"]):
+            spans.append(match.span())
+    for match in _WITH_INITIALS.finditer(text):
+        is_listed = is_family_name(match["family"]) and (match["dot"] or not is_ordinary(match["family"]))
+        if is_listed and not names_a_thing(text, *match.span()):
+            spans.append(match.span())
+    for span in spans:
+        yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *span))
 
 
 def find_by_rules(text: str, asked: str, has_model: bool) -> Iterator[Found]:

@@ -37,12 +37,14 @@ def label_by_neighbours(containers: list[Container]) -> None:
 
 
 def _label_value(record: Container) -> None:
-    pieces = [piece for item in record.items for piece in item]
+    inside = [piece for item in record.items for piece in item]
+    pieces = [piece for piece in inside if piece.key in record.keys or piece.parent_key in record.keys]
     held = [piece for piece in pieces if _HOLDING & {piece.key.lower(), piece.parent_key.lower()}]
     if not held:
         return
-    names = [piece.text for piece in pieces if piece.key.lower() in _NAMING]
-    if label := next((name for name in names if type_of_label(name) not in (None, KEEP)), None):
+    names = [piece.text for piece in pieces if piece.key.lower() in _NAMING and piece.key in record.keys]
+    labels = sorted(filter(type_of_label, names), key=lambda name: type_of_label(name) == KEEP)
+    if label := next(iter(labels), None):
         for piece in held:
             piece.key = label
 

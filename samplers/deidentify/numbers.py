@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stdnum import luhn
+from stdnum.us import rtn
 
 from samplers.deidentify.found import Found
 
@@ -25,11 +26,13 @@ _SURE_PHONE = re.compile(
     r"|(?:(?:00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4})(?!\d)"
 )
 _SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d{2}\1\d{4}(?![\d-])")
+_ROUTING = re.compile(r"(?<![\w#.-])(?:0[1-9]|1[0-2]|2[1-9]|3[0-2])\d{7}(?![\w-]|\.\d)")
+_ABOUT_BANKING = re.compile(r"\b(?:ach|aba|wire|bank|bk|fedwire|rdfi|routing|deposit|remittance)\b", re.IGNORECASE)
 
 # The cue nearest to the number decides. Each may be followed by a few words, but not by the end of a sentence.
 _CUES = {
     "KEEP": r"\b(?:orders?|items?|products?|tracking|invoice|ticket|reference|ref|sku|isbn|serial|transaction|booking"
-    r"|confirmation|timestamp|case|shipment|total|amount|price)(?![a-z])|[单编]号|订单|流水|货号|运单|条码",
+    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price)(?![a-z])|[单编]号|订单|流水|货号|运单|条码",
     "CARD": r"\b(?:card|visa|mastercard|amex|cc)(?![a-z])|卡号?",
     "PHONE": r"\b(?:(?:tele|cell)?phone|tel|mobile|cell|fax|call(?:ed|ing)?|text|sms|messages?|whatsapp|reach(?:ed)?"
     r"|dial|ring"
@@ -62,6 +65,13 @@ def find_numbers(text: str, asked: str) -> Iterator[Found]:
             yield Found(start, end, kind)
         else:
             yield from _find_inside(run[0], start, is_id)
+
+
+def find_routing_numbers(text: str) -> Iterator[Found]:
+    """Nine digits with the right prefix and check digit are a bank's, in a text that is about banking."""
+    candidates = [match for match in _ROUTING.finditer(text) if rtn.is_valid(match[0])]
+    if candidates and _ABOUT_BANKING.search(text):
+        yield from (Found(*match.span(), "BANK") for match in candidates)
 
 
 def _is_part_of_a_code(text: str, run: re.Match[str]) -> bool:

@@ -21,8 +21,8 @@ _SPELLED_EMAIL = re.compile(
     r"| dot )){1,4}[a-z]{2,6}\b",
     re.IGNORECASE | re.ASCII,
 )
-_HANDLE = re.compile(r"(?<![\w@.])@(?P<value>[A-Za-z_]\w{2,30})(?![\w/])", re.ASCII)
-_IPV4 = re.compile(r"(?<![\d.vV])(?<!version )(?<!Version )\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)")
+_HANDLE = re.compile(r"(?<![\w@.])@(?P<value>[A-Za-z_]\w{2,30})(?![\w/]| ?=)", re.ASCII)
+_IPV4 = re.compile(r"(?<![\d.vV])(?<![a-z]/)(?<!version )(?<!Version )\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)")
 _IPV6 = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9A-Fa-f]{0,4}:){2,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9A-Fa-f]{1,4}|:?)(?![A-Za-z0-9])"
 )
@@ -77,10 +77,11 @@ _ID_LABELS = (
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
     r"|government id"
     r"|medical record|aadhaar|(?:health plan|insurance|medicare|certificate) (?:id|number)|身[份分]证|身[份分]證"
-    r"|护照|護照|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
+    r"|护照|護照|台胞证|通行证|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
 )
 _BANK_LABELS = (
-    r"iban|bban|(?:account|acct|a/c)\.? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing|sort code"
+    r"iban|bban|(?:account|acct|a/c)\.? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
+    r"|sort(?:ing)? code"
     r"|银行账[号户]"
 )
 # Each entry has a type, its pattern, and the length of the shortest value that counts.
@@ -92,7 +93,8 @@ _LABELLED = (
     (
         "SECRET",
         _labelled(
-            r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access) code|digits on the back|验证码|安全码|密码",
+            r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
+            r"|digits on the back|验证码|安全码|密码",
             r"\d{3,8}(?![a-z\d])",
             16,
         ),
@@ -110,7 +112,7 @@ _ANY_LABEL = re.compile(
 )
 _SECRET = re.compile(
     r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
-    r"|密码|密钥|口令)(?![a-z])"
+    r"|密码|密钥|口令)(?:(?![a-z])|(?<![a-z]))"
     r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|是|为|改成)|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
     r"""[\s"'`*]{0,4}"""
     r"(?P<value>(?![>_])(?:(?!</)[!-~]){4,}+)",

@@ -43,7 +43,8 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     if _HAS_DIGIT.search(text):
         found += addresses.find_addresses(text)
         if kind != KEEP:
-            found += [item for item in find_national_ids(text) if not patterns.follows_order_label(text, item.start)]
+            checked = [*find_national_ids(text), *numbers.find_routing_numbers(text)]
+            found += [item for item in checked if not patterns.follows_order_label(text, item.start)]
             covered = coverage(found, len(text))
             found += [item for item in numbers.find_numbers(text, asked) if not all(covered[item.start : item.end])]
     has_han = _has_han(text)
@@ -54,9 +55,10 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     found += names.find_in_identifiers(text)
     if may_mention_names(text, kind):
         covered = coverage(found, len(text))
-        mentioned = [*names.find_by_rules(text, asked, has_model), *names.find_airline_names(text)]
+        mentioned = [*names.find_by_rules(text, asked, has_model), *names.find_in_records(text)]
         if kind is None and " " in text:
-            mentioned += find_chat_names(text)
+            for name in find_chat_names(text):
+                mentioned += [name, *names.with_initials(text, name.start)]
         found += [item for item in mentioned if not covered[item.start]]
     return found
 

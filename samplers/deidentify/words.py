@@ -15,14 +15,16 @@ HAN = "[\u3400-\u9fff]"
 _ALPHABETIC = r"[^\W\d_\u2e80-\U0010ffff]"
 WORD = re.compile(rf"{_ALPHABETIC}(?:{_ALPHABETIC}|[\u0300-\u036f])*+(?:(?<=\b[OD])'{_ALPHABETIC}++)?")
 # Faker has formal names. These are the short forms, and the names that are words.
-_SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray ron
-    russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave deb ed
-    fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus"""
+_SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray
+    ron russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave
+    deb ed fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus"""
 _WORD_NAMES = """rose lily ivy daisy violet poppy holly hazel heather iris jasmine olive willow hope faith grace joy
-    destiny harmony melody summer autumn dawn sky skye river brook ruby pearl amber jade crystal penny ginger sage robin
-    hunter mason carter cooper parker tanner chase grant drew miles mark cliff clay dale glen heath lance wade earl"""
+    destiny harmony melody summer autumn dawn sky skye river brook ruby pearl amber jade crystal penny ginger sage
+    robin hunter mason carter cooper parker tanner chase grant drew miles mark cliff clay dale glen heath lance wade
+    earl"""
 _OTHER_WORDS = """will rob pat sue max bill jack frank art chuck ray cam dan don guy gene herb may april june carol
-    christian colon candy sandy misty randy perry chad drake reed ross tiffany victoria virginia georgia jordan austin"""
+    christian colon candy sandy misty randy perry chad drake reed ross tiffany victoria virginia georgia jordan
+    austin"""
 _ALSO_WORDS = frozenset(f"{_WORD_NAMES} {_OTHER_WORDS}".split())
 _FAMILIAR = frozenset(f"{_SHORT_FORMS} {_WORD_NAMES}".split())
 

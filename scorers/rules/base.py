@@ -1,6 +1,6 @@
 """A rule is its parameters, as the config gives them, and one check."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from pydantic import model_validator
@@ -37,3 +37,18 @@ class Rule(Section):
         exception is logged and the scope's finding is `error`.
         """
         raise NotImplementedError
+
+    def names(self) -> set[str]:
+        """Returns the tools and agents that its parameters name."""
+        return set(_names_in(self.model_dump()))
+
+
+def _names_in(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for inner_key, inner in value.items():
+            yield from _names_in(inner, inner_key)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _names_in(item, key)
+    elif isinstance(value, str) and key in ("tool", "tools", "agent", "first", "then", "ignore"):
+        yield value

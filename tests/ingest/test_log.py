@@ -74,3 +74,19 @@ def test_a_full_disk_refuses_and_leaves_the_log_usable(tmp_path, monkeypatch):
             log.append(RecordKind.TRACES, b"refused")
     log.append(RecordKind.TRACES, b"after")
     assert payloads(log) == payloads(open_log(tmp_path)) == [b"before", b"after"]
+
+
+def test_any_flipped_bit_costs_at_most_its_own_record_and_is_counted(tmp_path):
+    written = [b"one", b"", b"three" * 60, b"four"]
+    log = open_log(tmp_path)
+    for payload in written:
+        log.append(RecordKind.TRACES, payload)
+    (file,) = tmp_path.glob("*.log")
+    sound = file.read_bytes()
+    for bit in range(len(sound) * 8):
+        damaged = bytearray(sound)
+        damaged[bit // 8] ^= 1 << bit % 8
+        file.write_bytes(damaged)
+        log = open_log(tmp_path)
+        found = payloads(log)
+        assert len(found) >= 3 and set(found) <= set(written) and len(found) + log.lost == 4, bit

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from samplers.config import DeidentifyConfig
 from samplers.keys import Hasher
-from tests.support import FIXTURES, takes_long
+from tests.support import takes_long
 from tests.support.servers import cli
 from tracejury.common.masking import load_masker
 
@@ -123,7 +123,41 @@ def test_users_add_patterns_and_allow_lists():
 
 
 @pytest.mark.parametrize(
-    "unit", [".", "a.", "1", "1 ", "1.", "A ", "@", ":", '{"', "\\", "王", "路1", "password ", "a-", "Ab Cd 1, "]
+    "unit",
+    [
+        ".",
+        "a.",
+        "1",
+        "1 ",
+        "1.",
+        "A ",
+        "@",
+        ":",
+        '{"',
+        "\\",
+        "王",
+        "路1",
+        "password ",
+        "a-",
+        "Ab Cd 1, ",
+        "<a>",
+        '<a b="',
+        "a|",
+        "a,b\n",
+        "name: ",
+        "values (",
+        "', ",
+        "A. ",
+        "AAA, ",
+        "hi ",
+        "**",
+        "a  ",
+        "name,",
+        "<tr><td>",
+        "(",
+        "haha",
+        "[",
+    ],
 )
 def test_long_runs_end(unit):
     """Anything worse than linear would not come back at this length."""
@@ -179,13 +213,3 @@ def test_redact_gives_offsets_into_its_input_and_names_a_bad_line(tmp_path):
     good, bad = map(json.loads, result.stdout.splitlines())
     assert good["spans"] == [{"start": 2, "end": 15, "type": "EMAIL"}] and good["text"].startswith("😀 <EMAIL_")
     assert (result.returncode, bad["text"]) == (1, None) and "line 3" in result.stderr
-
-
-def test_recall_on_chinese_support_chat():
-    caught = []
-    for row in map(json.loads, (FIXTURES / "chinese-support" / "texts.jsonl").read_text().splitlines()):
-        masked = {at for item in RULES.find("s", [row["text"]])[0] for at in range(item.start, item.end)}
-        for span in row["spans"]:
-            needed = {at for at in range(span["start"], span["end"]) if row["text"][at].isalnum()}
-            caught.append(needed <= masked)
-    assert sum(caught) / len(caught) >= 0.9

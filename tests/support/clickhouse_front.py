@@ -28,6 +28,15 @@ def run(body, fields):
     try:
         connection.query(f"USE `{fields.get('database', 'default')}`")
         connection.query(f"SET readonly = {int(fields.get('readonly', 0))}")
+        for name, data in fields.items():
+            if isinstance(data, bytes):  # This is a table that is sent beside the query.
+                with tempfile.NamedTemporaryFile() as file:
+                    file.write(data)
+                    file.flush()
+                    source = f"file('{file.name}', {fields[f'{name}_format']}, '{fields[f'{name}_structure']}')"
+                    connection.query(f"CREATE TEMPORARY TABLE {name} AS SELECT * FROM {source}")
+        with open(f"{folder}.queries", "a") as query_log:  # A server keeps these in system.query_log.
+            print(fields.get("query", ""), b"" if INSERT.match(body) else body, parameters, file=query_log)
         if insert := INSERT.match(body):
             with tempfile.NamedTemporaryFile() as file:
                 file.write(body[insert.end() :])
@@ -43,6 +52,7 @@ async def answer(request):
         return Response("Code: 516. DB::Exception: Authentication failed", 403, {"X-ClickHouse-Exception-Code": "516"})
     is_form = request.headers.get("content-type", "").startswith("multipart/")
     fields = dict(request.query_params) | (dict(await request.form()) if is_form else {})
+    fields = {name: value if isinstance(value, str) else await value.read() for name, value in fields.items()}
     body = b"" if is_form else await request.body()
     if request.headers.get("content-encoding") == "lz4":
         body = lz4.frame.open(io.BytesIO(body)).read()

@@ -94,3 +94,9 @@ def statuses(session):
 
 def counts(session):
     return tuple(session[name] for name in ("turns", "model_calls", "tool_calls", "input_tokens", "output_tokens"))
+
+
+def tables(app):
+    """Every row of every table, as the engine decompresses it."""
+    names = app.store.columns("SELECT name FROM system.tables WHERE database = currentDatabase() AND engine != 'View'")
+    return "".join(repr(app.store.rows(f"SELECT * FROM {name}")) for name in names["name"])

@@ -121,6 +121,7 @@ class Front(Part):
     def __init__(self, folder, certificate=()):
         port = free_port()
         command = [sys.executable, HERE / "clickhouse_front.py", folder / "data", port, PASSWORD, *certificate]
+        self.query_log = folder / "data.queries"
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
         super().__init__(command, port, folder / "front.log")
 

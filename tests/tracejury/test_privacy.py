@@ -1,23 +1,15 @@
-import base64
 import json
 import logging
+import re
 
-import grpc
 import pytest
 
 from samplers.config import DeidentifyConfig
-from tests.support.harness import counts
-from tests.support.servers import cli, free_port, verdict
-from tests.support.traffic import GOOD, TOOL_FAILS, TWO_TURNS, conversation, request, says, span, turns, user, uses
-from tracejury.web.grpc_receiver import start_grpc
+from tests.support.harness import statuses, tables
+from tests.support.servers import verdict
+from tests.support.traffic import GOOD, TOOL_FAILS, TWO_TURNS, conversation, says, span, turns, user, uses
 
 JUDGED = {"name": "fine", "judge": {"rubric": "It is fine."}}
-
-
-def tables(app):
-    """Every row of every table, as the engine decompresses it."""
-    names = app.store.columns("SELECT name FROM system.tables WHERE database = currentDatabase() AND engine != 'View'")
-    return "".join(repr(app.store.rows(f"SELECT * FROM {name}")) for name in names["name"])
 
 
 def test_planted_personal_data_is_found_nowhere(start, scripted, engine, caplog):
@@ -130,28 +122,6 @@ def test_text_expires_and_numbers_stay(start, scripted):
     assert app.get("/api/stats")["sessions"] == 1
 
 
-@pytest.mark.parametrize("who", [{"user": "u1"}, {"session": "mine"}])
-def test_forget_erases_and_holds_against_a_replay(start, who):
-    app = start()
-    mine = conversation("mine", [user("giraffe"), *TWO_TURNS[1:]], start=app.now - 60, root={"user.id": "u1"})
-    signal = {"service": "shop", "session_id": "mine", "name": "thumbs", "value": 0, "comment": "okapi"}
-    app.converse("other", GOOD, root={"user.id": "u2"})
-    app.send(mine)
-    app.post("/api/signals", signal)
-    answer = app.post("/api/forget", who)
-    assert answer["sessions"] == 1 and answer["cannot_reach"] and app.service.log.size == 0
-    app.restart()
-    for again in (mine, mine[:1]):
-        app.send(again)
-        app.post("/api/signals", signal)
-        app.flush()
-        assert app.get("/api/stats")["sessions"] == 1 and "giraffe" not in tables(app) and "okapi" not in tables(app)
-    app.now += 3600
-    app.converse("a later visit", GOOD, root={"user.id": "u1"})
-    app.flush()
-    assert app.get("/api/stats")["sessions"] == 2
-
-
 def test_the_rate_is_that_of_the_traffic_and_not_of_the_picked_rows(start, scripted):
     scripted.answer = lambda request: verdict("fail" if b"Refund it" in request.body else "pass")
     app = start(
@@ -191,101 +161,6 @@ def test_quotas_survive_a_restart(start):
     assert app.get("/api/stats")["sessions_picked"] == 20
 
 
-TOKENS = {scope: scope * 6 for scope in ("send", "decide", "read", "admin")}
-ACCESS = {"tokens": [{"name": f"{scope}er", "token": token, "scopes": [scope]} for scope, token in TOKENS.items()]}
-
-
-def test_each_token_does_only_its_job(start):
-    app = start(access=ACCESS)
-    allowed = {
-        ("POST", "/v1/traces"): {"send", "admin"},
-        ("POST", "/api/signals"): {"send", "admin"},
-        ("GET", "/api/releases/shop/1"): {"decide", "read", "admin"},
-        ("GET", "/api/sessions/s"): {"read", "admin"},
-        ("GET", "/metrics"): {"read", "admin"},
-        ("GET", "/api/audit"): {"admin"},
-        ("POST", "/api/flush"): {"admin"},
-        ("POST", "/api/forget"): {"admin"},
-    }
-    for (method, path), scopes in allowed.items():
-        for scope, token in {**TOKENS, "wrong": "x" * 24, "none": ""}.items():
-            status = app.http.request(method, path, headers={"authorization": f"Bearer {token}"}).status_code
-            refusal = None if scope in scopes else 403 if scope in TOKENS else 401
-            assert status == refusal or (refusal is None and status not in (401, 403)), (path, scope, status)
-    assert app.http.get("/healthz").status_code == 200
-    basic = "Basic " + base64.b64encode(f"public:{TOKENS['send']}".encode()).decode()
-    assert app.export(b"", authorization=basic).status_code == 200
-
-
-def test_grpc_needs_the_send_token(start):
-    app = start(access=ACCESS)
-    port = free_port()
-    server = start_grpc(app.service, f"127.0.0.1:{port}")
-    body = request(conversation("s", GOOD)).SerializeToString()
-    with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
-        export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
-        for token, code in (("", grpc.StatusCode.UNAUTHENTICATED), (TOKENS["read"], grpc.StatusCode.PERMISSION_DENIED)):
-            with pytest.raises(grpc.RpcError) as error:
-                export(body, metadata=[("authorization", f"Bearer {token}")])
-            assert error.value.code() == code and app.service.log.size == 0
-        export(body, metadata=[("authorization", f"Bearer {TOKENS['send']}")])
-    server.stop(0).wait()
-    assert app.service.log.size > 0
-
-
-def test_reads_and_erasures_are_audited(start):
-    app = start(access=ACCESS)
-    app.http.headers["authorization"] = f"Bearer {TOKENS['admin']}"
-    app.converse("s", GOOD)
-    app.flush()
-    stored = app.http.get("/api/sessions/s", headers={"authorization": f"Bearer {TOKENS['read']}"}).json()
-    app.now += 1
-    app.post("/api/forget", {"session": "s"})
-    trail = [(item["actor"], item["action"], item["subject"]) for item in app.get("/api/audit")["items"]]
-    assert trail == [("adminer", "forget_session", stored["id"]), ("reader", "read_transcript", stored["id"])]
-    assert counts(stored)[0] == 1
-
-
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"host": "rebound.example:4318"}, 403),
-        ({"host": "127.0.0.1.example"}, 403),
-        ({"origin": "https://other.example"}, 403),
-        ({"origin": "http://127.0.0.1:8000"}, 403),
-        ({"origin": "null"}, 403),
-        ({"origin": "http://127.0.0.1:4318"}, 200),
-        ({"host": "localhost:4318"}, 200),
-        ({"host": "[::1]:4318"}, 200),
-    ],
-)
-def test_a_web_page_can_neither_read_nor_post(start, headers, status):
-    app = start()
-    assert app.http.get("/api/stats", headers=headers).status_code == app.export(b"", **headers).status_code == status
-
-
-def test_another_address_needs_tokens(tmp_path):
-    result = cli("serve", "--host", "0.0.0.0", "--data", tmp_path)
-    assert result.returncode == 1 and "needs tokens" in result.stderr
-
-
-def test_the_forget_command(serve):
-    server = serve()
-    server.export(request(conversation("s", GOOD)))
-    result = cli("forget", "--session", "s", "--url", server.url)
-    assert "Sessions erased: 1" in result.stdout and "cannot reach" in result.stdout
-
-
-@pytest.mark.parametrize("closed_between", [False, True])
-def test_a_user_who_logs_in_half_way_is_forgotten(start, closed_between):
-    app = start()
-    for turn, name in enumerate(("cookie-1", "u-123456")):
-        app.send(turns("s", GOOD + GOOD, root={"user.id": name})[turn])
-        if closed_between:
-            app.flush()
-    assert app.post("/api/forget", {"user": "u-123456"})["sessions"] == 1
-
-
 @pytest.mark.parametrize("user_id", ["48213", "77", "ann"])
 def test_a_short_user_id_is_masked_too(start, user_id):
     app = start()
@@ -298,3 +173,83 @@ def test_a_short_user_id_is_masked_too(start, user_id):
     step = next(step for step in app.session("s")["steps"] if step["kind"] == "tool")
     stand_in = json.loads(step["arguments"])["user_id"]
     assert stand_in.startswith("<USERNAME_") and json.loads(step["text"]) == {"customerId": stand_in, "items": 77}
+
+
+GIVES_IT_AWAY = [
+    user("Look me up."),
+    *uses("look_up", {"last_name": "Vantongeren", "passport_number": "X4821907"}),
+    says("Found you."),
+]
+MENTIONS_IT = [user("vantongeren again: is X4821907 still valid?"), says("It is.")]
+
+
+def is_in_the_clear(app):
+    return [value for value in ("vantongeren", "x4821907") if value in tables(app).lower()]
+
+
+@pytest.mark.parametrize("messages", [GIVES_IT_AWAY + MENTIONS_IT, MENTIONS_IT + GIVES_IT_AWAY])
+def test_what_one_turn_gives_away_is_masked_in_another_that_was_stored_apart(start, messages):
+    app = start()
+    for turn in turns("s", messages, start=app.now - 60, window=1):
+        app.send(turn)
+        app.flush()
+        app.restart()
+    app.store.command("OPTIMIZE TABLE transcript_rows FINAL")
+    texts = [message["content"] or "" for message in app.session("s")["messages"]]
+    name, passport = json.loads(next(text for text in texts if "last_name" in text)).values()
+    assert f"{name} again: is {passport} still valid?" in texts and not is_in_the_clear(app)
+
+
+def test_a_late_turn_of_a_session_that_had_no_text_is_masked_with_its_resent_history(start):
+    app = start(sampling={"rate": 1e-9, "quota": 0, "high_risk": {"patterns": ["still valid"]}})
+    for turn in turns("s", GIVES_IT_AWAY + MENTIONS_IT, start=app.now - 60):
+        app.send(turn)
+        app.flush()
+    assert "still valid" in tables(app) and not is_in_the_clear(app)
+
+
+@pytest.mark.parametrize("comes", ["before", "while open", "across a restart", "after"])
+def test_a_comment_a_rationale_and_a_case_are_masked_with_what_the_session_gave_away(start, scripted, comes):
+    scripted.answer = lambda request: verdict("fail", "vantongeren has X4821907")
+    app = start(judge={"base_url": scripted.url, "model": "m"}, criteria=[JUDGED])
+    signal = {"service": "shop", "session_id": "s", "name": "mood", "value": 1, "comment": "vantongeren, X4821907"}
+    if comes == "before":
+        app.post("/api/signals", signal)
+        app.wait(70)
+    app.converse("s", GIVES_IT_AWAY)
+    if comes == "after":
+        app.flush()
+    if comes != "before":
+        app.post("/api/signals", signal)
+    app.wait(70)
+    assert not is_in_the_clear(app)
+    if comes == "across a restart":
+        app.restart()
+    app.flush()
+    app.post("/api/cases", {"session_id": "s", "criterion": "fine", "expected": "It greets vantongeren."})
+    assert re.fullmatch(r"<NAME_\w+>, <ID_\w+>", app.session("s")["signals"]["mood"]["comment"])
+    assert not is_in_the_clear(app) and app.service.log.size == 0
+
+
+def test_a_comment_whose_session_never_comes_leaves_the_log(start):
+    app = start()
+    app.post("/api/signals", {"service": "shop", "session_id": "s", "name": "thumbs", "value": 0, "comment": "okapi"})
+    app.wait(301)
+    assert app.service.log.size == 0 and "okapi" not in tables(app)
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_a_judge_for_an_agent_with_a_persons_name_applies(start, scripted, is_added_later):
+    scripted.answer = lambda request: verdict("fail")
+    when = {"agent": "Erica", "tool": "ask_Erica", "attribute": {"persona": "Erica"}}
+    criteria = [JUDGED | {"when": when}, JUDGED | {"name": "other", "when": {"agent": "Monica"}}]
+    judged = {"judge": {"base_url": scripted.url, "model": "m"}, "criteria": criteria}
+    app = start(sessions={"keep_attributes": ["persona"]}, **({} if is_added_later else judged))
+    messages = [user("Hi, Erica."), *uses("ask_Erica"), says("My name is Erica.")]
+    app.converse("s", messages, root={"gen_ai.agent.name": "Erica", "persona": "Erica"})
+    app.flush()
+    app.restart(**judged)
+    app.flush()
+    session = app.session("s")
+    assert (statuses(session)["fine"], statuses(session)["other"]) == ("fail", "not_applicable")
+    assert "Erica" not in session["messages"][-1]["content"]

@@ -18,6 +18,7 @@ from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from ingest import dialects
 from tests.support import CAPTURES
 from tests.support.harness import counts, statuses
 from tests.support.servers import free_port
@@ -154,9 +155,11 @@ def test_a_full_log_asks_for_a_retry_and_takes_it_once_emptied(start):
     assert app.export(BODY).status_code == 200
 
 
-def test_an_unreadable_span_is_counted_and_its_neighbours_are_read(start, caplog):
+def test_an_unreadable_span_is_counted_and_its_neighbours_are_read(start, caplog, monkeypatch):
+    read = dialects.read
+    monkeypatch.setattr(dialects, "read", lambda span, *rest: read(span, *rest) if span.name != "odd" else int(span))
     app = start(sampling={"rate": 1})
-    values = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": [{"role": ["a@example.com"]}]}
+    values = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": [{"role": "user", "parts": "a@example.com"}]}
     app.send([*conversation("s", GOOD), span(("s", 0), "odd", values, parent="root")])
     app.flush()
     session = app.session("s")

@@ -35,7 +35,7 @@ class LateMasker:
         """With `quiet`, a model that cannot be loaded is not logged, for a command that prints the error itself."""
         # With no text to store, only the names of tools pass through the masker, and rules do for those.
         self._config = config if config.store_text else config.model_copy(update={"model": "none"})
-        self._hasher = hasher
+        self.hasher = hasher
         self._quiet = quiet
         self._lock = threading.Lock()
         self._masker = None if self._config.needs_model else load_masker(self._config, hasher)
@@ -46,7 +46,7 @@ class LateMasker:
         with self._lock:
             if self._masker is None:
                 try:
-                    self._masker = load_masker(self._config, self._hasher)
+                    self._masker = load_masker(self._config, self.hasher)
                 except UserError as error:
                     if self.problem != str(error) and not self._quiet:
                         logger.error("%s Until then, traces wait in the log.", error)

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from alerts.config import KNOWN_SIGNALS, AlertsConfig, MonitorConfig, SignalConfig
-from ingest.common.config import Duration, Section
+from ingest.common.config import Duration, Names, Section
 from ingest.config import LogConfig, SessionsConfig
 from samplers.config import DeidentifyConfig, SamplingConfig
 from scorers.causes import Module
@@ -28,6 +28,13 @@ class Token(Section):
     name: str
     token: SecretStr = Field(min_length=16)
     scopes: tuple[TokenScope, ...] = Field(min_length=1)
+    services: Names = ()  # If any are given, the token is for these alone.
+
+    @model_validator(mode="after")
+    def _an_admin_has_every_service(self) -> Self:
+        if self.services and "admin" in self.scopes:
+            raise ValueError("an `admin` token cannot be limited to `services`, since it can flush and erase in all")
+        return self
 
 
 class AccessConfig(Section):
@@ -102,6 +109,18 @@ class Config(Section):
     @property
     def all_signals(self) -> dict[str, SignalConfig]:
         return KNOWN_SIGNALS | self.signals
+
+    @property
+    def own_names(self) -> frozenset[str]:
+        """These are the agents, tools and attribute values that the config names. Masking leaves such labels alone."""
+        names = set(self.sampling.high_risk.tools)
+        for criterion in self.criteria:
+            names.update(criterion.names)
+        for module in self.modules:
+            names.update(module.tools, module.agents)
+        for signal in self.signals.values():
+            names.update(signal.tools)
+        return frozenset(names)
 
     @property
     def assembly(self) -> SessionsConfig:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ingest.common.failures import describe_failure
 from ingest.common.retrying import Unavailable
 from ingest.model import Session
+from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold
 from scorers.config import JudgeConfig
 from scorers.judges.judge import Judge, Judgement
@@ -38,7 +39,7 @@ _DEFAULTS = JudgeConfig.model_validate({"base_url": "http://localhost", "model":
 
 
 class Judging:
-    """Judges what is pending, a batch at a time. Whoever holds `lock` knows that no verdict is being written."""
+    """Judges what is pending, a batch at a time."""
 
     def __init__(
         self,
@@ -56,13 +57,14 @@ class Judging:
         self._clock = clock
         self._backfill = backfill or self._settings.backfill
         self._shard = shard
+        self._own_names = config.own_names
         self._judge = Judge(config.judge, config.rubric)
         self._judged_until: dict[Shard, int] = {}  # With this, a week is not searched again every few seconds.
         self._failed_batches = 0
         self._paused_until = 0.0
         self._told_to_wait_until = 0.0
         self.versions = self._judge.versions
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
         self.problem = ""
         self.tokens = 0
         self.cost = 0.0
@@ -91,7 +93,7 @@ class Judging:
     def step(self, in_a_hurry: bool = False) -> bool:
         """Judges one batch, and returns whether any verdict came of it. A hurry skips our back-off, not the judge's."""
         self._masker.get()
-        with self.lock:
+        with self._lock:
             resume_at = self._told_to_wait_until if in_a_hurry else self._paused_until
             if not self.versions or self._clock() < resume_at:
                 return False
@@ -149,7 +151,7 @@ class Judging:
         """Returns None if the judge is unavailable, which leaves the verdict pending."""
         if self._clock() < self._told_to_wait_until:
             return None
-        session = transcript.session()
+        session = with_own_names(transcript.session(), self._own_names, self._masker.hasher)
         try:
             judgement = self._judge.judge(criterion, session)
         except Unavailable as error:
@@ -166,6 +168,7 @@ class Judging:
     def _row(self, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement) -> JudgementRow:
         finding = judgement.finding
         position, blamed = locate(finding.step, session.steps)
+        said = mask_or_withhold(self._masker.get(), transcript.session_id, finding.seen, transcript.fingerprints)
         return JudgementRow(
             *transcript.key,
             revision=transcript.revision,
@@ -175,8 +178,8 @@ class Judging:
             code=finding.code,
             step=finding.step,
             position=position,
-            subject=blamed.actor if blamed else "",
-            rationale=finding.rationale or mask_or_withhold(self._masker.get(), transcript.session_id, finding.seen),
+            subject=without_hashes(blamed.actor) if blamed else "",
+            rationale=finding.rationale or said,
             evidence=judgement.evidence,
             confidence=judgement.confidence,
             votes=judgement.votes,

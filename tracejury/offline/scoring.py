@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -18,7 +18,7 @@ from ingest.otlp.spans import count_invalid, read_log_events, read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import describe_dropped
-from samplers.transcript import deidentify, mask_or_withhold
+from samplers.transcript import Background, deidentify, mask_or_withhold
 from scorers.judges.judge import Judge, Judgement
 from scorers.rubric import Rubric
 from scorers.verdict import Finding, Verdict, seen_by_criterion
@@ -71,12 +71,14 @@ def _drain(assembler: Assembler, now: float) -> Iterator[Session]:
 class Scored:
     session: Session
     verdicts: list[Verdict]
+    fingerprints: Collection[str] = ()
 
 
 class Scorer:
     def __init__(self, config: Config) -> None:
         self._hasher = local_hasher(config.deidentify)
         self._masker = LateMasker(config.deidentify.model_copy(update={"store_text": True}), self._hasher, quiet=True)
+        self._background = Background(config.own_names)
         self.criteria = config.rubric
         self._rubric = Rubric(config.rubric)
         self.judge = Judge(config.judge, config.rubric)
@@ -85,12 +87,16 @@ class Scorer:
 
     def masked(self, session: Session, verdicts: list[Verdict]) -> Scored:
         session_id = self._hasher.session_id(session.key.id)
-        transcript = deidentify(self._masker.get(), session_id, session, seen_by_criterion(verdicts))
+        transcript = deidentify(self._masker.get(), session_id, session, seen_by_criterion(verdicts), self._background)
         masked_verdicts = []
         for verdict in verdicts:
             finding = replace(verdict.finding, seen=transcript.seen.get(verdict.criterion, ""))
             masked_verdicts.append(replace(verdict, finding=finding))
-        return Scored(replace(session, steps=transcript.steps, attributes=transcript.attributes), masked_verdicts)
+        return Scored(
+            replace(session, steps=transcript.steps, attributes=transcript.attributes),
+            masked_verdicts,
+            transcript.fingerprints,
+        )
 
     def score(self, session: Session, show_text: bool) -> Scored:
         """Masking is the slow part, so it is done only where text is shown or judged."""
@@ -98,10 +104,10 @@ class Scorer:
         if show_text or self.judge.versions:
             scored = self.masked(session, scored.verdicts)
         for name, version in self.judge.versions.items():
-            scored.verdicts.append(Verdict(name, version, self.ask(name, scored.session).finding))
+            scored.verdicts.append(Verdict(name, version, self.ask(name, scored.session, scored.fingerprints).finding))
         return scored
 
-    def ask(self, criterion: str, masked: Session) -> Judgement:
+    def ask(self, criterion: str, masked: Session, fingerprints: Collection[str] = ()) -> Judgement:
         """Blocks until the judge has answered or has failed a few times. The rationale comes back masked."""
         try:
             judgement = with_retries(lambda: self.judge.judge(criterion, masked), is_worth_retrying=self._may_come_back)
@@ -110,7 +116,7 @@ class Scorer:
             return Judgement(Finding("error", "judge_unavailable", f"The judge is unavailable: {error}."))
         self._outages = 0
         finding = judgement.finding
-        said = mask_or_withhold(self._masker.get(), self._hasher.session_id(masked.key.id), finding.seen)
+        said = mask_or_withhold(self._masker.get(), self._hasher.session_id(masked.key.id), finding.seen, fingerprints)
         return replace(judgement, finding=replace(finding, rationale=finding.rationale or said, seen=""))
 
     def _may_come_back(self, error: Unavailable) -> bool:

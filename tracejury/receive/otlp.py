@@ -9,10 +9,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from ingest.log import Log, RecordKind
 from ingest.otlp.requests import BadRequest, request_from_json, request_from_protobuf
-from ingest.otlp.spans import count_invalid
+from ingest.otlp.spans import count_invalid, services_in
+from tracejury.receive.posted import ServiceCheck
 
 
-def receive(log: Log, kind: RecordKind, body: bytes, is_json: bool = False) -> ProtobufMessage:
+def receive(
+    log: Log, kind: RecordKind, body: bytes, is_json: bool = False, check_services: ServiceCheck | None = None
+) -> ProtobufMessage:
     """Checks the request, and returns the response once the request is on disk. Raises BadRequest or LogFull."""
     if is_json:
         request = request_from_json(kind, body)
@@ -21,6 +24,8 @@ def receive(log: Log, kind: RecordKind, body: bytes, is_json: bool = False) -> P
         request, body = request_from_protobuf(kind, body)
     if body and not request.ListFields():
         raise BadRequest(f"the body has none of the fields of a protobuf {type(request).__name__}")
+    if check_services:
+        check_services(services_in(request))
     if body:
         log.append(kind, body)
     if not isinstance(request, ExportTraceServiceRequest):

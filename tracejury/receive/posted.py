@@ -1,5 +1,6 @@
 """Defines what users post beside traces. It passes through the log, as they do, as a JSON list of these models."""
 
+from collections.abc import Callable, Iterable
 from typing import Annotated, Generic, Self, TypeVar
 
 import orjson
@@ -45,19 +46,21 @@ class OfflineScore(BaseModel):
         return self
 
 
-Posted = TypeVar("Posted", bound=BaseModel)
+Posted = TypeVar("Posted", Signal, OfflineScore)
+# It raises if the sender may not send for one of the services.
+ServiceCheck = Callable[[Iterable[str]], None]
 
 
 class PostedList(Generic[Posted]):
     """Reads one kind of post from a request, writes it to the log, and reads it back."""
 
     def __init__(self, model: type[Posted], kind: RecordKind, stored_as: Format) -> None:
-        self.model = model
+        self.model: type[Posted] = model
         self._kind = kind
         self._stored_as = stored_as
         self._adapter: TypeAdapter[list[Posted]] = TypeAdapter(list[model])  # type: ignore[valid-type]
 
-    def receive(self, log: Log, body: bytes) -> int:
+    def receive(self, log: Log, body: bytes, check_services: ServiceCheck) -> int:
         """Keeps all of a body, which is one item or a list, and returns their number. Raises BadRequest or LogFull."""
         text = body.decode("utf-8-sig", "replace").lstrip()
         is_list = text.startswith("[")
@@ -67,6 +70,7 @@ class PostedList(Generic[Posted]):
             problem = error.errors()[0]
             location = problem["loc"] if is_list else problem["loc"][1:]
             raise BadRequest(f"{'.'.join(map(str, location)) or 'the body'}: {problem['msg']}") from None
+        check_services(item.service for item in items)
         log.append(self._kind, self._adapter.dump_json(items))
         return len(items)
 

@@ -1,12 +1,11 @@
 """Implements the data folder: private, held by one process, and home to the hashing key."""
 
-import os
 import secrets
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ingest.log.embedded import sync_folder
+from ingest.log.embedded import replace_file
 from samplers.config import DeidentifyConfig
 from samplers.keys import Hasher
 from tracejury.common.errors import UserError
@@ -38,12 +37,5 @@ def stored_hasher(config: DeidentifyConfig, folder: Path) -> Hasher:
 def _read_or_make_key(folder: Path) -> str:
     path = folder / "key"
     if not path.exists():
-        # The key is written whole or not at all. With half a key, no stored session could be found again.
-        draft = folder / "key.new"
-        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(secrets.token_hex(32))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-        sync_folder(folder)
+        replace_file(path, secrets.token_hex(32).encode())
     return path.read_text().strip()

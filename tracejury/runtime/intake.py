@@ -40,6 +40,10 @@ class Intake:
         """A sidecar is ready even without Kafka, since otherwise it would take its agent out of service."""
         return ""
 
+    def accepts_login(self, login_id: str) -> bool:
+        """Without the store it cannot be known whether a login has been ended."""
+        return False
+
     def flush(self) -> None:
         """Blocks until the workers have stored all that is in the log."""
         self.log.flush(lambda: self.loops.sleep(0.1))

@@ -5,13 +5,14 @@ import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
-from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
 
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
 from scorers.rubric import Rubric
-from tracejury.common.errors import UserError
+from tracejury.common.errors import NotReady, UserError
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
@@ -21,12 +22,16 @@ from tracejury.monitor.alert.outbox import Outbox
 from tracejury.monitor.coverage import GapWarnings
 from tracejury.monitor.look import Monitor
 from tracejury.runtime.data_folder import stored_hasher
+from tracejury.runtime.forgetting import Subject, forget
 from tracejury.runtime.intake import Intake
 from tracejury.runtime.roles import EVERY_ROLE, Roles
+from tracejury.store import documents
 from tracejury.store.audit import AuditRow, write_audit
 from tracejury.store.connection import Store, engine_message
-from tracejury.store.erasure import erase
+from tracejury.store.erasure import finish_recent_erasures
+from tracejury.store.given_ids import stored_id
 from tracejury.store.judgements import Shard
+from tracejury.store.logouts import Logout
 from tracejury.store.server import server_store
 from tracejury.worker.pipeline import Pipeline
 
@@ -71,6 +76,9 @@ class Service(Intake):
         if "monitor" in self.roles:
             self.loops.start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every))
             self.loops.start("coverage check", self._gap_warnings.log_new, pause=60)
+            self.loops.start(
+                "erasure check", lambda: finish_recent_erasures(self.store, self.hasher, self.clock()), pause=300
+            )
             self.loops.start("outbox", self.outbox.step, pause=2)
             if export := self.config.export_verdicts:
                 self.loops.start("verdict export", lambda: export_verdicts(export, self.store), pause=10)
@@ -81,6 +89,15 @@ class Service(Intake):
             return f"The {name} has stopped. {cause}"
         return self.masker.problem if "worker" in self.roles or "judge" in self.roles else ""
 
+    def accepts_login(self, login_id: str) -> bool:
+        try:
+            return documents.get(self.store, Logout, login_id) is None
+        except ClickHouseError:
+            raise NotReady("the store cannot be reached") from None
+
+    def log_out(self, login_id: str, expiry: float) -> None:
+        documents.put(self.store, Logout(until=expiry), login_id)
+
     def flush(self) -> None:
         """Blocks until all that is open is stored, judged and looked at, and each new alert has been tried once."""
         self._store_all()
@@ -90,16 +107,11 @@ class Service(Intake):
             self.monitor.look(flush=True)
             self.outbox.step()
 
-    def forget(self, actor: str, user: str | None, session: str | None) -> int:
-        """Erases a user or a session, and returns the number of sessions erased."""
-        self._store_all()  # None of their text may stay in the log or in memory.
-        with self.pipeline.lock, self.judging.lock:
-            count = erase(self.store, self.hasher, self.clock(), user, session)
-        if user:
-            self.audit(actor, "forget_user", self.hasher.user_id(user))
-        else:
-            self.audit(actor, "forget_session", self.hasher.session_id(session or ""))
-        return count
+    def forget(self, actor: str, kind: Literal["user", "session"], given_id: str) -> int:
+        """Erases by the agent's own id or by the stored one, in every service, and returns how many sessions."""
+        subject = Subject(kind, stored_id(self.store, self.hasher, kind, given_id))
+        self.audit(actor, f"forget_{kind}", subject.stored_id)
+        return forget(subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock())
 
     def audit(self, actor: str, action: str, subject: str) -> None:
         write_audit(self.store, AuditRow(self.clock(), actor, action, subject))

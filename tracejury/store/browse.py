@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 from alerts.evidence import VerdictFamily
 from tracejury.store.conditions import IN_DEPLOYMENT, IN_PERIOD, Period
-from tracejury.store.connection import Store
+from tracejury.store.connection import Store, Unlogged
 
 MOST_SEARCHED = 20_000
 _BUCKET_MINUTES = (1, 5, 10, 15, 30, 60, 120, 240, 720)
@@ -91,7 +91,7 @@ def list_sessions(store: Store, period: Period, wanted: SessionFilter, limit: in
     given = asdict(period) | {
         "version": wanted.version,
         "failed": wanted.failed,
-        "words": words,
+        "words": Unlogged(words),
         "ids": list(wanted.ids),
     }
     conditions = [IN_PERIOD, "NOT removed"]

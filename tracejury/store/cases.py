@@ -12,6 +12,7 @@ from ingest.model import ChatMessage
 from scorers.causes import Cause
 from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey
 from tracejury.store.connection import Store
+from tracejury.store.erasure import insert_unless_erased
 
 _NEARBY_RESULTS = f"""
     SELECT JSONExtractString(step, 'name') AS tool, JSONExtractString(step, 'text') AS result,
@@ -85,7 +86,7 @@ class _CaseRow:
 def write_case(store: Store, case: Case, now: float, keep: float) -> None:
     source = case.source
     row = _CaseRow(source.service, source.environment, case.problem, source.id, case.to_stored(), now, now + keep)
-    store.insert("case_rows", [row])
+    insert_unless_erased(store, "case_rows", [row])
 
 
 def stored_cases(store: Store, service: str = "") -> list[Case]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.external import ExternalData
 
 from ingest.formats.catalog import TABLES
 from tracejury.common.errors import UserError
@@ -34,14 +35,19 @@ def as_replicated(statement: str) -> str:
     return re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", statement)
 
 
+class Unlogged(str):
+    """This is a `String` parameter that may be personal. A server logs a query with its parameters filled in."""
+
+
 class Store:
     """Runs queries from any thread. Every method blocks, and raises a `ClickHouseError` while the store is down.
 
     A column whose name ends in `_at` is a DateTime64(3) in the tables, and seconds since the epoch in Python.
     """
 
-    def __init__(self, connect: Callable[[], Client]) -> None:
+    def __init__(self, connect: Callable[[], Client], is_a_server: bool = False) -> None:
         self._connect = connect
+        self._is_a_server = is_a_server
         self._idle: list[Client] = []
         self._lock = threading.Lock()
         self._insert_types: dict[tuple[str, tuple[str, ...]], Any] = {}
@@ -76,8 +82,14 @@ class Store:
         self.use(lambda client: client.command(sql, parameters=parameters))
 
     def columns(self, sql: str, **parameters: Any) -> dict[str, Sequence[Any]]:
+        beside = None
+        if self._is_a_server:  # The embedded engine keeps no log of queries, and takes no data beside them.
+            sql, parameters, beside = _with_unlogged_as_data(sql, parameters)
+
         def query(client: Client) -> dict[str, Sequence[Any]]:
-            result = client.query(sql, parameters=parameters, query_formats=_TIMES_AS_NUMBERS, column_oriented=True)
+            result = client.query(
+                sql, parameters, query_formats=_TIMES_AS_NUMBERS, column_oriented=True, external_data=beside
+            )
             return dict(zip(result.column_names, result.result_columns, strict=False))
 
         return {name: _from_column(name, values) for name, values in self.use(query).items()}
@@ -166,3 +178,15 @@ def _to_column(name: str, rows: Sequence[Any]) -> list[Any]:
     if not name.endswith("_at"):
         return values
     return [round(seconds * 1000) for seconds in values]
+
+
+def _with_unlogged_as_data(sql: str, parameters: dict[str, Any]) -> tuple[str, dict[str, Any], ExternalData | None]:
+    """Sends each such parameter as a table of one value, which is no part of the query's text."""
+    unlogged = {name: value for name, value in parameters.items() if isinstance(value, Unlogged)}
+    beside = ExternalData()
+    for name, value in unlogged.items():
+        if f"{{{name}:String}}" in sql:
+            sql = sql.replace(f"{{{name}:String}}", f"assumeNotNull((SELECT value FROM given_{name}))")
+            beside.add_file(file_name=f"given_{name}", data=value.encode(), fmt="RawBLOB", structure="value String")
+    logged = {name: value for name, value in parameters.items() if name not in unlogged}
+    return sql, logged, beside if beside.files else None

@@ -1,9 +1,16 @@
-"""Erases a user or a session, in a way that a replay cannot undo."""
+"""Erases a user or a session, in a way that neither a replay nor another writer can undo.
 
-from collections.abc import Collection
+An erasure first stores its marks and then deletes. A writer first inserts and then looks for marks. So whichever of the
+two comes last sees the other's work, and deletes.
+"""
+
+import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from samplers.keys import Hasher
+from tracejury.common.errors import UserError
 from tracejury.store.conditions import batches
 from tracejury.store.connection import Store
 
@@ -14,9 +21,12 @@ CANNOT_REACH = (
     "raw records in Kafka, which leave with their topic's retention",
     "counts by minute, which name nobody",
 )
-_SESSIONS_OF = """SELECT id, groupUniqArrayArray(trace_ids) AS traces FROM session_rows
-    WHERE id IN {sessions:Array(String)} OR user_id IN {users:Array(String)}
-        OR hasAny(other_user_ids, {users:Array(String)})
+_FILES_PATIENCE = 45.0
+_SESSIONS_OF = """
+    SELECT id, groupUniqArrayArray(trace_ids) AS traces, groupUniqArrayArray(other_user_ids) AS users,
+        groupUniqArray(user_id) AS first_users, min(least(started_at, created_at)) AS began_at
+    FROM session_rows
+    WHERE id IN {keys:Array(String)} OR user_id IN {keys:Array(String)} OR hasAny(other_user_ids, {keys:Array(String)})
     GROUP BY id"""
 _BY_SESSION = {
     "transcript_rows": "session_id",
@@ -25,45 +35,98 @@ _BY_SESSION = {
     "case_rows": "session_id",
     "signal_rows": "session_id",
     "place_rows": "id",
-    "session_rows": "id",  # It is last, so that an interrupted erasure can still find the rest
+    "session_rows": "id",  # It is last, so that an interrupted erasure can still find the rest.
 }
+_REPLACED_FILES = """SELECT table, name FROM system.parts
+    WHERE database = currentDatabase() AND NOT active AND table IN {tables:Array(String)}"""
+
+# It has each session's stored id, with the ids of its traces.
+ErasedSessions = dict[str, set[str]]
+
+
+class OfASession(Protocol):
+    @property
+    def session_id(self) -> str: ...
 
 
 @dataclass(slots=True)
 class _ErasedRow:
     key: str
     until_at: float  # A session that began before this is never stored again.
+    marked_at: float
 
 
 def erased_until(store: Store, keys: Collection[str]) -> dict[str, float]:
     """Returns the stored ids, of users or sessions, that were erased. What began before the time stays erased."""
     sql = "SELECT key, max(until_at) AS until_at FROM erased_rows WHERE key IN {keys:Array(String)} GROUP BY key"
-    marks = []
-    for batch in batches(keys):
-        marks += store.rows_as(_ErasedRow, sql, keys=batch)
-    return {mark.key: mark.until_at for mark in marks}
+    return {row["key"]: row["until_at"] for batch in batches(keys) for row in store.rows(sql, keys=batch)}
 
 
-def erase(store: Store, hasher: Hasher, now: float, user: str | None, session: str | None) -> int:
-    """Erases by the agent's own id or by the stored one, in every service. Returns the number of sessions erased."""
-    user_ids = [user, hasher.user_id(user)] if user else []
-    session_ids = [session, hasher.session_id(session)] if session else []
-    found = store.rows(_SESSIONS_OF, sessions=session_ids, users=user_ids)
+def mark(store: Store, keys: Collection[str], until: float, now: float) -> None:
+    store.insert("erased_rows", [_ErasedRow(key, until, now) for key in keys])
 
-    ids = {hasher.session_id(session)} if session else set()
-    for row in found:
-        ids.add(row["id"])
-        # A part of a trace may come again without any id, and is then known by its trace.
-        ids.update(hasher.session_id(trace_id) for trace_id in row["traces"])
-    marks = [_ErasedRow(key, FOREVER) for key in ids]
-    if user:
-        is_stored_id = store.value("SELECT count() FROM session_rows WHERE user_id = {user:String}", user=user)
-        marks.append(_ErasedRow(user if is_stored_id else hasher.user_id(user), now))
-    store.insert("erased_rows", marks)
 
+def mark_sessions(store: Store, hasher: Hasher, sessions: ErasedSessions, now: float) -> None:
+    """A part of a trace may come again without any id, and is then known by its trace, so that is marked too."""
+    keys = set(sessions).union(hasher.session_id(trace_id) for traces in sessions.values() for trace_id in traces)
+    mark(store, keys - erased_until(store, keys).keys(), FOREVER, now)
+
+
+def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
+    """Returns the stored sessions that the marks of these users and sessions cover."""
+    marks = erased_until(store, keys)
+    found = {}
+    for batch in batches(marks):
+        for row in store.rows(_SESSIONS_OF, keys=batch):
+            until = max(marks.get(key, 0) for key in (row["id"], *row["users"], *row["first_users"]))
+            if row["began_at"] <= until:
+                found[row["id"]] = set(row["traces"])
+    return found
+
+
+def delete_sessions(store: Store, ids: Collection[str]) -> None:
     for table, column in _BY_SESSION.items():
-        # A mutation rewrites the files, where a lightweight DELETE would only hide the rows.
-        sql = f"ALTER TABLE {table} DELETE WHERE {column} IN {{ids:Array(String)}} SETTINGS mutations_sync = 2"
+        theirs = f"WHERE {column} IN {{ids:Array(String)}}"
         for batch in batches(ids):
-            store.command(sql, ids=batch)
-    return len(found)
+            if store.value(f"SELECT count() FROM {table} {theirs}", ids=batch):
+                # A mutation rewrites the files, where a lightweight DELETE would only hide the rows.
+                store.command(f"ALTER TABLE {table} DELETE {theirs} SETTINGS mutations_sync = 2", ids=batch)
+
+
+def delete_marked(store: Store, hasher: Hasher, keys: Collection[str], now: float) -> None:
+    """Deletes whatever is stored of those of the users and sessions that are marked."""
+    marks = erased_until(store, keys)
+    if marks:
+        sessions = marked_sessions(store, marks)
+        mark_sessions(store, hasher, sessions, now)
+        delete_sessions(store, {*sessions, *(key for key, until in marks.items() if until == FOREVER)})
+
+
+def finish_recent_erasures(store: Store, hasher: Hasher, now: float) -> None:
+    """Deletes what is left where a process died in an erasure, or between its insert and its look for marks."""
+    keys = store.column("SELECT key FROM erased_rows WHERE marked_at > {since:UInt32}", since=int(now) - 86400)
+    delete_marked(store, hasher, keys, now)
+
+
+def insert_unless_erased(store: Store, table: str, rows: Sequence[OfASession]) -> None:
+    ids = {row.session_id for row in rows}
+    erased = erased_until(store, ids).keys()
+    store.insert(table, [row for row in rows if row.session_id not in erased])
+    delete_sessions(store, erased_until(store, ids - erased))
+
+
+def wait_for_replaced_files(store: Store) -> None:
+    """Blocks until the engine has removed the files that a mutation or a merge replaced, which still have the rows."""
+    deadline = time.monotonic() + _FILES_PATIENCE
+    left = _replaced_files(store)
+    while left:
+        if time.monotonic() > deadline:
+            raise UserError("The rows are deleted, but ClickHouse has not yet removed their old files. Ask again.")
+        for table in {table for table, _ in left}:
+            store.command(f"SYSTEM START CLEANUP {table}")  # By itself, it may not run for five minutes.
+        time.sleep(0.25)
+        left &= _replaced_files(store)
+
+
+def _replaced_files(store: Store) -> set[tuple[str, str]]:
+    return {(row["table"], row["name"]) for row in store.rows(_REPLACED_FILES, tables=list(_BY_SESSION))}

@@ -7,6 +7,7 @@ from ingest.model import SessionKey
 from scorers.verdict import Status
 from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes
 from tracejury.store.connection import Store
+from tracejury.store.erasure import insert_unless_erased
 from tracejury.store.sessions import SessionRow
 
 _TO_JUDGE = """picked AND created_at >= {since:UInt32} AND stored_at >= {stored_since:UInt32}
@@ -106,7 +107,7 @@ class JudgeVersionsCompared:
 
 
 def write_judgements(store: Store, rows: list[JudgementRow]) -> None:
-    store.insert("judgement_rows", rows)
+    insert_unless_erased(store, "judgement_rows", rows)
 
 
 def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, shuffle: bool) -> list[PendingVerdict]:

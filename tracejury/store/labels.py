@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from ingest.model import SessionKey
 from tracejury.store.connection import Store
+from tracejury.store.erasure import insert_unless_erased
 
 
 class LabelledItem(NamedTuple):
@@ -38,7 +39,7 @@ LabelsByItem = dict[LabelledItem, list[LabelRow]]
 
 def write_label(store: Store, label: LabelRow) -> None:
     """A reviewer's later label replaces their earlier one."""
-    store.insert("label_rows", [label])
+    insert_unless_erased(store, "label_rows", [label])
 
 
 def labels_by_item(store: Store, service: str = "") -> LabelsByItem:

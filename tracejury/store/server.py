@@ -61,7 +61,7 @@ def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
                 is_ready.set()
         return connect()
 
-    return Store(connect_when_ready)
+    return Store(connect_when_ready, is_a_server=True)
 
 
 def create_database(name: str, cluster: str | None) -> str:

@@ -105,6 +105,7 @@ class TranscriptRow:
     steps: str
     seen: dict[str, str]  # It has, by criterion, what a failed rule saw.
     attributes: dict[str, str]
+    fingerprints: list[str]  # With these, later text about the session is masked as the transcript was.
 
     @property
     def key(self) -> SessionKey:
@@ -189,6 +190,19 @@ def find_transcripts(store: Store, ids: Collection[str], now: float) -> dict[Ses
     for batch in batches(ids):
         rows += store.select(TranscriptRow, source, ids=batch, now=int(now))
     return {row.key: row for row in rows}
+
+
+def stored_services(store: Store, ids: Collection[str]) -> set[tuple[str, str]]:
+    """Returns the service and the id of each stored session that has one of the ids."""
+    return {(row.service, row.id) for row in find_sessions(store, ids)}
+
+
+def find_fingerprints(store: Store, ids: Collection[str], now: float) -> dict[tuple[str, str], list[str]]:
+    """Returns those of each session that has a transcript, by its service and its id."""
+    sql = """SELECT service, session_id, groupUniqArrayArray(fingerprints) AS known FROM transcript_rows
+        WHERE session_id IN {ids:Array(String)} AND expires_at > {now:UInt32} GROUP BY service, session_id"""
+    rows = [row for batch in batches(ids) for row in store.rows(sql, ids=batch, now=int(now))]
+    return {(row["service"], row["session_id"]): row["known"] for row in rows}
 
 
 def write_sessions(store: Store, sessions: list[SessionRow], transcripts: list[TranscriptRow]) -> None:

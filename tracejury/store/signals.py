@@ -8,6 +8,7 @@ from typing import NamedTuple
 from alerts.config import MEASURED_SIGNALS, SignalConfig
 from tracejury.store.conditions import batches
 from tracejury.store.connection import Store
+from tracejury.store.erasure import insert_unless_erased
 
 # Given a service, it returns that service's signals, each with its threshold.
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]
@@ -56,7 +57,7 @@ class OfflineScoreRow:
 
 
 def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineScoreRow]) -> None:
-    store.insert("signal_rows", signals)
+    insert_unless_erased(store, "signal_rows", signals)
     store.insert("offline_score_rows", scores)
 
 
@@ -73,7 +74,7 @@ def offline_scores(store: Store, service: str) -> list[OfflineScoreRow]:
 def find_signals(store: Store, services: Collection[str], session_ids: Collection[str]) -> list[SignalRow]:
     """Returns the sessions' signals oldest first, so that the last one of a name has its value."""
     source = """signal_rows WHERE service IN {services:Array(String)} AND session_id IN {ids:Array(String)}
-        ORDER BY sequence"""
+        ORDER BY sequence, comment != ''"""
     rows = []
     for batch in batches(session_ids):
         rows += store.select(SignalRow, source, services=list(services), ids=batch)

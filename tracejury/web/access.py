@@ -5,6 +5,8 @@ import contextlib
 import hashlib
 import hmac
 import ipaddress
+import secrets
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tracejury.config import AccessConfig, Token, TokenScope
@@ -48,6 +50,14 @@ def token_in(authorization: str) -> str:
 class Caller(NamedTuple):
     name: str
     scopes: set[TokenScope]
+    services: tuple[str, ...] = ()  # If there are none, every service is theirs.
+
+    def may_use(self, service: str) -> bool:
+        return not self.services or service in self.services
+
+    def check_services(self, services: Iterable[str]) -> None:
+        if not all(map(self.may_use, services)):
+            raise Denied(403, f"this token is only for these services: {', '.join(self.services)}")
 
 
 def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> Caller:
@@ -55,7 +65,7 @@ def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> Caller:
     if not config.tokens:
         return Caller("local", _GRANTS["admin"])
     token = _holder(config, offered, needed)
-    return Caller(token.name, _granted(token))
+    return Caller(token.name, _granted(token), token.services)
 
 
 def _granted(token: Token) -> set[TokenScope]:
@@ -77,21 +87,29 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def _signature(token: Token, expiry: str) -> str:
-    return hmac.new(token.token.get_secret_value().encode(), f"login {expiry}".encode(), hashlib.sha256).hexdigest()
+class Login(NamedTuple):
+    """A login stands for a token until it expires, the token changes, or its holder logs out."""
+
+    id: str
+    expiry: int
+    token: str
 
 
-def make_login(config: AccessConfig, offered: str, now: float) -> str:
-    """Returns a cookie that stands for a token until it expires or the token changes. The token is not in it."""
-    expiry = str(int(now) + LOGIN_SECONDS)
-    return f"{expiry}.{_signature(_holder(config, offered, 'read'), expiry)}"
+def _signature(token: Token, claim: str) -> str:
+    return hmac.new(token.token.get_secret_value().encode(), f"login {claim}".encode(), hashlib.sha256).hexdigest()
 
 
-def token_of_login(config: AccessConfig, cookie: str, now: float) -> str:
-    expiry, _, signature = cookie.partition(".")
-    if not (expiry.isdecimal() and len(expiry) < 20 and int(expiry) > now):
-        return ""
+def make_cookie(config: AccessConfig, offered: str, now: float) -> str:
+    """Returns the cookie of a new login. The token is not in it."""
+    claim = f"{secrets.token_hex(16)}.{int(now) + LOGIN_SECONDS}"
+    return f"{claim}.{_signature(_holder(config, offered, 'read'), claim)}"
+
+
+def read_cookie(config: AccessConfig, cookie: str, now: float) -> Login | None:
+    claim, _, signature = cookie.rpartition(".")
+    login_id, _, expiry = claim.partition(".")
     for token in config.tokens:
-        if hmac.compare_digest(signature.encode(), _signature(token, expiry).encode()):
-            return token.token.get_secret_value()
-    return ""
+        is_signed = hmac.compare_digest(signature.encode(), _signature(token, claim).encode())
+        if is_signed and expiry.isdecimal() and int(expiry) > now:
+            return Login(login_id, int(expiry), token.token.get_secret_value())
+    return None

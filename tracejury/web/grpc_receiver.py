@@ -24,8 +24,8 @@ def start_grpc(intake: Intake, address: str) -> grpc.Server:
         def export(body: bytes, context: grpc.ServicerContext) -> bytes:
             try:
                 offered = dict(context.invocation_metadata()).get("authorization", "")
-                authorize(intake.config.access, token_in(str(offered)), "send")
-                return receive(intake.log, kind, body).SerializeToString()
+                caller = authorize(intake.config.access, token_in(str(offered)), "send")
+                return receive(intake.log, kind, body, check_services=caller.check_services).SerializeToString()
             except Denied as denied:
                 intake.rejects[str(denied.status)] += 1
                 code = grpc.StatusCode.UNAUTHENTICATED if denied.status == 401 else grpc.StatusCode.PERMISSION_DENIED

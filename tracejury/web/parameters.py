@@ -14,7 +14,7 @@ from tracejury.runtime.service import Service
 from tracejury.store.conditions import DeploymentKey, Period
 from tracejury.store.deployments import deployments
 from tracejury.web.reads.sessions import SessionQuery
-from tracejury.web.requests import the_service
+from tracejury.web.requests import Calling, the_service
 
 Running = Annotated[Service, Depends(the_service)]
 Searched = Annotated[SessionQuery, Depends()]
@@ -45,6 +45,12 @@ def _period(
     return Period(service, environment, max(0, until - int(days * 86400)), until)
 
 
+def _allowed_release(request: Request, service: str, version: str, caller: Calling) -> ReleaseName:
+    name = _release_name(request, service, version)
+    caller.check_services([name.service])
+    return name
+
+
 def _release_name(request: Request, service: str, version: str) -> ReleaseName:
     """The router sees a path with `%2F` already decoded, so where a service's name has a slash, it splits too early."""
     _, _, raw_name = request.scope["raw_path"].decode().partition("/releases/")
@@ -55,4 +61,4 @@ def _release_name(request: Request, service: str, version: str) -> ReleaseName:
 
 
 Viewed = Annotated[Period, Depends(_period)]
-Named = Annotated[ReleaseName, Depends(_release_name)]
+Named = Annotated[ReleaseName, Depends(_allowed_release)]

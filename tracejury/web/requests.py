@@ -8,6 +8,7 @@ from fastapi import Depends, HTTPException, Request
 
 from ingest.otlp.requests import MAX_BODY_BYTES
 from tracejury.runtime.intake import Intake
+from tracejury.web.access import Caller
 
 _INFLATED_AT_ONCE = 2**20
 
@@ -18,10 +19,16 @@ async def the_service(request: Request) -> Intake:
 
 
 async def _actor(request: Request) -> str:
-    return str(request.state.actor)
+    return (await _caller(request)).name
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
 Receiving = Annotated[Intake, Depends(the_service)]
+Calling = Annotated[Caller, Depends(_caller)]
 Actor = Annotated[str, Depends(_actor)]
 
 

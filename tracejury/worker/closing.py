@@ -8,6 +8,7 @@ from scorers.rubric import Rubric
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
 from tracejury.store.connection import Store
+from tracejury.store.erasure import delete_marked, mark_sessions
 from tracejury.worker.join import assemble, join
 from tracejury.worker.load import Batch, load_batch
 from tracejury.worker.mask import mask
@@ -49,6 +50,9 @@ class Closer:
         # Another worker may just have stored a part of one of these traces. Whoever looks last sees both.
         if self._shares_the_store and is_stored_twice(self._store, batch, closed):
             write_batch(self._store, self._make_rows(closed))
+        # Someone may have been forgotten since the batch was loaded, or before signals about them were stored.
+        mark_sessions(self._store, self._hasher, batch.erased, closed[-1].closed)
+        delete_marked(self._store, self._hasher, batch.subjects, closed[-1].closed)
         self._unwritten = None
         return batch.tally
 
@@ -64,7 +68,7 @@ class Closer:
             transcript = None
             if row.has_text:
                 earlier = batch.transcripts.get(row.key)
-                transcript = mask(row, joined, verdicts, earlier, self._masker.get(), self._config.retention.text)
+                transcript = mask(row, joined, verdicts, earlier, self._masker.get(), self._config)
             batch.add(row, transcript)
             if not joined.earlier:
                 batch.tally.update(sessions=1, sessions_picked=int(row.picked))

@@ -33,6 +33,7 @@ class JoinedSession:
 def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
     """Returns the whole session. Returns None if it brings nothing new, or its subject was erased."""
     if _is_erased(closed, batch):
+        batch.erased[batch.stored_ids[closed.key.id]] = set(closed.turns)
         return None
     key = batch.stored_key(closed.key)
     named_as = closed.key
@@ -102,5 +103,8 @@ def _move_text(stray: SessionKey, conversation: SessionKey, batch: Batch) -> Tra
         return None
     kept = batch.transcripts.get(conversation)
     steps = kept.read_steps() if kept else []
-    batch.transcripts[conversation] = replace(kept or moved, steps=dump_steps(steps + moved.read_steps()))
-    return replace(moved, revision=moved.revision + 1, picked=False, steps=dump_steps([]), seen={})
+    # The stray's fingerprints were made with its own id, and would match nothing here.
+    fingerprints = kept.fingerprints if kept else []
+    joined_steps = dump_steps(steps + moved.read_steps())
+    batch.transcripts[conversation] = replace(kept or moved, steps=joined_steps, fingerprints=fingerprints)
+    return replace(moved, revision=moved.revision + 1, picked=False, steps=dump_steps([]), seen={}, fingerprints=[])

@@ -8,7 +8,7 @@ from ingest.otlp.evaluations import response_key
 from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.store.connection import Store
-from tracejury.store.erasure import erased_until
+from tracejury.store.erasure import ErasedSessions, erased_until
 from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts, ids_holding
 from tracejury.store.signals import SignalRow, find_signals
 
@@ -22,7 +22,9 @@ class Batch:
 
     stored_ids: dict[str, str]  # It has the keyed hash of each session id and trace id.
     stored_user_ids: dict[str, str]
+    subjects: set[str]  # These are the stored ids of the sessions and of their users.
     erased_until: dict[str, float]
+    erased: ErasedSessions = field(default_factory=dict)  # These were dropped.
     sessions: dict[SessionKey, SessionRow] = field(default_factory=dict)
     transcripts: dict[SessionKey, TranscriptRow] = field(default_factory=dict)
     signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # They are by stored session id, or by trace id.
@@ -61,7 +63,8 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     stored_ids = {name: hasher.session_id(name) for name in session_ids | trace_ids}
     stored_user_ids = {name: hasher.user_id(name) for name in user_ids}
     own_ids = {stored_ids[name] for name in session_ids}
-    batch = Batch(stored_ids, stored_user_ids, erased_until(store, own_ids.union(stored_user_ids.values())))
+    subjects = own_ids.union(stored_user_ids.values())
+    batch = Batch(stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
 
     holders = ids_holding(store, unsure_trace_starts(closed))
     for row in find_sessions(store, holders.union(stored_ids.values())):

@@ -13,9 +13,10 @@ from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
 from ingest.formats.turns import load_turns
 from ingest.log import Log, LogFull, Record, RecordKind
+from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
 from ingest.otlp.spans import read_log_events, read_spans
-from ingest.sessions.assembler import Assembler
+from ingest.sessions.assembler import Assembler, OpenPart
 from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.common.errors import add_position
@@ -24,8 +25,10 @@ from tracejury.config import Config
 from tracejury.receive.otlp import receive
 from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
 from tracejury.store.connection import Store
+from tracejury.store.erasure import ErasedSessions, mark_sessions
 from tracejury.worker.closing import Closer
 from tracejury.worker.posts import PendingPosts
+from tracejury.worker.scrub import Scrubber, parts_of
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +49,8 @@ class Pipeline:
         self._config = config
         self._log = log
         self._kafka = log if isinstance(log, KafkaLog) else None
+        self._store = store
+        self._hasher = hasher
         self._masker = masker
         self._clock = clock
         self._closer = Closer(config, store, hasher, masker, shares_the_store=bool(self._kafka))
@@ -56,6 +61,7 @@ class Pipeline:
         self._closed: list[OpenSession] = []
         self._must_commit = False  # A flush or a P0 asked for a commit, or the last one failed half-way.
         self._next_commit = 0.0
+        self._flushed_at = 0.0
 
     @property
     def open_sessions(self) -> int:
@@ -82,6 +88,33 @@ class Pipeline:
         """Closes and stores all that is open. The mark goes through the log, so a replay closes at the same place."""
         self._masker.get()
         self._log.flush(self._step_and_commit)
+
+    def catch_up(self) -> None:
+        """Reads the embedded log up to now and stores what has closed. What is open stays open."""
+        if isinstance(self._log, EmbeddedLog):
+            self._log.catch_up(self.step)
+            self._step_and_commit()
+
+    def drop(self, subject_id: str, stored: ErasedSessions) -> ErasedSessions:
+        """Drops a marked subject from memory and from the embedded log, and returns its sessions that were open."""
+        with self.lock:
+            parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
+            parts += [OpenPart(session.key.id, session.user_ids, tuple(session.trace_ids)) for session in self._closed]
+            theirs = parts_of(subject_id, stored, parts, self._hasher)
+            found: ErasedSessions = {}
+            for part in theirs:
+                stored_id = self._hasher.session_id(part.session_id)
+                found.setdefault(stored_id, set(stored.get(stored_id, ()))).update(part.trace_ids)
+            mark_sessions(self._store, self._hasher, found, self._clock())
+
+            erased = stored | found
+            trace_ids = set().union(*erased.values())
+            if isinstance(self._log, EmbeddedLog):
+                self._log.rewrite(Scrubber(erased, set(map(bytes.fromhex, trace_ids)), self._hasher).scrub)
+            for assembler in self._assemblers.values():
+                assembler.discard({part.session_id for part in theirs}, trace_ids)
+            self._posts.comments.keep_only(lambda comment: comment.row.session_id not in erased)
+            return found
 
     def drain(self) -> None:
         """Stores what has closed. What is open stays in the log, so that a restart does not cut sessions short."""
@@ -117,6 +150,7 @@ class Pipeline:
         for lane in self._assemblers.keys() - set(lanes):
             del self._assemblers[lane]  # Its new owner reads it again from the last commit.
             self._last_read.pop(lane, None)
+        self._posts.comments.keep_only(lambda comment: comment.lane in self._assemblers)
         for lane in lanes:
             if lane not in self._assemblers:
                 forwards = bool(self._kafka and self._kafka.holds_spans(lane))
@@ -154,22 +188,22 @@ class Pipeline:
             case RecordKind.COLLECTED_LOGS:
                 receive(self._log, RecordKind.LOGS, payload, is_json=payload.startswith(b"{"))
             case RecordKind.SIGNALS:
-                self._posts.add_signals(SIGNALS.load(payload), record.time)
+                self._posts.add_signals(SIGNALS.load(payload), record)
             case RecordKind.OFFLINE_SCORES:
                 self._posts.add_scores(OFFLINE_SCORES.load(payload), record.time)
             case RecordKind.FLUSH:
                 self._must_commit = True
                 assembler.close_all(record.time)
+                self._flushed_at = 0.0 if self._kafka else record.time
             case RecordKind.UNKNOWN:
                 raise NewerFormat("The log has a kind of record that this tracejury does not know")
+        self._posts.take_from(assembler, record)
 
     def _commit(self) -> None:
         """Each step can be done twice, so a commit that fails or is killed half-way is simply made again."""
         self._must_commit = True
         try:
             # 1. Store signals first, since bad feedback is a reason to pick the session that it is about.
-            for assembler in self._assemblers.values():
-                self._posts.take_from(assembler)
             self._posts.write()
 
             # 2. On Kafka, pass finished turns on to whichever worker has their session.
@@ -187,12 +221,22 @@ class Pipeline:
                 self.tally.update(self._closer.store(closed))
                 del self._closed[: len(closed)]
 
-            # 4. Only now let the log drop what no open trace or session still needs.
-            self._log.release({lane: assembler.oldest_position() for lane, assembler in self._assemblers.items()})
+            # 4. Store the comments that waited for those sessions.
+            if self._posts.comments.waiting:
+                still_open = set().union(*(assembler.open_session_names() for assembler in self._assemblers.values()))
+                now = min(assembler.now for assembler in self._assemblers.values())
+                self._posts.comments.write(now, still_open, self._flushed_at)
+
+            # 5. Only now let the log drop what nothing in memory still needs.
+            self._log.release({lane: self._oldest_needed(lane) for lane in self._assemblers})
         except Exception as error:
             add_position(error, "; ".join(map(self._log.describe_position, self._last_read.values())))
             raise
         self._must_commit = False
+
+    def _oldest_needed(self, lane: Hashable) -> int | None:
+        positions = (self._assemblers[lane].oldest_position(), self._posts.comments.oldest_position(lane))
+        return min((position for position in positions if position is not None), default=None)
 
     def _note_as_read(self, record: Record) -> None:
         if record.kind != RecordKind.TICK:

@@ -38,7 +38,7 @@ class SessionScorer:
         self._hasher = hasher
         self._masker = masker
         self._rubric = Rubric(config.criteria)
-        self._names = NameCleaner()
+        self._names = NameCleaner(config.own_names)
 
     def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
         """Returns the row, and the verdicts with what the rules saw, which may quote the conversation."""

@@ -21,7 +21,7 @@ from samplers.deidentify.structures.tables import read_tables
 
 _MAY_HAVE_STRUCTURE = re.compile(r"[:=<|\n\t(]|\d{3}|', ?'|\*\*| [ -]|\.\.\.|(?i: like )")
 _PLAIN_CODE = re.compile(r"[#$€£¥]?[A-Z-]{0,6}\d[A-Z\d.,/-]{2,40}(?<![.,])(?![\w@]| \d)")
-_PLAIN_NAME = re.compile(r"[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}")
+_PLAIN_NAME = re.compile(r"(?:\d{4} )?[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}(?=$|,| [a-z\d])")
 _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and )?")
 _LISTED = ("PHONE", "CARD", "BANK", "ID")
 
@@ -44,9 +44,17 @@ def read_structures(text: str) -> Structured:
             found += _personal_values(piece, kind)
         elif kind and is_business_number(piece.key) and (code := _PLAIN_CODE.match(piece.text)):
             blanks.append((start, start + code.end()))
-        elif kind and _PLAIN_NAME.fullmatch(piece.text) and (is_thing(piece.key) or is_thing(piece.parent_key)):
-            blanks.append((start, start + len(piece.text)))
+        elif kind and (name := _name_of_a_thing(piece)):
+            blanks.append((start, start + name.end()))
     return Structured(found, blanks)
+
+
+def _name_of_a_thing(piece: Piece) -> re.Match[str] | None:
+    """A label of several words, as in "the driver of the car: Ann Lee", may end a sentence about a person."""
+    name = _PLAIN_NAME.match(piece.text)
+    if not name or not (is_thing(piece.key) or is_thing(piece.parent_key)):
+        return None
+    return name if piece.key.count(" ") < 2 else None
 
 
 def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:

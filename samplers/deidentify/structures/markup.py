@@ -35,6 +35,7 @@ def read_markup(text: str) -> Iterator[Piece]:
     if "<" not in text:
         return
     reader = _MarkupReader(text)
+    closed = {tag["name"] for tag in _TAG.finditer(text) if tag["closes"]}
     at = 0
     for tag in _TAG.finditer(text):
         reader.add_text(at, tag)
@@ -42,6 +43,8 @@ def read_markup(text: str) -> Iterator[Piece]:
             reader.close(tag["name"])
         elif tag["name"]:
             reader.open(tag)
+        if tag["name"] and (tag["closes"] or tag["name"] in closed):  # A tag's name is no person's.
+            yield replace(piece_of(text, *tag.span("name")), is_key=True)
         at = tag.end()
     reader.add_text(at, None)
     yield from reader.pieces
@@ -69,7 +72,8 @@ class _MarkupReader:
         for key, attribute in attributes.items():
             caption = "" if "hidden" in offered else self._caption
             own = (named or caption or name) if key in _HOLDING else attribute["name"]
-            if not (key in _NAMING and named):
+            is_a_fields_name = key == "name" and (attribute["value"][:1].islower() and " " not in attribute["value"])
+            if not (key in _NAMING and named) and not is_a_fields_name:
                 self._add(piece_of(self._text, *attribute.span("value"), own, name))
         if name.lower() in ("input", "select"):
             self._caption = ""

@@ -8,7 +8,8 @@ from samplers.deidentify.piece import Piece, piece_of
 
 _LONGEST_VALUE = 200
 _SEPARATOR = re.compile(
-    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| -+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"])|(?<=['\"]), ?(?=['\"]))"
+    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| -+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"])"
+    r"|(?<=['\"]), ?(?=['\"]))"
     r"[ \t*_.]*"
 )
 _LABEL = re.compile(r"""(?:\([^()\n]{0,30}\)|\[[^\[\]\n]{0,20}\]|[\w#/.'-]| (?! ))*$""")
@@ -21,10 +22,11 @@ _END_OF_VALUE = re.compile(
     r"[\n|\t\ufffc]|; |;\s*$|</|<br| {2}|&\w+=|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
 )
 _NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
-_CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")
+_CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")
 _LINKS = re.compile(r"(?:[ ,#/]|\b(?:is|was|are|were|being|of|as|reads|now|seen|to)\b)+$")
 _TOO_COMMON_IN_PROSE = ("social", "national", "transit", "portable", "handy", "sin", "tin", "ein", "cell", "RFC", "HP")
 _IN_PROSE = {"PHONE", "BANK", "ID"}
+_IN_A_TAG = re.compile(r"<\w[^<>]*\sname$")
 _OWN_LABEL = re.compile(r"[^\n:]{1,40}:(?!\d)")
 
 
@@ -38,6 +40,8 @@ def read_pairs(text: str) -> Iterator[Piece]:
             continue
         labels.append(label)
         start = separator.end()
+        if separator[0] == "=" and _IN_A_TAG.search(before):  # In markup, `name="x"` names a field and no person.
+            continue
         if next_line := _NEXT_LINE.match(text, start):
             start = next_line.end()
             if _OWN_LABEL.match(text, start):  # As in YAML, the label stands over further pairs.

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
@@ -10,8 +10,9 @@ from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
 from tracejury.common.errors import UserError
 from tracejury.runtime.intake import Intake
+from tracejury.web.access import Denied
 from tracejury.web.api import operations, otlp, posts
-from tracejury.web.api.guard import Guard
+from tracejury.web.api.guard import Guard, refusal
 
 # A sidecar shares its agent's OTEL_ variables, and must not trace itself to where they point.
 _TELEMETRY = ("tracing", "metrics", "logs", "operation_spans", "auto_configure")
@@ -28,6 +29,7 @@ def create_app(service: Intake) -> FastAPI:
     app.state.service = service
     app.add_middleware(Guard, config=service.config)
     app.add_exception_handler(RequestValidationError, _refuse)
+    app.add_exception_handler(Denied, _deny)
     for trouble in (UserError, LogFull, NewerFormat):
         app.add_exception_handler(trouble, _try_again)
     app.include_router(operations.router)
@@ -61,3 +63,8 @@ def _refuse(request: Request, error: Exception) -> JSONResponse:
 def _try_again(request: Request, error: Exception) -> JSONResponse:
     detail = str(error) if isinstance(error, LogFull | UserError | NewerFormat) else "the store cannot be reached"
     return JSONResponse({"detail": detail}, 503, {"Retry-After": "5"})
+
+
+def _deny(request: Request, error: Exception) -> Response:
+    assert isinstance(error, Denied)
+    return refusal(request, request.scope["path"], error)

@@ -5,11 +5,13 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as Connection
 
+from tracejury.common.errors import NotReady
 from tracejury.config import Config, TokenScope
-from tracejury.web.access import LOGIN_COOKIE, Denied, authorize, is_loopback, token_in, token_of_login
+from tracejury.web.access import LOGIN_COOKIE, Caller, Denied, authorize, is_loopback, read_cookie, token_in
 from tracejury.web.api.otlp import otlp_refusal
 
 _OPEN = ("/healthz", "/readyz")
@@ -17,6 +19,8 @@ _NEED_NO_TOKEN = ("/login", "/logout", "/static/")
 _OTLP = ("/v1/", "/v2/", "/api/public/otel/")
 _SEND = (*_OTLP, "/api/signals", "/api/offline-scores")
 _REVIEW = ("/api/labels", "/api/cases", "/api/problems/")
+_OF_EVERY_SERVICE = ("/metrics", "/api/stats", "/api/silences")
+_SERVICE_IN_THE_BODY = (*_SEND, "/api/labels", "/api/cases", "/api/flagger/")  # These routes check it themselves.
 _NOT_PAGES = ("/api/", "/metrics", "/openapi.json", *_OTLP)
 
 
@@ -31,24 +35,30 @@ class Guard:
         if connection["type"] == "http" and connection["path"] not in _OPEN:
             request = Request(connection)
             try:
-                self._let_in(request, connection["path"])
+                await self._let_in(request, connection["path"])
             except Denied as denied:
-                answer = _refusal(request, connection["path"], denied)
+                answer = refusal(request, connection["path"], denied)
         await answer(connection, receive, send)
 
-    def _let_in(self, request: Request, path: str) -> None:
+    async def _let_in(self, request: Request, path: str) -> None:
         self._check_browser(request)
         if not path.startswith(_NEED_NO_TOKEN):
-            caller = authorize(self._access, self._token(request, path), _needed(request.method, path))
-            request.state.actor = caller.name
-            request.state.may_read = "read" in caller.scopes
+            caller = authorize(self._access, await self._token(request, path), _needed(request.method, path))
+            request.state.caller = caller
+            if caller.services:
+                _keep_to_its_services(request, path, caller)
 
-    def _token(self, request: Request, path: str) -> str:
+    async def _token(self, request: Request, path: str) -> str:
         if offered := token_in(request.headers.get("authorization", "")):
             return offered
         if path.startswith("/api/flagger/"):  # Flagger can send no header.
             return request.query_params.get("token", "")
-        return token_of_login(self._access, request.cookies.get(LOGIN_COOKIE, ""), request.app.state.service.clock())
+        service = request.app.state.service
+        login = read_cookie(self._access, request.cookies.get(LOGIN_COOKIE, ""), service.clock())
+        try:
+            return login.token if login and await run_in_threadpool(service.accepts_login, login.id) else ""
+        except NotReady as error:
+            raise Denied(503, str(error)) from None
 
     def _check_browser(self, request: Request) -> None:
         host = request.headers.get("host", "")
@@ -74,7 +84,22 @@ def _needed(method: str, path: str) -> TokenScope:
     return "admin"
 
 
-def _refusal(request: Request, path: str, denied: Denied) -> Response:
+def _keep_to_its_services(request: Request, path: str, caller: Caller) -> None:
+    """Most routes take a `service`, and mean all where it is left out. So it is checked here, or filled in."""
+    if path.startswith(_OF_EVERY_SERVICE):
+        raise Denied(403, "this route is about every service, and this token is only for some")
+    if request.method == "POST" and path.startswith(_SERVICE_IN_THE_BODY):
+        return
+    named = list(filter(None, request.query_params.getlist("service")))
+    caller.check_services(named)
+    if not named and len(caller.services) > 1 and path.startswith("/api/") and not path.startswith("/api/releases/"):
+        raise Denied(400, f"service: give one of {', '.join(caller.services)}")
+    service = named[-1] if named else caller.services[0]
+    others = [(name, value) for name, value in request.query_params.multi_items() if name != "service"]
+    request.scope["query_string"] = urlencode([*others, ("service", service)]).encode()
+
+
+def refusal(request: Request, path: str, denied: Denied) -> Response:
     if path.startswith(_OTLP):
         return otlp_refusal(request, denied.status, str(denied))
     if denied.status == 401 and request.method == "GET" and not path.startswith(_NOT_PAGES):

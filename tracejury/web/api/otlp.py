@@ -43,7 +43,8 @@ async def _export(request: Request, service: Intake, kind: RecordKind) -> Respon
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
         body = await read_body(request)
         is_json = _media_type(request) == _JSON
-        return _reply(request, await run_in_threadpool(receive, service.log, kind, body, is_json))
+        check = request.state.caller.check_services
+        return _reply(request, await run_in_threadpool(receive, service.log, kind, body, is_json, check))
     except HTTPException as error:
         return otlp_refusal(request, error.status_code, error.detail)
     except BadRequest as error:

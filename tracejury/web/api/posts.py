@@ -33,6 +33,8 @@ async def offline_scores(request: Request, service: Receiving) -> dict[str, int]
 async def _receive(request: Request, service: Intake, kind: PostedList[Any]) -> dict[str, int]:
     body = await read_body(request)
     try:
-        return {"accepted": await run_in_threadpool(kind.receive, service.log, body)}
+        return {
+            "accepted": await run_in_threadpool(kind.receive, service.log, body, request.state.caller.check_services)
+        }
     except BadRequest as error:
         raise HTTPException(400, str(error)) from None

@@ -26,7 +26,12 @@ class Erasure(PostedBody):
 
 @router.post("/forget")
 def forget(erasure: Erasure, running: Running, actor: Actor) -> dict[str, Any]:
-    return {"sessions": running.forget(actor, erasure.user, erasure.session), "cannot_reach": CANNOT_REACH}
+    """Erases a user or a session. It answers 200 only once they are gone, and may be asked again after a 503."""
+    if erasure.user:
+        sessions = running.forget(actor, "user", erasure.user)
+    else:
+        sessions = running.forget(actor, "session", erasure.session or "")
+    return {"sessions": sessions, "cannot_reach": CANNOT_REACH}
 
 
 @router.get("/audit")

@@ -68,7 +68,7 @@ def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]
 
     module, reason = answer
     noted = _update(running, period, found, suggestion=Suggestion(module=module))
-    masked_reason = mask_or_withhold(running.masker.get(), transcript.session_id, reason)
+    masked_reason = mask_or_withhold(running.masker.get(), transcript.session_id, reason, transcript.fingerprints)
     return noted.model_dump() | {"suggestion": {"module": module, "reason": masked_reason}}
 
 

@@ -26,9 +26,9 @@ def stats(running: Running) -> dict[str, int]:
 
 
 @router.get("/coverage")
-def coverage(running: Running) -> dict[str, list[CoverageGap]]:
+def coverage(running: Running, service: str | None = None) -> dict[str, list[CoverageGap]]:
     """Says what each service's traces lack, and how to supply it."""
-    return {"items": coverage_gaps(running.store)}
+    return {"items": [gap for gap in coverage_gaps(running.store) if service in (None, gap.service)]}
 
 
 @router.get("/sessions")

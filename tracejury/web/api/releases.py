@@ -3,7 +3,7 @@
 import difflib
 from datetime import UTC, datetime
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
@@ -14,9 +14,10 @@ from tracejury.runtime.service import Service
 from tracejury.store import documents
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey, has_sessions
+from tracejury.web.access import Caller
 from tracejury.web.parameters import Named, PostedBody, Running
 from tracejury.web.reads.releases import deployment_of, read_predictions, read_release, read_releases
-from tracejury.web.requests import Actor
+from tracejury.web.requests import Actor, Calling
 
 router = APIRouter(prefix="/api", tags=["Releases"])
 
@@ -40,10 +41,10 @@ def releases(running: Running, service: str, environment: str | None = None) -> 
 
 
 @router.get("/releases/{service}/{version:path}")
-def release(named: Named, running: Running, request: Request, environment: str | None = None) -> Release:
+def release(named: Named, running: Running, caller: Calling, environment: str | None = None) -> Release:
     """The answer is always 200, since a rollout controller takes errors for a failed release."""
     found = read_release(running, named.service, named.version, environment)
-    if found.behaviour and not request.state.may_read:  # A controller's token may know the decision, but no text.
+    if found.behaviour and "read" not in caller.scopes:  # A controller's token may know the decision, but no text.
         found.behaviour.prompt_diff = []
     return found
 
@@ -116,22 +117,23 @@ def predictions(running: Running, service: str, environment: str | None = None) 
 
 
 @router.post("/flagger/promote")
-def flagger_promote(call: FlaggerCall, running: Running) -> JSONResponse:
+def flagger_promote(call: FlaggerCall, running: Running, caller: Calling) -> JSONResponse:
     """This is for `confirm-promotion`, and answers 200 only on `promote`."""
-    return _answer_flagger(call, running, "promote")
+    return _answer_flagger(call, running, caller, "promote")
 
 
 @router.post("/flagger/rollback")
-def flagger_rollback(call: FlaggerCall, running: Running) -> JSONResponse:
+def flagger_rollback(call: FlaggerCall, running: Running, caller: Calling) -> JSONResponse:
     """This is for the `rollback` hook, to which success means roll back. It answers 200 only on `rollback`."""
-    return _answer_flagger(call, running, "rollback")
+    return _answer_flagger(call, running, caller, "rollback")
 
 
-def _answer_flagger(call: FlaggerCall, running: Service, wanted: Decision) -> JSONResponse:
+def _answer_flagger(call: FlaggerCall, running: Service, caller: Caller, wanted: Decision) -> JSONResponse:
     metadata = call.metadata or {}
     if not metadata.get("version"):
         raise HTTPException(400, "metadata.version: give the canary's service.version")
     service = metadata.get("service") or call.name
+    caller.check_services([service])
     found = read_release(running, service, metadata["version"], metadata.get("environment"))
     status = 200 if found.decision == wanted else 409
     return JSONResponse(found.model_dump(include={"decision", "baseline", "reasons"}), status)

@@ -17,11 +17,12 @@ from tracejury.review.verdicts import ShownVerdict, current_verdict
 from tracejury.runtime.service import Service
 from tracejury.store.cases import Case, stored_cases, write_case
 from tracejury.store.labels import LabelledItem, LabelRow, labels_by_item, write_label
-from tracejury.store.sessions import SessionRow
+from tracejury.store.sessions import SessionRow, find_fingerprints
+from tracejury.web.access import Caller
 from tracejury.web.parameters import PostedBody, Running, Viewed
 from tracejury.web.reads.review import ReviewQueue, read_queue, reviewer_name
 from tracejury.web.reads.sessions import one_session
-from tracejury.web.requests import Actor
+from tracejury.web.requests import Actor, Calling
 
 router = APIRouter(prefix="/api", tags=["Review"])
 
@@ -81,9 +82,9 @@ def review_queue(
 
 
 @router.post("/labels")
-def add_label(given: NewLabel, running: Running, actor: Actor) -> LabelRow:
+def add_label(given: NewLabel, running: Running, caller: Calling) -> LabelRow:
     """A reviewer's later label replaces their earlier one. The answer has the scorer's verdict."""
-    row = _under_review(running, actor, given).labelled(given.label, given.source, running.clock())
+    row = _under_review(running, caller, given).labelled(given.label, given.source, running.clock())
     write_label(running.store, row)
     return row
 
@@ -95,17 +96,20 @@ def labels(running: Running, service: str = "") -> dict[str, list[LabelRow]]:
 
 
 @router.post("/cases")
-def add_case(given: NewCase, running: Running, actor: Actor) -> dict[str, Any]:
+def add_case(given: NewCase, running: Running, caller: Calling) -> dict[str, Any]:
     """Confirms a failure and makes it a case. A 409 says which condition it does not meet."""
-    item = _under_review(running, actor, given)
+    item = _under_review(running, caller, given)
     if any(row.label == "pass" and row.reviewer != item.reviewer for row in item.earlier_labels):
         raise HTTPException(409, "it is not confirmed: another reviewer has labelled it a pass")
     masker = running.masker.get()
+    known = find_fingerprints(running.store, [item.session.id], running.clock()).get(
+        (item.session.service, item.session.id), ()
+    )
     confirmation = Confirmation(
         reviewer=item.reviewer,
         suite=given.suite,
-        expected=mask_or_withhold(masker, item.session.id, given.expected),
-        cause=mask_or_withhold(masker, item.session.id, given.cause),
+        expected=mask_or_withhold(masker, item.session.id, given.expected, known),
+        cause=mask_or_withhold(masker, item.session.id, given.cause, known),
     )
     now = running.clock()
     try:
@@ -133,8 +137,9 @@ def download(
     return Response(file.getvalue(), headers=headers, media_type="text/csv" if format == "csv" else "application/jsonl")
 
 
-def _under_review(running: Service, actor: str, given: OfASession) -> _UnderReview:
-    session = one_session(running, given.session_id, given.service, given.environment)
+def _under_review(running: Service, caller: Caller, given: OfASession) -> _UnderReview:
+    caller.check_services(filter(None, [given.service]))
+    session = one_session(running, given.session_id, given.service, given.environment, caller.services)
     criterion = next((item for item in running.config.rubric if item.name == given.criterion), None)
     if criterion is None:
         raise HTTPException(400, "criterion: the config has no such criterion")
@@ -142,7 +147,7 @@ def _under_review(running: Service, actor: str, given: OfASession) -> _UnderRevi
     return _UnderReview(
         session=session,
         criterion=criterion,
-        reviewer=reviewer_name(running, actor, given.reviewer),
+        reviewer=reviewer_name(running, caller.name, given.reviewer),
         verdict=current_verdict(running.store, session, criterion.name, running.scorer_versions),
         earlier_labels=labels.get(LabelledItem(session.key, criterion.name), []),
     )

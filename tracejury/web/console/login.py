@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from tracejury.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Denied, make_login
+from tracejury.web.access import LOGIN_COOKIE, LOGIN_SECONDS, Denied, make_cookie, read_cookie
 from tracejury.web.console.render import render
 from tracejury.web.parameters import Running
 
@@ -29,7 +29,7 @@ async def log_in(request: Request, running: Running) -> Response:
     response = RedirectResponse(then if _PATH_ON_THIS_SITE.fullmatch(then) else "/", 303)
     if running.config.access.tokens:
         try:
-            cookie = make_login(running.config.access, given.get("token", "").strip(), running.clock())
+            cookie = make_cookie(running.config.access, given.get("token", "").strip(), running.clock())
         except Denied as denied:
             problem = "That is not a token of this service." if denied.status == 401 else "That token may not read."
             return render(request, "login", status=denied.status, then=then, problem=problem)
@@ -41,7 +41,9 @@ async def log_in(request: Request, running: Running) -> Response:
 
 
 @router.post("/logout")
-def log_out() -> Response:
+def log_out(request: Request, running: Running) -> Response:
+    if login := read_cookie(running.config.access, request.cookies.get(LOGIN_COOKIE, ""), running.clock()):
+        running.log_out(login.id, login.expiry)
     response = RedirectResponse("/login", 303)
     response.delete_cookie(LOGIN_COOKIE)
     return response

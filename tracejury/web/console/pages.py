@@ -37,7 +37,8 @@ _STATUS_ORDER = ("fail", "error", "unknown", "pass", "not_applicable")
 
 
 def _page(request: Request, running: Service, page: str, period: Period, **values: Any) -> Response:
-    return render(request, page, period, deployments=list(deployments(running.store)), **values)
+    allowed = [key for key in deployments(running.store) if request.state.caller.may_use(key.service)]
+    return render(request, page, period, deployments=allowed, **values)
 
 
 @router.get("/")
@@ -61,7 +62,7 @@ def overview(request: Request, running: Running, period: Viewed) -> Response:
         charts=charts,
         clean=clean,
         releases=recent[:4],
-        alerts=read_alerts(running, only_open=True),
+        alerts=[alert for alert in read_alerts(running, only_open=True) if request.state.caller.may_use(alert.service)],
         health=health,
         troubles=troubles,
         gaps=[gap.message for gap in gaps],

@@ -1,5 +1,6 @@
 """Finds sessions, and gathers all that is shown of one. Each look at a transcript enters the audit trail."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 
 from fastapi import HTTPException
@@ -14,6 +15,7 @@ from tracejury.runtime.service import Service
 from tracejury.store.browse import SessionFilter, SessionSummary, list_sessions
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
+from tracejury.store.given_ids import stored_id
 from tracejury.store.sessions import SessionRow, find_sessions, find_transcripts
 from tracejury.store.signals import find_signals
 
@@ -77,17 +79,22 @@ def search_sessions(running: Service, actor: str, period: Period, query: Session
     words = query.q.strip()
     ids: tuple[str, ...] = ()
     if words:
-        ids = (words, running.hasher.session_id(words), running.hasher.user_id(words))
+        ids = (
+            stored_id(running.store, running.hasher, "session", words),
+            stored_id(running.store, running.hasher, "user", words),
+        )
         running.audit(actor, "search_transcripts", period.service)
     wanted = SessionFilter(query.version, query.failed, words, ids, query.with_text, query.offset)
     return list_sessions(running.store, period, wanted, PAGE_SIZE)
 
 
-def one_session(running: Service, session_id: str, service: str | None, environment: str | None) -> SessionRow:
+def one_session(
+    running: Service, session_id: str, service: str | None, environment: str | None, among: Collection[str] = ()
+) -> SessionRow:
     """Finds a session by the agent's own id or by the stored one. Of several environments, production wins."""
-    stored = find_sessions(running.store, {session_id, running.hasher.session_id(session_id)})
+    stored = find_sessions(running.store, [stored_id(running.store, running.hasher, "session", session_id)])
     found = [row for row in stored if not row.removed and service in (None, row.service)]
-    found = [row for row in found if environment in (None, row.environment)]
+    found = [row for row in found if environment in (None, row.environment) and (not among or row.service in among)]
     in_production = production({row.environment for row in found})
     found = [row for row in found if row.environment in in_production] or found
     if not found:

@@ -1,0 +1,80 @@
+"""Defines how a record lies in a file of the embedded log: a checksum, a header, and the payload."""
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from mmap import mmap
+from typing import NamedTuple
+
+_CHECKSUM = struct.Struct("<I")
+_HEADER = struct.Struct("<IdB")  # It holds the payload's length, the log time and the kind.
+_OVERHEAD = _CHECKSUM.size + _HEADER.size
+# A header ends with the top byte of a positive time, and a small kind.
+_END_OF_A_HEADER = re.compile(rb"(?=[\x3f-\x42][\x01-\x1f])")
+
+Content = bytes | mmap
+
+
+class Frame(NamedTuple):
+    kind: int
+    time: float
+    payload: bytes
+
+
+class Stretch(NamedTuple):
+    """This is a part of a file. It has no frame if it is damaged, or if a crash tore it before it was acknowledged."""
+
+    frame: Frame | None
+    end: int
+    lost: int = 0
+
+
+def pack(frame: Frame) -> bytes:
+    header = _HEADER.pack(len(frame.payload), frame.time, frame.kind)
+    return _CHECKSUM.pack(zlib.crc32(frame.payload, zlib.crc32(header))) + header + frame.payload
+
+
+def stretches(content: Content, at: int = 0) -> Iterator[Stretch]:
+    """Reads a file's content from a frame's start. Damage costs only the records that it touches."""
+    while at < len(content):
+        end = _stated_end(content, at)
+        frame = _frame_between(content, at, end)
+        stretch = Stretch(frame, end) if frame else _past_the_damage(content, at)
+        yield stretch
+        at = stretch.end
+
+
+def _stated_end(content: Content, at: int) -> int:
+    return at + _OVERHEAD + int.from_bytes(content[at + _CHECKSUM.size : at + _CHECKSUM.size + 4], "little")
+
+
+def _frame_between(content: Content, start: int, end: int) -> Frame | None:
+    """Returns the frame if its checksum holds with this length, whatever length its header states."""
+    if not start + _OVERHEAD <= end <= len(content):
+        return None
+    _, time, kind = _HEADER.unpack_from(content, start + _CHECKSUM.size)
+    payload = content[start + _OVERHEAD : end]
+    header = _HEADER.pack(len(payload), time, kind)
+    is_sound = _CHECKSUM.unpack_from(content, start) == (zlib.crc32(payload, zlib.crc32(header)),)
+    return Frame(kind, time, payload) if is_sound else None
+
+
+def _past_the_damage(content: Content, start: int) -> Stretch:
+    end = _next_sound_frame(content, start)
+    if frame := _frame_between(content, start, end):  # Only its length was damaged.
+        return Stretch(frame, end)
+    lost = 0
+    while start < end:
+        start = _stated_end(content, start)
+        is_torn = start > len(content) == end
+        lost += not is_torn
+    return Stretch(None, end, lost)
+
+
+def _next_sound_frame(content: Content, after: int) -> int:
+    for mark in _END_OF_A_HEADER.finditer(content, after + 2 * _OVERHEAD - 2):
+        start = mark.start() + 2 - _OVERHEAD
+        if _frame_between(content, start, _stated_end(content, start)):
+            return start
+    return len(content)

@@ -1,0 +1,44 @@
+"""Erases a user or a session from memory, the embedded log and the store, and touches nobody else."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from samplers.keys import Hasher
+from tracejury.store.connection import Store
+from tracejury.store.erasure import (
+    FOREVER,
+    ErasedSessions,
+    delete_sessions,
+    mark,
+    mark_sessions,
+    marked_sessions,
+    wait_for_replaced_files,
+)
+from tracejury.worker.pipeline import Pipeline
+
+
+@dataclass(slots=True, frozen=True)
+class Subject:
+    kind: Literal["user", "session"]
+    stored_id: str
+
+
+def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | None, now: float) -> int:
+    """Returns how many sessions were erased, once they are gone. If it raises, calling it again finishes the work."""
+    # 1. Read all that has been acknowledged, so that each of the subject's sessions is either stored or open.
+    if pipeline:
+        pipeline.catch_up()
+
+    # 2. From here on, no process stores them. The marks also find again what the next steps have not yet done.
+    mark(store, [subject.stored_id], FOREVER if subject.kind == "session" else now, now)
+    sessions = marked_sessions(store, [subject.stored_id])
+    mark_sessions(store, hasher, sessions, now)
+    named: ErasedSessions = {subject.stored_id: set()} if subject.kind == "session" else {}
+
+    # 3. The log is cleaned while the store can still say which traces are theirs.
+    if pipeline:
+        sessions |= pipeline.drop(subject.stored_id, named | sessions)
+
+    delete_sessions(store, {*named, *sessions})
+    wait_for_replaced_files(store)
+    return len(sessions)

@@ -1,0 +1,64 @@
+"""Holds signals' comments until their sessions are stored, since only then is it known what to mask in them."""
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, replace
+
+from samplers.transcript import mask_or_withhold
+from tracejury.common.masking import LateMasker
+from tracejury.config import Config
+from tracejury.store.connection import Store
+from tracejury.store.erasure import insert_unless_erased
+from tracejury.store.sessions import find_fingerprints, stored_services
+from tracejury.store.signals import SignalRow
+
+
+@dataclass(slots=True, frozen=True)
+class WaitingComment:
+    row: SignalRow  # It is stored already, without its comment.
+    raw_text: str
+    raw_session_id: str
+    time: float
+    lane: Hashable
+    position: int  # The log keeps it from here on, for a restart to find.
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.row.service, self.row.session_id
+
+
+class WaitingComments:
+    def __init__(self, config: Config, store: Store, masker: LateMasker) -> None:
+        self._store = store
+        self._masker = masker
+        self._longest_wait = config.sessions.max_age + config.sessions.idle
+        # On Kafka another worker may have the session open, unseen.
+        self._wait_for_an_unseen_session = self._longest_wait if config.log.kafka else config.sessions.idle
+        self.waiting: list[WaitingComment] = []
+
+    def oldest_position(self, lane: Hashable) -> int | None:
+        return min((comment.position for comment in self.waiting if comment.lane == lane), default=None)
+
+    def keep_only(self, is_kept: Callable[[WaitingComment], bool]) -> None:
+        self.waiting = list(filter(is_kept, self.waiting))
+
+    def write(self, now: float, open_sessions: Collection[tuple[str, str]], flushed_at: float) -> None:
+        """Stores the comments whose session has text. Drops those whose session has none, or has not come in time."""
+        of_open_sessions: list[WaitingComment] = []
+        due: list[WaitingComment] = []
+        for comment in self.waiting:
+            is_open = (comment.row.service, comment.raw_session_id) in open_sessions
+            waits = is_open and now - comment.time < self._longest_wait
+            (of_open_sessions if waits else due).append(comment)
+
+        stored = stored_services(self._store, {comment.row.session_id for comment in due})
+        known = find_fingerprints(self._store, {session_id for _, session_id in stored}, now)
+        rows = [self._masked(comment, known[comment.key]) for comment in due if comment.key in known]
+        insert_unless_erased(self._store, "signal_rows", rows)
+
+        expected_since = max(flushed_at, now - self._wait_for_an_unseen_session)
+        expected = [comment for comment in due if comment.key not in stored and comment.time > expected_since]
+        self.waiting = expected + of_open_sessions
+
+    def _masked(self, comment: WaitingComment, fingerprints: Collection[str]) -> SignalRow:
+        text = mask_or_withhold(self._masker.get(), comment.row.session_id, comment.raw_text, fingerprints)
+        return replace(comment.row, comment=text)
