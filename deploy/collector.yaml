@@ -2,8 +2,9 @@
 receivers:
   otlp:
     protocols:
-      grpc: {endpoint: "${env:LISTEN_HOST}:4317"}
-      http: {endpoint: "${env:LISTEN_HOST}:4318"}
+      # By default a batch of over 4 MiB is refused for good, and an SDK's 512 agent spans come near that.
+      grpc: {endpoint: "${env:LISTEN_HOST}:4317", max_recv_msg_size_mib: 64}
+      http: {endpoint: "${env:LISTEN_HOST}:4318", max_request_body_size: 67108864}
 
 exporters:
   kafka:

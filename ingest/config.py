@@ -45,6 +45,7 @@ class KafkaConfig(Section):
 
 class LogConfig(Section):
     max_size: ByteSize = ByteSize(8 * 2**30)
+    failures_in_a_row: int = Field(50, ge=1)  # After so many, nothing more is skipped.
     kafka: KafkaConfig | None = None
 
 

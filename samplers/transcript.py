@@ -31,6 +31,10 @@ class Transcript:
     attributes: dict[str, str]
     fingerprints: list[str]
 
+    @property
+    def is_partly_withheld(self) -> bool:
+        return any(f"<{OVER_BUDGET}" in text for step in self.steps for text in (step.text, step.arguments) if text)
+
 
 @dataclass(slots=True, frozen=True)
 class Background:

@@ -10,6 +10,7 @@ from ingest.common.failures import describe_failure
 from ingest.model import Session
 from scorers.config import Criterion
 from scorers.rules.base import Rule
+from scorers.rules.schemas import TooMuchWork
 from scorers.scope import IndexedSession, Level, Scope
 from scorers.verdict import Finding, Status, Verdict, scorer_raised, worst
 from scorers.versions import rule_version
@@ -76,6 +77,8 @@ def _statuses_by_turn(scopes: list[Scope], by_scope: list[list[Finding]]) -> lis
 def _check(name: str, rule: Rule, scope: Scope) -> list[Finding]:
     try:
         return list(rule.check(scope))
+    except TooMuchWork:
+        return [Finding("unknown", "too_much_work", "The value is nested too deep for its recursive schema.")]
     except Exception as error:  # A broken scorer is our failure, and must not stop the others.
         logger.warning("The scorer of %s raised %s", name, describe_failure(error))
         return [scorer_raised(type(error).__name__)]

@@ -1,5 +1,6 @@
 """Defines the parts of a session that a criterion is asked about."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, groupby
@@ -33,6 +34,7 @@ class IndexedSession:
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        self.seconds_spent: dict[str, float] = defaultdict(float)  # This has the time of each Python scorer so far.
         self._scopes: dict[Level, list[Scope]] = {}
 
     @cached_property

@@ -63,7 +63,7 @@ _LEFT_OUT: dict[type[BaseModel], dict[str, object]] = {
     replies.Length: {"min": 0},
     Expected: {"arguments": {}},
     Trajectory: {"ignore": (), "allow": ()},
-    Python: {"arguments": {}},
+    Python: {"arguments": {}, "timeout": 10},
     When: {"service": (), "agent": (), "tool": (), "attribute": {}},
     JudgeSpec: {"rubric": "", "evidence": ("conversation",), "budget": 8000, "examples": ()},
     Results: {"path": "@"},

@@ -27,6 +27,7 @@ AlertKind = Literal[
     "evidence_gap",
     "judge_backlog",
     "consumer_lag",
+    "part_stuck",
     "no_traffic",
     "check",
 ]

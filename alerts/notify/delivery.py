@@ -8,7 +8,10 @@ import orjson
 from alerts.config import Webhook
 from alerts.notify.alert import Alert
 from alerts.notify.formats import FORMATS
+from ingest.common import outside
 from ingest.common.retrying import retry_after
+
+TIME_LIMIT = 15.0
 
 
 @dataclass(slots=True, frozen=True)
@@ -19,16 +22,13 @@ class Failure:
     retry_after: float = 0
 
 
-def deliver(http: httpx.Client, webhook: Webhook, alert: Alert, now: float) -> Failure | None:
+def deliver(webhook: Webhook, alert: Alert, now: float) -> Failure | None:
     """Posts the alert once, and blocks until the answer. Returns why that failed, or None if it was delivered."""
     secret = webhook.secret.get_secret_value() if webhook.secret else ""
     request = FORMATS[webhook.format](alert, secret, now)
     try:
-        response = http.post(
-            str(webhook.url.get_secret_value()),
-            content=orjson.dumps(request.body),
-            headers={"content-type": "application/json"} | request.headers,
-        )
+        headers = {"content-type": "application/json"} | request.headers
+        response = outside.post(str(webhook.url.get_secret_value()), orjson.dumps(request.body), headers, TIME_LIMIT)
     except httpx.HTTPError as error:
         return Failure(type(error).__name__)
     if not response.is_success:
@@ -46,9 +46,9 @@ def _feishu_failure(response: httpx.Response) -> Failure | None:
     return Failure(f"Feishu's code {code}") if code else None
 
 
-def try_out(http: httpx.Client, webhook: Webhook, now: float) -> str:
+def try_out(webhook: Webhook, now: float) -> str:
     """Sends a test alert that pages nobody. Returns why that failed, or an empty string if it was delivered."""
     summary = "This is a test from `tracejury check`. Nothing is wrong."
     alert = Alert(id=f"check_{int(now)}", kind="check", severity="info", summary=summary, opened_at=now)
-    failure = deliver(http, webhook, alert, now)
+    failure = deliver(webhook, alert, now)
     return failure.reason if failure else ""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from alerts.stats.counts import NO_COUNTS, Counts
+from alerts.stats.counts import Counts
 
 _TIE_MINUTES = 2  # Versions first seen this close together were already running when the traces began.
 _SAMPLE_MINUTES = 10  # Versions' traffic is compared over this long.
@@ -41,7 +41,7 @@ def _guess_oldest(tied: list[str], traffic: Mapping[str, Counts]) -> str:
     then by more traffic, and last by which was seen first.
     """
     start = min(traffic[version].first for version in tied)
-    sessions = {version: traffic[version].between(start, start + _SAMPLE_MINUTES).units.sum() for version in tied}
+    sessions = {version: traffic[version].total_between(start, start + _SAMPLE_MINUTES) for version in tied}
     most = max(sessions.values())
     large = [version for version in tied if _MUCH_MORE_TRAFFIC * sessions[version] > most]
     if all(_NUMBERED.fullmatch(version) for version in large):
@@ -66,13 +66,15 @@ def _newness_of_name(version: str) -> int:
 
 def cutover(own: Counts, older: Counts) -> int:
     """Returns the minute from which the older version no longer serves beside this one, but for stragglers."""
-    older = older.between(own.first, own.last)
-    length = own.last - own.first + 1
-    older_sessions = np.bincount(older.minute - own.first, older.units, length)
-    own_sessions = np.bincount(own.minute - own.first, own.units, length)
+    if not older.total or older.last < own.first:
+        return own.first
+    is_beside = (older.minute >= own.first) & (older.minute <= own.last)
+    length = own.last - own.first + 2
+    older_sessions = np.bincount(older.minute[is_beside] - own.first + 1, older.units[is_beside], length)
+    own_sessions = np.bincount(own.minute - own.first + 1, own.units, length)
     # The running sum rises while the older version has more than stragglers, so its peak is where that ends.
     surplus = older_sessions - _STRAGGLER_SHARE * own_sessions
-    return own.first + int(np.r_[0, surplus.cumsum()].argmax())
+    return own.first + int(surplus.cumsum().argmax())
 
 
 def choose_baseline(
@@ -90,7 +92,7 @@ def choose_baseline(
     own = traffic[version]
     older = order[: order.index(version)]
     overlapping = [name for name in older if cutover(own, traffic[name]) > own.first]
-    sessions = {name: traffic[name].between(own.first, own.last).total for name in overlapping}
+    sessions = {name: traffic[name].total_between(own.first, own.last) for name in overlapping}
     most = max(sessions.values(), default=0)
     served_beside = [name for name in overlapping if sessions[name] > _STRAGGLER_SHARE * most]
     still_serving = [name for name in served_beside if not is_quiet(traffic[name].between(0, own.last), own)]
@@ -118,17 +120,11 @@ def _busiest_before(minute: int, versions: list[str], traffic: Mapping[str, Coun
     return max(earlier, key=lambda name: earlier[name].between(end - _SAMPLE_MINUTES, end).total)
 
 
-def others(traffic: Mapping[str, Counts], version: str) -> Counts:
-    """Returns the traffic of all versions but this one."""
-    rest = [counts for name, counts in traffic.items() if name != version]
-    return Counts.join([NO_COUNTS, *rest])
-
-
 def is_quiet(own: Counts, rest: Counts) -> bool:
     """Returns whether the rest have served for so long since a version's last session that it should have had many."""
-    since = rest.between(own.last + 1, np.inf)
-    if not since.total or since.last - own.last < _QUIET_MINUTES:
+    if not rest.total or rest.last - own.last < _QUIET_MINUTES:
         return False
+    since = rest.between(own.last + 1, np.inf)
     last_hour_start = max(own.first, own.last - 59)
     own_sessions = own.between(last_hour_start, own.last).total
     other_sessions = rest.between(last_hour_start, own.last).total

@@ -4,16 +4,16 @@ It bets on which arm each failure comes from, so it may be looked at as often as
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from alerts.stats.counts import Array, Counts
+from alerts.stats.counts import NO_COUNTS, Array, Counts, is_among
 
 # Each of these columns has one row for each bet, and the e-value is the mean of the bets' wealth.
-_RISES = np.array([1.25, 1.5, 2, 4, 8])[
-    :, None
-]  # A bet does best if the suspect's odds of failing are this much higher.
+# A bet does best if the suspect's odds of failing are this much higher.
+_RISES = np.array([1.25, 1.5, 2, 4, 8])[:, None]
 _STAKES = np.array([0.2, 0.5, 0.9])[:, None]
 
 _MAX_LOG = 700  # The exponential of much more would overflow.
@@ -61,17 +61,21 @@ class Bet:
 
     def __init__(self, suspect: Counts, reference: Counts) -> None:
         self._minutes = _shared_minutes(suspect, reference)
-        suspect = suspect.where(np.isin(suspect.minute, self._minutes))
-        reference = reference.where(np.isin(reference.minute, self._minutes))
-        self._suspect = _arranged(suspect, suspect.failed, self._minutes)
-        self._reference = _arranged(reference, failures_at_worst(reference, suspect), self._minutes)
+        self._suspect = _within(suspect, self._minutes)
+        self._reference = _within(reference, self._minutes)
+        self._reference_failures = failures_at_worst(self._reference, self._suspect)
+
+    @cached_property
+    def _arms(self) -> tuple[_BettingArm, _BettingArm]:
+        suspect = _arranged(self._suspect, self._suspect.failed, self._minutes)
+        return suspect, _arranged(self._reference, self._reference_failures, self._minutes)
 
     def evidence(self, ratio: float = 1.0, shift: float = 0.0) -> EValues:
         """Returns the evidence against this claim: suspect's rate ≤ `ratio` × reference's rate + `shift`."""
-        suspect = self._suspect
-        reference = self._reference
-        if not len(self._minutes):
-            return EValues(self._minutes, np.zeros(0))
+        has_nothing_to_bet_on = shift == 0 and not (self._suspect.failed.any() or self._reference_failures.any())
+        if has_nothing_to_bet_on or not len(self._minutes):
+            return EValues(self._minutes, np.zeros(len(self._minutes)))
+        suspect, reference = self._arms
 
         # Each minute is played at the rates that fit the claim and the minutes before it. Any rates that fit the claim
         # would be fair, but these make a pass count for as much as it tells.
@@ -103,7 +107,7 @@ def _arranged(arm: Counts, failures: Array, minutes: Array) -> _BettingArm:
 
     def sum_before(values: Array) -> Array:
         by_minute = np.bincount(minute_index, weight * values, len(minutes))
-        return np.r_[0.0, by_minute.cumsum()][:-1]  # type: ignore[no-any-return]
+        return np.concatenate(([0.0], by_minute.cumsum()[:-1]))
 
     return _BettingArm(
         minute_index=minute_index,
@@ -125,7 +129,9 @@ def _log_gains(arm: _BettingArm, stakes: Array, rate: Array) -> Array:
 
 
 def _sum_by_minute(row_gains: Array, minute_index: Array, length: int) -> Array:
-    return np.stack([np.bincount(minute_index, of_bet, length) for of_bet in row_gains])
+    bets = len(row_gains)
+    cells = minute_index + length * np.arange(bets)[:, None]
+    return np.bincount(cells.ravel(), row_gains.ravel(), bets * length).reshape(bets, length)
 
 
 def failures_at_worst(reference: Counts, suspect: Counts) -> Array:
@@ -179,12 +185,22 @@ def side_by_side(own: Counts, baseline: Counts) -> tuple[Counts, Counts]:
         own_buckets = replace(own, minute=own.minute // width * width)
         baseline_buckets = replace(baseline, minute=baseline.minute // width * width)
         shared = _shared_minutes(own_buckets, baseline_buckets)
-        own_kept = own_buckets.where(np.isin(own_buckets.minute, shared))
-        baseline_kept = baseline_buckets.where(np.isin(baseline_buckets.minute, shared))
+        own_kept = _within(own_buckets, shared)
+        baseline_kept = _within(baseline_buckets, shared)
         if own_kept.total >= _LEAST_SHARE_KEPT * own.total or baseline_kept.total >= _LEAST_SHARE_KEPT * baseline.total:
             break
     return own_kept, baseline_kept
 
 
 def _shared_minutes(one: Counts, other: Counts) -> Array:
-    return np.intersect1d(one.minute[one.units > 0], other.minute[other.units > 0])
+    """Returns them in order. Minutes are close together, so counting them is quicker than sorting."""
+    if not len(one.minute) or not len(other.minute):
+        return np.zeros(0, dtype=np.int64)
+    first = min(one.first, other.first)
+    length = max(one.last, other.last) - first + 1
+    is_served = [np.bincount(arm.minute - first, arm.units > 0, length) > 0 for arm in (one, other)]
+    return first + (is_served[0] & is_served[1]).nonzero()[0]
+
+
+def _within(arm: Counts, minutes: Array) -> Counts:
+    return arm.where(is_among(arm.minute, minutes)) if len(minutes) else NO_COUNTS

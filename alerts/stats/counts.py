@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ Array = NDArray[Any]
 TALLIES = ("units", "picked", "failed", "passed", "unknown", "unresolved")
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(frozen=True)
 class Counts:
     """The counts are parallel arrays. A minute has a row for each segment and probability of being scored."""
 
@@ -33,29 +35,34 @@ class Counts:
         given = {"units": units, "picked": units, "failed": failed}
         given |= {"unknown": 0, "unresolved": 0, "probability": 1, "base_rate": 1} | others
         given.setdefault("passed", np.subtract(given["picked"], failed))
-        segment = np.broadcast_to(given.pop("segment", 0), minute.shape)
-        arrays = {name: np.broadcast_to(np.asarray(value, dtype=float), minute.shape) for name, value in given.items()}
+        segment = np.full(minute.shape, given.pop("segment", 0))
+        arrays = {name: np.full(minute.shape, value, dtype=float) for name, value in given.items()}
         return cls(minute=minute, segment=segment, **arrays)
 
     @staticmethod
     def join(parts: "Sequence[Counts]") -> "Counts":
         if len(parts) == 1:
             return parts[0]
-        columns = {}
-        for field in fields(Counts):
-            columns[field.name] = np.concatenate([getattr(part, field.name) for part in parts])
-        return Counts(**columns)
+        return Counts(*map(np.concatenate, zip(*map(_columns, parts), strict=True)))
 
     def where(self, keep: Array) -> "Counts":
         """Returns the rows that a mask or an array of indices selects."""
         if keep.dtype == bool:
-            keep = np.flatnonzero(keep)  # Otherwise the mask would be searched again for every array.
-        return Counts(*(getattr(self, field.name)[keep] for field in fields(self)))
+            keep = keep.nonzero()[0]  # Otherwise the mask would be searched again for every array.
+            if len(keep) == len(self.minute):
+                return self
+        return Counts(*[column[keep] for column in _columns(self)])
 
     def between(self, first: float, last: float) -> "Counts":
         """Returns the rows from the first minute to the last, both included."""
-        keep = (self.minute >= first) & (self.minute <= last)
-        return self if keep.all() else self.where(keep)
+        if not len(self.minute) or (first <= self.first and self.last <= last):
+            return self
+        return self.where((self.minute >= first) & (self.minute <= last))
+
+    def total_between(self, first: float, last: float) -> int:
+        if not len(self.minute) or (first <= self.first and self.last <= last):
+            return self.total
+        return int(self.units[(self.minute >= first) & (self.minute <= last)].sum())
 
     def without(self, *names: str) -> "Counts":
         """Returns the counts with the named tallies set to zero."""
@@ -73,17 +80,18 @@ class Counts:
 
     def pooled(self) -> "Counts":
         """Returns the counts with all segments taken as one."""
-        return replace(self, segment=np.zeros_like(self.segment)).merged() if self.segment.any() else self
+        has_several = len(self.segment) and self.segment.min() < self.segment.max()
+        return replace(self, segment=np.zeros_like(self.segment)).merged() if has_several else self
 
-    @property
+    @cached_property
     def total(self) -> int:
         return int(self.units.sum())
 
-    @property
+    @cached_property
     def first(self) -> int:
         return int(self.minute.min())
 
-    @property
+    @cached_property
     def last(self) -> int:
         return int(self.minute.max())
 
@@ -93,15 +101,22 @@ class Counts:
         weights = (self.failed + self.passed) / self.probability
         return float(weights.sum() ** 2 / (weights / self.probability).sum()) if weights.any() else 0.0
 
-    @property
+    @cached_property
     def scored(self) -> int:
         return int((self.failed + self.passed).sum())
 
-    @property
+    @cached_property
     def rate(self) -> float:
         """This is the failure rate, with each verdict weighted by the inverse of its probability."""
         total = ((self.failed + self.passed) / self.probability).sum()
         return float((self.failed / self.probability).sum() / total) if total else 0.0
 
 
+_columns = attrgetter(*(field.name for field in fields(Counts)))
 NO_COUNTS = Counts.of([], [], [])
+
+
+def is_among(minutes: Array, sorted_minutes: Array) -> Array:
+    """It is `np.isin` for a second array that is sorted and not empty, and many times quicker on short ones."""
+    found: Array = sorted_minutes.take(sorted_minutes.searchsorted(minutes), mode="clip") == minutes
+    return found

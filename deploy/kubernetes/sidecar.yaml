@@ -32,7 +32,7 @@ spec:
           livenessProbe: {exec: *probe, periodSeconds: 30, timeoutSeconds: 5}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
@@ -44,5 +44,6 @@ spec:
           image: shop-agent:1.8.0
           env:
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://127.0.0.1:4318"}
+            - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: http/protobuf}  # Python's default is gRPC.
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: "service.name=shop-agent,service.version=1.8.0"}
       volumes: [{name: tracejury, configMap: {name: tracejury-sidecar}}]

@@ -154,7 +154,7 @@ class EmbeddedLog:
         """Does nothing, since no other worker shares this log."""
 
     def describe_position(self, record: Record) -> str:
-        return f"log file {self._path(record.position).name} (log time {record.time:.3f})"
+        return f"log file {self._path(record.position).name} (log time {record.time:.6f})"
 
     def close(self) -> None:
         with self._lock:

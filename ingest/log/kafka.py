@@ -47,6 +47,7 @@ class KafkaLog:
         self._clients: _Clients | None = None
         self._reader: Reader | None = None
         self._part_size = _LARGEST_PART
+        self._lost_earlier = 0
         self._lag_known_at = clock()  # At this time, every partition with unread records last had a commit.
 
     @contextmanager
@@ -147,7 +148,7 @@ class KafkaLog:
 
     @property
     def lost(self) -> int:
-        return self._reader.lost if self._reader else 0
+        return self._lost_earlier + (self._reader.lost if self._reader else 0)
 
     def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         if self._reader:
@@ -213,6 +214,7 @@ class KafkaLog:
         reader = self._reader
         self._reader = None
         if reader:
+            self._lost_earlier += reader.lost
             reader.close()
 
     def describe_position(self, record: Record) -> str:

@@ -1,5 +1,6 @@
 """Reads one worker's share of the partitions. Each is a lane, with its own time and its own commits."""
 
+import contextlib
 import logging
 import struct
 import time
@@ -178,9 +179,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         """Moves the lane past a message, and returns the record that the message completes, if any."""
         if message.offset < lane.next:
             return None
-        if message.offset > lane.next and lane.topic in self._own_topics:
-            self.lost += message.offset - lane.next
-            logger.error("%d records left %s unread: raise its retention", message.offset - lane.next, lane.topic)
+        self._count_what_expired(lane, message.offset)
         lane.next = message.offset + 1
         lane.time = max(lane.time, message.timestamp / 1000)
         headers = dict(message.headers)
@@ -201,6 +200,16 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         kind = RecordKind(int.from_bytes(headers["kind"])) if headers.get("kind") else RecordKind.COLLECTED_TRACES
         return Record(kind, payload, lane.time, position, lane)
 
+    def _count_what_expired(self, lane: Lane, reached: int) -> None:
+        """In a Collector's topic a transaction's markers take offsets too, so only a gap before its start is a loss."""
+        if reached > lane.next and lane.topic in self._collector_kinds:
+            partition = TopicPartition(lane.topic, lane.partition)
+            with contextlib.suppress(KafkaError):
+                reached = min(reached, self._consumer.beginning_offsets([partition], 5000)[partition])
+        if reached > lane.next:
+            self.lost += reached - lane.next
+            logger.error("%d records left %s unread: raise its retention", reached - lane.next, lane.topic)
+
     def _ticks(self) -> list[Record]:
         """Returns a tick for each lane in which the broker has no more. The wall clock moves only those lanes on."""
         now = self._clock()
@@ -210,8 +219,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         ticks = []
         for partition, end in self._consumer.end_offsets(list(self._lanes), 5000).items():
             lane = self._lanes[partition]
-            if lane.topic in self._collector_kinds and not self._assigned:  # A transaction's markers take offsets too.
-                lane.next = max(lane.next, self._consumer.position(partition, 1000) or 0)
+            # What is left may hold no record: it has expired, or is a transaction's marker.
+            position = 0 if self._assigned or lane.next >= end else self._consumer.position(partition, 1000) or 0
+            self._count_what_expired(lane, position)
+            lane.next = max(lane.next, position)
             if lane.next >= end:
                 lane.time = max(lane.time, now)
                 ticks.append(Record(RecordKind.TICK, b"", lane.time, lane.next, lane))

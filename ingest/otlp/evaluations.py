@@ -10,6 +10,7 @@ from ingest.dialects import SESSION_KEYS
 from ingest.otlp.spans import Event, Resource
 
 EVALUATION = "gen_ai.evaluation.result"
+OWN_SERVICE_ONLY = "tracejury.own_service_only"  # The receiver sets this on what a limited token sends.
 _FEEDBACK_IS_GOOD = {
     **dict.fromkeys(("up", "thumbs_up", "positive", "good", "like", "satisfied"), True),
     **dict.fromkeys(("down", "thumbs_down", "negative", "bad", "dislike", "dissatisfied"), False),
@@ -25,6 +26,7 @@ class Evaluation:
     name: str
     value: float
     explanation: str
+    own_service_only: bool
 
 
 def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribute: str | None) -> Evaluation | None:
@@ -52,6 +54,7 @@ def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribut
         name=str(name)[:1000],
         value=value,
         explanation=explanation[:20_000],
+        own_service_only=OWN_SERVICE_ONLY in resource.attributes,
     )
 
 

@@ -81,11 +81,11 @@ def split_by_trace(kind: RecordKind, body: bytes, share_of: Callable[[bytes], in
     return {share: request.SerializeToString() for share, request in shares.items()}
 
 
-def item_lists(kind: RecordKind, request: OtlpRequest) -> Iterator[Any]:
-    """Yields each list of spans or of log records in a request."""
+def item_lists(kind: RecordKind, request: OtlpRequest) -> Iterator[tuple[Any, list[Any]]]:
+    """Yields each resource's group in a request, with its lists of spans or of log records."""
     groups_field, scopes_field, items_field = _TRACE_FIELDS if kind == RecordKind.TRACES else _LOG_FIELDS
     for group in getattr(request, groups_field):
-        yield from (getattr(scope, items_field) for scope in getattr(group, scopes_field))
+        yield group, [getattr(scope, items_field) for scope in getattr(group, scopes_field)]
 
 
 def request_from_json(kind: RecordKind, body: bytes) -> OtlpRequest:

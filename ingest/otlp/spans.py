@@ -83,9 +83,9 @@ def count_invalid(request: ExportTraceServiceRequest) -> int:
     return sum(not has_valid_ids(span) for scope in scopes for span in scope.spans)
 
 
-def services_in(request: ExportTraceServiceRequest | ExportLogsServiceRequest) -> set[str]:
-    groups = request.resource_spans if isinstance(request, ExportTraceServiceRequest) else request.resource_logs
-    return {_resource(group.resource.attributes).service for group in groups}
+def service_of(group: Any) -> str:
+    """Names the service of a request's group of spans or of log records."""
+    return _resource(group.resource.attributes).service
 
 
 def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:

@@ -1,8 +1,9 @@
 """Holds traces and sessions open, and closes them by log time."""
 
+import functools
 import heapq
 import itertools
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -18,9 +19,10 @@ from ingest.sessions.attributes import find_session_id
 from ingest.sessions.gaps import DroppedCall
 from ingest.sessions.lone_calls import LoneCalls
 from ingest.sessions.naming import id_of_main_call, ids_by_call
-from ingest.sessions.open_session import OpenSession, add_turn
+from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.turns import outermost_first, read_turn
+from ingest.sessions.work import Attempt, Work, attempt_plainly
 
 TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root.
 MAX_SPANS_IN_TRACE = 10_000
@@ -29,7 +31,7 @@ _NAMELESS_PATIENCE = 3
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
 _TRACES_REMEMBERED = 20_000
 _PACKED_FOR_EACH_UNPACKED = 50
-_MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, ended traces get less grace.
+_MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, traces are read early.
 
 
 class _Expiry(NamedTuple):
@@ -42,7 +44,7 @@ class _Expiry(NamedTuple):
 
 
 class OpenPart(NamedTuple):
-    session_id: str
+    key: SessionKey
     user_ids: tuple[str, ...]
     trace_ids: tuple[str, ...]
 
@@ -57,17 +59,22 @@ class Assembler:
     """
 
     def __init__(
-        self, config: SessionsConfig, is_urgent: Callable[[OpenSession], bool] | None = None, forwards: bool = False
+        self,
+        config: SessionsConfig,
+        is_urgent: Callable[[OpenSession, Turn], bool] | None = None,
+        forwards: bool = False,
+        attempt: Attempt = attempt_plainly,
     ) -> None:
         """Starts with nothing open.
 
         `is_urgent` is asked after each new, live turn. If it says yes, the session is closed at once, and its later
         turns make a new revision. An assembler that `forwards` holds no sessions: its turns collect in `to_forward`,
-        for another assembler's `add_forwarded`.
+        for another assembler's `add_forwarded`. Each trace is read through `attempt`, which may set it aside.
         """
         self._config = config
         self._is_urgent = is_urgent
         self._forwards = forwards
+        self._attempt = attempt
         self._max_open = config.max_open
         self._max_held_bytes = _MAX_HELD_BYTES
         self.to_forward: list[AddressedTurn] = []
@@ -106,56 +113,33 @@ class Assembler:
     def add_spans(self, spans: Iterable[Span], time: float, position: int, size: int = 0) -> None:
         """Adds the spans of one request of `size` bytes, after closing whatever was due by `time`."""
         self.advance(time)
-        touched = {}
+        by_trace = defaultdict(list)
         for span in spans:
-            trace = self._open_trace(span.trace_id, position)
-            touched[span.trace_id] = trace
-            self.tally["spans"] += 1
-            trace.has_root |= span.is_root
-            if trace.session is None and (session_id := find_session_id([span], self._session_keys)):
-                trace.session = SessionKey(span.resource.service, span.resource.environment, session_id)
-            trace.has_genai = trace.has_genai or dialects.classify(span) is not None
-            trace.spans.setdefault(span.id, span)
-            for event in span.events:
-                if event.name == EVALUATION:
-                    self._add_evaluation(event, span.trace_id, span.resource, time)
-            if len(trace.spans) >= MAX_SPANS_IN_TRACE:
-                # Read what there is, so that memory stays flat. The rest joins it as a further piece of the turn.
-                self.tally["oversized_traces"] += 1
-                trace.seen = self.now
-                self._read_trace(trace)
-                trace.spans = {}
-                trace.events = {}
-        for trace in touched.values():
-            share = size // len(touched)
-            trace.size += share
-            self._held_bytes += share
-        self._renew_traces(touched)
-        self._close_excess_traces()
+            by_trace[span.trace_id].append(span)
+        for trace_id, own in by_trace.items():
+            self.tally["spans"] += len(own)
+            self._attempt(Work("trace", "", trace_id, position), functools.partial(self._add_to_trace, own, position))
+        self._renew_traces(by_trace, size)
 
-    def add_events(self, events: Iterable[LogEvent], time: float, position: int) -> None:
+    def add_events(self, events: Iterable[LogEvent], time: float, position: int, size: int = 0) -> None:
         """Adds the log records of one request, after closing whatever was due by `time`."""
         self.advance(time)
-        touched = {}
+        touched: dict[str, None] = {}
         for item in events:
             if item.event.name == EVALUATION:
                 self._add_evaluation(item.event, item.trace_id, item.resource, time)
             elif item.trace_id:
                 trace = self._open_trace(item.trace_id, position)
                 trace.events[item.identity] = PendingEvent(item.span_id, item.event, item.resource)
-                touched[item.trace_id] = trace
-        self._renew_traces(touched)
-        self._close_excess_traces()
+                touched[item.trace_id] = None
+        self._renew_traces(touched, size)
 
     def add_forwarded(self, pieces: Iterable[AddressedTurn], time: float, position: int) -> None:
         """Adds turns that a forwarding assembler has read, after closing whatever was due by `time`."""
         self.advance(time)
         for piece in pieces:
-            trace_key = SessionKey(piece.service, piece.environment, piece.turn.trace_id)
-            session = self._open_session(trace_key, piece.session_id, self.now, position)
-            for operation in piece.turn.operations:
-                operation.input = session.history.share(operation.input)
-            self._join(session, piece.turn, seen=self.now, joined=self.now)
+            work = Work("trace", piece.service, piece.turn.trace_id, position)
+            self._attempt(work, functools.partial(self._add_piece, piece, position))
 
     def advance(self, time: float) -> None:
         """Moves log time on, never back, and closes the traces and sessions whose deadline has come."""
@@ -184,26 +168,52 @@ class Assembler:
     def open_parts(self) -> Iterator[OpenPart]:
         """Yields what is held of each session, be it in turns or still in spans."""
         for session in (*self.sessions.values(), *self.closed):
-            yield OpenPart(session.key.id, session.user_ids, tuple(session.trace_ids))
+            yield OpenPart(session.key, session.user_ids, tuple(session.trace_ids))
         for trace in self._traces.values():
-            yield OpenPart(trace.session.id if trace.session else trace.id, (trace.user_id(),), (trace.id,))
+            yield OpenPart(trace.session or SessionKey(trace.service(), "", trace.id), (trace.user_id(),), (trace.id,))
 
     def open_session_names(self) -> set[tuple[str, str]]:
         """Returns the service and the id of each session that has anything open."""
         keys = [*self.sessions, *(trace.session for trace in self._traces.values() if trace.session)]
         return {(key.service, key.id) for key in keys}
 
-    def discard(self, session_ids: Collection[str], trace_ids: Collection[str]) -> None:
+    def discard(self, keys: Collection[SessionKey], trace_ids: Collection[str]) -> None:
         """Lets go of these sessions and traces, unread and unstored."""
         for trace_id in self._traces.keys() & trace_ids:
             self._held_bytes -= self._remove_trace(trace_id).size
-        for key in [key for key in self.sessions if key.id in session_ids]:
+        for key in self.sessions.keys() & keys:
             self._close_session(key, self.now)
-        self.closed = [session for session in self.closed if session.key.id not in session_ids]
+        self.closed = [session for session in self.closed if session.key not in keys]
 
     def _schedule(self, key: str | SessionKey, deadline: float) -> None:
         is_session = isinstance(key, SessionKey)
         heapq.heappush(self._deadlines, _Expiry(deadline, is_session, next(self._sequence), key))
+
+    def _add_to_trace(self, spans: list[Span], position: int) -> None:
+        trace = self._open_trace(spans[0].trace_id, position)
+        for span in spans:
+            trace.has_root |= span.is_root
+            if trace.session is None and (session_id := find_session_id([span], self._session_keys)):
+                trace.session = SessionKey(span.resource.service, span.resource.environment, session_id)
+            trace.has_genai = trace.has_genai or dialects.classify(span) is not None
+            trace.spans.setdefault(span.id, span)
+            for event in span.events:
+                if event.name == EVALUATION:
+                    self._add_evaluation(event, span.trace_id, span.resource, self.now)
+            if len(trace.spans) >= MAX_SPANS_IN_TRACE:
+                # Read what there is, so that memory stays flat. The rest joins it as a further piece of the turn.
+                self.tally["oversized_traces"] += 1
+                trace.seen = self.now
+                self._read_trace(trace)
+                trace.spans = {}
+                trace.events = {}
+
+    def _add_piece(self, piece: AddressedTurn, position: int) -> None:
+        trace_key = SessionKey(piece.service, piece.environment, piece.turn.trace_id)
+        session = self._open_session(trace_key, piece.session_id, self.now, position)
+        for operation in piece.turn.operations:
+            operation.input = session.history.share(operation.input)
+        self._join(session, piece.turn, seen=self.now, joined=self.now)
 
     def _add_evaluation(self, event: Event, trace_id: str, resource: Resource, time: float) -> None:
         if evaluation := read_evaluation(event, trace_id, resource, self._config.id_attribute):
@@ -223,10 +233,13 @@ class Assembler:
             self._positions[position] += 1
         return trace
 
-    def _renew_traces(self, traces: dict[str, OpenTrace]) -> None:
-        """Sets new deadlines for traces that have just had data, and for their sessions."""
+    def _renew_traces(self, trace_ids: Collection[str], size: int) -> None:
+        """Sets new deadlines for the traces that have just had `size` bytes, and for their sessions."""
         idle = self._config.idle
-        for trace_id, trace in traces.items():
+        for trace_id in filter(self._traces.__contains__, trace_ids):
+            trace = self._traces[trace_id]
+            trace.size += size // len(trace_ids)
+            self._held_bytes += size // len(trace_ids)
             if trace.has_root:
                 wait = min(TRACE_GRACE, idle)
                 self._ended[trace_id] = None
@@ -239,10 +252,12 @@ class Assembler:
             self._schedule(trace_id, trace.deadline)
             if trace.session and trace.session in self.sessions:
                 self._keep_open(self.sessions[trace.session], self.now)
+        self._close_excess_traces()
 
     def _close_excess_traces(self) -> None:
-        while self._held_bytes > self._max_held_bytes and self._ended:
-            self._close_trace(next(iter(self._ended)))
+        while self._held_bytes > self._max_held_bytes and self._traces:
+            # What comes later of a trace without its root joins it as a further piece of the turn.
+            self._close_trace(next(iter(self._ended or self._traces)))
         while len(self._traces) > self._max_open:
             self.tally["closed_early"] += 1
             self._close_trace(next(iter(self._traces)))
@@ -271,6 +286,10 @@ class Assembler:
         """Reads a turn for each service in the trace, and forwards it or joins it to its session."""
         self._held_bytes -= trace.size
         trace.size = 0
+        work = Work("trace", trace.service(), trace.id, trace.position)
+        self._attempt(work, functools.partial(self._read_services, trace))
+
+    def _read_services(self, trace: OpenTrace) -> None:
         trace.attach_events()
         self.dropped_calls.update(trace.dropped_calls())
         by_service = trace.classify_by_service()
@@ -294,9 +313,15 @@ class Assembler:
         if turn and self._forwards:
             self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))
             return
+        # It is read before a session is opened for it, so that a failure leaves no empty session behind.
+        known = self.sessions.get(trace_key._replace(id=session_id or trace.id))
+        history = known.history if known else HistoryReader()
+        turn = turn or read(history)
         session = self._open_session(trace_key, session_id, trace.opened, trace.position)
+        if not session.turns:
+            session.history = history
         trace_closed = min(trace.deadline, self.now)
-        self._join(session, turn or read(session.history), seen=trace.seen, joined=max(trace.seen, trace_closed))
+        self._join(session, turn, seen=trace.seen, joined=max(trace.seen, trace_closed))
 
     def _join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
         """Adds a turn to its session, which is idle from `seen`. An urgent session is closed as of `joined`."""
@@ -313,8 +338,10 @@ class Assembler:
             least_recent.pack()
         # Of back-dated traffic, the failing sessions would be stored alone, and pass for all of their minute.
         is_live = is_new and turn.received - turn.end < _LIVE_WITHIN_SECONDS
-        if is_live and self._is_urgent and self._is_urgent(session):
+        if is_live and self._is_urgent and self._is_urgent(session, turn):
             self.closed_urgently = True
+            self._close_session(session.key, joined)
+        elif len(session.turns) >= MAX_TURNS:
             self._close_session(session.key, joined)
         while len(self.sessions) > self._max_open:
             self.tally["closed_early"] += 1

@@ -6,10 +6,13 @@ from typing import NamedTuple
 from ingest.model import UNVERSIONED, Operation, Session, Step, Turn
 from ingest.otlp.spans import Span
 from ingest.providers.endings import ending_of
+from ingest.sessions.open_session import MAX_TURNS
 
 _ADVICE = {
     "session_id": "have no session id, so each is scored as a session by itself. Set gen_ai.conversation.id or"
     " session.id on any span of the turn, or name your attribute in sessions.id_attribute.",
+    "constant_id": f"have a session id that already has {MAX_TURNS:,} turns, so each is scored as a session by itself."
+    " Give each conversation an id of its own.",
     "content": "have no message content, so what needs it is `unknown`. Switch content capture on: for the official"
     " instrumentors, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only;"
     " for others see docs/instrumentation.md.",

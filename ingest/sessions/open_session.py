@@ -1,6 +1,6 @@
 """Defines a session that is still taking turns."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from ingest.formats.turns import PackedTurns, pack_turns, unpack_turns
@@ -8,6 +8,8 @@ from ingest.model import SessionKey, Turn
 from ingest.providers.history import HistoryReader
 from ingest.sessions.late_pieces import joined_operations
 from ingest.sessions.lone_calls import is_lone_call
+
+MAX_TURNS = 2000  # An id with more is most likely a constant, and no conversation's.
 
 
 @dataclass(slots=True)
@@ -18,7 +20,10 @@ class OpenSession:
     position: int
     deadline: float = 0.0
     closed: float = 0.0
+    lane: Hashable = 0  # This is the part of the log that `position` is in.
     user_ids: tuple[str, ...] = ()
+    false_alarms: int = 0  # So often a new turn has seemed to fail a P0 rule, which the whole session did not.
+    overflow_of: str = ""  # This is the stored id of its own session, if that had no room for it.
     history: HistoryReader = field(default_factory=HistoryReader)
     _turns: dict[str, Turn] = field(default_factory=dict)
     _packed: PackedTurns | None = None

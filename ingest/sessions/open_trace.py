@@ -51,6 +51,12 @@ class OpenTrace:
     def user_id(self) -> str:
         return find_attribute(list(self.spans.values()), dialects.USER_KEYS)
 
+    def service(self) -> str:
+        """Names the service whose agent it is most likely about. A trace with no GenAI span is no agent's."""
+        if self.session:
+            return self.session.service
+        return next((span.resource.service for span in self.spans.values() if self.has_genai), "")
+
     def _stand_in(self, span_id: str, time: float, resource: Resource) -> Span:
         return Span(
             trace_id=self.id,

@@ -107,7 +107,10 @@ def _length(text: str, words: list[re.Match[str]], index: int) -> int:
         is_listed = is_family_name(word) or (is_given_name(word) and not is_ordinary(word))
         if word in _PARTICLES:
             continue
-        if len(word) < 2 or (is_ordinary(word) and (not is_listed or length > 1)):
+        follows_a_particle = words[place - 1][0] in _PARTICLES and place > index + 1
+        ends_the_name = is_family_name(word) and bool(_ENDS_THERE.match(text, words[place].end()))
+        is_a_plain_word = is_ordinary(word) and (not is_listed or (length > 1 and not ends_the_name))
+        if len(word) < 2 or (is_a_plain_word and not follows_a_particle):
             break
         length = place - index + 1
     return length
@@ -140,7 +143,9 @@ def _is_name(text: str, name: list[re.Match[str]]) -> bool:
     if not is_given or not _TAKES_A_PERSON.search(before):
         return False
     if is_full:
-        return first not in ("will", "may") and (is_popular or is_only_a_name or _is_only_a_family_name(last))
+        return (first not in ("will", "may") or (stands_alone and is_family_name(last))) and (
+            is_popular or is_only_a_name or _is_only_a_family_name(last)
+        )
     is_beside_a_name = bool(_AND_ANOTHER.search(before)) and is_given_name(before.split()[-2]) and stands_alone
     if is_beside_a_name or _ACTS.match(after) or (_ONLY_A_PERSON.search(before) and is_no_verb):
         return is_only_a_name or is_popular

@@ -27,7 +27,7 @@ _COMPANY = re.compile(
 )
 
 _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
-_NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:(?:''|['-])[^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@_])"
+_NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:(?:''|['-])[^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@]|_[^\W_])"
 _PARTICLE = r"(?:van|von|de|der|den|del|della|da|di|dos|la|le|bin|binti|ibn|al|el|ter)[ -]"
 _CODE_WORD = r"(?:[A-Za-z]*+\d[A-Za-z\d]*+|[A-Z]{1,9}\b(?=[ ./-]{1,2}[A-Z]*\d)|(?<=\d[ ./-])[A-Z]{1,2}\b(?! ?[a-z:]))"
 _CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:(?! {{2}}| HTTP)[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"

@@ -18,7 +18,7 @@ _PEOPLE = (
 )
 _THINGS = (
     "(colou?r|brand|company|organi[sz]ation|org|employer|merchant|vendor|supplier|manufacturer|store|shop|restaurant|hotel"
-    "|bank|branch|school|university|product|item|device|model|plan|host|course|department|venue|vehicle|vessel|hall"
+    "|bank|branch|school|university|product|item|device|model|plan|host|course|venue|vehicle|vessel|hall"
     "|scheme|fund|equipment|app|station|program(me)?|campaign)(_?name)?"
 )
 _NUMBER = r"_?(number|num|nbr|no|nr|id|code)"
@@ -35,14 +35,14 @@ _TYPES = {
     r"|credentials?|(security|verification|access|recovery|lockbox|safe|door|gate|alarm)_?(code|answer)|mot_de_passe|contraseña|\w*密码|验证码",
     "CARD": rf"(credit_?|debit_?)?(?<!id_)(?<!identity_)(?<!residence_)(?<!green_)card({_NUMBER})?|cc({_NUMBER})?|pan"
     r"|\w*卡号",
-    "BANK": r"(iban|bban|routing|aba|rtn|bsb|clabe|transit|bank_?acc(oun)?t|a_c|dda|checking|savings"
+    "BANK": r"(iban|bban|routing|aba|rtn|bsb|clabe|transit|bank_?acc(oun)?t|a_c|dda|loan|checking|savings"
     rf"|ira)({_NUMBER})?|sort(ing)?_?code"
     r"|(account|acct|acc)(_?(number|num|nbr|no|nr))?|kontonummer|\w*账[号户]",
     "ID": r"(\w*passport|passeport|pasaporte|reisepass|(\w*driv(er|ing)s?_?)?lic(en[sc]e)?|dl|\w*ssn|sin|nino?"
     r"|kennitala|secu|[ie]?tin|ein"
     r"|social(_?(security|insurance|sec))?|soc_?sec|national(_?(insurance|identity|identification|registration))?"
-    r"|(national|tax(payer)?|gov(ernment|t)?|state|personal|citizen|resident|voter|photo|patient)_?id(entification)?"
-    r"|id(entity|entification)?_?(card|doc(ument)?)|travel_?document|residence_?card|emirates_?id|identity|identification|tax_?(file|reference)|utr|tfn|nhs|medicare"
+    r"|(nat(ional|l)?|tax(payer)?|gov(ernment|t)?|state|personal|citizen|resident|voter|photo|patient)_?id(entification)?"
+    r"|id(entity|entification)?_?(card|doc(ument)?)|travel_?document|residence_?card|emirates_?id|identity|identification|tax(payer)?_?(file|reference)|utr|tfn|nhs|medicare"
     r"|medical_?record|mrn|(residence|work)_?permit|green_?card|aadhaa?r|cpf|dni|nie|nif|curp|rfc|rut|nric|hkid|bsn"
     rf"|pesel|personnummer|jmbg|tckn|egn|cnp|afm|amka|hetu|cedula|sv_nr|cpr|nir|ppsn?|oib|codice_?fiscale|steuer_?id|(personal)?ausweis(nummer)?)({_NUMBER})?"
     r"|(id|tax|ni|ss|ic|personal|visa|alien|insurance|doc)_?(number|num|no|nr)|(tax|fiscal|personal)_?code"
@@ -55,7 +55,7 @@ _TYPES = {
     "USERNAME": r"user_?name|login|screen_name|(wechat|weixin|wx|qq)(_?id)?|open_?id|微信号?",
     "NAME": r"(first|last|full|given|family|middle|maiden|sur|fore|nick|legal|real|display|preferred|printed|second|f|l"
     rf"|billing|shipping|profile|cust|{_PEOPLE})s?_?(name|nm)|name_on_(card|account)|(card|account)_?holder"
-    r"|nom|pr[ée]nom|apellido|nombre|(vor|nach)name|cognome|imi[eę]|nazwisko|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
+    r"|nom|pr[ée]nom|apellido|nombre|(vor|nach)name|cognome|^(given|family)|imi[eę]|nazwisko|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
     KEEP: r"(?<!user_)(?<!customer_)ids?|sku|ean|upc|isbn|gtin|barcode|(order|tracking|invoice|ticket|serial|item"
     r"|product|quote|claim|reference|ref|transaction|confirmation|booking)(_?(number|num|no|code))?|price|amount|total|balance|cost"
     rf"|time(stamp)?|city|state|country|origin|destination|{_THINGS}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from stdnum import luhn
+from stdnum import iban, luhn
 from stdnum.us import rtn
 
 from samplers.deidentify.found import Found
@@ -72,6 +72,10 @@ def find_routing_numbers(text: str) -> Iterator[Found]:
     candidates = [match for match in _ROUTING.finditer(text) if rtn.is_valid(match[0])]
     if candidates and _ABOUT_BANKING.search(text):
         yield from (Found(*match.span(), "BANK") for match in candidates)
+
+
+def is_personal_whatever_its_label(code: str) -> bool:
+    return iban.is_valid(code) or _classify(code, "KEEP", is_id=True) is not None
 
 
 def _is_part_of_a_code(text: str, run: re.Match[str]) -> bool:

@@ -72,7 +72,7 @@ def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
 
 _BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
 _ID_LABELS = (
-    r"ssn|social security|passport|driv(?:er'?s?|ing) licen[sc]e|licen[sc]e (?:number|no|plate)|national (?:id"
+    r"ssn|social security|passport|driv(?:er'?s?|ing) licen[sc]e|licen[sc]e (?:number|no|plate|is)|national (?:id"
     r"|insurance|identity)"
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
     r"|government id"
@@ -80,7 +80,7 @@ _ID_LABELS = (
     r"|护照|護照|台胞证|通行证|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
 )
 _BANK_LABELS = (
-    r"iban|bban|(?:account|acct|a/c)\.? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
+    r"iban|bban|(?:account|acct|a/c)[.,]? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
     r"|sort(?:ing)? code"
     r"|银行账[号户]"
 )
@@ -112,6 +112,7 @@ _ANY_LABEL = re.compile(
 )
 _SECRET = re.compile(
     r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
+    r"|identified by"
     r"|密码|密钥|口令)(?:(?![a-z])|(?<![a-z]))"
     r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|是|为|改成)|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
     r"""[\s"'`*]{0,4}"""
@@ -137,7 +138,7 @@ _ANSWERS = (
     ),
     ("POSTCODE", re.compile(r"\b(?:zip|postal|postcode)\b", re.IGNORECASE), re.compile(r"(?<![\w#$.-])\d{5}\b")),
 )
-_ANY_SECRET_LABEL = re.compile("pass|pwd|secret|key|token|cookie|密|口令")
+_ANY_SECRET_LABEL = re.compile("pass|pwd|secret|key|token|cookie|identified|密|口令")
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 _CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # This is an attribute of a tag, or a call.
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)

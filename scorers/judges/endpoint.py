@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx
+import orjson
 
+from ingest.common import outside
 from ingest.common.retrying import Unavailable, retry_after
 from ingest.common.values import as_count, first
 
@@ -40,8 +42,11 @@ class Endpoint:
     """
 
     def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float) -> None:
-        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._http = httpx.Client(base_url=base_url, headers=headers, timeout=timeout)
+        self._url = f"{base_url.rstrip('/')}/chat/completions"
+        self._headers = {"content-type": "application/json"} | (
+            {"authorization": f"Bearer {api_key}"} if api_key else {}
+        )
+        self._timeout = timeout
         self._model = model
         self._unsupported: set[str] = set()
 
@@ -68,7 +73,7 @@ class Endpoint:
 
     def _post(self, body: dict[str, Any]) -> httpx.Response:
         try:
-            return self._http.post("chat/completions", json=body)
+            return outside.post(self._url, orjson.dumps(body), self._headers, self._timeout)
         except httpx.HTTPError as error:
             raise Unavailable(type(error).__name__) from None
 

@@ -40,7 +40,7 @@ class ValidArguments(Rule):
             arguments = _arguments(step)
             if arguments is None:
                 yield NO_CONTENT
-            elif problem := violation(validator, arguments):
+            elif problem := validator.violation(arguments):
                 rationale = f"The arguments of {step.name} break its schema."
                 yield Finding("fail", "invalid_arguments", rationale, step.id, problem)
             else:

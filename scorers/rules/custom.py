@@ -4,12 +4,15 @@ import functools
 import logging
 import os
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from ingest.chat_format import to_messages
+from ingest.common.config import Duration
 from ingest.formats.transcript import STEP_KEYS
 from ingest.model import Step
 from scorers.rules.base import Rule
@@ -19,6 +22,9 @@ from scorers.verdict import Finding, Status, scorer_raised
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_TIMEOUT = 50.0  # The worker's watchdog must not take a slow scorer for a hang.
+_LEFT_OUT_FOR = 300.0
+
 
 class _ScorerProcess:
     """Keeps one process for a function, lets one thread at a time use it, and starts another if it has ended."""
@@ -27,15 +33,33 @@ class _ScorerProcess:
         self._name = name
         self._lock = threading.Lock()
         self._function = UserFunction(name)
+        self._timeouts: Counter[str] = Counter()  # These count, by service, the calls in a row that did not end.
+        self._left_out_until: dict[str, float] = {}
         self.source_hash = self._function.source_hash
 
-    def ask(self, session: dict[str, Any], arguments: dict[str, Any]) -> Any:
+    def ask(self, session: dict[str, Any], arguments: dict[str, Any], seconds: float) -> Any:
+        """Raises TimeoutError after so many seconds, and at once for a service on which it keeps hanging."""
+        service = session["service"]
         with self._lock:
-            if not self._function.is_running:
-                self._function = UserFunction(self._name)
-            if self._function.source_hash != self.source_hash:
-                raise CannotLoad("its file has changed, so its verdicts would be stored under the wrong version")
-            return self._function.call("scorer", session=session, arguments=arguments)
+            if seconds <= 0 or time.monotonic() < self._left_out_until.get(service, 0):
+                raise TimeoutError
+            try:
+                answer = self._running_function().call("scorer", seconds, session=session, arguments=arguments)
+            except TimeoutError:
+                self._timeouts[service] += 1
+                if self._timeouts[service] > 1:
+                    self._left_out_until[service] = time.monotonic() + _LEFT_OUT_FOR
+                logger.warning("The scorer %s did not answer in time, on a session of %r", self._name, service)
+                raise
+            self._timeouts[service] = 0
+            return answer
+
+    def _running_function(self) -> UserFunction:
+        if not self._function.is_running:
+            self._function = UserFunction(self._name, timeout=_LONGEST_TIMEOUT)
+        if self._function.source_hash != self.source_hash:
+            raise CannotLoad("its file has changed, so its verdicts would be stored under the wrong version")
+        return self._function
 
 
 @functools.cache
@@ -51,6 +75,7 @@ class Python(Rule):
 
     function: str
     arguments: dict[str, Any] = {}
+    timeout: Duration = Field(10, gt=0, le=_LONGEST_TIMEOUT)  # It is for all the calls about one session together.
 
     @field_validator("function")
     @classmethod
@@ -64,12 +89,20 @@ class Python(Rule):
         return _process_of(self.function, os.getcwd()).source_hash
 
     def check(self, scope: Scope) -> Iterator[Finding]:
+        spent = scope.indexed.seconds_spent
+        began = time.monotonic()
         try:
-            answer = _process_of(self.function, os.getcwd()).ask(_as_plain_values(scope), self.arguments)
+            seconds = self.timeout - spent[self.function]
+            answer = _process_of(self.function, os.getcwd()).ask(_as_plain_values(scope), self.arguments, seconds)
+        except TimeoutError:
+            yield Finding("error", "scorer_timed_out", f"The scorer did not answer within {self.timeout:g} s.")
+            return
         except FunctionRaised as error:
             logger.warning("The scorer %s raised %s", self.function, error.description)
             yield scorer_raised(error.type_name)
             return
+        finally:
+            spent[self.function] += time.monotonic() - began
         status: Status = answer["status"]
         if status == "fail" and any(step.text is None for step in scope.replies()):
             status = "unknown"  # It cannot have seen all that it judged.

@@ -9,16 +9,49 @@ import orjson
 from pydantic import AfterValidator
 
 from ingest.common.values import first, parse
+from scorers.rules.schema_work import REFERENCES, most_steps
+
+_MOST_STEPS = 5_000_000  # These take a few hundredths of a second.
+_MOST_STEPS_TO_EXPLAIN = 5000  # To explain, the validator keeps an error for every step.
 
 
-def _validator(schema: Any) -> Any:
-    """Compiles a schema. Schemas also come from traces, so no reference is fetched and patterns run in linear time."""
-    return jsonschema_rs.validator_for(schema, offline=True, pattern_options=jsonschema_rs.RegexOptions())
+class TooMuchWork(Exception):
+    """Holding this value against this schema could take too long."""
+
+
+class CompiledSchema:
+    """Schemas also come from traces, so no reference is fetched, patterns run in linear time, and work is bounded."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        self._validator = jsonschema_rs.validator_for(
+            schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
+        )
+        text = orjson.dumps(schema).decode()
+        self._has_references = any(f'"{keyword}"' in text for keyword in REFERENCES)
+
+    def violation(self, value: Any) -> str | None:
+        """Returns where and how the value first breaks it, or None if it does not. It may raise TooMuchWork.
+
+        The text names keys, but quotes no value.
+        """
+        if self._has_references and most_steps(self._schema, value) > _MOST_STEPS:
+            raise TooMuchWork
+        if self._validator.is_valid(value):
+            return None
+        if most_steps(self._schema, value) > _MOST_STEPS_TO_EXPLAIN:
+            return "it breaks the schema somewhere deep inside"
+        error = next(iter(self._validator.iter_errors(value)))
+        where = ".".join(map(str, error.instance_path)) or "the top level"
+        keyword = str(error.schema_path[-1]) if error.schema_path else "false"
+        if keyword in ("required", "additionalProperties"):  # Other messages quote the value.
+            return f"{where}: {error.message}"
+        return f"{where}: breaks `{keyword}`"
 
 
 @functools.lru_cache(256)
-def _compiled(schema: bytes) -> Any:
-    return _validator(orjson.loads(schema))
+def _compiled(schema: bytes) -> CompiledSchema:
+    return CompiledSchema(orjson.loads(schema))
 
 
 def _is_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -41,24 +74,12 @@ Schema = Annotated[dict[str, Any], AfterValidator(_is_schema)]
 JsonPath = Annotated[str, AfterValidator(_is_path)]
 
 
-def violation(schema: Any, value: Any) -> str | None:
-    """Returns where and how the value first breaks a schema or a compiled one, or None if it does not.
-
-    The text names keys, but quotes no value.
-    """
-    validator = _compiled(orjson.dumps(schema)) if isinstance(schema, dict) else schema
-    error = next(iter(validator.iter_errors(value)), None)
-    if error is None:
-        return None
-    where = ".".join(map(str, error.instance_path)) or "the top level"
-    keyword = str(error.schema_path[-1]) if error.schema_path else "false"
-    if keyword in ("required", "additionalProperties"):  # Other messages quote the value.
-        return f"{where}: {error.message}"
-    return f"{where}: breaks `{keyword}`"
+def violation(schema: dict[str, Any], value: Any) -> str | None:
+    return _compiled(orjson.dumps(schema)).violation(value)
 
 
 @functools.lru_cache(256)
-def declared_tools(definitions: str) -> dict[str, Any]:
+def declared_tools(definitions: str) -> dict[str, CompiledSchema | None]:
     """Returns, by name, a validator for each tool that a model was offered, or None for one with no usable schema."""
     items, cut = parse(definitions)
     if cut or not isinstance(items, list):
@@ -74,12 +95,12 @@ def declared_tools(definitions: str) -> dict[str, Any]:
     return validators
 
 
-def _validator_of_tool(tool: Any) -> Any:
+def _validator_of_tool(tool: Any) -> CompiledSchema | None:
     schema, _ = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))
     schema = first(schema, "json") or schema  # Bedrock wraps it once more.
     if not isinstance(schema, dict):
         return None
     try:
-        return _validator(schema)
-    except ValueError:  # Gemini's dialect, for one, is not JSON Schema.
+        return CompiledSchema(schema)
+    except (ValueError, TypeError):  # Gemini's dialect, for one, is not JSON Schema.
         return None

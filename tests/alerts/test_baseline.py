@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from alerts.stats.baseline import choose_baseline, cutover, is_quiet, last_return, others, release_order
+from alerts.stats.baseline import choose_baseline, cutover, is_quiet, last_return, release_order
 from alerts.stats.counts import Counts
 
 
@@ -67,11 +67,6 @@ def test_a_version_with_under_a_twentieth_of_the_traffic_no_longer_serves():
 def test_with_nothing_beside_it_the_baseline_is_the_version_that_was_replaced(last_minute):
     traffic = {"a": serves(0, 49), "b": serves(50, last_minute), "new": serves(100, 300)}
     assert baseline_of_new(traffic) == "b"
-
-
-def test_the_others_are_all_but_the_version():
-    assert others({"a": serves(0, 0, 1), "b": serves(0, 0, 2), "c": serves(0, 0, 4)}, "b").total == 5
-    assert others({"a": serves(0, 9)}, "a").total == 0
 
 
 @pytest.mark.parametrize(

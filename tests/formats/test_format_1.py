@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import tarfile
+from unittest import mock
 
 import httpx
 import pytest
@@ -47,12 +48,12 @@ def released(tmp_path, scripted):
     app.now = ANSWERS["now"]
     app.delivered = []
 
-    def webhook(request):
-        app.delivered.append(request.headers["webhook-id"])
+    def webhook(url, content, headers, seconds):
+        app.delivered.append(headers["webhook-id"])
         return httpx.Response(200)
 
-    app.service.outbox._http = httpx.Client(transport=httpx.MockTransport(webhook))
-    yield app
+    with mock.patch("alerts.notify.delivery.outside", mock.Mock(post=webhook)):
+        yield app
     app.service.close()
     front.kill()
 

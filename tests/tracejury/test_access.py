@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.harness import counts
 from tests.support.servers import cli, free_port
-from tests.support.traffic import GOOD, conversation, request, says, user, uses
+from tests.support.traffic import GOOD, attributes, conversation, request, says, span, user, uses
 from tracejury.web.console.pages import router as pages_router
 from tracejury.web.grpc_receiver import start_grpc
 
@@ -160,3 +160,17 @@ def test_a_limited_token_learns_nothing_of_another_service_on_any_route(start):
     hook = {"name": "bank", "metadata": {"version": "giraffe"}}
     assert app.http.post("/api/flagger/rollback", json=hook).status_code == 403
     assert "zebra_tool" in seen and "giraffe" not in seen and "bank" not in seen
+
+
+@pytest.mark.parametrize(("service", "signals"), [("shop", True), ("bank", False)])
+def test_a_limited_token_evaluates_a_trace_only_of_its_own_service(start, service, signals):
+    app = start(access={"tokens": [*ACCESS["tokens"], LIMITED]})
+    app.http.headers.update(bearer(TOKENS["admin"]))
+    spans = conversation("s", GOOD)
+    app.send(spans, service=service)
+    feedback = span(("s", 0), "feedback", {}, parent="root")
+    values = {"gen_ai.evaluation.name": "thumbs", "gen_ai.evaluation.score.value": 0}
+    feedback.events.add(name="gen_ai.evaluation.result", attributes=attributes(values))
+    assert app.export(request([feedback]), **bearer(LIMITED["token"])).status_code == 200
+    app.flush()
+    assert ("thumbs" in app.session("s")["signals"]) == signals

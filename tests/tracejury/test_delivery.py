@@ -31,12 +31,12 @@ def happen(app, *subjects, **facts):
         }
         incidents.report((subject,), Alert(**given | facts).model_copy, hold=0)
     incidents.settle()
-    app.service.outbox.step()
+    app.service.deliver_alerts()
 
 
 def later(app, seconds):
     app.now += seconds
-    app.service.outbox.step()
+    app.service.deliver_alerts()
 
 
 def test_it_is_retried_across_a_restart_under_one_id_and_then_resolved(start, scripted):

@@ -164,3 +164,36 @@ def test_no_given_id_enters_the_text_of_a_query(start, clickhouse):
     queries = clickhouse.query_log.read_text()
     assert stored["id"] in queries
     assert [words for words in ("@example.com", "chat-of-ann", like_a_stored_id, "giraffe") if words in queries] == []
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_another_services_session_with_the_same_id_is_not_theirs(start, is_stored):
+    app = start()
+    for service, name in (("shop", "ann"), ("billing", "bob")):
+        spans = [
+            item
+            for turn in turns(service, GOOD, root={"gen_ai.conversation.id": "1001", "user.id": name})
+            for item in turn
+        ]
+        app.send(spans, service=service)
+        app.post("/api/signals", comment("1001", f"from {service}") | {"service": service})
+    if is_stored:
+        app.flush()
+    assert app.post("/api/forget", {"user": "ann"})["sessions"] == 1
+    app.send(conversation("other", GOOD, root={"gen_ai.conversation.id": "1001"}), service="third")
+    app.flush()
+    assert sorted(app.store.column("SELECT service FROM sessions")) == ["billing", "third"]
+    assert "from billing" in tables(app) and "from shop" not in tables(app)
+
+
+def test_a_turn_under_way_is_erased_once_its_root_names_it(start):
+    app = start()
+    first, second = turns("s", [user("giraffe"), *TWO_TURNS[1:]], start=app.now - 60)
+    app.send(first, resource={"user.id": "hal@example.com"})
+    app.send(second[:-1])
+    app.post("/api/forget", {"user": "hal@example.com"})
+    assert not on_disk(app.folder, "hal@example.com")
+    app.flush()
+    app.send(second[-1:])
+    app.flush()
+    assert app.get("/api/stats")["sessions"] == 0 and "giraffe" not in tables(app)

@@ -8,7 +8,8 @@ from tests.support import CAPTURES
 from tests.support.harness import statuses
 from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, turns, user, uses
-from tracejury.judging.export import export_verdicts
+from tracejury.common.errors import UserError
+from tracejury.judging.export import Exporter
 from tracejury.store import documents
 from tracejury.store.judgements import usage
 from tracejury.store.sharing import SharedStore
@@ -129,9 +130,11 @@ def test_verdicts_are_exported_as_evaluation_events_once_the_endpoint_takes_them
     spans = conversation("s", GOOD)
     app.send(spans)
     app.flush()
-    assert not export_verdicts(app.service.config.export_verdicts, app.store, 0)
+    exporter = Exporter(app.service.config.export_verdicts, app.store, settled=0)
+    with pytest.raises(UserError, match="HTTP 503"):
+        exporter.step()
     scripted.answer = lambda request: ""
-    assert [export_verdicts(app.service.config.export_verdicts, app.store, 0) for _ in range(2)] == [True, False]
+    assert [exporter.step() for _ in range(2)] == [True, False]
     events = ExportLogsServiceRequest.FromString(scripted.requests[-1].body).resource_logs[0].scope_logs[0].log_records
     found = [
         {a.key.rpartition(".")[2]: a.value.string_value or a.value.double_value for a in e.attributes} for e in events

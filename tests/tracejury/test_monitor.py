@@ -359,7 +359,7 @@ def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_sess
     app.send(first, version="2")
     app.wait(11)
     app.service.monitor.step()
-    app.service.outbox.step()
+    app.service.deliver_alerts()
     (alert,) = [request.json["data"] for request in scripted.requests]
     assert (alert["kind"], alert["action"], len(alert["examples"])) == ("p0_failure", "rollback", 1)
     assert "all 210 checked sessions of 1" in alert["summary"] and "policy" in alert["summary"]
@@ -508,6 +508,7 @@ def test_our_own_health_has_alerts(start, scripted):
     for passed, expected in ((0, []), (1900, []), (700, ["consumer_lag", "judge_backlog", "no_traffic"])):
         app.now += passed
         app.service.monitor.look()
+        app.service.health.step()
         assert sorted(alert["kind"] for alert in app.alerts()) == expected
 
 

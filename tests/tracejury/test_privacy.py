@@ -253,3 +253,14 @@ def test_a_judge_for_an_agent_with_a_persons_name_applies(start, scripted, is_ad
     session = app.session("s")
     assert (statuses(session)["fine"], statuses(session)["other"]) == ("fail", "not_applicable")
     assert "Erica" not in session["messages"][-1]["content"]
+
+
+def test_a_stored_comment_loses_what_a_late_turn_gives_away(start):
+    app = start()
+    first, second = turns("s", GOOD + GIVES_IT_AWAY, start=app.now - 60, window=1)
+    app.send(first)
+    app.post("/api/signals", {"service": "shop", "session_id": "s", "name": "n", "value": 1, "comment": "vantongeren"})
+    app.flush()
+    app.send(second)
+    app.flush()
+    assert app.session("s")["signals"]["n"]["comment"].startswith("<NAME_")

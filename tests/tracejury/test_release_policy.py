@@ -287,7 +287,7 @@ def test_a_rollback_outlasts_a_webhook_that_answers_400(start, scripted):
     scripted.answer = lambda request: "ok"
     for _ in range(2):
         app.now += 30
-        app.service.outbox.step()
+        app.service.deliver_alerts()
     assert told(scripted) == [("alert.firing", "p0_failure")] * 2
 
 

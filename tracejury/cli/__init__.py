@@ -200,6 +200,15 @@ def export(
 
 
 @app.command()
+def copy_store(config: ConfigFile = None, data: DataFolder = DEFAULT_DATA) -> None:
+    """Copy the embedded store to the server that the config names. Stop the service first."""
+    from tracejury.cli.copy_store import copy_store
+    from tracejury.config.loading import load_config
+
+    copy_store(load_config(config), data)
+
+
+@app.command()
 def redact(config: ConfigFile = None) -> None:
     """Mask JSON Lines of {"text": ...} from standard input."""
     from tracejury.cli.redact import redact

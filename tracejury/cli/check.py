@@ -4,8 +4,6 @@ import contextlib
 import time
 from pathlib import Path
 
-import httpx
-
 from alerts.notify.delivery import try_out
 from ingest.common.retrying import Unavailable
 from ingest.files.chat import Conversation
@@ -45,10 +43,9 @@ def check(config: Config) -> None:
         results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))
     if config.store.url:
         results["store"] = _try_store(config)
-    with httpx.Client(timeout=15) as http:
-        for number, webhook in enumerate(config.alerts.webhooks, 1):
-            name = f"webhook {number} ({webhook.format}, {webhook.url.get_secret_value().host})"
-            results[name] = try_out(http, webhook, time.time())
+    for number, webhook in enumerate(config.alerts.webhooks, 1):
+        name = f"webhook {number} ({webhook.format}, {webhook.url.get_secret_value().host})"
+        results[name] = try_out(webhook, time.time())
     for name, problem in results.items():
         stdout.print(f"FAILED  {name}: {problem}" if problem else f"ok      {name}")
     if failed := sum(map(bool, results.values())):

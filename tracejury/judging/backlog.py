@@ -64,7 +64,9 @@ class Judging:
         self._paused_until = 0.0
         self._told_to_wait_until = 0.0
         self.versions = self._judge.versions
-        self._lock = threading.Lock()
+        self._is_judging = threading.Lock()
+        self._timeouts_in_a_row = 0
+        self.longest_step = max(1800.0, 30 * self._settings.timeout)
         self.problem = ""
         self.tokens = 0
         self.cost = 0.0
@@ -93,7 +95,9 @@ class Judging:
     def step(self, in_a_hurry: bool = False) -> bool:
         """Judges one batch, and returns whether any verdict came of it. A hurry skips our back-off, not the judge's."""
         self._masker.get()
-        with self._lock:
+        if not self._is_judging.acquire(blocking=False):  # Nobody waits for a judge that another thread is asking.
+            return False
+        try:
             resume_at = self._told_to_wait_until if in_a_hurry else self._paused_until
             if not self.versions or self._clock() < resume_at:
                 return False
@@ -101,6 +105,8 @@ class Judging:
                 self.problem = "judge.daily_tokens is spent"
                 return False
             return self._judge_a_batch()
+        finally:
+            self._is_judging.release()
 
     def _wanted(self, shard: Shard = _EVERY_SESSION) -> VerdictsWanted:
         now = self._clock()
@@ -112,6 +118,7 @@ class Judging:
     def _judge_a_batch(self) -> bool:
         # While the judge fails, it is probed with one case at random, in case a few cases are what it fails on.
         is_probing = self._failed_batches > 0
+        self._timeouts_in_a_row = 0
         size = 1 if is_probing else self._batch_size()
         began = self._store.settled_time()
         pending = pending_verdicts(self._store, self._wanted(self._shard), size, shuffle=is_probing)
@@ -149,13 +156,15 @@ class Judging:
 
     def _judge_one(self, transcript: TranscriptRow, criterion: str) -> JudgementRow | None:
         """Returns None if the judge is unavailable, which leaves the verdict pending."""
-        if self._clock() < self._told_to_wait_until:
+        is_hung = self._timeouts_in_a_row >= self._settings.concurrency  # Each further call would wait as long.
+        if is_hung or self._clock() < self._told_to_wait_until:
             return None
         session = with_own_names(transcript.session(), self._own_names, self._masker.hasher)
         try:
             judgement = self._judge.judge(criterion, session)
         except Unavailable as error:
             self.problem = str(error)
+            self._timeouts_in_a_row += self.problem.endswith("Timeout")
             self._told_to_wait_until = max(self._told_to_wait_until, self._clock() + error.retry_after)
             return None
         except Exception as error:  # Left pending, it would be first in line again for ever.
@@ -163,6 +172,7 @@ class Judging:
                 "Judging %s of session %s failed: %s", criterion, transcript.session_id, describe_failure(error)
             )
             judgement = Judgement(scorer_raised(type(error).__name__))
+        self._timeouts_in_a_row = 0
         return self._row(transcript, session, criterion, judgement)
 
     def _row(self, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement) -> JudgementRow:

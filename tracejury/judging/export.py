@@ -1,26 +1,30 @@
 """Sends verdicts on as `gen_ai.evaluation.result` events, at least once."""
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import httpx
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
+from ingest.common import outside
 from ingest.formats.catalog import EXPORT_MARK
 from ingest.formats.document import Document
 from ingest.formats.ledger import load_ledger
 from ingest.otlp.spans import OWN_SCOPE, text_attributes
+from tracejury.common.errors import UserError
 from tracejury.config import ExportConfig
 from tracejury.store import documents
-from tracejury.store.connection import Store
+from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.verdicts import StoredVerdict, VerdictPlace, verdicts_stored_after
 
 logger = logging.getLogger(__name__)
 
 _BATCH = 2000
-_SETTLED = 5  # After this many seconds, no insert with an earlier stamp is still under way.
+_MOST_REQUESTS = 100
+_TIME_LIMIT = 15.0
+_ABOUT_THE_CONTENT = (400, 413, 422)  # Any other answer may pass, as a wrong key's does once it is put right.
 
 
 class ExportMark(Document):
@@ -31,22 +35,50 @@ class ExportMark(Document):
     after: VerdictPlace = (0, "", "", "")
 
 
-def export_verdicts(config: ExportConfig, store: Store, settled: int = _SETTLED) -> bool:
-    """Sends one batch, and returns whether one was sent."""
-    mark = documents.get(store, ExportMark) or ExportMark()
-    verdicts = verdicts_stored_after(store, mark.after, settled, _BATCH)
-    if not verdicts:
-        return False
-    url = str(config.endpoint).rstrip("/").removesuffix("/v1/logs") + "/v1/logs"
-    headers = {name: value.get_secret_value() for name, value in config.headers.items()}
-    headers["content-type"] = "application/x-protobuf"
-    try:
-        httpx.post(url, content=_request(verdicts).SerializeToString(), headers=headers).raise_for_status()
-    except httpx.HTTPError as error:
-        logger.warning("Verdicts were not exported (%s); they will be sent again", type(error).__name__)
-        return False
-    documents.put(store, ExportMark(after=verdicts[-1].place))
-    return True
+class Exporter:
+    def __init__(self, config: ExportConfig, store: Store, settled: int = IN_FLIGHT) -> None:
+        """A verdict waits for `settled` seconds, after which no insert with an earlier stamp is still under way."""
+        self._store = store
+        self._settled = settled
+        self._url = str(config.endpoint).rstrip("/").removesuffix("/v1/logs") + "/v1/logs"
+        self._headers = {name: value.get_secret_value() for name, value in config.headers.items()}
+        self._headers["content-type"] = "application/x-protobuf"
+        self.refused = 0
+
+    def step(self) -> bool:
+        """Sends one batch, and returns whether there was one. If it raises, the next step sends the same again."""
+        mark = documents.get(self._store, ExportMark) or ExportMark()
+        verdicts = verdicts_stored_after(self._store, mark.after, self._settled, _BATCH)
+        if not verdicts:
+            return False
+        if refused := self._send_all_that_is_taken(verdicts):
+            self.refused += refused
+            logger.error("export_verdicts.endpoint has refused %d verdicts for good, and they are left out", refused)
+        documents.put(self._store, ExportMark(after=verdicts[-1].place))
+        return True
+
+    def _send_all_that_is_taken(self, verdicts: list[StoredVerdict]) -> int:
+        """Halves what is refused, to find the verdicts that are the cause, and returns how many were not taken."""
+        unsent = deque([verdicts])
+        refused = 0
+        for _ in range(_MOST_REQUESTS):
+            part = unsent.popleft()
+            if not self._send(part):
+                half = len(part) // 2
+                unsent += [part[:half], part[half:]] if half else []
+                refused += not half
+            if not unsent:
+                break
+        return refused + sum(map(len, unsent))
+
+    def _send(self, verdicts: list[StoredVerdict]) -> bool:
+        try:
+            response = outside.post(self._url, _request(verdicts).SerializeToString(), self._headers, _TIME_LIMIT)
+        except httpx.HTTPError as error:
+            raise UserError(f"export_verdicts.endpoint does not answer ({type(error).__name__})") from None
+        if not response.is_success and response.status_code not in _ABOUT_THE_CONTENT:
+            raise UserError(f"export_verdicts.endpoint answers HTTP {response.status_code}")
+        return response.is_success
 
 
 def _request(verdicts: list[StoredVerdict]) -> ExportLogsServiceRequest:

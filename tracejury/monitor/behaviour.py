@@ -8,13 +8,12 @@ from collections import Counter
 
 from alerts.notify.wording import dollars_text, first_few, listed
 from alerts.stats.rates import difference_z
-from ingest.model import SessionKey, Step
+from ingest.model import Step
 from samplers.deidentify.placeholders import PLACEHOLDER
 from tracejury.monitor.examples import last_day
 from tracejury.monitor.load import Arm, Deployment
-from tracejury.store.behaviour import Behaviour, Habits, habits_of, latest_with_text
-from tracejury.store.conditions import Minutes
-from tracejury.store.sessions import find_transcripts
+from tracejury.store.behaviour import Behaviour, Habits, Observed, Stretch, observe
+from tracejury.store.sessions import TranscriptRow, find_transcripts
 
 _NOTABLE_SHARE = 0.1  # A model or a tool is named if its share of sessions moved by this much, and beyond doubt.
 _BEYOND_DOUBT = 3.0  # This is in standard errors.
@@ -27,21 +26,35 @@ _SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s+|(?<=[。！？])")
 
 def compare_behaviour(deployment: Deployment, own: Arm, baseline: Arm) -> Behaviour | None:
     """Compares the last day that each arm served. Returns None if either has no session."""
-    if (own, baseline) not in deployment.behaviours:
-        deployment.behaviours[own, baseline] = _compare(deployment, own, baseline)
+    compare_behaviours(deployment, [(own, baseline)])
     return deployment.behaviours[own, baseline]
 
 
-def _compare(deployment: Deployment, own: Arm, baseline: Arm) -> Behaviour | None:
-    own_day = last_day(deployment, own)
-    baseline_day = last_day(deployment, baseline)
-    now = habits_of(deployment.store, own_day, own.versions)
-    before = habits_of(deployment.store, baseline_day, baseline.versions)
-    if not (now and before):
-        return None
+def compare_behaviours(deployment: Deployment, pairs: list[tuple[Arm, Arm]]) -> None:
+    """Adds many pairs to `deployment.behaviours`, with two queries in all."""
+    pairs = [pair for pair in pairs if pair not in deployment.behaviours]
+    if not pairs:
+        return
+    days = {arm: last_day(deployment, arm) for pair in pairs for arm in pair}
+    stretches = {arm: Stretch(arm.versions, day.first, day.last) for arm, day in days.items()}
+    observed = observe(deployment.store, deployment.key, list(set(stretches.values())))
+    ids = {session_id for item in observed.values() for session_id in _to_read(item)}
+    transcripts = find_transcripts(deployment.store, ids, deployment.now)
+    own_transcripts = {key.id: row for key, row in transcripts.items() if key[:2] == deployment.key}
+    prompts = {stretch: _common_prompt(item, own_transcripts) for stretch, item in observed.items()}
+    for own, baseline in pairs:
+        now, before = stretches[own], stretches[baseline]
+        deployment.behaviours[own, baseline] = None
+        if now in observed and before in observed:
+            found = _compare(observed[now].habits, observed[before].habits, prompts[now], prompts[before])
+            deployment.behaviours[own, baseline] = found
 
-    old_prompt = _common_prompt(deployment, baseline_day, baseline)
-    new_prompt = _common_prompt(deployment, own_day, own)
+
+def _to_read(observed: Observed) -> list[str]:
+    return observed.with_text[:_PROMPTS_READ] if observed.habits.prompts else []
+
+
+def _compare(now: Habits, before: Habits, new_prompt: list[str] | None, old_prompt: list[str] | None) -> Behaviour:
     can_be_read = old_prompt is not None and new_prompt is not None
     diff = _diff(old_prompt or [], new_prompt or []) if can_be_read else []
 
@@ -86,15 +99,15 @@ def _shifts(own: dict[str, float], theirs: dict[str, float], now: Habits, before
     return sorted(moves, key=lambda phrase: -moves[phrase])[:_MOST_NAMED]
 
 
-def _common_prompt(deployment: Deployment, span: Minutes, arm: Arm) -> list[str] | None:
+def _common_prompt(observed: Observed, transcripts: dict[str, TranscriptRow]) -> list[str] | None:
     """Returns the de-identified sentences that most users' system prompts have, or None if too few can be read.
 
     What only some have is about those users. It says nothing of the release, and must not outlive their sessions.
     """
-    ids = latest_with_text(deployment.store, span, arm.versions, _PROMPTS_READ)
-    transcripts = find_transcripts(deployment.store, ids, deployment.now)
-    keys = [SessionKey(*deployment.key, session_id) for session_id in ids]
-    prompts = [_prompt_sentences(transcripts[key].read_steps()) for key in keys if key in transcripts]
+    if not observed.habits.prompts:
+        return []
+    kept = [transcripts[session_id] for session_id in _to_read(observed) if session_id in transcripts]
+    prompts = [_prompt_sentences(row.read_steps()) for row in kept]
     if len(prompts) < 3:
         return None
     seen = Counter(itertools.chain.from_iterable(prompts))

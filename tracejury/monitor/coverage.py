@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _WORTH_A_WARNING = 0.1
 _MOST_GAPS = 20
+_TOO_MANY_VERSIONS = 20
 
 
 @dataclass(slots=True, frozen=True)
@@ -32,6 +33,12 @@ def coverage_gaps(store: Store) -> list[CoverageGap]:
         for missing, count in Counter(found.counts).most_common(_MOST_GAPS):
             share, message = describe_gap(missing, count, found.traces, found.calls)
             gaps.append(CoverageGap(service, environment, found.traces, missing, share, message))
+        if found.versions >= _TOO_MANY_VERSIONS or found.versions_like_ids > 2:
+            message = (
+                f"{found.versions:,} versions have served in the last hour, so the version looks like a pod's or a"
+                " request's id, and no release has the sessions to be judged. Set service.version to the release."
+            )
+            gaps.append(CoverageGap(service, environment, found.traces, "version_is_an_id", 1.0, message))
     for dropped in recent_dropped_calls(store):
         kept = stored.get((dropped.service, dropped.environment))
         gap = CoverageGap(

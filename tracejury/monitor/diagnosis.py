@@ -1,15 +1,16 @@
 """Finds why a rate rose: the judge, the traffic, or else the agent."""
 
+import functools
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from alerts.notify.alert import Diagnosis
 from alerts.stats.counts import Counts
 from alerts.stats.drift import cause_of_rise, mix_or_rate
-from ingest.common.retrying import Unavailable
 from ingest.model import Session, SessionKey
 from scorers.judges.judge import Judge
+from tracejury.common.background import in_background
 from tracejury.monitor.behaviour import compare_behaviour
 from tracejury.monitor.examples import last_day
 from tracejury.monitor.load import Arm, Deployment, Sample
@@ -32,18 +33,20 @@ class Diagnoser:
         self._judge = judge
         self._concurrency = concurrency
         self._clock = clock
-        self._rechecks: dict[Hashable, _Recheck] = {}
-        self._rechecks_period = 0
+        self._rechecks: dict[tuple[Hashable, ...], Future[_Recheck]] = {}
+
+    def rechecks(self) -> set[Future[_Recheck]]:
+        return set(self._rechecks.values())
 
     def diagnose(self, deployment: Deployment, metric: Metric, own: Sample, reference: Sample) -> Diagnosis | None:
-        """Returns None where nothing explains the rise well enough to tell anyone yet. It may ask the judge."""
+        """Returns None where nothing explains the rise well enough to tell anyone yet."""
         now = own.counts
         before = reference.counts
         if metric.family == "judge":
-            try:
-                asked, now_failed = self._recheck(deployment, metric, reference.arm, onset=own.arm.first)
-            except Unavailable:
+            recheck = self._recheck(deployment, metric, reference.arm, onset=own.arm.first)
+            if recheck is None:
                 return None
+            asked, now_failed = recheck
             rise_from_flips = now_failed / max(1, asked) * (1 - before.rate)
             if now_failed >= _LEAST_FLIPS and rise_from_flips >= (now.rate - before.rate) / 2:
                 flips = f"it fails {now_failed} of {asked} earlier sessions that it had passed"
@@ -56,20 +59,28 @@ class Diagnoser:
                 return _of_the_traffic(deployment, before, now)
         return None
 
-    def _recheck(self, deployment: Deployment, metric: Metric, reference: Arm, onset: int) -> _Recheck:
-        """Asks the judge again about sessions that it passed, since a provider can change a model under its name."""
+    def _recheck(self, deployment: Deployment, metric: Metric, reference: Arm, onset: int) -> _Recheck | None:
+        """Has the judge asked again about sessions that it passed, since a provider can change a model under its name.
+
+        A look never waits for the judge, so this returns None until the answers have come.
+        """
         period = int(self._clock() // _RECHECK_LASTS)
-        if period != self._rechecks_period:
-            self._rechecks = {}
-            self._rechecks_period = period
-        key = deployment.key, metric, reference.versions, onset // 60
+        key = period, deployment.key, metric, reference.versions, onset // 60
         if key not in self._rechecks:
             sessions = self._passed_sessions(deployment, metric, reference)
-            with ThreadPoolExecutor(self._concurrency) as pool:
-                judgements = pool.map(lambda session: self._judge.judge(metric.name, session), sessions)
-                statuses = [judgement.finding.status for judgement in judgements]
-            self._rechecks[key] = _Recheck(asked=len(statuses), now_failed=statuses.count("fail"))
-        return self._rechecks[key]
+            self._rechecks = {other: asking for other, asking in list(self._rechecks.items()) if other[0] == period}
+            self._rechecks[key] = in_background(functools.partial(self._ask_again, metric.name, sessions))
+            return None
+        asking = self._rechecks[key]
+        if asking.done() and asking.exception():
+            del self._rechecks[key]  # The next look tries again.
+            return None
+        return asking.result() if asking.done() else None
+
+    def _ask_again(self, criterion: str, sessions: list[Session]) -> _Recheck:
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            statuses = list(pool.map(lambda session: self._judge.judge(criterion, session).finding.status, sessions))
+        return _Recheck(asked=len(statuses), now_failed=statuses.count("fail"))
 
     def _passed_sessions(self, deployment: Deployment, metric: Metric, arm: Arm) -> list[Session]:
         store = deployment.store

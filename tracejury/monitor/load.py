@@ -1,24 +1,28 @@
 """Loads one deployment's counts, and cuts from them what each test takes."""
 
 import itertools
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+import numpy as np
+
 from alerts.config import MonitorConfig
-from alerts.stats.baseline import is_quiet, others
+from alerts.stats.baseline import is_quiet
 from alerts.stats.counts import NO_COUNTS, Counts
 from tracejury.monitor.metrics import Metric
-from tracejury.store import documents
 from tracejury.store.behaviour import Behaviour
-from tracejury.store.conditions import DeploymentKey, Minutes
+from tracejury.store.conditions import Minutes
 from tracejury.store.connection import Store
-from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of, counts_above, usual_bin
+from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of
+from tracejury.store.documents import Shelf
 from tracejury.store.releases import Change
 
 DAY = 1440  # The monitor counts time in minutes since the epoch.
 WEEK = 7 * DAY
 NO_END = 2**31
+MOST_COMPARED = 250  # With more versions than this, the busiest of the last hour are compared, and then the latest.
 _ENOUGH_FOR_A_PERCENTILE = 50
 
 
@@ -46,12 +50,18 @@ class LookTime:
     in_depth: bool  # Such a look, once an hour, also goes back to old releases.
 
 
+def window_of(config: MonitorConfig) -> int:
+    """Returns how many minutes of counts a look needs, back from the latest."""
+    return max(2 * int(config.reference // 60), WEEK) + DAY
+
+
 class Deployment:
     """This is one service in one environment, as one look sees it."""
 
     def __init__(
         self,
         store: Store,
+        shelf: Shelf,
         counted: CountedDeployment,
         cache: CountCache,
         config: MonitorConfig,
@@ -59,28 +69,28 @@ class Deployment:
         time: LookTime,
     ) -> None:
         self.store = store
+        self.shelf = shelf
         self.config = config
         self.now = time.now
         self.in_depth = time.in_depth
         self.service = counted.service
         self.environment = counted.environment
-        self.key = DeploymentKey(counted.service, counted.environment)
+        self.key = counted.key
         self.closed_at = counted.closed_at
         self.reference_minutes = int(config.reference // 60)
         self.last = counted.last
-        self.first = self.last - max(2 * self.reference_minutes, WEEK) - DAY
+        self.first = self.last - window_of(config)
         self._url = url
         self._flushed_at = time.flushed_at
         self._cache = cache
-        cache.refresh(store, self.minutes(self.first, self.last))
         self.first_seen = cache.first_seen
         self.segments = cache.segments
+        self._tallies: dict[Hashable, Counts] = {}
         self.traffic = self._sessions_by_version()
+        self._all_traffic = Counts.join([NO_COUNTS, *self.traffic.values()]).merged()
+        self.compared = sorted(self.traffic, key=self._claim_to_be_compared, reverse=True)[:MOST_COMPARED]
+        self.every_version = Arm(tuple(self.traffic))
         self.behaviours: dict[tuple[Arm, Arm], Behaviour | None] = {}  # Many metrics may ask about the same two arms.
-
-    @property
-    def every_version(self) -> Arm:
-        return Arm(tuple(self.traffic))
 
     def minutes(self, first: int, last: int) -> Minutes:
         return Minutes(self.service, self.environment, first, last)
@@ -92,12 +102,19 @@ class Deployment:
 
     def declared_changes(self) -> list[Change]:
         """Returns the changes that fall within the counts, oldest first."""
-        changes = documents.every(self.store, Change, *self.key)
+        changes = self.shelf.every(Change, *self.key)
         return sorted((change for change in changes if change.at // 60 > self.first), key=lambda change: change.at)
 
     def is_quiet(self, version: str) -> bool:
         """Says whether a version has stopped sending sessions while others go on."""
-        return version in self.traffic and is_quiet(self.traffic[version], others(self.traffic, version))
+        is_behind = version in self.traffic and self.traffic[version].last < self._all_traffic.last
+        return is_behind and is_quiet(self.traffic[version], self.others(version))
+
+    def others(self, version: str) -> Counts:
+        """Returns the sessions of all versions but this one."""
+        own = self.traffic[version]
+        rest = Counts.join([self._all_traffic, replace(own, units=-own.units)]).merged()
+        return rest.where(rest.units > 0)
 
     def judge_versions(self, criterion: str) -> set[str]:
         judged = [series for series in self._cache.series if series.counted == Counted.JUDGE_VERDICTS]
@@ -107,13 +124,16 @@ class Deployment:
         """Returns an arm's counts. Without `everyone`, they are only of the sessions that are admitted to the tests."""
         name = metric.name if metric else ""
         scorer_version = metric.scorer_version if metric else ""
-        admissions = (True, False) if everyone else (True,)
-        parts = []
-        for version, admitted in itertools.product(arm.versions, admissions):
-            counts = self._cache.series.get(Series(version, counted, name, scorer_version, admitted))
-            if counts is not None:
-                parts.append(counts.between(arm.first, arm.last))
-        return Counts.join(parts or [NO_COUNTS])
+        key = arm.versions, counted, name, scorer_version, everyone
+        if key not in self._tallies:
+            admissions = (True, False) if everyone else (True,)
+            wanted = itertools.product(arm.versions, admissions)
+            found = (
+                self._cache.series.get(Series(version, counted, name, scorer_version, admitted))
+                for version, admitted in wanted
+            )
+            self._tallies[key] = Counts.join([counts for counts in found if counts is not None] or [NO_COUNTS])
+        return self._tallies[key].between(arm.first, arm.last)
 
     def failures(self, metric: Metric, arm: Arm) -> Counts:
         """Returns every user's failures of a criterion. One that a later turn can undo is given the time for that."""
@@ -145,6 +165,10 @@ class Deployment:
             if sessions.total:
                 traffic[version] = sessions
         return traffic
+
+    def _claim_to_be_compared(self, version: str) -> tuple[int, int]:
+        sessions = self.traffic[version]
+        return sessions.total_between(self.last - 60, NO_END), sessions.last
 
     def _settled(self, metric: Metric, arm: Arm) -> Arm:
         return arm.within(0, int(max(self.now - metric.delay, self._flushed_at) // 60))
@@ -182,22 +206,24 @@ class Deployment:
         limit = self._usual_bin(metric, own, reference) if self.tally(Counted.SESSIONS, own).total else None
         if limit is None:
             return NO_COUNTS, NO_COUNTS
-        span = self.minutes(max(self.first, min(own.first, reference.first)), own.last)
-        by_version = counts_above(self.store, span, metric.name, limit, self.segments)
 
-        def of(arm: Arm) -> Counts:
-            parts = [by_version.get(version, NO_COUNTS) for version in arm.versions]
-            return Counts.join(parts).between(arm.first, arm.last)
+        def above(arm: Arm) -> Counts:
+            histogram = self.tally(Counted.HISTOGRAM, arm, metric)
+            failed = histogram.units * (histogram.failed > limit)
+            return replace(histogram, failed=failed, passed=histogram.units - failed).merged()
 
-        return of(own), of(reference)
+        return above(own), above(reference.within(0, own.last))
 
     def _usual_bin(self, metric: Metric, own: Arm, reference: Arm) -> int | None:
+        """Returns the bin of the 90th percentile, unless the config has a limit."""
         if metric.signal and metric.signal.threshold:
             return bin_of(abs(metric.signal.threshold))
-        day_before = self.minutes(own.first - DAY, own.first - 1)
-        limit = usual_bin(self.store, day_before, metric.name, reference.versions, _ENOUGH_FOR_A_PERCENTILE)
-        if limit is not None:
-            return limit
-        # A limit that is taken from both arms alike favours neither.
-        around_the_start = self.minutes(own.first - 60, own.first + 60)
-        return usual_bin(self.store, around_the_start, metric.name, own.versions + reference.versions, least_sessions=1)
+        day_before = Arm(reference.versions, own.first - DAY, own.first - 1)
+        histogram = self.tally(Counted.HISTOGRAM, day_before, metric, everyone=True)
+        if histogram.total < _ENOUGH_FOR_A_PERCENTILE:
+            # A limit that is taken from both arms alike favours neither.
+            both = Arm(tuple(dict.fromkeys(own.versions + reference.versions)), own.first - 60, own.first + 60)
+            histogram = self.tally(Counted.HISTOGRAM, both, metric, everyone=True)
+        if not histogram.total:
+            return None
+        return int(np.quantile(histogram.failed, 0.9, weights=histogram.units, method="inverted_cdf"))

@@ -1,8 +1,13 @@
 """Takes one look at every deployment. It recomputes from the stored counts, so late data needs no special case."""
 
+import functools
 import logging
 import threading
-from collections.abc import Callable
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future, wait
+from typing import NamedTuple
 
 from clickhouse_connect.driver.exceptions import OperationalError
 
@@ -11,119 +16,181 @@ from ingest.formats.catalog import NewerFormat
 from scorers.groups import rule_groups
 from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
+from tracejury.common.background import in_background
 from tracejury.config import Config
 from tracejury.monitor.alert.crowds import Trouble, report_troubles
 from tracejury.monitor.alert.drift import DriftAlerts
-from tracejury.monitor.alert.health import Backlogs, check_evidence, check_traffic
-from tracejury.monitor.alert.incidents import HEALTH_SCOPE, LOOK_SCOPE, STUDY_SCOPE, IncidentTracker
+from tracejury.monitor.alert.health import check_evidence, check_traffic
+from tracejury.monitor.alert.incidents import LOOK_SCOPE, STUDY_SCOPE, IncidentTracker
 from tracejury.monitor.alert.notices import check_inputs, check_judges, check_predictions
 from tracejury.monitor.alert.releases import ReleaseAlerts
 from tracejury.monitor.diagnosis import Diagnoser
-from tracejury.monitor.load import Deployment, LookTime
+from tracejury.monitor.load import Deployment, LookTime, window_of
 from tracejury.monitor.metrics import Metric, calibrated_judges, metrics_of
 from tracejury.monitor.prediction import study
 from tracejury.monitor.releases import ReleaseReview, ReviewedRelease
-from tracejury.store import documents
 from tracejury.store.conditions import DeploymentKey
-from tracejury.store.connection import Store
-from tracejury.store.counts import CountCache, CountedDeployment, counted_deployments
-from tracejury.store.examples import RuleFailure, rule_failures_just_stored
-from tracejury.store.releases import Change, latest_override_time
-from tracejury.store.rollup import roll_up
-from tracejury.store.signals import SignalMeanings, signal_meanings
+from tracejury.store.connection import IN_FLIGHT, Store
+from tracejury.store.counts import CountCache, CountedDeployment, News, counted_deployments, read_news
+from tracejury.store.documents import Shelf
+from tracejury.store.examples import rule_failures_just_stored
+from tracejury.store.releases import Change, overrides_just_stored
+from tracejury.store.rollup import roll_up, roll_up_the_latest
+from tracejury.store.signals import OfflineScoreRow, SignalMeanings, offline_scores, signal_meanings
 
 logger = logging.getLogger(__name__)
 
 _IN_DEPTH_EVERY = 3600
+_FLUSH_PATIENCE = 30.0
+_READ_AT_ONCE = 50
 _RETIRED = 3 * 86400  # A deployment that has had no session for this long has nothing left to decide.
 
 
-class Monitor:
-    """Looks at the deployments. One look runs at a time, whether the loop or a flush asks for it."""
+class _SharedReads(NamedTuple):
+    """These are read once for all deployments."""
 
-    def __init__(self, config: Config, store: Store, url: str, clock: Callable[[], float], backlogs: Backlogs) -> None:
+    meanings: SignalMeanings
+    calibrated: set[tuple[str, str]]
+    offline_scores: dict[str, list[OfflineScoreRow]]
+
+
+class Monitor:
+    """Looks at the deployments. One look at them all runs at a time, and one thread is at each deployment."""
+
+    def __init__(self, config: Config, store: Store, url: str, clock: Callable[[], float]) -> None:
         judge = Judge(config.judge, config.rubric)
         self._config = config
         self._store = store
         self._url = url
         self._clock = clock
-        self._backlogs = backlogs
         self._scorer_versions = Rubric(config.criteria).versions | judge.versions
         self._diagnoser = Diagnoser(judge, config.judge.concurrency if config.judge else 1, clock)
         self._p0_rules = [item.name for item in config.criteria if item.rule and item.priority == "P0"]
         self._groups = rule_groups(config.rubric)
         self._lock = threading.Lock()
         self._caches: dict[DeploymentKey, CountCache] = {}
-        self._p0_failures_seen: set[RuleFailure] = set()
-        self._overridden_at = 0.0
+        self._deployment_locks: dict[DeploymentKey, threading.Lock] = defaultdict(threading.Lock)
+        self._urgent_looks: dict[DeploymentKey, Future[None]] = {}
+        self._news_seen: dict[DeploymentKey, set[Hashable]] = {}
         self._looked_at = 0.0
         self._looked_in_depth_at = 0.0
         self._flushed_at = 0.0
 
     def step(self) -> None:
-        """Looks when it is time to, and at once when a P0 rule has begun to fail or a person has overridden."""
-        p0_failures = rule_failures_just_stored(self._store, self._p0_rules)
-        overridden_at = latest_override_time(self._store)
-        is_time = self._clock() - self._looked_at >= self._config.monitor.every
-        if is_time or p0_failures - self._p0_failures_seen or overridden_at > self._overridden_at:
+        if self._clock() - self._looked_at >= self._config.monitor.every:
             self.look()
-        self._p0_failures_seen = p0_failures
-        self._overridden_at = overridden_at
+
+    def look_at_urgent(self) -> None:
+        """Starts a look at each deployment where a P0 rule has begun to fail or a person has overridden.
+
+        Each has a thread, and so waits for no other deployment.
+        """
+        failed = [key for key, look in self._urgent_looks.items() if look.done() and look.exception()]
+        for key in failed:
+            self._news_seen.pop(key, None)
+        looks = {key: self._urgent_looks.pop(key) for key, look in list(self._urgent_looks.items()) if look.done()}
+
+        news: dict[DeploymentKey, set[Hashable]] = defaultdict(set)
+        for failure in rule_failures_just_stored(self._store, self._p0_rules):
+            news[DeploymentKey(failure.service, failure.environment)].add(failure)
+        for override in overrides_just_stored(self._store):
+            news[DeploymentKey(override["service"], override["environment"])].add(override["written"])
+        self._news_seen = {key: seen & news[key] for key, seen in self._news_seen.items() if key in news}
+        for key, found in news.items():
+            if found - self._news_seen.get(key, set()) and key not in self._urgent_looks:
+                self._news_seen[key] = found
+                self._urgent_looks[key] = in_background(functools.partial(self.look_again_at, key))
+        for look in looks.values():
+            look.result()  # The loop then tells of a failure.
 
     def look_again_at(self, key: DeploymentKey) -> None:
-        """Brings one deployment's decisions and alerts up to date with an override, from the counts as they stand."""
-        with self._lock:
-            meanings = signal_meanings(self._store, self._config.all_signals)
-            for counted in counted_deployments(self._store):
-                if (counted.service, counted.environment) == key:
-                    self._look_at(counted, meanings, LookTime(self._clock(), self._flushed_at, in_depth=False))
+        """Brings one deployment's counts, decisions and alerts up to date."""
+        shared = self._shared_reads()
+        roll_up_the_latest(self._store, key, shared.meanings(key.service), self._groups, self._config.retention.numbers)
+        own = [counted for counted in counted_deployments(self._store, key.service) if counted.key == key]
+        for news in self._news_of(own, afresh=False):
+            self._look_at(news, shared, LookTime(self._clock(), self._flushed_at, in_depth=False))
 
     def look(self, flush: bool = False) -> None:
         """Looks at every deployment. A flush says that all sessions so far are complete, which waives the delay."""
+        earlier_rechecks = self._diagnoser.rechecks()
+        self._look_at_all(flush)
+        if flush and (rechecks := self._diagnoser.rechecks() - earlier_rechecks):
+            wait(rechecks, _FLUSH_PATIENCE)
+            self._look_at_all(flush)
+
+    def _look_at_all(self, flush: bool) -> None:
         with self._lock:
             now = self._clock()
             if flush:
                 self._flushed_at = now
             in_depth = flush or now - self._looked_in_depth_at >= _IN_DEPTH_EVERY
-            meanings = signal_meanings(self._store, self._config.all_signals)
-            roll_up(self._store, meanings, self._groups, self._config.retention.numbers)
+            shared = self._shared_reads()
+            began = time.monotonic()
+            roll_up(self._store, shared.meanings, self._groups, self._config.retention.numbers)
+            if time.monotonic() - began > IN_FLIGHT:  # An urgent look may have read past the stamps of these counts.
+                self._caches.clear()
 
-            for counted in counted_deployments(self._store):
+            counted = counted_deployments(self._store)
+            active = [item for item in counted if in_depth or now - item.closed_at <= _RETIRED]
+            for key in self._caches.keys() - {item.key for item in active}:
+                self._caches.pop(key, None)
+            # Reading afresh also drops the minutes that have grown too old.
+            for news in self._news_of(active, afresh=in_depth):
                 try:
-                    self._look_at(counted, meanings, LookTime(now, self._flushed_at, in_depth))
+                    self._look_at(news, shared, LookTime(now, self._flushed_at, in_depth))
                 except (OperationalError, NewerFormat):
                     raise
                 except Exception as error:  # One service's trouble must not blind us to the others.
-                    where = f"{counted.service!r} in {counted.environment!r}"
-                    logger.error("The look at %s failed: %s", where, describe_failure(error))
-
-            incidents = IncidentTracker(self._store, now, HEALTH_SCOPE)
-            self._backlogs.check(incidents, now)
-            incidents.settle()
+                    logger.error("The look at %r in %r failed: %s", *news.counted.key, describe_failure(error))
             self._looked_at = now
             if in_depth:
                 self._looked_in_depth_at = now
 
-    def _look_at(self, counted: CountedDeployment, meanings: SignalMeanings, time: LookTime) -> None:
-        key = DeploymentKey(counted.service, counted.environment)
-        if time.now - counted.closed_at > _RETIRED and not time.in_depth:
-            self._caches.pop(key, None)
-            return
-        if time.in_depth or key not in self._caches:  # A fresh cache also drops the minutes that have grown too old.
-            self._caches[key] = CountCache()
+    def _shared_reads(self) -> _SharedReads:
+        meanings = signal_meanings(self._store, self._config.all_signals)
+        return _SharedReads(meanings, calibrated_judges(self._store), offline_scores(self._store))
 
-        deployment = Deployment(self._store, counted, self._caches[key], self._config.monitor, self._url, time)
-        metrics = metrics_of(self._config, self._scorer_versions, meanings(key.service), calibrated_judges(self._store))
-        changes = deployment.declared_changes()
-        reviewed = ReleaseReview(deployment, metrics, changes, self._diagnoser).review_all()
-        self._alert(deployment, metrics, changes, reviewed)
-        if time.in_depth and deployment.traffic:
-            self._study(deployment, metrics)
+    def _news_of(self, counted: list[CountedDeployment], afresh: bool) -> Iterator[News]:
+        for at in range(0, len(counted), _READ_AT_ONCE):
+            caches = {item: None if afresh else self._caches.get(item.key) for item in counted[at : at + _READ_AT_ONCE]}
+            sinces = {item: cache.read_until if cache else 0 for item, cache in caches.items()}
+            yield from read_news(self._store, sinces, window_of(self._config.monitor)).values()
+
+    def _updated_cache(self, news: News) -> tuple[CountedDeployment, CountCache]:
+        """Another thread may have been at the deployment since the news was read, and it is then read again."""
+        key = news.counted.key
+        cache = self._caches.get(key)
+        if (cache and cache.added_at > news.read_at) or (news.since and not cache):
+            counted = [item for item in counted_deployments(self._store, key.service) if item.key == key]
+            (news,) = self._news_of(counted or [news.counted], afresh=not news.since)
+        if not cache or not news.since:
+            cache = CountCache()
+        cache.add(news)
+        self._caches[key] = cache
+        return news.counted, cache
+
+    def _look_at(self, news: News, shared: _SharedReads, when: LookTime) -> None:
+        key = news.counted.key
+        with self._deployment_locks[key]:
+            counted, cache = self._updated_cache(news)
+            shelf = Shelf(self._store, key, (LOOK_SCOPE, *key), (STUDY_SCOPE, *key))
+            deployment = Deployment(self._store, shelf, counted, cache, self._config.monitor, self._url, when)
+            metrics = metrics_of(self._config, self._scorer_versions, shared.meanings(key.service), shared.calibrated)
+            changes = deployment.declared_changes()
+            offline = shared.offline_scores.get(key.service, [])
+            try:
+                reviewed = ReleaseReview(deployment, metrics, changes, self._diagnoser, offline).review_all()
+                self._alert(deployment, metrics, changes, reviewed)
+                if when.in_depth and deployment.traffic:
+                    self._study(deployment, metrics)
+            finally:
+                shelf.save()
 
     def _alert(
         self, deployment: Deployment, metrics: list[Metric], changes: list[Change], reviewed: list[ReviewedRelease]
     ) -> None:
-        incidents = IncidentTracker(self._store, deployment.now, LOOK_SCOPE, *deployment.key)
+        incidents = IncidentTracker(deployment.shelf, deployment.now, LOOK_SCOPE, *deployment.key)
         troubles: list[Trouble] = []
         for release, arm in reviewed:
             troubles += ReleaseAlerts(deployment, metrics, incidents, release, arm).troubles()
@@ -137,8 +204,8 @@ class Monitor:
 
     def _study(self, deployment: Deployment, metrics: list[Metric]) -> None:
         predictions = study(deployment, metrics)
-        documents.put(self._store, predictions, *deployment.key)
-        incidents = IncidentTracker(self._store, deployment.now, STUDY_SCOPE, *deployment.key)
+        deployment.shelf.put(predictions, *deployment.key)
+        incidents = IncidentTracker(deployment.shelf, deployment.now, STUDY_SCOPE, *deployment.key)
         check_predictions(deployment, predictions, incidents)
         check_inputs(deployment, incidents)
         check_judges(deployment, metrics, incidents)

@@ -7,9 +7,8 @@ from tracejury.store.connection import Store
 from tracejury.store.releases import Override, Release
 
 
-def with_override(store: Store, release: Release) -> Release:
+def with_override(release: Release, override: Override | None) -> Release:
     """Returns the release with its latest override applied, if the monitor has not yet done that."""
-    override = documents.get(store, Override, *release.key)
     if not override or override == release.override:
         return release
     release = release.model_copy(update={"override": override})
@@ -42,7 +41,7 @@ def describe_override(override: Override) -> str:
 
 def as_answered(store: Store, release: Release, config: MonitorConfig) -> Release:
     """Returns what a rollout controller is told. A person's override counts at once, and in observe mode too."""
-    release = with_override(store, release)
+    release = with_override(release, documents.get(store, Override, *release.key))
     if config.mode != "observe" or release.decision == "wait" or release.is_by_hand:
         return release
     reasons = [f"Observe mode: the decision would be {release.decision}.", *release.reasons]

@@ -15,7 +15,6 @@ from ingest.formats.catalog import PREDICTIONS
 from ingest.formats.document import Document
 from tracejury.monitor.load import WEEK, Deployment
 from tracejury.monitor.metrics import Metric
-from tracejury.store import documents
 from tracejury.store.associations import AssociationCell, association_cells
 from tracejury.store.conditions import Minutes
 from tracejury.store.releases import Release
@@ -79,9 +78,9 @@ def study(deployment: Deployment, metrics: list[Metric]) -> Predictions:
     """Studies the last week, and the three before it to see what has stopped predicting."""
     last = deployment.last
     now = _associations(deployment, metrics, deployment.minutes(last - WEEK, last))
-    before = _associations(deployment, metrics, deployment.minutes(last - 4 * WEEK, last - WEEK - 1))
+    before = _associations(deployment, metrics, deployment.minutes(last - 4 * WEEK, last - WEEK - 1)) if now else []
     standings = [_standing(metric.name, now, before) for metric in metrics if metric.is_criterion]
-    releases = documents.every(deployment.store, Release, *deployment.key)
+    releases = deployment.shelf.every(Release, *deployment.key)
     return Predictions(criteria=standings, associations=now, releases=_across(releases))
 
 

@@ -5,24 +5,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from alerts.decide import Ground, Ruling, decide, is_withdrawn
-from alerts.evidence import Comparison, ReleaseEvidence, RunningDeadline
+from alerts.evidence import Comparison, Decision, ReleaseEvidence, RunningDeadline
 from alerts.notify.alert import AlertKind
 from alerts.stats.baseline import choose_baseline, release_order
-from tracejury.monitor.behaviour import compare_behaviour
+from tracejury.monitor.behaviour import compare_behaviours
 from tracejury.monitor.compare import Comparer
 from tracejury.monitor.diagnosis import Diagnoser
 from tracejury.monitor.examples import last_day
 from tracejury.monitor.explain import caveats, explain, good_news
-from tracejury.monitor.load import DAY, NO_END, Arm, Deployment
+from tracejury.monitor.load import DAY, MOST_COMPARED, NO_END, Arm, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.offline_scores import compare_offline, offline_holds
 from tracejury.monitor.overrides import describe_override, with_override
 from tracejury.monitor.pairing import Pairing, arm_of_change, pair
 from tracejury.monitor.report import describe_difference, has_a_rate, report_lines
-from tracejury.store import documents
 from tracejury.store.counts import Counted
-from tracejury.store.releases import Change, Declaration, Release
-from tracejury.store.signals import offline_scores
+from tracejury.store.releases import Change, Declaration, Override, Release
+from tracejury.store.signals import OfflineScoreRow
 
 _SETTLED = 6 * 60  # After this many minutes alone, a fault that began with a release and has not shown is a slow one.
 
@@ -40,24 +39,32 @@ class ReleaseReview:
     """Decides on each release of one deployment, for one look."""
 
     def __init__(
-        self, deployment: Deployment, metrics: list[Metric], changes: list[Change], diagnoser: Diagnoser
+        self,
+        deployment: Deployment,
+        metrics: list[Metric],
+        changes: list[Change],
+        diagnoser: Diagnoser,
+        offline_scores: list[OfflineScoreRow],
     ) -> None:
         self._deployment = deployment
-        self._store = deployment.store
+        self._shelf = deployment.shelf
         self._metrics = metrics
         self._changes = changes
         self._diagnoser = diagnoser
-        self._stored = {release.version: release for release in documents.every(self._store, Release, *deployment.key)}
-        self._offline_scores = offline_scores(self._store, deployment.service)
+        self._stored = {release.version: release for release in self._shelf.every(Release, *deployment.key)}
+        self._offline_scores = offline_scores
+        self._to_describe: dict[str, tuple[Arm, Arm]] = {}
+        self._decisions: dict[str, Decision] = {}  # These are of the versions, as far as this look has got.
         self._sound_versions: list[str] = []  # These are the versions reviewed so far that were not rolled back.
 
     def review_all(self) -> list[ReviewedRelease]:
         """Reviews the versions oldest first, since each one's baseline depends on the decisions before it."""
         releases = {version: self._of_version(version) for version in self._deployment.traffic}
         first_seen = {version: release.first_seen or NO_END * 60.0 for version, release in releases.items()}
-        order = release_order(self._deployment.traffic, first_seen)
+        compared = {version: self._deployment.traffic[version] for version in self._deployment.compared}
+        order = release_order(compared, first_seen)
 
-        reviewed = []
+        reviewed = [self._uncompared(release) for version, release in releases.items() if version not in compared]
         for version in order:
             release = releases[version]
             declared = self._declaration(release)
@@ -65,6 +72,7 @@ class ReleaseReview:
             if release.decision != "rollback":
                 release.baseline = declared.baseline or self._inferred_baseline(release, releases, order)
             reviewed.append(self._review(release, Arm((version,)), declared))
+            self._decisions[version] = release.decision
             if release.decision != "rollback":
                 self._sound_versions.append(version)
         for change in self._changes:
@@ -72,14 +80,35 @@ class ReleaseReview:
             release.first_seen = change.at
             arm = arm_of_change(self._deployment, change, self._changes, newest=order[-1:])
             reviewed.append(self._review(release, arm, self._declaration(release)))
+        self._describe_and_store([release for release, _ in reviewed])
         return reviewed
+
+    def _describe_and_store(self, releases: list[Release]) -> None:
+        compare_behaviours(self._deployment, list(self._to_describe.values()))
+        for release in releases:
+            if release.version in self._to_describe:
+                release.behaviour = self._deployment.behaviours[self._to_describe[release.version]]
+                release.report = report_lines(release)
+            if release != self._stored.get(release.version):
+                self._shelf.put(release, *release.key)
 
     def _current(self, version: str) -> Release:
         key = self._deployment.key
         release = self._stored.get(version) or Release(
             service=key.service, environment=key.environment, version=version
         )
-        return with_override(self._store, release).model_copy()
+        return with_override(release, self._shelf.get(Override, *release.key)).model_copy()
+
+    def _decision_on(self, version: str) -> Decision:
+        return self._decisions.get(version) or self._current(version).decision
+
+    def _uncompared(self, release: Release) -> ReviewedRelease:
+        release.versions = [release.version]
+        release.last_seen = self._deployment.traffic[release.version].last * 60.0
+        if release.decision == "wait" and not release.metrics and not release.is_by_hand:
+            release.headline = f"It is not compared, since {MOST_COMPARED} other versions have served later or more."
+            release.reasons = [release.headline]
+        return ReviewedRelease(release, Arm((release.version,)))
 
     def _of_version(self, version: str) -> Release:
         release = self._current(version)
@@ -88,7 +117,7 @@ class ReleaseReview:
         return release
 
     def _declaration(self, release: Release) -> Declaration:
-        return documents.get(self._store, Declaration, *release.key) or Declaration()
+        return self._shelf.get(Declaration, *release.key) or Declaration()
 
     def _inferred_baseline(self, release: Release, releases: dict[str, Release], order: list[str]) -> str | None:
         promoted = {name: other.decided_at or 0 for name, other in releases.items() if other.decision == "promote"}
@@ -132,9 +161,6 @@ class ReleaseReview:
             _record_decision(release, ruling, evidence)
             self._write_report(release, ruling, evidence, pairing)
 
-        if release != self._stored.get(release.version):
-            documents.put(self._store, release, *release.key)
-            self._stored[release.version] = release
         return ReviewedRelease(release, arm)
 
     def _gather_evidence(
@@ -163,7 +189,7 @@ class ReleaseReview:
             evidence,
             comparisons=None if has_settled and not deployment.in_depth else comparer.compare_all(self._metrics),
             p0_failures=comparer.p0_failures(self._metrics, arm),
-            baseline_was_rolled_back=bool(release.baseline and self._current(release.baseline).decision == "rollback"),
+            baseline_was_rolled_back=bool(release.baseline and self._decision_on(release.baseline) == "rollback"),
             alone_since=pairing.cutover * 60,
         )
 
@@ -191,7 +217,7 @@ class ReleaseReview:
         if pairing is None or evidence.comparisons is None:
             return
         if self._behaviour_is_stale(release, pairing):
-            release.behaviour = compare_behaviour(deployment, *self._arms_to_describe(pairing))
+            self._to_describe[release.version] = self._arms_to_describe(pairing)
         release.report = report_lines(release)
         release.caveats = caveats(release, deployment, pairing)
         if evidence.baseline_was_rolled_back and ruling.ground != Ground.NOTHING_NEW:

@@ -8,8 +8,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from ingest.log import Log, RecordKind
-from ingest.otlp.requests import BadRequest, request_from_json, request_from_protobuf
-from ingest.otlp.spans import count_invalid, services_in
+from ingest.otlp.evaluations import EVALUATION, OWN_SERVICE_ONLY
+from ingest.otlp.requests import BadRequest, item_lists, request_from_json, request_from_protobuf
+from ingest.otlp.spans import count_invalid, service_of
 from tracejury.receive.posted import ServiceCheck
 
 
@@ -25,7 +26,12 @@ def receive(
     if body and not request.ListFields():
         raise BadRequest(f"the body has none of the fields of a protobuf {type(request).__name__}")
     if check_services:
-        check_services(services_in(request))
+        groups = [group for group, _ in item_lists(kind, request)]
+        check_services(map(service_of, groups))
+        if EVALUATION.encode() in body:  # Otherwise it could evaluate another service's session, by that one's trace.
+            for group in groups:
+                group.resource.attributes.add(key=OWN_SERVICE_ONLY, value={"bool_value": True})
+            body = request.SerializeToString()
     if body:
         log.append(kind, body)
     if not isinstance(request, ExportTraceServiceRequest):

@@ -116,7 +116,7 @@ def _sightings_by_cause(
             sightings.by_version[group.version] += stands_for  # type: ignore[assignment]
             sightings.by_bucket[group.bucket] += stands_for  # type: ignore[assignment]
             sightings.examples += group.examples
-    for score in offline_scores(store, period.service):
+    for score in offline_scores(store).get(period.service, ()):
         for code, subject, runs in score.causes:
             found[Cause(score.criterion, code, subject)].offline[score.version] = runs
     return found

@@ -7,7 +7,6 @@ from samplers.keys import Hasher
 from tracejury.store.connection import Store
 from tracejury.store.erasure import (
     FOREVER,
-    ErasedSessions,
     delete_sessions,
     mark,
     mark_sessions,
@@ -32,13 +31,13 @@ def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | 
     # 2. From here on, no process stores them. The marks also find again what the next steps have not yet done.
     mark(store, [subject.stored_id], FOREVER if subject.kind == "session" else now, now)
     sessions = marked_sessions(store, [subject.stored_id])
-    mark_sessions(store, hasher, sessions, now)
-    named: ErasedSessions = {subject.stored_id: set()} if subject.kind == "session" else {}
+    marks = {subject.stored_id} | mark_sessions(store, hasher, sessions, now)
 
     # 3. The log is cleaned while the store can still say which traces are theirs.
     if pipeline:
-        sessions |= pipeline.drop(subject.stored_id, named | sessions)
+        sessions |= pipeline.drop(subject.stored_id, sessions)
+        marks |= mark_sessions(store, hasher, sessions, now)
 
-    delete_sessions(store, {*named, *sessions})
+    delete_sessions(store, marks, on_every_replica=True)
     wait_for_replaced_files(store)
     return len(sessions)

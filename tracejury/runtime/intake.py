@@ -9,6 +9,7 @@ from ingest.log import Log
 from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
 from tracejury.config import Config
+from tracejury.receive.in_flight import InFlight
 from tracejury.runtime.data_folder import lock_folder
 from tracejury.runtime.loops import Loops
 from tracejury.runtime.roles import EVERY_ROLE, Roles
@@ -23,6 +24,7 @@ class Intake:
         self.clock = clock
         self.roles = roles
         self.loops = Loops()
+        self.in_flight = InFlight()
         self.rejects: Counter[str] = Counter()  # It counts refused OTLP requests by their HTTP status.
         self._folder_lock = lock_folder(folder) if roles.needs_a_data_folder(config) else None
         self.log: Log
@@ -39,6 +41,9 @@ class Intake:
     def why_not_ready(self) -> str:
         """A sidecar is ready even without Kafka, since otherwise it would take its agent out of service."""
         return ""
+
+    def stuck_parts(self) -> dict[str, str]:
+        return self.loops.stuck()
 
     def accepts_login(self, login_id: str) -> bool:
         """Without the store it cannot be known whether a login has been ended."""

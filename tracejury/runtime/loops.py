@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
@@ -20,15 +21,27 @@ _STOP_PATIENCE = 10.0  # A download or a judge may hang, and nothing is lost by 
 LoopStep = Callable[[], bool | None]
 
 
+@dataclass(slots=True)
+class _Heartbeat:
+    patience: float
+    step_began: float | None = None
+
+
 class Loops:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._heartbeats: dict[str, _Heartbeat] = {}
         self.problems: dict[str, str] = {}  # It has, by the loop's name, why its last step failed.
         self.stopped_for_good: dict[str, str] = {}  # These loops met what a newer release wrote.
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self, name: str, step: LoopStep, pause: float) -> None:
-        """Starts a thread that calls `step` until `stop`. After it raises, a step must be safe to call again."""
+    def start(self, name: str, step: LoopStep, pause: float, patience: float = 120.0) -> None:
+        """Starts a thread that calls `step` until `stop`. After it raises, a step must be safe to call again.
+
+        A step that takes longer than `patience` is stuck.
+        """
+        self._heartbeats[name] = _Heartbeat(patience)
         thread = threading.Thread(target=self._run, args=(name, step, pause), name=name, daemon=True)
         self._threads.append(thread)
         thread.start()
@@ -36,6 +49,19 @@ class Loops:
     def sleep(self, seconds: float) -> None:
         """Sleeps, but returns at once when the process is stopping."""
         self._stopping.wait(seconds)
+
+    def step_seconds(self) -> dict[str, float]:
+        """Returns for how long each loop has been in its present step."""
+        now = self._clock()
+        return {name: now - (heartbeat.step_began or now) for name, heartbeat in self._heartbeats.items()}
+
+    def stuck(self) -> dict[str, str]:
+        """Returns a sentence for each loop that has stopped, or has not finished a step in its time."""
+        found = {name: f"The {name} has stopped. {cause}" for name, cause in list(self.stopped_for_good.items())}
+        for name, seconds in self.step_seconds().items():
+            if seconds > self._heartbeats[name].patience:
+                found[name] = f"The {name} is stuck: it has been on one step for {seconds:.0f} s."
+        return found
 
     def stop(self) -> bool:
         """Lets each loop finish its step. Returns whether there were loops, and all of them ended in time."""
@@ -48,7 +74,7 @@ class Loops:
     def _run(self, name: str, step: LoopStep, pause: float) -> None:
         while not self._stopping.is_set():
             try:
-                is_busy = step()
+                is_busy = self._timed(name, step)
             except NotReady:
                 self.sleep(_NOT_READY_PAUSE)
             except NewerFormat as error:
@@ -62,6 +88,14 @@ class Loops:
             else:
                 self.problems.pop(name, None)
                 self.sleep(0 if is_busy else pause)
+
+    def _timed(self, name: str, step: LoopStep) -> bool | None:
+        heartbeat = self._heartbeats[name]
+        heartbeat.step_began = self._clock()
+        try:
+            return step()
+        finally:
+            heartbeat.step_began = None
 
     def _note_failure(self, name: str, error: Exception) -> None:
         """Logs a failure once, however often it repeats. Only our own messages are sure to quote no session."""

@@ -1,6 +1,7 @@
 """Gives Prometheus metrics, read from the parts of a process when they are asked for."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
@@ -22,6 +23,9 @@ _TALLIES = {
     "traces_without_genai": "Closed traces that were dropped for having no GenAI span",
     "unreadable_spans": "Spans whose content could not be read",
     "unreadable_records": "Log records that could not be read",
+    "unreadable_traces": "Traces that were set aside",
+    "unreadable_sessions": "Sessions that were set aside",
+    "partly_withheld": "Transcripts with text that was over the budget for masking",
     "unusable_evaluations": "Evaluation events with no name, no value, or neither a session id nor a trace",
     "oversized_traces": "Times that a trace passed the limit of spans, and was read in pieces",
     "closed_early": "Traces and sessions closed early by sessions.max_open",
@@ -37,6 +41,11 @@ class ProcessMetrics(Collector):
         rejects = dict.fromkeys(("400", "413", "503"), 0) | intake.rejects
         yield _labelled_counter("rejects", "OTLP requests refused", "status", rejects)
         yield _gauge("failing_loops", "Parts that are failing; /readyz names them", len(intake.loops.problems))
+        yield _gauge("stuck_parts", "Parts that are stuck; /readyz names them", len(intake.stuck_parts()))
+        steps = GaugeMetricFamily("tracejury_step_seconds", "How long each loop has been in its step", labels=["loop"])
+        for name, seconds in intake.loops.step_seconds().items():
+            steps.add_metric([name], seconds)
+        yield steps
         if isinstance(intake.log, EmbeddedLog):
             yield _gauge("log_bytes", "Size of the embedded log", intake.log.size)
         if intake.roles.only_receives:
@@ -69,8 +78,13 @@ def _of_the_judge(service: "Service") -> Iterator[PrometheusMetric]:
 
 
 def _of_the_monitor(service: "Service") -> Iterator[PrometheusMetric]:
-    formats = [webhook.format for webhook in service.config.alerts.webhooks] or ["standard"]
-    failures: dict[str, int] = {name: service.outbox.failures[name] for name in formats}
+    failures = Counter({} if service.outboxes else {"standard": 0})
+    for outbox in service.outboxes:
+        failures[outbox.webhook.format] += outbox.failures
+    if service.exporter:
+        yield _counter(
+            "verdicts_refused", "Verdicts that the export's endpoint would not take", service.exporter.refused
+        )
     yield _labelled_counter("delivery_failures", "Failed attempts to deliver an alert", "format", failures)
 
 

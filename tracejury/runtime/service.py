@@ -2,8 +2,12 @@
 
 import contextlib
 import logging
+import os
+import socket
+import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -16,15 +20,17 @@ from tracejury.common.errors import NotReady, UserError
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
-from tracejury.judging.export import export_verdicts
-from tracejury.monitor.alert.health import Backlogs
+from tracejury.judging.export import Exporter
+from tracejury.monitor.alert.health import Health
 from tracejury.monitor.alert.outbox import Outbox
 from tracejury.monitor.coverage import GapWarnings
 from tracejury.monitor.look import Monitor
+from tracejury.runtime import watchdog
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.runtime.intake import Intake
 from tracejury.runtime.roles import EVERY_ROLE, Roles
+from tracejury.runtime.watchdog import Watchdog
 from tracejury.store import documents
 from tracejury.store.audit import AuditRow, write_audit
 from tracejury.store.connection import Store, engine_message
@@ -32,7 +38,10 @@ from tracejury.store.erasure import finish_recent_erasures
 from tracejury.store.given_ids import stored_id
 from tracejury.store.judgements import Shard
 from tracejury.store.logouts import Logout
+from tracejury.store.pruning import prune_documents
 from tracejury.store.server import server_store
+from tracejury.store.troubles import REPORT_EVERY, ProcessTroubles
+from tracejury.worker.journal import Journal
 from tracejury.worker.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -55,12 +64,17 @@ class Service(Intake):
         self.hasher = stored_hasher(config.deidentify, folder)
         self.masker = LateMasker(config.deidentify, self.hasher)
         self.store = store or self._open_store(folder)
-        self.pipeline = Pipeline(config, self.log, self.store, self.masker, self.hasher, clock)
+        self.journal = Journal(_journal_folder(config, folder, roles))
+        self.watchdog = Watchdog(self.journal)
+        self.pipeline = Pipeline(config, self.log, self.store, self.masker, self.journal, clock)
         self.judging = Judging(
             config, self.store, self.masker, clock, shard=Shard(roles.judge_number, roles.judge_count)
         )
-        self.monitor = Monitor(config, self.store, self.url, clock, Backlogs(self.log.lag, self.judging.count_overdue))
-        self.outbox = Outbox(config.alerts, self.store, clock)
+        self.monitor = Monitor(config, self.store, self.url, clock)
+        self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue)
+        self.outboxes = [Outbox(webhook, self.store, clock) for webhook in config.alerts.webhooks]
+        self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
+        self._was_stuck = False
         self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
         self._gap_warnings = GapWarnings(self.store)
         unscored = [criterion.name for criterion in config.criteria if criterion.name not in self.scorer_versions]
@@ -69,24 +83,34 @@ class Service(Intake):
 
     def start(self) -> None:
         super().start()
+        self.loops.start("report of troubles", self.report_troubles, pause=REPORT_EVERY)
         if "worker" in self.roles:
             self.loops.start("pipeline", self.pipeline.step, pause=0.05)
+            self.loops.start("watchdog", self.watchdog.step_and_arm, pause=watchdog.PAUSE)
         if "judge" in self.roles:
-            self.loops.start("judge", self.judging.step, pause=2)
+            self.loops.start("judge", self.judging.step, pause=2, patience=self.judging.longest_step)
         if "monitor" in self.roles:
-            self.loops.start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every))
-            self.loops.start("coverage check", self._gap_warnings.log_new, pause=60)
-            self.loops.start(
-                "erasure check", lambda: finish_recent_erasures(self.store, self.hasher, self.clock()), pause=300
-            )
-            self.loops.start("outbox", self.outbox.step, pause=2)
-            if export := self.config.export_verdicts:
-                self.loops.start("verdict export", lambda: export_verdicts(export, self.store), pause=10)
+            self._start_the_monitor()
+
+    def report_troubles(self) -> None:
+        stuck = self.stuck_parts()
+        if stuck or self._was_stuck:
+            process = f"{socket.gethostname()}, process {os.getpid()}"
+            documents.put(self.store, ProcessTroubles(process=process, by_part=stuck, at=self.clock()), process)
+        self._was_stuck = bool(stuck)
+
+    def stuck_parts(self) -> dict[str, str]:
+        stuck = super().stuck_parts()
+        if self.masker.problem:  # These two wait for the name model, which may be a long download.
+            stuck = {name: text for name, text in stuck.items() if name not in ("pipeline", "judge")}
+        if problem := self.pipeline.isolation.problem:
+            stuck["worker"] = f"The worker has stopped skipping. {problem}"
+        return stuck
 
     def why_not_ready(self) -> str:
         """While the store is down it stays ready: the log takes traces, and a release is answered with `wait`."""
-        for name, cause in self.loops.stopped_for_good.items():
-            return f"The {name} has stopped. {cause}"
+        if stuck := self.stuck_parts():
+            return " ".join(stuck.values())
         return self.masker.problem if "worker" in self.roles or "judge" in self.roles else ""
 
     def accepts_login(self, login_id: str) -> bool:
@@ -105,7 +129,12 @@ class Service(Intake):
         self._wait_for_the_judge()
         if "monitor" in self.roles:
             self.monitor.look(flush=True)
-            self.outbox.step()
+            self.health.step()
+            self.deliver_alerts()
+
+    def deliver_alerts(self) -> None:
+        with ThreadPoolExecutor(len(self.outboxes) or 1) as pool:
+            list(pool.map(Outbox.step, self.outboxes))
 
     def forget(self, actor: str, kind: Literal["user", "session"], given_id: str) -> int:
         """Erases by the agent's own id or by the stored one, in every service, and returns how many sessions."""
@@ -115,6 +144,21 @@ class Service(Intake):
 
     def audit(self, actor: str, action: str, subject: str) -> None:
         write_audit(self.store, AuditRow(self.clock(), actor, action, subject))
+
+    def _start_the_monitor(self) -> None:
+        start = self.loops.start
+        start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every), patience=900)
+        start("watch for P0 failures", self.monitor.look_at_urgent, pause=1, patience=300)
+        start("health check", self.health.step, pause=REPORT_EVERY)
+        start("coverage check", self._gap_warnings.log_new, pause=60)
+        start("erasure check", lambda: finish_recent_erasures(self.store, self.hasher, self.clock()), pause=300)
+        start(
+            "pruning", lambda: prune_documents(self.store, self.clock(), self.config.retention.numbers), pause=6 * 3600
+        )
+        for number, outbox in enumerate(self.outboxes, 1):
+            start(f"delivery to webhook {number}", outbox.step, pause=1, patience=900)
+        if self.exporter:
+            start("verdict export", self.exporter.step, pause=10, patience=1800)
 
     def _open_store(self, folder: Path) -> Store:
         if not self.config.store.url:
@@ -152,5 +196,13 @@ class Service(Intake):
         if loops_ended:
             with contextlib.suppress(DatabaseError, LogFull, NewerFormat):  # What is not stored now is read again.
                 self.pipeline.drain()
+        self.watchdog.disarm()
+        self.journal.close()
         super()._close_parts(loops_ended)
         self.store.close()
+
+
+def _journal_folder(config: Config, folder: Path, roles: Roles) -> Path:
+    if roles.needs_a_data_folder(config):
+        return folder / "journal"
+    return Path(tempfile.gettempdir()) / f"tracejury-journal-{os.getuid()}"

@@ -1,30 +1,35 @@
 """Queries how an agent behaved in some of its sessions: what it ran with, what it did, and what that cost."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from tracejury.store.conditions import IN_MINUTES, Minutes
+from tracejury.store.conditions import IN_MINUTES, DeploymentKey, Minutes
 from tracejury.store.connection import Store
 from tracejury.store.sessions import MODEL_TRAIT, PROMPT_TRAIT, TOOL_SET_TRAIT
 
-_OF_THE_ARM = f"{IN_MINUTES} AND version IN {{versions:Array(String)}}"
 _MOSTLY_PRICED = 0.9
 _MOST_NAMES = 50
+_MOST_TRANSCRIPTS = 200
 _HABITS = f"""
-    SELECT count() AS sessions, avg(turns) AS turns, avg(model_calls) AS model_calls, avg(tool_calls) AS tool_calls,
+    SELECT arm.1 AS number, count() AS sessions,
+        avg(turns) AS turns, avg(model_calls) AS model_calls, avg(tool_calls) AS tool_calls,
         avg(signals['handoff']) AS handoffs, quantileExact(0.5)(s.latency) AS latency,
         quantileExact(0.9)(s.latency) AS slow_latency, avg(input_tokens + output_tokens) AS tokens,
         avg(cache_read_tokens) AS cached_tokens,
         if(count(s.cost) >= {_MOSTLY_PRICED} * count(), avg(s.cost), NULL) AS cost,
         sumMap(mapFromArrays(CAST(tools, 'Array(String)'), arrayMap(tool -> 1, tools))) AS tools_called,
-        sumMap(mapFromArrays(setup, arrayMap(trait -> 1, setup))) AS setups
-    FROM sessions AS s WHERE {_OF_THE_ARM} HAVING count() > 0"""
-_WITH_TEXT = f"""
-    SELECT id FROM sessions WHERE {_OF_THE_ARM} AND has_text AND arrayUniq(turn_versions) = 1
-    ORDER BY started_at DESC, id LIMIT 1 BY if(user_id = '', id, user_id) LIMIT {{limit:UInt32}}"""
+        sumMap(mapFromArrays(setup, arrayMap(trait -> 1, setup))) AS setups,
+        groupArraySortedIf({_MOST_TRANSCRIPTS})((-toFloat64(started_at), id, if(user_id = '', id, user_id)),
+            has_text AND arrayUniq(turn_versions) = 1) AS latest_with_text
+    FROM sessions AS s
+    ARRAY JOIN arrayFilter(
+        arm -> has(arm.2, version) AND intDiv(toUnixTimestamp(started_at), 60) BETWEEN arm.3 AND arm.4,
+        {{arms:Array(Tuple(UInt32, Array(String), Int64, Int64))}}) AS arm
+    WHERE {IN_MINUTES} AND version IN {{versions:Array(String)}}
+    GROUP BY number"""
 
 
 class Habits(BaseModel):
@@ -53,12 +58,33 @@ class Behaviour(BaseModel):
     prompt_diff: list[str]  # Each line begins with `-` or `+`.
 
 
-def habits_of(store: Store, span: Minutes, versions: Sequence[str]) -> Habits | None:
-    """Returns None if the versions had no session then."""
-    rows = store.rows(_HABITS, **asdict(span), versions=list(versions))
-    if not rows:
-        return None
-    row = rows[0]
+class Stretch(NamedTuple):
+    versions: tuple[str, ...]
+    first: int
+    last: int
+
+
+class Observed(NamedTuple):
+    habits: Habits
+    with_text: list[str]  # These are the latest sessions that have a transcript, each of another user.
+
+
+def observe(store: Store, key: DeploymentKey, stretches: list[Stretch]) -> dict[Stretch, Observed]:
+    """Leaves out any stretch that had no session."""
+    span = Minutes(*key, min(item.first for item in stretches), max(item.last for item in stretches))
+    arms = [(number, list(item.versions), item.first, item.last) for number, item in enumerate(stretches)]
+    versions = list({version for item in stretches for version in item.versions})
+    observed = {}
+    for row in store.rows(_HABITS, **asdict(span), arms=arms, versions=versions):
+        by_user: dict[str, str] = {}
+        for _, session_id, user in row.pop("latest_with_text"):
+            by_user.setdefault(user, session_id)
+        stretch = stretches[row.pop("number")]
+        observed[stretch] = Observed(_as_habits(row), list(by_user.values()))
+    return observed
+
+
+def _as_habits(row: dict[str, Any]) -> Habits:
     setups = row.pop("setups")
     tools = row.pop("tools_called")
 
@@ -73,8 +99,3 @@ def habits_of(store: Store, span: Minutes, versions: Sequence[str]) -> Habits | 
         prompts=shares(setups, PROMPT_TRAIT),
         tool_sets=shares(setups, TOOL_SET_TRAIT),
     )
-
-
-def latest_with_text(store: Store, span: Minutes, versions: Sequence[str], limit: int) -> list[str]:
-    """Returns the ids of the latest sessions that have a transcript, each of another user."""
-    return store.column(_WITH_TEXT, **asdict(span), versions=list(versions), limit=limit)

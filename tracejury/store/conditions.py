@@ -77,7 +77,7 @@ def signals_with_thresholds(signals: Mapping[str, SignalConfig]) -> dict[str, Si
     return {name: signal for name, signal in posted.items() if signal.threshold is not None}
 
 
-def batches(ids: Collection[str]) -> Iterator[list[str]]:
+def batches(ids: Collection[str], size: int = _IDS_PER_QUERY) -> Iterator[list[str]]:
     """Splits ids into lists that are short enough to be a query's parameter."""
     listed = list(ids)
-    return (listed[at : at + _IDS_PER_QUERY] for at in range(0, len(listed), _IDS_PER_QUERY))
+    return (listed[at : at + size] for at in range(0, len(listed), size))

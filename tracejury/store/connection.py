@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib import resources
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import OperationalError
 from clickhouse_connect.driver.external import ExternalData
 
 from ingest.formats.catalog import TABLES
@@ -19,6 +21,8 @@ Row = TypeVar("Row")
 Result = TypeVar("Result")
 
 IN_FLIGHT = 30  # An insert may be stamped this many seconds before it is visible.
+_READ_BY_STAMP = ("session_rows", "transcript_rows", "judgement_rows", "signal_rows")
+_SLOW_INSERT_TRIES = 2
 DEFAULT_DATABASE = "tracejury"
 _TIMES_AS_NUMBERS = {"DateTime64": "int"}
 _CREATE_MIGRATIONS = """CREATE TABLE IF NOT EXISTS migrations (number UInt32)
@@ -140,7 +144,13 @@ class Store:
                 self._insert_types[table, names] = client.create_insert_context(table, names).column_types
             client.insert(table, data, names, column_types=self._insert_types[table, names], column_oriented=True)
 
-        self.use(insert)
+        for _ in range(_SLOW_INSERT_TRIES):
+            began = time.monotonic()
+            self.use(insert)
+            # Readers may have passed its stamp by now. Inserted again, it has a new one, and replaces itself.
+            if table not in _READ_BY_STAMP or time.monotonic() - began < IN_FLIGHT:
+                return
+        raise OperationalError(f"inserts into {table} take over {IN_FLIGHT} s")
 
     def migrate(self, replicated: bool = False) -> None:
         """Brings the tables up to date. Every statement can run twice, so an interrupted migration is run again."""
@@ -148,7 +158,8 @@ class Store:
         def run(statement: str) -> None:
             self.command(as_replicated(statement) if replicated else statement)
 
-        run(_CREATE_MIGRATIONS)
+        if not self.value("EXISTS TABLE migrations"):  # A cluster would wait for every replica, even to do nothing.
+            run(_CREATE_MIGRATIONS)
         reached = self.value("SELECT max(number) FROM migrations")
         if reached > TABLES.version:
             raise UserError(

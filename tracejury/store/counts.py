@@ -1,24 +1,24 @@
 """Reads the one-minute counts, as the arrays that the statistics take."""
 
+import itertools
 import math
+import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow
 
-from alerts.stats.counts import Counts
-from tracejury.store.conditions import IN_DEPLOYMENT, Minutes
+from alerts.stats.counts import Counts, is_among
+from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.rollup import BINS_PER_DOUBLING
 
 OTHER_SEGMENTS = "(other)"
 _MOST_SEGMENTS = 20  # The smaller ones are pooled.
-_MOST_REREAD = 5000  # With more minutes changed than this, it is as quick to read them all.
-_IN_MINUTE_ROWS = f"{IN_DEPLOYMENT} AND minute BETWEEN {{first:Int64}} AND {{last:Int64}}"
 
 
 class Counted(StrEnum):
@@ -33,6 +33,7 @@ class Counted(StrEnum):
     STARTED_SESSIONS = "started_sessions"  # A session counts once, for its first version, by its odds of a pick.
     PICKED_SESSIONS = "picked_sessions"
     TURNS = "turns"
+    HISTOGRAM = "histogram"  # A row has the sessions in one bin of latency or tokens, and that bin as its `failed`.
     FAILED_TURNS = "failed_turns"  # These are counted for each rule and each group of rules.
 
 
@@ -44,17 +45,9 @@ class Series(NamedTuple):
     admitted: bool = True  # A heavy user's later sessions of a day are not admitted to the tests.
 
 
-@dataclass(slots=True, frozen=True)
-class CountedDeployment:
-    service: str
-    environment: str
-    last: int  # This is the latest minute that has a session.
-    closed_at: float  # This is when a session last closed.
-
-
 _ENTRY_TYPE = """Tuple(counted String, version String, segment String, admitted Bool, metric String,
     scorer_version String, probability Float64, base_rate Float64, first_seen Float64, total UInt32,
-    failed UInt32, passed UInt32, unknown UInt32, unresolved UInt32)"""
+    failed Int32, passed UInt32, unknown UInt32, unresolved UInt32)"""
 
 
 def _entries(
@@ -87,6 +80,7 @@ _ENTRIES = [
         "pick_counts", f"'{Counted.STARTED_SESSIONS}'", total="e.sessions", odds=_OWN_ODDS, first_seen="e.first_seen"
     ),
     _entries("pick_counts", f"'{Counted.PICKED_SESSIONS}'", total="e.picked", odds=_OWN_ODDS),
+    _entries("bins", f"'{Counted.HISTOGRAM}'", total="e.sessions", metric="e.metric, ''", verdicts="e.bin, 0, 0, 0"),
     _entries("turn_counts", f"'{Counted.TURNS}'", total="e.turns"),
     _entries(
         "failed_turn_counts",
@@ -96,31 +90,77 @@ _ENTRIES = [
         verdicts="e.turns, 0, 0, 0",
     ),
 ]
+# Each deployment is read from its own first minute, and only where it was built since its own time.
+_WANTED = "service IN {services:Array(String)} AND minute >= arrayMin({firsts:Array(Int64)})"
+_PLACE = (
+    "indexOf(arrayZip({services:Array(String)}, {environments:Array(String)}), (service::String, environment::String))"
+)
+_TO_READ = f"""
+    SELECT service, environment, minute FROM minute_rows
+    WHERE {_WANTED} AND built_at >= arrayMin({{sinces:Array(UInt32)}}) AND {_PLACE} > 0
+        AND minute >= {{firsts:Array(Int64)}}[{_PLACE}] AND built_at >= {{sinces:Array(UInt32)}}[{_PLACE}]"""
+_LATEST = """
+    SELECT service, environment, max(minute) AS last, max(closed_at) AS closed_at FROM minute_rows
+    WHERE {service:String} IN ('', service) GROUP BY ALL ORDER BY ALL"""
 _SERIES = f"""
-    SELECT c.version AS version, c.counted AS counted, c.metric AS metric, c.scorer_version AS scorer_version,
+    SELECT service, environment, c.version AS version, c.counted AS counted, c.metric AS metric,
+        c.scorer_version AS scorer_version,
         c.admitted AS admitted, c.segment AS segment, min(c.first_seen) AS first_seen,
         groupArray(minute) AS minutes, groupArray(c.total) AS units, groupArray(c.failed) AS failed,
         groupArray(c.passed) AS passed, groupArray(c.unknown) AS unknown, groupArray(c.unresolved) AS unresolved,
         groupArray(c.probability) AS probability, groupArray(c.base_rate) AS base_rate
     FROM minute_rows FINAL ARRAY JOIN arrayConcat({", ".join(_ENTRIES)}) AS c
-    WHERE {_IN_MINUTE_ROWS} AND ({{everything:Bool}} OR minute IN {{changed:Array(UInt32)}}) AND c.total > 0
-    GROUP BY version, counted, metric, scorer_version, admitted, segment"""
-_ABOVE_A_BIN = f"""
-    SELECT version, segment, groupArray(minute) AS minutes, groupArray(total) AS units, groupArray(above) AS failed
-    FROM (
-        SELECT b.version AS version, b.segment AS segment, minute, sum(b.sessions) AS total,
-            sumIf(b.sessions, b.bin > {{limit:Int16}}) AS above
-        FROM minute_rows FINAL ARRAY JOIN bins AS b
-        WHERE {_IN_MINUTE_ROWS} AND b.metric = {{metric:String}} AND b.admitted
-        GROUP BY version, segment, minute)
-    GROUP BY version, segment"""
+    WHERE {_WANTED} AND (service, environment, minute) IN ({_TO_READ}) AND c.total > 0
+    GROUP BY service, environment, version, counted, metric, scorer_version, admitted, segment"""
 _TALLY_COLUMNS = ("passed", "unknown", "unresolved", "probability", "base_rate")
 
 
-def counted_deployments(store: Store) -> list[CountedDeployment]:
-    sql = """SELECT service, environment, max(minute) AS last, max(closed_at) AS closed_at FROM minute_rows
-        GROUP BY ALL ORDER BY ALL"""
-    return store.rows_as(CountedDeployment, sql)
+@dataclass(slots=True, frozen=True)
+class CountedDeployment:
+    service: str
+    environment: str
+    last: int  # This is the latest minute that has a session.
+    closed_at: float  # This is when a session last closed.
+
+    @property
+    def key(self) -> DeploymentKey:
+        return DeploymentKey(self.service, self.environment)
+
+
+@dataclass(slots=True)
+class News:
+    """These are a deployment's counts for the minutes that were built since a time."""
+
+    counted: CountedDeployment
+    since: int
+    until: int  # Every minute that was built before this is among them.
+    read_at: float = field(default_factory=time.monotonic)
+    minutes: list[int] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+
+
+def counted_deployments(store: Store, service: str = "") -> list[CountedDeployment]:
+    return store.rows_as(CountedDeployment, _LATEST, service=service)
+
+
+def read_news(store: Store, sinces: Mapping[CountedDeployment, int], window: int) -> dict[DeploymentKey, News]:
+    """Reads many deployments at once, each back to `window` minutes before its latest."""
+    until = store.settled_time()
+    news = {counted.key: News(counted, since, until) for counted, since in sinces.items()}
+    wanted = {
+        "services": [counted.service for counted in sinces],
+        "environments": [counted.environment for counted in sinces],
+        "firsts": [counted.last - window for counted in sinces],
+        "sinces": list(sinces.values()),
+    }
+    # These come first. A minute that is built in between then has rows, by which it is known too.
+    for row in store.rows(
+        f"SELECT service, environment, groupUniqArray(minute) AS minutes FROM ({_TO_READ}) GROUP BY ALL", **wanted
+    ):
+        news[DeploymentKey(row["service"], row["environment"])].minutes = row["minutes"]
+    for row in _array_rows(store, _SERIES, **wanted):
+        news[DeploymentKey(row["service"], row["environment"])].rows.append(row)
+    return news
 
 
 class CountCache:
@@ -130,20 +170,17 @@ class CountCache:
         self.series: dict[Series, Counts] = {}
         self.first_seen: dict[str, float] = {}  # It has, by version, the start of the first session that began on it.
         self.segments = [OTHER_SEGMENTS]  # In `Counts`, a segment is its place in this list.
-        self._read_until = 0
+        self.read_until = 0
+        self.added_at = 0.0
 
-    def refresh(self, store: Store, span: Minutes) -> None:
-        began = store.settled_time()
-        changed = self._changed_minutes(store, span)
-        rows = _array_rows(store, _SERIES, **asdict(span), everything=changed is None, changed=changed or [])
-        self._add_segments(rows)
-
+    def add(self, news: News) -> None:
+        self._add_segments(news.rows)
         parts: dict[Series, list[Counts]] = defaultdict(list)
-        if changed is not None:
-            for series, counts in self.series.items():
-                is_stale = np.isin(counts.minute, changed)
-                parts[series].append(counts.where(~is_stale) if is_stale.any() else counts)
-        for row in rows:
+        rebuilt = np.unique(np.concatenate([news.minutes, *(row["minutes"] for row in news.rows)]))
+        for series, counts in self.series.items():
+            may_be_stale = len(rebuilt) and counts.last >= rebuilt[0]
+            parts[series].append(counts.where(~is_among(counts.minute, rebuilt)) if may_be_stale else counts)
+        for row in news.rows:
             version = row["version"]
             series = Series(version, Counted(row["counted"]), row["metric"], row["scorer_version"], row["admitted"])
             parts[series].append(_as_counts(row, self.segments))
@@ -152,15 +189,8 @@ class CountCache:
 
         joined = {series: Counts.join(found) for series, found in parts.items()}
         self.series = {series: counts for series, counts in joined.items() if len(counts.minute)}
-        self._read_until = began
-
-    def _changed_minutes(self, store: Store, span: Minutes) -> list[int] | None:
-        """Returns the minutes to read again, or None if all should be read."""
-        if not self.series:
-            return None
-        sql = f"SELECT DISTINCT minute FROM minute_rows WHERE {_IN_MINUTE_ROWS} AND built_at >= {{since:UInt32}}"
-        changed = store.column(sql, **asdict(span), since=self._read_until)
-        return changed if len(changed) <= _MOST_REREAD else None
+        self.read_until = news.until
+        self.added_at = time.monotonic()
 
     def _add_segments(self, rows: list[dict[str, Any]]) -> None:
         sizes: Counter[str] = Counter()
@@ -177,30 +207,15 @@ def bin_of(value: float) -> int:
     return math.floor(BINS_PER_DOUBLING * math.log2(value))
 
 
-def usual_bin(store: Store, span: Minutes, metric: str, versions: Sequence[str], least_sessions: int) -> int | None:
-    """Returns the bin of the metric's 90th percentile, or None if the versions had too few sessions."""
-    sql = f"""SELECT quantileExactWeighted(0.9)(b.bin, b.sessions) FROM minute_rows FINAL ARRAY JOIN bins AS b
-        WHERE {_IN_MINUTE_ROWS} AND b.metric = {{metric:String}} AND b.version IN {{versions:Array(String)}}
-        HAVING sum(b.sessions) >= {{least:UInt32}}"""
-    limit: int | None = store.value(sql, **asdict(span), metric=metric, versions=list(versions), least=least_sessions)
-    return limit
-
-
-def counts_above(store: Store, span: Minutes, metric: str, limit: int, segments: list[str]) -> dict[str, Counts]:
-    """Returns each version's sessions, where one fails if its metric is in a bin above the limit."""
-    parts = defaultdict(list)
-    for row in _array_rows(store, _ABOVE_A_BIN, **asdict(span), metric=metric, limit=limit):
-        parts[row["version"]].append(_as_counts(row, segments))
-    return {version: Counts.join(found) for version, found in parts.items()}
-
-
 def _array_rows(store: Store, sql: str, **parameters: Any) -> list[dict[str, Any]]:
     """Returns rows whose arrays are numpy's, so that no Python object is made for each number."""
     table = pyarrow.ipc.open_stream(store.formatted(sql, "ArrowStream", **parameters) or b"").read_all()
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pyarrow.types.is_list(column.type):
-            columns[name] = [item.values.to_numpy() for item in column]
+            lists = column.combine_chunks()
+            values = lists.values.to_numpy()
+            columns[name] = [values[start:end] for start, end in itertools.pairwise(lists.offsets.to_pylist())]
         else:
             columns[name] = column.to_pylist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

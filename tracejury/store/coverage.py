@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from tracejury.store.connection import Store
 
+# This matches the name of a Kubernetes pod, and a UUID.
+_LIKE_AN_ID = "-[a-z0-9]{6,10}-[a-z0-9]{5}$|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
+
 
 @dataclass(slots=True, frozen=True)
 class TraceGaps:
@@ -11,6 +14,8 @@ class TraceGaps:
     environment: str
     traces: int
     calls: int
+    versions: int
+    versions_like_ids: int
     counts: dict[str, int]  # A gap that is named `kind:detail` counts model calls, and any other counts traces.
 
 
@@ -25,11 +30,14 @@ class DroppedCallRow:
 def recent_trace_gaps(store: Store) -> list[TraceGaps]:
     """Counts what the traces lacked, among the sessions that were stored in the last hour."""
     sql = """SELECT service, environment, sum(turns) AS traces, sum(model_calls) AS calls,
+            uniq(version) AS versions, uniqIf(version, match(version, {like_an_id:String})) AS versions_like_ids,
             sumMap(CAST(gaps, 'Array(String)'), arrayMap(gap -> if(position(gap, ':') > 0, 1, turns), gaps)) AS sums,
             mapFromArrays(sums.1, sums.2) AS counts
         FROM session_rows FINAL WHERE NOT removed AND turns AND stored_at >= now() - 3600
         GROUP BY service, environment"""
-    return store.rows_as(TraceGaps, f"SELECT * EXCEPT sums FROM ({sql}) ORDER BY service, environment")
+    return store.rows_as(
+        TraceGaps, f"SELECT * EXCEPT sums FROM ({sql}) ORDER BY service, environment", like_an_id=_LIKE_AN_ID
+    )
 
 
 def write_dropped_calls(store: Store, rows: list[DroppedCallRow]) -> None:

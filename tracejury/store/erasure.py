@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from ingest.model import SessionKey
 from samplers.keys import Hasher
 from tracejury.common.errors import UserError
 from tracejury.store.conditions import batches
@@ -19,15 +20,17 @@ CANNOT_REACH = (
     "what a judge's provider kept of its requests",
     "files made with `export`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
+    "a turn that has not yet named its user or its session, which is erased when it does",
     "counts by minute, which name nobody",
 )
 _FILES_PATIENCE = 45.0
 _SESSIONS_OF = """
-    SELECT id, groupUniqArrayArray(trace_ids) AS traces, groupUniqArrayArray(other_user_ids) AS users,
+    SELECT service, environment, id, groupUniqArrayArray(trace_ids) AS traces,
+        groupUniqArrayArray(other_user_ids) AS users,
         groupUniqArray(user_id) AS first_users, min(least(started_at, created_at)) AS began_at
     FROM session_rows
     WHERE id IN {keys:Array(String)} OR user_id IN {keys:Array(String)} OR hasAny(other_user_ids, {keys:Array(String)})
-    GROUP BY id"""
+    GROUP BY service, environment, id"""
 _BY_SESSION = {
     "transcript_rows": "session_id",
     "judgement_rows": "session_id",
@@ -40,11 +43,17 @@ _BY_SESSION = {
 _REPLACED_FILES = """SELECT table, name FROM system.parts
     WHERE database = currentDatabase() AND NOT active AND table IN {tables:Array(String)}"""
 
-# It has each session's stored id, with the ids of its traces.
-ErasedSessions = dict[str, set[str]]
+# It has each session, by its stored id, with the ids of its traces.
+ErasedSessions = dict[SessionKey, set[str]]
 
 
 class OfASession(Protocol):
+    @property
+    def service(self) -> str: ...
+
+    @property
+    def environment(self) -> str: ...
+
     @property
     def session_id(self) -> str: ...
 
@@ -54,6 +63,11 @@ class _ErasedRow:
     key: str
     until_at: float  # A session that began before this is never stored again.
     marked_at: float
+
+
+def mark_of(key: SessionKey) -> str:
+    """An id by itself marks that id everywhere. This marks one session, as another service may use its id too."""
+    return f"{key.id}/{key.service}/{key.environment}"
 
 
 def erased_until(store: Store, keys: Collection[str]) -> dict[str, float]:
@@ -66,10 +80,14 @@ def mark(store: Store, keys: Collection[str], until: float, now: float) -> None:
     store.insert("erased_rows", [_ErasedRow(key, until, now) for key in keys])
 
 
-def mark_sessions(store: Store, hasher: Hasher, sessions: ErasedSessions, now: float) -> None:
-    """A part of a trace may come again without any id, and is then known by its trace, so that is marked too."""
-    keys = set(sessions).union(hasher.session_id(trace_id) for traces in sessions.values() for trace_id in traces)
-    mark(store, keys - erased_until(store, keys).keys(), FOREVER, now)
+def mark_sessions(store: Store, hasher: Hasher, sessions: ErasedSessions, now: float) -> set[str]:
+    """Marks them for good, and returns their marks."""
+    marks: set[str] = set()
+    for key, trace_ids in sessions.items():
+        # A signal may name no environment. A part of a trace may come without any id, and is then known by its trace.
+        marks.update([mark_of(key), mark_of(key._replace(environment=""))], map(hasher.session_id, trace_ids))
+    mark(store, marks - erased_until(store, marks).keys(), FOREVER, now)
+    return marks
 
 
 def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
@@ -80,26 +98,29 @@ def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
         for row in store.rows(_SESSIONS_OF, keys=batch):
             until = max(marks.get(key, 0) for key in (row["id"], *row["users"], *row["first_users"]))
             if row["began_at"] <= until:
-                found[row["id"]] = set(row["traces"])
+                found[SessionKey(row["service"], row["environment"], row["id"])] = set(row["traces"])
     return found
 
 
-def delete_sessions(store: Store, ids: Collection[str]) -> None:
+def delete_sessions(store: Store, marks: Collection[str], on_every_replica: bool = False) -> None:
+    """Every replica deletes them in time. A writer does not wait for that, since one of them may be down."""
+    waits = f"SETTINGS mutations_sync = {2 if on_every_replica else 1}"
     for table, column in _BY_SESSION.items():
-        theirs = f"WHERE {column} IN {{ids:Array(String)}}"
-        for batch in batches(ids):
-            if store.value(f"SELECT count() FROM {table} {theirs}", ids=batch):
+        theirs = f"""WHERE {column} IN {{ids:Array(String)}}
+            AND hasAny({{marks:Array(String)}}, [{column}, concat({column}, '/', service, '/', environment)])"""
+        for batch in batches(marks, size=500):
+            given = {"marks": batch, "ids": [mark.partition("/")[0] for mark in batch]}
+            if store.value(f"SELECT count() FROM {table} {theirs}", **given):
                 # A mutation rewrites the files, where a lightweight DELETE would only hide the rows.
-                store.command(f"ALTER TABLE {table} DELETE {theirs} SETTINGS mutations_sync = 2", ids=batch)
+                store.command(f"ALTER TABLE {table} DELETE {theirs} {waits}", **given)
 
 
 def delete_marked(store: Store, hasher: Hasher, keys: Collection[str], now: float) -> None:
     """Deletes whatever is stored of those of the users and sessions that are marked."""
     marks = erased_until(store, keys)
     if marks:
-        sessions = marked_sessions(store, marks)
-        mark_sessions(store, hasher, sessions, now)
-        delete_sessions(store, {*sessions, *(key for key, until in marks.items() if until == FOREVER)})
+        of_sessions = mark_sessions(store, hasher, marked_sessions(store, marks), now)
+        delete_sessions(store, {*of_sessions, *(key for key, until in marks.items() if until == FOREVER)})
 
 
 def finish_recent_erasures(store: Store, hasher: Hasher, now: float) -> None:
@@ -109,10 +130,11 @@ def finish_recent_erasures(store: Store, hasher: Hasher, now: float) -> None:
 
 
 def insert_unless_erased(store: Store, table: str, rows: Sequence[OfASession]) -> None:
-    ids = {row.session_id for row in rows}
-    erased = erased_until(store, ids).keys()
-    store.insert(table, [row for row in rows if row.session_id not in erased])
-    delete_sessions(store, erased_until(store, ids - erased))
+    marks = [{row.session_id, mark_of(SessionKey(row.service, row.environment, row.session_id))} for row in rows]
+    possible = set().union(*marks)
+    erased = erased_until(store, possible).keys()
+    store.insert(table, [row for row, own in zip(rows, marks, strict=True) if erased.isdisjoint(own)])
+    delete_sessions(store, erased_until(store, possible - erased))
 
 
 def wait_for_replaced_files(store: Store) -> None:

@@ -12,7 +12,7 @@ _SHOWN = (
 )
 _BEGINNING_WITH = {
     "session": """SELECT id FROM place_rows WHERE startsWith(id, {beginning:String})
-        UNION ALL SELECT key FROM erased_rows WHERE startsWith(key, {beginning:String})""",
+        UNION ALL SELECT left(key, 32) FROM erased_rows WHERE startsWith(key, {beginning:String})""",
     "user": """SELECT DISTINCT arrayJoin(arrayPushBack(other_user_ids, user_id)) AS user FROM session_rows
         WHERE startsWith(user, {beginning:String})
         UNION ALL SELECT key FROM erased_rows WHERE startsWith(key, {beginning:String})""",

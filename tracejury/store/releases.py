@@ -115,9 +115,10 @@ class Change(Document):
     at: float
 
 
-def latest_override_time(store: Store) -> float:
-    sql = "SELECT toFloat64(max(written_at)) FROM record_rows WHERE kind = {kind:String}"
-    return float(store.value(sql, kind=OVERRIDE.name))
+def overrides_just_stored(store: Store) -> list[dict[str, Any]]:
+    sql = """SELECT key[1] AS service, key[2] AS environment, toFloat64(written_at) AS written FROM record_rows
+        WHERE kind = {kind:String} AND written_at > now() - 600"""
+    return store.rows(sql, kind=OVERRIDE.name)
 
 
 def has_sessions(store: Store, key: ReleaseKey) -> bool:

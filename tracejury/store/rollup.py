@@ -1,8 +1,9 @@
 """Builds the one-minute counts from the sessions, and builds them again wherever rows have changed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from alerts.config import SignalConfig
 from ingest.formats.catalog import ROLLUP_MARK
@@ -10,8 +11,13 @@ from ingest.formats.document import Document
 from scorers.groups import RuleGroup
 from scorers.versions import fingerprint
 from tracejury.store import documents
-from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad, signals_with_thresholds
-from tracejury.store.connection import Store
+from tracejury.store.conditions import (
+    DeploymentKey,
+    bad_ranges,
+    is_bad,
+    signals_with_thresholds,
+)
+from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.signals import SignalMeanings, link_evaluations
 
 ADMITTED_A_DAY = 5
@@ -21,35 +27,44 @@ _SHARED_ACCOUNT_SHARE = 0.9
 _MINUTE = "intDiv(toUnixTimestamp(started_at), 60)"
 
 _CHANGED = f"""
-    SELECT service, environment, arraySort(groupUniqArray({_MINUTE})) AS minutes FROM (
+    SELECT DISTINCT service, environment, {_MINUTE} AS minute FROM (
         SELECT service, environment, started_at FROM session_rows WHERE stored_at >= {{since:UInt32}}
         UNION ALL
         SELECT service, environment, started_at FROM judgement_rows WHERE stored_at >= {{since:UInt32}}
         UNION ALL
         SELECT service, environment, started_at FROM place_rows
         WHERE id IN (SELECT session_id FROM signal_rows WHERE stored_at >= {{since:UInt32}}))
-    GROUP BY service, environment"""
+    ORDER BY minute"""
 
-_IN_CHANGED_MINUTES = f"{IN_MINUTES} AND {_MINUTE} IN {{minutes:Array(UInt32)}}"
-_IN_THEIR_DAYS = f"""{IN_DEPLOYMENT} AND started_at >= intDiv({{first:Int64}}, 1440) * 86400
+# One query counts the minutes of many deployments. The conditions on single columns are for the table's index.
+_IN_DEPLOYMENTS = "service IN {services:Array(String)} AND environment IN {environments:Array(String)}"
+_IN_CHANGED_MINUTES = f"""{_IN_DEPLOYMENTS}
+    AND started_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60
+    AND {_MINUTE} IN {{minutes:Array(UInt32)}}
+    AND (service, environment, {_MINUTE}) IN {{changed:Array(Tuple(String, String, UInt32))}}"""
+_IN_THEIR_DAYS = f"""{_IN_DEPLOYMENTS} AND started_at >= intDiv({{first:Int64}}, 1440) * 86400
     AND started_at < (intDiv({{last:Int64}}, 1440) + 1) * 86400"""
 
 # One user's many sessions fail together, and would pass for evidence. So only the first few of a day are admitted to
 # the tests, and this gives the last of those for each user who has more.
 _HEAVY_USERS = f"""
-    SELECT toDate(started_at) AS day, user_id,
+    SELECT service, environment, toDate(started_at) AS day, user_id,
         groupArraySorted({ADMITTED_A_DAY})((started_at, id))[-1] AS last_admitted, true AS is_heavy
-    FROM (SELECT DISTINCT user_id, started_at, id FROM session_rows WHERE {_IN_THEIR_DAYS} AND user_id IN (
-        SELECT user_id FROM session_rows WHERE {_IN_THEIR_DAYS} AND user_id NOT IN {{not_people:Array(String)}}
-            AND user_id IN (SELECT user_id FROM session_rows WHERE {_IN_CHANGED_MINUTES})
-        GROUP BY user_id HAVING count() > {ADMITTED_A_DAY}))
-    GROUP BY day, user_id"""
+    FROM (
+        SELECT DISTINCT service, environment, user_id, started_at, id FROM session_rows
+        WHERE {_IN_THEIR_DAYS} AND user_id IN (
+            SELECT user_id FROM session_rows
+            WHERE {_IN_THEIR_DAYS} AND user_id IN (
+                SELECT user_id FROM session_rows WHERE {_IN_CHANGED_MINUTES} AND user_id != '')
+            GROUP BY user_id HAVING count() > {ADMITTED_A_DAY})
+            AND (service, environment, user_id) NOT IN {{not_people:Array(Tuple(String, String, String))}})
+    GROUP BY service, environment, day, user_id"""
 _COMMONEST_USER_BY_VERSION = f"""
-    SELECT count() AS sessions, (approx_top_k(1)(user_id)[1] AS top).item AS user,
+    SELECT service, environment, count() AS sessions, (approx_top_k(1)(user_id)[1] AS top).item AS user,
         top.count - top.error AS users_sessions
     FROM session_rows
-    WHERE {IN_DEPLOYMENT} AND started_at >= ({{first:Int64}} - 1440) * 60 AND started_at < ({{last:Int64}} + 1) * 60
-    GROUP BY version"""
+    WHERE {_IN_DEPLOYMENTS} AND started_at >= ({{first:Int64}} - 1440) * 60 AND started_at < ({{last:Int64}} + 1) * 60
+    GROUP BY service, environment, version"""
 
 _ITEM_TYPE = """Tuple(kind String, version String, metric String, scorer_version String, status String,
     probability Float64, base_rate Float64, bin Int16)"""
@@ -108,7 +123,8 @@ _ITEMS = f"""arrayConcat(
 _ITEMS_OF_A_SESSION = f"CAST(if(removed, [{_item('removed')}], {_ITEMS}), 'Array({_ITEM_TYPE})')"
 
 _SESSIONS = f"""
-    SELECT id, revision, removed, toString(version) AS first_version, segment, user_id, started_at, created_at,
+    SELECT service, environment, id, revision, removed, toString(version) AS first_version, segment, user_id,
+        started_at, created_at,
         toDate(started_at) AS day, picked, probability AS pick_probability, base_rate AS pick_base_rate,
         turn_versions, arrayUniq(turn_versions) > 1 AS is_mixed,
         map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens)) AS measures,
@@ -117,29 +133,35 @@ _SESSIONS = f"""
         rules.code AS rule_codes, rules.failed_turns AS rule_failed_turns, {_GROUP_VERDICTS} AS group_verdicts
     FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}"""
 _JUDGEMENTS = f"""
-    SELECT session_id AS id, revision, groupArray(criterion) AS judge_criteria,
+    SELECT service, environment, session_id AS id, revision, groupArray(criterion) AS judge_criteria,
         groupArray(scorer_version) AS judge_scorers, groupArray(status) AS judge_statuses
     FROM judgement_rows FINAL WHERE {_IN_CHANGED_MINUTES} GROUP BY ALL"""
+# A signal with no environment holds in each.
 _POSTED_SIGNALS = f"""
-    SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
-        SELECT session_id AS id, name, argMax(value, sequence) AS latest FROM signal_rows
-        WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
+    SELECT service, held_in AS environment, id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
+        SELECT service, arrayJoin(if(environment = '', {{environments:Array(String)}}, [environment])) AS held_in,
+            session_id AS id, name, argMax(value, sequence) AS latest
+        FROM signal_rows
+        WHERE service IN {{services:Array(String)}}
             AND session_id IN (SELECT id FROM session_rows WHERE {_IN_CHANGED_MINUTES})
         GROUP BY ALL)
-    GROUP BY id"""
+    GROUP BY ALL"""
 _USAGE = f"""
-    SELECT minute, groupArray((version, segment, model, calls, input, cache_read, cache_write, output, cost)) AS used
+    SELECT service, environment, minute,
+        groupArray((version, segment, model, calls, input, cache_read, cache_write, output, cost)) AS used
     FROM (
-        SELECT {_MINUTE} AS minute, version, segment, u.model AS model, sum(u.calls) AS calls,
+        SELECT service, environment, {_MINUTE} AS minute, version, segment,
+            u.model AS model, sum(u.calls) AS calls,
             sum(u.input_tokens) AS input, sum(u.cache_read_tokens) AS cache_read,
             sum(u.cache_write_tokens) AS cache_write, sum(u.output_tokens) AS output, sum(u.cost) AS cost
         FROM session_rows FINAL ARRAY JOIN usage AS u WHERE {_IN_CHANGED_MINUTES} AND NOT removed GROUP BY ALL)
-    GROUP BY minute"""
+    GROUP BY service, environment, minute"""
 
+# A row is stamped with the query's start. So of two that run at once, the one that has seen more wins.
 _REBUILD = f"""
     INSERT INTO minute_rows (service, environment, minute, counts, session_counts, turn_counts, failed_turn_counts,
-        pick_counts, bins, usage, closed_at, expires_at)
-    SELECT {{service:String}}, {{environment:String}}, minute,
+        pick_counts, bins, usage, closed_at, expires_at, built_at)
+    SELECT service, environment, minute,
         groupArrayIf((version, segment, admitted, kind, metric, scorer_version, probability, base_rate, first_seen,
             total, failed, passed, unknown, errors), kind IN ('rule', 'judge', 'signal', 'group')),
         groupArrayIf((version, segment, admitted, total, total_mixed), kind = 'session'),
@@ -148,9 +170,10 @@ _REBUILD = f"""
         groupArrayIf((version, segment, admitted, probability, base_rate, first_seen, total, total_picked),
             kind = 'pick'),
         groupArrayIf((version, segment, admitted, metric, bin, total), kind = 'histogram'),
-        any(used), max(last_closed), now() + {{keep:UInt32}}
+        any(used), max(last_closed), now() + {{keep:UInt32}}, now64(6)
     FROM (
-        SELECT {_MINUTE} AS minute, segment, NOT is_heavy OR (started_at, id) <= last_admitted AS admitted,
+        SELECT every.service AS service, every.environment AS environment, {_MINUTE} AS minute, segment,
+            NOT is_heavy OR (started_at, id) <= last_admitted AS admitted,
             item.kind AS kind, item.version AS version, item.metric AS metric, item.scorer_version AS scorer_version,
             item.probability AS probability, item.bin AS bin,
             min(item.base_rate) AS base_rate, min(toFloat64(started_at)) AS first_seen, max(created_at) AS last_closed,
@@ -158,13 +181,14 @@ _REBUILD = f"""
             countIf(item.status = 'fail') AS failed, countIf(item.status IN ('pass', 'pass_in_part')) AS passed,
             countIf(item.status IN ('unknown', 'pass_in_part')) AS unknown, countIf(item.status = 'error') AS errors
         FROM ({_SESSIONS}) AS every
-        LEFT JOIN ({_JUDGEMENTS}) AS judged USING (id, revision)
-        LEFT JOIN ({_POSTED_SIGNALS}) AS posted USING (id)
-        LEFT JOIN ({_HEAVY_USERS}) AS heavy USING (day, user_id)
+        LEFT JOIN ({_JUDGEMENTS}) AS judged USING (service, environment, id, revision)
+        LEFT JOIN ({_POSTED_SIGNALS}) AS posted USING (service, environment, id)
+        LEFT JOIN ({_HEAVY_USERS}) AS heavy USING (service, environment, day, user_id)
         ARRAY JOIN {_ITEMS_OF_A_SESSION} AS item
-        GROUP BY minute, segment, admitted, kind, version, metric, scorer_version, probability, bin) AS counted
-    LEFT JOIN ({_USAGE}) AS usage_by_minute USING (minute)
-    GROUP BY minute"""
+        GROUP BY service, environment, minute, segment, admitted, kind, version, metric, scorer_version, probability,
+            bin) AS counted
+    LEFT JOIN ({_USAGE}) AS usage_by_minute USING (service, environment, minute)
+    GROUP BY service, environment, minute"""
 
 
 class RollupMark(Document):
@@ -176,11 +200,10 @@ class RollupMark(Document):
     since: int
 
 
-@dataclass(slots=True, frozen=True)
-class _ChangedMinutes:
+class _ChangedMinute(NamedTuple):
     service: str
     environment: str
-    minutes: list[int]
+    minute: int
 
 
 def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup], keep: float) -> None:
@@ -188,34 +211,53 @@ def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup
     mark = documents.get(store, RollupMark) or RollupMark(signals={}, since=0)
     began = store.settled_time()
     link_evaluations(store, mark.since)
-    changes = store.rows_as(_ChangedMinutes, _CHANGED, since=mark.since)
+    changes = store.rows_as(_ChangedMinute, _CHANGED, since=mark.since)
 
     services = {*mark.signals, *(change.service for change in changes)}
     hashes = {service: _hash_of_meanings(signals_of(service), groups) for service in services}
     stale = {service for service, earlier in mark.signals.items() if earlier != hashes[service]}
     if stale:
-        everything = store.rows_as(_ChangedMinutes, _CHANGED, since=0)
+        everything = store.rows_as(_ChangedMinute, _CHANGED, since=0)
         changes = [change for change in changes if change.service not in stale]
         changes += [change for change in everything if change.service in stale]
 
+    by_meanings = defaultdict(list)
     for change in changes:
-        _rebuild(store, change, signals_of(change.service), groups, keep)
+        by_meanings[hashes[change.service]].append(change)
+    for alike in by_meanings.values():
+        _rebuild(store, alike, signals_of(alike[0].service), groups, keep)
     documents.put(store, RollupMark(signals=hashes, since=began))
 
 
+def roll_up_the_latest(
+    store: Store, key: DeploymentKey, signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup], keep: float
+) -> None:
+    """Counts what one deployment has just stored, ahead of the next `roll_up`."""
+    changes = store.rows_as(_ChangedMinute, _CHANGED, since=store.settled_time() - 2 * IN_FLIGHT)
+    _rebuild(store, [change for change in changes if change[:2] == key], signals, groups, keep)
+
+
 def _rebuild(
-    store: Store, change: _ChangedMinutes, signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup], keep: float
+    store: Store,
+    changes: list[_ChangedMinute],
+    signals: Mapping[str, SignalConfig],
+    groups: Sequence[RuleGroup],
+    keep: float,
 ) -> None:
     meanings = bad_ranges(signals) | {
         "groups": [group.name for group in groups],
         "group_criteria": [group.criteria for group in groups],
         "group_ignored": [group.ignored_codes for group in groups],
     }
-    for at in range(0, len(change.minutes), _MINUTES_PER_QUERY):
-        batch = change.minutes[at : at + _MINUTES_PER_QUERY]
-        span = Minutes(change.service, change.environment, batch[0], batch[-1])
-        not_people = _ids_that_are_no_person(store, span)
-        store.command(_REBUILD, **asdict(span), **meanings, minutes=batch, not_people=not_people, keep=int(keep))
+    for at in range(0, len(changes), _MINUTES_PER_QUERY):
+        batch = changes[at : at + _MINUTES_PER_QUERY]
+        services, environments, minutes = (sorted(set(column)) for column in zip(*batch, strict=True))
+        span = {"services": services, "environments": environments, "first": minutes[0], "last": minutes[-1]}
+        not_people = _ids_that_are_no_person(store.rows(_COMMONEST_USER_BY_VERSION, **span))
+        changed = [tuple(change) for change in batch]
+        store.command(
+            _REBUILD, **span, **meanings, minutes=minutes, changed=changed, not_people=not_people, keep=int(keep)
+        )
 
 
 def _hash_of_meanings(signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup]) -> str:
@@ -228,12 +270,12 @@ def _hash_of_meanings(signals: Mapping[str, SignalConfig], groups: Sequence[Rule
     return fingerprint(thresholds, *map(asdict, groups))
 
 
-def _ids_that_are_no_person(store: Store, span: Minutes) -> list[str]:
-    """Returns the empty id, and any id that has had most sessions of nearly every version for a day."""
-    versions = store.rows(_COMMONEST_USER_BY_VERSION, **asdict(span))
-    sessions_of_versions_led: Counter[str] = Counter()
+def _ids_that_are_no_person(versions: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    """Returns any id that has had most sessions of nearly every version for a day, with its deployment."""
+    totals: Counter[tuple[str, str]] = Counter()
+    of_versions_led: Counter[tuple[str, str, str]] = Counter()
     for version in versions:
+        totals[version["service"], version["environment"]] += version["sessions"]
         if 2 * version["users_sessions"] > version["sessions"]:
-            sessions_of_versions_led[version["user"]] += version["sessions"]
-    enough = _SHARED_ACCOUNT_SHARE * sum(version["sessions"] for version in versions)
-    return ["", *(user for user, sessions in sessions_of_versions_led.items() if sessions >= enough)]
+            of_versions_led[version["service"], version["environment"], version["user"]] += version["sessions"]
+    return [key for key, sessions in of_versions_led.items() if sessions >= _SHARED_ACCOUNT_SHARE * totals[key[:2]]]

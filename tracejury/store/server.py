@@ -1,6 +1,7 @@
 """Implements the store on a ClickHouse server."""
 
 import threading
+from collections.abc import Mapping
 from urllib.parse import unquote
 
 import clickhouse_connect
@@ -15,8 +16,12 @@ from tracejury.config import StoreConfig
 from tracejury.store import documents
 from tracejury.store.connection import DEFAULT_DATABASE, Store
 
-# An insert is acknowledged when most replicas have it. Two equal inserts are two, since a record may change back.
-_ON_A_CLUSTER = {"insert_quorum": "auto", "insert_deduplicate": 0}
+# Two equal inserts are two, since a record may change back. From ClickHouse 26.2 on, the last setting decides that.
+_EVERYWHERE = {"async_insert": 0, "insert_deduplicate": 0, "deduplicate_insert": "disable"}
+# An insert is acknowledged when most replicas have it, and a migration does not wait for a replica that is down.
+_ON_A_CLUSTER = {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_only_active"}
+# ClickHouse Cloud has a balancer in front, and a worker must read what it has just written.
+_IN_THE_CLOUD = {"select_sequential_consistency": 1}
 
 
 class HashingKey(Document):
@@ -34,7 +39,7 @@ def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
     is_ready = threading.Event()
 
     def connect(database: str | None = database) -> Client:
-        return clickhouse_connect.get_client(
+        client = clickhouse_connect.get_client(
             interface=url.scheme,
             host=url.host,
             port=url.port,
@@ -42,10 +47,13 @@ def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
             password=config.password.get_secret_value() if config.password else unquote(url.password or ""),
             database=database,
             ca_cert=str(config.ca_file) if config.ca_file else None,
-            settings={"async_insert": 0, **(_ON_A_CLUSTER if config.cluster else {})},
             connect_timeout=3,
             autogenerate_session_id=False,
         )
+        known = {name: setting.value for name, setting in client.server_settings.items()}
+        for name, value in settings_for(known, bool(config.cluster)).items():
+            client.set_client_setting(name, value)
+        return client
 
     def connect_when_ready() -> Client:
         with lock:
@@ -62,6 +70,16 @@ def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
         return connect()
 
     return Store(connect_when_ready, is_a_server=True)
+
+
+def settings_for(known: Mapping[str, str], is_a_cluster: bool) -> dict[str, object]:
+    """Returns our settings, but for those that this server is too old to know. `known` has the server's own."""
+    wanted: dict[str, object] = dict(_EVERYWHERE)
+    if is_a_cluster:
+        wanted |= _ON_A_CLUSTER
+    if known.get("cloud_mode") == "1":
+        wanted |= _IN_THE_CLOUD
+    return {name: value for name, value in wanted.items() if name in known}
 
 
 def create_database(name: str, cluster: str | None) -> str:

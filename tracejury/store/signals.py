@@ -14,10 +14,10 @@ from tracejury.store.erasure import insert_unless_erased
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]
 
 _HIGHEST_VALUES = """
-    SELECT name, quantileExactWeighted(0.99)(top, times) AS highest FROM (
-        SELECT name, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
-        WHERE service = {service:String} AND name IN {names:Array(String)} GROUP BY ALL)
-    GROUP BY name"""
+    SELECT service, name, quantileExactWeighted(0.99)(top, times) AS highest FROM (
+        SELECT service, name, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
+        WHERE name IN {names:Array(String)} GROUP BY ALL)
+    GROUP BY service, name"""
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
@@ -26,7 +26,10 @@ _WAITING_EVALUATIONS = """
 
 @dataclass(slots=True)
 class SignalRow:
-    """This is one posted value. One that names only a trace or a response waits with no service, under that name."""
+    """This is one posted value. One that names only a trace or a response waits with no service, under that name.
+
+    If such a one is only for its sender's own service, its `environment` names that.
+    """
 
     service: str
     environment: str  # If it is empty, the signal holds in whichever environment the session is.
@@ -37,6 +40,11 @@ class SignalRow:
     sequence: int  # This is log time in nanoseconds.
     text_expires_at: float
     expires_at: float
+
+    def is_for(self, service: str, environment: str) -> bool:
+        if not self.service:
+            return self.environment in ("", service)
+        return self.service == service and self.environment in ("", environment)
 
 
 class OfflineCauseRow(NamedTuple):
@@ -61,20 +69,20 @@ def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineSc
     store.insert("offline_score_rows", scores)
 
 
-def offline_scores(store: Store, service: str) -> list[OfflineScoreRow]:
-    sql = """SELECT service, version, criterion, passed, total, causes, sequence FROM offline_score_rows FINAL
-        WHERE service = {service:String}"""
-    scores = []
-    for row in store.rows(sql, service=service):
+def offline_scores(store: Store) -> dict[str, list[OfflineScoreRow]]:
+    """Returns them by service."""
+    sql = "SELECT service, version, criterion, passed, total, causes, sequence FROM offline_score_rows FINAL"
+    scores: dict[str, list[OfflineScoreRow]] = {}
+    for row in store.rows(sql):
         causes = [OfflineCauseRow(cause["code"], cause["subject"], cause["count"]) for cause in row.pop("causes")]
-        scores.append(OfflineScoreRow(**row, causes=causes))
+        scores.setdefault(row["service"], []).append(OfflineScoreRow(**row, causes=causes))
     return scores
 
 
 def find_signals(store: Store, services: Collection[str], session_ids: Collection[str]) -> list[SignalRow]:
     """Returns the sessions' signals oldest first, so that the last one of a name has its value."""
     source = """signal_rows WHERE service IN {services:Array(String)} AND session_id IN {ids:Array(String)}
-        ORDER BY sequence, comment != ''"""
+        ORDER BY sequence, comment != '', stored_at"""
     rows = []
     for batch in batches(session_ids):
         rows += store.select(SignalRow, source, services=list(services), ids=batch)
@@ -82,19 +90,19 @@ def find_signals(store: Store, services: Collection[str], session_ids: Collectio
 
 
 def signal_meanings(store: Store, signals: Mapping[str, SignalConfig]) -> SignalMeanings:
-    """The result asks the store once for each service. Keep it for one batch or one look, as values go on coming."""
-    return functools.cache(lambda service: _on_their_scales(store, service, signals))
-
-
-def _on_their_scales(store: Store, service: str, signals: Mapping[str, SignalConfig]) -> dict[str, SignalConfig]:
-    """Gives each signal without a threshold the one that its values suggest. A stray value does not move it."""
+    """The result asks the store once at most. Keep it for one batch or one look, as values go on coming."""
     unset = [name for name, signal in signals.items() if signal.threshold is None and name not in MEASURED_SIGNALS]
-    scaled = dict(signals)
-    if unset:
-        highest = {row["name"]: row["highest"] for row in store.rows(_HIGHEST_VALUES, service=service, names=unset)}
-        for name in unset:
-            scaled[name] = signals[name].on_scale(highest.get(name, 1))
-    return scaled
+
+    @functools.cache
+    def highest() -> dict[tuple[str, str], float]:
+        return {(row["service"], row["name"]): row["highest"] for row in store.rows(_HIGHEST_VALUES, names=unset)}
+
+    @functools.cache
+    def of_service(service: str) -> dict[str, SignalConfig]:
+        """Gives each signal without a threshold the one that its values suggest. A stray value does not move it."""
+        return {**signals, **{name: signals[name].on_scale(highest().get((service, name), 1)) for name in unset}}
+
+    return of_service
 
 
 def link_evaluations(store: Store, since: int) -> None:
@@ -112,4 +120,5 @@ def _link_to_sessions(condition: str) -> str:
         SELECT s.service, s.environment, s.id, e.name, e.value, e.sequence, e.text_expires_at, s.expires_at
         FROM (SELECT service, environment, id, expires_at, arrayJoin(arrayConcat(trace_ids, response_ids)) AS trace
             FROM session_rows WHERE NOT removed AND ({condition})) AS s
-        JOIN (SELECT * FROM signal_rows WHERE service = '') AS e ON e.session_id = s.trace"""
+        JOIN (SELECT * FROM signal_rows WHERE service = '') AS e ON e.session_id = s.trace
+        WHERE e.environment = '' OR e.environment = s.service"""

@@ -39,7 +39,7 @@ _STORED_AFTER = """
     WHERE status != 'not_applicable' AND stored_at <= now64(3) - {settled:UInt32}
         AND (toUnixTimestamp64Milli(stored_at), session_id, criterion, scorer_version)
             > {after:Tuple(Int64, String, String, String)}
-    ORDER BY stored_at, session_id, criterion, scorer_version LIMIT {limit:UInt32}"""
+    ORDER BY stored_at, session_id, criterion, scorer_version LIMIT {limit:UInt32} WITH TIES"""
 
 # A verdict's place in the order of storing: the millisecond, its session, its criterion and its scorer version.
 VerdictPlace = tuple[int, str, str, str]

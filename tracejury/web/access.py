@@ -6,7 +6,7 @@ import hashlib
 import hmac
 import ipaddress
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tracejury.config import AccessConfig, Token, TokenScope
@@ -58,6 +58,10 @@ class Caller(NamedTuple):
     def check_services(self, services: Iterable[str]) -> None:
         if not all(map(self.may_use, services)):
             raise Denied(403, f"this token is only for these services: {', '.join(self.services)}")
+
+    @property
+    def service_check(self) -> Callable[[Iterable[str]], None] | None:
+        return self.check_services if self.services else None
 
 
 def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> Caller:

@@ -25,7 +25,9 @@ def start_grpc(intake: Intake, address: str) -> grpc.Server:
             try:
                 offered = dict(context.invocation_metadata()).get("authorization", "")
                 caller = authorize(intake.config.access, token_in(str(offered)), "send")
-                return receive(intake.log, kind, body, check_services=caller.check_services).SerializeToString()
+                with intake.in_flight.request() as claim:
+                    claim(len(body))
+                    return receive(intake.log, kind, body, check_services=caller.service_check).SerializeToString()
             except Denied as denied:
                 intake.rejects[str(denied.status)] += 1
                 code = grpc.StatusCode.UNAUTHENTICATED if denied.status == 401 else grpc.StatusCode.PERMISSION_DENIED
@@ -42,7 +44,8 @@ def start_grpc(intake: Intake, address: str) -> grpc.Server:
 
     # By default gRPC shares a port with whoever holds it, and half the traces would go there.
     options = [("grpc.max_receive_message_length", MAX_BODY_BYTES), ("grpc.so_reuseport", 0)]
-    server = grpc.server(ThreadPoolExecutor(8, "grpc"), options=options)
+    # Each thread has read a whole message before it can claim its bytes.
+    server = grpc.server(ThreadPoolExecutor(4, "grpc"), options=options)
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(name, {"Export": handler(kind)}) for kind, name in _SERVICES.items()]
     )

@@ -1,7 +1,10 @@
 """Holds what the routes of every process share, a sidecar's included."""
 
+import asyncio
+import contextlib
+import io
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -11,6 +14,7 @@ from tracejury.runtime.intake import Intake
 from tracejury.web.access import Caller
 
 _INFLATED_AT_ONCE = 2**20
+_LONGEST_UPLOAD = 120
 
 
 async def the_service(request: Request) -> Intake:
@@ -32,7 +36,21 @@ Calling = Annotated[Caller, Depends(_caller)]
 Actor = Annotated[str, Depends(_actor)]
 
 
-async def read_body(request: Request) -> bytes:
+@contextlib.asynccontextmanager
+async def body_of(request: Request) -> AsyncIterator[bytes]:
+    """Gives the body, which counts among the bytes in flight until the block ends. It may raise LogFull."""
+    # JSON takes several times the memory of protobuf while it is parsed.
+    weight = 2 if "json" in request.headers.get("content-type", "") else 1
+    with request.app.state.service.in_flight.request() as claim:
+        try:
+            async with asyncio.timeout(_LONGEST_UPLOAD):
+                body = await _read_body(request, lambda size: claim(size * weight))
+        except TimeoutError:
+            raise HTTPException(408, f"the body has not arrived within {_LONGEST_UPLOAD} s") from None
+        yield body
+
+
+async def _read_body(request: Request, claim: Callable[[int], None]) -> bytes:
     """Decompresses the body as it arrives, so that no more than the limit is ever held."""
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate", ""):
@@ -41,10 +59,14 @@ async def read_body(request: Request) -> bytes:
     chunks = _within_the_limit(request.stream())
     if encoding in ("gzip", "deflate"):
         chunks = _within_the_limit(_inflated(chunks, encoding))
+    body = io.BytesIO()
     try:
-        return b"".join([chunk async for chunk in chunks])
+        async for chunk in chunks:
+            claim(len(chunk))
+            body.write(chunk)
     except zlib.error:
         raise HTTPException(400, f"the body is not valid {encoding}") from None
+    return body.getvalue()
 
 
 async def _within_the_limit(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -1,75 +1,197 @@
 """Leads from closed sessions to rows: load, join, score, pick, mask, write. Each of these steps has a file here."""
 
+import contextlib
+import functools
+import time
 from collections import Counter
+from collections.abc import Callable, Hashable
 
+from ingest.model import SessionKey
 from ingest.sessions.open_session import OpenSession
-from samplers.keys import Hasher
-from scorers.rubric import Rubric
+from ingest.sessions.work import Work
+from samplers.deidentify.budget import Budget, TooSlow
+from samplers.transcript import SESSION_BUDGET, Transcript
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.erasure import delete_marked, mark_sessions
-from tracejury.worker.join import assemble, join
+from tracejury.store.sessions import SessionRow
+from tracejury.worker.isolation import Isolation, is_an_outage
+from tracejury.worker.join import absorb_strays, join, within_the_limit
+from tracejury.worker.journal import Journal, name_of
 from tracejury.worker.load import Batch, load_batch
-from tracejury.worker.mask import mask
-from tracejury.worker.pick import Picker
+from tracejury.worker.mask import MaskingJob, comments_masked_again, transcript_row
+from tracejury.worker.masking_lane import Deferred, MaskingLane
+from tracejury.worker.pick import Picker, pick_of
 from tracejury.worker.score import SessionScorer
 from tracejury.worker.write import is_stored_twice, write_batch
 
+_QUICK_SECONDS = 1.0  # A session that takes longer to mask goes to the masking lane.
+_QUICK_CHARACTERS = 200_000
+_WHILE_THE_LANE_IS_FULL = Budget(rules=100_000, model=5000)
+_NOTHING = Budget(rules=0, model=0)
+
 
 class Closer:
+    """Holds closed sessions until they are stored."""
+
     def __init__(
-        self, config: Config, store: Store, hasher: Hasher, masker: LateMasker, shares_the_store: bool
+        self, config: Config, store: Store, masker: LateMasker, isolation: Isolation, journal: Journal
     ) -> None:
-        """`shares_the_store` says that other workers may write sessions at the same time."""
         self._config = config
         self._store = store
-        self._hasher = hasher
+        self._hasher = masker.hasher
         self._masker = masker
-        self._shares_the_store = shares_the_store
-        self._scorer = SessionScorer(config, hasher, masker)
-        self._picker = Picker(config, store, hasher)
-        self._final_p0s = Rubric([item for item in config.criteria if item.priority == "P0" and item.is_final])
-        self._unwritten: Batch | None = None
+        self._isolation = isolation
+        self._journal = journal
+        self._scorer = SessionScorer(config, masker.hasher, masker)
+        self._picker = Picker(config, store, masker.hasher)
+        self._lane = MaskingLane(journal)
+        self._deferred: dict[SessionKey, Deferred] = {}
+        self._unwritten: tuple[list[OpenSession], Batch] | None = None
+        self.waiting: list[OpenSession] = []
 
-    def is_urgent(self, session: OpenSession) -> bool:
-        """Says whether an open session has failed a P0 rule for good, which must not wait for the session's end."""
-        if not self._final_p0s.versions:
-            return False
-        verdicts = self._final_p0s.score(assemble(session.key, list(session.turns.values())))
-        return any(verdict.finding.status == "fail" for verdict in verdicts)
+    def wait_for_masking(self, seconds: float) -> None:
+        for deferred in list(self._deferred.values())[:1]:
+            deferred.done.wait(seconds)
 
-    def store(self, closed: list[OpenSession]) -> Counter[str]:
-        """Stores the sessions, and returns how many were new and how many of those were picked.
+    def still_waiting(self, sessions: list[OpenSession]) -> list[OpenSession]:
+        waiting = set(map(id, self.waiting))
+        return [session for session in sessions if id(session) in waiting]
 
-        If it raises, call it again with the same sessions. It keeps their rows, so that none is picked twice.
+    @property
+    def has_masked(self) -> bool:
+        return any(deferred.done.is_set() for deferred in list(self._deferred.values()))
+
+    def take(self, closed: list[OpenSession], lane: Hashable) -> None:
+        for session in closed:
+            session.lane = lane
+        self.waiting += closed
+
+    def oldest_position(self, lane: Hashable) -> int | None:
+        return min((session.position for session in self.waiting if session.lane == lane), default=None)
+
+    def store_ready(self, most: int, tally: Counter[str]) -> bool:
+        """Stores so many of the waiting sessions, and returns whether there were any that did not wait for masking.
+
+        If it raises, call it again. It keeps their rows, so that none is picked twice.
         """
-        batch = self._unwritten or self._make_rows(closed)
-        self._unwritten = batch
+        if self._unwritten is None:
+            ready = [session for session in self.waiting if self._is_ready(session)][:most]
+            if not ready:
+                return False
+            self._unwritten = ready, self._make_rows(ready)
+        ready, batch = self._unwritten
+        try:
+            self._write(ready, batch)
+        except Exception as error:
+            if is_an_outage(error):
+                raise
+            batch = self._write_one_by_one(ready)
+        self._unwritten = None
+        tally.update(batch.tally)
+        finished = {id(session) for session in ready if not self._is_left_waiting(session, batch)}
+        self.keep_only(lambda session: id(session) not in finished)
+        return True
+
+    def keep_only(self, is_kept: Callable[[OpenSession], bool]) -> None:
+        self.waiting = list(filter(is_kept, self.waiting))
+        self._deferred = {key: deferred for key, deferred in self._deferred.items() if is_kept(deferred.closed)}
+
+    def _is_ready(self, session: OpenSession) -> bool:
+        deferred = self._deferred.get(session.key)
+        return deferred is None or deferred.done.is_set()
+
+    def _is_left_waiting(self, session: OpenSession, batch: Batch) -> bool:
+        return any(session is other for other in batch.left_waiting)
+
+    def _write(self, closed: list[OpenSession], batch: Batch) -> None:
         write_batch(self._store, batch)
         # Another worker may just have stored a part of one of these traces. Whoever looks last sees both.
-        if self._shares_the_store and is_stored_twice(self._store, batch, closed):
-            write_batch(self._store, self._make_rows(closed))
+        if self._config.log.kafka and is_stored_twice(self._store, batch, closed):
+            again = self._make_rows([session for session in closed if not self._is_left_waiting(session, batch)])
+            write_batch(self._store, again)
+            batch.left_waiting += again.left_waiting
         # Someone may have been forgotten since the batch was loaded, or before signals about them were stored.
-        mark_sessions(self._store, self._hasher, batch.erased, closed[-1].closed)
-        delete_marked(self._store, self._hasher, batch.subjects, closed[-1].closed)
-        self._unwritten = None
-        return batch.tally
+        marks = mark_sessions(self._store, self._hasher, batch.erased, closed[-1].closed)
+        delete_marked(self._store, self._hasher, batch.subjects | marks, closed[-1].closed)
+
+    def _write_one_by_one(self, closed: list[OpenSession]) -> Batch:
+        """Finds the session that has a value which no column can hold, and stores the others."""
+        together = Batch({}, {}, set(), {})
+        for session in closed:
+            batch = self._make_rows([session])
+            work = _work_of(session)._replace(service="")  # Its rows could be made, which must not end a run of these.
+            if self._isolation.attempt(session.lane, work, functools.partial(self._write, [session], batch)):
+                together.tally += batch.tally
+                together.left_waiting += batch.left_waiting
+        return together
 
     def _make_rows(self, closed: list[OpenSession]) -> Batch:
         batch = load_batch(self._store, self._hasher, closed)
-        meanings = self._picker.prepare(closed, batch)
+        self._picker.prepare(closed, batch)
         for session in closed:
-            joined = join(session, batch)
-            if joined is None:
-                continue
-            row, verdicts = self._scorer.score(joined)
-            self._picker.pick(row, joined, verdicts, batch, meanings)
-            transcript = None
-            if row.has_text:
-                earlier = batch.transcripts.get(row.key)
-                transcript = mask(row, joined, verdicts, earlier, self._masker.get(), self._config)
-            batch.add(row, transcript)
-            if not joined.earlier:
-                batch.tally.update(sessions=1, sessions_picked=int(row.picked))
+            deferred = self._deferred.get(session.key)
+            is_behind_one = (
+                deferred and deferred.closed is not session and self._is_left_waiting(deferred.closed, batch)
+            )
+            if is_behind_one:  # A session's revisions are stored in order.
+                batch.left_waiting.append(session)
+            else:
+                self._isolation.attempt(session.lane, _work_of(session), functools.partial(self._add, session, batch))
         return batch
+
+    def _add(self, closed: OpenSession, batch: Batch) -> None:
+        for part in within_the_limit(closed, batch):
+            if not self._add_part(closed, part, batch):
+                batch.left_waiting.append(closed)
+                return
+
+    def _add_part(self, closed: OpenSession, part: OpenSession, batch: Batch) -> bool:
+        """Adds its rows to the batch. Returns False if it has gone to the masking lane instead."""
+        joined = join(part, batch)
+        if joined is None:
+            return True
+        row, verdicts = self._scorer.score(joined)
+        deferred = self._deferred.get(closed.key)
+        if deferred and deferred.name != _masking_name(row):
+            deferred = None
+        self._picker.pick(row, joined, verdicts, batch, deferred.pick if deferred else None)
+        masked = deferred.masked if deferred else None
+        if row.has_text and masked is None:
+            job = MaskingJob(row.id, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)
+            masked = self._mask_or_defer(job, closed, row)
+            if masked is None:
+                return False
+        absorb_strays(joined, batch)
+        earlier = batch.transcripts.get(row.key)
+        transcript = transcript_row(row, joined, masked, earlier, self._masker.get(), self._config) if masked else None
+        batch.add(row, transcript)
+        if transcript and earlier:
+            batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, self._masker.get())
+        batch.tally.update(partly_withheld=bool(masked and masked.is_partly_withheld))
+        if not joined.earlier:
+            batch.tally.update(sessions=1, sessions_picked=int(row.picked))
+        return True
+
+    def _mask_or_defer(self, job: MaskingJob, closed: OpenSession, row: SessionRow) -> Transcript | None:
+        name = _masking_name(row)
+        if self._journal.has_killed_twice(name):
+            return job.run(_NOTHING)
+        if job.size <= _QUICK_CHARACTERS:
+            with contextlib.suppress(TooSlow), self._journal.holding("pipeline", name):
+                return job.run(SESSION_BUDGET, deadline=time.monotonic() + _QUICK_SECONDS)
+        if self._lane.is_full:
+            return job.run(_WHILE_THE_LANE_IS_FULL)
+        self._deferred[closed.key] = Deferred(closed, pick_of(row), name, functools.partial(job.run, SESSION_BUDGET))
+        self._lane.start(self._deferred[closed.key])
+        return None
+
+
+def _work_of(session: OpenSession) -> Work:
+    return Work("session", session.key.service, min(session.trace_ids), session.position)
+
+
+def _masking_name(row: SessionRow) -> bytes:
+    """If another process has stored a revision meanwhile, the name differs, and the session is masked again."""
+    return name_of("masking", row.key, row.revision, row.ledger)

@@ -41,7 +41,7 @@ class WaitingComments:
     def keep_only(self, is_kept: Callable[[WaitingComment], bool]) -> None:
         self.waiting = list(filter(is_kept, self.waiting))
 
-    def write(self, now: float, open_sessions: Collection[tuple[str, str]], flushed_at: float) -> None:
+    def write(self, now: float, open_sessions: Collection[tuple[str, str]], is_all_closed: bool) -> None:
         """Stores the comments whose session has text. Drops those whose session has none, or has not come in time."""
         of_open_sessions: list[WaitingComment] = []
         due: list[WaitingComment] = []
@@ -55,7 +55,7 @@ class WaitingComments:
         rows = [self._masked(comment, known[comment.key]) for comment in due if comment.key in known]
         insert_unless_erased(self._store, "signal_rows", rows)
 
-        expected_since = max(flushed_at, now - self._wait_for_an_unseen_session)
+        expected_since = now if is_all_closed else now - self._wait_for_an_unseen_session
         expected = [comment for comment in due if comment.key not in stored and comment.time > expected_since]
         self.waiting = expected + of_open_sessions
 

@@ -12,8 +12,9 @@ from ingest.formats.transcript import dump_steps
 from ingest.model import Session, SessionKey, Turn
 from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import has_whole_content
-from ingest.sessions.open_session import OpenSession, add_turn
+from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
 from scorers.verdict import Verdict
+from tracejury.store.erasure import mark_of
 from tracejury.store.sessions import SessionRow, TranscriptRow
 from tracejury.worker.load import Batch, start_of
 
@@ -27,13 +28,15 @@ class JoinedSession:
     closed_at: float
     earlier: SessionRow | None
     earlier_verdicts: list[Verdict]
+    strays: list[SessionRow]  # These were stored as sessions by themselves, before their id came.
+    overflow_of: str
     news_is_whole: bool  # The turns that have just come lack no content.
 
 
 def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
     """Returns the whole session. Returns None if it brings nothing new, or its subject was erased."""
     if _is_erased(closed, batch):
-        batch.erased[batch.stored_ids[closed.key.id]] = set(closed.turns)
+        batch.erased[batch.stored_key(closed.key)] = set(closed.turns)
         return None
     key = batch.stored_key(closed.key)
     named_as = closed.key
@@ -45,11 +48,11 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
 
     earlier = batch.sessions.get(key)
     turns = {turn.trace_id: turn for turn in load_ledger(earlier.ledger)} if earlier else {}
-    strays = _take_strays(closed, key, batch)
+    strays = _strays_of(closed, key, batch)
     arrived = [turn for row in strays for turn in load_ledger(row.ledger)]
     arrived += closed.turns.values()
     brought_news = [add_turn(turns, copy.copy(turn)) for turn in arrived]
-    if not any(brought_news):
+    if not any(brought_news) and not strays:
         return None
 
     stored_rows = [earlier, *strays] if earlier else strays
@@ -59,6 +62,8 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         closed_at=closed.closed,
         earlier=earlier,
         earlier_verdicts=[rule.as_verdict() for row in stored_rows for rule in row.rules],
+        strays=strays,
+        overflow_of=closed.overflow_of,
         news_is_whole=all(map(has_whole_content, closed.turns.values())),
     )
 
@@ -76,24 +81,42 @@ def assemble(key: SessionKey, turns: list[Turn]) -> Session:
 def _is_erased(closed: OpenSession, batch: Batch) -> bool:
     if not batch.erased_until:
         return False
-    session_erased_until = batch.erased_until.get(batch.stored_ids[closed.key.id], 0)
+    key = batch.stored_key(closed.key)
+    if key.id in batch.erased_until or mark_of(key) in batch.erased_until:
+        return True
     for turn in closed.turns.values():
         user_erased_until = batch.erased_until.get(batch.stored_user_ids[turn.user_id], 0)
-        if start_of(turn) < max(session_erased_until, user_erased_until):
+        if start_of(turn) < user_erased_until:
             return True
     return False
 
 
-def _take_strays(closed: OpenSession, key: SessionKey, batch: Batch) -> list[SessionRow]:
-    """Removes and returns the session's traces that were stored as sessions by themselves, before their id came."""
-    strays = []
-    for trace_id in closed.turns:
-        row = batch.sessions.get(key._replace(id=batch.stored_ids[trace_id]))
-        if row and not row.removed and row.key != key:
-            strays.append(row)
-            emptied = _move_text(row.key, key, batch)
-            batch.add(replace(row, revision=row.revision + 1, removed=True, has_text=False), emptied)
-    return strays
+def _strays_of(closed: OpenSession, key: SessionKey, batch: Batch) -> list[SessionRow]:
+    rows = (batch.sessions.get(key._replace(id=batch.stored_ids[trace_id])) for trace_id in closed.turns)
+    return [row for row in rows if row and not row.removed and row.key != key]
+
+
+def absorb_strays(joined: JoinedSession, batch: Batch) -> None:
+    for row in joined.strays:
+        emptied = _move_text(row.key, joined.key, batch)
+        batch.add(replace(row, revision=row.revision + 1, removed=True, has_text=False), emptied)
+
+
+def within_the_limit(closed: OpenSession, batch: Batch) -> list[OpenSession]:
+    """Returns the session and, as sessions by themselves, the traces that it has no more room for."""
+    key = batch.stored_key(closed.key)
+    held = set(batch.sessions[key].trace_ids) if key in batch.sessions else set()
+    new = [trace_id for trace_id in closed.turns if trace_id not in held]
+    overflow = set(new[max(0, MAX_TURNS - len(held)) :])
+    if not overflow or _is_erased(closed, batch):
+        return [closed]
+    kept = {trace_id: turn for trace_id, turn in closed.turns.items() if trace_id not in overflow}
+    parts = [replace(closed, _turns=kept)] if kept else []
+    for trace_id, turn in closed.turns.items():
+        if trace_id in overflow:
+            own_key = closed.key._replace(id=trace_id)
+            parts.append(replace(closed, key=own_key, named=False, overflow_of=key.id, _turns={trace_id: turn}))
+    return parts
 
 
 def _move_text(stray: SessionKey, conversation: SessionKey, batch: Batch) -> TranscriptRow | None:

@@ -8,7 +8,7 @@ from ingest.otlp.evaluations import response_key
 from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.store.connection import Store
-from tracejury.store.erasure import ErasedSessions, erased_until
+from tracejury.store.erasure import ErasedSessions, erased_until, mark_of
 from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts, ids_holding
 from tracejury.store.signals import SignalRow, find_signals
 
@@ -30,6 +30,8 @@ class Batch:
     signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # They are by stored session id, or by trace id.
     holder_of_trace: dict[SessionKey, SessionKey] = field(default_factory=dict)
     changed: dict[SessionKey, None] = field(default_factory=dict)
+    comments: list[SignalRow] = field(default_factory=list)  # A late turn has given away a value in these.
+    left_waiting: list[OpenSession] = field(default_factory=list)  # These wait for the masking lane.
     tally: Counter[str] = field(default_factory=Counter)
 
     def stored_key(self, key: SessionKey) -> SessionKey:
@@ -64,6 +66,7 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     stored_user_ids = {name: hasher.user_id(name) for name in user_ids}
     own_ids = {stored_ids[name] for name in session_ids}
     subjects = own_ids.union(stored_user_ids.values())
+    subjects.update(mark_of(session.key._replace(id=stored_ids[session.key.id])) for session in closed)
     batch = Batch(stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
 
     holders = ids_holding(store, unsure_trace_starts(closed))

@@ -1,36 +1,61 @@
 """This is the fifth step of closing: de-identify a session that keeps its text. No raw text goes further than this."""
 
+import math
+from dataclasses import replace
+
 from ingest.formats.transcript import dump_steps
 from ingest.model import Session
 from ingest.sessions.revisions import restore_text
 from samplers.deidentify import Masker
-from samplers.transcript import Background, deidentify, masked_again
+from samplers.deidentify.budget import Budget
+from samplers.transcript import Background, Transcript, deidentify, masked_again, texts_of
 from scorers.verdict import Verdict, seen_by_criterion
 from tracejury.config import Config
 from tracejury.store.sessions import SessionRow, TranscriptRow
+from tracejury.store.signals import SignalRow
 from tracejury.worker.join import JoinedSession
 
 
-def mask(
+class MaskingJob:
+    """This is the masking of a session's new text. It reads no store, so any thread can run it."""
+
+    def __init__(
+        self,
+        session_id: str,
+        joined: JoinedSession,
+        verdicts: list[Verdict],
+        earlier: TranscriptRow | None,
+        masker: Masker,
+        config: Config,
+    ) -> None:
+        known = earlier.fingerprints if earlier else []
+        history = _resent_history(joined.session) if joined.earlier and not known else []
+        self._session_id = session_id
+        self._session = joined.session
+        self._seen = seen_by_criterion(verdicts)
+        self._masker = masker
+        self._background = Background(config.own_names, known, history)
+        self.size = sum(map(len, {*texts_of(joined.session), *history}))
+
+    def run(self, budget: Budget, deadline: float = math.inf) -> Transcript:
+        return deidentify(self._masker, self._session_id, self._session, self._seen, self._background, budget, deadline)
+
+
+def transcript_row(
     row: SessionRow,
     joined: JoinedSession,
-    verdicts: list[Verdict],
+    masked: Transcript,
     earlier: TranscriptRow | None,
     masker: Masker,
     config: Config,
 ) -> TranscriptRow:
-    """Returns the session's transcript, which expires `retention.text` after its first revision was made."""
-    known = earlier.fingerprints if earlier else []
-    history = _resent_history(joined.session) if joined.earlier and not known else []
-    background = Background(config.own_names, known, history)
-    masked = deidentify(masker, row.id, joined.session, seen_by_criterion(verdicts), background)
+    """Joins the masked text to what is stored. It expires `retention.text` after its first revision was made."""
+    steps = masked.steps
     if earlier:
         stored_steps = earlier.read_steps()
-        if newly_known := set(masked.fingerprints) - set(known):
+        if newly_known := set(masked.fingerprints) - set(earlier.fingerprints):
             stored_steps = masked_again(masker, row.id, stored_steps, newly_known)
-        masked.steps = restore_text(masked.steps, stored_steps)
-        masked.seen = earlier.seen | masked.seen
-        masked.attributes = masked.attributes | earlier.attributes
+        steps = restore_text(steps, stored_steps)
     created_at = earlier.created_at if earlier else joined.closed_at
     return TranscriptRow(
         *row.key,
@@ -39,17 +64,24 @@ def mask(
         started_at=row.started_at,
         created_at=created_at,
         expires_at=created_at + config.retention.text,
-        steps=dump_steps(masked.steps),
-        seen=masked.seen,
-        attributes=masked.attributes,
+        steps=dump_steps(steps),
+        seen=earlier.seen | masked.seen if earlier else masked.seen,
+        attributes=masked.attributes | earlier.attributes if earlier else masked.attributes,
         fingerprints=masked.fingerprints,
     )
 
 
+def comments_masked_again(signals: list[SignalRow], transcript: TranscriptRow, masker: Masker) -> list[SignalRow]:
+    """Returns the stored signals whose comment has a value that has only now been given away."""
+    own = [row for row in signals if row.comment and row.service == transcript.service]
+    texts = masker.mask_remembered(transcript.session_id, [row.comment for row in own], transcript.fingerprints)
+    return [replace(row, comment=text) for row, text in zip(own, texts, strict=True) if text != row.comment]
+
+
 def _resent_history(session: Session) -> list[str]:
     """Stored turns that were never masked have left no fingerprints, but a late turn mostly resends their text."""
+    messages = {id(message): message for call in session.operations("model") for message in call.input}
     texts = []
-    for call in session.operations("model"):
-        for message in call.input:
-            texts += [message.text, *(request.arguments for request in message.requests)]
+    for message in messages.values():
+        texts += [message.text, *(request.arguments for request in message.requests)]
     return list(dict.fromkeys(filter(None, texts)))

@@ -34,12 +34,13 @@ class Picker:
         self._hasher = hasher
         self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
         self._pasts: dict[DeploymentKey, Past] = {}
+        self._meanings: SignalMeanings = signal_meanings(store, {})
         self._decisions_read_at: dict[DeploymentKey, float] = {}
         judged = [item for item in config.rubric if item.judge and (config.judge or item.judge.nli)]
         self._judges_releases = config.deidentify.store_text and any(item.priority != "P2" for item in judged)
 
-    def prepare(self, closed: list[OpenSession], batch: Batch) -> SignalMeanings:
-        """Loads the past that these sessions' odds depend on, and returns what their signals' values mean."""
+    def prepare(self, closed: list[OpenSession], batch: Batch) -> None:
+        """Loads the past that these sessions' odds depend on, and what their signals' values mean."""
         minutes: dict[DeploymentKey, set[float]] = defaultdict(set)
         for session in closed:
             deployment = DeploymentKey(session.key.service, session.key.environment)
@@ -52,24 +53,24 @@ class Picker:
 
         names = {"handoff", *(signal.name for signals in batch.signals.values() for signal in signals)}
         wanted = {name: signal for name, signal in self._config.all_signals.items() if name in names}
-        return signal_meanings(self._store, wanted)
+        self._meanings = signal_meanings(self._store, wanted)
 
     def pick(
-        self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch, meanings: SignalMeanings
+        self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch, made_before: Pick | None
     ) -> None:
         """Sets the row's pick, its odds, and whether it has text."""
         signals = row.signals | _posted_signals(row, joined.closed_at, batch)
-        risk = self._risk(row, joined.session, verdicts, signals, meanings(row.service))
+        risk = self._risk(row, joined.session, verdicts, signals, self._meanings(row.service))
         if earlier := joined.earlier:
             # The pick is fixed at the first close, or its odds would depend on the future. A session that turns
             # high-risk later still keeps its text, for reading only.
-            chosen = Pick(earlier.picked, earlier.probability, earlier.base_rate, tuple(earlier.reasons))
+            chosen = pick_of(earlier)
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
             keeps_text = earlier.has_text or is_risky_now
         else:
             lot = self._hasher.lot(row.service, row.id)
             past = self._pasts[DeploymentKey(row.service, row.environment)]
-            chosen = pick(risk, row.version, row.started_at, lot, past, self._config.sampling)
+            chosen = made_before or pick(risk, row.version, row.started_at, lot, past, self._config.sampling)
             keeps_text = chosen.picked
         row.picked = chosen.picked
         row.probability = chosen.probability
@@ -97,12 +98,16 @@ class Picker:
         return assess(session, row.tools, priorities, bad, "handoff" in bad, self._config.sampling.high_risk)
 
 
+def pick_of(row: SessionRow) -> Pick:
+    return Pick(row.picked, row.probability, row.base_rate, tuple(row.reasons))
+
+
 def _posted_signals(row: SessionRow, closed_at: float, batch: Batch) -> dict[str, float]:
     """Returns the values that were known when the session closed, so that a replay sees what the first run saw."""
     values = {}
     for name in (*row.trace_ids, *row.response_ids, row.id):
         for signal in batch.signals.get(name, ()):
-            is_for_it = signal.service in ("", row.service) and signal.environment in ("", row.environment)
+            is_for_it = signal.is_for(row.service, row.environment)
             if is_for_it and signal.sequence / 1e9 <= closed_at + _SAME_INSTANT:
                 values[signal.name] = signal.value
     return values

@@ -1,5 +1,6 @@
 """Runs the worker's loop. It reads the log into the assemblers, and commits what they have closed."""
 
+import functools
 import logging
 import threading
 from collections import Counter, deque
@@ -9,17 +10,17 @@ from dataclasses import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
 from ingest.formats.turns import load_turns
 from ingest.log import Log, LogFull, Record, RecordKind
 from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
+from ingest.otlp.requests import BadRequest
 from ingest.otlp.spans import read_log_events, read_spans
 from ingest.sessions.assembler import Assembler, OpenPart
 from ingest.sessions.open_session import OpenSession
-from samplers.keys import Hasher
-from tracejury.common.errors import add_position
+from ingest.sessions.work import Work
+from tracejury.common.errors import UserError, add_position
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
 from tracejury.receive.otlp import receive
@@ -27,8 +28,11 @@ from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
 from tracejury.store.connection import Store
 from tracejury.store.erasure import ErasedSessions, mark_sessions
 from tracejury.worker.closing import Closer
+from tracejury.worker.isolation import Isolation
+from tracejury.worker.journal import Journal
 from tracejury.worker.posts import PendingPosts
 from tracejury.worker.scrub import Scrubber, parts_of
+from tracejury.worker.urgency import Urgency
 
 logger = logging.getLogger(__name__)
 
@@ -41,27 +45,29 @@ class Pipeline:
     """Reads the log and commits what closes. Whoever holds `lock` knows that no session is being written."""
 
     def __init__(
-        self, config: Config, log: Log, store: Store, masker: LateMasker, hasher: Hasher, clock: Callable[[], float]
+        self, config: Config, log: Log, store: Store, masker: LateMasker, journal: Journal, clock: Callable[[], float]
     ) -> None:
         self.lock = threading.Lock()
         self.tally: Counter[str] = Counter()
         self.stopped_by: NewerFormat | None = None
+        self.isolation = Isolation(journal, config.log.failures_in_a_row, self.tally, clock)
         self._config = config
         self._log = log
         self._kafka = log if isinstance(log, KafkaLog) else None
         self._store = store
-        self._hasher = hasher
+        self._hasher = masker.hasher
         self._masker = masker
         self._clock = clock
-        self._closer = Closer(config, store, hasher, masker, shares_the_store=bool(self._kafka))
-        self._posts = PendingPosts(config, store, hasher, masker)
+        self._urgency = Urgency(config.criteria)
+        self._closer = Closer(config, store, masker, self.isolation, journal)
+        self._posts = PendingPosts(config, store, masker.hasher, masker)
         self._assemblers: dict[Hashable, Assembler] = {}  # There is one for each lane of the log.
         self._last_read: dict[Hashable, Record] = {}  # These say where a failure happened, and have no payload.
         self._unread: deque[Record] = deque()
-        self._closed: list[OpenSession] = []
         self._must_commit = False  # A flush or a P0 asked for a commit, or the last one failed half-way.
         self._next_commit = 0.0
-        self._flushed_at = 0.0
+        self._was_flushed = False
+        self._flushed: list[OpenSession] = []
 
     @property
     def open_sessions(self) -> int:
@@ -88,6 +94,8 @@ class Pipeline:
         """Closes and stores all that is open. The mark goes through the log, so a replay closes at the same place."""
         self._masker.get()
         self._log.flush(self._step_and_commit)
+        if self.isolation.problem:
+            raise UserError(self.isolation.problem)
 
     def catch_up(self) -> None:
         """Reads the embedded log up to now and stores what has closed. What is open stays open."""
@@ -99,21 +107,26 @@ class Pipeline:
         """Drops a marked subject from memory and from the embedded log, and returns its sessions that were open."""
         with self.lock:
             parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
-            parts += [OpenPart(session.key.id, session.user_ids, tuple(session.trace_ids)) for session in self._closed]
+            parts += [
+                OpenPart(session.key, session.user_ids, tuple(session.trace_ids)) for session in self._closer.waiting
+            ]
             theirs = parts_of(subject_id, stored, parts, self._hasher)
             found: ErasedSessions = {}
             for part in theirs:
-                stored_id = self._hasher.session_id(part.session_id)
-                found.setdefault(stored_id, set(stored.get(stored_id, ()))).update(part.trace_ids)
+                key = part.key._replace(id=self._hasher.session_id(part.key.id))
+                found.setdefault(key, set(stored.get(key, ()))).update(part.trace_ids)
             mark_sessions(self._store, self._hasher, found, self._clock())
 
-            erased = stored | found
-            trace_ids = set().union(*erased.values())
+            scrubber = Scrubber(subject_id, stored | found, self._hasher)
             if isinstance(self._log, EmbeddedLog):
-                self._log.rewrite(Scrubber(erased, set(map(bytes.fromhex, trace_ids)), self._hasher).scrub)
+                self._log.rewrite(scrubber.scrub)
+            keys = {part.key for part in theirs}
             for assembler in self._assemblers.values():
-                assembler.discard({part.session_id for part in theirs}, trace_ids)
-            self._posts.comments.keep_only(lambda comment: comment.row.session_id not in erased)
+                assembler.discard(keys, scrubber.trace_ids)
+            self._closer.keep_only(lambda session: session.key not in keys)
+            self._posts.comments.keep_only(
+                lambda comment: not scrubber.covers(comment.row.service, comment.raw_session_id)
+            )
             return found
 
     def drain(self) -> None:
@@ -124,7 +137,8 @@ class Pipeline:
 
     def _step_and_commit(self) -> None:
         self._next_commit = 0.0
-        self.step()
+        if not self.step():
+            self._closer.wait_for_masking(seconds=0.1)
 
     def _read_and_commit(self) -> bool:
         if not (self._unread or self._must_commit):
@@ -137,7 +151,7 @@ class Pipeline:
 
         assemblers = self._assemblers.values()
         waiting = len(self._posts) + sum(len(assembler.closed) + len(assembler.to_forward) for assembler in assemblers)
-        is_urgent = any(assembler.closed_urgently for assembler in assemblers)
+        is_urgent = self._closer.has_masked or any(assembler.closed_urgently for assembler in assemblers)
         if self._must_commit or is_urgent or waiting >= _BATCH_SESSIONS or self._clock() >= self._next_commit:
             self._commit()
             self._next_commit = self._clock() + (_BATCH_SECONDS if waiting else _IDLE_SECONDS)
@@ -151,53 +165,62 @@ class Pipeline:
             del self._assemblers[lane]  # Its new owner reads it again from the last commit.
             self._last_read.pop(lane, None)
         self._posts.comments.keep_only(lambda comment: comment.lane in self._assemblers)
+        self._closer.keep_only(lambda session: session.lane in self._assemblers)
         for lane in lanes:
             if lane not in self._assemblers:
                 forwards = bool(self._kafka and self._kafka.holds_spans(lane))
-                self._assemblers[lane] = Assembler(self._config.assembly, self._closer.is_urgent, forwards)
+                attempt = functools.partial(self.isolation.attempt, lane)
+                self._assemblers[lane] = Assembler(self._config.assembly, self._urgency.is_urgent, forwards, attempt)
                 self._assemblers[lane].tally = self.tally
             # On Kafka, half of the lanes hold traces and the other half sessions.
             self._assemblers[lane].share_limits(max(1, len(lanes) // 2))
 
     def _apply_or_skip(self, record: Record) -> None:
+        assembler = self._assemblers[record.lane]
+        place = self._log.describe_position(record)
         try:
-            self._apply(record, self._assemblers[record.lane])
+            # What was due closes first, so that its failure is not taken for this record's.
+            assembler.advance(record.time)
+            if record.kind != RecordKind.TICK:
+                work = Work("record", "", f"{place}, of {len(record.payload)} bytes", record.position)
+                self.isolation.attempt(record.lane, work, functools.partial(self._apply, record, assembler))
         except (LogFull, NewerFormat) as error:
-            add_position(error, self._log.describe_position(record))
+            add_position(error, place)
             raise
-        except Exception as error:  # It would fail again on every replay, and hold up all that is behind it.
-            self.tally["unreadable_records"] += 1
-            position = self._log.describe_position(record)
-            logger.error("A %s record at %s is skipped: %s", record.kind.name, position, describe_failure(error))
 
     def _apply(self, record: Record, assembler: Assembler) -> None:
         payload = record.payload
         match record.kind:
-            case RecordKind.TICK:
-                assembler.advance(record.time)
             case RecordKind.TRACES:
                 spans = read_spans(ExportTraceServiceRequest.FromString(payload))
                 assembler.add_spans(spans, record.time, record.position, len(payload))
             case RecordKind.LOGS:
                 events = read_log_events(ExportLogsServiceRequest.FromString(payload))
-                assembler.add_events(events, record.time, record.position)
+                assembler.add_events(events, record.time, record.position, len(payload))
             case RecordKind.TURNS:
                 assembler.add_forwarded(load_turns(payload), record.time, record.position)
             case RecordKind.COLLECTED_TRACES:
-                receive(self._log, RecordKind.TRACES, payload, is_json=payload.startswith(b"{"))
+                self._receive_collected(RecordKind.TRACES, record)
             case RecordKind.COLLECTED_LOGS:
-                receive(self._log, RecordKind.LOGS, payload, is_json=payload.startswith(b"{"))
+                self._receive_collected(RecordKind.LOGS, record)
             case RecordKind.SIGNALS:
                 self._posts.add_signals(SIGNALS.load(payload), record)
             case RecordKind.OFFLINE_SCORES:
                 self._posts.add_scores(OFFLINE_SCORES.load(payload), record.time)
             case RecordKind.FLUSH:
                 self._must_commit = True
+                self._was_flushed = True
                 assembler.close_all(record.time)
-                self._flushed_at = 0.0 if self._kafka else record.time
             case RecordKind.UNKNOWN:
                 raise NewerFormat("The log has a kind of record that this tracejury does not know")
         self._posts.take_from(assembler, record)
+
+    def _receive_collected(self, kind: RecordKind, record: Record) -> None:
+        try:
+            receive(self._log, kind, record.payload, is_json=record.payload.startswith(b"{"))
+        except BadRequest as error:  # A receiver would have refused it. However many there are, they are not our fault.
+            self.tally["unreadable_records"] += 1
+            logger.error("The record at %s is skipped: %s", self._log.describe_position(record), error)
 
     def _commit(self) -> None:
         """Each step can be done twice, so a commit that fails or is killed half-way is simply made again."""
@@ -213,29 +236,38 @@ class Pipeline:
                 assembler.to_forward = []
 
             # 3. Store the sessions that have closed.
-            for assembler in self._assemblers.values():
-                self._closed += assembler.closed
+            for lane, assembler in self._assemblers.items():
+                self._closer.take(assembler.closed, lane)
                 assembler.closed = []
                 assembler.closed_urgently = False
-            while closed := self._closed[:_BATCH_SESSIONS]:
-                self.tally.update(self._closer.store(closed))
-                del self._closed[: len(closed)]
+            while self._closer.store_ready(_BATCH_SESSIONS, self.tally):
+                pass
 
             # 4. Store the comments that waited for those sessions.
             if self._posts.comments.waiting:
                 still_open = set().union(*(assembler.open_session_names() for assembler in self._assemblers.values()))
+                still_open.update((session.key.service, session.key.id) for session in self._closer.waiting)
                 now = min(assembler.now for assembler in self._assemblers.values())
-                self._posts.comments.write(now, still_open, self._flushed_at)
+                self._posts.comments.write(now, still_open, is_all_closed=self._was_flushed and not self._kafka)
 
             # 5. Only now let the log drop what nothing in memory still needs.
-            self._log.release({lane: self._oldest_needed(lane) for lane in self._assemblers})
+            self._release()
         except Exception as error:
             add_position(error, "; ".join(map(self._log.describe_position, self._last_read.values())))
             raise
         self._must_commit = False
+        self._was_flushed = False
+
+    def _release(self) -> None:
+        self.isolation.let_go(before=self._clock() - (0 if self._was_flushed else self._config.sessions.max_age))
+        # A flush takes a release for its answer, and so that waits for the sessions which are still being masked.
+        self._flushed = self._closer.still_waiting(self._closer.waiting if self._was_flushed else self._flushed)
+        if not self._flushed:
+            self._log.release({lane: self._oldest_needed(lane) for lane in self._assemblers})
 
     def _oldest_needed(self, lane: Hashable) -> int | None:
-        positions = (self._assemblers[lane].oldest_position(), self._posts.comments.oldest_position(lane))
+        holders = (self._closer, self._posts.comments, self.isolation)
+        positions = (self._assemblers[lane].oldest_position(), *(holder.oldest_position(lane) for holder in holders))
         return min((position for position in positions if position is not None), default=None)
 
     def _note_as_read(self, record: Record) -> None:

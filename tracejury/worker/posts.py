@@ -119,7 +119,7 @@ def _as_signal(evaluation: Evaluation) -> Signal:
 def _waiting_row(evaluation: Evaluation, name: str, sequence: int, expiry: float) -> SignalRow:
     return SignalRow(
         service="",
-        environment="",
+        environment=evaluation.service if evaluation.own_service_only else "",
         session_id=name,
         name=evaluation.name,
         value=evaluation.value,

@@ -44,6 +44,9 @@ class SessionScorer:
         """Returns the row, and the verdicts with what the rules saw, which may quote the conversation."""
         verdicts = self._rubric.score(joined.session, joined.earlier_verdicts, joined.news_is_whole)
         row = self._row(joined, verdicts, self._names.cleaner(self._masker.get()))
+        if joined.overflow_of:
+            row.gaps = ["constant_id" if gap == "session_id" else gap for gap in row.gaps]
+            row.other_user_ids.append(joined.overflow_of)  # By this, it is erased with that session.
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
         return row, verdicts

@@ -3,12 +3,14 @@
 from ingest.sessions.open_session import OpenSession
 from tracejury.store.connection import Store
 from tracejury.store.sessions import find_sessions, ids_holding, write_sessions
+from tracejury.store.signals import write_signals
 from tracejury.worker.load import Batch, unsure_trace_starts
 
 
 def write_batch(store: Store, batch: Batch) -> None:
     sessions = [batch.sessions[key] for key in batch.changed]
     transcripts = [batch.transcripts[key] for key in batch.changed if key in batch.transcripts]
+    write_signals(store, batch.comments, [])
     write_sessions(store, sessions, transcripts)
 
 

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from samplers.deidentify import scanning
 from samplers.deidentify.fields import field_type, label_type, value_in
 from samplers.deidentify.found import Found
-from samplers.deidentify.labels import KEEP, is_business_number, is_thing
+from samplers.deidentify.labels import KEEP, ROLE, is_business_number, is_thing
+from samplers.deidentify.names import is_label
+from samplers.deidentify.numbers import is_personal_whatever_its_label
 from samplers.deidentify.piece import Piece
 from samplers.deidentify.structures.markup import read_markup
 from samplers.deidentify.structures.pairs import read_pairs
@@ -21,7 +23,7 @@ from samplers.deidentify.structures.tables import read_tables
 
 _MAY_HAVE_STRUCTURE = re.compile(r"[:=<|\n\t(]|\d{3}|', ?'|\*\*| [ -]|\.\.\.|(?i: like )")
 _PLAIN_CODE = re.compile(r"[#$€£¥]?[A-Z-]{0,6}\d[A-Z\d.,/-]{2,40}(?<![.,])(?![\w@]| \d)")
-_PLAIN_NAME = re.compile(r"(?:\d{4} )?[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}(?=$|,| [a-z\d])")
+_PLAIN_NAME = re.compile(r"(?:\d{4} )?[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}(?=$|,| \d)")
 _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and )?")
 _LISTED = ("PHONE", "CARD", "BANK", "ID")
 
@@ -42,11 +44,19 @@ def read_structures(text: str) -> Structured:
             blanks.append((start, start + len(piece.text)))
         elif (kind := label_type(piece)) and kind != KEEP:
             found += _personal_values(piece, kind)
-        elif kind and is_business_number(piece.key) and (code := _PLAIN_CODE.match(piece.text)):
+        elif kind and (code := _business_number(piece)):
             blanks.append((start, start + code.end()))
         elif kind and (name := _name_of_a_thing(piece)):
             blanks.append((start, start + name.end()))
     return Structured(found, blanks)
+
+
+def _business_number(piece: Piece) -> re.Match[str] | None:
+    """A sentence may end in such a label too, as in "Call me about my order: 415-555-0172"."""
+    code = _PLAIN_CODE.match(piece.text)
+    if not code or not is_business_number(piece.key) or piece.key.count(" ") > 1:
+        return None
+    return None if is_personal_whatever_its_label(code[0]) else code
 
 
 def _name_of_a_thing(piece: Piece) -> re.Match[str] | None:
@@ -62,7 +72,8 @@ def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
     while extent := value_in(piece.text[at:], kind):
         start, end = (at + place for place in extent)
         value = piece.text[start:end]
-        if not (sure_kind := field_type(replace(piece, text=value))):
+        is_the_next_label = kind in ("NAME", ROLE) and is_label(value)  # This is as in a row of headers.
+        if is_the_next_label or not (sure_kind := field_type(replace(piece, text=value))):
             return
         offset = piece.positions[start]
         for item in scanning.whole_field(value, sure_kind):

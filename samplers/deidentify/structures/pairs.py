@@ -32,7 +32,8 @@ _OWN_LABEL = re.compile(r"[^\n:]{1,40}:(?!\d)")
 
 def read_pairs(text: str) -> Iterator[Piece]:
     labels: list[str] = []
-    parent = ""
+    heading = ""
+    heading_indent = 0
     for separator in _SEPARATOR.finditer(text):
         before = text[max(0, separator.start() - 60) : separator.start()].rstrip(" \"'*`]")
         label = _label_ending(before)
@@ -45,13 +46,22 @@ def read_pairs(text: str) -> Iterator[Piece]:
         if next_line := _NEXT_LINE.match(text, start):
             start = next_line.end()
             if _OWN_LABEL.match(text, start):  # As in YAML, the label stands over further pairs.
-                parent = label
+                heading = label
+                heading_indent = _indent_at(text, separator.start())
                 continue
-        if type_of_label(label, parent):
-            yield _value(text, start, label, parent, labels)
+        # A heading may say that what follows is personal. That it is not, only one that stands over it may say.
+        is_under_it = type_of_label(heading) != KEEP or _indent_at(text, start) > heading_indent
+        heading = heading if is_under_it else ""
+        if type_of_label(label, heading):
+            yield _value(text, start, label, heading, labels)
     if "\n" in text:
         yield from _under_headings(text, labels)
     yield from _before_codes(text)
+
+
+def _indent_at(text: str, at: int) -> int:
+    line = text[max(0, at - 200) : at].rpartition("\n")[2]
+    return len(line) - len(line.lstrip(" \t-"))
 
 
 def _label_ending(before: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from samplers.deidentify.labels import type_of_label
+from samplers.deidentify.labels import ROLE, type_of_label
 from samplers.deidentify.piece import Piece, piece_of
 from samplers.deidentify.words import WORD, is_ordinary
 
@@ -47,7 +47,7 @@ def read_tables(text: str) -> Iterator[Piece]:
             delimiter = own
         if own and len(content) <= _LONGEST_LINE:
             row = _cells(text, line, own)
-            if is_header(row):
+            if _begins_a_table(row, has_header=bool(rows) and is_header(rows[0])):
                 yield from labelled_cells(rows)
                 rows = []
             rows.append(row)
@@ -74,21 +74,31 @@ def is_header(row: Row) -> bool:
     return bool(places) and len(row) > 1 and not (are_pairs and (len(row) == 2 or row[1].text.istitle()))
 
 
+def _begins_a_table(row: Row, has_header: bool) -> bool:
+    """Under a header, a row of words is data unless several are labels, and not just roles such as "spouse"."""
+    if not is_header(row):
+        return False
+    labels = [cell for cell in row if is_label(cell.text) and type_of_label(cell.text) != ROLE]
+    return not has_header or (len(labels) > 1 and 2 * len(labels) >= len(row))
+
+
 def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
     """Yields each cell with the label above it or, where there is no header, with the one to its left."""
     header: list[str] = []
     captions = [row[0].text for row in rows[:50] if row]
     for row in rows:
-        if is_header(row):
+        if _begins_a_table(row, has_header=bool(header)):
             header = [cell.text for cell in row]
             if len(rows) > 1:
                 yield from (
                     replace(cell, is_key=True) for cell in row if is_label(cell.text) and len(cell.positions) > 1
                 )
             continue
+        left = ""
         for place, cell in enumerate(row):
             # A caption in the first column may stand for a value in each of the others.
-            left = next((other.text for other in reversed(row[:place]) if is_label(other.text)), "")
+            if place and is_label(row[place - 1].text):
+                left = row[place - 1].text
             if is_label(cell.text) and not header:
                 continue
             above = header[place] if place < len(header) and len(row) >= len(header) - 1 else ""

@@ -28,7 +28,7 @@ class DriftAlerts:
     def check(self, release: Release) -> None:
         version = release.version
         is_serving = version in self.deployment.traffic and not self.deployment.is_quiet(version)
-        if not is_serving or release.decision == "rollback":
+        if not is_serving or self.deployment.traffic[version].total < LEAST_REFERENCE or release.decision == "rollback":
             return
         change_times = [change.at for change in self.changes if change.version in (None, version)]
         unchanged_since = int(max([release.first_seen or 0, *change_times]) // 60)

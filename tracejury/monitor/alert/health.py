@@ -3,15 +3,19 @@
 Gaps in it are never the agent's failure, and must not pass for calm.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 
 from alerts.notify.alert import Alert
 from alerts.notify.wording import span_text, time_text
 from alerts.stats.counts import Counts
-from tracejury.monitor.alert.incidents import IncidentTracker
+from tracejury.monitor.alert.incidents import HEALTH_SCOPE, IncidentTracker
 from tracejury.monitor.load import DAY, NO_END, WEEK, Deployment
 from tracejury.monitor.metrics import Metric
+from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
+from tracejury.store.documents import Shelf
+from tracejury.store.troubles import present_troubles
 
 _ENOUGH_SESSIONS = 20
 _TOO_MANY_UNKNOWN = 0.25
@@ -90,16 +94,38 @@ def _sessions_expected(deployment: Deployment, minutes: int) -> float:
     return expected
 
 
-class Backlogs:
-    """Reports that the workers or the judge are behind, once that has lasted."""
+class Health:
+    """Reports the parts that are stuck or behind. It has a loop of its own, since the monitor may be one of them."""
 
-    def __init__(self, lag: Callable[[], float], overdue_verdicts: Callable[[], int]) -> None:
+    def __init__(
+        self, store: Store, clock: Callable[[], float], lag: Callable[[], float], overdue_verdicts: Callable[[], int]
+    ) -> None:
+        self._store = store
+        self._clock = clock
         self._lag = lag
         self._overdue_verdicts = overdue_verdicts
+        self._lock = threading.Lock()
         self._behind_since: dict[str, float] = {}
 
-    def check(self, incidents: IncidentTracker, now: float) -> None:
-        found = list(self._backlogs())
+    def step(self) -> None:
+        now = self._clock()
+        backlogs = list(self._backlogs())
+        with self._lock:
+            shelf = Shelf(self._store, (HEALTH_SCOPE,))
+            incidents = IncidentTracker(shelf, now, HEALTH_SCOPE)
+            self._report_lasting(backlogs, incidents, now)
+            for troubles in present_troubles(self._store, now):
+                for part, text in troubles.by_part.items():
+                    alert = Alert(
+                        kind="part_stuck",
+                        summary=f"tracejury on {troubles.process}: {text}",
+                        advice="See that process's output. If a step is stuck, a restart loses nothing.",
+                    )
+                    incidents.report(("stuck", part), alert.model_copy, hold=300)
+            incidents.settle()
+            shelf.save()
+
+    def _report_lasting(self, found: list[Alert], incidents: IncidentTracker, now: float) -> None:
         self._behind_since = {alert.kind: self._behind_since.get(alert.kind, now) for alert in found}
         open_kinds = {alert.kind for alert in incidents.open_alerts()}
         for alert in found:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import orjson
 
 from alerts.notify.alert import Alert
-from tracejury.store import documents
-from tracejury.store.connection import Store
+from tracejury.store.documents import Shelf
 from tracejury.store.incidents import Incident, Subject
 
 # A scope is the incidents that one pass is responsible for. These names are stored, as the first part of a key.
@@ -19,11 +18,11 @@ HEALTH_SCOPE = "health"
 class IncidentTracker:
     """Holds the incidents of one scope during one look. Whatever is not reported again before `settle` is calm."""
 
-    def __init__(self, store: Store, now: float, *scope: str) -> None:
-        self._store = store
+    def __init__(self, shelf: Shelf, now: float, *scope: str) -> None:
+        self._shelf = shelf
         self._now = now
         self._scope = scope
-        self._incidents = sorted(documents.every(store, Incident, *scope), key=lambda item: item.alert.opened_at)
+        self._incidents = sorted(shelf.every(Incident, *scope), key=lambda item: item.alert.opened_at)
         self._latest: dict[Subject, Incident] = {}
         for incident in self._incidents:
             self._latest.update(dict.fromkeys([incident.subject, *incident.also], incident))
@@ -102,4 +101,4 @@ class IncidentTracker:
         return "alert_" + hashlib.sha256(identity).hexdigest()[:20]
 
     def _put(self, incident: Incident) -> None:
-        documents.put(self._store, incident, *self._scope, incident.alert.id)
+        self._shelf.put(incident, *self._scope, incident.alert.id)

@@ -3,13 +3,9 @@
 import hashlib
 import logging
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
-import httpx
-
-from alerts.config import AlertsConfig, Webhook
+from alerts.config import Webhook
 from alerts.notify.alert import Alert
 from alerts.notify.delivery import Failure, deliver
 from alerts.notify.routing import Silence, paging, wants
@@ -28,22 +24,19 @@ _STORM_SECONDS = 600
 
 
 class Outbox:
-    """Delivers alerts. One round runs at a time, whether the loop or a flush asks for it."""
+    """Delivers alerts to one webhook, and shares nothing with the others. One round runs at a time."""
 
-    def __init__(self, config: AlertsConfig, store: Store, clock: Callable[[], float]) -> None:
-        self._webhooks = config.webhooks
+    def __init__(self, webhook: Webhook, store: Store, clock: Callable[[], float]) -> None:
+        self.webhook = webhook
         self._store = store
         self._clock = clock
-        self._http = httpx.Client(timeout=15)
         self._lock = threading.Lock()
         self._alert_ids: set[str] = set()
         self._paging: set[tuple[str, str]] = set()
-        self.failures: Counter[str] = Counter()  # It counts failed attempts by the webhook's format.
+        self.failures = 0
 
     def step(self) -> None:
         """Makes one attempt at each delivery that is due."""
-        if not self._webhooks:
-            return
         with self._lock:
             alerts = stored_alerts(self._store, resolved_after=self._clock() - _GIVE_UP_AFTER)
             if not alerts:
@@ -54,8 +47,7 @@ class Outbox:
                 self._alert_ids = ids
             silences = documents.every(self._store, Silence)
             alerts.sort(key=lambda alert: (alert.severity != "critical", alert.opened_at))
-            with ThreadPoolExecutor(len(self._webhooks)) as pool:  # One that hangs must not delay the others.
-                list(pool.map(lambda webhook: self._serve(webhook, alerts, silences), self._webhooks))
+            self._serve(self.webhook, alerts, silences)
 
     def _serve(self, webhook: Webhook, alerts: list[Alert], silences: list[Silence]) -> None:
         name = stored_name(webhook)
@@ -79,14 +71,14 @@ class Outbox:
     def _attempt(self, webhook: Webhook, alert: Alert, delivery: Delivery, now: float) -> Failure | None:
         if delivery.state == "due":  # The webhook must hear that it fires before it hears of the end.
             alert = alert.model_copy(update={"resolved_at": None})
-        failure = deliver(self._http, webhook, alert, now)
+        failure = deliver(webhook, alert, now)
         if failure is None:
             delivery.state = "done" if alert.resolved_at else "told"
             delivery.told_at = delivery.told_at or now
             delivery.failures = 0
             delivery.next_at = now + _REFRESH
             return None
-        self.failures[webhook.format] += 1
+        self.failures += 1
         logger.warning("Alert %s was not delivered to a %s webhook: %s", alert.id, webhook.format, failure.reason)
         delivery.failures += 1
         back_off = min(_LONGEST_PAUSE, 2 ** min(delivery.failures, 10))

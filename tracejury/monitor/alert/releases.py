@@ -9,7 +9,7 @@ from alerts.decide import better_outcomes
 from alerts.evidence import CAN_HOLD, Comparison
 from alerts.notify.alert import Alert, AlertKind, Severity
 from alerts.notify.wording import time_text, times_text
-from alerts.stats.baseline import is_quiet, last_return, others
+from alerts.stats.baseline import is_quiet, last_return
 from alerts.stats.counts import Counts
 from tracejury.monitor.alert.crowds import Trouble
 from tracejury.monitor.alert.incidents import IncidentTracker
@@ -99,7 +99,7 @@ class ReleaseAlerts:
         version = self.release.version
         if version not in traffic:
             return None
-        return last_return(traffic[version], others(traffic, version), int((self.release.proven_at or 0) // 60))
+        return last_return(traffic[version], self.deployment.others(version), int((self.release.proven_at or 0) // 60))
 
     def _rollback_alert(self, is_gone: bool) -> Alert:
         release = self.release
@@ -164,7 +164,7 @@ class ReleaseAlerts:
     def _return(self, returned: int) -> Iterator[Trouble]:
         release = self.release
         traffic = self.deployment.traffic
-        if is_quiet(traffic[release.version].between(returned, self.arm.last), others(traffic, release.version)):
+        if is_quiet(traffic[release.version].between(returned, self.arm.last), self.deployment.others(release.version)):
             return
         alert = self._alert(
             "rolled_back_version_returned",

@@ -18,7 +18,7 @@ async def healthz() -> dict[str, str]:
 async def readyz(service: Receiving) -> dict[str, str]:
     if problem := service.why_not_ready():
         raise HTTPException(503, problem)
-    return {"status": "ready"} | service.loops.problems
+    return {"status": "ready"} | service.loops.problems | service.stuck_parts()
 
 
 @router.get("/metrics")

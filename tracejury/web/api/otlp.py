@@ -11,7 +11,7 @@ from ingest.log import LogFull, RecordKind
 from ingest.otlp.requests import BadRequest
 from tracejury.receive.otlp import receive
 from tracejury.runtime.intake import Intake
-from tracejury.web.requests import Receiving, read_body
+from tracejury.web.requests import Receiving, body_of
 
 router = APIRouter(tags=["OTLP"])
 
@@ -33,18 +33,18 @@ async def logs(request: Request, service: Receiving) -> Response:
 @router.post("/v2/traces/{trace_id}/spans/{span_id}/images", include_in_schema=False)
 async def discard_image(request: Request) -> dict[str, str]:
     """OpenLLMetry uploads each image here, twice over, and leaves out a call's whole input if that fails."""
-    await read_body(request)
-    return {"url": str(request.url)}
+    async with body_of(request):
+        return {"url": str(request.url)}
 
 
 async def _export(request: Request, service: Intake, kind: RecordKind) -> Response:
     try:
         if _media_type(request) not in (_JSON, _PROTOBUF, "application/protobuf"):
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
-        body = await read_body(request)
         is_json = _media_type(request) == _JSON
-        check = request.state.caller.check_services
-        return _reply(request, await run_in_threadpool(receive, service.log, kind, body, is_json, check))
+        check = request.state.caller.service_check
+        async with body_of(request) as body:
+            return _reply(request, await run_in_threadpool(receive, service.log, kind, body, is_json, check))
     except HTTPException as error:
         return otlp_refusal(request, error.status_code, error.detail)
     except BadRequest as error:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from ingest.otlp.requests import BadRequest
 from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS, PostedList
 from tracejury.runtime.intake import Intake
-from tracejury.web.requests import Receiving, read_body
+from tracejury.web.requests import Receiving, body_of
 
 router = APIRouter(prefix="/api", tags=["Signals"])
 
@@ -31,10 +31,12 @@ async def offline_scores(request: Request, service: Receiving) -> dict[str, int]
 
 
 async def _receive(request: Request, service: Intake, kind: PostedList[Any]) -> dict[str, int]:
-    body = await read_body(request)
     try:
-        return {
-            "accepted": await run_in_threadpool(kind.receive, service.log, body, request.state.caller.check_services)
-        }
+        async with body_of(request) as body:
+            return {
+                "accepted": await run_in_threadpool(
+                    kind.receive, service.log, body, request.state.caller.check_services
+                )
+            }
     except BadRequest as error:
         raise HTTPException(400, str(error)) from None

@@ -21,6 +21,7 @@ from tracejury.store.conditions import Period
 from tracejury.store.deployments import deployments, traffic_totals
 from tracejury.store.labels import LabelledItem, LabelRow, labels_by_item
 from tracejury.store.releases import Release
+from tracejury.store.troubles import present_troubles
 from tracejury.store.verdicts import RateFilter
 from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render
@@ -53,6 +54,10 @@ def overview(request: Request, running: Running, period: Viewed) -> Response:
     }
     troubles = [f"The {part} is failing: {cause}" for part, cause in running.loops.problems.items()]
     troubles += filter(None, [running.why_not_ready(), running.judging.problem])
+    for other in present_troubles(running.store, running.clock()):
+        troubles += [
+            f"On {other.process}: {text}" for part, text in other.by_part.items() if part not in running.stuck_parts()
+        ]
     gaps = [gap for gap in coverage_gaps(running.store) if (gap.service, gap.environment) == period.deployment]
     return _page(
         request,

@@ -1,0 +1,266 @@
+"""One input harms only itself."""
+
+import contextlib
+import gzip
+import threading
+
+import pytest
+
+from ingest.config import SessionsConfig
+from ingest.otlp.spans import Event, LogEvent, read_spans
+from ingest.sessions import assembler
+from samplers.config import DeidentifyConfig
+from samplers.deidentify.budget import Budget
+from samplers.transcript import Background, deidentify
+from tests.samplers.test_deidentify import masker
+from tests.support import bad_inputs
+from tests.support.harness import statuses, tables
+from tests.support.rollouts import HASTY
+from tests.support.traffic import GOOD, conversation, request, says, session_of, turns, user
+from tracejury.runtime.watchdog import Watchdog
+from tracejury.worker import closing, mask, score, urgency
+from tracejury.worker.journal import Journal
+
+
+def good(count, prefix="good"):
+    return [item for number in range(count) for item in conversation(f"{prefix} {number}", GOOD)]
+
+
+def stored(app, service):
+    return app.store.value("SELECT count() FROM sessions WHERE service = {name:String}", name=service)
+
+
+def metric(app, name):
+    lines = app.http.get("/metrics").text.splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"tracejury_{name} "))
+
+
+def break_reading(monkeypatch, failure=lambda: 1 / 0):
+    read_turn = assembler.read_turn
+
+    def read(classified, *rest):
+        is_bad = next(iter(classified.values())).span.resource.service == "bad"
+        return failure() if is_bad else read_turn(classified, *rest)
+
+    monkeypatch.setattr(assembler, "read_turn", read)
+
+
+def break_scoring(monkeypatch):
+    derive = score.derive_signals
+    monkeypatch.setattr(
+        score, "derive_signals", lambda session: 1 / 0 if session.key.service == "bad" else derive(session)
+    )
+
+
+def break_writing(monkeypatch):
+    derive = score.derive_signals
+    monkeypatch.setattr(
+        score, "derive_signals", lambda session: {"\ud800": 1.0} if session.key.service == "bad" else derive(session)
+    )
+
+
+BREAKAGES = [(break_reading, "traces"), (break_scoring, "sessions"), (break_writing, "sessions")]
+
+
+@pytest.mark.parametrize(("breakage", "unit"), BREAKAGES)
+def test_a_failure_costs_only_its_own_trace_or_session_and_is_counted(start, monkeypatch, breakage, unit):
+    app = start()
+    breakage(monkeypatch)
+    app.send(good(1), service="bad")
+    app.now += 11  # The bad trace is then due in the middle of the next record.
+    app.send(good(20))
+    app.flush()
+    assert (stored(app, "shop"), stored(app, "bad"), metric(app, f"unreadable_{unit}_total")) == (20, 0, 1)
+    assert app.service.log.size == 0 and app.http.get("/readyz").status_code == 200
+
+
+@pytest.mark.parametrize("breakage", [break_reading, break_scoring])
+def test_a_run_of_failures_stops_the_skipping_and_a_mended_version_stores_them_all(start, monkeypatch, breakage):
+    app = start(log={"failures_in_a_row": 5})
+    with monkeypatch.context() as patch:
+        breakage(patch)
+        for number in range(8):
+            app.send(good(1, number), service="bad")
+            app.send(good(1, f"other {number}"))
+            app.wait(400)
+        for response in (app.http.post("/api/flush"), app.http.get("/readyz")):
+            assert response.status_code == 503 and "of 'bad' have failed in a row" in response.json()["detail"]
+    assert (stored(app, "shop"), stored(app, "bad")) == (8, 0)
+    app.restart()
+    app.flush()
+    assert (stored(app, "shop"), stored(app, "bad"), app.service.log.size) == (8, 8, 0)
+
+
+def test_wrappers_of_equal_times_are_read(start):
+    app = start()
+    app.export(bad_inputs.wrappers_of_equal_times("s"))
+    app.flush()
+    assert app.session("s")["model_calls"] == 2
+
+
+KILLER = """import os, signal
+
+def check(session):
+    if session.service == "bad":
+        os.kill(os.getppid(), signal.SIGKILL)
+    return True
+"""
+
+
+def test_what_kills_the_worker_twice_is_set_aside_and_the_rest_is_stored(serve, tmp_path):
+    (tmp_path / "mine.py").write_text(KILLER)
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        f"deidentify: {{model: none}}\nsessions: {{idle: 1s}}\ncriteria:"
+        f" [{{name: m, rule: {{python: '{tmp_path}/mine.py:check'}}}}]"
+    )
+    server = serve("--config", config)
+    both = request(good(3))
+    both.MergeFrom(request(good(1, "bad"), service="bad"))
+    assert server.export(both).status_code == 200
+    assert server.process.wait(60) == -9
+    with contextlib.suppress(AssertionError):  # It may die before it says that it listens.
+        assert serve("--config", config).process.wait(60) == -9
+    server = serve("--config", config)
+    server.http.post("/api/flush").raise_for_status()
+    assert server.http.get("/api/stats").json()["sessions"] == 3
+    assert "tracejury_unreadable_sessions_total 1.0" in server.http.get("/metrics").text
+
+
+def test_a_hang_ends_the_process_and_the_second_sets_the_input_aside(tmp_path):
+    for strikes in range(3):
+        journal = Journal(tmp_path)
+        assert journal.has_killed_twice(b"x" * 16) == (strikes == 2)
+        ended = []
+        watchdog = Watchdog(journal, end_process=ended.append)
+        for _ in range(200):  # Work that moves on is no hang, however long it lasts.
+            with journal.holding("pipeline", b"y" * 16):
+                watchdog.step()
+        holding = journal.holding("pipeline", b"x" * 16)
+        holding.__enter__()
+        for _ in range(120):
+            watchdog.step()
+        assert not ended
+        watchdog.step()
+        assert ended
+        journal._is_closed = True  # The process has died, which frees its lock and nothing else.
+        journal._lock.release()
+
+
+@pytest.mark.parametrize(
+    ("depth", "leaf", "status"),
+    [(3, "xor", "fail"), (3, "or", "pass"), (9, "xor", "fail"), (9, "or", "pass"), (30, "xor", "unknown")],
+)
+def test_a_recursive_schema_is_checked_as_far_as_that_is_quick(start, depth, leaf, status):
+    app = start()
+    app.export(bad_inputs.recursive_schema("s", depth, leaf))
+    app.flush()
+    assert statuses(app.session("s"))["valid_arguments"] == status
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_session_that_is_slow_to_mask_holds_up_no_other(start, monkeypatch, crashes):
+    may_go_on = threading.Event()
+
+    def slowly(*arguments):
+        assert threading.current_thread().name != "masking lane" or may_go_on.wait(60)
+        return deidentify(*arguments)
+
+    monkeypatch.setattr(mask, "deidentify", slowly)
+    app = start(sampling={"rate": 1})
+    first, late = turns("large", [user(bad_inputs.log_lines(5000)), says("Oh."), *GOOD], window=1)
+    app.send(first, service="bad")
+    app.wait(400)
+    app.send(late, service="bad")
+    app.send(good(3))
+    app.wait(400)
+    assert (stored(app, "shop"), stored(app, "bad")) == (3, 0)
+    if crashes:
+        app.restart()
+    may_go_on.set()
+    app.flush()
+    session = app.session("large")
+    assert (session["turns"], session["messages"][-1]["content"], app.service.log.size) == (2, "On its way.", 0)
+    assert "@example.com" not in tables(app) and "4999 WARN" in session["messages"][0]["content"]
+
+
+def test_what_is_over_the_budget_is_withheld_and_marked_and_short_texts_stay_whole(start, monkeypatch):
+    monkeypatch.setattr(closing, "SESSION_BUDGET", Budget(rules=20_000, model=0))
+    app = start(sampling={"rate": 1})
+    app.export(bad_inputs.large_results("s", turns=3, lines=1000))
+    app.flush()
+    steps = app.session("s")["steps"]
+    results = [step for step in steps if step["kind"] == "tool"]
+    assert all(step["cut"] and step["text"].endswith("over the budget for masking>") for step in results)
+    assert all("<EMAIL_" in step["text"] for step in results) and "@ex" not in tables(app)
+    assert [step["text"] for step in steps if step["kind"] == "user"] == [f"Read file {n}." for n in range(3)]
+    assert metric(app, "partly_withheld_total") == 1
+
+
+def test_a_sentence_that_the_model_has_no_time_for_is_withheld():
+    prose = " ".join(f"Yesterday Oluwa{letter}ilare went home early." for letter in "bcdfg")
+    session = session_of([user(prose), says("Then Brzezinski left.")])
+    full = masker(model=DeidentifyConfig().model)
+    asked, answered = deidentify(full, "s", session, {}, Background(), Budget(rules=1000, model=130)).steps
+    assert asked.cut and asked.text.count("<WITHHELD_") >= 1 and "went home" in asked.text and "Oluwa" not in asked.text
+    assert not answered.cut and answered.text.startswith("Then <NAME_")
+
+
+def test_a_scorer_that_hangs_gives_an_error_and_is_left_out_where_it_keeps_hanging(start, tmp_path, caplog):
+    (tmp_path / "mine.py").write_text(bad_inputs.HANGING_SCORER)
+    rule = {"python": {"function": f"{tmp_path}/mine.py:check", "timeout": 1}}
+    app = start(criteria=[{"name": "mine", "rule": rule}])
+    for number in range(30):
+        app.export(bad_inputs.hangs_the_scorer(f"s{number}"))
+    app.send(good(2))
+    app.flush()
+    found = app.store.rows("SELECT service, status, count() AS n FROM verdicts GROUP BY ALL ORDER BY ALL")
+    assert [tuple(row.values()) for row in found] == [("bad", "error", 30), ("shop", "pass", 2)]
+    assert caplog.text.count("did not answer in time") == 2
+
+
+def test_a_long_session_is_not_scored_whole_at_every_turn_and_its_p0_failure_is_still_told_at_once(start, monkeypatch):
+    scored = []
+    assemble = urgency.assemble
+    monkeypatch.setattr(urgency, "assemble", lambda key, given: scored.append(len(given)) or assemble(key, given))
+    app = start(criteria=[{"name": "no_refund", "priority": "P0", "rule": {"must_not_call": "issue_refund"}}])
+    for turn in turns("s", GOOD * 300 + HASTY, start=app.now - 60, window=1, step=0.01):
+        app.send(turn)
+    app.wait(11)
+    assert statuses(app.session("s")) == {"no_refund": "fail"} and sum(scored) < 5 * 300
+
+
+def test_a_constant_session_id_is_bounded_named_in_coverage_and_counted_once(start, monkeypatch):
+    for module in ("ingest.sessions.assembler", "tracejury.worker.join"):
+        monkeypatch.setattr(f"{module}.MAX_TURNS", 20)
+    app = start()
+    for name in ("a", "b", "a"):
+        app.export(bad_inputs.constant_id(name, traces=30))
+        app.flush()
+    stats = app.get("/api/stats")
+    assert (app.session("constant")["model_calls"], stats["sessions"], stats["model_calls"]) == (20, 41, 60)
+    assert "constant_id" in [gap["missing"] for gap in app.get("/api/coverage")["items"]]
+    assert app.post("/api/forget", {"session": "constant"})["sessions"] == 41
+
+
+def test_bytes_in_flight_are_bounded_and_small_requests_still_pass(start):
+    app = start()
+    large = gzip.compress(bad_inputs.rootless("s").SerializeToString())
+    with app.service.in_flight.request() as claim:
+        claim(125 * 2**20)
+        refused = app.export(large, **{"content-encoding": "gzip"})
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "5")
+        app.send(good(1))
+    assert app.export(large, **{"content-encoding": "gzip"}).status_code == 200 and app.service.in_flight.held == 0
+
+
+def test_rootless_traces_and_log_records_count_towards_the_bound(monkeypatch):
+    monkeypatch.setattr(assembler, "_MAX_HELD_BYTES", 1000)
+    holder = assembler.Assembler(SessionsConfig())
+    spans = list(read_spans(bad_inputs.rootless("s")))
+    holder.add_spans(spans, 1.0, 0, size=50 * 100)
+    assert holder.tally["traces"] == 40
+    event = Event("gen_ai.user.message", {}, {"content": "Hi"})
+    records = [LogEvent(f"{n:032x}", "1" * 16, (n, n), event, spans[0].resource) for n in range(1, 51)]
+    holder.add_events(records, 2.0, 0, size=50 * 100)
+    assert holder.tally["traces"] == 90

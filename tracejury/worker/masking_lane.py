@@ -1,0 +1,51 @@
+"""Masks the sessions that take long, in a thread of its own, so that they hold up no other."""
+
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ingest.sessions.open_session import OpenSession
+from samplers.pick import Pick
+from samplers.transcript import Transcript
+from tracejury.worker.journal import Journal
+
+_MOST_WAITING = 20
+
+
+@dataclass(slots=True)
+class Deferred:
+    """This is a session that has been picked, and is stored once it is masked."""
+
+    closed: OpenSession
+    pick: Pick
+    name: bytes
+    mask: Callable[[], Transcript]
+    masked: Transcript | None = None
+    done: threading.Event = field(default_factory=threading.Event)
+
+
+class MaskingLane:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._queue: queue.SimpleQueue[Deferred] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self._queue.qsize() >= _MOST_WAITING
+
+    def start(self, deferred: Deferred) -> None:
+        self._queue.put(deferred)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name="masking lane", daemon=True)
+            self._thread.start()
+
+    def _work(self) -> None:
+        while True:
+            self._mask(self._queue.get())
+
+    def _mask(self, deferred: Deferred) -> None:
+        with self._journal.holding("masking", deferred.name):
+            deferred.masked = deferred.mask()  # It withholds the text, and raises nothing.
+        deferred.done.set()
