@@ -1,6 +1,7 @@
 """The whole service in this process, on the real ClickHouse engine, with a clock that the test sets."""
 
 import time
+from concurrent import futures
 
 from fastapi.testclient import TestClient
 
@@ -64,6 +65,11 @@ class Harness:
             self.now += passed
             while self.service.pipeline.step():
                 pass
+
+
+    def look_at_urgent(self):
+        self.service.monitor.look_at_urgent()
+        futures.wait(self.service.monitor._urgent_looks.values())
 
     def post(self, path, body=None):
         response = self.http.post(path, json=body)

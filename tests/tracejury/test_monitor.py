@@ -358,7 +358,7 @@ def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_sess
     first, second = turns("live", HASTY + GOOD, start=app.now - 5)
     app.send(first, version="2")
     app.wait(11)
-    app.service.monitor.step()
+    app.look_at_urgent()
     app.service.deliver_alerts()
     (alert,) = [request.json["data"] for request in scripted.requests]
     assert (alert["kind"], alert["action"], len(alert["examples"])) == ("p0_failure", "rollback", 1)

@@ -269,7 +269,7 @@ def test_a_monitor_in_another_process_notices_an_override_at_its_next_step(rolle
     app = rolled_back
     app.service.monitor.step()
     documents.put(app.store, Override(decision="wait", at=app.now + 1), "shop", "production", "2")
-    app.service.monitor.step()
+    app.look_at_urgent()
     assert app.get("/api/alerts", open=True)["items"] == []
 
 
