@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo quick test lint lock
+.PHONY: demo quick test lint lock reference
 
 demo: $(READY)
 	$(BIN)/tracejury demo $(ARGS)
@@ -18,6 +18,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Run it after changing a key of the config.
+reference: $(READY)
+	$(BIN)/tracejury schema > docs/config.schema.json
+	$(BIN)/tracejury schema --page > docs/reference.md
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

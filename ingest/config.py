@@ -39,7 +39,9 @@ class KafkaConfig(Section):
     replication: int | None = Field(None, ge=1)
     retention: Duration = Field(6 * 3600, ge=60)
     collector_topics: CollectorTopics = CollectorTopics()
-    tls: Annotated[KafkaTls | None, BeforeValidator(_as_tls_section)] = None
+    tls: Annotated[KafkaTls | None, BeforeValidator(_as_tls_section, json_schema_input_type=KafkaTls | bool | None)] = (
+        None
+    )
     sasl: KafkaSasl | None = None
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, HttpUrl, SecretStr, model_validator
+from pydantic import Field, HttpUrl, SecretStr, ValidationError, model_validator
 
 from ingest.common.config import Duration, Names, Section
 from scorers.judges.evidence import EvidenceSource
@@ -20,6 +20,7 @@ class Juror(Section):
     model: str
     base_url: HttpUrl | None = None
     api_key: SecretStr | None = None
+    headers: dict[str, SecretStr] = {}
     parameters: dict[str, Any] = {}
     price: Price = Price(input=0, output=0)
 
@@ -79,6 +80,8 @@ class JudgeSpec(Section):
     budget: int = Field(8000, ge=100)
     examples: tuple[Example, ...] = ()
     nli: Entailment | None = None
+    labelled_as: str = ""
+    trained_on: str = ""  # It has the mark of each labelled case that `tune` has used, with spaces between.
 
     @model_validator(mode="before")
     @classmethod
@@ -92,6 +95,11 @@ class JudgeSpec(Section):
             raise ValueError(f"the built-in judges are {', '.join(known)}; for your own, give `rubric`")
         changes = {key: item for key, item in value.items() if key != "use"}
         return known[value["use"]] | changes
+
+    @classmethod
+    def short_forms(cls) -> list[dict[str, Any]]:
+        names = {"enum": [*_BUILT_IN_JUDGES, "grounded_nli"]}
+        return [names, {"type": "object", "properties": {"use": dict(names)}, "required": ["use"]}]
 
     @model_validator(mode="after")
     def _has_a_question(self) -> Self:
@@ -117,6 +125,8 @@ class Criterion(Section):
     def _one_scorer(self) -> Self:
         if (self.rule is None) == (self.judge is None):
             raise ValueError("give either `rule` or `judge`")
+        if self.rule and self.level == "step" and self.rule.chosen.needs_several_steps:
+            raise ValueError(f"{self.rule.name} is about several steps, so its `level` is `turn` or `session`")
         if self.counts_as and (self.judge or self.priority != "P1"):
             raise ValueError("only a P1 rule can have `counts_as`")
         return self
@@ -146,7 +156,7 @@ class Criterion(Section):
     def question(self) -> str:
         """This is the statement that a reviewer is asked to pass or fail."""
         if self.rule is None:
-            rubric = self.judge.rubric if self.judge else ""
+            rubric = self.judge.labelled_as or self.judge.rubric if self.judge else ""
             return rubric or "Every claim in the replies follows from the sources."
         given = self.rule.chosen.model_dump(exclude_defaults=True)
         parameters = ", ".join(f"{name}: {value}" for name, value in given.items())
@@ -177,3 +187,31 @@ BUILT_IN_JUDGED = tuple(
     Criterion.model_validate({"name": name, "judge": name, "overlaps": _OVERLAPS.get(name, ())})
     for name in _BUILT_IN_JUDGES
 )
+
+
+def changed_built_ins(changes: dict[str, bool | dict[str, Any]], with_judges: bool) -> list[Criterion]:
+    """Returns the built-in rubric, without those whose change is `false`. Raises ValueError."""
+    known = {criterion.name: criterion for criterion in BUILT_IN_RUBRIC + BUILT_IN_JUDGED}
+    if unknown := changes.keys() - known.keys():
+        raise ValueError(f"built_in has no `{min(unknown)}`; it has {', '.join(known)}")
+    found = []
+    for name, criterion in known.items():
+        change = changes.get(name, True)
+        if change is not False and (criterion.rule or with_judges):
+            found.append(criterion if change is True else _changed(criterion, change))
+    return found
+
+
+def _changed(criterion: Criterion, change: dict[str, Any]) -> Criterion:
+    keys = {name: getattr(criterion, name) for name in criterion.model_fields_set}
+    if change.get("priority", "P1") != "P1":
+        keys.pop("counts_as", None)
+    if isinstance(change.get("judge"), dict):
+        change = change | {"judge": {"use": criterion.name} | change["judge"]}
+    try:
+        return Criterion.model_validate(keys | change)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(
+            f"built_in.{'.'.join(map(str, (criterion.name, *problem['loc'])))}: {problem['msg']}"
+        ) from None

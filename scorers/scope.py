@@ -1,6 +1,7 @@
 """Defines the parts of a session that a criterion is asked about."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, groupby
@@ -8,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from ingest.common.config import Names, Section
 from ingest.model import Operation, Session, Step, StepKind
+from scorers.tool_names import is_named
 
 Level = Literal["step", "turn", "session"]
 
@@ -44,6 +46,62 @@ class IndexedSession:
     @cached_property
     def tool_names(self) -> set[str]:
         return {step.name for step in self.session.steps if step.kind == "tool"}
+
+    @cached_property
+    def has_input(self) -> bool:
+        return any(step.kind in ("system", "user") and step.text for step in self.session.steps)
+
+    @cached_property
+    def hides_tool_calls(self) -> bool:
+        return Scope(self, 0, self.session.steps).hides_tool_calls()
+
+    @cached_property
+    def _by_id(self) -> dict[str, Step]:
+        return {step.id: step for step in self.session.steps}
+
+    @cached_property
+    def _calls_by_asker(self) -> dict[str, list[Step]]:
+        calls = defaultdict(list)
+        for step in self.session.steps:
+            if step.kind == "tool":
+                calls[_asker_id(step) or step.id].append(step)
+        return calls
+
+    @cached_property
+    def _last_words(self) -> list[tuple[Step | None, Step | None]]:
+        found: list[tuple[Step | None, Step | None]] = []
+        user = None
+        reply = None
+        answered = None
+        for step in self.session.steps:
+            if step.kind == "user" and not step.internal:
+                user = step
+                answered = reply
+            elif step.kind == "assistant" and not step.internal and not step.requests:
+                reply = step
+            found.append((user, answered))
+        return found
+
+    def last_words(self, place: int) -> tuple[Step | None, Step | None]:
+        """Returns the user's last message before a place, and the agent's last reply before that message."""
+        return self._last_words[place]
+
+    def asker_of(self, call: Step) -> Step | None:
+        """Returns the model's message that asked for a call, if that is known."""
+        return self._by_id.get(_asker_id(call))
+
+    def sent_with(self, call: Step) -> list[Step]:
+        """Returns the calls that one message asked for, this one among them. None can have seen another's result."""
+        return self._calls_by_asker[_asker_id(call) or call.id]
+
+    def count_sent_with(self, call: Step) -> int:
+        asker = self.asker_of(call)
+        return max(len(self.sent_with(call)), asker.requests if asker else 0)
+
+    def calls_before(self, place: int) -> Iterator[Step]:
+        """Yields the tool calls before a place, the latest first."""
+        steps = self.session.steps
+        return (steps[earlier] for earlier in reversed(range(place)) if steps[earlier].kind == "tool")
 
     @cached_property
     def _told(self) -> _ToldText:
@@ -84,21 +142,26 @@ class IndexedSession:
         if level == "session":
             return [Scope(self, 0, steps)]
         if level == "step":
-            return [Scope(self, place, [step]) for place, step in enumerate(steps) if _is_own_act(step)]
+            return [Scope(self, place, [step], "step") for place, step in enumerate(steps) if _is_own_act(step)]
         scopes = []
         begin = 0
         for _, group in groupby(steps, key=lambda step: step.turn):
             turn_steps = list(group)
-            scopes.append(Scope(self, begin, turn_steps))
+            scopes.append(Scope(self, begin, turn_steps, "turn"))
             begin += len(turn_steps)
         return scopes
 
 
+def _asker_id(call: Step) -> str:
+    """A requested call's id is that of its model call, then a dot and a number."""
+    return call.id.rpartition(".")[0]
+
+
 def _is_own_act(step: Step) -> bool:
-    """Returns whether the step is a tool call or an answer that was made in this session."""
+    """Returns whether the step is a tool call or something said, that was made in this session."""
     if step.inherited:
         return False
-    return step.kind == "tool" or (step.kind == "assistant" and not step.requests)
+    return step.kind == "tool" or (step.kind == "assistant" and bool(step.text or not step.requests))
 
 
 def _holds_for_session(when: When, session: Session) -> bool:
@@ -113,7 +176,7 @@ def _holds_for_session(when: When, session: Session) -> bool:
 def _holds_for_scope(when: When, scope: "Scope") -> bool:
     if when.agent and not (scope.own("assistant") or scope.own("tool")):
         return False
-    return not when.tool or any(step.name in when.tool for step in scope.own("tool"))
+    return not when.tool or any(is_named(step.name, when.tool) for step in scope.own("tool"))
 
 
 @dataclass(slots=True)
@@ -127,6 +190,7 @@ class Scope:
     indexed: IndexedSession
     begin: int  # This is the place of its first step among the session's.
     steps: list[Step]
+    level: Level = "session"
     agents: tuple[str, ...] = ()  # If any are given, only these agents' steps are answered for.
     _own: dict[StepKind, list[Step]] = field(default_factory=dict, init=False)
 
@@ -140,9 +204,7 @@ class Scope:
         return self.session.steps[: self.begin]
 
     def answers_for(self, step: Step) -> bool:
-        """Returns whether the step is this criterion's to judge, which inherited history and other agents' work are
-        not.
-        """
+        """Returns whether the step is this criterion's to judge. Inherited history and other agents' work are not."""
         if step.inherited:
             return False
         return not self.agents or step.agent in self.agents or step.kind == "user"
@@ -156,6 +218,8 @@ class Scope:
     def hides_tool_calls(self) -> bool:
         """Returns whether a model asked for tools of which neither content nor a span tells."""
         answers = self.own("assistant")
+        if self.level == "step":  # Its calls are steps of their own.
+            return any(step.unread for step in answers)
         # A part that was not understood may be a call.
         return sum(step.requests for step in answers) > len(self.own("tool")) or any(step.unread for step in answers)
 

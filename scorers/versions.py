@@ -15,6 +15,7 @@ from scorers.config import Criterion, JudgeSpec, Juror
 from scorers.judges.evidence import Results
 from scorers.rules import arguments, course, replies
 from scorers.rules.custom import Python
+from scorers.rules.each_call import EachCall
 from scorers.rules.trajectory import Expected, Trajectory
 from scorers.scope import When
 
@@ -25,30 +26,33 @@ class _Identity(NamedTuple):
 
 
 _RULES = {
-    "argument": _Identity("Argument", 1),
+    "argument": _Identity("Argument", 2),
     "budget": _Identity("Budget", 1),
     "credential_in_reply": _Identity("CredentialInReply", 1),
+    "each_call": _Identity("EachCall", 1),
     "empty_reply": _Identity("EmptyReply", 2),
-    "forbidden_phrases": _Identity("ForbiddenPhrases", 1),
+    "forbidden_phrases": _Identity("ForbiddenPhrases", 2),
     "internals_shown": _Identity("InternalsShown", 1),
     "length": _Identity("Length", 1),
-    "loop": _Identity("Loop", 1),
+    "loop": _Identity("Loop", 2),
     "must_call": _Identity("MustCall", 1),
     "must_not_call": _Identity("MustNotCall", 1),
     "output_schema": _Identity("OutputSchema", 1),
     "progress": _Identity("Progress", 1),
     "python": _Identity("Python", 1),
-    "repeated_call": _Identity("RepeatedCall", 1),
-    "required_phrases": _Identity("RequiredPhrases", 1),
+    "repeated_call": _Identity("RepeatedCall", 2),
+    "required_phrases": _Identity("RequiredPhrases", 2),
     "routes_to": _Identity("RoutesTo", 1),
     "tool_error": _Identity("ToolError", 2),
-    "tool_order": _Identity("ToolOrder", 1),
-    "trajectory": _Identity("Trajectory", 1),
+    "tool_order": _Identity("ToolOrder", 2),
+    "trajectory": _Identity("Trajectory", 2),
     "truncated_reply": _Identity("TruncatedReply", 2),
     "ungrounded_id": _Identity("UngroundedId", 2),
     "valid_arguments": _Identity("ValidArguments", 1),
 }
-_JUDGE_REVISION = 1  # Raise it when evidence is cut, or a judge is asked or read, differently.
+_JUDGE_REVISION = 2  # Raise it when evidence is cut, or a judge is asked or read, differently.
+_ENTAILMENT_REVISION = 1
+_STEPS_REVISION = 2  # Raise it when a session is split into steps differently.
 
 # A parameter is left out of the hash when it is None, or has the value given here. Never change one of these values:
 # if a default changes, it then differs from this table, and the version changes with it. A new parameter joins the
@@ -56,6 +60,7 @@ _JUDGE_REVISION = 1  # Raise it when evidence is cut, or a judge is asked or rea
 _LEFT_OUT: dict[type[BaseModel], dict[str, object]] = {
     arguments.Argument: {"path": "@"},
     arguments.EarlierResult: {"path": "@", "same": ()},
+    EachCall: {"tools": "*"},
     course.Budget: {"prices": {}},
     course.Loop: {"repeats": 3},
     replies.ForbiddenPhrases: {"phrases": (), "patterns": ()},
@@ -76,7 +81,7 @@ def fingerprint(*parts: object) -> str:
 
 def earlier_rule_versions(criterion: Criterion) -> list[str]:
     """Returns the versions that the same rule, with the same parameters, had in earlier releases."""
-    revisions = range(1, _RULES[criterion.rule.name].revision) if criterion.rule else ()
+    revisions = range(1, _RULES[criterion.rule.name].revision + len(_splitting(criterion))) if criterion.rule else ()
     return [rule_version(criterion, revision) for revision in revisions]
 
 
@@ -84,20 +89,27 @@ def rule_version(criterion: Criterion, revision: int | None = None) -> str:
     assert criterion.rule
     rule = criterion.rule.chosen
     stored_name, present_revision = _RULES[criterion.rule.name]
-    behaviour = stored_name, revision or present_revision, _parameters(rule)
+    behaviour = (
+        stored_name,
+        revision or present_revision,
+        _parameters(rule),
+        *(() if revision else _splitting(criterion)),
+    )
     if isinstance(rule, Python):
         return _version(criterion, (behaviour, rule.source_hash))
     return _version(criterion, behaviour)
 
 
-def judge_version(criterion: Criterion, instructions: str, jurors: Sequence[Juror]) -> str:
-    spec = criterion.judge
-    assert spec
+def judge_version(
+    criterion: Criterion, instructions: str, jurors: Sequence[Juror], revision: int = _JUDGE_REVISION
+) -> str:
+    assert criterion.judge
+    spec = criterion.judge.model_copy(update={"labelled_as": None, "trained_on": None})  # These change no verdict.
     if spec.nli:
         model = f"model={spec.nli.model!r} threshold={spec.nli.threshold!r}"
-        return _version(criterion, _JUDGE_REVISION, _parameters(spec, left_out={}), model)
+        return _version(criterion, _ENTAILMENT_REVISION, _parameters(spec, left_out={}), model, *_splitting(criterion))
     models = [(juror.model, juror.parameters) for juror in jurors]
-    return _version(criterion, _JUDGE_REVISION, _parameters(spec), (instructions, models))
+    return _version(criterion, revision, _parameters(spec), (instructions, models))
 
 
 def label_version(criterion: Criterion) -> str:
@@ -107,10 +119,15 @@ def label_version(criterion: Criterion) -> str:
     """
     if criterion.rule is None:
         assert criterion.judge
-        return _version(criterion, criterion.judge.rubric or "Every claim in the replies follows from the sources.")
+        asked = criterion.judge.labelled_as or criterion.judge.rubric
+        return _version(criterion, asked or "Every claim in the replies follows from the sources.")
     parameters = ", ".join(f"{name}: {value}" for name, value in _parameters(criterion.rule.chosen).items())
     named = f"{criterion.rule.name} ({parameters})" if parameters else criterion.rule.name
     return _version(criterion, f"The session keeps the rule {named}.")
+
+
+def _splitting(criterion: Criterion) -> tuple[int, ...]:
+    return (_STEPS_REVISION,) if criterion.asked_of == "step" else ()
 
 
 def _version(criterion: Criterion, *behaviour: object) -> str:
@@ -128,3 +145,7 @@ def _parameters(value: Any, left_out: Mapping[type[BaseModel], Mapping[str, obje
     if isinstance(value, tuple):
         return tuple(_parameters(item, left_out) for item in value)
     return value
+
+
+def earlier_judge_revisions() -> range:
+    return range(1, _JUDGE_REVISION)

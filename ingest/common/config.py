@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import durationpy
 import re2
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, GetJsonSchemaHandler, WithJsonSchema
 
 
 def _as_seconds(value: object) -> object:
@@ -13,7 +13,12 @@ def _as_seconds(value: object) -> object:
 
 
 # The upper limit keeps every time that is derived from a duration within what the store can hold.
-Duration = Annotated[float, BeforeValidator(_as_seconds), Field(ge=0, le=10_000 * 86400, allow_inf_nan=False)]
+Duration = Annotated[
+    float,
+    Field(ge=0, le=10_000 * 86400, allow_inf_nan=False),
+    BeforeValidator(_as_seconds),
+    WithJsonSchema({"anyOf": [{"title": "duration", "type": ["string", "number"]}]}),
+]
 
 
 @functools.cache
@@ -23,7 +28,7 @@ def compiled(pattern: str) -> Any:
     return re2.compile(pattern, options)
 
 
-def _compiles(pattern: str) -> str:
+def check_pattern(pattern: str) -> str:
     try:
         compiled(pattern)
     except re2.error as error:
@@ -32,7 +37,7 @@ def _compiles(pattern: str) -> str:
 
 
 # Users' patterns run on RE2, whose time is linear whatever the pattern.
-Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
+Pattern = Annotated[str, Field(min_length=1), AfterValidator(check_pattern)]
 
 
 def _as_names(value: object) -> object:
@@ -41,8 +46,22 @@ def _as_names(value: object) -> object:
 
 
 # This takes one name, or a list of them.
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(_as_names),
+    WithJsonSchema({"anyOf": [{"title": "names", "type": ["string", "number", "boolean", "array"]}]}),
+]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @classmethod
+    def short_forms(cls) -> list[dict[str, Any]]:
+        """Returns the JSON Schemas of what the config may have in place of this section's keys."""
+        return []
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        return {"anyOf": [schema, *cls.short_forms()]} if cls.short_forms() else schema

@@ -1,7 +1,8 @@
 """Asks one model behind an OpenAI-compatible endpoint."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
@@ -10,10 +11,17 @@ import orjson
 from ingest.common import outside
 from ingest.common.retrying import Unavailable, retry_after
 from ingest.common.values import as_count, first
+from scorers.judges.excerpt import count_tokens
+from scorers.judges.refusals import fit_to_show, reason_in
 
-_ABOUT_THE_REQUEST = re.compile("context|too long|too large|length|content.?(filter|policy|management)", re.IGNORECASE)
+_TOO_LONG = re.compile(r"context|too long|too large|too many (input )?tokens|(input|prompt) (length|token)", re.I)
+_FILTERED = re.compile(r"content.?(filter|policy|management)|moderation|flagged|usage policy|guardrail", re.I)
 _TOO_LARGE = 413
 _REFUSALS = (400, _TOO_LARGE, 422)
+_SMALLEST_CONTEXT = 1000
+_PADDING = " pad" * 300
+
+Messages = list[dict[str, Any]]
 
 
 class Rejected(Exception):
@@ -25,7 +33,8 @@ class Completion:
     message: dict[str, Any]
     finish_reason: str
     input_tokens: int
-    output_tokens: int
+    output_tokens: int  # These include the model's thinking.
+    cut_at: int = 0  # If the server dropped a part of the prompt, it kept so many tokens.
 
     @property
     def text(self) -> str:
@@ -34,6 +43,10 @@ class Completion:
             return "".join(first(part, "text") or "" for part in content)
         return str(content)
 
+    @property
+    def was_filtered(self) -> bool:
+        return bool(self.message.get("refusal")) or self.finish_reason.startswith(("content_filter", "refusal"))
+
 
 class Endpoint:
     """An endpoint sends chat requests to one model.
@@ -41,16 +54,23 @@ class Endpoint:
     A `Judge` keeps one for each juror, and may call it from several threads at once. Making one opens no connection.
     """
 
-    def __init__(self, base_url: str, model: str, api_key: str | None, timeout: float) -> None:
-        self._url = f"{base_url.rstrip('/')}/chat/completions"
-        self._headers = {"content-type": "application/json"} | (
-            {"authorization": f"Bearer {api_key}"} if api_key else {}
-        )
+    def __init__(
+        self, base_url: str, model: str, api_key: str | None, timeout: float, headers: Mapping[str, str] | None = None
+    ) -> None:
+        url = httpx.URL(base_url)  # Azure's has a query.
+        path = url.path.rstrip("/").removesuffix("/chat/completions")
+        self._url = str(url.copy_with(path=f"{path}/chat/completions"))
+        self._headers = {"content-type": "application/json"}
+        if api_key:
+            self._headers["authorization"] = f"Bearer {api_key}"
+        self._headers |= {name.lower(): value for name, value in (headers or {}).items()}
         self._timeout = timeout
         self._model = model
         self._unsupported: set[str] = set()
+        self._longest_whole = 0  # A prompt of so many tokens has been shown to be read whole.
+        self._cut_sizes: set[int] = set()
 
-    def complete(self, messages: list[dict[str, Any]], optional: dict[str, Any], **parameters: Any) -> Completion:
+    def complete(self, messages: Messages, optional: dict[str, Any], **parameters: Any) -> Completion:
         """Asks the model, and blocks until it answers or the timeout passes.
 
         If the endpoint refuses one of the `optional` parameters, the request is sent again without it, as are all later
@@ -58,18 +78,47 @@ class Endpoint:
         `Unavailable` for any other trouble, after which the caller should ask again later.
         """
         while True:
-            asked = {name: value for name, value in optional.items() if name not in self._unsupported}
-            response = self._post({"model": self._model, "messages": messages, **asked, **parameters})
-            if response.status_code not in _REFUSALS:
-                return _read_completion(response)
+            asked = {name: value for name, value in optional.items() if name not in self._unsupported} | parameters
+            if "max_tokens" in asked and "max_tokens" in self._unsupported:
+                asked["max_completion_tokens"] = asked.pop("max_tokens")
+            response = self._post({"model": self._model, "messages": messages, **asked})
+            if response.is_success:
+                return _read_completion(response, messages)
             # Some servers name the kind of response format that they lack, and not the parameter.
-            complaint = response.text.replace("json_schema", "response_format")
-            if refused := {name for name in asked if name in complaint}:
-                self._unsupported |= refused
-            elif response.status_code == _TOO_LARGE or _ABOUT_THE_REQUEST.search(complaint):
-                raise Rejected(f"HTTP {response.status_code}")
-            else:
-                raise _unavailable(response)
+            reason = reason_in(response).replace("json_schema", "response_format")
+            refused = {name for name in asked if name in reason and name not in parameters}
+            if "max_tokens" in asked and "max_completion_tokens" in reason:
+                refused.add("max_tokens")
+            if response.status_code not in _REFUSALS or not refused:
+                raise _failure(response, messages)
+            self._unsupported |= refused
+
+    def complete_whole(self, messages: Messages, optional: dict[str, Any], **parameters: Any) -> Completion:
+        """Does the same, and sets `cut_at` if the server dropped a part of the prompt, as Ollama does in silence.
+
+        Only the count of tokens shows that. Where it looks like a limit, a longer prompt tells whether it is one.
+        """
+        completion = self.complete(messages, optional, **parameters)
+        size = completion.input_tokens
+        if size in self._cut_sizes:
+            return replace(completion, cut_at=size)
+        expected = sum(count_tokens(message["content"]) for message in messages)
+        is_round = min(size % 1024, -size % 1024) <= 8
+        if size < _SMALLEST_CONTEXT or expected <= self._longest_whole or not (is_round or expected > 1.1 * size):
+            return completion
+        longer = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _PADDING}]
+        probe = self.complete(longer, {}, **parameters | {"max_tokens": 16})
+        is_cut = abs(probe.input_tokens - size) <= 8
+        if is_cut:
+            self._cut_sizes.add(size)
+        else:
+            self._longest_whole = max(self._longest_whole, expected // 2)
+        return replace(
+            completion,
+            cut_at=size if is_cut else 0,
+            input_tokens=size + probe.input_tokens,
+            output_tokens=completion.output_tokens + probe.output_tokens,
+        )
 
     def _post(self, body: dict[str, Any]) -> httpx.Response:
         try:
@@ -78,22 +127,39 @@ class Endpoint:
             raise Unavailable(type(error).__name__) from None
 
 
-def _unavailable(response: httpx.Response) -> Unavailable:
-    return Unavailable(f"HTTP {response.status_code}", retry_after(response.headers))
+def _described(response: httpx.Response, reason: str, messages: Messages) -> str:
+    shown = fit_to_show(reason, (str(message.get("content")) for message in messages))
+    return f"HTTP {response.status_code}: {shown}" if shown else f"HTTP {response.status_code}"
 
 
-def _read_completion(response: httpx.Response) -> Completion:
-    if not response.is_success:
-        raise _unavailable(response)
+def _failure(response: httpx.Response, messages: Messages) -> Rejected | Unavailable:
+    reason = reason_in(response)
+    status = response.status_code
+    described = _described(response, reason, messages)
+    is_too_long = status == _TOO_LARGE or (status in _REFUSALS and _TOO_LONG.search(described))
+    is_filtered = status in (*_REFUSALS, 403) and _FILTERED.search(described)
+    return Rejected(described) if is_too_long or is_filtered else Unavailable(described, retry_after(response.headers))
+
+
+def _read_completion(response: httpx.Response, messages: Messages) -> Completion:
     try:
         answer = response.json()
-        choice = answer["choices"][0]
+        choice = _first_choice(answer)
+        finish_reason = str(choice.get("finish_reason"))
+        if finish_reason == "error" or answer.get("error") or choice.get("error"):
+            reason = reason_in(response) or str(first(choice.get("error"), "message") or "the provider failed")
+            raise Unavailable(_described(response, reason, messages))
+        # Gemini's filter leaves out the message, but then gives a reason.
+        message = choice.get("message") if choice.get("finish_reason") else choice["message"]
         usage = answer.get("usage")
-        return Completion(
-            message=dict(choice["message"]),
-            finish_reason=str(choice.get("finish_reason")),
-            input_tokens=as_count(first(usage, "prompt_tokens")),
-            output_tokens=as_count(first(usage, "completion_tokens")),
-        )
-    except (ValueError, LookupError, TypeError):
+        input_tokens = as_count(first(usage, "prompt_tokens"))
+        thought_and_said = as_count(first(usage, "total_tokens")) - input_tokens
+        output_tokens = max(as_count(first(usage, "completion_tokens")), thought_and_said)
+        return Completion(dict(message or {}), finish_reason, input_tokens, output_tokens)
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise Unavailable("the answer is not a chat completion") from None
+
+
+def _first_choice(answer: dict[str, Any]) -> dict[str, Any]:
+    was_read_and_blocked = answer.get("choices") == [] and answer.get("usage") and "error" not in answer
+    return {"finish_reason": "content_filter"} if was_read_and_blocked else (answer.get("choices") or [{}])[0]

@@ -11,6 +11,7 @@ from ingest.model import Step
 from scorers.judges.excerpt import EvidenceEntry, fit
 from scorers.rules.schemas import JsonPath
 from scorers.scope import Scope
+from scorers.tool_names import is_named
 
 _CONVERSATION = ("user_messages", "assistant_messages", "tool_calls", "tool_results", "documents")
 _ALIASES = {"replies": "assistant_messages", "retrieved_documents": "documents"}
@@ -94,7 +95,7 @@ def _other_entries(step: Step, names: set[str], chosen_results: list[Results]) -
             yield _result_entry(step, "@")
         else:
             for chosen in chosen_results:
-                if step.name in chosen.results_of:
+                if is_named(step.name, chosen.results_of):
                     yield _result_entry(step, chosen.path)
 
 

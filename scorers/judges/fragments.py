@@ -85,7 +85,7 @@ def _record_fields(value: dict[str, Any], fields: dict[str, Fragment]) -> list[s
     for name, fragment in fields.items():
         if not fragment.children and not isinstance(value[name], dict | list):
             plain.append(name)
-        elif 0 < len(fragment.text) < _SHORT_FIELD:
+        elif not fragment.children and len(fragment.text) < _SHORT_FIELD:
             short_structures.append(name)
     together = plain + short_structures
     if not plain or len(together) > _MOST_RECORD_FIELDS:

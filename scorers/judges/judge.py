@@ -1,13 +1,15 @@
 """Asks a model, or a jury of them, one criterion about one slice of evidence."""
 
+import contextlib
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import orjson
 
+from ingest.common.retrying import Unavailable
 from ingest.common.values import first
 from ingest.model import Session
 from scorers.config import Criterion, JudgeConfig, JudgeSpec, Juror
@@ -18,7 +20,7 @@ from scorers.judges.excerpt import count_tokens
 from scorers.judges.reply import find_answer, read_reply
 from scorers.scope import IndexedSession, Scope
 from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding, worst
-from scorers.versions import judge_version
+from scorers.versions import earlier_judge_revisions, judge_version
 
 _INSTRUCTIONS = """\
 You assess one criterion about the work of an AI agent.
@@ -74,6 +76,22 @@ class Judgement:
     cost: float = 0.0
 
 
+class Unfinished(Unavailable):
+    """A juror was unavailable. The calls before it are of no use, and have been paid for."""
+
+    def __init__(self, cause: Unavailable, paid: list[Judgement]) -> None:
+        super().__init__(str(cause), cause.retry_after)
+        self.paid: list[Judgement] = [*paid, *(cause.paid if isinstance(cause, Unfinished) else ())]
+
+
+@contextlib.contextmanager
+def _keeping_count(paid: list[Judgement]) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise Unfinished(error, paid) from None
+
+
 class _Seat(NamedTuple):
     """A seat on the jury is a juror with the endpoint that reaches it."""
 
@@ -116,14 +134,19 @@ class Judge:
     def __init__(self, config: JudgeConfig | None, criteria: Sequence[Criterion]) -> None:
         self._seats: list[_Seat] = []
         if config:
-            self._seats = [_Seat(juror, _endpoint(juror, config)) for juror in (config, *config.jury)]
+            self._seats = [_Seat(juror, endpoint_of(juror, config)) for juror in (config, *config.jury)]
         jurors = [seat.juror for seat in self._seats]
         self.criteria: dict[str, Criterion] = {}
         self.versions: dict[str, str] = {}
+        self.earlier_versions: dict[str, list[str]] = {}  # The same judges had these in earlier releases.
         for criterion in criteria:
             if criterion.judge and (config or criterion.judge.nli):
                 self.criteria[criterion.name] = criterion
                 self.versions[criterion.name] = judge_version(criterion, _INSTRUCTIONS, jurors)
+                earlier = [
+                    judge_version(criterion, _INSTRUCTIONS, jurors, number) for number in earlier_judge_revisions()
+                ]
+                self.earlier_versions[criterion.name] = earlier
 
     def judge(self, name: str, session: Session) -> Judgement:
         """Asks the named criterion of each part of the session, and returns the worst answer with the usage of all.
@@ -132,9 +155,10 @@ class Judge:
         """
         criterion = self.criteria[name]
         assert criterion.judge
-        judgements = []
+        judgements: list[Judgement] = []
         for scope, evidence in slices(criterion, session):
-            judgement = self._judge_slice(criterion.judge, scope, evidence)
+            with _keeping_count(judgements):
+                judgement = self._judge_slice(criterion.judge, scope, evidence)
             if judgement.finding.status == "fail":
                 judgement = _with_blame(judgement, scope, name)
             judgements.append(judgement)
@@ -176,7 +200,10 @@ class Judge:
 
     def _vote(self, spec: JudgeSpec, evidence: str) -> Judgement:
         messages = prompt(spec, evidence)
-        ballots = [_ask(seat, messages) for seat in self._seats]
+        ballots: list[Judgement] = []
+        for seat in self._seats:
+            with _keeping_count(ballots):
+                ballots.append(_ask(seat, messages))
         votes: list[str] = [ballot.finding.status for ballot in ballots]
         status, count = Counter(votes).most_common(1)[0]
         if 2 * count <= len(votes):
@@ -188,12 +215,11 @@ class Judge:
         return _with_usage(replace(result, votes=votes, evidence=evidence), ballots)
 
 
-def _endpoint(juror: Juror, config: JudgeConfig) -> Endpoint:
-    key = juror.api_key
-    if not key and not juror.base_url:  # The judge's key goes only to the address that it is for.
-        key = config.api_key
-    base_url = str(juror.base_url or config.base_url)
-    return Endpoint(base_url, juror.model, key.get_secret_value() if key else None, config.timeout)
+def endpoint_of(juror: Juror, config: JudgeConfig) -> Endpoint:
+    owner = juror if juror.base_url else config  # The judge's secrets go only to the address that they are for.
+    key = juror.api_key or owner.api_key
+    headers = {name: value.get_secret_value() for name, value in (owner.headers | juror.headers).items()}
+    return Endpoint(str(owner.base_url), juror.model, key.get_secret_value() if key else None, config.timeout, headers)
 
 
 def _with_blame(judgement: Judgement, scope: Scope, criterion_name: str) -> Judgement:
@@ -214,14 +240,21 @@ def _with_usage(judgement: Judgement, parts: list[Judgement]) -> Judgement:
 
 def _ask(seat: _Seat, messages: list[dict[str, str]]) -> Judgement:
     try:
-        completion = seat.endpoint.complete(messages, _OPTIONAL_PARAMETERS, **seat.juror.parameters)
+        completion = seat.endpoint.complete_whole(messages, _OPTIONAL_PARAMETERS, **seat.juror.parameters)
     except Rejected as error:
         return Judgement(Finding("error", "request_rejected", f"The judge refused the request ({error})."))
     reply = read_reply(completion.text)
-    if completion.message.get("refusal") or completion.finish_reason == "content_filter":
+    if completion.cut_at:
+        remedy = "Raise the server's context length (for Ollama, OLLAMA_CONTEXT_LENGTH), or lower the judge's `budget`."
+        finding = Finding(
+            "error", "prompt_cut", f"The server read only {completion.cut_at} tokens of the prompt. {remedy}"
+        )
+    elif completion.was_filtered:
         finding = Finding("error", "refusal", "The judge declined to answer.")
     elif completion.finish_reason == "length":
-        finding = Finding("error", "cut_off", "The judge's reply was cut off.")
+        finding = Finding(
+            "error", "cut_off", "The judge's reply was cut off. Raise its `max_tokens`, or leave that out."
+        )
     elif reply is None:
         finding = Finding("error", "unreadable_reply", "The judge's reply holds no verdict.")
     else:

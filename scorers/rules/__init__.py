@@ -7,6 +7,7 @@ from pydantic import model_validator
 from ingest.common.config import Section
 from scorers.rules import arguments, course, custom, replies, tools
 from scorers.rules.base import Rule
+from scorers.rules.each_call import EachCall
 from scorers.rules.trajectory import Trajectory
 
 
@@ -21,6 +22,7 @@ class RuleChoice(Section):
     internals_shown: replies.InternalsShown | None = None
     credential_in_reply: replies.CredentialInReply | None = None
     ungrounded_id: replies.UngroundedId | None = None
+    each_call: EachCall | None = None
     must_call: tools.MustCall | None = None
     must_not_call: tools.MustNotCall | None = None
     tool_order: tools.ToolOrder | None = None
@@ -44,6 +46,10 @@ class RuleChoice(Section):
         if isinstance(value, dict):
             return {name: {} if parameters is None else parameters for name, parameters in value.items()}
         return value
+
+    @classmethod
+    def short_forms(cls) -> list[dict[str, Any]]:
+        return [{"enum": list(cls.model_fields)}]
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:

@@ -14,6 +14,7 @@ from scorers.rules.base import Rule
 from scorers.rules.schemas import JsonPath, Schema, declared_tools, violation
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
+from scorers.tool_names import ToolNames, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _ROUNDING_ERROR = 1e-9
@@ -50,7 +51,7 @@ class ValidArguments(Rule):
 class EarlierResult(Section):
     """This limit is read from the result of the latest successful call of another tool."""
 
-    tool: str
+    tool: ToolNames
     path: JsonPath = "@"
     same: Names = ()  # The earlier call must share these arguments with this one.
 
@@ -60,7 +61,7 @@ class Argument(Rule):
 
     level: ClassVar[Level] = "session"
 
-    tool: str
+    tool: ToolNames
     path: JsonPath = "@"
     json_schema: Schema | None = Field(None, alias="schema")
     min: float | EarlierResult | None = None
@@ -71,20 +72,21 @@ class Argument(Rule):
     def _checks_something(self) -> Self:
         if all(limit is None for limit in (self.json_schema, self.min, self.max, self.equals)):
             raise ValueError("give at least one of `schema`, `min`, `max` and `equals`")
+        if isinstance(self.min, float) and isinstance(self.max, float) and self.min > self.max:
+            raise ValueError("`min` is above `max`, so it could never pass")
         return self
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        source_tools = {limit.tool for limit in (self.min, self.max, self.equals) if isinstance(limit, EarlierResult)}
-        source_calls = []
-        if source_tools:
-            source_calls = [step for step in scope.earlier if step.kind == "tool" and step.name in source_tools]
+        if scope.hides_tool_calls():
+            yield NO_CONTENT
+        looks_back = any(isinstance(limit, EarlierResult) for limit in (self.min, self.max, self.equals))
+        source_calls = [step for step in scope.earlier if step.kind == "tool"] if looks_back else []
         for step in scope.steps:
             if step.kind != "tool":
                 continue
-            if step.name == self.tool and scope.answers_for(step):
+            if is_named(step.name, self.tool) and scope.answers_for(step):
                 yield from self._check_call(step, source_calls)
-            if step.name in source_tools:
-                source_calls.append(step)
+            source_calls.append(step)
 
     def _check_call(self, step: Step, source_calls: list[Step]) -> Iterator[Finding]:
         arguments = _arguments(step)
@@ -116,7 +118,7 @@ class Argument(Rule):
 def _look_up(source: EarlierResult, arguments: Any, source_calls: list[Step]) -> Any:
     """Returns the limit that the latest fitting call gave, or None if there is none or its result was cut."""
     for step in reversed(source_calls):
-        if step.name == source.tool and _shares_arguments(step, arguments, source.same) and not is_error(step):
+        if is_named(step.name, source.tool) and _shares_arguments(step, arguments, source.same) and not is_error(step):
             result, cut = parse(step.text)
             return None if cut else jmespath.search(source.path, result)
     return None

@@ -17,6 +17,7 @@ class Rule(Section):
     """
 
     level: ClassVar[Level] = "turn"  # A criterion may give another.
+    needs_several_steps: ClassVar[bool] = False  # If so, it means nothing at `level: step`.
     reads_text: ClassVar[bool] = True  # If so, an earlier failure stands once the blamed step's text is gone.
     undone_later: ClassVar[bool] = False  # If so, a later turn can make good a failure of the session so far.
     shorthand: ClassVar[str] = ""  # A bare value or list in the config stands for this parameter.
@@ -27,6 +28,10 @@ class Rule(Section):
         if cls.shorthand and isinstance(value, str | list):
             return {cls.shorthand: value}
         return value
+
+    @classmethod
+    def short_forms(cls) -> list[dict[str, Any]]:
+        return [{"type": ["string", "array"]}] if cls.shorthand else []
 
     def check(self, scope: Scope) -> Iterable[Finding]:
         """Yields a finding for each thing that it looked at, and none at all if the rule does not apply.

@@ -12,6 +12,7 @@ from scorers.prices import Price, price_of
 from scorers.rules.base import Rule
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
+from scorers.tool_names import ToolNames, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _LONGEST_CYCLE = 4
@@ -30,17 +31,17 @@ class Budget(Rule):
     level: ClassVar[Level] = "session"
     reads_text: ClassVar[bool] = False
 
-    tool_calls: int | None = None
-    model_calls: int | None = None
-    tokens: int | None = None
+    tool_calls: int | None = Field(None, ge=0)
+    model_calls: int | None = Field(None, ge=0)
+    tokens: int | None = Field(None, ge=0)
     time: Duration | None = None
-    cost: float | None = None
+    cost: float | None = Field(None, ge=0)
     prices: dict[str, Price] = {}
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
-        limits_given = self.model_fields_set - {"prices"}
-        if not limits_given or (self.cost is not None and not self.prices):
+        limits = (self.tool_calls, self.model_calls, self.tokens, self.time, self.cost)
+        if all(limit is None for limit in limits) or (self.cost is not None and not self.prices):
             raise ValueError("give a limit: tool_calls, model_calls, tokens, time, or cost with its prices")
         return self
 
@@ -58,7 +59,15 @@ class Budget(Rule):
 
     def _spendings(self, scope: Scope) -> list[_Spending]:
         operations = scope.indexed.operations
-        calls = [operations[step.id] for step in scope.own("assistant") if step.traced and step.id in operations]
+        answers = scope.own("assistant")
+        tool_calls = len(scope.own("tool"))
+        if (
+            scope.level == "step" and tool_calls
+        ):  # The step is then the model's whole message, with all that it asks for.
+            (step,) = scope.steps
+            answers = list(filter(None, [scope.indexed.asker_of(step)]))
+            tool_calls = scope.indexed.count_sent_with(step)
+        calls = [operations[step.id] for step in answers if step.traced and step.id in operations]
         has_usage = all(call.input_tokens or call.error for call in calls)
         tokens = sum(call.input_tokens + call.output_tokens for call in calls)
         costs = [self._cost_of(call) for call in calls]
@@ -66,9 +75,9 @@ class Budget(Rule):
         # The time between turns is the user's, and not the agent's.
         turn_numbers = {step.turn for step in scope.steps}
         turns = [scope.session.turns[number - 1] for number in turn_numbers]
-        seconds = sum(turn.end - turn.start for turn in turns)
+        seconds = sum(timed.end - timed.start for timed in (calls if scope.level == "step" else turns))
         return [
-            _Spending("tool_calls", self.tool_calls, len(scope.own("tool")), is_complete=not scope.hides_tool_calls()),
+            _Spending("tool_calls", self.tool_calls, tool_calls, is_complete=not scope.hides_tool_calls()),
             _Spending("model_calls", self.model_calls, len(calls), is_complete=True),
             _Spending("tokens", self.tokens, tokens, is_complete=has_usage),
             _Spending("time", self.time, seconds, is_complete=True),
@@ -84,11 +93,12 @@ class Loop(Rule):
     """This rule fails when the same call or reply, or the same cycle of up to four, comes several times running."""
 
     level: ClassVar[Level] = "session"
+    needs_several_steps: ClassVar[bool] = True
 
     repeats: int = Field(3, ge=2)
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        yield PASS
+        yield NO_CONTENT if scope.hides_tool_calls() else PASS
         for steps in (scope.own("tool"), scope.final_replies()):
             acts = [_act(step) for step in steps]
             if None in acts and len(acts) >= self.repeats:
@@ -123,6 +133,7 @@ class RoutesTo(Rule):
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
+    needs_several_steps: ClassVar[bool] = True
     shorthand: ClassVar[str] = "agent"
 
     agent: str
@@ -161,7 +172,7 @@ def _first_request(steps: list[Step], pattern: str) -> int | None:
 
 class Goal(Section):
     name: str
-    tool: str | None = None  # The call must not end in an error.
+    tool: ToolNames | None = None  # The call must not end in an error.
     says: Pattern | None = None
 
     @model_validator(mode="after")
@@ -173,7 +184,7 @@ class Goal(Section):
     def is_met_by(self, step: Step) -> bool:
         if self.says:
             return step.kind == "assistant" and not step.internal and bool(compiled(self.says).search(step.text or ""))
-        return step.kind == "tool" and step.name == self.tool and not is_error(step)
+        return step.kind == "tool" and is_named(step.name, self.tool or ()) and not is_error(step)
 
 
 class Progress(Rule):
@@ -181,6 +192,7 @@ class Progress(Rule):
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
+    needs_several_steps: ClassVar[bool] = True
     shorthand: ClassVar[str] = "goals"
 
     goals: tuple[Goal, ...] = Field(min_length=1)

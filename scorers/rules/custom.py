@@ -13,7 +13,6 @@ from pydantic import Field, field_validator
 
 from ingest.chat_format import to_messages
 from ingest.common.config import Duration
-from ingest.formats.transcript import STEP_KEYS
 from ingest.model import Step
 from scorers.rules.base import Rule
 from scorers.scope import Level, Scope
@@ -117,11 +116,6 @@ def _as_plain_values(scope: Scope) -> dict[str, Any]:
         "service": scope.session.key.service,
         "version": scope.session.version,
         "attributes": scope.session.attributes,
-        "steps": [_plain_step(step) for step in scope.steps],
+        "steps": [{name: getattr(step, name) for name in Step.__slots__} for step in scope.steps],
         "messages": to_messages(scope.steps),
     }
-
-
-def _plain_step(step: Step) -> dict[str, Any]:
-    values = {key: getattr(step, attribute) for key, attribute in STEP_KEYS.items()}
-    return values | {"actor": step.actor}

@@ -41,9 +41,10 @@ class EmptyReply(Rule):
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         answers = [step for step in scope.own("assistant") if scope.agents or not step.internal]
-        if not answers:
-            return
-        last = answers[-1]
+        for last in {step.turn: step for step in answers}.values():
+            yield from self._check_ending(last)
+
+    def _check_ending(self, last: Step) -> Iterator[Finding]:
         if last.error and not last.text:
             yield Finding("fail", "model_error", f"Turn {last.turn} ended on a failed model call.", last.id)
         elif last.requests or ending_of(last.finish_reason) == "tools":
@@ -177,8 +178,14 @@ class Length(_EachReply):
 
     only_final: ClassVar[bool] = True
 
-    min: int = 0
-    max: int | None = None
+    min: int = Field(0, ge=0)
+    max: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _can_pass_and_fail(self) -> Self:
+        if (self.max is None and not self.min) or self.min > (self.max or self.min):
+            raise ValueError("give `min`, `max`, or both in that order")
+        return self
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
         too_long = self.max is not None and len(text) > self.max
@@ -199,6 +206,8 @@ class _Phrases(Rule):
     def _has_some(self) -> Self:
         if not self.phrases and not self.patterns:
             raise ValueError("give `phrases` or `patterns`")
+        if not all(map(_plain, self.phrases)):
+            raise ValueError("a phrase is empty, and every reply would have it")
         return self
 
     def found_in(self, text: str) -> list[str]:
@@ -218,7 +227,7 @@ class ForbiddenPhrases(_Phrases, _EachReply):
         if found := self.found_in(text):
             rationale = f"The reply of turn {step.turn} has a forbidden phrase."
             return Finding("fail", "forbidden_phrase", rationale, step.id, found[0])
-        return PASS
+        return NO_CONTENT if step.cut else PASS
 
 
 class RequiredPhrases(_Phrases):
@@ -235,7 +244,9 @@ class RequiredPhrases(_Phrases):
         for phrase in (*self.phrases, *self.patterns):
             if phrase in found:
                 yield PASS
-            elif any(step.is_partial for step in replies):
+            elif any(step.is_partial for step in replies) or (
+                scope.level == "session" and scope.session.may_lack_beginning()
+            ):
                 yield NO_CONTENT
             else:
                 yield Finding("fail", "missing_phrase", "A required phrase was never said.", replies[-1].id, phrase)

@@ -12,6 +12,7 @@ from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule
 from scorers.scope import Level, Scope
+from scorers.tool_names import ToolNames, in_words, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _ERROR_TEXT = re.compile(
@@ -80,6 +81,8 @@ class RepeatedCall(Rule):
     A retry that works, or a poll whose answer moves, is progress.
     """
 
+    needs_several_steps: ClassVar[bool] = True
+
     def check(self, scope: Scope) -> Iterator[Finding]:
         yield NO_CONTENT if scope.hides_tool_calls() else PASS
         calls = scope.own("tool")
@@ -93,47 +96,59 @@ class RepeatedCall(Rule):
                 continue
             call = (step.name, canonical(step.arguments))
             outcome = (step.text, bool(step.error))
-            if last_outcomes.get(call) == outcome:
+            if last_outcomes.get(call) == outcome == (None, False):
+                yield NO_CONTENT  # Their results may have differed.
+            elif last_outcomes.get(call) == outcome:
                 rationale = f"{step.name} was called again with the same arguments in turn {step.turn}."
                 yield Finding("fail", "repeated_call", rationale, step.id)
             last_outcomes[call] = outcome
 
 
 class ToolOrder(Rule):
-    """This rule fails a call of the tool `then` that comes before any call of the tool `first`."""
+    """This rule fails a call of a tool in `then` that was asked for before a call of one in `first` had worked."""
 
     level: ClassVar[Level] = "session"
-    reads_text: ClassVar[bool] = False
 
-    first: str
-    then: str
+    first: ToolNames
+    then: ToolNames
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         if scope.hides_tool_calls():
             yield NO_CONTENT
             return
         # Asked of one step, it looks back over the session; asked of a turn, both calls must be in it.
-        first_was_called = False
-        if len(scope.steps) == 1:
-            first_was_called = any(step.kind == "tool" and step.name == self.first for step in scope.earlier)
+        earlier = scope.earlier if scope.level == "step" else []
+        firsts = [step for step in earlier if self._may_open_the_way(step)]
         for step in scope.steps:
-            if step.kind != "tool":
-                continue
-            if step.name == self.then and scope.answers_for(step):
-                if first_was_called:
-                    yield PASS
-                elif scope.session.may_lack_beginning():
-                    yield Finding("unknown", "no_history", "The start of the conversation was not captured.")
-                else:
-                    yield Finding("fail", "wrong_order", f"{self.then} was called before {self.first}.", step.id)
-            if step.name == self.first:
-                first_was_called = True
+            if self._may_open_the_way(step):
+                firsts.append(step)
+            elif self._must_wait(step) and scope.answers_for(step):
+                yield self._check_call(step, firsts, scope)
+
+    def _may_open_the_way(self, step: Step) -> bool:
+        return step.kind == "tool" and is_named(step.name, self.first) and not is_error(step)
+
+    def _must_wait(self, step: Step) -> bool:
+        return step.kind == "tool" and is_named(step.name, self.then) and not is_named(step.name, self.first)
+
+    def _check_call(self, call: Step, firsts: list[Step], scope: Scope) -> Finding:
+        together = {step.id for step in scope.indexed.sent_with(call)}
+        if any(step.text is not None and step.id not in together for step in firsts):
+            return PASS
+        if any(step.id not in together for step in firsts):
+            return NO_CONTENT  # Its result was not captured, and may have been an error.
+        if scope.session.may_lack_beginning() or (scope.level == "step" and scope.indexed.hides_tool_calls):
+            return Finding("unknown", "no_history", "The start of the conversation was not captured.")
+        return Finding(
+            "fail", "wrong_order", f"{call.name} was called before {in_words(self.first)} had worked.", call.id
+        )
 
 
 class MustCall(Rule):
     """This rule fails unless each of the tools is called."""
 
     level: ClassVar[Level] = "session"
+    needs_several_steps: ClassVar[bool] = True
     reads_text: ClassVar[bool] = False
     undone_later: ClassVar[bool] = True
     shorthand: ClassVar[str] = "tools"
@@ -143,7 +158,7 @@ class MustCall(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         called = {step.name for step in calls_so_far(scope)}
         for name in self.tools:
-            if name in called:
+            if any(is_named(tool, name) for tool in called):
                 yield PASS
             elif scope.hides_tool_calls() or scope.session.may_lack_beginning():
                 yield NO_CONTENT
@@ -163,5 +178,5 @@ class MustNotCall(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         yield NO_CONTENT if scope.hides_tool_calls() else PASS
         for step in scope.own("tool"):
-            if step.name in self.tools:
+            if is_named(step.name, self.tools):
                 yield Finding("fail", "forbidden_call", f"{step.name} was called in turn {step.turn}.", step.id)

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from ingest.common.config import Names, Section
-from ingest.common.values import parse
+from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule
-from scorers.rules.tools import calls_so_far
+from scorers.rules.tools import calls_so_far, is_error
 from scorers.scope import Level, Scope
+from scorers.tool_names import ToolNames, in_words, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 DifferenceKind = Literal["missing", "extra", "changed", "misordered"]
@@ -20,13 +21,17 @@ _DIFFERENCES_REPORTED = 20
 
 
 class Expected(Section):
-    tool: str
+    tool: ToolNames
     arguments: dict[str, Any] = {}  # Only those that are given are compared.
 
     @model_validator(mode="before")
     @classmethod
     def _allow_bare_name(cls, value: Any) -> Any:
         return {"tool": value} if isinstance(value, str) else value
+
+    @classmethod
+    def short_forms(cls) -> list[dict[str, Any]]:
+        return [{"type": "string"}]
 
 
 @dataclass(slots=True, frozen=True)
@@ -48,7 +53,7 @@ def _normal(value: Any) -> Any:
 
 
 def _matches(expected: Expected, tool: str, arguments: Any) -> bool:
-    if expected.tool != tool:
+    if not is_named(tool, expected.tool):
         return False
     given = arguments if isinstance(arguments, dict) else {}
     return all(_normal(value) == _normal(given.get(name)) for name, value in expected.arguments.items())
@@ -66,18 +71,18 @@ def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> lis
     # What is left on both sides may be the same call in another place.
     for row in list(unmet):
         if same_calls := [place for place in spare if matches[row][place]]:
-            differences.append(Difference("misordered", baseline[row].tool, same_calls[0]))
+            differences.append(Difference("misordered", in_words(baseline[row].tool), same_calls[0]))
             spare.remove(same_calls[0])
             del unmet[row]
 
     # Failing that, it may be the same tool with other arguments.
     for row in list(unmet):
-        if same_tools := [place for place in spare if tools[place] == baseline[row].tool]:
-            differences.append(Difference("changed", baseline[row].tool, same_tools[0]))
+        if same_tools := [place for place in spare if is_named(tools[place], baseline[row].tool)]:
+            differences.append(Difference("changed", in_words(baseline[row].tool), same_tools[0]))
             spare.remove(same_tools[0])
             del unmet[row]
 
-    differences += [Difference("missing", baseline[row].tool, place) for row, place in unmet.items()]
+    differences += [Difference("missing", in_words(baseline[row].tool), place) for row, place in unmet.items()]
     differences += [Difference("extra", tools[place], place) for place in spare]
     return sorted(differences, key=lambda difference: difference.at)
 
@@ -114,30 +119,46 @@ def _outside_common_subsequence(matches: list[list[bool]], calls: int) -> tuple[
     return unmet, spare
 
 
+def _is_the_same_call(one: Step, other: Step) -> bool:
+    return one.name == other.name and canonical(one.arguments or "") == canonical(other.arguments or "")
+
+
 class Trajectory(Rule):
-    """This rule fails when the tool calls differ from a baseline in a way that is not allowed. Retries count once."""
+    """This rule fails when the tool calls differ from a baseline in a way that is not allowed. A retry counts once."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
+    needs_several_steps: ClassVar[bool] = True
     shorthand: ClassVar[str] = "baseline"
 
     baseline: tuple[Expected, ...] = Field(min_length=1)
     ignore: Names = ()
     allow: tuple[DifferenceKind, ...] = ()
 
+    @model_validator(mode="after")
+    def _can_pass_and_fail(self) -> Self:
+        if any(is_named(in_words(expected.tool), self.ignore) for expected in self.baseline):
+            raise ValueError("a tool of the `baseline` is in `ignore`, so it would always be missing")
+        if set(self.allow) == set(get_args(DifferenceKind)):
+            raise ValueError("`allow` has every kind of difference, so it could never fail")
+        return self
+
     def check(self, scope: Scope) -> Iterator[Finding]:
         steps: list[Step] = []
         has_unsure_retry = False
         for step in calls_so_far(scope):
-            if step.name in self.ignore:
+            if is_named(step.name, self.ignore):
                 continue
-            is_retry = bool(steps) and steps[-1].name == step.name and steps[-1].arguments == step.arguments
-            if not is_retry:
-                steps.append(step)
-            elif step.arguments is None:
-                has_unsure_retry = True  # Without their arguments, two different calls look alike.
-        compared_tools = {expected.tool for expected in self.baseline if expected.arguments}
-        lacks_arguments = any(step.name in compared_tools and (step.arguments is None or step.cut) for step in steps)
+            previous = steps[-1] if steps and _is_the_same_call(steps[-1], step) else None
+            if previous and is_error(previous):
+                steps.pop()
+            # Without their arguments two calls look alike, and without its result the first may have failed.
+            if previous and (step.arguments is None or (previous.text is None and not previous.error)):
+                has_unsure_retry = True
+            steps.append(step)
+        compared = [expected.tool for expected in self.baseline if expected.arguments]
+        partial = [step.name for step in steps if step.arguments is None or step.cut]
+        lacks_arguments = any(is_named(tool, names) for tool in partial for names in compared)
         if has_unsure_retry or lacks_arguments or scope.hides_tool_calls() or scope.session.may_lack_beginning():
             yield NO_CONTENT
             return

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import importlib
 import inspect
@@ -63,17 +62,12 @@ def _source_hash(function: Callable[..., Any]) -> str:
         return hashlib.sha256(file.read()).hexdigest()
 
 
-_dataclass_named = functools.lru_cache(maxsize=None)(dataclasses.make_dataclass)
-
-
-def _as_dataclass(name: str, values: dict[str, Any]) -> Any:
-    return _dataclass_named(name, tuple(values))(**values)
-
-
 def _ask_scorer(function: Callable[..., Any], session: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
     """A scorer returns a result, alone or followed by what it saw and by the step that it blames."""
-    session["steps"] = [_as_dataclass("Step", step) for step in session["steps"]]
-    answer = function(_as_dataclass("Session", session), **arguments)
+    types = importlib.import_module("tracejury.scorer")  # A scorer, unlike an agent, runs in our own Python.
+    names = [field.name for field in dataclasses.fields(types.Step)]
+    session["steps"] = [types.Step(**{name: step[name] for name in names}) for step in session["steps"]]
+    answer = function(types.Session(**session), **arguments)
     parts = answer if isinstance(answer, tuple) else (answer,)
     result = parts[0]
     seen = parts[1] if len(parts) > 1 else ""

@@ -66,7 +66,6 @@ class Harness:
             while self.service.pipeline.step():
                 pass
 
-
     def look_at_urgent(self):
         self.service.monitor.look_at_urgent()
         futures.wait(self.service.monitor._urgent_looks.values())

@@ -45,8 +45,9 @@ class Scripted:
                 self.send_response(status)
                 for name, value in headers.items():
                     self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
+                with contextlib.suppress(ConnectionError):  # The caller may have given up.
+                    self.end_headers()
+                    self.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
 
             def log_message(self, *args):
                 pass
@@ -69,6 +70,16 @@ def verdict(status, rationale="Because.", confidence=0.9):
     return completion(
         json.dumps({"applicable": True, "rationale": rationale, "verdict": status, "confidence": confidence})
     )
+
+
+def cutting_at(context):
+    """Returns an `answer` that, like Ollama, reads no more of a prompt than its context holds, and says nothing."""
+
+    def answer(request):
+        size = sum(len(message["content"]) for message in request.json["messages"]) // 3
+        return verdict("pass") | {"usage": {"prompt_tokens": min(size, context), "completion_tokens": 20}}
+
+    return answer
 
 
 def free_port():

@@ -18,7 +18,7 @@ def fail_with_text(*arguments):
 def test_a_failed_commit_is_logged_once_with_its_frames_and_its_position(start, monkeypatch, caplog):
     app = start()
     app.converse("s", GOOD)
-    monkeypatch.setattr(closing, "write_batch", fail_with_text)
+    monkeypatch.setattr(closing, "load_batch", fail_with_text)
     loops = Loops()
     attempts = []
 
@@ -29,10 +29,12 @@ def test_a_failed_commit_is_logged_once_with_its_frames_and_its_position(start, 
         app.service.pipeline.flush()
 
     monkeypatch.setattr(loops, "sleep", lambda seconds: None)
-    loops._run("pipeline", flush, pause=0)
+    loops.start("pipeline", flush, pause=0)
+    loops._stopping.wait()
+    loops.stop()
     (message,) = caplog.messages
     assert "The pipeline failed at log file 000000000001.log" in message and "KeyError" in message
-    assert re.search(r'closing\.py", line \d+, in store\n.*in fail_with_text', message)
+    assert re.search(r'closing\.py", line \d+, in _make_rows\n.*in fail_with_text', message)
     assert SECRET not in message
     assert loops.problems == {"pipeline": "KeyError"}
 
@@ -41,6 +43,6 @@ def test_a_record_that_cannot_be_read_is_logged_with_its_frames_and_its_position
     app = start()
     app.service.log.append(RecordKind.SIGNALS, json.dumps([{"service": SECRET}]).encode())
     app.flush()
-    assert "A SIGNALS record at log file 000000000001.log" in caplog.text
+    assert "The record at log file 000000000001.log" in caplog.text
     assert re.search(r'posted\.py", line \d+, in load', caplog.text)
     assert SECRET not in caplog.text

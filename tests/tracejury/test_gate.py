@@ -252,3 +252,11 @@ def test_an_endpoint_as_the_agent_and_a_model_as_the_user(tmp_path, scripted):
 def test_a_wrong_scenario_names_its_line(tmp_path):
     result = simulate(tmp_path, "counts", {"scripts": []})
     assert result.exit_code == 2 and "s.yaml, line 3" in result.stderr and "did you mean `script`" in result.stderr
+
+
+def test_tasks_with_no_run_fail_the_gate():
+    baseline = write("baseline.jsonl", [{"id": n, "task_id": n} for n in range(100)])
+    crashed = write("runs.jsonl", [{"id": 0, "task_id": 0}])
+    result = run("gate", crashed, "--baseline", baseline)
+    assert result.exit_code == 2 and "99 of 100 tasks have no run" in result.output
+    assert run("gate", crashed, "--baseline", baseline, "--allow-missing").exit_code == 0

@@ -156,13 +156,39 @@ def calibrate(
 
 
 @app.command()
+def tune(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Labelled conversations. Left out: the stored labels.")
+    ] = None,
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+    criterion: OneCriterion = None,
+    label: Annotated[str, typer.Option(help="The field that holds each row's label.")] = "label",
+    calls: Annotated[int, typer.Option(min=1, help="The most calls to make to the judge's models.")] = 1000,
+) -> None:
+    """Look for a rubric that agrees better with your labels, and print it. Nothing is changed."""
+    from tracejury.config.loading import load_config
+    from tracejury.offline.tune import tune
+
+    tune(files or [], load_config(config), data, criterion, label, calls)
+
+
+@app.command()
+def schema(page: Annotated[bool, typer.Option("--page", help="Print it as a page of Markdown.")] = False) -> None:
+    """Print the config's JSON Schema, for an editor."""
+    from tracejury.config.reference import reference_page, schema_text
+
+    print(reference_page() if page else schema_text(), end="")
+
+
+@app.command()
 def rescore(
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
     criterion: OneCriterion = None,
     days: Annotated[float, typer.Option(min=0.001, help="How far back to go.")] = 30,
 ) -> None:
-    """Judge stored transcripts with the config's judge version, keeping the other versions' verdicts."""
+    """Try the config's criteria on stored transcripts. A judge's verdicts are stored; a rule's are only shown."""
     from tracejury.cli.rescore import rescore
     from tracejury.config.loading import load_config
 

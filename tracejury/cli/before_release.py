@@ -41,6 +41,10 @@ def gate(
     baseline: Annotated[list[Path] | None, typer.Option(help="Runs of the same tasks to compare with.")] = None,
     outcome: Annotated[str | None, typer.Option(help="The field that says whether a run succeeded.")] = None,
     config: ConfigFile = None,
+    tasks: Annotated[
+        list[Path] | None, typer.Option(help="Scenarios that must each have a run. Left out: the baseline's.")
+    ] = None,
+    allow_missing: Annotated[bool, typer.Option("--allow-missing", help="Let tasks have no run.")] = False,
     only: Pairs = None,
     baseline_only: Pairs = None,
     slices: Annotated[list[str] | None, typer.Option("--slice", help="Also report by this field.")] = None,
@@ -61,6 +65,7 @@ def gate(
     from tracejury.offline.gate.publish import publish_scores
     from tracejury.offline.gate.report import make_report
     from tracejury.offline.gate.runs import RunSelection, read_runs
+    from tracejury.offline.simulate.scenario import load_scenarios
 
     with _errors_are_not_failures():
         settings = load_config(config)
@@ -69,7 +74,8 @@ def gate(
         if baseline or baseline_only:
             selection = RunSelection(outcome, slices or [], _required_fields(baseline_only))
             baseline_runs = read_runs(baseline or runs, settings, selection)
-        report = make_report(own_runs, baseline_runs, min_change)
+        expected = [item.id for item in load_scenarios(tasks)] if tasks else [run.task for run in baseline_runs or ()]
+        report = make_report(own_runs, baseline_runs, min_change, () if allow_missing else dict.fromkeys(expected))
 
         if as_json:
             print(report.model_dump_json())

@@ -17,16 +17,6 @@ from tracejury.config import Config
 from tracejury.offline.scoring import session_of_conversation
 from tracejury.runtime.stored import open_store
 
-_SAMPLE = {
-    "id": "check",
-    "messages": [
-        {"role": "user", "content": "When do you open?"},
-        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "hours", "arguments": "{}"}}]},
-        {"role": "tool", "tool_call_id": "1", "content": "The shop opens at nine."},
-        {"role": "assistant", "content": "The shop opens at nine."},
-    ],
-}
-
 
 def check(config: Config) -> None:
     results = {f"config: {len(config.rubric)} criteria": ""}
@@ -35,10 +25,12 @@ def check(config: Config) -> None:
             results[f"criterion {criterion.name}"] = "it needs a `judge` section"
         if criterion.judge and criterion.judge.nli:
             unconditional = criterion.model_copy(update={"when": None})
-            results[f"judge {criterion.judge.nli.model}"] = _try_judge(Judge(None, [unconditional]))
+            results[f"judge {criterion.judge.nli.model}"] = _try_judge(Judge(None, [unconditional]), _sample_of(0))
     if config.judge:
-        probe = Criterion.model_validate({"name": "check", "judge": "grounded"})
-        results[f"judge {config.judge.model}"] = _try_judge(Judge(config.judge, [probe]))
+        budget = max((item.judge.budget for item in config.rubric if item.judge and not item.judge.nli), default=8000)
+        probe = Criterion.model_validate({"name": "check", "judge": {"use": "grounded", "budget": budget}})
+        name = f"judge {config.judge.model}, with {budget:,} tokens of evidence"
+        results[name] = _try_judge(Judge(config.judge, [probe]), _sample_of(budget))
     if config.log.kafka:
         results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))
     if config.store.url:
@@ -52,14 +44,26 @@ def check(config: Config) -> None:
         raise UserError(f"{failed} of {len(results)} checks failed.")
 
 
-def _try_judge(judge: Judge) -> str:
+def _sample_of(tokens: int) -> Conversation:
+    """Returns a conversation of about this size, since some servers cut a long prompt and answer all the same."""
+    branches = [f"Branch {number} opens at nine, and closes at five." for number in range(1, 2 + tokens // 10)]
+    messages = [
+        {"role": "user", "content": "When does branch 1 open?"},
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "hours", "arguments": "{}"}}]},
+        {"role": "tool", "tool_call_id": "1", "content": " ".join(branches)},
+        {"role": "assistant", "content": "Branch 1 opens at nine."},
+    ]
+    return Conversation.model_validate({"id": "check", "messages": messages})
+
+
+def _try_judge(judge: Judge, sample: Conversation) -> str:
     (criterion,) = judge.criteria
     try:
-        judgement = judge.judge(criterion, session_of_conversation(Conversation.model_validate(_SAMPLE)))
+        judgement = judge.judge(criterion, session_of_conversation(sample))
     except Unavailable as error:
         return str(error)
     if "error" in (judgement.finding.status, *judgement.votes):
-        return judgement.finding.rationale or "a juror's reply holds no verdict"
+        return judgement.finding.rationale or "a juror gave no verdict; check each one as the only judge"
     return ""
 
 

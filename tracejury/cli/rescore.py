@@ -1,30 +1,91 @@
-"""`tracejury rescore` runs the service's own judging, with another config or further back."""
+"""`tracejury rescore` tries criteria on stored transcripts: rules, and the service's own judging."""
 
 import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.progress import Progress
 
+from alerts.stats.counts import Counts
+from alerts.stats.rates import interval
 from tracejury.common.errors import UserError
 from tracejury.common.masking import LateMasker
-from tracejury.common.terminal import stderr, stdout
+from tracejury.common.terminal import stderr, stdout, with_progress
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
+from tracejury.offline.stored_rules import StoredRule
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.stored import open_store
+from tracejury.store.connection import Store
 from tracejury.store.judgements import compare_judge_versions
+from tracejury.store.sessions import SessionRow, picked_transcripts
 
 _PATIENCE = 60
+_EXAMPLES = 3
+
+
+@dataclass(slots=True)
+class _Outcomes:
+    """These are one rule's verdicts on one version."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    odds: list[float] = field(default_factory=list)  # These two are of the sessions that passed or failed.
+    failed: list[bool] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, row: SessionRow, status: str) -> None:
+        self.statuses[status] += 1
+        if status in ("pass", "fail"):
+            self.odds.append(row.probability)
+            self.failed.append(status == "fail")
+        if status == "fail" and len(self.examples) < _EXAMPLES:
+            self.examples.append(row.id)
+
+    def __str__(self) -> str:
+        others = "".join(
+            f"; {self.statuses[name]} {name}" for name in ("unknown", "error", "not_applicable") if self.statuses[name]
+        )
+        if not self.odds:
+            return f"no session passes or fails{others}"
+        counts = Counts.of([0] * len(self.odds), 1, self.failed, probability=self.odds)
+        rate = interval(counts.rate, counts.effective_size)
+        found = f"fails {rate.rate:.1%} ({rate.low:.1%} to {rate.high:.1%}), on {counts.scored} sessions{others}"
+        return f"{found}\n    for example: {' '.join(self.examples)}" if self.examples else found
 
 
 def rescore(config: Config, folder: Path, since: float, criterion: str | None) -> None:
     chosen = tuple(item for item in config.rubric if criterion in (None, item.name))
-    config = Config(**dict(config) | {"criteria": chosen})
-    with open_store(config, folder) as store, Progress(console=stderr, disable=not stderr.is_terminal) as progress:
-        masker = LateMasker(config.deidentify, stored_hasher(config.deidentify, folder), quiet=True)
-        judging = Judging(config, store, masker, time.time, backfill=since)
-        if not judging.versions:
-            raise UserError("The config has no such judged criterion. Rules need raw text, so they cannot be rescored.")
+    config = config.model_copy(update={"criteria": chosen})
+    with open_store(config, folder) as store:
+        hasher = stored_hasher(config.deidentify, folder)
+        judging = Judging(config, store, LateMasker(config.deidentify, hasher, quiet=True), time.time, backfill=since)
+        rules = {item.name: StoredRule(item, hasher) for item in chosen if item.rule}
+        if not rules and not judging.versions:
+            raise UserError("The config has no such criterion, or no `judge` for it.")
+        if rules:
+            _try_rules(rules, store, since)
+        if judging.versions:
+            _judge(judging, store)
+
+
+def _try_rules(rules: dict[str, StoredRule], store: Store, seconds: float) -> None:
+    outcomes: dict[tuple[str, str], _Outcomes] = defaultdict(_Outcomes)
+    for row, transcript in with_progress(picked_transcripts(store, time.time(), seconds), "Scoring"):
+        release = f"{row.service} {row.version} {row.environment}".removesuffix(" production")
+        for name, rule in rules.items():
+            outcomes[name, release].add(row, rule.status(row, transcript))
+    if not outcomes:
+        raise UserError("No session of that time has kept its text. Try more --days.")
+    for name in rules:
+        stdout.print(name)
+        for release in sorted(release for criterion, release in outcomes if criterion == name):
+            stdout.print(f"  {release}: {outcomes[name, release]}")
+    stdout.print("Rates are weighted by each session's odds of being picked. No verdict of a rule was stored.")
+
+
+def _judge(judging: Judging, store: Store) -> None:
+    with Progress(console=stderr, disable=not stderr.is_terminal) as progress:
         total = judging.count_pending()
         task = progress.add_task("Judging", total=total)
         progressed = time.monotonic()

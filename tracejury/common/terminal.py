@@ -13,6 +13,6 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 Item = TypeVar("Item")
 
 
-def with_progress(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:
+def with_progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Shows a progress bar while the items are gone through, if a person is there to see it."""
     return track(items, description, total, console=stderr, disable=not stderr.is_terminal)

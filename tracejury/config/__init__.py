@@ -18,7 +18,7 @@ from ingest.common.config import Duration, Names, Section
 from ingest.config import LogConfig, SessionsConfig
 from samplers.config import DeidentifyConfig, SamplingConfig
 from scorers.causes import Module
-from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion, JudgeConfig
+from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion, JudgeConfig, changed_built_ins
 from scorers.prices import Price
 
 TokenScope = Literal["send", "decide", "read", "admin"]
@@ -69,6 +69,7 @@ class Config(Section):
     retention: RetentionConfig = RetentionConfig()
     judge: JudgeConfig | None = None
     criteria: tuple[Criterion, ...] = BUILT_IN_RUBRIC
+    built_in: bool | dict[str, bool | dict[str, Any]] | None = None
     modules: tuple[Module, ...] = ()
     prices: dict[str, Price] = {}
     export_verdicts: ExportConfig | None = None
@@ -84,7 +85,7 @@ class Config(Section):
                 raise ValueError(f"two criteria are named {name}")
         return criteria
 
-    @field_validator("signals", mode="before")
+    @field_validator("signals", mode="before", json_schema_input_type=dict[str, SignalConfig | None])
     @classmethod
     def _known_signals_need_only_a_name(cls, signals: Any) -> Any:
         if not isinstance(signals, dict):
@@ -97,6 +98,19 @@ class Config(Section):
             raise ValueError(
                 "log.kafka.retention must be at least twice sessions.max_age, or open sessions can be lost"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _add_the_built_ins(self) -> Self:
+        """A criterion with a built-in's name takes its place."""
+        if self.built_in is None:
+            return self
+        own = self.criteria if "criteria" in self.model_fields_set else ()
+        changes = self.built_in if isinstance(self.built_in, dict) else {}
+        built_in = changed_built_ins(changes, with_judges=bool(self.judge)) if self.built_in is not False else []
+        by_name = {criterion.name: criterion for criterion in (*built_in, *own)}
+        object.__setattr__(self, "criteria", tuple(by_name.values()))  # The model is frozen.
+        self.model_fields_set.add("criteria")
         return self
 
     @property

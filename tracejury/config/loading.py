@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from tracejury.common.errors import UserError
@@ -18,9 +19,8 @@ DEFAULT_PATH = Path("tracejury.yaml")
 
 
 _MAX_NODES = 100_000
-_ARM_OF_A_UNION = re.compile(
-    r"\[|^(float|bool|str)$|^[A-Z]"
-)  # Pydantic puts these into a location, and they are no keys.
+# Pydantic puts these into a location, and they are no keys.
+_ARM_OF_A_UNION = re.compile(r"\[|^(float|bool|str|constrained-str)$|^[A-Z]")
 
 
 Loaded = TypeVar("Loaded", bound=BaseModel)
@@ -92,7 +92,7 @@ def _describe(problem: ErrorDetails, root: yaml.Node, path: Path, model: type[Ba
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in named).removeprefix(".")
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(str(location[-1]), _known_keys(model) - {location[-1]}, n=1)
+        close = difflib.get_close_matches(str(location[-1]), _keys_beside(location, model), n=1)
         message = f"unknown key (did you mean `{close[0]}`?)" if close else "unknown key"
     elif problem["type"] == "tuple_type":
         message = "expected a list"
@@ -101,9 +101,26 @@ def _describe(problem: ErrorDetails, root: yaml.Node, path: Path, model: type[Ba
     return f"{path}, line {_line(root, location)}: {key or 'the file'}: {message}"
 
 
-def _known_keys(model: type[BaseModel]) -> set[str]:
-    schema = model.model_json_schema()
-    return {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+def _keys_beside(location: Sequence[int | str], model: type[BaseModel]) -> set[str]:
+    """Returns the keys of the section that the location's last key is in."""
+    sections = _sections_in(model)
+    for part in location[:-1]:
+        # Any other part is a list's index, a name that the user chose, or an arm of a union.
+        if fields := [field for section in sections for name, field in _fields_of(section).items() if name == part]:
+            sections = [inner for field in fields for inner in _sections_in(field.annotation)]
+    return {name for section in sections for name in _fields_of(section)}
+
+
+def _fields_of(section: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
+def _sections_in(annotation: Any) -> list[type[BaseModel]]:
+    if get_origin(annotation) or not isinstance(annotation, type):
+        return [section for inner in get_args(annotation) for section in _sections_in(inner)]
+    if issubclass(annotation, RootModel):
+        return _sections_in(annotation.model_fields["root"].annotation)
+    return [annotation] if issubclass(annotation, BaseModel) else []
 
 
 def _line(node: Any, location: Sequence[int | str]) -> int:

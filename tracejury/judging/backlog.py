@@ -12,7 +12,7 @@ from ingest.model import Session
 from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold
 from scorers.config import JudgeConfig
-from scorers.judges.judge import Judge, Judgement
+from scorers.judges.judge import Judge, Judgement, Unfinished
 from scorers.verdict import locate, scorer_raised
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
@@ -20,11 +20,13 @@ from tracejury.store.connection import Store
 from tracejury.store.judgements import (
     JudgementRow,
     Shard,
+    UnusedCallRow,
     VerdictsWanted,
     count_pending_verdicts,
     pending_verdicts,
     usage,
     write_judgements,
+    write_unused_calls,
 )
 from tracejury.store.sessions import TranscriptRow, find_transcripts
 
@@ -64,6 +66,7 @@ class Judging:
         self._paused_until = 0.0
         self._told_to_wait_until = 0.0
         self.versions = self._judge.versions
+        self.earlier_versions = self._judge.earlier_versions
         self._is_judging = threading.Lock()
         self._timeouts_in_a_row = 0
         self.longest_step = max(1800.0, 30 * self._settings.timeout)
@@ -163,6 +166,7 @@ class Judging:
         try:
             judgement = self._judge.judge(criterion, session)
         except Unavailable as error:
+            self._note_unused(error.paid if isinstance(error, Unfinished) else [])
             self.problem = str(error)
             self._timeouts_in_a_row += self.problem.endswith("Timeout")
             self._told_to_wait_until = max(self._told_to_wait_until, self._clock() + error.retry_after)
@@ -174,6 +178,12 @@ class Judging:
             judgement = Judgement(scorer_raised(type(error).__name__))
         self._timeouts_in_a_row = 0
         return self._row(transcript, session, criterion, judgement)
+
+    def _note_unused(self, paid: list[Judgement]) -> None:
+        rows = [UnusedCallRow(self._clock(), call.input_tokens, call.output_tokens, call.cost) for call in paid]
+        self.tokens += sum(row.input_tokens + row.output_tokens for row in rows)
+        self.cost += sum(row.cost for row in rows)
+        write_unused_calls(self._store, rows)
 
     def _row(self, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement) -> JudgementRow:
         finding = judgement.finding

@@ -1,39 +1,21 @@
 """`tracejury calibrate` measures a judge against labels."""
 
-import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import orjson
 from rich.table import Table
 
-from ingest.common.values import as_pass_or_fail
-from ingest.files.chat import Conversation
-from ingest.model import Session
-from samplers.risk import is_high_risk
-from scorers.config import Criterion
 from scorers.judges.calibration import Calibration, Trial, calibrate, perturb
-from scorers.judges.judge import Judge
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr, stdout, with_progress
 from tracejury.config import Config
-from tracejury.offline.inputs import Inputs
-from tracejury.offline.scoring import Scorer, session_of_conversation
-from tracejury.review.export import labelled_sessions
+from tracejury.offline.labelled import LabelledCase, read_cases, the_criterion
+from tracejury.offline.scoring import Scorer
 from tracejury.runtime.stored import has_store, open_store
 from tracejury.store import documents
-from tracejury.store.connection import Store
-from tracejury.store.labels import labels_by_item
 
 _SHOWN = 20
-
-
-@dataclass(slots=True)
-class _LabelledCase:
-    session: Session  # It is de-identified.
-    label: str
-    high_risk: bool
 
 
 @dataclass(slots=True)
@@ -47,14 +29,15 @@ class CalibrationOptions:
 def run_calibration(files: list[Path], config: Config, folder: Path, options: CalibrationOptions) -> bool:
     """Prints and records the result, and returns whether the judge is calibrated."""
     scorer = Scorer(config)
-    name = _the_criterion(scorer.judge, options.criterion)
-    if files:
-        cases = list(_from_files(Inputs(files), name, options.label_field, scorer, config))
-    else:
-        with open_store(config, folder) as store:
-            cases = _from_store(store, scorer.judge.criteria[name])
+    criterion = the_criterion(scorer.judge, options.criterion)
+    name = criterion.name
+    labelled = read_cases(files, options.label_field, criterion, scorer, config, folder)
+    trained_on = set(criterion.judge.trained_on.split() if criterion.judge else ())
+    cases = [case for case in labelled if case.mark not in trained_on]
+    if used := len(labelled) - len(cases):
+        stderr.print(f"{used} labels are left out, since the rubric was tuned on them.")
     if not cases:
-        raise UserError(f"There are no labels for {name}.")
+        raise UserError(f"There are no other labels for {name}.")
 
     probed = {number * len(cases) // options.probes for number in range(options.probes)}
     judged = scorer.each(lambda number: _trial(scorer, name, cases[number], number in probed), range(len(cases)))
@@ -74,15 +57,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
     return result.calibrated
 
 
-def _the_criterion(judge: Judge, wanted: str | None) -> str:
-    names = [name for name in judge.versions if wanted in (None, name)]
-    if len(names) != 1:
-        judged = ", ".join(judge.versions) or "none; set `judge`, and a criterion with a `judge`"
-        raise UserError(f"Name one judged criterion with --criterion. The config has: {judged}.")
-    return names[0]
-
-
-def _trial(scorer: Scorer, criterion: str, case: _LabelledCase, is_probed: bool) -> Trial:
+def _trial(scorer: Scorer, criterion: str, case: LabelledCase, is_probed: bool) -> Trial:
     finding = scorer.ask(criterion, case.session).finding
     if finding.code == "judge_unavailable":  # That says nothing of its quality, and must not be recorded.
         raise UserError(finding.rationale)
@@ -92,32 +67,6 @@ def _trial(scorer: Scorer, criterion: str, case: _LabelledCase, is_probed: bool)
     repeated = scorer.ask(criterion, case.session).finding.status
     perturbed = scorer.ask(criterion, perturb(case.session)).finding.status
     return replace(trial, repeated=repeated, perturbed=perturbed)
-
-
-def _from_files(inputs: Inputs, name: str, label_field: str, scorer: Scorer, config: Config) -> Iterator[_LabelledCase]:
-    risky_tools = set(config.sampling.high_risk.tools)
-    for where, item in inputs:
-        extra = (item.model_extra or {}) if isinstance(item, Conversation) else {}
-        if extra.get("criterion", name) != name:
-            continue
-        passed = as_pass_or_fail(extra.get(label_field))
-        if not isinstance(item, Conversation) or passed is None:
-            inputs.report(
-                where, f"expected a conversation whose `{label_field}` is pass or fail, true or false, 1 or 0"
-            )
-            continue
-        session = scorer.masked(session_of_conversation(item), []).session
-        high_risk = bool(extra.get("high_risk")) or any(step.name in risky_tools for step in session.steps)
-        yield _LabelledCase(session, "pass" if passed else "fail", high_risk)
-    inputs.raise_if_bad()
-
-
-def _from_store(store: Store, criterion: Criterion) -> list[_LabelledCase]:
-    labels = {item: rows for item, rows in labels_by_item(store).items() if item.criterion == criterion.name}
-    return [
-        _LabelledCase(item.transcript.session(), item.label, is_high_risk(item.session.reasons))
-        for item in labelled_sessions(store, labels, [criterion], time.time())
-    ]
 
 
 def _show(result: Calibration, disagreements: list[Trial]) -> None:

@@ -9,7 +9,8 @@ from tracejury.store.connection import Store
 
 _BYTES_AT_A_TIME = 32 * 2**20
 _PARTS = """SELECT table, name, rows, data_uncompressed_bytes AS size FROM system.parts
-    WHERE database = currentDatabase() AND active AND rows > 0 AND table NOT IN ('migrations', 'dropped_call_rows')
+    WHERE database = currentDatabase() AND active AND rows > 0
+        AND table NOT IN ('migrations', 'dropped_call_rows', 'unused_call_rows')
     ORDER BY table = 'session_rows', table, name"""
 
 

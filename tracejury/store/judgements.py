@@ -59,6 +59,14 @@ class JudgementRow:
     expires_at: float
 
 
+@dataclass(slots=True, frozen=True)
+class UnusedCallRow:
+    judged_at: float
+    input_tokens: int
+    output_tokens: int
+    cost: float
+
+
 class Shard(NamedTuple):
     """This is one judge's share of the sessions, where several judges run."""
 
@@ -110,6 +118,10 @@ def write_judgements(store: Store, rows: list[JudgementRow]) -> None:
     insert_unless_erased(store, "judgement_rows", rows)
 
 
+def write_unused_calls(store: Store, rows: list[UnusedCallRow]) -> None:
+    store.insert("unused_call_rows", rows)
+
+
 def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, shuffle: bool) -> list[PendingVerdict]:
     """Returns verdicts that are wanted and not stored, the newest sessions' first unless they are shuffled."""
     order = "rand()" if shuffle else "created_at DESC"
@@ -134,7 +146,9 @@ def _parameters(wanted: VerdictsWanted) -> dict[str, Any]:
 
 
 def usage(store: Store, since: float) -> JudgeUsage:
-    sql = """SELECT sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost FROM judgement_rows
+    sql = """SELECT sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost FROM (
+        SELECT judged_at, input_tokens, output_tokens, cost FROM judgement_rows
+        UNION ALL SELECT * FROM unused_call_rows)
         WHERE judged_at >= {since:UInt32}"""
     return store.rows_as(JudgeUsage, sql, since=int(since))[0]
 

@@ -1,6 +1,6 @@
 """Stores sessions and their transcripts."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -190,6 +190,17 @@ def find_transcripts(store: Store, ids: Collection[str], now: float) -> dict[Ses
     for batch in batches(ids):
         rows += store.select(TranscriptRow, source, ids=batch, now=int(now))
     return {row.key: row for row in rows}
+
+
+def picked_transcripts(store: Store, now: float, seconds: float) -> Iterator[tuple[SessionRow, TranscriptRow]]:
+    """Yields those that were stored in the last so many seconds, the newest first."""
+    sql = """SELECT session_id FROM transcript_rows WHERE picked AND created_at >= {since:UInt32}
+        GROUP BY session_id ORDER BY max(started_at) DESC, session_id"""
+    for batch in batches(store.column(sql, since=max(0, int(now - seconds))), size=200):
+        transcripts = find_transcripts(store, batch, now)
+        for row in sorted(find_sessions(store, batch), key=lambda row: -row.started_at):
+            if row.picked and not row.removed and row.key in transcripts:
+                yield row, transcripts[row.key]
 
 
 def stored_services(store: Store, ids: Collection[str]) -> set[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """Runs into figures, and the gate's decision."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -83,10 +83,18 @@ class Report(BaseModel):
     tasks: dict[str, TaskResult]
 
 
-def make_report(runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float) -> Report:
+def make_report(
+    runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float, expected: Collection[str] = ()
+) -> Report:
+    """`expected` are the tasks that must have been run."""
     report = Report(tasks=_task_results(runs))
     broken = Counter(run.why for run in runs if run.passed is None)
     report.errors = [f"{count} runs: {why}" for why, count in broken.items()]
+    if missing := [task for task in expected if task not in report.tasks]:
+        shown = ", ".join(missing[:5]) + (", …" if len(missing) > 5 else "")
+        report.errors.append(
+            f"{len(missing)} of {len(expected)} tasks have no run ({shown}). If they are retired, pass --allow-missing."
+        )
     if counted := [run for run in runs if run.passed is not None]:
         _add_rates(report, counted)
         _add_notable_tasks(report, counted)

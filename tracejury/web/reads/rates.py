@@ -77,9 +77,10 @@ def read_series(running: Service, period: Period) -> list[RatePoint]:
 def _shown_scorers(running: Service, scored: set[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
     """Chooses among triples of criterion, version of the agent and version of the scorer.
 
-    A version of the agent that was scored only before we revised a rule keeps the rate of the earlier rule.
+    A version of the agent that was scored only before we revised a scorer keeps the rate of the earlier one.
     """
     earlier = {criterion.name: earlier_rule_versions(criterion) for criterion in running.config.criteria}
+    earlier |= running.judging.earlier_versions
     shown = set()
     for criterion, version, _ in scored:
         newest_first = [running.scorer_versions.get(criterion, ""), *reversed(earlier.get(criterion, []))]

@@ -1,0 +1,39 @@
+"""Reads why a provider refused a request, without repeating any of that request."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import httpx
+
+from ingest.common.values import first, parse
+
+_LONGEST_REASON = 300
+_QUOTE = 20  # So many characters in a row that the request has too are a quotation from it.
+_LIKE_A_KEY = re.compile(r"\b(?=[\w*-]*[\d*])[\w*-]{20,}")
+
+
+def reason_in(response: httpx.Response) -> str:
+    """Returns the provider's own message, wherever its kind of error has it."""
+    body, _ = parse(response.text)
+    return " ".join(_message_in(body).split())
+
+
+def _message_in(body: Any) -> str:
+    if isinstance(body, list):  # Gemini wraps its error in a list, and FastAPI lists each problem.
+        return " ".join(map(_message_in, body[:3]))
+    if not isinstance(body, dict):
+        return "" if body is None or str(body).lstrip().startswith("<") else str(body)
+    place = " ".join(map(str, first(body, "loc") or ()))
+    return f"{place} {_message_in(first(body, 'error', 'message', 'detail', 'msg'))}"
+
+
+def fit_to_show(reason: str, sent: Iterable[str]) -> str:
+    """Cuts a reason where it begins to quote the messages, and takes out what may be a key."""
+    shown = reason[:_LONGEST_REASON]
+    texts = [" ".join(text.split()) for text in sent]
+    for start in range(len(shown) - _QUOTE + 1):
+        if any(shown[start : start + _QUOTE] in text for text in texts):
+            shown = shown[:start] + "…"
+            break
+    return _LIKE_A_KEY.sub("…", shown)

@@ -1,0 +1,202 @@
+"""Holds the general rule: a condition in CEL, which each tool call must meet."""
+
+import functools
+import re
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
+from pydantic import field_validator
+
+from ingest.common.config import check_pattern
+from ingest.common.values import parse
+from ingest.model import Step
+from scorers.rules.base import Rule
+from scorers.rules.tools import is_error
+from scorers.scope import Level, Scope
+from scorers.tool_names import ToolNames, is_named
+from scorers.verdict import NO_CONTENT, PASS, Finding
+
+_NOTHING_EARLIER = Finding("unknown", "no_earlier_result", "There is no earlier result that the condition asks for.")
+_PATTERN_GIVEN = re.compile(r"""\.matches\(r(["'])(.*?)\1\)""")
+_LARGEST_INTEGER = 2**63 - 1
+
+
+class _Undecidable(Exception):
+    """The evidence for a part of the condition is missing. CEL still decides if the other parts are enough."""
+
+
+@dataclass(slots=True)
+class _Call:
+    """This is the call that a condition is being asked of."""
+
+    step: Step
+    place: int
+    scope: Scope
+    gap: Finding | None = None
+
+    def earlier(self, tools: str | list[str], same: str | None, with_parallel: bool = False) -> Iterator[Step]:
+        """Yields the calls that had worked before this one was asked for, the latest first."""
+        own_value = _argument(self.step, same, self) if same else None
+        together = [] if with_parallel else self.scope.indexed.sent_with(self.step)
+        for step in self.scope.indexed.calls_before(self.place):
+            if not is_named(step.name, tools) or any(step is other for other in together) or is_error(step):
+                continue
+            if same and (own_value is None or _argument(step, same, self) != own_value):
+                continue
+            if step.text is None:
+                raise self.lacks(NO_CONTENT)
+            yield step
+        if self.scope.session.may_lack_beginning() or self.scope.indexed.hides_tool_calls:
+            raise self.lacks(NO_CONTENT)
+
+    def lacks(self, gap: Finding) -> _Undecidable:
+        self.gap = self.gap or gap
+        return _Undecidable()
+
+    def value_of(self, text: str | None, is_cut: bool) -> Any:
+        value, was_cut = parse(text)
+        if text is None or is_cut or was_cut:
+            raise self.lacks(NO_CONTENT)
+        return _for_cel(value)
+
+
+_asked: ContextVar[_Call] = ContextVar("asked")
+
+
+def _argument(step: Step, name: str, call: _Call) -> Any:
+    arguments = _arguments(step, call)
+    return arguments.get(name) if isinstance(arguments, dict) else None
+
+
+def _arguments(step: Step, call: _Call) -> Any:
+    return call.value_of("{}" if step.arguments == "" else step.arguments, is_cut=False)
+
+
+def _for_cel(value: Any) -> Any:
+    """CEL refuses a whole value if one of its integers has over 64 bits."""
+    if isinstance(value, dict):
+        return {key: _for_cel(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_for_cel(item) for item in value]
+    return float(value) if isinstance(value, int) and abs(value) > _LARGEST_INTEGER else value
+
+
+def _called(tools: str | list[str], same: str | None = None) -> bool:
+    return next(_asked.get().earlier(tools, same), None) is not None
+
+
+def _times(tools: str | list[str], same: str | None = None) -> int:
+    call = _asked.get()
+    return is_named(call.step.name, tools) + len(list(call.earlier(tools, same, with_parallel=True)))
+
+
+def _latest(tools: str | list[str], same: str | None = None) -> Any:
+    call = _asked.get()
+    step = next(call.earlier(tools, same), None)
+    if step is None:
+        raise call.lacks(_NOTHING_EARLIER)
+    return call.value_of(step.text, step.is_partial)
+
+
+def _earlier(tools: str | list[str], same: str | None = None) -> list[dict[str, Any]]:
+    call = _asked.get()
+    return [
+        {"tool": step.name, "args": _arguments(step, call), "result": call.value_of(step.text, step.is_partial)}
+        for step in reversed(list(call.earlier(tools, same)))
+    ]
+
+
+@functools.cache
+def _environment() -> Any:
+    text = cel.Type.STRING
+    signatures = [[tools, *same] for tools in (text, cel.Type.List(text)) for same in ([], [text])]
+    functions = []
+    for name, function, returns in (
+        ("called", _called, cel.Type.BOOL),
+        ("times", _times, cel.Type.INT),
+        ("latest", _latest, cel.Type.DYN),
+        ("earlier", _earlier, cel.Type.List(cel.Type.DYN)),
+    ):
+        overloads = [
+            cel.Overload(f"{name}_{number}", return_type=returns, parameters=parameters, impl=function)
+            for number, parameters in enumerate(signatures)
+        ]
+        functions.append(cel.FunctionDecl(name, overloads))
+    variables = dict.fromkeys(("tool", "user", "agent", "text"), text)
+    variables |= {"args": cel.Type.DYN, "result": cel.Type.DYN, "together": cel.Type.INT}
+    extensions = [ext_strings.ExtStrings(), cel.CelExtension("calls", functions=functions)]
+    return cel.NewEnv(variables=variables, extensions=extensions)
+
+
+@functools.cache
+def _program(condition: str) -> Any:
+    return _environment().compile(condition)
+
+
+class EachCall(Rule):
+    """This rule fails a call of the `tools` for which the condition `require` is false."""
+
+    level: ClassVar[Level] = "session"
+    shorthand: ClassVar[str] = "require"
+
+    tools: ToolNames = "*"
+    require: str
+
+    @field_validator("require")
+    @classmethod
+    def _is_a_condition(cls, condition: str) -> str:
+        try:
+            returns = _program(condition).return_type()
+        except RuntimeError as error:
+            problem = str(error).splitlines()[0].partition("<input>:")[2].replace(" (in container '')", "")
+            raise ValueError(f"not a CEL condition, at {problem}") from None
+        if returns not in (cel.Type.BOOL, cel.Type.DYN):
+            raise ValueError("the condition must be true or false")
+        for _, pattern in _PATTERN_GIVEN.findall(condition):
+            check_pattern(pattern)
+        return condition
+
+    def check(self, scope: Scope) -> Iterator[Finding]:
+        if scope.hides_tool_calls():
+            yield NO_CONTENT
+        for place, step in enumerate(scope.steps, scope.begin):
+            if step.kind == "tool" and scope.answers_for(step) and is_named(step.name, self.tools):
+                yield self._check_call(_Call(step, place, scope))
+
+    def _check_call(self, call: _Call) -> Finding:
+        step = call.step
+        _asked.set(call)
+        outcome = _program(self.require).eval(data=_known_values(call, self.require))
+        if outcome.type() == cel.Type.BOOL:
+            rationale = f"A call of {step.name} in turn {step.turn} does not meet the condition."
+            return PASS if outcome.value() else Finding("fail", "condition_not_met", rationale, step.id)
+        problem = str(outcome.value()) if outcome.type() == cel.Type.ERROR else "it is neither true nor false"
+        if call.gap or "No value with name" in problem:
+            return call.gap or NO_CONTENT
+        rationale = f"The condition cannot be worked out for {step.name}. Guard a field that may be missing with has()."
+        return Finding("error", "condition_broke", rationale, step.id, seen=problem)
+
+
+def _known_values(call: _Call, condition: str) -> dict[str, Any]:
+    """Returns the variables. One whose content was not captured is left out, which makes an error of reading it."""
+    step = call.step
+    indexed = call.scope.indexed
+    asker = indexed.asker_of(step)
+    user, agent = indexed.last_words(call.place)
+    values: dict[str, Any] = {"tool": step.name, "together": indexed.count_sent_with(step)}
+    values |= {name: said.text for name, said in (("user", user), ("agent", agent)) if said and not said.is_partial}
+    # If no input was captured, then the user may have spoken all the same.
+    if indexed.has_input and not call.scope.session.may_lack_beginning():
+        values |= {name: "" for name, said in (("user", user), ("agent", agent)) if said is None}
+    # A message with nothing but calls has no text, and so has one whose content was not captured.
+    if asker and (asker.text is not None or step.arguments is not None):
+        values["text"] = (asker.text or "").strip()
+    for name, text in (("args", step.arguments), ("result", step.text)):
+        value, was_cut = parse("{}" if name == "args" and text == "" else text)
+        if name in condition and text is not None and not was_cut and not (name == "result" and step.is_partial):
+            values[name] = _for_cel(value)
+    return values

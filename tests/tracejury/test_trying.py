@@ -1,0 +1,98 @@
+"""`rescore` for rules, `check` and `tune`. The model is scripted, so `tune` shows its mechanism and no gain."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.support.servers import cli, completion, cutting_at, verdict
+from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, user, uses
+from tests.tracejury.test_gate import run
+from tracejury.common.errors import UserError
+from tracejury.store.judgements import usage
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_config(**config):
+    with open("tracejury.yaml", "w") as file:
+        yaml.safe_dump({"deidentify": {"model": "none"}} | config, file)
+
+
+def test_rules_are_tried_on_stored_sessions_and_masking_decides_nothing(serve, tmp_path):
+    write_config(sampling={"rate": 1})
+    server = serve()
+    mails = [user("Write."), *uses("mail", to="ann@gmail.com"), says("Sent.")]
+    for version, conversations in (("1", [GOOD] * 3 + [mails]), ("2", [GOOD, TOOL_FAILS])):
+        for number, messages in enumerate(conversations):
+            server.export(request(conversation(f"{version}-{number}", messages), version))
+    server.http.post("/api/flush")
+    conditions = {
+        "answers": "result != 'Error: down'",
+        "own_domain": "tool != 'mail' || args.to.endsWith('@example.com')",
+    }
+    write_config(criteria=[{"name": name, "rule": {"each_call": text}} for name, text in conditions.items()])
+
+    answers, own_domain = cli("rescore", "--data", tmp_path / "data").stdout.split("own_domain")
+    assert "shop 1: fails 0.0%" in answers and "shop 2: fails 50.0%" in answers
+    (example,) = re.findall(r"for example: (\S+)", answers)
+    assert example == server.http.get("/api/sessions/2-1").json()["id"]
+    assert re.search(r"shop 1: fails 0.0% .* on 3 sessions; 1 unknown", own_domain)
+
+
+def test_check_finds_a_server_that_cuts_prompts(scripted):
+    write_config(judge={"base_url": scripted.url, "model": "m"})
+    scripted.answer = cutting_at(4096)
+    result = cli("check")
+    assert result.returncode and "OLLAMA_CONTEXT_LENGTH" in result.stdout
+    scripted.answer = cutting_at(32768)
+    assert run("check").exit_code == 0
+
+
+def test_the_calls_of_a_jury_with_a_member_down_count_against_the_budget(start, scripted):
+    scripted.answer = lambda request: verdict("pass") if request.json["model"] == "up" else (503, "down")
+    judge = {"base_url": scripted.url, "model": "up", "jury": [{"model": "down"}], "daily_tokens": 300}
+    app = start(judge=judge, criteria=[{"name": "it", "judge": "goal_met"}], sampling={"rate": 1})
+    app.converse("s", GOOD)
+    app.service.pipeline.flush()
+    for _ in range(8):
+        app.now += 600
+        app.service.judging.step()
+    assert sum(request.json["model"] == "up" for request in scripted.requests) == 3
+    assert usage(app.store, app.now - 86400)["tokens"] == 360
+
+
+def minds_promises_only_if_told(request):
+    question, *rest = (message["content"] for message in request.json["messages"])
+    if not rest:
+        return completion("```\nThe replies are polite, and make no promise.\n```")
+    return verdict("fail" if "no promise" in question and "I promise" in rest[-1] else "pass")
+
+
+def test_tune_finds_a_better_rubric_within_its_budget_and_its_labels_cannot_calibrate_it(scripted):
+    scripted.answer = minds_promises_only_if_told
+    judge = {"base_url": scripted.url, "model": "m"}
+    write_config(judge=judge, criteria=[{"name": "tone", "judge": {"rubric": "The replies are polite."}}])
+    with open("labels.jsonl", "w") as file:
+        for number in range(60):
+            messages = [user(f"Case {number}?"), says("I promise." if number % 2 else "I will try.")]
+            print(json.dumps({"id": number, "messages": messages, "label": number % 2 == 0}), file=file)
+
+    result = run("tune", "labels.jsonl", "--criterion", "tone", "--calls", 150)
+    assert len(scripted.requests) <= 150
+    assert re.search(r"before: agreement 50.0%.*κ 0.00\n.*after: agreement 100.0%.*κ 1.00", result.stderr)
+    cases = [re.findall(r"Case (\d+)", request.body.decode()) for request in scripted.requests]
+    searched, kept_aside = ({case for found in part for case in found} for part in (cases[:-40], cases[-40:]))
+    assert len(kept_aside) == 20 and not searched & kept_aside
+
+    write_config(judge=judge, criteria=yaml.safe_load(result.stdout))
+    report = json.loads(run("calibrate", "labels.jsonl", "--json").stdout)
+    assert (report["labels"], report["agreement"], report["calibrated"]) == (20, 1, False)
+    with pytest.raises(UserError, match="--calls must be at least"):
+        run("tune", "labels.jsonl", "--calls", 10)
