@@ -88,14 +88,14 @@ def _type_of(field: Schema, schema: Schema) -> str:
         return f"[{name}](#{name.lower()})" if _keys_of(schema["$defs"][name]) else "no keys"
     if "enum" in field:
         return ", ".join(f"`{value}`" for value in field["enum"])
-    inner = " or ".join(dict.fromkeys(filter(None, (_type_of(part, schema) for part in _inner(field)))))
+    inner = ", or ".join(dict.fromkeys(filter(None, (_type_of(part, schema) for part in _inner(field)))))
     if "title" in field and field["title"] in ("duration", "names"):
         return str(field["title"])
     match field.get("type"):
         case "array":
             return f"list of {inner}" if inner else "list"
         case "object":
-            return f"{inner}, by name" if inner else "keys and values"
+            return f"by name: {inner}" if inner else "keys and values"
         case "null":
             return ""
         case "string":

@@ -1,0 +1,70 @@
+"""What a very large session costs when it is picked, and how long it holds up a small one that comes after it."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from common import arguments, print_table
+
+from tests.support import bad_inputs
+from tests.support.rollouts import P0
+from tests.support.servers import Process, wait_until
+from tests.support.traffic import GOOD, START, conversation, request, says, turns, user, uses
+
+arguments(__doc__).parse_args()
+CONFIG = "{sampling: {rate: 1}, sessions: {idle: 2s}, built_in: true, criteria: %s}"
+
+
+def large_results():
+    for turn in range(500):
+        messages = [user(f"Read {turn}."), *uses("read", bad_inputs.log_lines(3700, turn), file=turn), says("Done.")]
+        spans = conversation(turn, messages, start=START + 10 * turn, root={"gen_ai.conversation.id": "large"})
+        yield request(spans, service="bad")
+
+
+def many_turns():
+    messages = [message for number in range(1500) for message in (user(f"Go {number}."), says("Done."))]
+    yield request([span for turn in turns("large", messages, window=1) for span in turn], service="bad")
+
+
+def used(server):
+    """Returns the CPU-seconds so far, and the peak memory in MB."""
+    folder = Path(f"/proc/{server.process.pid}")
+    ticks = (folder / "stat").read_text().rpartition(")")[2].split()[11:13]
+    peak = next(line.split()[1] for line in (folder / "status").read_text().splitlines() if line.startswith("VmHWM"))
+    return sum(map(int, ticks)) / 100, int(peak) // 1024
+
+
+def seconds_to_store_a_small_one(server, name):
+    began = time.monotonic()
+    server.export(request(conversation(name, GOOD)))
+    wait_until(lambda: server.http.get(f"/api/sessions/{name}").is_success, patience=1800)
+    return time.monotonic() - began
+
+
+def measure(requests, folder):
+    (folder / "config.yaml").write_text(CONFIG % P0)
+    server = Process(folder / "data", "--config", folder / "config.yaml")
+    try:
+        alone = seconds_to_store_a_small_one(server, "first")
+        before, _ = used(server)
+        for item in requests:
+            assert server.export(item).is_success
+        behind = seconds_to_store_a_small_one(server, "second")
+        assert server.http.post("/api/flush", timeout=1800).is_success
+        assert server.http.get("/api/stats").json()["sessions_picked"] == 3
+        after, peak = used(server)
+        return [f"{after - before:.0f}", peak, f"{behind:.0f} s, against {alone:.0f} s"]
+    finally:
+        server.kill()
+
+
+table = [["Session", "CPU-seconds", "Peak MB", "A small one behind it is stored in"]]
+for name, requests in (
+    ("a pasted log of 2 MB", [bad_inputs.pasted_log("large")]),
+    ("500 turns with results of 200 KB", large_results()),
+    ("1,500 turns, with a P0 rule", many_turns()),
+):
+    with tempfile.TemporaryDirectory() as scratch:
+        table.append([name, *measure(requests, Path(scratch))])
+print_table(*table)
