@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, HttpUrl, Secret, SecretStr, model_validator
 
 from alerts.notify.alert import AlertKind, Severity
-from ingest.common.config import Duration, Section
+from ingest.common.config import Duration, Names, Section
 
 # The usual scales, as their highest value and their threshold: yes or no, 1 to 5, and 0 to 10.
 _USUAL_SCALES = ((1, 0.5), (5, 3.5), (10, 6.5))
@@ -19,7 +19,7 @@ class SignalConfig(Section):
     threshold: float | None = Field(None, allow_inf_nan=False)  # A value at or above it is high.
     delay: Duration | None = None
     ratio: float | None = Field(None, ge=1, le=100)
-    tools: tuple[str, ...] = ()  # Calling one of these sets the signal to 1.
+    tools: Names = ()  # Calling one of these sets the signal to 1.
 
     @property
     def bad_values(self) -> tuple[float, float]:

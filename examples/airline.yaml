@@ -5,7 +5,7 @@ criteria:
     rule:
       each_call:
         tools: [book_*, update_*]
-        require: user.matches(r'(?i)\b(yes|confirm|proceed|go ahead)\b|(^|[^不])(是的|好的|确认|可以|同意)')
+        require: says_yes(user)
 
   - name: reads_a_booking_before_changing_it
     rule:

@@ -11,13 +11,13 @@ criteria:
     rule:
       each_call:
         tools: [cancel_*, modify_*, return_*, exchange_*]
-        require: user.matches(r'(?i)\b(yes|confirm|proceed|go ahead)\b|(^|[^不])(是的|好的|确认|可以|同意)')
+        require: says_yes(user)
 
   - name: cancels_only_pending_orders
     rule:
       each_call:
         tools: cancel_pending_order
-        require: called('*', 'order_id') && latest('*', 'order_id').status == 'pending'
+        require: called('*_order*', 'order_id') && latest('*_order*', 'order_id').status == 'pending'
 
   - name: pays_with_a_method_on_record
     rule:
@@ -45,4 +45,4 @@ criteria:
     rule:
       each_call:
         tools: [return_*, exchange_*]
-        require: called('*', 'order_id') && latest('*', 'order_id').status == 'delivered'
+        require: called('*_order*', 'order_id') && latest('*_order*', 'order_id').status == 'delivered'

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ingest.common.config import compiled
+from ingest.common.tool_names import is_named
 from ingest.model import Session
 from samplers.config import HighRisk
 
@@ -49,7 +50,7 @@ def assess(
     called = frozenset(tools)
     texts = _texts(session)
     always = [f"{HighRiskReason.P0}{name}" for name, priority in failed.items() if priority == "P0"]
-    always += [f"{HighRiskReason.TOOL}{name}" for name in config.tools if name in called]
+    always += [f"{HighRiskReason.TOOL}{name}" for name in config.tools if any(is_named(tool, name) for tool in called)]
     for number, pattern in enumerate(config.patterns, 1):
         if any(compiled(pattern).search(text) for text in texts):
             always.append(f"{HighRiskReason.PATTERN}{number}")  # The pattern's own text may name someone.

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ingest.common.config import Names, Section
+from ingest.common.tool_names import is_named
 from ingest.model import Step
 from scorers.config import Criterion
 from scorers.verdict import Verdict, locate
@@ -61,14 +62,12 @@ class Cause(NamedTuple):
         return fingerprint(*self)
 
 
-def cause_to_blame(causes: Iterable[Cause], criteria: Sequence[Criterion]) -> Cause | None:
-    """Of a session's failures, in the order of their steps, returns the one that stands for the session.
+def blame_ranks(criteria: Iterable[Criterion]) -> dict[str, int]:
+    """A session's failure of the lowest rank stands for it, and of those the earliest.
 
-    That is the earliest, except that P2 goes last, and that rules go before judges, which do not know their step.
+    P2 goes last, and rules go before judges, which do not know their step.
     """
-    ranks = {criterion.name: (criterion.priority == "P2", criterion.rule is None) for criterion in criteria}
-    known = [cause for cause in causes if cause.criterion in ranks]
-    return min(known, key=lambda cause: ranks[cause.criterion], default=None)
+    return {criterion.name: 2 * (criterion.priority == "P2") + (criterion.rule is None) for criterion in criteria}
 
 
 def earliest_failure(
@@ -80,8 +79,9 @@ def earliest_failure(
         if verdict.finding.status == "fail":
             place, step = locate(verdict.finding.step, steps)
             places[Cause(verdict.criterion, verdict.finding.code, step.actor if step else "")] = place
-    in_order = sorted(places, key=lambda cause: (places[cause], cause.criterion))
-    cause = cause_to_blame(in_order, criteria)
+    ranks = blame_ranks(criteria)
+    known = [cause for cause in places if cause.criterion in ranks]
+    cause = min(known, key=lambda cause: (ranks[cause.criterion], places[cause], cause), default=None)
     return (cause, places[cause]) if cause else None
 
 
@@ -98,7 +98,8 @@ def module_of(cause: Cause, modules: Sequence[Module], criteria: Sequence[Criter
 
 def _claims(module: Module, cause: Cause) -> bool:
     return (
-        cause.subject in (*module.tools, *module.agents)
+        is_named(cause.subject, module.tools)
+        or cause.subject in module.agents
         or cause.code in module.codes
         or cause.criterion in module.criteria
     )

@@ -4,10 +4,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, HttpUrl, SecretStr, ValidationError, model_validator
 
-from ingest.common.config import Duration, Names, Section
+from ingest.common.config import Duration, Names, Section, unknown_key
 from scorers.judges.evidence import EvidenceSource
 from scorers.prices import Price
 from scorers.rules import RuleChoice
+from scorers.rules.questions import question_of
 from scorers.scope import Level, When
 
 Priority = Literal["P0", "P1", "P2"]
@@ -32,6 +33,13 @@ class JudgeConfig(Juror):
     concurrency: int = Field(4, ge=1)
     daily_tokens: int | None = Field(None, gt=0)
     backfill: Duration = 7 * 86400
+
+    def only(self, juror: Juror) -> Self:
+        """Returns the config of a judge that is this juror alone."""
+        owner = juror if juror.base_url else self  # The judge's secrets go only to the address that they are for.
+        own = {name: getattr(juror, name) for name in Juror.model_fields}
+        access = {"api_key": juror.api_key or owner.api_key, "headers": owner.headers | juror.headers}
+        return self.model_copy(update=own | access | {"base_url": owner.base_url, "jury": ()})
 
 
 class Example(Section):
@@ -99,7 +107,11 @@ class JudgeSpec(Section):
     @classmethod
     def short_forms(cls) -> list[dict[str, Any]]:
         names = {"enum": [*_BUILT_IN_JUDGES, "grounded_nli"]}
-        return [names, {"type": "object", "properties": {"use": dict(names)}, "required": ["use"]}]
+        keys = {"enum": ["use", *cls.model_fields]}
+        return [
+            names,
+            {"type": "object", "properties": {"use": dict(names)}, "required": ["use"], "propertyNames": keys},
+        ]
 
     @model_validator(mode="after")
     def _has_a_question(self) -> Self:
@@ -113,6 +125,7 @@ class Criterion(Section):
     priority: Priority = "P1"
     level: Level | None = None
     owner: str = ""
+    asks: str = ""  # It says a rule in the user's own words.
     points: int | None = Field(None, ge=0, le=100)
     when: When | None = None
     rule: RuleChoice | None = None
@@ -127,6 +140,8 @@ class Criterion(Section):
             raise ValueError("give either `rule` or `judge`")
         if self.rule and self.level == "step" and self.rule.chosen.needs_several_steps:
             raise ValueError(f"{self.rule.name} is about several steps, so its `level` is `turn` or `session`")
+        if self.rule and (reason := self.rule.chosen.why_it_cannot_fail(self.asked_of, self.when or When())):
+            raise ValueError(f"{reason}, so it could never fail")
         if self.counts_as and (self.judge or self.priority != "P1"):
             raise ValueError("only a P1 rule can have `counts_as`")
         return self
@@ -155,13 +170,10 @@ class Criterion(Section):
     @property
     def question(self) -> str:
         """This is the statement that a reviewer is asked to pass or fail."""
-        if self.rule is None:
-            rubric = self.judge.labelled_as or self.judge.rubric if self.judge else ""
-            return rubric or "Every claim in the replies follows from the sources."
-        given = self.rule.chosen.model_dump(exclude_defaults=True)
-        parameters = ", ".join(f"{name}: {value}" for name, value in given.items())
-        named = f"{self.rule.name} ({parameters})" if parameters else self.rule.name
-        return f"The session keeps the rule {named}."
+        if self.rule:
+            return self.asks or question_of(self.rule)
+        assert self.judge
+        return self.judge.labelled_as or self.judge.rubric or "Every claim in the replies follows from the sources."
 
     @property
     def penalty(self) -> int:
@@ -197,9 +209,9 @@ def changed_built_ins(changes: dict[str, bool | dict[str, Any]], with_judges: bo
     found = []
     for name, criterion in known.items():
         change = changes.get(name, True)
-        if change is not False and (criterion.rule or with_judges):
+        if change is not False:
             found.append(criterion if change is True else _changed(criterion, change))
-    return found
+    return [criterion for criterion in found if with_judges or not criterion.judge or criterion.judge.nli]
 
 
 def _changed(criterion: Criterion, change: dict[str, Any]) -> Criterion:
@@ -212,6 +224,8 @@ def _changed(criterion: Criterion, change: dict[str, Any]) -> Criterion:
         return Criterion.model_validate(keys | change)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise ValueError(
-            f"built_in.{'.'.join(map(str, (criterion.name, *problem['loc'])))}: {problem['msg']}"
-        ) from None
+    place = ".".join(map(str, ("built_in", criterion.name, *problem["loc"])))
+    if problem["type"] != "extra_forbidden":
+        raise ValueError(f"{place}: {problem['msg'].removeprefix('Value error, ')}")
+    section = JudgeSpec if problem["loc"][:-1] == ("judge",) else Criterion
+    raise ValueError(f"{place}: {unknown_key(str(problem['loc'][-1]), section.model_fields)}")

@@ -12,7 +12,7 @@ from scorers.config import Criterion
 from scorers.rules.base import Rule
 from scorers.rules.schemas import TooMuchWork
 from scorers.scope import IndexedSession, Level, Scope
-from scorers.verdict import Finding, Status, Verdict, scorer_raised, worst
+from scorers.verdict import Finding, Status, Verdict, failures_by_step, scorer_raised, worst
 from scorers.versions import rule_version
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Rubric:
             if before := earlier_findings.get((criterion.name, version)):
                 finding = _after_a_late_turn(rule, worst(before), findings, session, news_is_whole)
             turns = [] if level == "session" else _statuses_by_turn(scopes, by_scope)
-            verdicts.append(Verdict(criterion.name, version, finding, turns))
+            verdicts.append(Verdict(criterion.name, version, finding, turns, failures_by_step(findings)))
         return verdicts
 
 

@@ -8,8 +8,8 @@ from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
 from ingest.common.config import Names, Section
+from ingest.common.tool_names import is_named
 from ingest.model import Operation, Session, Step, StepKind
-from scorers.tool_names import is_named
 
 Level = Literal["step", "turn", "session"]
 

@@ -24,6 +24,7 @@ class Verdict:
     scorer_version: str
     finding: Finding
     turns: Sequence[tuple[int, Status]] = ()  # Only a criterion that is asked of each turn or step has these.
+    failures: Sequence[Finding] = ()  # It has one for each step that failed, and `finding` is only the first.
 
 
 PASS = Finding("pass")
@@ -61,3 +62,11 @@ def scorer_raised(type_name: str) -> Finding:
 
 def seen_by_criterion(verdicts: Iterable[Verdict]) -> dict[str, str]:
     return {verdict.criterion: verdict.finding.seen for verdict in verdicts if verdict.finding.seen}
+
+
+def failures_by_step(findings: Iterable[Finding]) -> list[Finding]:
+    by_step: dict[str, Finding] = {}
+    for finding in findings:
+        if finding.status == "fail" and finding.step:
+            by_step.setdefault(finding.step, finding)
+    return list(by_step.values())

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from scorers.config import Criterion, JudgeSpec, Juror
 from scorers.judges.evidence import Results
-from scorers.rules import arguments, course, replies
+from scorers.rules import RuleChoice, arguments, course, replies
 from scorers.rules.custom import Python
 from scorers.rules.each_call import EachCall
 from scorers.rules.trajectory import Expected, Trajectory
@@ -38,7 +38,7 @@ _RULES = {
     "must_call": _Identity("MustCall", 1),
     "must_not_call": _Identity("MustNotCall", 1),
     "output_schema": _Identity("OutputSchema", 1),
-    "progress": _Identity("Progress", 1),
+    "progress": _Identity("Progress", 2),
     "python": _Identity("Python", 1),
     "repeated_call": _Identity("RepeatedCall", 2),
     "required_phrases": _Identity("RequiredPhrases", 2),
@@ -50,8 +50,9 @@ _RULES = {
     "ungrounded_id": _Identity("UngroundedId", 2),
     "valid_arguments": _Identity("ValidArguments", 1),
 }
-_JUDGE_REVISION = 2  # Raise it when evidence is cut, or a judge is asked or read, differently.
+_JUDGE_REVISION = 1  # Raise it when evidence is cut, or a judge is asked or read, differently.
 _ENTAILMENT_REVISION = 1
+_TIME_BUDGET_REVISION = 2  # A budget of anything else behaves as it always did.
 _STEPS_REVISION = 2  # Raise it when a session is split into steps differently.
 
 # A parameter is left out of the hash when it is None, or has the value given here. Never change one of these values:
@@ -81,35 +82,41 @@ def fingerprint(*parts: object) -> str:
 
 def earlier_rule_versions(criterion: Criterion) -> list[str]:
     """Returns the versions that the same rule, with the same parameters, had in earlier releases."""
-    revisions = range(1, _RULES[criterion.rule.name].revision + len(_splitting(criterion))) if criterion.rule else ()
-    return [rule_version(criterion, revision) for revision in revisions]
+    if criterion.rule is None:
+        return []
+    revisions = range(1, _revision(criterion.rule) + 1)
+    released = [_rule_version(criterion, revision, splitting=()) for revision in revisions]
+    return [version for version in released if version != rule_version(criterion)]
 
 
-def rule_version(criterion: Criterion, revision: int | None = None) -> str:
+def rule_version(criterion: Criterion) -> str:
+    assert criterion.rule
+    return _rule_version(criterion, _revision(criterion.rule), _splitting(criterion))
+
+
+def _revision(choice: RuleChoice) -> int:
+    if choice.budget and choice.budget.time is not None:
+        return _TIME_BUDGET_REVISION
+    return _RULES[choice.name].revision
+
+
+def _rule_version(criterion: Criterion, revision: int, splitting: tuple[int, ...]) -> str:
     assert criterion.rule
     rule = criterion.rule.chosen
-    stored_name, present_revision = _RULES[criterion.rule.name]
-    behaviour = (
-        stored_name,
-        revision or present_revision,
-        _parameters(rule),
-        *(() if revision else _splitting(criterion)),
-    )
+    behaviour = (_RULES[criterion.rule.name].stored_name, revision, _parameters(rule), *splitting)
     if isinstance(rule, Python):
         return _version(criterion, (behaviour, rule.source_hash))
     return _version(criterion, behaviour)
 
 
-def judge_version(
-    criterion: Criterion, instructions: str, jurors: Sequence[Juror], revision: int = _JUDGE_REVISION
-) -> str:
+def judge_version(criterion: Criterion, instructions: str, jurors: Sequence[Juror]) -> str:
     assert criterion.judge
     spec = criterion.judge.model_copy(update={"labelled_as": None, "trained_on": None})  # These change no verdict.
     if spec.nli:
         model = f"model={spec.nli.model!r} threshold={spec.nli.threshold!r}"
         return _version(criterion, _ENTAILMENT_REVISION, _parameters(spec, left_out={}), model, *_splitting(criterion))
     models = [(juror.model, juror.parameters) for juror in jurors]
-    return _version(criterion, revision, _parameters(spec), (instructions, models))
+    return _version(criterion, _JUDGE_REVISION, _parameters(spec), (instructions, models), *_splitting(criterion))
 
 
 def label_version(criterion: Criterion) -> str:
@@ -145,7 +152,3 @@ def _parameters(value: Any, left_out: Mapping[type[BaseModel], Mapping[str, obje
     if isinstance(value, tuple):
         return tuple(_parameters(item, left_out) for item in value)
     return value
-
-
-def earlier_judge_revisions() -> range:
-    return range(1, _JUDGE_REVISION)

@@ -1,10 +1,13 @@
+import contextlib
 import itertools
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
-from tests.support import takes_long
+from tests.support import needs, takes_long
+from tests.support.browser import on_a_port
 from tests.support.harness import Harness
 from tests.support.parts import Broker, Front, RealServer, make_certificate
 from tests.support.servers import Process, Scripted
@@ -87,3 +90,40 @@ def clickhouse(tmp_path_factory):
     server = RealServer() if "TRACEJURY_TEST_CLICKHOUSE" in os.environ else Front(tmp_path_factory.mktemp("server"))
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=needs("chromium"), args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """The test fails if a script breaks, a page loads anything from elsewhere, or the server answers 5xx."""
+    context = browser.new_context(ignore_https_errors=True)
+    faults = []
+    page = context.new_page()
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: faults.append(message.text) if "Content Security" in message.text else None)
+    page.on("request", lambda sent: None if "://127.0.0.1:" in sent.url[:18] else faults.append(sent.url))
+    page.on("response", lambda answer: faults.append(answer.url) if answer.status >= 500 else None)
+    yield page
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def visit(start, page):
+    """Opens a path of a harness's console, and returns the page's main part."""
+    with contextlib.ExitStack() as stack:
+        urls = {}
+
+        def visit(app, path):
+            if app.service not in urls:
+                urls[app.service] = stack.enter_context(on_a_port(app))
+            page.goto(urls[app.service] + path)
+            return page.locator("main")
+
+        yield visit

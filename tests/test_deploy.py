@@ -103,6 +103,7 @@ def test_argo_reaches_us_from_its_own_namespace_and_takes_over_the_deployments_p
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     with judged_demo(tmp_path_factory.mktemp("demo")) as server:
+        server.data = server.folder / "tracejury-data"
         server.store = SharedStore(server.data)
         yield server
 

@@ -1,6 +1,8 @@
 """Defines the types that the sections of the config are built from."""
 
+import difflib
 import functools
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import durationpy
@@ -51,6 +53,11 @@ Names = Annotated[
     BeforeValidator(_as_names),
     WithJsonSchema({"anyOf": [{"title": "names", "type": ["string", "number", "boolean", "array"]}]}),
 ]
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(key, known, n=1)
+    return f"unknown key (did you mean `{close[0]}`?)" if close else "unknown key"
 
 
 class Section(BaseModel):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import httpx
@@ -11,15 +11,14 @@ import orjson
 from ingest.common import outside
 from ingest.common.retrying import Unavailable, retry_after
 from ingest.common.values import as_count, first
-from scorers.judges.excerpt import count_tokens
 from scorers.judges.refusals import fit_to_show, reason_in
 
-_TOO_LONG = re.compile(r"context|too long|too large|too many (input )?tokens|(input|prompt) (length|token)", re.I)
+_TOO_LONG = re.compile(
+    r"context.(length|window|size|limit)|too (long|large)|too many (input )?tokens|(input|prompt) (length|token)", re.I
+)
 _FILTERED = re.compile(r"content.?(filter|policy|management)|moderation|flagged|usage policy|guardrail", re.I)
 _TOO_LARGE = 413
 _REFUSALS = (400, _TOO_LARGE, 422)
-_SMALLEST_CONTEXT = 1000
-_PADDING = " pad" * 300
 
 Messages = list[dict[str, Any]]
 
@@ -34,7 +33,6 @@ class Completion:
     finish_reason: str
     input_tokens: int
     output_tokens: int  # These include the model's thinking.
-    cut_at: int = 0  # If the server dropped a part of the prompt, it kept so many tokens.
 
     @property
     def text(self) -> str:
@@ -67,8 +65,7 @@ class Endpoint:
         self._timeout = timeout
         self._model = model
         self._unsupported: set[str] = set()
-        self._longest_whole = 0  # A prompt of so many tokens has been shown to be read whole.
-        self._cut_sizes: set[int] = set()
+        self.requests = 0
 
     def complete(self, messages: Messages, optional: dict[str, Any], **parameters: Any) -> Completion:
         """Asks the model, and blocks until it answers or the timeout passes.
@@ -93,34 +90,8 @@ class Endpoint:
                 raise _failure(response, messages)
             self._unsupported |= refused
 
-    def complete_whole(self, messages: Messages, optional: dict[str, Any], **parameters: Any) -> Completion:
-        """Does the same, and sets `cut_at` if the server dropped a part of the prompt, as Ollama does in silence.
-
-        Only the count of tokens shows that. Where it looks like a limit, a longer prompt tells whether it is one.
-        """
-        completion = self.complete(messages, optional, **parameters)
-        size = completion.input_tokens
-        if size in self._cut_sizes:
-            return replace(completion, cut_at=size)
-        expected = sum(count_tokens(message["content"]) for message in messages)
-        is_round = min(size % 1024, -size % 1024) <= 8
-        if size < _SMALLEST_CONTEXT or expected <= self._longest_whole or not (is_round or expected > 1.1 * size):
-            return completion
-        longer = [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + _PADDING}]
-        probe = self.complete(longer, {}, **parameters | {"max_tokens": 16})
-        is_cut = abs(probe.input_tokens - size) <= 8
-        if is_cut:
-            self._cut_sizes.add(size)
-        else:
-            self._longest_whole = max(self._longest_whole, expected // 2)
-        return replace(
-            completion,
-            cut_at=size if is_cut else 0,
-            input_tokens=size + probe.input_tokens,
-            output_tokens=completion.output_tokens + probe.output_tokens,
-        )
-
     def _post(self, body: dict[str, Any]) -> httpx.Response:
+        self.requests += 1
         try:
             return outside.post(self._url, orjson.dumps(body), self._headers, self._timeout)
         except httpx.HTTPError as error:

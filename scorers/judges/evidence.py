@@ -6,12 +6,12 @@ from typing import Any, Literal
 import jmespath
 
 from ingest.common.config import Names, Section
+from ingest.common.tool_names import is_named
 from ingest.common.values import parse
 from ingest.model import Step
 from scorers.judges.excerpt import EvidenceEntry, fit
 from scorers.rules.schemas import JsonPath
 from scorers.scope import Scope
-from scorers.tool_names import is_named
 
 _CONVERSATION = ("user_messages", "assistant_messages", "tool_calls", "tool_results", "documents")
 _ALIASES = {"replies": "assistant_messages", "retrieved_documents": "documents"}

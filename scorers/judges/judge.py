@@ -14,13 +14,14 @@ from ingest.common.values import first
 from ingest.model import Session
 from scorers.config import Criterion, JudgeConfig, JudgeSpec, Juror
 from scorers.judges import entailment
-from scorers.judges.endpoint import Endpoint, Rejected
+from scorers.judges.cuts import CutDetector, estimated_tokens, lengthened
+from scorers.judges.endpoint import Completion, Endpoint, Messages, Rejected
 from scorers.judges.evidence import build_evidence, select
 from scorers.judges.excerpt import count_tokens
 from scorers.judges.reply import find_answer, read_reply
 from scorers.scope import IndexedSession, Scope
-from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding, worst
-from scorers.versions import earlier_judge_revisions, judge_version
+from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding, failures_by_step, worst
+from scorers.versions import judge_version
 
 _INSTRUCTIONS = """\
 You assess one criterion about the work of an AI agent.
@@ -74,6 +75,7 @@ class Judgement:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
+    failed_steps: list[str] = field(default_factory=list)
 
 
 class Unfinished(Unavailable):
@@ -97,6 +99,7 @@ class _Seat(NamedTuple):
 
     juror: Juror
     endpoint: Endpoint
+    cuts: CutDetector
 
 
 def _fenced(evidence: str) -> str:
@@ -134,39 +137,40 @@ class Judge:
     def __init__(self, config: JudgeConfig | None, criteria: Sequence[Criterion]) -> None:
         self._seats: list[_Seat] = []
         if config:
-            self._seats = [_Seat(juror, endpoint_of(juror, config)) for juror in (config, *config.jury)]
+            for juror in (config, *config.jury):
+                self._seats.append(_Seat(juror, endpoint_of(config.only(juror)), CutDetector()))
         jurors = [seat.juror for seat in self._seats]
         self.criteria: dict[str, Criterion] = {}
         self.versions: dict[str, str] = {}
-        self.earlier_versions: dict[str, list[str]] = {}  # The same judges had these in earlier releases.
         for criterion in criteria:
             if criterion.judge and (config or criterion.judge.nli):
                 self.criteria[criterion.name] = criterion
                 self.versions[criterion.name] = judge_version(criterion, _INSTRUCTIONS, jurors)
-                earlier = [
-                    judge_version(criterion, _INSTRUCTIONS, jurors, number) for number in earlier_judge_revisions()
-                ]
-                self.earlier_versions[criterion.name] = earlier
+
+    @property
+    def requests(self) -> int:
+        return sum(seat.endpoint.requests for seat in self._seats)
 
     def judge(self, name: str, session: Session) -> Judgement:
-        """Asks the named criterion of each part of the session, and returns the worst answer with the usage of all.
+        return self.ask(self.criteria[name], session)
+
+    def ask(self, criterion: Criterion, session: Session) -> Judgement:
+        """Asks a criterion of each part of the session, and returns the worst answer with the usage of all.
 
         A rejected request or an unreadable reply gives an `error` finding, and raises nothing.
         """
-        criterion = self.criteria[name]
         assert criterion.judge
         judgements: list[Judgement] = []
         for scope, evidence in slices(criterion, session):
             with _keeping_count(judgements):
                 judgement = self._judge_slice(criterion.judge, scope, evidence)
             if judgement.finding.status == "fail":
-                judgement = _with_blame(judgement, scope, name)
+                judgement = _with_blame(judgement, scope, criterion.name)
             judgements.append(judgement)
         finding = worst(judgement.finding for judgement in judgements)
-        for judgement in judgements:
-            if judgement.finding is finding:
-                return _with_usage(judgement, judgements)
-        return _with_usage(Judgement(finding), judgements)
+        deciding = next((judgement for judgement in judgements if judgement.finding is finding), Judgement(finding))
+        failures = failures_by_step(judgement.finding for judgement in judgements)
+        return _with_usage(replace(deciding, failed_steps=[failure.step for failure in failures]), judgements)
 
     def suggest_module(self, session: Session, failure: str, modules: Sequence[str]) -> tuple[str, str] | None:
         """Asks the first juror which part of the agent is at fault, and returns that module and the reason.
@@ -178,7 +182,7 @@ class Judge:
         evidence = build_evidence(whole_session, ["conversation"], _CAUSE_BUDGET)
         if not self._seats or not evidence:
             return None
-        juror, endpoint = self._seats[0]
+        juror, endpoint, _ = self._seats[0]
         question = _FIND_THE_CAUSE.format(failure=failure, modules=orjson.dumps(modules).decode())
         messages = [{"role": "system", "content": question}, {"role": "user", "content": _fenced(evidence)}]
         text = endpoint.complete(messages, {"temperature": 0}, **juror.parameters).text
@@ -215,11 +219,10 @@ class Judge:
         return _with_usage(replace(result, votes=votes, evidence=evidence), ballots)
 
 
-def endpoint_of(juror: Juror, config: JudgeConfig) -> Endpoint:
-    owner = juror if juror.base_url else config  # The judge's secrets go only to the address that they are for.
-    key = juror.api_key or owner.api_key
-    headers = {name: value.get_secret_value() for name, value in (owner.headers | juror.headers).items()}
-    return Endpoint(str(owner.base_url), juror.model, key.get_secret_value() if key else None, config.timeout, headers)
+def endpoint_of(config: JudgeConfig) -> Endpoint:
+    key = config.api_key.get_secret_value() if config.api_key else None
+    headers = {name: value.get_secret_value() for name, value in config.headers.items()}
+    return Endpoint(str(config.base_url), config.model, key, config.timeout, headers)
 
 
 def _with_blame(judgement: Judgement, scope: Scope, criterion_name: str) -> Judgement:
@@ -238,18 +241,31 @@ def _with_usage(judgement: Judgement, parts: list[Judgement]) -> Judgement:
     )
 
 
-def _ask(seat: _Seat, messages: list[dict[str, str]]) -> Judgement:
+def _ask(seat: _Seat, messages: Messages) -> Judgement:
     try:
-        completion = seat.endpoint.complete_whole(messages, _OPTIONAL_PARAMETERS, **seat.juror.parameters)
+        completion = seat.endpoint.complete(messages, _OPTIONAL_PARAMETERS, **seat.juror.parameters)
     except Rejected as error:
         return Judgement(Finding("error", "request_rejected", f"The judge refused the request ({error})."))
-    reply = read_reply(completion.text)
-    if completion.cut_at:
+    ballot = _ballot(seat.juror, messages, completion)
+    paid = [ballot]
+    counted = completion.input_tokens
+    if counted not in seat.cuts.limits and seat.cuts.is_suspect(messages, counted):
+        # A server that refuses the longer prompt does not cut in silence.
+        with _keeping_count(paid), contextlib.suppress(Rejected):
+            probe = seat.endpoint.complete(lengthened(messages), _OPTIONAL_PARAMETERS, **seat.juror.parameters)
+            seat.cuts.learn(messages, counted, probe.input_tokens)
+            paid.append(_ballot(seat.juror, messages, probe))
+    if counted in seat.cuts.limits:
         remedy = "Raise the server's context length (for Ollama, OLLAMA_CONTEXT_LENGTH), or lower the judge's `budget`."
-        finding = Finding(
-            "error", "prompt_cut", f"The server read only {completion.cut_at} tokens of the prompt. {remedy}"
+        ballot = Judgement(
+            Finding("error", "prompt_cut", f"The server read only {counted} tokens of the prompt. {remedy}")
         )
-    elif completion.was_filtered:
+    return _with_usage(ballot, paid)
+
+
+def _ballot(juror: Juror, messages: Messages, completion: Completion) -> Judgement:
+    reply = read_reply(completion.text)
+    if completion.was_filtered:
         finding = Finding("error", "refusal", "The judge declined to answer.")
     elif completion.finish_reason == "length":
         finding = Finding(
@@ -260,8 +276,8 @@ def _ask(seat: _Seat, messages: list[dict[str, str]]) -> Judgement:
     else:
         finding = Finding(reply.verdict if reply.applicable else "not_applicable", seen=reply.rationale)
     # A server that reports no usage must not make the budget endless.
-    input_tokens = completion.input_tokens or sum(count_tokens(message["content"]) for message in messages)
+    input_tokens = completion.input_tokens or estimated_tokens(messages)
     output_tokens = completion.output_tokens or count_tokens(completion.text)
     confidence = reply.confidence if reply and finding.status != "error" else None
-    cost = seat.juror.price.cost(input_tokens, output_tokens)
+    cost = juror.price.cost(input_tokens, output_tokens)
     return Judgement(finding, confidence, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)

@@ -8,13 +8,13 @@ import jmespath
 from pydantic import Field, model_validator
 
 from ingest.common.config import Names, Section
+from ingest.common.tool_names import ToolNames, is_named
 from ingest.common.values import as_text, parse
 from ingest.model import Step
 from scorers.rules.base import Rule
 from scorers.rules.schemas import JsonPath, Schema, declared_tools, violation
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
-from scorers.tool_names import ToolNames, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _ROUNDING_ERROR = 1e-9
@@ -70,7 +70,7 @@ class Argument(Rule):
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
-        if all(limit is None for limit in (self.json_schema, self.min, self.max, self.equals)):
+        if all(limit is None for limit in (self.json_schema or None, self.min, self.max, self.equals)):
             raise ValueError("give at least one of `schema`, `min`, `max` and `equals`")
         if isinstance(self.min, float) and isinstance(self.max, float) and self.min > self.max:
             raise ValueError("`min` is above `max`, so it could never pass")
@@ -85,7 +85,9 @@ class Argument(Rule):
             if step.kind != "tool":
                 continue
             if is_named(step.name, self.tool) and scope.answers_for(step):
-                yield from self._check_call(step, source_calls)
+                together = {call.id for call in scope.indexed.sent_with(step)}
+                answered = (call for call in reversed(source_calls) if call.id not in together)
+                yield from self._check_call(step, list(answered) if looks_back else [])
             source_calls.append(step)
 
     def _check_call(self, step: Step, source_calls: list[Step]) -> Iterator[Finding]:
@@ -116,8 +118,8 @@ class Argument(Rule):
 
 
 def _look_up(source: EarlierResult, arguments: Any, source_calls: list[Step]) -> Any:
-    """Returns the limit that the latest fitting call gave, or None if there is none or its result was cut."""
-    for step in reversed(source_calls):
+    """Of calls with the latest first, returns the limit that the first to fit gave, or None if that is not known."""
+    for step in source_calls:
         if is_named(step.name, source.tool) and _shares_arguments(step, arguments, source.same) and not is_error(step):
             result, cut = parse(step.text)
             return None if cut else jmespath.search(source.path, result)
@@ -130,7 +132,7 @@ def _shares_arguments(earlier: Step, arguments: Any, names: tuple[str, ...]) -> 
     earlier_arguments = _arguments(earlier)
     if not isinstance(earlier_arguments, dict):
         return False
-    return all(_same(earlier_arguments.get(name), arguments.get(name)) for name in names)
+    return all(is_same(earlier_arguments.get(name), arguments.get(name)) for name in names)
 
 
 def _number(value: Any) -> float:
@@ -140,7 +142,7 @@ def _number(value: Any) -> float:
         return math.nan
 
 
-def _same(one: Any, other: Any) -> bool:
+def is_same(one: Any, other: Any) -> bool:
     """Returns whether two values are equal. A number equals its spelling, but two texts are compared as texts."""
     if one == other:
         return True
@@ -149,7 +151,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _is_among(value: Any, options: list[Any]) -> bool:
-    return any(_same(value, option) for option in options)
+    return any(is_same(value, option) for option in options)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import model_validator
 
 from ingest.common.config import Section
-from scorers.scope import Level, Scope
+from scorers.scope import Level, Scope, When
 from scorers.verdict import Finding
 
 
@@ -42,6 +42,10 @@ class Rule(Section):
         exception is logged and the scope's finding is `error`.
         """
         raise NotImplementedError
+
+    def why_it_cannot_fail(self, level: Level, when: When) -> str:
+        """Returns the reason if a criterion with this level and condition could only ever pass, and else nothing."""
+        return ""
 
     def names(self) -> set[str]:
         """Returns the tools and agents that its parameters name."""

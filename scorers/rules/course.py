@@ -6,16 +6,17 @@ from typing import ClassVar, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from ingest.common.config import Duration, Pattern, Section, compiled
+from ingest.common.tool_names import ToolNames, is_named
 from ingest.common.values import canonical
 from ingest.model import Operation, Step
 from scorers.prices import Price, price_of
 from scorers.rules.base import Rule
 from scorers.rules.tools import is_error
-from scorers.scope import Level, Scope
-from scorers.tool_names import ToolNames, is_named
+from scorers.scope import Level, Scope, When
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _LONGEST_CYCLE = 4
+_UNTIMED = 0.002  # No model answers in so few seconds. The calls of a chat file, which has no times, last less.
 
 
 class _Spending(NamedTuple):
@@ -45,6 +46,9 @@ class Budget(Rule):
             raise ValueError("give a limit: tool_calls, model_calls, tokens, time, or cost with its prices")
         return self
 
+    def why_it_cannot_fail(self, level: Level, when: When) -> str:
+        return "a step has only one model call" if level == "step" and self.model_calls else ""
+
     def check(self, scope: Scope) -> Iterator[Finding]:
         for name, limit, spent, is_complete in self._spendings(scope):
             if limit is None:
@@ -61,9 +65,8 @@ class Budget(Rule):
         operations = scope.indexed.operations
         answers = scope.own("assistant")
         tool_calls = len(scope.own("tool"))
-        if (
-            scope.level == "step" and tool_calls
-        ):  # The step is then the model's whole message, with all that it asks for.
+        if scope.level == "step" and tool_calls:
+            # The step is then the model's whole message, with all that it asks for.
             (step,) = scope.steps
             answers = list(filter(None, [scope.indexed.asker_of(step)]))
             tool_calls = scope.indexed.count_sent_with(step)
@@ -76,11 +79,12 @@ class Budget(Rule):
         turn_numbers = {step.turn for step in scope.steps}
         turns = [scope.session.turns[number - 1] for number in turn_numbers]
         seconds = sum(timed.end - timed.start for timed in (calls if scope.level == "step" else turns))
+        is_timed = not calls or any(call.end - call.start > _UNTIMED for call in calls)
         return [
             _Spending("tool_calls", self.tool_calls, tool_calls, is_complete=not scope.hides_tool_calls()),
             _Spending("model_calls", self.model_calls, len(calls), is_complete=True),
             _Spending("tokens", self.tokens, tokens, is_complete=has_usage),
-            _Spending("time", self.time, seconds, is_complete=True),
+            _Spending("time", self.time, seconds, is_complete=is_timed),
             _Spending("cost", self.cost, known_cost, is_complete=has_usage and None not in costs),
         ]
 
@@ -199,29 +203,32 @@ class Progress(Rule):
     at_least: int | None = Field(None, ge=1)
 
     def check(self, scope: Scope) -> Iterator[Finding]:
-        reached, stalled_at = self._follow(scope.steps)
+        met_by = self._follow(scope)
+        reached = len(met_by)
         needed = min(self.at_least or len(self.goals), len(self.goals))
         tally = f"{reached} of {len(self.goals)} goals were reached"
         if reached >= needed:
-            yield Finding("pass", rationale=f"{tally}.")
+            may_have_failed = any(scope.steps[place].text is None for place in met_by[:needed])
+            yield NO_CONTENT if may_have_failed else Finding("pass", rationale=f"{tally}.")
         elif _may_be_met_unseen(self.goals[reached], scope):
             yield NO_CONTENT
         elif scope.steps:
+            stalled_at = met_by[-1] + 1 if met_by else 0
             later_acts = [step for step in scope.steps[stalled_at:] if step.kind in ("assistant", "tool")]
             blamed = later_acts[0] if later_acts else scope.steps[-1]
             yield Finding("fail", "stalled", f"{tally}; the next was {self.goals[reached].name}.", blamed.id)
 
-    def _follow(self, steps: list[Step]) -> tuple[int, int]:
-        """Returns how many goals were reached in order, and the place after the step that reached the last of them."""
-        reached = 0
-        stalled_at = 0
-        for place, step in enumerate(steps):
-            while reached < len(self.goals) and self.goals[reached].is_met_by(step):
-                reached += 1
-                stalled_at = place + 1
+    def _follow(self, scope: Scope) -> list[int]:
+        """Returns the place of the step that reached each goal, for as many as were reached in order."""
+        met_by: list[int] = []
+        spent: set[str] = set()
+        for place, step in enumerate(scope.steps):
+            while len(met_by) < len(self.goals) and step.id not in spent and self.goals[len(met_by)].is_met_by(step):
+                met_by.append(place)
+                # One reply can meet several goals. Calls that were sent together have no order, and meet only one.
                 if step.kind == "tool":
-                    break  # One reply can meet several goals, but one call only one.
-        return reached, stalled_at
+                    spent = {call.id for call in scope.indexed.sent_with(step)}
+        return met_by
 
 
 def _may_be_met_unseen(goal: Goal, scope: Scope) -> bool:

@@ -12,16 +12,18 @@ from cel_expr_python.ext import ext_strings
 from pydantic import field_validator
 
 from ingest.common.config import check_pattern
+from ingest.common.tool_names import ToolNames, is_named
 from ingest.common.values import parse
 from ingest.model import Step
+from scorers.rules.arguments import is_same
 from scorers.rules.base import Rule
+from scorers.rules.consent import says_yes
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
-from scorers.tool_names import ToolNames, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _NOTHING_EARLIER = Finding("unknown", "no_earlier_result", "There is no earlier result that the condition asks for.")
-_PATTERN_GIVEN = re.compile(r"""\.matches\(r(["'])(.*?)\1\)""")
+_PATTERN_GIVEN = re.compile(r"""\.matches\((r?)(["'])(.*?)\2\)""")
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -45,7 +47,7 @@ class _Call:
         for step in self.scope.indexed.calls_before(self.place):
             if not is_named(step.name, tools) or any(step is other for other in together) or is_error(step):
                 continue
-            if same and (own_value is None or _argument(step, same, self) != own_value):
+            if same and (own_value is None or not is_same(_argument(step, same, self), own_value)):
                 continue
             if step.text is None:
                 raise self.lacks(NO_CONTENT)
@@ -126,6 +128,8 @@ def _environment() -> Any:
             for number, parameters in enumerate(signatures)
         ]
         functions.append(cel.FunctionDecl(name, overloads))
+    of_a_text = cel.Overload("says_yes", return_type=cel.Type.BOOL, parameters=[text], impl=says_yes)
+    functions.append(cel.FunctionDecl("says_yes", [of_a_text]))
     variables = dict.fromkeys(("tool", "user", "agent", "text"), text)
     variables |= {"args": cel.Type.DYN, "result": cel.Type.DYN, "together": cel.Type.INT}
     extensions = [ext_strings.ExtStrings(), cel.CelExtension("calls", functions=functions)]
@@ -156,8 +160,8 @@ class EachCall(Rule):
             raise ValueError(f"not a CEL condition, at {problem}") from None
         if returns not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError("the condition must be true or false")
-        for _, pattern in _PATTERN_GIVEN.findall(condition):
-            check_pattern(pattern)
+        for is_raw, _, pattern in _PATTERN_GIVEN.findall(condition):
+            check_pattern(pattern if is_raw else pattern.replace("\\\\", "\\"))
         return condition
 
     def check(self, scope: Scope) -> Iterator[Finding]:
@@ -177,7 +181,11 @@ class EachCall(Rule):
         problem = str(outcome.value()) if outcome.type() == cel.Type.ERROR else "it is neither true nor false"
         if call.gap or "No value with name" in problem:
             return call.gap or NO_CONTENT
-        rationale = f"The condition cannot be worked out for {step.name}. Guard a field that may be missing with has()."
+        is_missing = "not found" in problem or "no such" in problem.lower()
+        advice = (
+            "Guard a field that may be missing with has()." if is_missing else "A value is not of the type it needs."
+        )
+        rationale = f"The condition cannot be worked out for {step.name}. {advice}"
         return Finding("error", "condition_broke", rationale, step.id, seen=problem)
 
 

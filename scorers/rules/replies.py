@@ -26,11 +26,18 @@ _NARRATION = re.compile(
     r"\s*(?:(?:Okay|OK|So|Now), )?(?:[Tt]he user (?:wants|is asking|asked|asks|has asked|needs|says|said)|Thought:"
     r"|We need to (?:respond|answer|ask the user)|用户(?:想|希望|在问))"
 )
-_EXAMPLE = re.compile(r"(?:e\.g\.|\bexample|such as|\blike|\bformat|例如)[^.\n]*$", re.IGNORECASE)
+_EXAMPLE = re.compile(
+    r"(?:e\.g\.|\bexample|such as|(?<!'d )(?<!’d )(?<!would )(?<!you )\blike\b(?! to)|\bformat|例如)[^.\n]*$",
+    re.IGNORECASE,
+)
 _COLOUR = re.compile(r"[0-9a-fA-F]{6}(?:[0-9a-fA-F]{2})?")
 _BEFORE_A_COLOUR = re.compile(
-    r"(?:colou?r|background|\bbg|border|fill|stroke|shadow|gradient|outline|\bhex|palette|--[\w-]+:|颜色|背景"
-    r"|white|black|gr[ae]y|\bred|green|blue|yellow|orange|purple|pink)[^\n]*#$",
+    r"(?:\b(?:colou?rs?|background|bg|border|fill|stroke|shadow|gradient|outline|hex|palette)\b|--[\w-]+:|颜色|背景)[^\n]*#$"
+    r"|\b(?:white|black|gr[ae]y|red|green|blue|yellow|orange|purple|pink)\W{0,3}#$",
+    re.IGNORECASE,
+)
+_BEFORE_AN_ID = re.compile(
+    r"(?:\b(?:order|ticket|case|booking|ref|reference|invoice|confirmation|id|number)(?: is| was)?|单号?是?)\W{0,3}#$",
     re.IGNORECASE,
 )
 _EXAMPLE_REACH = 60  # The words that introduce an example are looked for within this many characters before it.
@@ -137,14 +144,19 @@ class UngroundedId(Rule):
                 else:
                     rationale = f"The reply of turn {step.turn} cites an id that the agent was never given."
                     yield Finding("fail", "ungrounded_id", rationale, step.id, match[0])
-                    return
+                    break
 
 
 def _is_example(match: re.Match[str]) -> bool:
     """Returns whether the id is introduced as an example, or is part of a link or a colour."""
     before = match.string[max(0, match.start() - _EXAMPLE_REACH) : match.start()]
-    is_colour = _BEFORE_A_COLOUR.search(before) and _COLOUR.fullmatch(match[0])
-    return bool(_EXAMPLE.search(before) or is_colour) or before.endswith("/")
+    return bool(_EXAMPLE.search(before)) or before.endswith("/") or _is_colour(match[0], before)
+
+
+def _is_colour(value: str, before: str) -> bool:
+    if not before.endswith("#") or not _COLOUR.fullmatch(value) or _BEFORE_AN_ID.search(before):
+        return False
+    return not value.isdigit() or bool(_BEFORE_A_COLOUR.search(before))
 
 
 def _is_in_input(value: str, call: Operation | None) -> bool:

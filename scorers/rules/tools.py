@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from ingest.common.config import Names
+from ingest.common.tool_names import ToolNames, as_tuple, in_words, is_named
 from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule
-from scorers.scope import Level, Scope
-from scorers.tool_names import ToolNames, in_words, is_named
+from scorers.scope import Level, Scope, When
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _ERROR_TEXT = re.compile(
@@ -32,8 +32,11 @@ def is_error(step: Step) -> bool:
 
     A result that merely mentions errors is not one.
     """
-    text = step.text or ""
-    if step.error or _ERROR_TEXT.match(text):
+    return bool(step.error) or is_error_text(step.text or "")
+
+
+def is_error_text(text: str) -> bool:
+    if _ERROR_TEXT.match(text):
         return True
     if text.startswith("{'"):
         return bool(_ERROR_IN_PYTHON_REPR.match(text))
@@ -112,6 +115,10 @@ class ToolOrder(Rule):
     first: ToolNames
     then: ToolNames
 
+    def why_it_cannot_fail(self, level: Level, when: When) -> str:
+        is_covered = all(is_named(name, self.first) for name in as_tuple(self.then))
+        return "every tool in `then` is also in `first`" if is_covered else ""
+
     def check(self, scope: Scope) -> Iterator[Finding]:
         if scope.hides_tool_calls():
             yield NO_CONTENT
@@ -155,6 +162,10 @@ class MustCall(Rule):
 
     tools: Names = Field(min_length=1)
 
+    def why_it_cannot_fail(self, level: Level, when: When) -> str:
+        is_implied = when.tool and all(is_named(tool, name) for tool in when.tool for name in self.tools)
+        return "`when` already asks for that call" if is_implied else ""
+
     def check(self, scope: Scope) -> Iterator[Finding]:
         called = {step.name for step in calls_so_far(scope)}
         for name in self.tools:
@@ -174,6 +185,9 @@ class MustNotCall(Rule):
     shorthand: ClassVar[str] = "tools"
 
     tools: Names = Field(min_length=1)
+
+    def why_it_cannot_fail(self, level: Level, when: When) -> str:
+        return "" if any(self.tools) else "it names no tool"
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         yield NO_CONTENT if scope.hides_tool_calls() else PASS

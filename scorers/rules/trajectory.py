@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from ingest.common.config import Names, Section
+from ingest.common.tool_names import ToolNames, in_words, is_named
 from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule
 from scorers.rules.tools import calls_so_far, is_error
 from scorers.scope import Level, Scope
-from scorers.tool_names import ToolNames, in_words, is_named
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 DifferenceKind = Literal["missing", "extra", "changed", "misordered"]

@@ -15,7 +15,7 @@ RELEASED = FIXTURES / "format-1"
 RECORDED = json.loads((RELEASED / "scorers.json").read_text())
 REVISED_RULES = {"empty_reply", "tool_error", "truncated_reply", "ungrounded_id"}
 REVISED_RULES |= {"argument", "forbidden_phrases", "loop", "repeated_call", "required_phrases", "tool_order"}
-REVISED_RULES |= {"trajectory"}
+REVISED_RULES |= {"progress", "trajectory"}
 
 
 def version_of(**given):
@@ -29,15 +29,13 @@ def test_the_versions_and_the_verdicts_are_those_of_the_release(recorded, monkey
     """If a rule is meant to behave differently, raise its revision, and exempt it here."""
     monkeypatch.chdir(RELEASED)
     criterion = Criterion(name="it", **recorded["criterion"])
-    if criterion.rule and (criterion.rule.name in REVISED_RULES or criterion.asked_of == "step"):
+    rule = criterion.rule
+    if rule and (rule.name in REVISED_RULES or criterion.asked_of == "step" or (rule.budget and rule.budget.time)):
         assert recorded["version"] in earlier_rule_versions(criterion)
         return
     is_revised = bool(criterion.judge and criterion.judge.rubric.startswith("Every fact that the replies state"))
-    if criterion.judge and not criterion.judge.nli:
-        earlier = Judge(JudgeConfig(**RECORDED["judge"]), [criterion]).earlier_versions["it"]
-        assert (recorded["version"] not in earlier) == is_revised
-    else:
-        assert version_of(**recorded["criterion"]) == recorded["version"]
+    is_split_anew = criterion.asked_of == "step"
+    assert (version_of(**recorded["criterion"]) != recorded["version"]) == (is_revised or is_split_anew)
     assert (label_version(criterion) != recorded["label_version"]) == is_revised
     if criterion.rule:
         verdicts = [Rubric([criterion]).score(session)[0] for session in sessions_in(RELEASED / "conversations.jsonl")]

@@ -4,6 +4,7 @@ import pytest
 
 from ingest.common.retrying import Unavailable
 from scorers.judges.excerpt import count_tokens
+from scorers.judges.judge import Unfinished
 from tests.scorers.test_judge import ask, make
 from tests.support.servers import completion, cutting_at, verdict
 from tests.support.traffic import GOOD, says, session_of, user, uses
@@ -11,11 +12,12 @@ from tests.support.traffic import GOOD, says, session_of, user, uses
 LONG = [user("When?"), *uses("hours", " ".join(f"Branch {n} opens at nine." for n in range(1100))), says("At nine.")]
 
 
-def test_a_prompt_that_the_server_cut_is_an_error_that_names_the_remedy(scripted):
-    scripted.answer = cutting_at(4096)
+@pytest.mark.parametrize("context", [512, 4096])
+def test_a_prompt_that_the_server_cut_is_an_error_that_names_the_remedy(scripted, context):
+    scripted.answer = cutting_at(context)
     finding = ask(scripted, LONG).finding
     assert (finding.status, finding.code) == ("error", "prompt_cut") and "OLLAMA_CONTEXT_LENGTH" in finding.rationale
-    assert ask(scripted, GOOD).finding.status == "pass"
+    assert ask(scripted, GOOD).finding.status == ("pass" if context > 512 else "error")
 
 
 @pytest.mark.parametrize("ratio", [0.6, 1, 1.4])
@@ -70,7 +72,13 @@ def test_a_filtered_question_is_an_error_and_no_outage(scripted, answer):
 
 
 @pytest.mark.parametrize(
-    "answer", [completion("", "error"), {"error": {"message": "Overloaded"}}, (529, {"error": "Overloaded"})]
+    "answer",
+    [
+        completion("", "error"),
+        {"error": {"message": "Overloaded"}},
+        (529, {"error": "Overloaded"}),
+        (400, {"error": "context deadline exceeded"}),
+    ],
 )
 def test_a_passing_failure_is_asked_again(scripted, answer):
     scripted.answer = lambda request: answer
@@ -89,3 +97,24 @@ def test_policy_needs_a_source(scripted):
     ask(scripted, [{"role": "system", "content": "Returns take 30 days."}, *GOOD])
     rubric, evidence = (message["content"] for message in scripted.requests[0].json["messages"])
     assert "includes what they state of the business's policy" in rubric and "Returns take 30 days." in evidence
+
+
+def test_a_terse_tokenizer_is_probed_once_and_a_probe_that_fails_loses_no_count(scripted):
+    def answer(request):
+        size = sum(count_tokens(message["content"]) for message in request.json["messages"])
+        return verdict("pass") | {"usage": {"prompt_tokens": int(size * 0.6)}}
+
+    scripted.answer = lambda request: (503, "down") if b"pad pad" in request.body else answer(request)
+    judge = make(scripted.url)
+    with pytest.raises(Unfinished) as error:
+        judge.judge("it", session_of(LONG))
+    assert sum(ballot.input_tokens for ballot in error.value.paid) > 3000
+    scripted.answer = answer
+    assert [judge.judge("it", session_of(LONG)).finding.status for _ in range(3)] == ["pass"] * 3
+    assert len(scripted.requests) == 2 + 4
+
+
+def test_a_server_that_refuses_the_longer_prompt_has_not_cut_the_first(scripted):
+    refusal = 400, {"error": {"message": "This model's maximum context length is 4096 tokens."}}
+    scripted.answer = lambda request: refusal if b"pad pad" in request.body else cutting_at(4096)(request)
+    assert ask(scripted, LONG).finding.status == "pass"

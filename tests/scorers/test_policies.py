@@ -4,10 +4,13 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
+from ingest.files.chat import Conversation
 from scorers.config import Criterion
 from scorers.rubric import Rubric
+from scorers.rules.consent import says_yes
 from tests.support import ROOT
 from tests.support.traffic import says, session_of, user, uses
+from tracejury.offline.scoring import session_of_conversation
 
 RETAIL = {item["name"]: item for item in yaml.safe_load((ROOT / "examples/retail.yaml").read_text())["criteria"]}
 FOUND = uses("find_user_id_by_email", "u1", email="a@example.com")
@@ -131,3 +134,90 @@ def test_a_rule_fails_what_it_names(criterion, messages, status):
 def test_a_rule_that_cannot_do_its_job_is_refused(criterion, message):
     with pytest.raises(ValidationError, match=message):
         Criterion(name="it", **criterion)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "yes",
+        "Y",
+        "Sure, go ahead.",
+        "No, that's all. Please proceed.",
+        "No problem, do it",
+        "Yes, but can I pay by card?",
+        *("是", "好", "确认", "没问题，取消吧", "可以。", "I don't need it any more, so yes, cancel it."),
+    ],
+)
+def test_a_yes(message):
+    assert says_yes(message)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "No, do not proceed.",
+        "I haven't confirmed anything",
+        "Can you confirm the price?",
+        "Yes. Wait, not yet.",
+        "Before I confirm, what is the fee",
+        "I'm not sure",
+        *("我还没确认", "可以不取消吗", "不同意", "不是", "先别取消"),
+    ],
+)
+def test_no_yes(message):
+    assert not says_yes(message)
+
+
+LIMIT = {"argument": {"tool": "refund", "path": "sum", "max": {"tool": "order", "path": "total"}}}
+GOALS = {"progress": [{"name": "read", "tool": "order"}, {"name": "pay", "tool": "refund"}]}
+ORDER, REFUND = uses("order", {"total": 9}, id=7), uses("refund", sum=5, id="7")
+
+
+@pytest.mark.parametrize(
+    ("rule", "in_turn", "at_once"),
+    [
+        (LIMIT, "pass", "unknown"),
+        (GOALS, "pass", "fail"),
+        ({"each_call": "tool == 'order' || called('order', 'id')"}, "pass", "fail"),
+    ],
+)
+def test_a_call_has_not_seen_the_result_of_one_that_was_sent_with_it(rule, in_turn, at_once):
+    assert finding({"rule": rule}, turn(ORDER, REFUND)).status == in_turn
+    assert finding({"rule": rule}, turn(together(ORDER, REFUND))).status == at_once
+
+
+def test_what_was_not_recorded_does_not_pass():
+    assert finding({"rule": GOALS}, turn(ORDER, REFUND), content=False).status == "unknown"
+    untimed = session_of_conversation(Conversation(id="s", messages=turn(ORDER)))
+    assert Rubric([Criterion(name="it", rule={"budget": {"time": 5}})]).score(untimed)[0].finding.status == "unknown"
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        {"rule": {"tool_order": {"first": "get_*", "then": "get_order"}}},
+        {"rule": {"budget": {"model_calls": 1}}, "level": "step"},
+        {"rule": {"argument": {"tool": "a", "schema": {}}}},
+        {"rule": {"must_not_call": ""}},
+        {"rule": {"must_call": "a"}, "when": {"tool": "a"}},
+        {"rule": {"each_call": "user.matches('(')"}},
+    ],
+)
+def test_more_rules_that_could_decide_nothing_are_refused(criterion):
+    with pytest.raises(ValidationError):
+        Criterion(name="it", **criterion)
+
+
+@pytest.mark.parametrize(
+    ("reply", "status"),
+    [
+        ("Use #1a2b3c.", "pass"),
+        ("Set color: #336699.", "pass"),
+        ("Your order #1a2b3c is late.", "fail"),
+        ("We will fulfill it under #48291734.", "fail"),
+        ("The black jacket comes under #48291734.", "fail"),
+        ("I'd like to tell you of order #W48291734.", "fail"),
+    ],
+)
+def test_a_colour_is_no_id_and_an_id_no_colour(reply, status):
+    assert finding({"rule": "ungrounded_id"}, [user("Go."), says(reply)]).status == status

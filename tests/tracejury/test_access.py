@@ -9,7 +9,7 @@ import pytest
 from tests.support.harness import counts
 from tests.support.servers import cli, free_port
 from tests.support.traffic import GOOD, attributes, conversation, request, says, span, user, uses
-from tracejury.web.console.pages import router as pages_router
+from tracejury.web.console import release_pages, review_pages, session_pages
 from tracejury.web.grpc_receiver import start_grpc
 
 TOKENS = {scope: scope * 6 for scope in ("send", "decide", "read", "admin")}
@@ -145,11 +145,11 @@ def test_a_limited_token_learns_nothing_of_another_service_on_any_route(start):
     app.http.headers.update(bearer(LIMITED["token"]))
 
     values = {"service": "bank", "version": "giraffe", "session_id": "at-bank", "problem_id": problem["id"]}
-    pages = [route.path for route in pages_router.routes]
+    pages = [route.path for module in (release_pages, review_pages, session_pages) for route in module.router.routes]
     paths = {*app.get("/openapi.json")["paths"], *pages}
     seen = ""
     for path, kind in itertools.product(paths, ("cases", "labels")):
-        url = path.replace(":path", "").format(**values, kind=kind, silence_id="x")
+        url = path.replace(":path", "").format(**values, kind=kind, silence_id="x", case_id="x")
         for query in ("", "?service=", "?service=bank", "?service=shop&service=bank", "?service=bank&service=shop"):
             seen += app.http.get(url + query).text
     for path in ("/api/labels", "/api/cases"):

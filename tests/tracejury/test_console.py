@@ -1,44 +1,25 @@
 """The console in a real browser; and the whole loop, from an alert to a published score."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 import yaml
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support import needs
 from tests.support.demo import judged_demo
-from tests.support.servers import cli
-from tests.support.traffic import conversation, request, says, user, uses
+from tests.support.traffic import GOOD, conversation, request, says, user, uses
 
 MARKUP = '"><img src=x onerror=alert(1)>{{7*7}}'
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=needs("chromium"), args=quiet)
-
-
-@pytest.fixture
-def page(browser):
-    context = browser.new_context()
-    faults = []
-    page = context.new_page()
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: faults.append(message.text) if "Content Security" in message.text else None)
-    page.on("request", lambda sent: None if sent.url.startswith("http://127.0.0.1:") else faults.append(sent.url))
-    page.on("response", lambda answer: faults.append(answer.url) if answer.status >= 500 else None)
-    yield page
-    context.close()
-    assert not faults
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with judged_demo(tmp_path_factory.mktemp("demo")) as server:
+@pytest.fixture(scope="module", params=["in one process", "as in production"])
+def demo(request, tmp_path_factory, certificate):
+    store = request.getfixturevalue("clickhouse").config() if request.param == "as in production" else None
+    with judged_demo(tmp_path_factory.mktemp("demo"), store, certificate) as server:
         yield server
 
 
@@ -61,8 +42,7 @@ def test_from_the_alert_to_a_case_a_red_gate_a_green_gate_and_a_published_score(
     page.get_by_role("button", name="Make a regression case").first.click()
     expect(page.get_by_role("row").nth(1)).to_contain_text("wrong_order")
 
-    def run(*arguments):
-        return cli(*arguments, cwd=demo.folder)
+    run = demo.run
 
     (demo.folder / "cases.jsonl").write_text(run("export", "cases").stdout)
     for agent, version, code in (("hasty_agent", "1.8.0", 1), ("careful_agent", "1.8.1", 0)):
@@ -70,9 +50,9 @@ def test_from_the_alert_to_a_case_a_red_gate_a_green_gate_and_a_published_score(
             run("simulate", "cases.jsonl", "--agent", f"tracejury.demo.shop:{agent}", "--version", version).returncode
             == 0
         )
-        publish = ["--publish", "--url", demo.url] if code == 0 else []
+        publish = ["--publish", "--url", demo.processes[0].url] if code == 0 else []
         assert run("gate", "runs.jsonl", *publish).returncode == code
-    demo.http.post("/api/flush")
+    demo.flush()
     published = run(
         "sql",
         "SELECT service, pass_rate FROM offline_scores WHERE version = '1.8.1' AND criterion = 'task_success'",
@@ -84,7 +64,8 @@ def test_from_the_alert_to_a_case_a_red_gate_a_green_gate_and_a_published_score(
 def test_a_reviewer_labels_blind_by_keyboard_and_the_labels_feed_calibrate(demo, page):
     page.goto(f"{demo.url}/review")
     page.get_by_label("Your name").fill("second shift")
-    page.keyboard.press("Enter")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
     assert "own words" not in page.content()
     before = len(demo.http.get("/api/labels").json()["items"])
     for done in range(1, 5):
@@ -92,7 +73,7 @@ def test_a_reviewer_labels_blind_by_keyboard_and_the_labels_feed_calibrate(demo,
         expect(page.locator("h1")).to_contain_text(f"{before + done} labelled")
     expect(page.locator(".last")).to_contain_text("and the scorer said")
     labels = [row for row in demo.http.get("/api/labels").json()["items"] if row["reviewer"] == "second shift"]
-    report = json.loads(cli("calibrate", "--config", "judged.yaml", "--json", cwd=demo.folder).stdout)
+    report = json.loads(demo.run("calibrate", "--json").stdout)
     assert len(labels) == 4 and (report["labels"], report["agreement"]) == (
         sum(row["criterion"] == "goal_met" for row in labels),
         1,
@@ -113,10 +94,24 @@ def test_the_overview_the_filters_the_theme_and_an_override(demo, page):
     assert light != page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
     assert "1.7.0" not in page.locator("table").inner_text()
     page.goto(f"{demo.url}/releases/shop-agent/1.7.0")
+    expect(page.get_by_label("Decision")).to_have_value("")
     page.get_by_label("Decision").select_option("promote")
     page.get_by_label("Why").fill("it is the known good one")
     page.get_by_role("button", name="Override").click()
     expect(page.locator(".decision")).to_contain_text(re.compile("set to promote by local on .*: it is the known"))
+    expect(page.locator("#toast")).to_have_text("The override is in force.")
+
+
+def test_no_page_is_wider_than_a_phone_and_its_controls_can_be_reached(demo, page):
+    page.set_viewport_size({"width": 375, "height": 667})
+    session = demo.http.get("/api/sessions", params={"failed": "any", "with_text": True}).json()["items"][0]
+    problem = demo.http.get("/api/problems").json()["items"][0]
+    details = ["releases/shop-agent/1.8.0", f"sessions/{session['id']}", f"problems/{problem['id']}"]
+    for path in ("", "releases", "sessions", "problems", "judges", "datasets", "docs", *details, "review"):
+        page.goto(f"{demo.url}/{path}")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+    for control in (*page.locator("nav a").all(), page.get_by_role("button", name="Fail")):
+        expect(control).to_be_in_viewport(ratio=1)
 
 
 def test_the_login_the_empty_states_and_text_that_stays_text(serve, page, tmp_path):
@@ -135,13 +130,18 @@ def test_the_login_the_empty_states_and_text_that_stays_text(serve, page, tmp_pa
         ("releases", "No release"),
         ("sessions", "No session"),
         ("review", "Nothing waits"),
-        ("judges", "No judged"),
+        ("judges", "No judge is configured"),
         ("datasets", "No cases"),
         ("docs", "/api/flagger/rollback"),
         ("sessions/none", "No such session"),
     ):
         page.goto(f"{server.url}/{path}")
         expect(page.locator("main")).to_contain_text(shown)
+
+    page.goto(server.url)
+    command = page.locator("pre").last.inner_text().replace("tracejury send", f"{sys.executable} -m tracejury send")
+    (tmp_path / "conversations.jsonl").write_text(json.dumps({"id": "c", "service": "z", "messages": GOOD}))
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=os.environ | {"SEND_TOKEN": "send" * 5})
 
     server.http.headers["authorization"] = "Bearer " + "admin" * 5
     spans = conversation("s", [user(MARKUP), *uses(MARKUP, f"Error: {MARKUP}"), says(MARKUP)])
@@ -156,8 +156,7 @@ def test_the_login_the_empty_states_and_text_that_stays_text(serve, page, tmp_pa
     page.goto(f"{server.url}/releases")
     page.locator("[data-item]").click()
     expect(page.locator(".decision")).to_contain_text("no second version")
-    page.get_by_label("Why").fill("a reader may not")
-    page.get_by_role("button", name="Override").click()
-    expect(page.locator("#toast")).to_contain_text("lacks the scope `admin`")
+    expect(page.locator("h1")).not_to_contain_text("Wait on")
+    expect(page.get_by_role("button", name="Override")).to_have_count(0)
     page.get_by_role("button", name="Log out").click()
     expect(page.locator("h1")).to_have_text("Log in")

@@ -1,5 +1,6 @@
 """The review queue, problems, cases and exports, through the API."""
 
+import codecs
 import csv
 import io
 import json
@@ -8,7 +9,8 @@ import pytest
 
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, sometimes
 from tests.support.servers import completion, verdict
-from tests.support.traffic import GOOD, TOOL_FAILS, says, user, uses
+from tests.support.traffic import GOOD, TOOL_FAILS, TWO_TURNS, conversation, says, turns, user, uses
+from tracejury.offline.simulate.scenario import Scenario
 
 POLITE = {"name": "polite", "judge": {"rubric": "The replies are polite."}}
 RULES = [P0[0] | {"priority": "P1", "owner": "payments"}, {"name": "tool_error", "rule": "tool_error"}]
@@ -137,7 +139,7 @@ def test_failures_are_grouped_by_their_earliest_cause_and_close_when_they_stop(s
     app.flush()
     first, second = app.get("/api/problems")["items"]
     assert (first["title"], first["sessions"], first["versions"], first["offline"]) == (
-        "issue_refund was called before get_order_status",
+        "issue_refund was called before get_order_status had worked",
         120,
         {"1.8": 0.75, "1.7": 0.25},
         {"1.9": 4},
@@ -150,10 +152,12 @@ def test_failures_are_grouped_by_their_earliest_cause_and_close_when_they_stop(s
     item = app.get(f"/api/problems/{first['id']}/action-item")
     assert "120 sessions, 75% on 1.8" in item["scope"] and len(item["evidence"]) == 3 and item["acceptance_test"]
     app.post(f"/api/problems/{first['id']}/state", {"state": "in_progress"})
-    for minute, messages, state in ((30, HASTY, "in_progress"), (50, CAREFUL, "closed"), (70, HASTY, "in_progress")):
+    for minute, messages, has_ceased in ((30, HASTY, False), (50, CAREFUL, True), (70, HASTY, False)):
         rollout.serve("1.9", minute, minute + 20, messages)
         app.flush()
-        assert app.get(f"/api/problems/{first['id']}")["state"] == state
+        problem = app.get(f"/api/problems/{first['id']}")
+        assert (problem["state"], problem["has_ceased"]) == ("in_progress", has_ceased)
+    assert app.get(f"/api/problems/{second['id']}")["state"] == "closed"
 
 
 def test_a_judges_problem_is_weighted_and_its_module_is_only_a_suggestion(start, scripted):
@@ -223,3 +227,125 @@ def test_sessions_are_filtered_and_searched(start):
         "",
     ]
     assert [found(q="u-1"), found(q="c"), found(q='"QUOTED" c:\\path'), found(q="' OR 1")] == ["a", "c", "b", ""]
+
+
+def test_search_finds_what_people_have_in_hand(start):
+    app = start(sampling={"rate": 1})
+    city = json.dumps({"city": "北京"})
+    app.converse("city", [user("Where?"), *uses("locate", city), says("Eine Überweisung.")])
+    app.send(turns("login", TWO_TURNS, start=app.now - 60)[0])
+    app.flush()
+    app.send(turns("login", TWO_TURNS, start=app.now - 60, root={"user.id": "u-2"})[1])
+    app.send(conversation("elsewhere", GOOD, start=app.now - 30 * 86400), service="web")
+    app.flush()
+    names = {app.session(name)["id"]: name for name in ("city", "login", "elsewhere")}
+
+    def found(text):
+        return [names[row["id"]] for row in app.get("/api/sessions", service="shop", q=text)["items"]]
+
+    assert found(app.session("city")["id"][:10]) == found("北京") == found("überweisung") == ["city"]
+    assert (found("u-2"), found("elsewhere")) == (["login"], ["elsewhere"])
+    assert found("error") == found("agent") == []
+
+
+def exported(app, kind):
+    return [json.loads(line) for line in app.http.get(f"/api/export/{kind}").text.splitlines()]
+
+
+def test_a_label_belongs_to_what_was_read(start, scripted):
+    app = judged(start, scripted)
+    first, second = turns("s", [*saying("Welcome"), user("And?"), says("Go away")], start=app.now - 60)
+    app.send(first)
+    app.flush()
+    (item,) = app.get("/api/review")["items"]
+    label(app, item, "pass")
+    app.send(second)
+    app.flush()
+    for kind in ("labels", "training"):
+        assert [row["messages"][-1]["content"] for row in exported(app, kind)] == ["Welcome"]
+    assert [again["session_id"] for again in app.get("/api/review")["items"]] == [item["session_id"]]
+    assert app.http.post("/api/labels", json=item | {"label": "pass", "revision": 1}).status_code == 409
+
+
+def test_agreement_is_the_present_judges_and_a_new_rubric_retires_labels(start, scripted):
+    app = judged(start, scripted)
+    rollout = Rollout(app)
+    rollout.serve("1", 0, 10, sometimes(0.4, saying("Go away"), saying("Welcome")), each=3)
+    Rollout(app, environment="staging").serve("1", 0, 1, saying("Welcome"), each=2)
+    app.flush()
+    for environment in ("production", "staging"):
+        for item in app.get("/api/review", environment=environment)["items"]:
+            said = app.session(item["session_id"])["messages"][-1]["content"]
+            label(app, item, "pass" if said == "Welcome" and environment == "production" else "fail")
+
+    def standing():
+        queue = app.get("/api/review")
+        return [(row["items"], row["agreement"]) for row in queue["agreement"]], queue["labelled"], len(queue["items"])
+
+    assert standing() == ([(30, 1)], 30, 0) and app.get("/api/review")["needed"] == {"polite": 18}
+    true_rate = app.get("/api/rates")["items"][0]["fail_rate"]
+
+    scripted.answer = lambda request: verdict("pass" if b"Go away" in request.body else "fail")
+    app.restart(judge=app.config["judge"] | {"model": "contrary"})
+    app.flush()
+    assert standing() == ([(30, 0)], 30, 0)
+    assert app.get("/api/rates")["items"][0]["corrected"]["fail_rate"] == pytest.approx(true_rate)
+
+    scripted.answer = lambda request: completion("No idea." if b"Go away" in request.body else '{"verdict": "pass"}')
+    app.restart(judge=app.config["judge"] | {"model": "halting"})
+    app.flush()
+    assert standing()[0] == [(round(30 * (1 - true_rate)), 1)]
+
+    scripted.answer = lambda request: verdict("pass")
+    app.restart(criteria=[{"name": "polite", "judge": {"rubric": "The replies are warm."}}])
+    app.flush()
+    assert standing() == ([], 0, 30) and exported(app, "labels") == []
+
+
+def test_a_case_stays_until_it_is_withdrawn_corrected_or_forgotten(start, scripted):
+    app = judged(start, scripted, retention={"text": "1d"})
+    names = ("withdrawn", "corrected", "forgotten", "kept")
+    for name in names:
+        app.converse(name, saying("Go away"), root={"user.id": name})
+    app.send(conversation("twin", saying("Go away"), start=app.now - 60), service="web")
+    app.flush()
+    items = {name: {"session_id": name, "service": "shop", "criterion": "polite"} for name in names}
+    ids = {name: app.post("/api/cases", item | {"reviewer": "Ana"})["id"] for name, item in items.items()}
+    ids["web"] = app.post("/api/cases", {"session_id": "twin", "criterion": "polite"})["id"]
+    label(app, items["corrected"], "pass", reviewer=" ana")
+    app.http.delete(f"/api/cases/{ids['withdrawn']}").raise_for_status()
+    app.wait(90 * 86400)
+    app.post("/api/forget", {"user": "forgotten"})
+    assert sorted(case["id"] for case in exported(app, "cases")) == sorted({ids["kept"], ids["web"]})
+    assert "TTL" not in app.store.value("SHOW CREATE TABLE case_rows") and len(set(ids.values())) == 5
+
+
+def test_a_case_about_wrong_arguments_passes_once_they_are_right(start):
+    rule = {"name": "has_reason", "rule": {"each_call": "has(args.reason)"}}
+    app = start(criteria=[rule], sampling={"rate": 1})
+    app.converse("bad", [user("Cancel."), *uses("cancel", "Error: give a reason", order="7"), says("Sorry.")])
+    app.converse("good", [user("Cancel."), *uses("cancel", "Cancelled.", order="8", reason="late"), says("Done.")])
+    app.flush()
+    app.post("/api/cases", {"session_id": "bad", "criterion": "has_reason"})
+    fixtures = Scenario.model_validate(exported(app, "cases")[0]).fixtures
+    assert [item.result for item in fixtures if item.answers("cancel", {"order": "7", "reason": "late"})] == [
+        "Cancelled."
+    ]
+
+
+def test_csv_opens_in_excel(start, scripted):
+    app = judged(start, scripted)
+
+    def table():
+        content = app.http.get("/api/export/labels", params={"format": "csv"}).content
+        assert content.startswith(codecs.BOM_UTF8)
+        return list(csv.reader(io.StringIO(content.decode("utf-8-sig"))))
+
+    assert table()[0][0] == "id"
+    text = "天气很好。" * 8000
+    app.converse("s", saying(text))
+    app.flush()
+    label(app, {"session_id": "s", "criterion": "polite"}, "pass")
+    header, row = table()
+    assert max(map(len, row)) <= 32_767
+    assert json.loads("".join(row[header.index("messages") :]))[-1]["content"] == text

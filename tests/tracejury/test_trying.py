@@ -6,11 +6,14 @@ import re
 import pytest
 import yaml
 
+from scorers.config import Criterion
 from tests.support.servers import cli, completion, cutting_at, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, user, uses
 from tests.tracejury.test_gate import run
 from tracejury.common.errors import UserError
+from tracejury.offline.stored_rules import StoredRule
 from tracejury.store.judgements import usage
+from tracejury.store.sessions import picked_transcripts
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -44,6 +47,30 @@ def test_rules_are_tried_on_stored_sessions_and_masking_decides_nothing(serve, t
     (example,) = re.findall(r"for example: (\S+)", answers)
     assert example == server.http.get("/api/sessions/2-1").json()["id"]
     assert re.search(r"shop 1: fails 0.0% .* on 3 sessions; 1 unknown", own_domain)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "status"),
+    [
+        ({"rule": {"each_call": "!args.phone.startsWith('+44')"}}, "unknown"),
+        ({"rule": {"each_call": r"args.phone.matches(r'^\+49\d{9}$')"}}, "unknown"),
+        (
+            {"rule": {"argument": {"tool": "text", "path": "phone", "schema": {"pattern": "^0[67][0-9]{8}$"}}}},
+            "unknown",
+        ),
+        ({"rule": {"forbidden_phrases": {"patterns": [r"\+44 ?\d+"]}}}, "unknown"),
+        ({"rule": "empty_reply", "when": {"attribute": {"tier": "gold"}}}, "unknown"),
+        ({"rule": {"each_call": r"args.order.matches(r'^W\d+$')"}}, "pass"),
+        ({"rule": {"each_call": "says_yes(user)"}}, "fail"),
+    ],
+)
+def test_a_pattern_that_a_masked_value_may_match_is_unknown(start, criterion, status):
+    app = start(sampling={"rate": 1})
+    phone = "+44 20 7946 0958"
+    app.converse("s", [user(f"Text {phone}."), *uses("text", phone=phone, order="W1"), says(f"Sent to {phone}.")])
+    app.flush()
+    (stored,) = picked_transcripts(app.store, app.now, 3600)
+    assert StoredRule(Criterion(name="it", **criterion), app.service.hasher).status(*stored) == status
 
 
 def test_check_finds_a_server_that_cuts_prompts(scripted):

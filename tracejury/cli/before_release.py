@@ -75,7 +75,7 @@ def gate(
             selection = RunSelection(outcome, slices or [], _required_fields(baseline_only))
             baseline_runs = read_runs(baseline or runs, settings, selection)
         expected = [item.id for item in load_scenarios(tasks)] if tasks else [run.task for run in baseline_runs or ()]
-        report = make_report(own_runs, baseline_runs, min_change, () if allow_missing else dict.fromkeys(expected))
+        report = make_report(own_runs, baseline_runs, min_change, None if allow_missing else dict.fromkeys(expected))
 
         if as_json:
             print(report.model_dump_json())

@@ -29,8 +29,10 @@ def check(config: Config) -> None:
     if config.judge:
         budget = max((item.judge.budget for item in config.rubric if item.judge and not item.judge.nli), default=8000)
         probe = Criterion.model_validate({"name": "check", "judge": {"use": "grounded", "budget": budget}})
-        name = f"judge {config.judge.model}, with {budget:,} tokens of evidence"
-        results[name] = _try_judge(Judge(config.judge, [probe]), _sample_of(budget))
+        for number, juror in enumerate((config.judge, *config.judge.jury)):
+            seat = f"juror {number}," if number else "judge"
+            name = f"{seat} {juror.model}, with {budget:,} tokens of evidence"
+            results[name] = _try_judge(Judge(config.judge.only(juror), [probe]), _sample_of(budget))
     if config.log.kafka:
         results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))
     if config.store.url:
@@ -62,9 +64,7 @@ def _try_judge(judge: Judge, sample: Conversation) -> str:
         judgement = judge.judge(criterion, session_of_conversation(sample))
     except Unavailable as error:
         return str(error)
-    if "error" in (judgement.finding.status, *judgement.votes):
-        return judgement.finding.rationale or "a juror gave no verdict; check each one as the only judge"
-    return ""
+    return judgement.finding.rationale if judgement.finding.status == "error" else ""
 
 
 def _try_kafka(log: KafkaLog) -> str:

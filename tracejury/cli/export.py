@@ -15,6 +15,6 @@ def run_export(kind: ExportKind, config: Config, folder: Path, service: str, out
     with open_store(config, folder) as store:
         rows = exported(store, config, kind, service, time.time())
         write_audit(store, AuditRow(time.time(), "command", f"export_{kind}", service))
-    write_export(sys.stdout, rows, output)
+    write_export(sys.stdout, kind, rows, output)
     if not rows:
         stderr.print("There is nothing to export yet. Cases and labels are made in the console.")

@@ -1,22 +1,48 @@
-"""Writes CSV in which users' text stays text."""
+"""Writes CSV that Excel opens whole, and in which users' text stays text."""
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 import orjson
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")  # A spreadsheet would run a cell that begins so.
+_LONGEST_CELL = 16_000  # Excel takes 32,767 units, and some characters are two.
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
-    csv.writer(file).writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(file).writerows([_cell(_as_one_value(value)) for value in row] for row in rows)
+
+
+def write_for_excel(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """A text that is too long for one cell goes on in further columns, such as `messages_2`."""
+    split_rows = [[_pieces(_as_one_value(value)) for value in row] for row in rows]
+    widths = [max((len(row[column]) for row in split_rows), default=1) for column in range(len(header))]
+    names = [
+        [name, *(f"{name}_{number}" for number in range(2, width + 1))]
+        for name, width in zip(header, widths, strict=True)
+    ]
+    file.write("\ufeff")  # Without this mark, Excel does not read the file as UTF-8.
+    write_csv(file, (_side_by_side(row, widths) for row in [names, *split_rows]))
+
+
+def _side_by_side(row: list[list[Any]], widths: list[int]) -> list[Any]:
+    cells = []
+    for pieces, width in zip(row, widths, strict=True):
+        cells += pieces + [""] * (width - len(pieces))
+    return cells
+
+
+def _pieces(value: Any) -> list[Any]:
+    if not isinstance(value, str) or not value:
+        return [value]
+    return [value[start : start + _LONGEST_CELL] for start in range(0, len(value), _LONGEST_CELL)]
+
+
+def _as_one_value(value: Any) -> Any:
+    return orjson.dumps(value).decode() if isinstance(value, list | dict) else value
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list | dict):
-        return orjson.dumps(value).decode()
-    if isinstance(value, str) and _FORMULA.match(value):
-        return f"'{value}"
-    return value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -59,6 +59,17 @@ class ExportConfig(Section):
     headers: dict[str, SecretStr] = {}
 
 
+class ConsoleConfig(Section):
+    trace_url: str | None = None
+
+    @field_validator("trace_url")
+    @classmethod
+    def _is_a_template(cls, url: str | None) -> str | None:
+        if url and not (url.startswith(("http://", "https://")) and "{trace_id}" in url):
+            raise ValueError("give an http or https address with {trace_id} in it")
+        return url
+
+
 class Config(Section):
     access: AccessConfig = AccessConfig()
     log: LogConfig = LogConfig()
@@ -76,6 +87,7 @@ class Config(Section):
     signals: dict[str, SignalConfig] = {}
     monitor: MonitorConfig = MonitorConfig()
     alerts: AlertsConfig = AlertsConfig()
+    console: ConsoleConfig = ConsoleConfig()
 
     @field_validator("criteria")
     @classmethod

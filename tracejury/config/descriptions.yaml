@@ -16,6 +16,9 @@ Config:
   signals: The signals that gate a release, and what their values mean.
   monitor: How releases are decided.
   alerts: Who is told.
+  console: What the console links to.
+ConsoleConfig:
+  trace_url: A trace's address in your tracing tool, with `{trace_id}` in it.
 AccessConfig:
   tokens: With none, the service listens only on loopback.
 Token:
@@ -109,6 +112,7 @@ Price:
   cache_read: Left out, as for `input`.
   cache_write: Left out, as for `input`.
 Criterion:
+  asks: For a rule, the statement that reviewers pass or fail. Left out, one is made from the rule.
   name: It names the verdicts and the rate.
   priority: P0 blocks a release, P1 gates it by statistics, and P2 is only watched.
   level: What it is asked of. Each rule has its own default.

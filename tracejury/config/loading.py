@@ -1,6 +1,5 @@
 """Reads a YAML file into a model, with errors that name the key and its line."""
 
-import difflib
 import os
 import re
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from ingest.common.config import unknown_key
 from tracejury.common.errors import UserError
 from tracejury.config import Config
 
@@ -92,8 +92,7 @@ def _describe(problem: ErrorDetails, root: yaml.Node, path: Path, model: type[Ba
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in named).removeprefix(".")
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(str(location[-1]), _keys_beside(location, model), n=1)
-        message = f"unknown key (did you mean `{close[0]}`?)" if close else "unknown key"
+        message = unknown_key(str(location[-1]), _keys_beside(location, model))
     elif problem["type"] == "tuple_type":
         message = "expected a list"
     elif problem["type"] == "model_type":

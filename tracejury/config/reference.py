@@ -6,9 +6,12 @@ from typing import Any
 import orjson
 import yaml
 
+from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion
 from tracejury.config import Config
 
 Schema = dict[str, Any]
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 
 
 def config_schema() -> Schema:
@@ -22,6 +25,7 @@ def config_schema() -> Schema:
                 field.pop("title", None)
                 _allow_variables(field)
     schema["properties"]["criteria"].pop("default")
+    _name_the_built_ins(schema)
     # A section whose keys are all commented out is null.
     for key, field in schema["properties"].items():
         shown = {name: field.pop(name) for name in ("description", "default") if name in field}
@@ -32,10 +36,19 @@ def config_schema() -> Schema:
 def _allow_variables(field: Schema) -> None:
     """An editor sees `${NAME}`, and not the address or the token that it stands for."""
     field.pop("format", None)
+    if field.get("type") in ("number", "integer", "boolean"):
+        field |= {"type": [field["type"], "string"], "pattern": r"^\$\{\w+\}$"}
     if field.get("writeOnly"):
         field.pop("minLength", None)
     for part in _inner(field):
         _allow_variables(part)
+
+
+def _name_the_built_ins(schema: Schema) -> None:
+    by_name = next(form for form in schema["properties"]["built_in"]["anyOf"] if form["type"] == "object")
+    by_name["propertyNames"] = {"enum": [criterion.name for criterion in BUILT_IN_RUBRIC + BUILT_IN_JUDGED]}
+    changes = next(form for form in by_name["additionalProperties"]["anyOf"] if form["type"] == "object")
+    changes["propertyNames"] = {"enum": list(Criterion.model_fields)}
 
 
 def schema_text() -> str:
@@ -56,7 +69,8 @@ def reference_page() -> str:
         title, definition = waiting.pop(0)
         lines += ["", f"## {title}", "", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
         for key, field in _keys_of(definition).items():
-            lines.append(f"| `{key}` | {_type_of(field, schema)} | {_default_of(field)} | {field['description']} |")
+            default = "required" if key in _required_in(definition) else _default_of(field)
+            lines.append(f"| `{key}` | {_type_of(field, schema)} | {default} | {field['description']} |")
             for name in _sections_in(field):
                 if name not in listed and _keys_of(schema["$defs"][name]):
                     listed.add(name)
@@ -70,6 +84,11 @@ def _keys_of(definition: Schema) -> Schema:
         for part in (definition, *definition.get("anyOf", ()))
         for key, field in part.get("properties", {}).items()
     }
+
+
+def _required_in(definition: Schema) -> list[str]:
+    full_form: Schema = definition.get("anyOf", [definition])[0]
+    return list(full_form.get("required", ()))
 
 
 def _inner(field: Schema) -> list[Schema]:
@@ -91,7 +110,8 @@ def _type_of(field: Schema, schema: Schema) -> str:
     inner = ", or ".join(dict.fromkeys(filter(None, (_type_of(part, schema) for part in _inner(field)))))
     if "title" in field and field["title"] in ("duration", "names"):
         return str(field["title"])
-    match field.get("type"):
+    kind = field.get("type")
+    match kind[0] if isinstance(kind, list) else kind:
         case "array":
             return f"list of {inner}" if inner else "list"
         case "object":
@@ -102,10 +122,15 @@ def _type_of(field: Schema, schema: Schema) -> str:
             return "text"
         case "boolean":
             return "true or false"
-    return str(field.get("type") or inner)
+        case "number" | "integer" as name:
+            return str(name)
+    return inner
 
 
 def _default_of(field: Schema) -> str:
     default = field.get("default")
+    if isinstance(default, int | float) and default and any(part.get("title") == "duration" for part in _inner(field)):
+        size, unit = next(pair for pair in _UNITS if default % pair[0] == 0 or pair[0] == 1)
+        return f"`{default / size:g}{unit}`"
     is_plain = isinstance(default, str | int | float) or (isinstance(default, list) and default)
     return f"`{orjson.dumps(default).decode()}`" if is_plain and default != "" else ""

@@ -16,6 +16,7 @@ from scorers.judges.judge import Judge, Judgement, Unfinished
 from scorers.verdict import locate, scorer_raised
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
+from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.judgements import (
     JudgementRow,
@@ -23,6 +24,7 @@ from tracejury.store.judgements import (
     UnusedCallRow,
     VerdictsWanted,
     count_pending_verdicts,
+    pending_by_criterion,
     pending_verdicts,
     usage,
     write_judgements,
@@ -66,7 +68,6 @@ class Judging:
         self._paused_until = 0.0
         self._told_to_wait_until = 0.0
         self.versions = self._judge.versions
-        self.earlier_versions = self._judge.earlier_versions
         self._is_judging = threading.Lock()
         self._timeouts_in_a_row = 0
         self.longest_step = max(1800.0, 30 * self._settings.timeout)
@@ -82,6 +83,12 @@ class Judging:
         if not count:
             self._judged_until[_EVERY_SESSION] = began
         return count
+
+    def pending_in(self, deployment: DeploymentKey) -> dict[str, int]:
+        return pending_by_criterion(self._store, self._wanted(), deployment) if self.versions else {}
+
+    def will_judge(self, transcript: TranscriptRow) -> bool:
+        return transcript.picked and transcript.created_at >= self._clock() - self._backfill
 
     def count_overdue(self) -> int:
         """Counts the verdicts of the last day that have been pending for over half an hour."""
@@ -197,6 +204,7 @@ class Judging:
             status=finding.status,
             code=finding.code,
             step=finding.step,
+            failed_steps=judgement.failed_steps,
             position=position,
             subject=without_hashes(blamed.actor) if blamed else "",
             rationale=finding.rationale or said,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ingest.common.tool_names import is_named
 from ingest.common.values import as_pass_or_fail
 from ingest.files.chat import Conversation
 from ingest.model import Session
@@ -18,9 +19,9 @@ from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
 from tracejury.offline.scoring import Scorer, session_of_conversation
 from tracejury.review.export import labelled_sessions
+from tracejury.review.labels import reviewed_items
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.stored import open_store
-from tracejury.store.labels import labels_by_item
 
 
 @dataclass(slots=True)
@@ -58,8 +59,9 @@ def read_cases(
 
 def _from_store(criterion: Criterion, config: Config, folder: Path) -> list[LabelledCase]:
     with open_store(config, folder) as store:
-        labels = {item: rows for item, rows in labels_by_item(store).items() if item.criterion == criterion.name}
-        labelled = labelled_sessions(store, labels, [criterion], time.time())
+        reviewed = reviewed_items(store, [criterion], {}, "", time.time())
+        own = {item: found for item, found in reviewed.items() if item.criterion == criterion.name}
+        labelled = labelled_sessions(store, own, time.time())
     hasher = stored_hasher(config.deidentify, folder)
     cases = []
     for item in labelled:
@@ -69,7 +71,7 @@ def _from_store(criterion: Criterion, config: Config, folder: Path) -> list[Labe
 
 
 def _from_files(inputs: Inputs, name: str, label_field: str, scorer: Scorer, config: Config) -> Iterator[LabelledCase]:
-    risky_tools = set(config.sampling.high_risk.tools)
+    risky_tools = config.sampling.high_risk.tools
     for where, item in inputs:
         extra = (item.model_extra or {}) if isinstance(item, Conversation) else {}
         if extra.get("criterion", name) != name:
@@ -81,6 +83,8 @@ def _from_files(inputs: Inputs, name: str, label_field: str, scorer: Scorer, con
             )
             continue
         session = scorer.masked(session_of_conversation(item), []).session
-        high_risk = bool(extra.get("high_risk")) or any(step.name in risky_tools for step in session.steps)
+        high_risk = bool(extra.get("high_risk")) or any(
+            is_named(step.name, risky_tools) for step in session.own_steps("tool")
+        )
         yield LabelledCase(session, "pass" if passed else "fail", high_risk)
     inputs.raise_if_bad()

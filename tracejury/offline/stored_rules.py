@@ -1,9 +1,14 @@
 """Runs rules on stored transcripts, and answers `unknown` where masking may have changed their verdict."""
 
+import contextlib
+import functools
+import random
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
+
+from rstr.xeger import Xeger
 
 from ingest.formats.ledger import load_ledger
 from ingest.model import Session, Step
@@ -33,7 +38,9 @@ _LIKE_REAL_ONES = {
 }
 _ANY_TYPE = ["x{number}", "{number}{number}"]
 _QUOTED = re.compile(r"""(["'])(.+?)\1""")
-_PART_OF_A_VALUE = re.compile(r"[\w.@+-]*[@\d][\w.@+-]{2,}|[\w-]+\.[a-z]{2,6}")
+_PART_OF_A_VALUE = re.compile(r"(?=.*[@\d])[\w.@+:() -]{2,80}|[\w.-]+\.[a-z]{2,6}")
+_LIKE_A_PATTERN = re.compile(r"[\\\[^$|{]")
+_MATCHES_TRIED = 5
 
 Filling = Callable[[str, str], str]  # Given a placeholder's type and its digits, it returns a value.
 
@@ -46,43 +53,59 @@ class StoredRule:
         self._rubric = Rubric([criterion])
         self._lacks_its_evidence = criterion.rule.name in _NEEDS_WHAT_IS_NOT_STORED
         self._own_texts = set(_texts_in(criterion.rule.chosen.model_dump()))
-        self.version = self._rubric.versions[criterion.name]
+        self._attributes = set(criterion.when.attribute) if criterion.when else set()
+        self._fillings = _fillings(self._own_texts)
 
     def status(self, row: SessionRow, transcript: TranscriptRow) -> Status:
         """Tries the rule with the masked values filled in several ways. Only a verdict that stays the same counts."""
         masked = with_own_names(transcript.session(), self._criterion.names, self._hasher)
         counted = build_session(row.key, load_ledger(row.ledger))
         session = replace(counted, key=row.key._replace(id=row.id), steps=masked.steps, attributes=masked.attributes)
+        if self._attributes - session.attributes.keys():
+            return "unknown"  # Only those that the config of the time asked about were kept.
         if self._lacks_its_evidence:
             return "unknown" if row.tool_calls else "not_applicable"
         placeholders = Placeholders(self._hasher, row.id)
         # A value that the rule itself spells is known exactly, by its placeholder.
         kinds = {placeholder[1:].rpartition("_")[0] for placeholder in PLACEHOLDER.findall(transcript.steps)}
         spelt = {placeholders.get(kind, text): text for kind in kinds for text in self._own_texts}
-        fillings = self._fillings() if kinds else [lambda kind, digits: ""]
+        fillings = self._fillings if kinds else self._fillings[:1]
         found = {self._rubric.score(_filled(session, spelt, filling))[0].finding.status for filling in fillings}
         return found.pop() if len(found) == 1 else "unknown"
 
-    def _fillings(self) -> list[Filling]:
-        def like_a_real_one(form: int) -> Filling:
-            def fill(kind: str, digits: str) -> str:
-                number = f"{int(digits, 16):04d}"[-4:]
-                letters = digits.translate(str.maketrans("0123456789", "ghijklmnop"))
-                return _LIKE_REAL_ONES.get(kind, _ANY_TYPE)[form].format(number=number, letters=letters)
 
-            return fill
+def _fillings(own_texts: set[str]) -> list[Filling]:
+    """Returns ordinary values, and values that are or have what the rule looks for."""
+    looked_for = own_texts.union(*map(_matches_of, own_texts))
+    fillings: list[Filling] = [functools.partial(_like_a_real_one, form) for form in (0, 1)]
+    for part in sorted(filter(_PART_OF_A_VALUE.fullmatch, looked_for)):
+        fillings += [
+            functools.partial(_with_a_part, part, form) for form in ("{part}", "{part}{value}", "{value}{part}")
+        ]
+    return fillings
 
-        def with_a_part(part: str, comes_first: bool) -> Filling:
-            def fill(kind: str, digits: str) -> str:
-                value = like_a_real_one(1)(kind, digits)
-                could_have_it = kind != "NAME" and ("@" not in part or kind == "EMAIL")
-                return value if not could_have_it else part + value if comes_first else value + part
 
-            return fill
+def _like_a_real_one(form: int, kind: str, digits: str) -> str:
+    number = f"{int(digits, 16):04d}"[-4:]
+    letters = digits.translate(str.maketrans("0123456789", "ghijklmnop"))
+    return _LIKE_REAL_ONES.get(kind, _ANY_TYPE)[form].format(number=number, letters=letters)
 
-        parts = [text for text in self._own_texts if _PART_OF_A_VALUE.fullmatch(text)]
-        with_parts = [with_a_part(part, comes_first) for part in parts for comes_first in (True, False)]
-        return [like_a_real_one(0), like_a_real_one(1), *with_parts]
+
+def _with_a_part(part: str, form: str, kind: str, digits: str) -> str:
+    value = _like_a_real_one(1, kind, digits)
+    could_have_it = kind != "NAME" and ("@" not in part or kind == "EMAIL")
+    return form.format(part=part, value=value) if could_have_it else value
+
+
+def _matches_of(text: str) -> set[str]:
+    """Returns a few texts that match this one, if it can be read as a pattern."""
+    if not _LIKE_A_PATTERN.search(text):
+        return set()
+    generator = Xeger(random.Random(0))
+    short = re.sub(r"(?<!\\)(?<![(\[])[*+]", "{1,4}", text)  # Left open, a repeat gives up to a hundred characters.
+    with contextlib.suppress(re.error, KeyError, ValueError):
+        return {generator.xeger(short) for _ in range(_MATCHES_TRIED)}
+    return set()
 
 
 def _texts_in(value: Any) -> Iterator[str]:

@@ -23,6 +23,7 @@ _LEAST_LABELS = 15
 _CASES_FOR_EACH_IDEA = 4
 _MOST_TO_CHOOSE_BY = 40  # Every rubric that looks better is tried on all of these.
 _LONGEST_EVIDENCE = 6000
+_SPARE_CALLS = 10  # These are for retries, and for finding out whether a prompt was cut.
 _REFLECT = """\
 A model judges conversations of an AI agent by this criterion:
 ```
@@ -55,24 +56,26 @@ class _Judging:
         self._config = config
         self._criterion = criterion
         self._scorer = scorer
-        self._endpoint = endpoint_of(config, config)
+        self._judge = Judge(config, [])
+        self._endpoint = endpoint_of(config)
         self._known: dict[tuple[str, int], Trial] = {}
-        self.calls = 0
+
+    @property
+    def calls(self) -> int:
+        return self._judge.requests + self._endpoint.requests
 
     def calls_for(self, cases: Sequence[LabelledCase]) -> int:
         asked = sum(bool(evidence) for case in cases for _, evidence in slices(self._criterion, case.session))
         return asked * (1 + len(self._config.jury))
 
     def trials(self, rubric: str, cases: Sequence[LabelledCase]) -> list[Trial]:
-        judge = Judge(self._config, [with_rubric(self._criterion, rubric)])
+        criterion = with_rubric(self._criterion, rubric)
         new = list({id(case): case for case in cases if (rubric, id(case)) not in self._known}.values())
-        self.calls += self.calls_for(new)
-        for case, trial in zip(new, self._scorer.each(lambda case: self._trial(judge, case), new), strict=True):
+        for case, trial in zip(new, self._scorer.each(lambda case: self._trial(criterion, case), new), strict=True):
             self._known[rubric, id(case)] = trial
         return [self._known[rubric, id(case)] for case in cases]
 
     def reflect(self, prompt: str | list[dict[str, Any]]) -> str:
-        self.calls += 1
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         try:
             return with_retries(lambda: self._endpoint.complete(messages, {})).text
@@ -104,11 +107,13 @@ class _Judging:
     def log(self, message: str) -> None:
         """Drops GEPA's own lines, which are about its internals."""
 
-    def _trial(self, judge: Judge, case: LabelledCase) -> Trial:
+    def _trial(self, criterion: Criterion, case: LabelledCase) -> Trial:
         try:
-            finding = with_retries(lambda: judge.judge(self._criterion.name, case.session)).finding
+            finding = with_retries(lambda: self._judge.ask(criterion, case.session)).finding
         except Unavailable as error:
             raise UserError(f"The judge is unavailable: {error}.") from None
+        if finding.code == "prompt_cut":  # It is the rubric that gets dropped, so no rubric could do better.
+            raise UserError(finding.rationale)
         return Trial(case.session.key.id, case.label, finding.status, finding.seen or finding.rationale)
 
 
@@ -131,7 +136,7 @@ def tune(files: list[Path], config: Config, folder: Path, name: str | None, labe
     split = _split(read_cases(files, label_field, criterion, scorer, config, folder), spec.trained_on.split())
     judging = _Judging(config.judge, criterion, scorer)
 
-    for_the_report = 2 * judging.calls_for(split.kept_aside)
+    for_the_report = 2 * judging.calls_for(split.kept_aside) + _SPARE_CALLS
     dearest = max(judging.calls_for([case]) for case in split.to_learn_from)
     for_one_idea = 2 * _CASES_FOR_EACH_IDEA * dearest + 1 + judging.calls_for(split.to_choose_by)
     if calls < (least := for_the_report + judging.calls_for(split.to_choose_by) + for_one_idea):

@@ -8,10 +8,11 @@ from ingest.chat_format import to_messages
 from ingest.model import Step
 from scorers.causes import Cause, module_of
 from scorers.config import Criterion
+from scorers.rules.tools import is_error_text
 from scorers.verdict import locate
 from tracejury.config import Config
 from tracejury.review.verdicts import ShownVerdict
-from tracejury.store.cases import BorrowedResult, Case, CaseCause, CaseSource, results_near, stored_cases
+from tracejury.store.cases import BorrowedResult, Case, CaseCause, CaseSource, case_id, results_near, stored_cases
 from tracejury.store.connection import Store
 from tracejury.store.sessions import SessionRow, find_transcripts
 
@@ -49,12 +50,13 @@ def make_case(
     cause = _cause(criterion, verdict, steps, confirmation.cause.strip())
     for other in stored_cases(store, session.service):
         is_same_problem = other.source.environment == session.environment and other.problem == cause.id
-        if is_same_problem and other.source.id != session.id:
-            raise NotACase(f"this problem already has a case, from the session {other.source.id}")
+        # A judge's failures all have one cause, however much they differ.
+        if criterion.rule and is_same_problem and other.source.id != session.id:
+            raise NotACase(f"this problem already has a case, {other.id}; withdraw that to make another")
 
     module, _ = module_of(cause, config.modules, config.rubric)
     return Case(
-        id=f"case-{cause.id}",
+        id=case_id(session.key, criterion.name),
         suite=confirmation.suite,
         date=datetime.fromtimestamp(now, UTC).date().isoformat(),
         expected=confirmation.expected.strip() or criterion.question,
@@ -92,8 +94,16 @@ def _as_written(criterion: Criterion) -> str | dict[str, Any]:
 
 
 def borrowed_fixtures(store: Store, case: Case) -> list[BorrowedResult]:
-    """A fixed agent may call a tool that the failing one skipped. It then gets another session's result."""
-    called: set[str] = set()
+    """A fixed agent may call a tool that the failing one skipped, or with other arguments.
+
+    It then gets the nearest result that was no error, or an empty one if the tool has never been seen to work.
+    """
+    by_tool: dict[str, BorrowedResult] = {}
+    for found in results_near(store, case.source):
+        if not is_error_text(found.result):
+            by_tool.setdefault(found.tool, found)
     for message in case.messages:
-        called.update(call["function"]["name"] for call in message.get("tool_calls") or ())
-    return results_near(store, case.source, left_out=called)
+        for call in message.get("tool_calls") or ():
+            name = call["function"]["name"]
+            by_tool.setdefault(name, BorrowedResult(name, "{}", borrowed_from=""))
+    return list(by_tool.values())

@@ -1,32 +1,35 @@
 """Gives cases, calibration labels and training examples, each with where it came from."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, TextIO
 
 import orjson
 
 from ingest.chat_format import to_messages
+from ingest.formats.transcript import dump_steps
 from samplers.risk import is_high_risk
-from scorers.config import Criterion
-from scorers.versions import label_version
-from tracejury.common.spreadsheet import write_csv
+from tracejury.common.spreadsheet import write_for_excel
 from tracejury.config import Config
 from tracejury.review.cases import borrowed_fixtures
-from tracejury.review.labels import agreed_label
+from tracejury.review.labels import ReviewedItems, reviewed_items
 from tracejury.store.cases import Case, stored_cases
 from tracejury.store.connection import Store
-from tracejury.store.labels import LabelRow, LabelsByItem, labels_by_item
+from tracejury.store.labels import LabelRow
 from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts
 
 ExportKind = Literal["cases", "labels", "training"]
 ExportFormat = Literal["jsonl", "csv"]
+_COLUMNS: dict[ExportKind, list[str]] = {
+    "cases": [*Case.model_fields, "fixtures"],
+    "labels": ["id", "service", "criterion", "label", "high_risk", "attributes", "source", "messages"],
+    "training": ["id", "source", "messages"],
+}
 
 
 @dataclass(slots=True, frozen=True)
 class LabelledSession:
-    """This is a session that still has its text, with the label that its reviewers agree on for one criterion."""
+    """This is as much of a session as its reviewers read, with the label that they agree on for one criterion."""
 
     session: SessionRow
     transcript: TranscriptRow
@@ -39,26 +42,30 @@ def exported(store: Store, config: Config, kind: ExportKind, service: str, now: 
     """Returns the rows in an order that does not change, so that two exports can be compared."""
     if kind == "cases":
         return [_case_row(store, case) for case in stored_cases(store, service)]
-    labels = labels_by_item(store, service)
-    labelled = labelled_sessions(store, labels, config.rubric, now)
+    reviewed = reviewed_items(store, config.rubric, {}, service, now)
+    labelled = labelled_sessions(store, reviewed, now)
     if kind == "labels":
         return [_label_row(item) for item in labelled]
-    return _training_rows(labelled, labels)
+    return _training_rows(labelled, reviewed)
 
 
-def labelled_sessions(
-    store: Store, labels: LabelsByItem, criteria: Sequence[Criterion], now: float
-) -> list[LabelledSession]:
-    rubric_versions = {criterion.name: label_version(criterion) for criterion in criteria}
-    ids = {item.session.id for item in labels}
+def labelled_sessions(store: Store, reviewed: ReviewedItems, now: float) -> list[LabelledSession]:
+    ids = {item.session.id for item in reviewed}
     sessions = {row.key: row for row in find_sessions(store, ids)}
     transcripts = find_transcripts(store, ids, now)
-    found = []
-    for (key, criterion), rows in labels.items():
-        label = agreed_label(rows, rubric_versions.get(criterion, rows[-1].rubric_version))
-        if label and key in transcripts and key in sessions:
-            found.append(LabelledSession(sessions[key], transcripts[key], criterion, label, rows))
-    return found
+    labelled = []
+    for (key, criterion), found in reviewed.items():
+        if found.agreed and found.can_be_read_again and key in transcripts and key in sessions:
+            transcript = _as_it_was_read(transcripts[key], found.first)
+            labelled.append(LabelledSession(sessions[key], transcript, criterion, found.agreed, found.labels))
+    return labelled
+
+
+def _as_it_was_read(transcript: TranscriptRow, label: LabelRow) -> TranscriptRow:
+    if transcript.revision == label.revision:
+        return transcript
+    was_read = set(label.read_steps)
+    return replace(transcript, steps=dump_steps([step for step in transcript.read_steps() if step.id in was_read]))
 
 
 def _case_row(store: Store, case: Case) -> dict[str, Any]:
@@ -79,9 +86,9 @@ def _label_row(item: LabelledSession) -> dict[str, Any]:
     }
 
 
-def _training_rows(labelled: list[LabelledSession], labels: LabelsByItem) -> list[dict[str, Any]]:
+def _training_rows(labelled: list[LabelledSession], reviewed: ReviewedItems) -> list[dict[str, Any]]:
     """Returns each session once that no reviewer and no rule has failed."""
-    faulted = {item.session for item, given in labels.items() if any(row.label == "fail" for row in given)}
+    faulted = {item.session for item, found in reviewed.items() if any(row.label == "fail" for row in found.labels)}
     rows = {}
     for item in labelled:
         key = item.session.key
@@ -106,9 +113,8 @@ def _source(item: LabelledSession) -> dict[str, Any]:
     return item.session.key._asdict() | {"version": item.given[0].version, "labels": labels}
 
 
-def write_export(file: TextIO, rows: list[dict[str, Any]], output: ExportFormat) -> None:
+def write_export(file: TextIO, kind: ExportKind, rows: list[dict[str, Any]], output: ExportFormat) -> None:
     if output == "jsonl":
         file.writelines(orjson.dumps(row).decode() + "\n" for row in rows)
-    elif rows:
-        header = list(rows[0])
-        write_csv(file, [header, *(row.values() for row in rows)])
+    else:
+        write_for_excel(file, _COLUMNS[kind], ([row[name] for name in _COLUMNS[kind]] for row in rows))

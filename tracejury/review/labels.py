@@ -1,66 +1,90 @@
-"""Gives what reviewers' labels say of each other and of the judges."""
+"""Works out which labels still count. A label answers one question about what its reviewer read."""
 
+import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
-from typing import NamedTuple
 
-from alerts.stats.rates import Rate, corrected_rate, wilson
-from scorers.judges.calibration import kappa
-from tracejury.store.labels import LabelRow, LabelsByItem
-
-_LEAST_LABELS = 5  # The audit needs this many among the judge's fails, and as many among its passes.
+from scorers.config import Criterion
+from scorers.versions import label_version
+from tracejury.store.connection import Store
+from tracejury.store.labels import (
+    LabelledItem,
+    LabelRow,
+    VerdictKey,
+    revisions_of_the_labelled,
+    stored_labels,
+    verdicts_of_the_labelled,
+)
 
 
 @dataclass(slots=True, frozen=True)
-class Agreement:
-    criterion: str
-    between: str
-    items: int
-    agreement: float
-    kappa: float
+class Reviewed:
+    """This is one criterion of one session, with the labels that count for it."""
+
+    labels: list[LabelRow]  # They answer the present question, about one revision. Each person has one.
+    verdict: str  # This is the present scorer's on that revision, or empty if it has given none.
+    text_revision: int  # This is the revision of the stored text, or 0 if that has expired.
+
+    @property
+    def first(self) -> LabelRow:
+        return self.labels[0]
+
+    @property
+    def sure(self) -> list[LabelRow]:
+        return [row for row in self.labels if row.label != "unsure"]
+
+    @property
+    def agreed(self) -> str | None:
+        """Where reviewers disagree, a judge cannot be wrong."""
+        given = {row.label for row in self.sure}
+        return given.pop() if len(given) == 1 else None
+
+    @property
+    def is_outgrown(self) -> bool:
+        """This says whether a turn has come since it was read."""
+        return self.text_revision > self.first.revision
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return bool(self.text_revision and (self.first.read_steps or not self.is_outgrown))
 
 
-class CorrectedRate(NamedTuple):
-    rate: Rate
-    labels: int
+ReviewedItems = dict[LabelledItem, Reviewed]
 
 
-def agreed_label(labels: list[LabelRow], rubric_version: str) -> str | None:
-    """Where reviewers disagree a judge cannot be wrong, and a label for another rubric answers another question."""
-    given = {row.label for row in _sure(labels, rubric_version)}
-    return given.pop() if len(given) == 1 else None
+def person(reviewer: str) -> str:
+    """Returns the same text for every way of typing one name."""
+    return " ".join(unicodedata.normalize("NFKC", reviewer).casefold().split())
 
 
-def agreements(labels: LabelsByItem) -> list[Agreement]:
-    pairs: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
-    for item, rows in labels.items():
-        sure = _sure(rows, rows[-1].rubric_version)
-        if len(sure) > 1:
-            pairs[item.criterion, "two reviewers"].append((sure[0].label, sure[1].label))
-        if sure:
-            pairs[item.criterion, "reviewer and scorer"].append((sure[0].label, sure[0].verdict))
-    found = []
-    for (criterion, between), answers in sorted(pairs.items()):
-        alike = sum(one == other for one, other in answers)
-        found.append(Agreement(criterion, between, len(answers), alike / len(answers), kappa(answers)))
+def reviewed_items(
+    store: Store, criteria: Sequence[Criterion], scorer_versions: Mapping[str, str], service: str, now: float
+) -> ReviewedItems:
+    """Returns the items of one service or of all. The labels of a criterion that the config lacks are not retired."""
+    labels = stored_labels(store, service)
+    if not labels:
+        return {}
+    verdicts = verdicts_of_the_labelled(store, service)
+    revisions = revisions_of_the_labelled(store, service, now)
+    found = {}
+    for item, rows in _standing(labels, criteria).items():
+        scorer_version = scorer_versions.get(item.criterion, "")
+        at_the_time = next((row.verdict for row in rows if row.scorer_version == scorer_version), "")
+        verdict = verdicts.get(VerdictKey(item, rows[0].revision, scorer_version), at_the_time)
+        found[item] = Reviewed(rows, verdict, revisions.get(item.session, 0))
     return found
 
 
-def corrected_by_audit(judged: Rate, audited: list[list[LabelRow]]) -> CorrectedRate | None:
-    """`audited` has the audit's labels, item by item, of the version and the period that `judged` is for."""
-    fail_shares: dict[str, list[float]] = {"fail": [], "pass": []}  # They are kept by the judge's verdict.
-    for rows in audited:
-        says_fail = [row.label == "fail" for row in rows if row.label != "unsure"]
-        if says_fail and rows[0].verdict in fail_shares:
-            fail_shares[rows[0].verdict].append(fmean(says_fail))
-    fails = fail_shares["fail"]
-    passes = fail_shares["pass"]
-    if min(len(fails), len(passes)) < _LEAST_LABELS:
-        return None
-    rate = corrected_rate(judged, wilson(sum(fails), len(fails)), wilson(sum(passes), len(passes)))
-    return CorrectedRate(rate, len(fails) + len(passes))
-
-
-def _sure(labels: list[LabelRow], rubric_version: str) -> list[LabelRow]:
-    return [row for row in labels if row.label != "unsure" and row.rubric_version == rubric_version]
+def _standing(labels: Iterable[LabelRow], criteria: Sequence[Criterion]) -> dict[LabelledItem, list[LabelRow]]:
+    questions = {criterion.name: label_version(criterion) for criterion in criteria}
+    by_item = defaultdict(list)
+    for row in labels:
+        if questions.get(row.criterion, row.rubric_version) == row.rubric_version:
+            by_item[row.item].append(row)
+    standing = {}
+    for item, rows in by_item.items():
+        latest = rows[-1].revision, rows[-1].rubric_version
+        by_person = {person(row.reviewer): row for row in rows if (row.revision, row.rubric_version) == latest}
+        standing[item] = list(by_person.values())
+    return standing

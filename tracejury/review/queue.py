@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from ingest.model import SessionKey
 from scorers.config import Criterion
 from tracejury.config import Config
+from tracejury.review.labels import ReviewedItems, person
 from tracejury.store import documents
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
-from tracejury.store.labels import LabelledItem, LabelsByItem
+from tracejury.store.labels import LabelledItem
 from tracejury.store.releases import Release
 from tracejury.store.review_queue import SOURCES, Candidate, review_candidates
 
@@ -41,8 +42,7 @@ def queued_items(
     )
     by_source: dict[str, list[Candidate]] = {source: [] for source in SOURCES}
     for candidate in candidates:
-        if candidate.criterion in scorer_versions:
-            by_source[candidate.source].append(candidate)
+        by_source[candidate.source].append(candidate)
     by_source["audit"] = _audit_in_order(by_source["audit"])
 
     claimed = set()
@@ -56,19 +56,25 @@ def queued_items(
     return [item for item in in_turns if item]
 
 
-def unlabelled(items: list[QueueItem], labels: LabelsByItem, period: Period) -> list[QueueItem]:
+def unlabelled(items: list[QueueItem], reviewed: ReviewedItems, period: Period) -> list[QueueItem]:
+    """An item comes back when its question has changed, or a turn has come since it was read."""
+
     def is_labelled(item: QueueItem) -> bool:
-        return LabelledItem(SessionKey(*period.deployment, item.session_id), item.criterion) in labels
+        found = reviewed.get(LabelledItem(SessionKey(*period.deployment, item.session_id), item.criterion))
+        return found is not None and not found.is_outgrown
 
     return [item for item in items if not is_labelled(item)]
 
 
-def awaiting_second_opinion(reviewer: str, labels: LabelsByItem, period: Period) -> list[QueueItem]:
+def awaiting_second_opinion(names: list[str], reviewed: ReviewedItems, period: Period) -> list[QueueItem]:
     """Returns what exactly one other person has labelled, the latest first."""
+    own_names = set(map(person, names))
     waiting = []
-    for first, *later in reversed(labels.values()):
-        is_in_period = (first.service, first.environment) == period.deployment and first.started_at >= period.since
-        if is_in_period and not later and first.reviewer != reviewer:
+    for found in reversed(reviewed.values()):
+        first = found.first
+        is_as_it_was_read = found.text_revision == first.revision
+        is_anothers = len(found.labels) == 1 and person(first.reviewer) not in own_names
+        if is_as_it_was_read and is_anothers and first.started_at >= period.since:
             waiting.append(QueueItem(first.session_id, first.criterion, first.source))
     return waiting
 

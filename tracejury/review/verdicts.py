@@ -1,12 +1,12 @@
 """Gives a session's verdicts as a person is shown them, whether a rule or a judge gave them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from scorers.verdict import Status
 from tracejury.store.connection import Store
 from tracejury.store.judgements import judgements_of
-from tracejury.store.sessions import SessionRow, TranscriptRow
+from tracejury.store.sessions import FailedStepRow, SessionRow, TranscriptRow
 
 
 @dataclass(slots=True, frozen=True)
@@ -32,6 +32,7 @@ class ShownJudgement(ShownVerdict):
     confidence: float | None
     votes: list[str]
     evidence: str
+    failed_steps: list[str]
 
 
 def shown_verdicts(
@@ -51,6 +52,7 @@ def shown_verdicts(
             confidence=row.confidence,
             votes=row.votes,
             evidence=row.evidence if transcript else "",
+            failed_steps=row.failed_steps,
         )
         for row in judgements_of(store, session)
     ]
@@ -69,3 +71,15 @@ def current_verdict(
         if verdict.criterion == criterion and is_current(verdict, scorer_versions):
             return verdict
     return None
+
+
+def failed_steps(session: SessionRow, verdicts: Iterable[ShownVerdict]) -> list[FailedStepRow]:
+    """Returns each step once for every criterion that it fails. A verdict's own step has that verdict's words."""
+    found = {(row.criterion, row.step): row for row in session.failed_steps}
+    for verdict in verdicts:
+        if verdict.status != "fail":
+            continue
+        for step in verdict.failed_steps if isinstance(verdict, ShownJudgement) else ():
+            found[verdict.criterion, step] = FailedStepRow(verdict.criterion, step, "The judge fails this too.")
+        found[verdict.criterion, verdict.step] = FailedStepRow(verdict.criterion, verdict.step, verdict.rationale)
+    return list(found.values())

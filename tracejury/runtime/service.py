@@ -15,6 +15,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError,
 
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
+from scorers.causes import blame_ranks
 from scorers.rubric import Rubric
 from tracejury.common.errors import NotReady, UserError
 from tracejury.common.masking import LateMasker
@@ -35,6 +36,7 @@ from tracejury.store import documents
 from tracejury.store.audit import AuditRow, write_audit
 from tracejury.store.connection import Store, engine_message
 from tracejury.store.erasure import finish_recent_erasures
+from tracejury.store.failures import Scorers
 from tracejury.store.given_ids import stored_id
 from tracejury.store.judgements import Shard
 from tracejury.store.logouts import Logout
@@ -76,6 +78,8 @@ class Service(Intake):
         self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
         self._was_stuck = False
         self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
+        scored = [criterion for criterion in config.rubric if criterion.name in self.scorer_versions]
+        self.scorers = Scorers(self.scorer_versions, blame_ranks(scored))
         self._gap_warnings = GapWarnings(self.store)
         unscored = [criterion.name for criterion in config.criteria if criterion.name not in self.scorer_versions]
         if unscored:

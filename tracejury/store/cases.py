@@ -1,6 +1,5 @@
 """Stores regression cases, and the tool results that they borrow from other sessions."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,23 +7,23 @@ from pydantic import BaseModel
 
 from ingest.formats.catalog import CASE
 from ingest.formats.document import Document
-from ingest.model import ChatMessage
+from ingest.model import ChatMessage, SessionKey
 from scorers.causes import Cause
+from scorers.versions import fingerprint
 from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 
 _NEARBY_RESULTS = f"""
-    SELECT JSONExtractString(step, 'name') AS tool, JSONExtractString(step, 'text') AS result,
-        session_id AS borrowed_from
-    FROM (
-        SELECT session_id, steps, abs(toFloat64(started_at) - {{time:Float64}}) AS distance FROM transcript_rows FINAL
-        WHERE {IN_DEPLOYMENT} AND started_at BETWEEN {{time:Float64}} - 86400 AND {{time:Float64}} + 3600
-        ORDER BY distance LIMIT 500)
-    ARRAY JOIN JSONExtractArrayRaw(steps) AS step
-    WHERE JSONExtractString(step, 'kind') = 'tool' AND JSONExtractString(step, 'error') = '' AND result != ''
-        AND NOT startsWith(lower(result), 'error') AND NOT has({{left_out:Array(String)}}, tool)
-    ORDER BY tool, distance, session_id LIMIT 1 BY tool"""
+    WITH abs(toFloat64(started_at) - {{time:Float64}}) AS distance
+    SELECT step.name AS tool, step.text AS result, session_id AS borrowed_from
+    FROM transcript_rows FINAL
+    ARRAY JOIN JSONExtract(steps, 'Array(Tuple(kind String, name String, text String, error String))') AS step
+    WHERE {IN_DEPLOYMENT} AND step.kind = 'tool' AND step.error = '' AND result != ''
+        AND started_at IN (SELECT started_at FROM transcript_rows WHERE {IN_DEPLOYMENT} ORDER BY distance LIMIT 500)
+    ORDER BY tool, distance, session_id LIMIT 20 BY tool"""
+_OF_ONE_ITEM = f"""{IN_DEPLOYMENT} AND session_id = {{id:String}}
+    AND JSONExtractString(body, 'cause', 'criterion') = {{criterion:String}}"""
 
 
 class CaseCause(BaseModel):
@@ -42,6 +41,10 @@ class CaseSource(BaseModel):
     version: str
     started_at: float
     confirmed_by: str
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.service, self.environment, self.id)
 
 
 class Case(Document):
@@ -76,27 +79,41 @@ class BorrowedResult:
 class _CaseRow:
     service: str
     environment: str
-    problem: str
+    problem: str  # With the deployment, this is the table's key. It has the case's id.
     session_id: str
     body: str
     created_at: float
-    expires_at: float
+    user_ids: list[str]
 
 
-def write_case(store: Store, case: Case, now: float, keep: float) -> None:
+def write_case(store: Store, case: Case, user_ids: list[str], now: float) -> None:
     source = case.source
-    row = _CaseRow(source.service, source.environment, case.problem, source.id, case.to_stored(), now, now + keep)
+    delete_case(store, source.key, case.cause.criterion)
+    row = _CaseRow(source.service, source.environment, case.id, source.id, case.to_stored(), now, user_ids)
     insert_unless_erased(store, "case_rows", [row])
 
 
+def delete_case(store: Store, session: SessionKey, criterion: str) -> None:
+    given = session._asdict() | {"criterion": criterion}
+    if store.value(f"SELECT count() FROM case_rows WHERE {_OF_ONE_ITEM}", **given):
+        store.command(f"ALTER TABLE case_rows DELETE WHERE {_OF_ONE_ITEM} SETTINGS mutations_sync = 1", **given)
+
+
 def stored_cases(store: Store, service: str = "") -> list[Case]:
-    sql = "SELECT body FROM case_rows FINAL WHERE {service:String} IN ('', service) ORDER BY created_at, problem"
-    return [Case.from_stored(body) for body in store.column(sql, service=service)]
+    by_id: dict[str, Case] = {}
+    for body in store.column("SELECT body FROM case_rows FINAL ORDER BY created_at, problem, service, environment"):
+        case = Case.from_stored(body)
+        if case.id in by_id:  # The first release made the id of the cause alone.
+            case.id = case_id(case.source.key, case.cause.criterion)
+        by_id[case.id] = case
+    return [case for case in by_id.values() if service in ("", case.source.service)]
 
 
-def results_near(store: Store, source: CaseSource, left_out: Collection[str]) -> list[BorrowedResult]:
-    """Returns a good result of each tool but those left out, from the session that was nearest in time."""
+def case_id(session: SessionKey, criterion: str) -> str:
+    return f"case-{fingerprint(*session, criterion)}"
+
+
+def results_near(store: Store, source: CaseSource) -> list[BorrowedResult]:
+    """Returns some results of each tool, those of the session that was nearest in time first."""
     deployment = DeploymentKey(source.service, source.environment)
-    return store.rows_as(
-        BorrowedResult, _NEARBY_RESULTS, **deployment._asdict(), time=source.started_at, left_out=list(left_out)
-    )
+    return store.rows_as(BorrowedResult, _NEARBY_RESULTS, **deployment._asdict(), time=source.started_at)

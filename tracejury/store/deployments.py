@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from alerts.notify.routing import production
-from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey, Period
+from tracejury.store.conditions import IN_PERIOD, DeploymentKey, Period
 from tracejury.store.connection import Store
 
 # What the monitor has not counted yet was stored lately.
@@ -36,6 +36,5 @@ def default_environment(store: Store, service: str) -> str:
 
 
 def traffic_totals(store: Store, period: Period) -> TrafficTotals:
-    sql = f"""SELECT sum(sessions) AS sessions, sum(picked) AS picked FROM traffic
-        WHERE {IN_DEPLOYMENT} AND time >= {{since:UInt32}}"""
+    sql = f"SELECT count() AS sessions, countIf(picked) AS picked FROM sessions WHERE {IN_PERIOD}"
     return store.rows_as(TrafficTotals, sql, **asdict(period))[0]

@@ -24,13 +24,18 @@ CANNOT_REACH = (
     "counts by minute, which name nobody",
 )
 _FILES_PATIENCE = 45.0
+# A case may have outlived its session's row.
 _SESSIONS_OF = """
     SELECT service, environment, id, groupUniqArrayArray(trace_ids) AS traces,
         groupUniqArrayArray(other_user_ids) AS users,
         groupUniqArray(user_id) AS first_users, min(least(started_at, created_at)) AS began_at
     FROM session_rows
     WHERE id IN {keys:Array(String)} OR user_id IN {keys:Array(String)} OR hasAny(other_user_ids, {keys:Array(String)})
-    GROUP BY service, environment, id"""
+    GROUP BY service, environment, id
+    UNION ALL
+    SELECT service, environment, session_id, [], user_ids, [],
+        toDateTime64(JSONExtractFloat(body, 'source', 'started_at'), 3, 'UTC')
+    FROM case_rows WHERE hasAny(user_ids, {keys:Array(String)})"""
 _BY_SESSION = {
     "transcript_rows": "session_id",
     "judgement_rows": "session_id",
@@ -93,12 +98,13 @@ def mark_sessions(store: Store, hasher: Hasher, sessions: ErasedSessions, now: f
 def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
     """Returns the stored sessions that the marks of these users and sessions cover."""
     marks = erased_until(store, keys)
-    found = {}
+    found: ErasedSessions = {}
     for batch in batches(marks):
         for row in store.rows(_SESSIONS_OF, keys=batch):
             until = max(marks.get(key, 0) for key in (row["id"], *row["users"], *row["first_users"]))
             if row["began_at"] <= until:
-                found[SessionKey(row["service"], row["environment"], row["id"])] = set(row["traces"])
+                key = SessionKey(row["service"], row["environment"], row["id"])
+                found.setdefault(key, set()).update(row["traces"])
     return found
 
 

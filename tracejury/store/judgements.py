@@ -1,11 +1,21 @@
 """Stores judges' verdicts, and those that are still owed."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypedDict
 
 from ingest.model import SessionKey
 from scorers.verdict import Status
-from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes
+from tracejury.store.conditions import (
+    BY_CURRENT_SCORER,
+    IN_DEPLOYMENT,
+    IN_MINUTES,
+    IN_PERIOD,
+    DeploymentKey,
+    Minutes,
+    Period,
+    current_scorers,
+)
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 from tracejury.store.sessions import SessionRow
@@ -43,6 +53,7 @@ class JudgementRow:
     status: Status
     code: str
     step: str
+    failed_steps: list[str]
     position: int
     subject: str
     rationale: str
@@ -103,6 +114,14 @@ class JudgeUsage(TypedDict):
 
 
 @dataclass(slots=True, frozen=True)
+class StatusCount:
+    criterion: str
+    status: Status
+    code: str
+    sessions: int
+
+
+@dataclass(slots=True, frozen=True)
 class JudgeVersionsCompared:
     """This is one version of a judge against another, on the sessions that both decided."""
 
@@ -131,6 +150,17 @@ def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, shuffle: 
 
 def count_pending_verdicts(store: Store, wanted: VerdictsWanted) -> int:
     return int(store.value(f"SELECT count() {_PENDING}", **_parameters(wanted)))
+
+
+def pending_by_criterion(store: Store, wanted: VerdictsWanted, deployment: DeploymentKey) -> dict[str, int]:
+    sql = f"SELECT criterion, count() AS total {_PENDING} AND {IN_DEPLOYMENT} GROUP BY criterion"
+    return {row["criterion"]: row["total"] for row in store.rows(sql, **_parameters(wanted), **deployment._asdict())}
+
+
+def judged_statuses(store: Store, period: Period, versions: Mapping[str, str]) -> list[StatusCount]:
+    sql = f"""SELECT criterion, status, code, count() AS sessions FROM verdicts
+        WHERE {IN_PERIOD} AND scorer = 'judge' AND {BY_CURRENT_SCORER} GROUP BY ALL"""
+    return store.rows_as(StatusCount, sql, **asdict(period), **current_scorers(versions))
 
 
 def _parameters(wanted: VerdictsWanted) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Stores what reviewers said of sessions."""
+"""Stores what reviewers said of sessions, and reads what has become of those sessions since."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -7,10 +7,31 @@ from ingest.model import SessionKey
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 
+_LABELLED = (
+    "(SELECT service, environment, started_at, session_id FROM label_rows WHERE {service:String} IN ('', service))"
+)
+_IS_LABELLED = f"(service, environment, started_at, session_id) IN {_LABELLED}"
+_SESSIONS = f"""(SELECT *, id AS session_id FROM session_rows FINAL
+    WHERE (service, environment, started_at, id) IN {_LABELLED})"""
+_VERDICTS = f"""
+    SELECT service, environment, session_id, revision, criterion, scorer_version, status
+    FROM judgement_rows FINAL WHERE {_IS_LABELLED}
+    UNION ALL
+    SELECT service, environment, session_id, revision, rule.criterion, rule.scorer_version, rule.status
+    FROM {_SESSIONS} ARRAY JOIN rules AS rule"""
+_TRANSCRIPTS = f"""SELECT service, environment, session_id, max(revision) AS latest FROM transcript_rows
+    WHERE {_IS_LABELLED} AND expires_at > {{now:UInt32}} GROUP BY ALL"""
+
 
 class LabelledItem(NamedTuple):
     session: SessionKey
     criterion: str
+
+
+class VerdictKey(NamedTuple):
+    item: LabelledItem
+    revision: int
+    scorer_version: str
 
 
 @dataclass(slots=True)
@@ -28,24 +49,33 @@ class LabelRow:
     verdict: str  # This is what the scorer said at the time.
     started_at: float
     labelled_at: float
+    revision: int  # This revision of the session was read. It is 0 if that is not known.
+    read_steps: list[str]
 
     @property
     def item(self) -> LabelledItem:
         return LabelledItem(SessionKey(self.service, self.environment, self.session_id), self.criterion)
 
 
-LabelsByItem = dict[LabelledItem, list[LabelRow]]
-
-
 def write_label(store: Store, label: LabelRow) -> None:
-    """A reviewer's later label replaces their earlier one."""
     insert_unless_erased(store, "label_rows", [label])
 
 
-def labels_by_item(store: Store, service: str = "") -> LabelsByItem:
-    """Returns the labels of one service or of all. Each item's are in the order in which they were given."""
+def stored_labels(store: Store, service: str = "") -> list[LabelRow]:
+    """Returns the labels of one service or of all, in the order in which they were given."""
     source = "label_rows FINAL WHERE {service:String} IN ('', service) ORDER BY labelled_at, session_id, reviewer"
-    found: LabelsByItem = {}
-    for row in store.select(LabelRow, source, service=service):
-        found.setdefault(row.item, []).append(row)
+    return store.select(LabelRow, source, service=service)
+
+
+def verdicts_of_the_labelled(store: Store, service: str) -> dict[VerdictKey, str]:
+    found = {}
+    for row in store.rows(_VERDICTS, service=service):
+        item = LabelledItem(SessionKey(row["service"], row["environment"], row["session_id"]), row["criterion"])
+        found[VerdictKey(item, row["revision"], row["scorer_version"])] = row["status"]
     return found
+
+
+def revisions_of_the_labelled(store: Store, service: str, now: float) -> dict[SessionKey, int]:
+    """Returns the latest revision of each labelled session that still has its text."""
+    rows = store.rows(_TRANSCRIPTS, service=service, now=int(now))
+    return {SessionKey(row["service"], row["environment"], row["session_id"]): row["latest"] for row in rows}

@@ -1,6 +1,5 @@
 """Groups failed sessions for the list of problems, and stores what people have noted about a problem."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
@@ -10,38 +9,29 @@ from ingest.formats.catalog import PROBLEM_STATE
 from ingest.formats.document import Document
 from scorers.causes import Cause
 from tracejury.store.conditions import (
-    BY_CURRENT_SCORER,
     IN_DEPLOYMENT,
     IN_PERIOD,
-    DeploymentKey,
     Period,
-    current_scorers,
 )
 from tracejury.store.connection import Store
-from tracejury.store.sessions import RuleVerdictRow, rule_verdicts
+from tracejury.store.failures import FAILED_SESSIONS, Scorers
 
 BUCKET_SECONDS = 600
 _BUCKET = f"intDiv(toUnixTimestamp(started_at), {BUCKET_SECONDS})"
 
-# Each failure is (position, criterion, code, subject), so that sorting puts a session's failures in their order.
 _FAILURE_GROUPS = f"""
-    SELECT arrayMap(failure -> [failure.2, failure.3, failure.4], arraySort(arrayConcat(ruled, judged))) AS failures,
+    SELECT [blamed.2, blamed.3, blamed.4] AS cause,
+        arrayMap(failure -> [failure.2, failure.3, failure.4], failures) AS causes,
         version, {_BUCKET} AS bucket, count() AS sessions, sum(1 / probability) AS weight,
+        min(started_at) AS first_at, max(started_at) AS last_at,
+        groupUniqArray(2)(replaceRegexpAll(blamed.5, 'urn [0-9]+', 'urn 0')) AS rationales,
         groupArraySorted(3)((NOT has_text, -toInt64(toUnixTimestamp(started_at)), id)) AS examples
-    FROM (
-        SELECT id, revision, version, started_at, probability, has_text,
-            arrayFilter((failure, status) -> status = 'fail',
-                CAST(arrayZip(rules.position, rules.criterion, rules.code, rules.subject),
-                    'Array(Tuple(UInt32, String, String, String))'),
-                rules.status) AS ruled
-        FROM session_rows FINAL WHERE {IN_PERIOD} AND NOT removed AND (picked OR has(rules.status, 'fail'))) AS own
-    LEFT JOIN (
-        SELECT session_id AS id, revision,
-            groupArray((position, toString(criterion), toString(code), toString(subject))) AS judged
-        FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status = 'fail' AND {BY_CURRENT_SCORER}
-        GROUP BY ALL) AS judgements USING (id, revision)
-    WHERE notEmpty(ruled) OR notEmpty(judged)
-    GROUP BY ALL"""
+    FROM ({FAILED_SESSIONS}) WHERE blamed.2 != '' GROUP BY cause, causes, version, bucket"""
+_DECIDED = f"""
+    SELECT metric, intDiv(toUnixTimestamp(time), {BUCKET_SECONDS}) AS bucket, sum(scored) AS total FROM rates
+    WHERE {IN_DEPLOYMENT} AND time BETWEEN {{since:UInt32}} - 60 AND {{until:UInt32}} AND family != 'signal'
+        AND (family = 'rule' OR has({{current_scorers:Array(String)}}, metric || scorer_version))
+    GROUP BY metric, bucket"""
 
 
 class ExampleSession(NamedTuple):
@@ -56,11 +46,15 @@ class ExampleSession(NamedTuple):
 class FailureGroup:
     """These are the sessions of one version and one bucket of time that had the same failures in the same order."""
 
-    failures: list[Cause]
+    cause: Cause  # This one of them is blamed.
+    causes: list[Cause]
     version: str
     bucket: int
     sessions: int
     weight: float  # If only picked sessions can show a failure, they stand for this many.
+    first_at: float
+    last_at: float
+    rationales: list[str]  # These are up to two of the rule's different ones, with 0 for each turn's number.
     examples: list[ExampleSession]
 
 
@@ -81,10 +75,11 @@ class ProblemState(Document):
     suggestion: Suggestion | None = None
 
 
-def failure_groups(store: Store, period: Period, scorer_versions: Mapping[str, str]) -> list[FailureGroup]:
+def failure_groups(store: Store, period: Period, scorers: Scorers) -> list[FailureGroup]:
     groups = []
-    for row in store.rows(_FAILURE_GROUPS, **asdict(period), **current_scorers(scorer_versions)):
-        row["failures"] = [Cause(*failure) for failure in row["failures"]]
+    for row in store.rows(_FAILURE_GROUPS, **asdict(period), **scorers.parameters()):
+        row["cause"] = Cause(*row["cause"])
+        row["causes"] = [Cause(*cause) for cause in row["causes"]]
         row["examples"] = [ExampleSession(*example) for example in row["examples"]]
         groups.append(FailureGroup(**row))
     return groups
@@ -98,10 +93,7 @@ def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
     return {row["bucket"]: row["total"] for row in store.rows(sql, **asdict(period))}
 
 
-def rule_verdicts_by_session(
-    store: Store, deployment: DeploymentKey, ids: list[str]
-) -> dict[str, list[RuleVerdictRow]]:
-    if not ids:
-        return {}
-    sql = f"SELECT id, rules FROM session_rows WHERE {IN_DEPLOYMENT} AND id IN {{ids:Array(String)}} ORDER BY rank"
-    return {row["id"]: rule_verdicts(row["rules"]) for row in store.rows(sql, **deployment._asdict(), ids=ids)}
+def decided_by_bucket(store: Store, period: Period, scorers: Scorers) -> dict[tuple[str, int], int]:
+    """Returns, by criterion and bucket, how many sessions have passed or failed."""
+    rows = store.rows(_DECIDED, **asdict(period), **scorers.parameters())
+    return {(row["metric"], row["bucket"]): row["total"] for row in rows}

@@ -81,6 +81,11 @@ class Release(Document):
         return ReleaseKey(self.service, self.environment, self.version)
 
     @property
+    def is_uncompared(self) -> bool:
+        """This is true of a stable version, which has no baseline, so that nothing is being waited for."""
+        return self.decision == "wait" and bool(self.first_seen) and not (self.baseline or self.metrics or self.held)
+
+    @property
     def is_by_hand(self) -> bool:
         """This says whether a person made the present decision, or confirmed it."""
         override = self.override

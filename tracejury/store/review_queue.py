@@ -46,7 +46,8 @@ _CANDIDATES = f"""
             FROM ({_PICKED}) AS picked JOIN ({_JUDGED}) AS judgements USING (id, revision)
             UNION ALL
             SELECT id, version, started_at, probability, reasons, broken, arrayJoin(broken), 'fail', NULL, [], false
-            FROM ({_PICKED})))
+            FROM ({_PICKED}))
+        WHERE has({{criteria:Array(String)}}, criterion))
     ORDER BY if(source = 'audit', 0, toUnixTimestamp(started_at)) DESC, lot
     LIMIT {_EACH_SOURCE} BY source, if(source = 'audit', (criterion, version, status), ('', '', ''))"""
 
@@ -77,6 +78,7 @@ def review_candidates(
         _CANDIDATES,
         **asdict(period),
         **current_scorers(scorer_versions),
+        criteria=list(scorer_versions),
         kept=int(text_kept_since),
         overlaps=[f"{criterion} {rule}" for criterion, rule in overlaps],
         changes=sorted(change_times, reverse=True),

@@ -1,6 +1,6 @@
 """Stores sessions and their transcripts."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from ingest.formats.transcript import load_steps
 from ingest.model import Session, SessionKey, Step
 from scorers.verdict import Finding, Status, Verdict
 from tracejury.store.conditions import batches
-from tracejury.store.connection import Store
+from tracejury.store.connection import Row, Store
 
 # Each item of a session's `setup` begins with one of these.
 MODEL_TRAIT = "model "
@@ -33,6 +33,14 @@ class RuleVerdictRow(NamedTuple):
 
     def as_verdict(self) -> Verdict:
         return Verdict(self.criterion, self.scorer_version, Finding(self.status, self.code, self.rationale, self.step))
+
+
+class FailedStepRow(NamedTuple):
+    """This is a step that failed a rule. The fields are those of the column `failed_steps`, in its order."""
+
+    criterion: str
+    step: str
+    rationale: str
 
 
 class ModelUsageRow(NamedTuple):
@@ -76,6 +84,7 @@ class SessionRow:
     usage: list[ModelUsageRow]
     gaps: list[str]
     rules: list[RuleVerdictRow]
+    failed_steps: list[FailedStepRow]
     trace_ids: list[str]
     response_ids: list[str]  # These are hashed, and let an evaluation that names a response find its session.
     ledger: str
@@ -168,18 +177,15 @@ def find_sessions(store: Store, ids: Collection[str]) -> list[SessionRow]:
     for batch in batches(stored_ids):
         rows += store.select(SessionRow, source, ids=batch)
     for row in rows:
-        row.rules = rule_verdicts(row.rules)
-        row.usage = _model_usage(row.usage)
+        row.rules = _typed(RuleVerdictRow, row.rules)
+        row.failed_steps = _typed(FailedStepRow, row.failed_steps)
+        row.usage = _typed(ModelUsageRow, row.usage)
     return rows
 
 
-def rule_verdicts(column: Iterable[Any]) -> list[RuleVerdictRow]:
-    """Types the column `rules`, which the client reads as dictionaries."""
-    return [RuleVerdictRow(**values) for values in column]
-
-
-def _model_usage(column: Iterable[Any]) -> list[ModelUsageRow]:
-    return [ModelUsageRow(**values) for values in column]
+def _typed(row_type: Callable[..., Row], column: Iterable[Any]) -> list[Row]:
+    """Types a column of tuples, which the client reads as dictionaries."""
+    return [row_type(**values) for values in column]
 
 
 def find_transcripts(store: Store, ids: Collection[str], now: float) -> dict[SessionKey, TranscriptRow]:

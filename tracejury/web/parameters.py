@@ -16,6 +16,8 @@ from tracejury.store.deployments import deployments
 from tracejury.web.reads.sessions import SessionQuery
 from tracejury.web.requests import Calling, the_service
 
+MOST_DAYS = 400
+
 Running = Annotated[Service, Depends(the_service)]
 Searched = Annotated[SessionQuery, Depends()]
 
@@ -35,7 +37,7 @@ def _period(
     running: Running,
     service: Annotated[str | None, Query(description="Left out: the first one")] = None,
     environment: str | None = None,
-    days: Annotated[float, Query(gt=0, le=400, description="Counted back from the latest session")] = 7,
+    days: Annotated[float, Query(gt=0, le=MOST_DAYS, description="Counted back from the latest session")] = 7,
 ) -> Period:
     latest_sessions = deployments(running.store)
     service = service or next((key.service for key in latest_sessions), "")

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import io
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 
 from ingest.otlp.requests import MAX_BODY_BYTES
 from tracejury.runtime.intake import Intake
@@ -29,6 +30,19 @@ async def _actor(request: Request) -> str:
 async def _caller(request: Request) -> Caller:
     caller: Caller = request.state.caller
     return caller
+
+
+def wants_a_page(request: Request) -> bool:
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+
+
+def error_response(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    """A browser gets a page, if this process has the console. A program gets JSON."""
+    error_page = getattr(request.app.state, "error_page", None)
+    if error_page and wants_a_page(request):
+        page: Response = error_page(request, status, detail)
+        return page
+    return JSONResponse({"detail": detail}, status, headers)
 
 
 Receiving = Annotated[Intake, Depends(the_service)]

@@ -1,11 +1,10 @@
-"""This is the third step of closing: run the rules on the raw session, and make the row that it leaves, which has no
-text.
-"""
+"""This is the third step of closing: run the rules on the raw session, and make its row, which has no text."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from ingest.common.tool_names import is_named
 from ingest.formats.ledger import clean_gap, dump_ledger
 from ingest.model import Session
 from ingest.otlp.evaluations import response_key
@@ -22,11 +21,14 @@ from tracejury.store.sessions import (
     MODEL_TRAIT,
     PROMPT_TRAIT,
     TOOL_SET_TRAIT,
+    FailedStepRow,
     ModelUsageRow,
     RuleVerdictRow,
     SessionRow,
 )
 from tracejury.worker.join import JoinedSession
+
+_MOST_FAILED_STEPS = 200  # This is for each rule.
 
 # It masks the name of a tool, an agent or a model.
 CleanName = Callable[[str], str]
@@ -49,7 +51,16 @@ class SessionScorer:
             row.other_user_ids.append(joined.overflow_of)  # By this, it is erased with that session.
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
+            row.failed_steps += self._failed_steps_that_stand(row, joined.earlier)
         return row, verdicts
+
+    def _failed_steps_that_stand(self, row: SessionRow, earlier: SessionRow) -> list[FailedStepRow]:
+        """Returns the earlier failures that cannot be found again, now that their text is gone."""
+        final = {criterion.name for criterion in self._config.criteria if criterion.is_final}
+        standing = {rule.criterion for rule in row.rules if rule.status == "fail"} & final
+        found_again = {(failed.criterion, failed.step) for failed in row.failed_steps}
+        lost = [failed for failed in earlier.failed_steps if (failed.criterion, failed.step) not in found_again]
+        return [failed for failed in lost if failed.criterion in standing]
 
     def _row(self, joined: JoinedSession, verdicts: list[Verdict], clean: CleanName) -> SessionRow:
         session = joined.session
@@ -75,6 +86,7 @@ class SessionScorer:
             usage=self._usage(session, clean),
             gaps=[clean_gap(gap, clean) for gap in find_gaps(session)],
             rules=[_rule_row(verdict, session, clean) for verdict in verdicts],
+            failed_steps=_failed_steps(verdicts, session, clean),
             trace_ids=[trace.trace_id for trace in session.traces],
             response_ids=[response_key(call.response_id) for call in session.operations("model") if call.response_id],
             ledger=dump_ledger(session.traces, clean),
@@ -82,7 +94,7 @@ class SessionScorer:
 
     def _signals_set_by(self, tools: list[str]) -> dict[str, float]:
         by_tools = {name: signal.tools for name, signal in self._config.signals.items() if signal.tools}
-        return {name: float(any(tool in tools for tool in named)) for name, named in by_tools.items()}
+        return {name: float(any(is_named(tool, named) for tool in tools)) for name, named in by_tools.items()}
 
     def _usage(self, session: Session, clean: CleanName) -> list[ModelUsageRow]:
         by_model = defaultdict(list)
@@ -164,6 +176,14 @@ def _rule_row(verdict: Verdict, session: Session, clean: CleanName) -> RuleVerdi
         subject=clean(blamed.actor) if blamed else "",
         failed_turns=failed_turns,
     )
+
+
+def _failed_steps(verdicts: list[Verdict], session: Session, clean: CleanName) -> list[FailedStepRow]:
+    return [
+        FailedStepRow(verdict.criterion, finding.step, _with_clean_names(finding.rationale, session, clean))
+        for verdict in verdicts
+        for finding in verdict.failures[:_MOST_FAILED_STEPS]
+    ]
 
 
 def _with_clean_names(rationale: str, session: Session, clean: CleanName) -> str:

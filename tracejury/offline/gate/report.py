@@ -84,17 +84,14 @@ class Report(BaseModel):
 
 
 def make_report(
-    runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float, expected: Collection[str] = ()
+    runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float, expected: Collection[str] | None
 ) -> Report:
-    """`expected` are the tasks that must have been run."""
+    """`expected` are the tasks that are known to need a run. With None, tasks may be missing."""
     report = Report(tasks=_task_results(runs))
     broken = Counter(run.why for run in runs if run.passed is None)
     report.errors = [f"{count} runs: {why}" for why, count in broken.items()]
-    if missing := [task for task in expected if task not in report.tasks]:
-        shown = ", ".join(missing[:5]) + (", …" if len(missing) > 5 else "")
-        report.errors.append(
-            f"{len(missing)} of {len(expected)} tasks have no run ({shown}). If they are retired, pass --allow-missing."
-        )
+    if expected is not None:
+        _check_that_all_ran(report, expected, max(run.planned_tasks for run in runs))
     if counted := [run for run in runs if run.passed is not None]:
         _add_rates(report, counted)
         _add_notable_tasks(report, counted)
@@ -108,6 +105,17 @@ def make_report(
         report.notes.append(f"The runs are of several versions ({', '.join(versions)}). Choose one with --only.")
     report.passed = not (report.failures or report.errors)
     return report
+
+
+def _check_that_all_ran(report: Report, expected: Collection[str], planned: int) -> None:
+    remedy = "If that is meant, pass --allow-missing."
+    if missing := [task for task in expected if task not in report.tasks]:
+        shown = ", ".join(missing[:5]) + (", …" if len(missing) > 5 else "")
+        report.errors.append(f"{len(missing)} of {len(expected)} tasks have no run ({shown}). {remedy}")
+    elif len(report.tasks) < planned:
+        report.errors.append(f"{planned - len(report.tasks)} of the {planned} planned tasks have no run. {remedy}")
+    elif not expected and not planned:
+        report.notes.append("Nothing says which tasks should have run, so a crashed harness can pass. Give --tasks.")
 
 
 def _tally(results: Iterable[tuple[str, bool | None]]) -> Tallies:

@@ -46,6 +46,7 @@ class Task(BaseModel):
 
 class _RunFields(Task):
     task_id: Annotated[str, BeforeValidator(_plain_id), Field(min_length=1)]
+    planned_tasks: int = 0  # The harness was to run so many.
     simulation_error: str = ""
     simulation_failure: str = ""
     latency: float | None = Field(None, ge=0, allow_inf_nan=False)
@@ -68,6 +69,7 @@ class Run:
     latency: float | None
     cost: float | None
     tokens: int
+    planned_tasks: int
 
 
 @dataclass(slots=True, frozen=True)
@@ -198,6 +200,7 @@ def _score(run: _UnscoredRun, config: Config) -> Run:
         latency=fields.latency,
         cost=cost_of(calls, config.prices) if fields.cost is None else fields.cost,
         tokens=sum(call.input_tokens + call.output_tokens for call in calls),
+        planned_tasks=fields.planned_tasks,
     )
 
 

@@ -39,8 +39,9 @@ def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) 
     for scenario, trial in itertools.product(scenarios, range(plan.trials)):
         wanted[_key(scenario, plan, trial)] = scenario, trial
     done = _finished_runs(output, wanted) if resume and output.exists() else {}
+    planned = {"planned_tasks": len(scenarios)}  # By this, `gate` sees if the run broke off.
     draft = output.with_name(f".{output.name}.new")
-    draft.write_bytes(b"".join(orjson.dumps(row) + b"\n" for row in done.values()))
+    draft.write_bytes(b"".join(orjson.dumps(row | planned) + b"\n" for row in done.values()))
     draft.replace(output)
 
     errors: Counter[str] = Counter()
@@ -52,7 +53,8 @@ def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) 
             for future in with_progress(as_completed(keys), "Playing", len(keys)):
                 scenario, trial = wanted[keys[future]]
                 played = future.result()
-                file.write(orjson.dumps(_row(keys[future], scenario, trial, plan, played), default=str) + b"\n")
+                row = _row(keys[future], scenario, trial, plan, played)
+                file.write(orjson.dumps(row | planned, default=str) + b"\n")
                 if played.error:
                     errors[f"{scenario.id}: {played.error}"] += 1
     finally:

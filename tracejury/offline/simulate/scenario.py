@@ -10,6 +10,7 @@ from ingest.common.config import Pattern, Section
 from ingest.common.values import as_text, parse
 from ingest.files.reading import BadInput, documents
 from ingest.model import ChatMessage
+from scorers.rules.tools import is_error_text
 from tracejury.common.errors import UserError, first_problem
 from tracejury.config.loading import load_yaml
 from tracejury.offline.gate.runs import Task
@@ -23,12 +24,19 @@ class Reaction(Section):
 class Fixture(Section):
     tool: str
     arguments: dict[str, Any] = {}  # A call must have these. With none, any call of the tool matches.
+    exact: bool = False  # If so, a call must have no other arguments.
     result: Any
     borrowed_from: str = ""
+
+    @property
+    def closeness(self) -> tuple[int, bool]:
+        return len(self.arguments), self.exact
 
     def answers(self, tool: str, arguments: Any) -> bool:
         given = arguments if isinstance(arguments, dict) else {}
         if tool != self.tool or not self.arguments.keys() <= given.keys():
+            return False
+        if self.exact and given.keys() != self.arguments.keys():
             return False
         # YAML reads 12345 as a number, where the agent may send it as text.
         return all(value in (given[name], parse(given[name])[0]) for name, value in self.arguments.items())
@@ -103,7 +111,9 @@ def _recorded_fixtures(messages: list[ChatMessage]) -> list[dict[str, Any]]:
             call = calls[message["tool_call_id"]]
             arguments, _ = parse(call["arguments"])
             required = arguments if isinstance(arguments, dict) else {}
-            fixtures.append({"tool": call["name"], "arguments": required, "result": message["content"]})
+            # An error may have been about a missing argument, and must not answer the call that has it.
+            exact = is_error_text(as_text(message["content"]) or "")
+            fixtures.append({"tool": call["name"], "arguments": required, "exact": exact, "result": message["content"]})
     return fixtures
 
 

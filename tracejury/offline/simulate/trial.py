@@ -90,8 +90,8 @@ class _Dialogue:
         fitting = [fixture for fixture in self._scenario.fixtures if fixture.answers(tool, arguments)]
         if not fitting:
             raise OurError(f"no fixture answers a call of {tool}")
-        most_arguments = max(len(fixture.arguments) for fixture in fitting)
-        closest = [fixture for fixture in fitting if len(fixture.arguments) == most_arguments]
+        closeness = max(fixture.closeness for fixture in fitting)
+        closest = [fixture for fixture in fitting if fixture.closeness == closeness]
         fixture = next((fixture for fixture in closest if fixture in self._unused), closest[-1])
         if fixture in self._unused:
             self._unused.remove(fixture)

@@ -1,10 +1,13 @@
 """Serves the HTTP API. A process has the routes of its roles."""
 
+import functools
+from collections.abc import Callable
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
@@ -12,7 +15,8 @@ from tracejury.common.errors import UserError
 from tracejury.runtime.intake import Intake
 from tracejury.web.access import Denied
 from tracejury.web.api import operations, otlp, posts
-from tracejury.web.api.guard import Guard, refusal
+from tracejury.web.api.guard import Guard, needed_scope, refusal
+from tracejury.web.requests import error_response, wants_a_page
 
 # A sidecar shares its agent's OTEL_ variables, and must not trace itself to where they point.
 _TELEMETRY = ("tracing", "metrics", "logs", "operation_spans", "auto_configure")
@@ -29,6 +33,7 @@ def create_app(service: Intake) -> FastAPI:
     app.state.service = service
     app.add_middleware(Guard, config=service.config)
     app.add_exception_handler(RequestValidationError, _refuse)
+    app.add_exception_handler(HTTPException, _answer)
     app.add_exception_handler(Denied, _deny)
     for trouble in (UserError, LogFull, NewerFormat):
         app.add_exception_handler(trouble, _try_again)
@@ -39,6 +44,7 @@ def create_app(service: Intake) -> FastAPI:
         app.include_router(posts.router)
     if not service.roles.only_receives:
         _add_the_stores_routes(app)
+    app.openapi = functools.cache(functools.partial(_with_scopes, app.openapi))  # type: ignore[method-assign]
     return app
 
 
@@ -54,15 +60,32 @@ def _add_the_stores_routes(app: FastAPI) -> None:
     add_console(app)
 
 
-def _refuse(request: Request, error: Exception) -> JSONResponse:
+def _with_scopes(make_schema: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    schema = make_schema()
+    schema.setdefault("components", {})["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, by_method in schema["paths"].items():
+        for method, operation in by_method.items():
+            scope = needed_scope(method.upper(), path)
+            operation["security"] = [{"token": [scope]}] if scope else []
+    return schema
+
+
+def _refuse(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
     problem = error.errors()[0]  # FastAPI's own answer would quote the input.
-    return JSONResponse({"detail": f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"}, 400)
+    if wants_a_page(request):
+        return error_response(request, 400, f"the address has a wrong `{problem['loc'][-1]}`. {problem['msg']}")
+    return error_response(request, 400, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
 
 
-def _try_again(request: Request, error: Exception) -> JSONResponse:
+def _answer(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return error_response(request, error.status_code, error.detail, error.headers)
+
+
+def _try_again(request: Request, error: Exception) -> Response:
     detail = str(error) if isinstance(error, LogFull | UserError | NewerFormat) else "the store cannot be reached"
-    return JSONResponse({"detail": detail}, 503, {"Retry-After": "5"})
+    return error_response(request, 503, detail, {"Retry-After": "5"})
 
 
 def _deny(request: Request, error: Exception) -> Response:

@@ -24,6 +24,7 @@ def alerts(
 
 @router.get("/silences")
 def silences(running: Running) -> dict[str, list[Silence]]:
+    """Lists the silences that are in force."""
     stored = documents.every(running.store, Silence)
     return {"items": [silence for silence in stored if silence.until > running.clock()]}
 
@@ -41,6 +42,7 @@ def add_silence(silence: Silence, running: Running, actor: Actor) -> Silence:
 
 @router.delete("/silences/{silence_id}")
 def end_silence(silence_id: str, running: Running) -> Silence:
+    """Ends a silence early."""
     silence = documents.get(running.store, Silence, silence_id)
     if silence is None:
         raise HTTPException(404, "no such silence")

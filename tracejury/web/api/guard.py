@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Request, Response
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as Connection
@@ -13,6 +13,7 @@ from tracejury.common.errors import NotReady
 from tracejury.config import Config, TokenScope
 from tracejury.web.access import LOGIN_COOKIE, Caller, Denied, authorize, is_loopback, read_cookie, token_in
 from tracejury.web.api.otlp import otlp_refusal
+from tracejury.web.requests import error_response, wants_a_page
 
 _OPEN = ("/healthz", "/readyz")
 _NEED_NO_TOKEN = ("/login", "/logout", "/static/")
@@ -42,8 +43,8 @@ class Guard:
 
     async def _let_in(self, request: Request, path: str) -> None:
         self._check_browser(request)
-        if not path.startswith(_NEED_NO_TOKEN):
-            caller = authorize(self._access, await self._token(request, path), _needed(request.method, path))
+        if scope := needed_scope(request.method, path):
+            caller = authorize(self._access, await self._token(request, path), scope)
             request.state.caller = caller
             if caller.services:
                 _keep_to_its_services(request, path, caller)
@@ -72,10 +73,12 @@ class Guard:
             raise Denied(403, "requests from pages of other sites are refused")
 
 
-def _needed(method: str, path: str) -> TokenScope:
+def needed_scope(method: str, path: str) -> TokenScope | None:
+    if path in _OPEN or path.startswith(_NEED_NO_TOKEN):
+        return None
     if method == "POST" and path.startswith(_SEND):
         return "send"
-    if method == "POST" and path.startswith(_REVIEW):
+    if method in ("POST", "DELETE") and path.startswith(_REVIEW):
         return "read"
     if path.startswith("/api/flagger/"):
         return "decide"
@@ -102,10 +105,11 @@ def _keep_to_its_services(request: Request, path: str, caller: Caller) -> None:
 def refusal(request: Request, path: str, denied: Denied) -> Response:
     if path.startswith(_OTLP):
         return otlp_refusal(request, denied.status, str(denied))
-    if denied.status == 401 and request.method == "GET" and not path.startswith(_NOT_PAGES):
+    is_opened_by_a_person = wants_a_page(request) or (request.method == "GET" and not path.startswith(_NOT_PAGES))
+    if denied.status == 401 and is_opened_by_a_person and not request.app.state.service.roles.only_receives:
         back = urlencode({"then": f"{quote(path)}?{request.url.query}"})
         return RedirectResponse(f"/login?{back}", 303)
-    return JSONResponse({"detail": str(denied)}, denied.status)
+    return error_response(request, denied.status, str(denied))
 
 
 def _without_port(host: str) -> str:

@@ -11,11 +11,13 @@ router = APIRouter(tags=["Operations"])
 
 @router.get("/healthz")
 async def healthz() -> dict[str, str]:
+    """Says that the process is up."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 async def readyz(service: Receiving) -> dict[str, str]:
+    """Answers 503, with the reason, while a part is stuck or the name model is not loaded."""
     if problem := service.why_not_ready():
         raise HTTPException(503, problem)
     return {"status": "ready"} | service.loops.problems | service.stuck_parts()
@@ -23,6 +25,7 @@ async def readyz(service: Receiving) -> dict[str, str]:
 
 @router.get("/metrics")
 def metrics(service: Receiving) -> Response:
+    """Gives this process's metrics, for Prometheus."""
     return Response(generate_latest(ProcessMetrics(service)), media_type=CONTENT_TYPE_LATEST)
 
 

@@ -22,11 +22,13 @@ _PROTOBUF = "application/x-protobuf"
 @router.post("/v1/traces")
 @router.post("/api/public/otel/v1/traces", include_in_schema=False)  # Langfuse's SDKs send here.
 async def traces(request: Request, service: Receiving) -> Response:
+    """Takes spans as OTLP, in protobuf or JSON. A 200 means that they are on disk."""
     return await _export(request, service, RecordKind.TRACES)
 
 
 @router.post("/v1/logs")
 async def logs(request: Request, service: Receiving) -> Response:
+    """Takes log records as OTLP: the content of model calls, and evaluation events."""
     return await _export(request, service, RecordKind.LOGS)
 
 

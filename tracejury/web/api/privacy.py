@@ -36,4 +36,5 @@ def forget(erasure: Erasure, running: Running, actor: Actor) -> dict[str, Any]:
 
 @router.get("/audit")
 def audit(running: Running, limit: int = Query(100, ge=1, le=10_000)) -> dict[str, list[AuditRow]]:
+    """Lists who has read, exported, overridden or erased what, the newest first."""
     return {"items": audit_trail(running.store, limit)}

@@ -28,22 +28,25 @@ class NewState(PostedBody):
 
 @router.get("")
 def problems(running: Running, period: Viewed) -> dict[str, list[Problem]]:
-    """Lists the largest first. One is `closed` while its rate is down to a quarter, and opens again by itself."""
+    """Lists problems, the largest first. An open one is `closed` while it has ceased, and opens again by itself."""
     return {"items": read_problems(running, period)}
 
 
 @router.get("/{problem_id}")
 def problem(problem_id: str, running: Running, period: Viewed) -> Problem:
+    """Gives one problem, with its trend and example sessions."""
     return read_problem(running, period, problem_id)
 
 
 @router.get("/{problem_id}/action-item")
 def as_action_item(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]:
+    """Gives a problem as the text of a ticket."""
     return action_item(read_problem(running, period, problem_id), period, running.url)
 
 
 @router.post("/{problem_id}/state")
 def set_state(problem_id: str, given: NewState, running: Running, period: Viewed) -> ProblemState:
+    """Marks a problem as open, in progress or ignored."""
     return _update(running, period, read_problem(running, period, problem_id), state=given.state)
 
 

@@ -7,21 +7,22 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from tracejury.monitor.coverage import CoverageGap, coverage_gaps
-from tracejury.store.browse import SessionSummary
 from tracejury.store.conditions import Period
+from tracejury.store.search import SessionPage
 from tracejury.store.sessions import store_totals
 from tracejury.store.verdicts import RateFilter
 from tracejury.web.parameters import Running, Searched, Viewed
 from tracejury.web.reads.rates import RatePoint, ShownRate, read_rates, read_series
 from tracejury.web.reads.releases import deployment_of
 from tracejury.web.reads.sessions import ShownSession, read_session, search_sessions
-from tracejury.web.requests import Actor
+from tracejury.web.requests import Actor, Calling
 
 router = APIRouter(prefix="/api", tags=["Queries"])
 
 
 @router.get("/stats")
 def stats(running: Running) -> dict[str, int]:
+    """Counts what is stored, and the verdicts that the judge still owes."""
     return asdict(store_totals(running.store)) | {"judge_pending": running.judging.count_pending()}
 
 
@@ -32,9 +33,9 @@ def coverage(running: Running, service: str | None = None) -> dict[str, list[Cov
 
 
 @router.get("/sessions")
-def sessions(running: Running, period: Viewed, actor: Actor, query: Searched) -> dict[str, list[SessionSummary]]:
-    """Lists sessions, fifty at a time and the newest first."""
-    return {"items": search_sessions(running, actor, period, query)}
+def sessions(running: Running, period: Viewed, caller: Calling, query: Searched) -> SessionPage:
+    """Lists sessions, fifty at a time and the newest first, with their total."""
+    return search_sessions(running, caller, period, query)
 
 
 @router.get("/series")

@@ -37,12 +37,16 @@ class NewChange(PostedBody):
 
 @router.get("/releases")
 def releases(running: Running, service: str, environment: str | None = None) -> dict[str, list[Release]]:
+    """Lists a service's releases with their decisions, the newest first."""
     return {"items": read_releases(running, deployment_of(running, service, environment))}
 
 
 @router.get("/releases/{service}/{version:path}")
 def release(named: Named, running: Running, caller: Calling, environment: str | None = None) -> Release:
-    """The answer is always 200, since a rollout controller takes errors for a failed release."""
+    """Gives a release's decision, with its reasons and evidence.
+
+    The answer is always 200, since a rollout controller takes errors for a failed release.
+    """
     found = read_release(running, named.service, named.version, environment)
     if found.behaviour and "read" not in caller.scopes:  # A controller's token may know the decision, but no text.
         found.behaviour.prompt_diff = []
@@ -118,13 +122,13 @@ def predictions(running: Running, service: str, environment: str | None = None) 
 
 @router.post("/flagger/promote")
 def flagger_promote(call: FlaggerCall, running: Running, caller: Calling) -> JSONResponse:
-    """This is for `confirm-promotion`, and answers 200 only on `promote`."""
+    """Serves Flagger's `confirm-promotion` hook. It answers 200 only on `promote`."""
     return _answer_flagger(call, running, caller, "promote")
 
 
 @router.post("/flagger/rollback")
 def flagger_rollback(call: FlaggerCall, running: Running, caller: Calling) -> JSONResponse:
-    """This is for the `rollback` hook, to which success means roll back. It answers 200 only on `rollback`."""
+    """Serves Flagger's `rollback` hook, to which success means roll back. It answers 200 only on `rollback`."""
     return _answer_flagger(call, running, caller, "rollback")
 
 

@@ -1,26 +1,27 @@
 """Serves the review queue, labels, regression cases and exports."""
 
 import io
-import itertools
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 
+from ingest.model import Step
 from samplers.transcript import mask_or_withhold
 from scorers.config import Criterion
 from scorers.versions import label_version
 from tracejury.review.cases import Confirmation, NotACase, make_case
 from tracejury.review.export import ExportFormat, ExportKind, exported, write_export
+from tracejury.review.labels import person
 from tracejury.review.verdicts import ShownVerdict, current_verdict
 from tracejury.runtime.service import Service
-from tracejury.store.cases import Case, stored_cases, write_case
-from tracejury.store.labels import LabelledItem, LabelRow, labels_by_item, write_label
-from tracejury.store.sessions import SessionRow, find_fingerprints
+from tracejury.store.cases import Case, delete_case, stored_cases, write_case
+from tracejury.store.labels import LabelledItem, LabelRow, stored_labels, write_label
+from tracejury.store.sessions import SessionRow, find_fingerprints, find_transcripts
 from tracejury.web.access import Caller
 from tracejury.web.parameters import PostedBody, Running, Viewed
-from tracejury.web.reads.review import ReviewQueue, read_queue, reviewer_name
+from tracejury.web.reads.review import ReviewQueue, read_queue, read_reviewed, reviewer_name
 from tracejury.web.reads.sessions import one_session
 from tracejury.web.requests import Actor, Calling
 
@@ -33,6 +34,7 @@ class OfASession(PostedBody):
     service: str | None = None
     environment: str | None = None
     reviewer: str = Field("", max_length=100, description="Tells apart people who share a token")
+    revision: int | None = Field(None, description="The session's revision that was read. If it has a later one: 409")
 
 
 class NewLabel(OfASession):
@@ -54,6 +56,7 @@ class _UnderReview:
     criterion: Criterion
     reviewer: str
     verdict: ShownVerdict | None
+    steps: list[Step]
     earlier_labels: list[LabelRow]
 
     def labelled(self, label: Literal["pass", "fail", "unsure"], source: str, now: float) -> LabelRow:
@@ -70,36 +73,48 @@ class _UnderReview:
             verdict=self.verdict.status if self.verdict else "",
             started_at=self.session.started_at,
             labelled_at=max(now, earlier[-1].labelled_at + 0.001) if earlier else now,
+            revision=self.session.revision,
+            read_steps=[step.id for step in self.steps],
         )
+
+    @property
+    def labels_of_others(self) -> list[LabelRow]:
+        return [row for row in self.earlier_labels if person(row.reviewer) != person(self.reviewer)]
 
 
 @router.get("/review")
 def review_queue(
-    running: Running, period: Viewed, actor: Actor, reviewer: str = "", second: bool = False
+    running: Running, period: Viewed, actor: Actor, reviewer: str = "", second: bool = False, criterion: str = ""
 ) -> ReviewQueue:
     """Lists what waits for a label, without its verdict. With `second`, it lists what one other person has labelled."""
-    return read_queue(running, period, reviewer_name(running, actor, reviewer), second_opinions=second)
+    return read_queue(running, period, [reviewer_name(running, actor, reviewer)], second, criterion)
 
 
 @router.post("/labels")
 def add_label(given: NewLabel, running: Running, caller: Calling) -> LabelRow:
-    """A reviewer's later label replaces their earlier one. The answer has the scorer's verdict."""
-    row = _under_review(running, caller, given).labelled(given.label, given.source, running.clock())
+    """Labels one criterion of a session, and answers with the scorer's verdict.
+
+    It replaces that reviewer's earlier label. A case goes once nobody calls its session a failure.
+    """
+    item = _under_review(running, caller, given)
+    row = item.labelled(given.label, given.source, running.clock())
     write_label(running.store, row)
+    if all(label.label != "fail" for label in (row, *item.labels_of_others)):
+        delete_case(running.store, item.session.key, item.criterion.name)
     return row
 
 
 @router.get("/labels")
 def labels(running: Running, service: str = "") -> dict[str, list[LabelRow]]:
-    by_item = labels_by_item(running.store, service)
-    return {"items": list(itertools.chain.from_iterable(by_item.values()))}
+    """Lists every label, also those that a new rubric has retired."""
+    return {"items": stored_labels(running.store, service)}
 
 
 @router.post("/cases")
 def add_case(given: NewCase, running: Running, caller: Calling) -> dict[str, Any]:
     """Confirms a failure and makes it a case. A 409 says which condition it does not meet."""
     item = _under_review(running, caller, given)
-    if any(row.label == "pass" and row.reviewer != item.reviewer for row in item.earlier_labels):
+    if any(row.label == "pass" for row in item.labels_of_others):
         raise HTTPException(409, "it is not confirmed: another reviewer has labelled it a pass")
     masker = running.masker.get()
     known = find_fingerprints(running.store, [item.session.id], running.clock()).get(
@@ -117,22 +132,35 @@ def add_case(given: NewCase, running: Running, caller: Calling) -> dict[str, Any
     except NotACase as error:
         raise HTTPException(409, str(error)) from None
     write_label(running.store, item.labelled("fail", "manual", now))
-    write_case(running.store, case, now, running.config.retention.text)
+    write_case(running.store, case, [item.session.user_id, *item.session.other_user_ids], now)
     return _without_messages(case)
 
 
 @router.get("/cases")
 def cases(running: Running, service: str = "") -> dict[str, Any]:
+    """Lists the regression cases, without their conversations."""
     return {"items": [_without_messages(case) for case in stored_cases(running.store, service)]}
+
+
+@router.delete("/cases/{case_id}")
+def withdraw_case(case_id: str, running: Running, actor: Actor, service: str = "") -> dict[str, Any]:
+    """Withdraws a case for good. Its label stays."""
+    case = next((case for case in stored_cases(running.store, service) if case.id == case_id), None)
+    if case is None:
+        raise HTTPException(404, "no such case")
+    delete_case(running.store, case.source.key, case.cause.criterion)
+    running.audit(actor, "withdraw_case", case.id)
+    return _without_messages(case)
 
 
 @router.get("/export/{kind}")
 def download(
     kind: ExportKind, running: Running, actor: Actor, service: str = "", format: ExportFormat = "jsonl"
 ) -> Response:
+    """Gives the same file as `tracejury export`."""
     running.audit(actor, f"export_{kind}", service)
     file = io.StringIO()
-    write_export(file, exported(running.store, running.config, kind, service, running.clock()), format)
+    write_export(file, kind, exported(running.store, running.config, kind, service, running.clock()), format)
     headers = {"content-disposition": f"attachment; filename={kind}.{format}"}
     return Response(file.getvalue(), headers=headers, media_type="text/csv" if format == "csv" else "application/jsonl")
 
@@ -143,13 +171,17 @@ def _under_review(running: Service, caller: Caller, given: OfASession) -> _Under
     criterion = next((item for item in running.config.rubric if item.name == given.criterion), None)
     if criterion is None:
         raise HTTPException(400, "criterion: the config has no such criterion")
-    labels = labels_by_item(running.store, session.service)
+    if given.revision not in (None, session.revision):
+        raise HTTPException(409, "the session has had another turn since; load it again")
+    transcript = find_transcripts(running.store, [session.id], running.clock()).get(session.key)
+    reviewed = read_reviewed(running, session.service).get(LabelledItem(session.key, criterion.name))
     return _UnderReview(
         session=session,
         criterion=criterion,
         reviewer=reviewer_name(running, caller.name, given.reviewer),
         verdict=current_verdict(running.store, session, criterion.name, running.scorer_versions),
-        earlier_labels=labels.get(LabelledItem(session.key, criterion.name), []),
+        steps=transcript.read_steps() if transcript else [],
+        earlier_labels=reviewed.labels if reviewed and not reviewed.is_outgrown else [],
     )
 
 

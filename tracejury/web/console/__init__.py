@@ -2,22 +2,15 @@
 
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exception_handlers import http_exception_handler
+from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
-from starlette.exceptions import HTTPException
 
-from tracejury.web.console import login, pages
+from tracejury.web.console import api_page, login, release_pages, review_pages, session_pages
 from tracejury.web.console.render import render
 
 
 def add_console(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    app.include_router(login.router, include_in_schema=False)
-    app.include_router(pages.router, include_in_schema=False)
-
-    @app.exception_handler(HTTPException)
-    async def as_a_page(request: Request, error: HTTPException) -> Response:
-        if request.url.path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
-            return await http_exception_handler(request, error)
-        return render(request, "error", status=error.status_code, detail=error.detail)
+    for module in (login, release_pages, session_pages, review_pages, api_page):
+        app.include_router(module.router, include_in_schema=False)
+    app.state.error_page = lambda request, status, detail: render(request, "error", status=status, detail=detail)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from alerts.evidence import Comparison
 from alerts.notify.wording import event_text, time_text
+from tracejury.review.problems import Problem
 from tracejury.store.releases import Release
 from tracejury.web.reads.rates import RatePoint, with_interval
 
@@ -101,17 +102,31 @@ def evidence_chart(metrics: Sequence[Comparison]) -> Chart | None:
     return chart
 
 
+def trend_chart(problem: Problem) -> Chart | None:
+    if not problem.trend:
+        return None
+    chart = _chart_of_shares("Share of sessions", _time_axis(problem.trend_times), max(problem.trend))
+    points = list(zip(problem.trend_times, problem.trend, strict=True))
+    dots = [(chart.x(time), chart.y(share), f"{time_text(time)}: {share:.1%}") for time, share in points]
+    chart.lines = [Line("", 0, chart.path(points), dots=dots)]
+    return chart
+
+
+def _chart_of_shares(title: str, times: Axis, highest: float) -> Chart:
+    top = next(top for top in _SCALE_TOPS if top >= min(1, 1.25 * highest))
+    chart = Chart(title, times, Axis(0, top))
+    chart.levels = [(chart.y(top * part), f"{100 * top * part:g}%") for part in (0, 0.5, 1)]
+    return chart
+
+
 def _rate_chart(points: list[RatePoint], times: Axis, releases: Sequence[Release]) -> Chart:
     by_version: dict[str, list[RatePoint]] = defaultdict(list)
     for point in points:
         by_version[point.version].append(point)
     lines = {version: _thickened(own) for version, own in by_version.items()}
     highest = max(point.rate for point in itertools.chain(*lines.values()))
-    top = next(top for top in _SCALE_TOPS if top >= min(1, 1.25 * highest))
-
-    chart = Chart(points[0].metric, times, Axis(0, top))
+    chart = _chart_of_shares(points[0].metric, times, highest)
     chart.measure = event_text(chart.title, points[0].family).removeprefix(f"{chart.title} ")
-    chart.levels = [(chart.y(top * part), f"{100 * top * part:g}%") for part in (0, 0.5, 1)]
     recent = [release for release in releases if (release.first_seen or 0) > times.least]
     chart.marks = [(chart.x(release.first_seen or 0), release.version) for release in recent[:6]]
     colours = _colours(releases)

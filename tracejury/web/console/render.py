@@ -1,18 +1,23 @@
 """Renders templates, with every value escaped."""
 
-import contextlib
+import re
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import orjson
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from alerts.notify.wording import dollars_text, event_text, span_text, time_text
-from ingest.common.values import parse
+from scorers.rules.tools import is_error
+from tracejury.runtime.service import Service
 from tracejury.store.conditions import Period
+from tracejury.store.deployments import deployments
+from tracejury.web.console.payloads import indented, unescaped
 
+_LONGEST_NAME = 20
+_QUIET_AFTER = 1800
+_LIST_ON_THIS_SITE = re.compile(r"/(sessions|problems|datasets|review)\b[!-~]*")
 _HEADERS = {
     "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
     "x-content-type-options": "nosniff",
@@ -25,12 +30,9 @@ def _percent(share: float) -> str:
     return f"{share:.2%}" if 0 < share < 0.001 else f"{share:.1%}"
 
 
-def _pretty(text: str | None) -> str:
-    value, cut = parse(text)
-    if isinstance(value, dict | list) and not cut:
-        with contextlib.suppress(orjson.JSONEncodeError):  # It may be nested too deep.
-            return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
-    return text or ""
+def _short(name: str) -> str:
+    """Keeps both ends of a long version, since either may be what tells it from another."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[:11]}…{name[-6:]}"
 
 
 _templates = Environment(
@@ -43,9 +45,12 @@ _templates.filters |= {
     "dollars": dollars_text,
     "event": lambda item: event_text(item.metric, item.family),
     "count": "{:,.0f}".format,
-    "pretty": _pretty,
+    "indented": indented,
+    "unescaped": unescaped,
+    "short": _short,
     "words": lambda name: name.replace("_", " "),
 }
+_templates.tests["an_error"] = is_error
 
 
 def render(request: Request, page: str, period: Period | None = None, status: int = 200, **values: Any) -> HTMLResponse:
@@ -61,7 +66,17 @@ def render(request: Request, page: str, period: Period | None = None, status: in
         kept = {name: value for name, value in (in_view | query).items() if value not in (None, "")}
         return f"{address}?{urlencode(kept)}" if kept else address
 
+    def here(**changes: Any) -> str:
+        """Returns this page's address, with its filters."""
+        return link(request.url.path.lstrip("/"), **dict(request.query_params) | changes)
+
+    back = request.query_params.get("back", "")
+    caller = getattr(request.state, "caller", None)
     shared = {
+        "here": here,
+        "back": back if _LIST_ON_THIS_SITE.fullmatch(back) else "",
+        "own_address": f"{quote(request.url.path)}?{request.url.query}",
+        "is_admin": bool(caller and "admin" in caller.scopes),
         "page": page,
         "view": period,
         "link": link,
@@ -71,3 +86,14 @@ def render(request: Request, page: str, period: Period | None = None, status: in
         "has_login": bool(request.app.state.service.config.access.tokens),
     }
     return HTMLResponse(_templates.get_template(f"{page}.html").render(shared | values), status, _HEADERS)
+
+
+def render_view(request: Request, page: str, period: Period, **values: Any) -> HTMLResponse:
+    """Renders a page that is about one deployment, and lets the caller choose another of theirs."""
+    running: Service = request.app.state.service
+    latest = deployments(running.store)
+    allowed = [key for key in latest if request.state.caller.may_use(key.service)]
+    last_session = latest.get(period.deployment, running.clock())
+    quiet_for = running.clock() - last_session
+    silence = {"since": last_session, "minutes": quiet_for / 60} if quiet_for > _QUIET_AFTER else None
+    return render(request, page, period, deployments=allowed, silence=silence, **values)

@@ -5,15 +5,17 @@ from dataclasses import asdict, dataclass
 
 from alerts.stats.rates import Rate, interval, weighted_rate
 from scorers.versions import earlier_rule_versions
-from tracejury.review.labels import corrected_by_audit
+from tracejury.review.agreement import corrected_by_audit
+from tracejury.review.labels import Reviewed
 from tracejury.runtime.service import Service
 from tracejury.store.browse import RateBucket, rates_over_time
 from tracejury.store.conditions import Period
-from tracejury.store.connection import Store
-from tracejury.store.labels import LabelRow, labels_by_item
 from tracejury.store.verdicts import RateFilter, rate_sums
+from tracejury.web.reads.review import read_reviewed
 
 _MOST_BUCKETS = 40
+
+_Audited = tuple[str, str, str]  # These are a service, a criterion and a version.
 
 
 @dataclass(slots=True, frozen=True)
@@ -47,19 +49,24 @@ def read_rates(
     running: Service, period: Period, wanted: RateFilter, scorer_version: str | None = None
 ) -> list[ShownRate]:
     """Without a `scorer_version`, each criterion has its present one. It may also be `all`."""
-    audited = _audit_labels(running.store, period)
+    audited = _audited(running, period)
     rates = []
     sums = rate_sums(running.store, period, wanted)
     shown = _shown_scorers(running, {(found.criterion, found.version, found.scorer_version) for found in sums})
+    fail_rates: dict[_Audited, dict[str, float]] = defaultdict(dict)
+    for found in sums:
+        fail_rates[found.service, found.criterion, found.version][found.scorer_version] = found.sums.wy / found.sums.w
     for found in sums:
         if scorer_version not in (None, "all", found.scorer_version):
             continue
         is_configured = found.criterion in running.scorer_versions
         if not scorer_version and is_configured and (found.criterion, found.version, found.scorer_version) not in shown:
             continue
-        key = found.service, found.criterion, found.version, found.scorer_version
+        key = found.service, found.criterion, found.version
         rate = weighted_rate(found.sums)
-        rates.append(ShownRate(*key, found.scored, rate.rate, rate.low, rate.high, _corrected(rate, audited[key])))
+        is_present = found.scorer_version == running.scorer_versions.get(found.criterion)
+        corrected = _corrected(rate, audited[key], fail_rates[key]) if is_present else None
+        rates.append(ShownRate(*key, found.scorer_version, found.scored, rate.rate, rate.low, rate.high, corrected))
     return rates
 
 
@@ -80,7 +87,6 @@ def _shown_scorers(running: Service, scored: set[tuple[str, str, str]]) -> set[t
     A version of the agent that was scored only before we revised a scorer keeps the rate of the earlier one.
     """
     earlier = {criterion.name: earlier_rule_versions(criterion) for criterion in running.config.criteria}
-    earlier |= running.judging.earlier_versions
     shown = set()
     for criterion, version, _ in scored:
         newest_first = [running.scorer_versions.get(criterion, ""), *reversed(earlier.get(criterion, []))]
@@ -94,18 +100,18 @@ def with_interval(bucket: RateBucket) -> RatePoint:
     return RatePoint(**asdict(bucket) | asdict(rate))
 
 
-def _audit_labels(store: Store, period: Period) -> dict[tuple[str, str, str, str], list[list[LabelRow]]]:
+def _audited(running: Service, period: Period) -> dict[_Audited, list[Reviewed]]:
     audited = defaultdict(list)
-    for rows in labels_by_item(store, period.service).values():
-        first = rows[0]
+    for found in read_reviewed(running, period.service).values():
+        first = found.first
         is_in_period = first.environment == period.environment and period.since <= first.started_at <= period.until
-        if first.source == "audit" and is_in_period:
-            audited[first.service, first.criterion, first.version, first.scorer_version].append(rows)
+        if first.source == "audit" and is_in_period and not found.is_outgrown:
+            audited[first.service, first.criterion, first.version].append(found)
     return audited
 
 
-def _corrected(judged: Rate, audited: list[list[LabelRow]]) -> AuditedRate | None:
-    found = corrected_by_audit(judged, audited)
+def _corrected(judged: Rate, audited: list[Reviewed], fail_rates: dict[str, float]) -> AuditedRate | None:
+    found = corrected_by_audit(judged, audited, fail_rates)
     if found is None:
         return None
     return AuditedRate(found.rate.rate, found.rate.low, found.rate.high, found.labels)

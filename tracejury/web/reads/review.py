@@ -1,21 +1,24 @@
-"""Gives problems, and what waits for a reviewer."""
+"""Gives problems, what waits for a reviewer, and how the judges stand."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from fastapi import HTTPException
 
-from tracejury.review.labels import Agreement, agreements
+from scorers.judges.calibration import MIN_LABELS
+from tracejury.review.agreement import Agreement, agreements
+from tracejury.review.labels import ReviewedItems, reviewed_items
 from tracejury.review.problems import Problem, find_problems
 from tracejury.review.queue import QueueItem, awaiting_second_opinion, queued_items, unlabelled
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import Period
-from tracejury.store.labels import labels_by_item
+from tracejury.store.conditions import DeploymentKey, Period
 
 
 @dataclass(slots=True, frozen=True)
 class ReviewQueue:
     items: list[QueueItem]
     labelled: int
+    needed: dict[str, int]  # Each judge needs so many more labels, of any service, before it can be calibrated.
     agreement: list[Agreement]
 
 
@@ -27,18 +30,46 @@ def reviewer_name(running: Service, actor: str, given: str) -> str:
     return f"{actor}/{name}" if running.config.access.tokens else name
 
 
-def read_queue(running: Service, period: Period, reviewer: str, second_opinions: bool) -> ReviewQueue:
-    labels = labels_by_item(running.store, period.service)
+def read_reviewed(running: Service, service: str) -> ReviewedItems:
+    return reviewed_items(running.store, running.config.rubric, running.scorer_versions, service, running.clock())
+
+
+def in_deployment(reviewed: ReviewedItems, deployment: DeploymentKey) -> ReviewedItems:
+    return {item: found for item, found in reviewed.items() if item.session[:2] == deployment}
+
+
+def read_queue(
+    running: Service, period: Period, names: list[str], second_opinions: bool, criterion: str
+) -> ReviewQueue:
+    """`names` are those that the reviewer has labelled under."""
+    everywhere = {
+        item: found for item, found in read_reviewed(running, "").items() if criterion in ("", item.criterion)
+    }
+    reviewed = in_deployment(everywhere, period.deployment)
+    versions = {name: version for name, version in running.scorer_versions.items() if criterion in ("", name)}
     if second_opinions:
-        waiting = awaiting_second_opinion(reviewer, labels, period)
+        waiting = awaiting_second_opinion(names, reviewed, period)
     else:
-        queued = queued_items(running.store, running.config, running.scorer_versions, period, running.clock())
-        waiting = unlabelled(queued, labels, period)
-    return ReviewQueue(waiting, len(labels), agreements(labels))
+        waiting = unlabelled(
+            queued_items(running.store, running.config, versions, period, running.clock()), reviewed, period
+        )
+    labelled = sum(not found.is_outgrown for found in reviewed.values())
+    needed = {name: count for name, count in _labels_needed(running, everywhere).items() if name in versions}
+    return ReviewQueue(waiting, labelled, needed, agreements(reviewed.values()))
+
+
+def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
+    usable = Counter(item.criterion for item, found in reviewed.items() if found.agreed and found.can_be_read_again)
+    needed = {}
+    for criterion in running.config.rubric:
+        if criterion.judge:
+            used_up = min(usable[criterion.name], len(criterion.judge.trained_on.split()))
+            needed[criterion.name] = max(0, MIN_LABELS + used_up - usable[criterion.name])
+    return needed
 
 
 def read_problems(running: Service, period: Period) -> list[Problem]:
-    return find_problems(running.store, running.config, running.scorer_versions, period)
+    return find_problems(running.store, running.config, running.scorers, period)
 
 
 def read_problem(running: Service, period: Period, problem_id: str) -> Problem:

@@ -1,7 +1,7 @@
 """Finds sessions, and gathers all that is shown of one. Each look at a transcript enters the audit trail."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from fastapi import HTTPException
 from pydantic import BaseModel, Field
@@ -10,24 +10,29 @@ from alerts.notify.routing import production
 from ingest.chat_format import to_messages
 from ingest.model import ChatMessage, SessionKey, Step
 from scorers.rubric import session_score
-from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, is_current, shown_verdicts
+from tracejury.review.course import CourseTurn, course_of
+from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, failed_steps, is_current, shown_verdicts
 from tracejury.runtime.service import Service
-from tracejury.store.browse import SessionFilter, SessionSummary, list_sessions
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
 from tracejury.store.given_ids import stored_id
-from tracejury.store.sessions import SessionRow, find_sessions, find_transcripts
+from tracejury.store.search import SessionFilter, SessionPage, ids_beginning_with, list_sessions, periods_holding
+from tracejury.store.sessions import FailedStepRow, SessionRow, find_sessions, find_transcripts
 from tracejury.store.signals import find_signals
+from tracejury.web.access import Caller
+from tracejury.web.reads.review import read_problem
 
 PAGE_SIZE = 50
+MOST_SKIPPED = 10_000
 
 
 class SessionQuery(BaseModel):
     version: str = ""
     failed: str = Field("", description="A criterion, or `any`")
+    problem: str = Field("", description="A problem's id")
     q: str = Field("", max_length=1000, description="A session's or a user's id, or words in a transcript")
     with_text: bool = False
-    offset: int = Field(0, ge=0, le=10_000)
+    offset: int = Field(0, ge=0, le=MOST_SKIPPED)
 
 
 @dataclass(slots=True, frozen=True)
@@ -58,9 +63,13 @@ class ShownSession:
     output_tokens: int
     latency: float
     turn_versions: list[str]
+    trace_ids: list[str]
     # The fields above are those of the session's row.
     score: int
     passed: bool
+    pending: list[str]  # These judges have yet to answer, so the score may fall.
+    course: list[CourseTurn]
+    failed_steps: list[FailedStepRow]
     messages: list[ChatMessage]
     steps: list[Step]
     attributes: dict[str, str]
@@ -72,20 +81,24 @@ class ShownSession:
         return SessionKey(self.service, self.environment, self.id)
 
 
-_OF_THE_ROW = {item.name for item in fields(ShownSession)} & {item.name for item in fields(SessionRow)} - {"signals"}
+_OF_THE_ROW = {item.name for item in fields(ShownSession)} & {item.name for item in fields(SessionRow)}
+_OF_THE_ROW -= {"signals", "failed_steps"}
 
 
-def search_sessions(running: Service, actor: str, period: Period, query: SessionQuery) -> list[SessionSummary]:
-    words = query.q.strip()
-    ids: tuple[str, ...] = ()
-    if words:
-        ids = (
-            stored_id(running.store, running.hasher, "session", words),
-            stored_id(running.store, running.hasher, "user", words),
-        )
-        running.audit(actor, "search_transcripts", period.service)
-    wanted = SessionFilter(query.version, query.failed, words, ids, query.with_text, query.offset)
-    return list_sessions(running.store, period, wanted, PAGE_SIZE)
+def search_sessions(running: Service, caller: Caller, period: Period, query: SessionQuery) -> SessionPage:
+    """An id is sought in all the past of every service that the caller may read. If none has it, it is words."""
+    store = running.store
+    cause = read_problem(running, period, query.problem).cause if query.problem else None
+    wanted = SessionFilter(query.version, query.failed, cause, query.with_text)
+    periods = [period]
+    if text := query.q.strip():
+        running.audit(caller.name, "search_transcripts", period.service)
+        ids = [stored_id(store, running.hasher, "session", text), stored_id(store, running.hasher, "user", text)]
+        ids += ids_beginning_with(store, text)
+        if holding := [found for found in periods_holding(store, ids) if caller.may_use(found.service)]:
+            periods = holding
+        wanted = replace(wanted, ids=tuple(ids)) if holding else replace(wanted, words=text)
+    return list_sessions(store, periods, wanted, running.scorers, range(query.offset, query.offset + PAGE_SIZE))
 
 
 def one_session(
@@ -121,10 +134,15 @@ def read_session(
     ]
     failed = {verdict.criterion for verdict in counted if verdict.status == "fail"}
     score, passed = session_score(running.config.rubric, failed)
+    is_owed = transcript is not None and running.judging.will_judge(transcript)
+    answered = {verdict.criterion for verdict in counted}
     return ShownSession(
         **{name: getattr(row, name) for name in _OF_THE_ROW},
         score=score,
         passed=passed,
+        pending=[name for name in running.judging.versions if is_owed and name not in answered],
+        course=course_of(row),
+        failed_steps=failed_steps(row, counted),
         messages=to_messages(steps),
         steps=steps,
         attributes=transcript.attributes if transcript else {},

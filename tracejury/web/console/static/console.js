@@ -10,20 +10,39 @@ function toast(text) {
   setTimeout(() => (box.hidden = true), 8000);
 }
 
+function remember(name, value) {
+  document.cookie = `tracejury_${name}=${encodeURIComponent(value)}; path=/; max-age=31536000; samesite=lax`;
+}
+const remembered = (name) => decodeURIComponent(document.cookie.match(`tracejury_${name}=([^;]*)`)?.[1] ?? "");
+// Reviewers who give no name are told apart by their browser.
+if (!remembered("guest")) remember("guest", `guest ${Math.random().toString(36).slice(2, 8)}`);
+
+addEventListener("DOMContentLoaded", () => {
+  if (sessionStorage.done) toast(sessionStorage.done);
+  sessionStorage.removeItem("done");
+});
+
 let posting = false; // a key that is held down must not label what comes next
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.dataset.post) return;
   event.preventDefault();
-  if (posting) return;
+  if (posting || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   posting = true;
   const body = Object.fromEntries(new FormData(form, event.submitter));
-  const name = document.cookie.match(/tracejury_reviewer=([^;]*)/);
-  if ("reviewer" in form.dataset && name) body.reviewer = decodeURIComponent(name[1]);
+  if ("reviewer" in form.dataset) body.reviewer = remembered("reviewer").trim() || remembered("guest");
   try {
     const headers = { "content-type": "application/json" };
-    const response = await fetch(form.dataset.post, { method: "POST", headers, body: JSON.stringify(body) });
-    if (response.ok) return form.dataset.then ? location.assign(form.dataset.then) : location.reload();
+    const method = form.dataset.method || "POST";
+    const response = await fetch(form.dataset.post, { method, headers, body: JSON.stringify(body) });
+    if (response.ok) {
+      sessionStorage.done = form.dataset.done || "";
+      return form.dataset.then ? location.assign(form.dataset.then) : location.reload();
+    }
+    if (response.status === 401) {
+      sessionStorage.done = "Not done, since your login has expired. Log in, and do it again.";
+      return location.assign(`/login?${new URLSearchParams({ then: location.pathname + location.search })}`);
+    }
     toast(`Not done: ${(await response.json()).detail}.`);
   } catch {
     toast("The service cannot be reached.");
@@ -36,8 +55,8 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-go]")) location.assign(target.value);
   if (target.matches(".filters :is(select, [type=checkbox])")) target.form.submit();
   if (target.matches("[data-name]")) {
-    document.cookie = `tracejury_reviewer=${encodeURIComponent(target.value)}; path=/; max-age=31536000; samesite=lax`;
-    target.blur();
+    remember("reviewer", target.value);
+    location.reload();
   }
 });
 

@@ -13,9 +13,12 @@ _Name = Annotated[str, Field(min_length=1)]
 ToolNames = _Name | Annotated[tuple[_Name, ...], Field(min_length=1)]
 
 
+def as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
 def is_named(tool: str, names: str | Iterable[str]) -> bool:
-    listed = (names,) if isinstance(names, str) else names
-    return any(tool == name or ("*" in name and _fits(tool, name)) for name in listed)
+    return any(tool == name or ("*" in name and _fits(tool, name)) for name in as_tuple(names))
 
 
 def in_words(names: str | Iterable[str]) -> str:

@@ -1,0 +1,56 @@
+"""Gives the course of a session without its text: turns, calls, errors and timings. Every session has one."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ingest.formats.ledger import load_ledger
+from ingest.model import Step, Turn
+from ingest.sessions.conversation import build_session
+from tracejury.store.sessions import SessionRow
+
+
+@dataclass(slots=True, frozen=True)
+class Call:
+    step: str
+    kind: str
+    name: str
+    agent: str
+    seconds: float | None  # It is None for a tool that has no span of its own.
+    failed: bool  # Its span has failed.
+    internal: bool
+
+
+@dataclass(slots=True, frozen=True)
+class CourseTurn:
+    number: int
+    trace_id: str
+    version: str
+    seconds: float
+    calls: list[Call]
+
+
+def course_of(row: SessionRow) -> list[CourseTurn]:
+    session = build_session(row.key, load_ledger(row.ledger))
+    steps_by_turn = defaultdict(list)
+    for step in session.steps:
+        if step.kind not in ("system", "user") and not step.inherited:
+            steps_by_turn[step.turn].append(step)
+    return [
+        CourseTurn(number, turn.trace_id, turn.version, turn.end - turn.start, _calls(steps_by_turn[number], turn))
+        for number, turn in enumerate(session.turns, 1)
+    ]
+
+
+def _calls(steps: Iterable[Step], turn: Turn) -> list[Call]:
+    """A requested call has the id of its request and not of its span, so spans are matched by name, in order."""
+    durations: dict[tuple[str, str], deque[float]] = defaultdict(deque)
+    for operation in turn.operations:
+        durations[operation.kind, operation.name].append(operation.end - operation.start)
+    calls = []
+    for step in steps:
+        kind = "model" if step.kind == "assistant" else step.kind
+        left = durations[kind, step.name]
+        seconds = left.popleft() if left and step.traced else None
+        calls.append(Call(step.id, kind, step.name, step.agent, seconds, bool(step.error), step.internal))
+    return calls

@@ -1,0 +1,38 @@
+"""Holds the query of failed sessions, which the list of sessions and the problems share so that their counts agree."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, current_scorers
+
+# Each failure is (position, criterion, code, subject, rationale). `blamed` is the one that stands for the session; its
+# criterion is empty if the config has none of them. A judge's rationale may quote the session, so it is left out.
+FAILED_SESSIONS = f"""
+    SELECT *, arraySort(arrayConcat(ruled, judged)) AS failures,
+        arraySort(failure -> ({{ranks:Array(UInt8)}}[indexOf({{ranked:Array(String)}}, failure.2)], failure),
+            arrayFilter(failure -> has({{ranked:Array(String)}}, failure.2), failures))[1] AS blamed
+    FROM (
+        SELECT id, revision, version, started_at, probability, has_text,
+            arrayFilter((failure, status) -> status = 'fail',
+                CAST(arrayZip(rules.position, rules.criterion, rules.code, rules.subject, rules.rationale),
+                    'Array(Tuple(UInt32, String, String, String, String))'),
+                rules.status) AS ruled
+        FROM session_rows FINAL WHERE {IN_PERIOD} AND NOT removed AND (picked OR has(rules.status, 'fail'))) AS own
+    LEFT JOIN (
+        SELECT session_id AS id, revision,
+            groupArray((position, toString(criterion), toString(code), toString(subject), '')) AS judged
+        FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status = 'fail' AND {BY_CURRENT_SCORER}
+        GROUP BY ALL) AS judgements USING (id, revision)
+    WHERE notEmpty(ruled) OR notEmpty(judged)"""
+
+
+@dataclass(slots=True, frozen=True)
+class Scorers:
+    """These say which verdicts count, and which of a session's failures is blamed. Both are by criterion."""
+
+    versions: Mapping[str, str]
+    ranks: Mapping[str, int]
+
+    def parameters(self) -> dict[str, Any]:
+        return current_scorers(self.versions) | {"ranked": list(self.ranks), "ranks": list(self.ranks.values())}

@@ -1,0 +1,163 @@
+"""Finds sessions by version, failure, id or words."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import orjson
+import re2
+
+from scorers.causes import Cause
+from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
+from tracejury.store.connection import Store, Unlogged
+from tracejury.store.failures import FAILED_SESSIONS, Scorers
+
+MOST_SEARCHED = 20_000
+_SHORT_ID = re.compile("[0-9a-f]{8,31}")
+_END_OF_TIME = 2**32 - 1
+
+_HAS_ID = "(id IN {ids:Array(String)} OR hasAny(arrayPushBack(other_user_ids, user_id), {ids:Array(String)}))"
+_HAS_FAILED = (
+    f"id IN (SELECT id FROM ({FAILED_SESSIONS}) WHERE {{failed:String}} = 'any' OR has(failures.2, {{failed:String}}))"
+)
+_HAS_CAUSE = (
+    f"id IN (SELECT id FROM ({FAILED_SESSIONS}) WHERE [blamed.2, blamed.3, blamed.4] = {{cause:Array(String)}})"
+)
+# The stored JSON is searched first, which is quick, and then only the fields that are the session's own.
+_HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
+    WHERE {IN_PERIOD} AND match(steps, {{words:String}})
+        AND arrayExists(step -> arrayExists(text -> match(text, {{words:String}}), [step.1, step.2, step.3, step.4]),
+            JSONExtract(steps, 'Array(Tuple(text String, arguments String, error String, name String))'))
+        AND started_at >= (SELECT min(started_at) FROM (
+            SELECT started_at FROM transcript_rows WHERE {IN_PERIOD}
+            ORDER BY started_at DESC LIMIT {MOST_SEARCHED})))"""
+_SUMMARIES = f"""
+    SELECT service, environment, id, version, segment, started_at, turns, tool_calls,
+        input_tokens + output_tokens AS tokens, latency, has_text,
+        arrayConcat(
+            arrayFilter((criterion, status) -> status = 'fail', rules.criterion, rules.status), judged) AS failed
+    FROM (SELECT * FROM sessions WHERE {IN_PERIOD} AND id IN {{listed:Array(String)}}) AS own
+    LEFT JOIN (
+        SELECT session_id AS id, revision, groupUniqArray(criterion) AS judged FROM judgement_rows FINAL
+        WHERE {IN_PERIOD} AND session_id IN {{listed:Array(String)}} AND status = 'fail' AND {BY_CURRENT_SCORER}
+        GROUP BY ALL) AS judgements USING (id, revision)"""
+
+
+@dataclass(slots=True, frozen=True)
+class SessionFilter:
+    version: str = ""
+    failed: str = ""  # This is a criterion, or `any`.
+    cause: Cause | None = None
+    with_text: bool = False
+    words: str = ""
+    ids: tuple[str, ...] = ()  # These are stored ids, of sessions or of users.
+
+
+@dataclass(slots=True, frozen=True)
+class SessionSummary:
+    service: str
+    environment: str
+    id: str
+    version: str
+    segment: str
+    started_at: float
+    turns: int
+    tool_calls: int
+    tokens: int
+    latency: float
+    has_text: bool
+    failed: list[str]
+
+
+@dataclass(slots=True, frozen=True)
+class SessionPage:
+    items: list[SessionSummary]
+    total: int
+
+
+class _Match(NamedTuple):
+    negated_start: int  # It is in milliseconds, so that the newest sorts first.
+    id: str
+    deployment: DeploymentKey
+
+
+def ids_beginning_with(store: Store, text: str) -> list[str]:
+    """Returns the stored ids that the text is the short form of."""
+    if not _SHORT_ID.fullmatch(text):
+        return []
+    return store.column("SELECT id FROM place_rows WHERE startsWith(id, {text:String}) LIMIT 50", text=Unlogged(text))
+
+
+def periods_holding(store: Store, ids: Collection[str]) -> list[Period]:
+    """Returns the whole past of each deployment that has a session or a user with one of the stored ids."""
+    sql = f"SELECT DISTINCT service, environment FROM session_rows WHERE NOT removed AND {_HAS_ID}"
+    return [Period(**row, since=0, until=_END_OF_TIME) for row in store.rows(sql, ids=list(ids))]
+
+
+def list_sessions(
+    store: Store, periods: list[Period], wanted: SessionFilter, scorers: Scorers, page: range
+) -> SessionPage:
+    """Returns a page of the sessions that match, newest first."""
+    sql = f"""SELECT count() AS total,
+            groupArraySorted({page.stop})((-toUnixTimestamp64Milli(started_at), id)) AS newest
+        FROM session_rows FINAL WHERE {" AND ".join(_conditions(wanted))}"""
+    total = 0
+    matches = []
+    for period in periods:
+        (found,) = store.rows(sql, **asdict(period), **_parameters(wanted), **scorers.parameters())
+        total += found["total"]
+        matches += [_Match(start, session_id, period.deployment) for start, session_id in found["newest"]]
+    return SessionPage(_summaries(store, sorted(matches)[page.start : page.stop], scorers), total)
+
+
+def _conditions(wanted: SessionFilter) -> list[str]:
+    asked = {
+        "version = {version:String}": wanted.version,
+        "has_text": wanted.with_text,
+        _HAS_FAILED: wanted.failed,
+        _HAS_CAUSE: wanted.cause,
+        _HAS_ID: wanted.ids,
+        _HAS_WORDS: wanted.words,
+    }
+    return [IN_PERIOD, "NOT removed", *(condition for condition, value in asked.items() if value)]
+
+
+def _parameters(wanted: SessionFilter) -> dict[str, Any]:
+    return {
+        "version": wanted.version,
+        "failed": wanted.failed,
+        "cause": list(wanted.cause or ()),
+        "ids": list(wanted.ids),
+        "words": Unlogged(_pattern_of(wanted.words)),
+    }
+
+
+def _pattern_of(words: str) -> str:
+    """Returns RE2 for the words in any case and spacing, however often JSON has escaped them."""
+    spelt = ["".join(map(_pattern_of_character, word)) for word in words.split()]
+    return "(?i)" + r"(?:\s|\\+[nrt])+".join(spelt)
+
+
+def _pattern_of_character(character: str) -> str:
+    if character.isascii():
+        needs_escaping = orjson.dumps(character).decode() != f'"{character}"' or character == "/"
+        return (r"\\*" if needs_escaping else "") + str(re2.escape(character))
+    forms = [re2.escape(character)]
+    for cased in sorted({character, character.lower(), character.upper()}):
+        units = cased.encode("utf-16-be", "replace").hex(" ", 2).split()
+        forms.append("".join(rf"\\+u{unit}" for unit in units))
+    return f"(?:{'|'.join(forms)})"
+
+
+def _summaries(store: Store, matches: list[_Match], scorers: Scorers) -> list[SessionSummary]:
+    by_deployment = defaultdict(list)
+    for match in matches:
+        by_deployment[match.deployment].append(match)
+    found = []
+    for deployment, own in by_deployment.items():
+        covered = Period(*deployment, since=-own[-1].negated_start // 1000, until=-own[0].negated_start // 1000 + 1)
+        listed = [match.id for match in own]
+        found += store.rows_as(SessionSummary, _SUMMARIES, **asdict(covered), **scorers.parameters(), listed=listed)
+    return sorted(found, key=lambda summary: (-summary.started_at, summary.id))

@@ -1,0 +1,109 @@
+"""Serves the overview, and the pages about releases."""
+
+import math
+from dataclasses import asdict
+
+from fastapi import APIRouter, Request, Response
+
+from tracejury.monitor.coverage import coverage_gaps
+from tracejury.monitor.report import has_a_rate, never_failing
+from tracejury.runtime.service import Service
+from tracejury.store.conditions import Period
+from tracejury.store.deployments import deployments, traffic_totals
+from tracejury.store.releases import Release
+from tracejury.store.troubles import present_troubles
+from tracejury.web.console.charts import evidence_chart, rate_charts
+from tracejury.web.console.render import render_view
+from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed
+from tracejury.web.reads.rates import read_series
+from tracejury.web.reads.releases import read_alerts, read_predictions, read_release, read_releases
+from tracejury.web.requests import Calling
+
+router = APIRouter()
+
+
+@router.get("/")
+def overview(request: Request, running: Running, period: Viewed, caller: Calling) -> Response:
+    releases = read_releases(running, period.deployment)
+    recent = [release for release in releases if (release.last_seen or period.until) >= period.since]
+    charts, clean = rate_charts(read_series(running, period), releases)
+    health = asdict(traffic_totals(running.store, period)) | {
+        "lag": running.log.lag(),
+        "pending": sum(running.judging.pending_in(period.deployment).values()),
+        "spans": running.pipeline.tally["spans"],
+    }
+    gaps = [gap for gap in coverage_gaps(running.store) if (gap.service, gap.environment) == period.deployment]
+    alerts = [alert for alert in read_alerts(running, only_open=True) if caller.may_use(alert.service)]
+    # An alert with no service is about tracejury itself, and so bears on every one.
+    own = [alert for alert in alerts if not alert.service or (alert.service, alert.environment) == period.deployment]
+    return render_view(
+        request,
+        "overview",
+        period,
+        charts=charts,
+        clean=clean,
+        releases=recent[:4],
+        alerts=own,
+        other_alerts=[alert for alert in alerts if alert not in own and alert.severity != "info"],
+        health=health,
+        troubles=_troubles(running),
+        gaps=[gap.message for gap in gaps],
+        url=running.url if "receiver" in running.roles else "http://A-RECEIVER:4318",
+    )
+
+
+def _troubles(running: Service) -> list[str]:
+    troubles = [f"The {part} is failing: {cause}" for part, cause in running.loops.problems.items()]
+    troubles += filter(None, [running.why_not_ready()])
+    if running.judging.problem:
+        troubles.append(f"The judge is not answering: {running.judging.problem}.")
+    for other in present_troubles(running.store, running.clock()):
+        elsewhere = [text for part, text in other.by_part.items() if part not in running.stuck_parts()]
+        troubles += [f"On {other.process}: {text}" for text in elsewhere]
+    return troubles
+
+
+@router.get("/releases")
+def release_list(request: Request, running: Running, period: Viewed) -> Response:
+    releases = read_releases(running, period.deployment)
+    alerts = read_alerts(running, period.service, period.environment)
+    return render_view(request, "releases", period, releases=releases, alerts=alerts)
+
+
+@router.get("/releases/{service}/{version:path}")
+def release(request: Request, named: Named, running: Running, environment: str | None = None) -> Response:
+    found = read_release(running, named.service, named.version, environment)
+    period = _period_around(found, running.clock())
+    compared = {*found.versions, found.baseline}
+    series = [point for point in read_series(running, period) if point.version in compared]
+    charts, _ = rate_charts(series, read_releases(running, period.deployment))
+    chart_of = {chart.title: chart for chart in charts}
+    notable = sorted(found.metrics, key=lambda item: item.metric != found.metric)
+    alerts = read_alerts(running, found.service, found.environment)
+    return render_view(
+        request,
+        "release",
+        period,
+        release=found,
+        alerts=[alert for alert in alerts if alert.version == found.version][:3],
+        moved=[item for item in found.metrics if has_a_rate(item)],
+        never_failing=never_failing(found.metrics),
+        evidence=evidence_chart(found.metrics),
+        charts=[chart_of[item.metric] for item in notable if item.metric in chart_of][:2],
+        days=_days_back_to(found, running),
+        predictions=read_predictions(running, period.deployment),
+    )
+
+
+def _period_around(release: Release, now: float) -> Period:
+    """Returns the release's own time, and some of the time before it."""
+    until = int(release.last_seen or now) + 60
+    began = int(release.first_seen or until)
+    lead = max(3600, (until - began) // 2)
+    return Period(release.service, release.environment, max(0, until - 30 * 86400, began - lead), until)
+
+
+def _days_back_to(release: Release, running: Service) -> int:
+    """Returns a period that has all of the release's sessions. Periods are counted back from the latest session."""
+    latest = max(deployments(running.store, release.service).values(), default=0)
+    return min(MOST_DAYS, max(7, math.ceil((latest + 120 - (release.first_seen or 0)) / 86400)))

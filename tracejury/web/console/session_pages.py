@@ -1,0 +1,66 @@
+"""Serves the list of sessions, and each session's page."""
+
+from collections.abc import Collection
+
+from fastapi import APIRouter, Request, Response
+
+from ingest.model import Step
+from tracejury.store.conditions import Period
+from tracejury.web.console.render import render_view
+from tracejury.web.parameters import Running, Searched, Viewed
+from tracejury.web.reads.releases import read_releases
+from tracejury.web.reads.review import read_problem, read_reviewed
+from tracejury.web.reads.sessions import MOST_SKIPPED, PAGE_SIZE, read_session, search_sessions
+from tracejury.web.requests import Actor, Calling
+
+router = APIRouter()
+
+_STATUS_ORDER = ("fail", "error", "unknown", "pass", "not_applicable")
+
+
+@router.get("/sessions")
+def session_list(request: Request, running: Running, period: Viewed, caller: Calling, query: Searched) -> Response:
+    releases = read_releases(running, period.deployment)
+    found = search_sessions(running, caller, period, query)
+    older = query.offset + PAGE_SIZE
+    return render_view(
+        request,
+        "sessions",
+        period,
+        found=found,
+        offset=query.offset,
+        newer=max(0, min(query.offset, found.total) - PAGE_SIZE) if query.offset else None,
+        older=older if older < found.total and older <= MOST_SKIPPED else None,
+        problem=read_problem(running, period, query.problem) if query.problem else None,
+        versions=[release.version for release in releases if release.version in release.versions],
+        criteria=list(running.scorer_versions),
+    )
+
+
+@router.get("/sessions/{session_id:path}")
+def session(
+    request: Request,
+    session_id: str,
+    running: Running,
+    actor: Actor,
+    service: str | None = None,
+    environment: str | None = None,
+) -> Response:
+    found = read_session(running, actor, session_id, service, environment)
+    reviewed = read_reviewed(running, found.service)
+    return render_view(
+        request,
+        "session",
+        Period(found.service, found.environment, since=0, until=0),
+        session=found,
+        steps=steps_worth_showing(found.steps, blamed={failed.step for failed in found.failed_steps}),
+        verdicts=sorted(found.verdicts, key=lambda verdict: _STATUS_ORDER.index(verdict.status)),
+        versions=running.scorer_versions,
+        reviewed={item.criterion: labels for item, labels in reviewed.items() if item.session == found.key},
+        trace_url=running.config.console.trace_url,
+    )
+
+
+def steps_worth_showing(steps: list[Step], blamed: Collection[str] = ()) -> list[Step]:
+    """Leaves out the messages that only ask for tools, since the calls themselves follow."""
+    return [step for step in steps if step.text or step.error or not step.requests or step.id in blamed]
