@@ -29,6 +29,7 @@ _CODE_PREFIXES = {
     ),
     "planning": (
         "wrong_order",
+        "first_failed",
         "missing_",
         "forbidden_",
         "extra_",

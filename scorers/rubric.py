@@ -101,4 +101,4 @@ def _evidence_is_gone(rule: Rule, before: Finding, now: Finding, session: Sessio
         return False
     if now.status == "unknown":
         return True
-    return rule.reads_text and any(step.id == before.step and step.text is None for step in session.steps)
+    return rule.rests_on_text(before) and any(step.id == before.step and step.text is None for step in session.steps)

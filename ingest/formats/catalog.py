@@ -53,7 +53,7 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 7)
+TABLES = Format("store", 8)
 
 # These are JSON inside a column.
 LEDGER = Format("ledger", 2)

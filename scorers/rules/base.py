@@ -43,6 +43,9 @@ class Rule(Section):
         """
         raise NotImplementedError
 
+    def rests_on_text(self, failure: Finding) -> bool:
+        return self.reads_text
+
     def why_it_cannot_fail(self, level: Level, when: When) -> str:
         """Returns the reason if a criterion with this level and condition could only ever pass, and else nothing."""
         return ""

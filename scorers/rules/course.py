@@ -11,12 +11,12 @@ from ingest.common.values import canonical
 from ingest.model import Operation, Step
 from scorers.prices import Price, price_of
 from scorers.rules.base import Rule
-from scorers.rules.tools import is_error
+from scorers.rules.tools import has_known_outcome, is_error
 from scorers.scope import Level, Scope, When
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _LONGEST_CYCLE = 4
-_UNTIMED = 0.002  # No model answers in so few seconds. The calls of a chat file, which has no times, last less.
+UNTIMED = 0.002  # No model answers in so few seconds. The calls of a chat file, which has no times, last less.
 
 
 class _Spending(NamedTuple):
@@ -79,7 +79,7 @@ class Budget(Rule):
         turn_numbers = {step.turn for step in scope.steps}
         turns = [scope.session.turns[number - 1] for number in turn_numbers]
         seconds = sum(timed.end - timed.start for timed in (calls if scope.level == "step" else turns))
-        is_timed = not calls or any(call.end - call.start > _UNTIMED for call in calls)
+        is_timed = not calls or any(call.end - call.start > UNTIMED for call in calls)
         return [
             _Spending("tool_calls", self.tool_calls, tool_calls, is_complete=not scope.hides_tool_calls()),
             _Spending("model_calls", self.model_calls, len(calls), is_complete=True),
@@ -208,8 +208,8 @@ class Progress(Rule):
         needed = min(self.at_least or len(self.goals), len(self.goals))
         tally = f"{reached} of {len(self.goals)} goals were reached"
         if reached >= needed:
-            may_have_failed = any(scope.steps[place].text is None for place in met_by[:needed])
-            yield NO_CONTENT if may_have_failed else Finding("pass", rationale=f"{tally}.")
+            is_sure = all(has_known_outcome(scope.steps[place]) for place in met_by[:needed])
+            yield Finding("pass", rationale=f"{tally}.") if is_sure else NO_CONTENT
         elif _may_be_met_unseen(self.goals[reached], scope):
             yield NO_CONTENT
         elif scope.steps:

@@ -18,7 +18,7 @@ from ingest.model import Step
 from scorers.rules.arguments import is_same
 from scorers.rules.base import Rule
 from scorers.rules.consent import says_yes
-from scorers.rules.tools import is_error
+from scorers.rules.tools import has_known_outcome, is_error
 from scorers.scope import Level, Scope
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
@@ -49,7 +49,7 @@ class _Call:
                 continue
             if same and (own_value is None or not is_same(_argument(step, same, self), own_value)):
                 continue
-            if step.text is None:
+            if not has_known_outcome(step):
                 raise self.lacks(NO_CONTENT)
             yield step
         if self.scope.session.may_lack_beginning() or self.scope.indexed.hides_tool_calls:

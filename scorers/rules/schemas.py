@@ -81,23 +81,29 @@ def violation(schema: dict[str, Any], value: Any) -> str | None:
 @functools.lru_cache(256)
 def declared_tools(definitions: str) -> dict[str, CompiledSchema | None]:
     """Returns, by name, a validator for each tool that a model was offered, or None for one with no usable schema."""
+    return {str(first(tool, "name")): _validator_of_tool(tool) for tool in declared_definitions(definitions)}
+
+
+def declared_definitions(definitions: str) -> list[Any]:
     items, cut = parse(definitions)
     if cut or not isinstance(items, list):
-        return {}
-    validators = {}
+        return []
+    found: list[Any] = []
     for item in items:
         definition, _ = parse(item)
         # Gemini groups its tools, OpenAI wraps each one, and others list them bare.
         tools = first(definition, "function_declarations", "functionDeclarations")
-        tools = tools or [first(definition, "function", "toolSpec") or definition]
-        for tool in tools:
-            validators[str(first(tool, "name"))] = _validator_of_tool(tool)
-    return validators
+        found += tools or [first(definition, "function", "toolSpec") or definition]
+    return found
+
+
+def schema_of(tool: Any) -> Any:
+    schema, _ = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))
+    return first(schema, "json") or schema  # Bedrock wraps it once more.
 
 
 def _validator_of_tool(tool: Any) -> CompiledSchema | None:
-    schema, _ = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))
-    schema = first(schema, "json") or schema  # Bedrock wraps it once more.
+    schema = schema_of(tool)
     if not isinstance(schema, dict):
         return None
     try:

@@ -35,6 +35,11 @@ def is_error(step: Step) -> bool:
     return bool(step.error) or is_error_text(step.text or "")
 
 
+def has_known_outcome(call: Step) -> bool:
+    """Without content, its span's status must do. Else a rule about order could only ever fail such an agent."""
+    return call.text is not None or call.traced
+
+
 def is_error_text(text: str) -> bool:
     if _ERROR_TEXT.match(text):
         return True
@@ -126,11 +131,14 @@ class ToolOrder(Rule):
         # Asked of one step, it looks back over the session; asked of a turn, both calls must be in it.
         earlier = scope.earlier if scope.level == "step" else []
         firsts = [step for step in earlier if self._may_open_the_way(step)]
-        for step in scope.steps:
+        for place, step in enumerate(scope.steps, scope.begin):
             if self._may_open_the_way(step):
                 firsts.append(step)
             elif self._must_wait(step) and scope.answers_for(step):
-                yield self._check_call(step, firsts, scope)
+                yield self._check_call(step, place, firsts, scope)
+
+    def rests_on_text(self, failure: Finding) -> bool:
+        return failure.code == "first_failed"
 
     def _may_open_the_way(self, step: Step) -> bool:
         return step.kind == "tool" and is_named(step.name, self.first) and not is_error(step)
@@ -138,17 +146,19 @@ class ToolOrder(Rule):
     def _must_wait(self, step: Step) -> bool:
         return step.kind == "tool" and is_named(step.name, self.then) and not is_named(step.name, self.first)
 
-    def _check_call(self, call: Step, firsts: list[Step], scope: Scope) -> Finding:
+    def _check_call(self, call: Step, place: int, firsts: list[Step], scope: Scope) -> Finding:
         together = {step.id for step in scope.indexed.sent_with(call)}
-        if any(step.text is not None and step.id not in together for step in firsts):
+        if any(has_known_outcome(step) and step.id not in together for step in firsts):
             return PASS
         if any(step.id not in together for step in firsts):
-            return NO_CONTENT  # Its result was not captured, and may have been an error.
+            return NO_CONTENT
         if scope.session.may_lack_beginning() or (scope.level == "step" and scope.indexed.hides_tool_calls):
             return Finding("unknown", "no_history", "The start of the conversation was not captured.")
-        return Finding(
-            "fail", "wrong_order", f"{call.name} was called before {in_words(self.first)} had worked.", call.id
-        )
+        first = in_words(self.first)
+        tried = (step for step in scope.indexed.calls_before(place) if step.id not in together)
+        if any(is_named(step.name, self.first) and is_error(step) for step in tried):
+            return Finding("fail", "first_failed", f"{call.name} was called though {first} had failed.", call.id)
+        return Finding("fail", "wrong_order", f"{call.name} was called before {first}.", call.id)
 
 
 class MustCall(Rule):

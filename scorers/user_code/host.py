@@ -88,7 +88,7 @@ def _ask_agent(function: Callable[..., Any], messages: list[dict[str, Any]]) -> 
         answer = answer.model_dump(exclude_none=True)
     if not isinstance(answer, dict):
         return {"content": answer}
-    return {"content": answer.get("content"), "tool_calls": answer.get("tool_calls")}
+    return {key: answer.get(key) for key in ("content", "tool_calls", "model", "usage")}
 
 
 def _failure(error: BaseException) -> dict[str, Any]:

@@ -24,7 +24,8 @@ ANSWERS = json.loads(gzip.decompress((RELEASED / "answers.json.gz").read_bytes()
 CONFIG = json.loads((RELEASED / "config.json").read_text())
 LONG = [{"role": "system", "content": "Be kind."}, *TWO_TURNS, user("Thanks."), says("Bye.")]
 # A suggestion's reason was always stored empty. What was ruled out is in the reasons, and has given way to intervals.
-DROPPED = re.compile(r',"reason":""|,"ruled_out_\w+":[\w.]+')
+# A case's fixtures are not stored, but borrowed anew at each export.
+DROPPED = re.compile(r',"reason":""|,"ruled_out_\w+":[\w.]+|,"fixtures":\[[^\]]*\]')
 WHOLE = (3, 5, 2, 500, 50)
 
 

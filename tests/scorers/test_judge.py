@@ -84,7 +84,7 @@ def test_examples_come_first_and_the_evidence_cannot_close_its_fence(scripted):
 def test_a_turn_level_criterion_is_asked_of_each_turn_and_blames_one(scripted):
     scripted.answer = lambda request: verdict("fail" if b"Done." in request.body else "pass")
     judgement = ask(scripted, TWO_TURNS, criterion={"level": "turn"})
-    assert (judgement.finding.code, judgement.input_tokens) == ("it", 200)
+    assert (judgement.finding.code, judgement.usage.input_tokens) == ("it", 200)
     assert judgement.finding.step == session_of(TWO_TURNS).steps[-1].id
     assert ask(scripted, criterion={"when": {"tool": "other"}}).finding.status == "not_applicable"
     assert len(scripted.requests) == 2
@@ -146,7 +146,7 @@ def test_a_real_server_takes_the_request():
     url, model = os.environ["TRACEJURY_TEST_JUDGE"].split()
     judgement = make(url, model=model, timeout=300, parameters={"max_tokens": 200}).judge("it", session_of(GOOD))
     print(judgement)
-    assert judgement.input_tokens > 200 and judgement.output_tokens > 0
+    assert judgement.usage.input_tokens > 200 and judgement.usage.output_tokens > 0
     assert judgement.finding.status != "error" or judgement.finding.code in ("cut_off", "unreadable_reply")
 
 

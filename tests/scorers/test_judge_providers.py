@@ -4,7 +4,7 @@ import pytest
 
 from ingest.common.retrying import Unavailable
 from scorers.judges.excerpt import count_tokens
-from scorers.judges.judge import Unfinished
+from scorers.judges.seat import Unfinished
 from tests.scorers.test_judge import ask, make
 from tests.support.servers import completion, cutting_at, verdict
 from tests.support.traffic import GOOD, says, session_of, user, uses
@@ -17,7 +17,7 @@ def test_a_prompt_that_the_server_cut_is_an_error_that_names_the_remedy(scripted
     scripted.answer = cutting_at(context)
     finding = ask(scripted, LONG).finding
     assert (finding.status, finding.code) == ("error", "prompt_cut") and "OLLAMA_CONTEXT_LENGTH" in finding.rationale
-    assert ask(scripted, GOOD).finding.status == ("pass" if context > 512 else "error")
+    assert ask(scripted, GOOD).finding.status == "pass"
 
 
 @pytest.mark.parametrize("ratio", [0.6, 1, 1.4])
@@ -89,7 +89,7 @@ def test_a_passing_failure_is_asked_again(scripted, answer):
 def test_thinking_counts_as_output(scripted):
     usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 920}
     scripted.answer = lambda request: verdict("pass") | {"usage": usage}
-    assert ask(scripted).output_tokens == 820
+    assert ask(scripted).usage.output_tokens == 820
 
 
 def test_policy_needs_a_source(scripted):

@@ -78,9 +78,10 @@ def test_the_retail_policy(name, messages, status):
 
 
 @pytest.mark.parametrize("name", list(RETAIL)[:5])
-def test_without_content_a_policy_neither_passes_nor_fails(name):
+def test_without_content_only_the_order_of_calls_is_known(name):
     messages = turn(FOUND, RECORD, looks_up("pending"), changes(), changes(item=2), CANCEL)
-    assert finding(RETAIL[name], messages, content=False).status == "unknown"
+    is_about_order_alone = name == "identifies_the_user_first"
+    assert finding(RETAIL[name], messages, content=False).status == ("pass" if is_about_order_alone else "unknown")
 
 
 def test_a_condition_that_breaks_is_an_error_that_names_the_remedy():
@@ -187,7 +188,7 @@ def test_a_call_has_not_seen_the_result_of_one_that_was_sent_with_it(rule, in_tu
 
 
 def test_what_was_not_recorded_does_not_pass():
-    assert finding({"rule": GOALS}, turn(ORDER, REFUND), content=False).status == "unknown"
+    assert finding({"rule": GOALS}, [user("Go."), *ORDER, REFUND[0]]).status == "unknown"
     untimed = session_of_conversation(Conversation(id="s", messages=turn(ORDER)))
     assert Rubric([Criterion(name="it", rule={"budget": {"time": 5}})]).score(untimed)[0].finding.status == "unknown"
 

@@ -166,7 +166,7 @@ SECRET = "sk-" + "a1" * 12
         ({"routes_to": "billing"}, GOOD, "no_agent_names"),
         (
             {"trajectory": {"baseline": ["a", "b"], "ignore": "think"}},
-            turn(uses("a"), uses("a"), uses("think"), uses("b")),
+            turn(uses("a", "Error: busy"), uses("a"), uses("think"), uses("b")),
             "pass",
         ),
         (

@@ -44,6 +44,7 @@ def test_from_the_alert_to_a_case_a_red_gate_a_green_gate_and_a_published_score(
 
     run = demo.run
 
+    (demo.folder / "no-judge.yaml").touch()
     (demo.folder / "cases.jsonl").write_text(run("export", "cases").stdout)
     for agent, version, code in (("hasty_agent", "1.8.0", 1), ("careful_agent", "1.8.1", 0)):
         assert (
@@ -51,7 +52,7 @@ def test_from_the_alert_to_a_case_a_red_gate_a_green_gate_and_a_published_score(
             == 0
         )
         publish = ["--publish", "--url", demo.processes[0].url] if code == 0 else []
-        assert run("gate", "runs.jsonl", *publish).returncode == code
+        assert run("gate", "runs.jsonl", "--config", "no-judge.yaml", *publish).returncode == code
     demo.flush()
     published = run(
         "sql",

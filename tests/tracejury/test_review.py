@@ -139,7 +139,7 @@ def test_failures_are_grouped_by_their_earliest_cause_and_close_when_they_stop(s
     app.flush()
     first, second = app.get("/api/problems")["items"]
     assert (first["title"], first["sessions"], first["versions"], first["offline"]) == (
-        "issue_refund was called before get_order_status had worked",
+        "issue_refund was called before get_order_status",
         120,
         {"1.8": 0.75, "1.7": 0.25},
         {"1.9": 4},

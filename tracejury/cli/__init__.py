@@ -15,7 +15,7 @@ import orjson
 import typer
 
 from ingest.formats.catalog import NewerFormat
-from tracejury.cli import before_release
+from tracejury.cli import before_release, shadow
 from tracejury.cli.options import (
     DEFAULT_DATA,
     DEFAULT_URL,
@@ -212,17 +212,26 @@ def sql(
 
 @app.command()
 def export(
-    kind: Annotated[Literal["cases", "labels", "training"], typer.Argument()] = "cases",
+    kind: Annotated[Literal["cases", "labels", "training", "preferences"], typer.Argument()] = "cases",
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="For preferences. Left out: runs.jsonl, shadow.jsonl and pairs.jsonl, where they are."),
+    ] = None,
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
     service: Annotated[str, typer.Option(help="Only this service.")] = "",
     output: Annotated[Literal["jsonl", "csv"], typer.Option("--format")] = "jsonl",
 ) -> None:
-    """Print regression cases, calibration labels or training examples, with their provenance."""
-    from tracejury.cli.export import run_export
+    """Print regression cases, calibration labels, training examples or preferences, with their provenance."""
+    from tracejury.cli.export import export_preferences, run_export
     from tracejury.config.loading import load_config
 
-    run_export(kind, load_config(config), data, service, output)
+    if kind == "preferences":
+        export_preferences(files or [], load_config(config), data, service, output)
+    elif files:
+        raise UserError(f"The {kind} come from the store, and not from files.")
+    else:
+        run_export(kind, load_config(config), data, service, output)
 
 
 @app.command()
@@ -263,6 +272,7 @@ def forget(
 
 app.command()(before_release.gate)
 app.command()(before_release.simulate)
+app.command()(shadow.shadow)
 
 
 def run() -> None:

@@ -1,29 +1,30 @@
 """Defines the options of `tracejury gate` and `tracejury simulate`."""
 
-import contextlib
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+import orjson
 import typer
 
 from tracejury.cli.options import DEFAULT_URL, AsJson, ConfigFile, Url
+from tracejury.cli.reporting import (
+    UNDECIDED,
+    Junit,
+    Markdown,
+    MinChange,
+    Pairwise,
+    PairwiseRubric,
+    Publish,
+    Python,
+    Resume,
+    errors_are_not_failures,
+    exit_as,
+    write_outputs,
+)
 from tracejury.common.errors import UserError
 
-_FAILED = 1
-_UNDECIDED = 2
 Pairs = Annotated[list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Read only the runs that have it.")]
 Label = Annotated[str | None, typer.Option(help="Of the agent under test.")]
-
-
-@contextlib.contextmanager
-def _errors_are_not_failures() -> Iterator[None]:
-    try:
-        yield
-    except (UserError, OSError, UnicodeDecodeError) as error:
-        print(error, file=sys.stderr)
-        raise typer.Exit(_UNDECIDED) from None
 
 
 def _required_fields(pairs: list[str] | None) -> dict[str, str]:
@@ -48,11 +49,14 @@ def gate(
     only: Pairs = None,
     baseline_only: Pairs = None,
     slices: Annotated[list[str] | None, typer.Option("--slice", help="Also report by this field.")] = None,
-    min_change: Annotated[float, typer.Option(min=0, max=1, help="A drop must be larger than this to fail.")] = 0.02,
+    min_change: MinChange = 0.02,
+    pairwise: Pairwise = False,
+    rubric: PairwiseRubric = None,
+    pairs: Annotated[Path | None, typer.Option(help="Write the judge's preferences here, for `export`.")] = None,
     as_json: AsJson = False,
-    markdown: Annotated[Path | None, typer.Option(help="Write the report here as Markdown.")] = None,
-    junit: Annotated[Path | None, typer.Option(help="Write it here as JUnit XML.")] = None,
-    publish: Annotated[bool, typer.Option("--publish", help="Post the scores to the service at --url.")] = False,
+    markdown: Markdown = None,
+    junit: Junit = None,
+    publish: Publish = False,
     url: Url = DEFAULT_URL,
     service: Label = None,
     version: Label = None,
@@ -61,43 +65,47 @@ def gate(
     from tracejury.common.client import ServiceClient
     from tracejury.common.terminal import stderr
     from tracejury.config.loading import load_config
-    from tracejury.offline.gate.output import as_junit, as_markdown, print_report
+    from tracejury.offline.gate.output import summarise
+    from tracejury.offline.gate.pairs import judge_runs
     from tracejury.offline.gate.publish import publish_scores
     from tracejury.offline.gate.report import make_report
     from tracejury.offline.gate.runs import RunSelection, read_runs
+    from tracejury.offline.pairwise import Referee
+    from tracejury.offline.scoring import Scorer
     from tracejury.offline.simulate.scenario import load_scenarios
 
-    with _errors_are_not_failures():
+    with errors_are_not_failures():
         settings = load_config(config)
-        own_runs = read_runs(runs, settings, RunSelection(outcome, slices or [], _required_fields(only)))
+        referee = Referee(settings.judge, rubric) if pairwise or rubric or pairs else None
+        if referee and not (baseline or baseline_only):
+            raise UserError("Pairwise judging needs a --baseline.")
+        own_runs = read_runs(runs, settings, RunSelection(outcome, slices or [], _required_fields(only), bool(referee)))
         baseline_runs = None
         if baseline or baseline_only:
-            selection = RunSelection(outcome, slices or [], _required_fields(baseline_only))
+            selection = RunSelection(outcome, slices or [], _required_fields(baseline_only), bool(referee))
             baseline_runs = read_runs(baseline or runs, settings, selection)
         expected = [item.id for item in load_scenarios(tasks)] if tasks else [run.task for run in baseline_runs or ()]
         report = make_report(own_runs, baseline_runs, min_change, None if allow_missing else dict.fromkeys(expected))
+        if referee and baseline_runs:
+            ranking, preferences = judge_runs(own_runs, baseline_runs, referee, Scorer(settings))
+            report.add_ranking(ranking)
+            if pairs:
+                pairs.write_bytes(b"".join(orjson.dumps({"preferences": [row]}) + b"\n" for row in preferences))
 
-        if as_json:
-            print(report.model_dump_json())
-        else:
-            print_report(report)
-        if markdown:
-            markdown.write_text(as_markdown(report), encoding="utf-8")
-        if junit:
-            junit.write_bytes(as_junit(report))
+        summary = summarise(report)
+        write_outputs(report, summary, as_json, markdown, junit)
         if publish and report.errors:
             stderr.print("Nothing is published, for the errors above.")
         elif publish:
             stderr.print(publish_scores(own_runs, ServiceClient(url), service, version))
-    if not report.passed:
-        raise typer.Exit(_FAILED if report.failures else _UNDECIDED)
+    exit_as(summary)
 
 
 def simulate(
     scenarios: Annotated[list[Path], typer.Argument(help="YAML or JSON Lines; exported cases do as they are.")],
     agent: Annotated[str, typer.Option(help="module:function, file.py:function, or an OpenAI-compatible base URL.")],
     output: Annotated[Path, typer.Option(help="Where the runs are written.")] = Path("runs.jsonl"),
-    python: Annotated[str | None, typer.Option(help="Runs the function. Left out: the active environment's.")] = None,
+    python: Python = None,
     model: Annotated[str, typer.Option(help="For an agent at a URL. Its key is in TRACEJURY_AGENT_KEY.")] = "default",
     system: Annotated[Path | None, typer.Option(help="A file whose text replaces the system prompt.")] = None,
     user_model: Annotated[str | None, typer.Option(help="Plays the user. Left out: the config's judge.")] = None,
@@ -105,7 +113,7 @@ def simulate(
     trials: Annotated[int, typer.Option(min=1, help="For each scenario.")] = 1,
     parallel: Annotated[int, typer.Option(min=1)] = 4,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds for each trial.")] = 600,
-    resume: Annotated[bool, typer.Option("--resume", help="Keep the finished runs in --output.")] = False,
+    resume: Resume = False,
     config: ConfigFile = None,
     service: Label = None,
     version: Label = None,
@@ -118,7 +126,7 @@ def simulate(
     from tracejury.offline.simulate.trial import Players
     from tracejury.offline.simulate.users import choose_user_model
 
-    with _errors_are_not_failures():
+    with errors_are_not_failures():
         if any(output.resolve() == path.resolve() for path in scenarios):
             raise UserError("--output would overwrite the scenarios.")
         players = Players(
@@ -128,4 +136,4 @@ def simulate(
         )
         labels = {name: value for name, value in (("service", service), ("version", version)) if value}
         if not play_all(load_scenarios(scenarios), Plan(players, trials, parallel, timeout, labels), output, resume):
-            raise typer.Exit(_UNDECIDED)
+            raise typer.Exit(UNDECIDED)

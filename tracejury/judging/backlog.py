@@ -12,7 +12,8 @@ from ingest.model import Session
 from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold
 from scorers.config import JudgeConfig
-from scorers.judges.judge import Judge, Judgement, Unfinished
+from scorers.judges.judge import Judge, Judgement
+from scorers.judges.seat import Unfinished, Usage
 from scorers.verdict import locate, scorer_raised
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
@@ -186,7 +187,7 @@ class Judging:
         self._timeouts_in_a_row = 0
         return self._row(transcript, session, criterion, judgement)
 
-    def _note_unused(self, paid: list[Judgement]) -> None:
+    def _note_unused(self, paid: list[Usage]) -> None:
         rows = [UnusedCallRow(self._clock(), call.input_tokens, call.output_tokens, call.cost) for call in paid]
         self.tokens += sum(row.input_tokens + row.output_tokens for row in rows)
         self.cost += sum(row.cost for row in rows)
@@ -211,9 +212,9 @@ class Judging:
             evidence=judgement.evidence,
             confidence=judgement.confidence,
             votes=judgement.votes,
-            input_tokens=judgement.input_tokens,
-            output_tokens=judgement.output_tokens,
-            cost=judgement.cost,
+            input_tokens=judgement.usage.input_tokens,
+            output_tokens=judgement.usage.output_tokens,
+            cost=judgement.usage.cost,
             judged_at=self._clock(),
             started_at=transcript.started_at,
             created_at=transcript.created_at,

@@ -2,7 +2,7 @@
 
 from alerts.notify.alert import OfflineResult
 from alerts.stats.rates import difference_z
-from tracejury.receive.posted import TASK_SUCCESS
+from tracejury.receive.posted import SHADOW_SCORE, TASK_SUCCESS
 from tracejury.store.releases import OfflineComparison, Release
 from tracejury.store.signals import OfflineScoreRow
 
@@ -19,7 +19,8 @@ def compare_offline(release: Release, rows: list[OfflineScoreRow]) -> list[Offli
 
 def offline_totals(release: Release) -> OfflineComparison | None:
     """Returns task success, or else the sum of all the criteria for which both versions have scores."""
-    counted = [item for item in release.offline if item.criterion == TASK_SUCCESS] or release.offline
+    of_tasks = [item for item in release.offline if not item.criterion.startswith(SHADOW_SCORE)]
+    counted = [item for item in of_tasks if item.criterion == TASK_SUCCESS] or of_tasks
     if not counted:
         return None
     own = _sum([item.own for item in counted])

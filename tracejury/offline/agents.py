@@ -4,23 +4,32 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ingest.common.retrying import Unavailable, with_retries
-from ingest.common.values import as_text
+from ingest.common.values import as_count, as_text, first
 from ingest.model import ChatMessage
 from scorers.judges.endpoint import Completion, Endpoint, Rejected
 from scorers.user_code import CannotLoad, FunctionRaised, ProcessDied, UserFunction
 from tracejury.common.errors import UserError
 
-# It raises AgentFailed or OurError. It raises TimeoutError once its deadline has passed.
-NextMessage = Callable[[list[ChatMessage]], ChatMessage]
-
 _REQUEST_TIMEOUT = 120.0
+
+
+class Answer(NamedTuple):
+    message: ChatMessage
+    model: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    finish_reason: str = ""
+
+
+# It raises AgentFailed or OurError. It raises TimeoutError once its deadline has passed.
+NextMessage = Callable[[list[ChatMessage]], Answer]
 
 
 class AgentFailed(Exception):
@@ -44,6 +53,7 @@ class Model:
     url: str
     name: str
     key: str | None
+    headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def identity(self) -> object:
@@ -52,12 +62,17 @@ class Model:
     @contextmanager
     def start(self, tools: list[dict[str, Any]], deadline: float) -> Iterator[NextMessage]:
         parameters = {"tools": tools} if tools else {}
-        yield lambda messages: self.complete(messages, deadline, **parameters).message
+
+        def next_message(messages: list[ChatMessage]) -> Answer:
+            said = self.complete(messages, deadline, **parameters)
+            return Answer(said.message, self.name, said.input_tokens, said.output_tokens, said.finish_reason)
+
+        yield next_message
 
     def complete(self, messages: list[ChatMessage], deadline: float, **parameters: Any) -> Completion:
         def request() -> Completion:
             timeout = min(_REQUEST_TIMEOUT, seconds_until(deadline))
-            return Endpoint(self.url, self.name, self.key, timeout).complete(messages, {}, **parameters)
+            return Endpoint(self.url, self.name, self.key, timeout, self.headers).complete(messages, {}, **parameters)
 
         try:
             return with_retries(request)
@@ -82,7 +97,7 @@ class FunctionAgent:
         except CannotLoad as error:
             raise OurError(str(error)) from None
 
-        def next_message(messages: list[ChatMessage]) -> ChatMessage:
+        def next_message(messages: list[ChatMessage]) -> Answer:
             try:
                 answer: ChatMessage = function.call("agent", seconds_until(deadline), messages=messages)
             except FunctionRaised as error:
@@ -91,7 +106,8 @@ class FunctionAgent:
                 raise AgentFailed(f"the agent raised {error.type_name}: {str(error)[:200]}") from None
             except ProcessDied:
                 raise OurError("the trial's process died") from None
-            return answer
+            tokens = [as_count(first(answer.get("usage"), name)) for name in ("prompt_tokens", "completion_tokens")]
+            return Answer(answer, str(answer.get("model") or ""), tokens[0], tokens[1])
 
         with contextlib.closing(function):
             yield next_message
@@ -100,10 +116,10 @@ class FunctionAgent:
 Agent = Model | FunctionAgent
 
 
-def choose_agent(name: str, model: str, python: str | None) -> Agent:
+def choose_agent(name: str, model: str, python: str | None, key_variable: str = "TRACEJURY_AGENT_KEY") -> Agent:
     """Returns the agent that `--agent` names. Raises UserError if it is a function that cannot be loaded."""
     if name.startswith(("http://", "https://")):
-        return Model(name, model, os.environ.get("TRACEJURY_AGENT_KEY"))
+        return Model(name, model, os.environ.get(key_variable))
     is_ours = name.startswith("tracejury.")
     agent = FunctionAgent(name, python or (sys.executable if is_ours else _active_python()))
     try:
@@ -129,3 +145,12 @@ def as_assistant_message(answer: ChatMessage, place: int) -> ChatMessage:
     except (LookupError, TypeError, AttributeError):
         raise AgentFailed("the agent's `tool_calls` are not in OpenAI's chat format") from None
     return message
+
+
+def bare_tools(arguments: Mapping[str, Iterable[str]]) -> list[dict[str, Any]]:
+    """Describes tools of which only the names of their arguments are known."""
+    tools = []
+    for name, keys in arguments.items():
+        parameters = {"type": "object", "properties": {key: {} for key in keys}}
+        tools.append({"type": "function", "function": {"name": name, "parameters": parameters}})
+    return tools

@@ -6,6 +6,7 @@ from pathlib import Path
 import orjson
 from rich.table import Table
 
+from scorers.config import Criterion
 from scorers.judges.calibration import Calibration, Trial, calibrate, perturb
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr, stdout, with_progress
@@ -40,7 +41,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
         raise UserError(f"There are no other labels for {name}.")
 
     probed = {number * len(cases) // options.probes for number in range(options.probes)}
-    judged = scorer.each(lambda number: _trial(scorer, name, cases[number], number in probed), range(len(cases)))
+    judged = scorer.each(lambda number: _trial(scorer, criterion, cases[number], number in probed), range(len(cases)))
     trials = list(with_progress(judged, "Judging", len(cases)))
     result = calibrate(name, scorer.judge.versions[name], trials)
 
@@ -57,7 +58,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
     return result.calibrated
 
 
-def _trial(scorer: Scorer, criterion: str, case: LabelledCase, is_probed: bool) -> Trial:
+def _trial(scorer: Scorer, criterion: Criterion, case: LabelledCase, is_probed: bool) -> Trial:
     finding = scorer.ask(criterion, case.session).finding
     if finding.code == "judge_unavailable":  # That says nothing of its quality, and must not be recorded.
         raise UserError(finding.rationale)

@@ -13,12 +13,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from ingest.common.retrying import Unavailable, with_retries
 from ingest.config import SessionsConfig
 from ingest.files.chat import Conversation, to_request
-from ingest.model import Session
+from ingest.model import Session, Step
 from ingest.otlp.spans import count_invalid, read_log_events, read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import describe_dropped
 from samplers.transcript import Background, deidentify, mask_or_withhold
+from scorers.config import Criterion
 from scorers.judges.judge import Judge, Judgement
 from scorers.rubric import Rubric
 from scorers.verdict import Finding, Verdict, seen_by_criterion
@@ -103,14 +104,21 @@ class Scorer:
         scored = Scored(session, self._rubric.score(session))
         if show_text or self.judge.versions:
             scored = self.masked(session, scored.verdicts)
-        for name, version in self.judge.versions.items():
-            scored.verdicts.append(Verdict(name, version, self.ask(name, scored.session, scored.fingerprints).finding))
+        for name, criterion in self.judge.criteria.items():
+            finding = self.ask(criterion, scored.session, scored.fingerprints).finding
+            scored.verdicts.append(Verdict(name, self.judge.versions[name], finding))
         return scored
 
-    def ask(self, criterion: str, masked: Session, fingerprints: Collection[str] = ()) -> Judgement:
+    def masked_later(self, steps: list[Step], scored: Scored) -> list[Step]:
+        """Masks new steps of a session that is masked already."""
+        session = replace(scored.session, steps=steps, attributes={})
+        background = replace(self._background, fingerprints=scored.fingerprints)
+        return deidentify(self._masker.get(), self._hasher.session_id(session.key.id), session, {}, background).steps
+
+    def ask(self, criterion: Criterion, masked: Session, fingerprints: Collection[str] = ()) -> Judgement:
         """Blocks until the judge has answered or has failed a few times. The rationale comes back masked."""
         try:
-            judgement = with_retries(lambda: self.judge.judge(criterion, masked), is_worth_retrying=self._may_come_back)
+            judgement = with_retries(lambda: self.judge.ask(criterion, masked), is_worth_retrying=self._may_come_back)
         except Unavailable as error:
             self._outages += 1
             return Judgement(Finding("error", "judge_unavailable", f"The judge is unavailable: {error}."))

@@ -12,7 +12,8 @@ from ingest.common.retrying import Unavailable, with_retries
 from scorers.config import Criterion, JudgeConfig
 from scorers.judges.calibration import MIN_LABELS, Calibration, Trial, calibrate
 from scorers.judges.endpoint import Rejected
-from scorers.judges.judge import Judge, endpoint_of, slices
+from scorers.judges.judge import Judge, slices
+from scorers.judges.seat import Seat
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr
 from tracejury.config import Config
@@ -57,7 +58,7 @@ class _Judging:
         self._criterion = criterion
         self._scorer = scorer
         self._judge = Judge(config, [])
-        self._endpoint = endpoint_of(config)
+        self._endpoint = Seat(config).endpoint
         self._known: dict[tuple[str, int], Trial] = {}
 
     @property

@@ -12,6 +12,7 @@ from ingest.otlp.requests import BadRequest
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 TASK_SUCCESS = "task_success"  # Where a version has this offline score, it stands for all of them.
+SHADOW_SCORE = "shadow: "  # The name of each score from a shadow run begins so.
 
 
 class Signal(BaseModel):

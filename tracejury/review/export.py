@@ -20,7 +20,7 @@ from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, f
 
 ExportKind = Literal["cases", "labels", "training"]
 ExportFormat = Literal["jsonl", "csv"]
-_COLUMNS: dict[ExportKind, list[str]] = {
+COLUMNS: dict[ExportKind, list[str]] = {
     "cases": [*Case.model_fields, "fixtures"],
     "labels": ["id", "service", "criterion", "label", "high_risk", "attributes", "source", "messages"],
     "training": ["id", "source", "messages"],
@@ -113,8 +113,8 @@ def _source(item: LabelledSession) -> dict[str, Any]:
     return item.session.key._asdict() | {"version": item.given[0].version, "labels": labels}
 
 
-def write_export(file: TextIO, kind: ExportKind, rows: list[dict[str, Any]], output: ExportFormat) -> None:
+def write_export(file: TextIO, columns: list[str], rows: list[dict[str, Any]], output: ExportFormat) -> None:
     if output == "jsonl":
         file.writelines(orjson.dumps(row).decode() + "\n" for row in rows)
     else:
-        write_for_excel(file, _COLUMNS[kind], ([row[name] for name in _COLUMNS[kind]] for row in rows))
+        write_for_excel(file, columns, ([row[name] for name in columns] for row in rows))

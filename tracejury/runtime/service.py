@@ -179,7 +179,7 @@ class Service(Intake):
     def _store_all(self) -> None:
         if "worker" in self.roles:
             self.pipeline.flush()
-        else:
+        elif self.config.log.kafka:  # Without Kafka, the worker's log is in its own process and out of reach.
             super().flush()
 
     def _wait_for_the_judge(self) -> None:

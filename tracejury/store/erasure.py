@@ -18,7 +18,7 @@ from tracejury.store.connection import Store
 FOREVER = 4_000_000_000.0
 CANNOT_REACH = (
     "what a judge's provider kept of its requests",
-    "files made with `export`, and backups of the store",
+    "files made with `export` or `shadow`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
     "a turn that has not yet named its user or its session, which is erased when it does",
     "counts by minute, which name nobody",

@@ -51,6 +51,7 @@ class SessionFilter:
     failed: str = ""  # This is a criterion, or `any`.
     cause: Cause | None = None
     with_text: bool = False
+    document: str = ""
     words: str = ""
     ids: tuple[str, ...] = ()  # These are stored ids, of sessions or of users.
 
@@ -78,7 +79,7 @@ class SessionPage:
 
 
 class _Match(NamedTuple):
-    negated_start: int  # It is in milliseconds, so that the newest sorts first.
+    start: int  # It is in milliseconds.
     id: str
     deployment: DeploymentKey
 
@@ -101,21 +102,22 @@ def list_sessions(
 ) -> SessionPage:
     """Returns a page of the sessions that match, newest first."""
     sql = f"""SELECT count() AS total,
-            groupArraySorted({page.stop})((-toUnixTimestamp64Milli(started_at), id)) AS newest
+            groupArraySorted({page.stop})((-toUnixTimestamp64Milli(started_at), hex(bitNot(id)), id)) AS newest
         FROM session_rows FINAL WHERE {" AND ".join(_conditions(wanted))}"""
     total = 0
     matches = []
     for period in periods:
         (found,) = store.rows(sql, **asdict(period), **_parameters(wanted), **scorers.parameters())
         total += found["total"]
-        matches += [_Match(start, session_id, period.deployment) for start, session_id in found["newest"]]
-    return SessionPage(_summaries(store, sorted(matches)[page.start : page.stop], scorers), total)
+        matches += [_Match(-start, session_id, period.deployment) for start, _, session_id in found["newest"]]
+    return SessionPage(_summaries(store, sorted(matches, reverse=True)[page.start : page.stop], scorers), total)
 
 
 def _conditions(wanted: SessionFilter) -> list[str]:
     asked = {
         "version = {version:String}": wanted.version,
         "has_text": wanted.with_text,
+        "has(documents, {document:String})": wanted.document,
         _HAS_FAILED: wanted.failed,
         _HAS_CAUSE: wanted.cause,
         _HAS_ID: wanted.ids,
@@ -128,6 +130,7 @@ def _parameters(wanted: SessionFilter) -> dict[str, Any]:
     return {
         "version": wanted.version,
         "failed": wanted.failed,
+        "document": Unlogged(wanted.document),
         "cause": list(wanted.cause or ()),
         "ids": list(wanted.ids),
         "words": Unlogged(_pattern_of(wanted.words)),
@@ -157,7 +160,7 @@ def _summaries(store: Store, matches: list[_Match], scorers: Scorers) -> list[Se
         by_deployment[match.deployment].append(match)
     found = []
     for deployment, own in by_deployment.items():
-        covered = Period(*deployment, since=-own[-1].negated_start // 1000, until=-own[0].negated_start // 1000 + 1)
+        covered = Period(*deployment, since=own[-1].start // 1000, until=own[0].start // 1000 + 1)
         listed = [match.id for match in own]
         found += store.rows_as(SessionSummary, _SUMMARIES, **asdict(covered), **scorers.parameters(), listed=listed)
-    return sorted(found, key=lambda summary: (-summary.started_at, summary.id))
+    return sorted(found, key=lambda summary: (summary.started_at, summary.id), reverse=True)

@@ -81,6 +81,7 @@ class SessionRow:
     turn_versions: list[str]
     setup: list[str]  # It names the models, and has hashes of the prompts and tool sets.
     tools: list[str]
+    documents: list[str]  # These are the masked ids of those that it retrieved.
     usage: list[ModelUsageRow]
     gaps: list[str]
     rules: list[RuleVerdictRow]

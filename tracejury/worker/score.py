@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ingest.common.tool_names import is_named
 from ingest.formats.ledger import clean_gap, dump_ledger
+from ingest.knowledge import MOST_DOCUMENTS, document_ids
 from ingest.model import Session
 from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
@@ -83,6 +84,7 @@ class SessionScorer:
             turn_versions=[turn.version for turn in session.turns],
             setup=self._setup(session, clean),
             tools=tools,
+            documents=sorted(map(clean, document_ids(session))),
             usage=self._usage(session, clean),
             gaps=[clean_gap(gap, clean) for gap in find_gaps(session)],
             rules=[_rule_row(verdict, session, clean) for verdict in verdicts],
@@ -146,6 +148,7 @@ def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
         # What was found in the earlier text is not lost with that text.
         signals=_higher_of(row.signals, earlier.signals),
         setup=sorted({*row.setup, *earlier.setup}),
+        documents=sorted({*row.documents, *earlier.documents})[:MOST_DOCUMENTS],
         response_ids=sorted({*row.response_ids, *earlier.response_ids}),
         opening_length=earlier.opening_length or row.opening_length,
     )

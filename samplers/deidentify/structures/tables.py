@@ -69,7 +69,8 @@ def is_header(row: Row) -> bool:
         return False
     places = [place for place, cell in enumerate(row) if is_label(cell.text)]
     are_pairs = len(row) % 2 == 0 and places == list(range(0, len(row), 2))
-    if len(places) == 1 and not all(is_ordinary(word) for cell in row[1:] for word in WORD.findall(cell.text)):
+    others = [word for cell in row[1:] if not is_label(cell.text) for word in WORD.findall(cell.text) if len(word) > 1]
+    if len(places) == 1 and not all(map(is_ordinary, others)):
         return False
     return bool(places) and len(row) > 1 and not (are_pairs and (len(row) == 2 or row[1].text.istitle()))
 

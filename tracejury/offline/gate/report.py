@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from alerts.stats import trials
 from ingest.common.values import as_pass_or_fail
 from tracejury.offline.gate.runs import Run, criteria_of
+from tracejury.offline.pairwise import Ranking
 
 _ALPHA = 0.05
 _NON_DETERMINISTIC_BAR = 0.95  # The other cases of the regression suite must all pass.
@@ -80,7 +81,14 @@ class Report(BaseModel):
     tokens_per_success: float | None = None
     latency: dict[str, float] = {}
     comparison: AgainstBaseline | None = None
+    pairwise: Ranking | None = None
     tasks: dict[str, TaskResult]
+
+    def add_ranking(self, ranking: Ranking) -> None:
+        self.pairwise = ranking
+        self.failures += ranking.failures
+        self.errors += ranking.errors
+        self.passed = not (self.failures or self.errors)
 
 
 def make_report(

@@ -70,6 +70,7 @@ class Run:
     cost: float | None
     tokens: int
     planned_tasks: int
+    session: Session | None  # It is raw, and is kept only if the selection asks for that.
 
 
 @dataclass(slots=True, frozen=True)
@@ -77,6 +78,7 @@ class RunSelection:
     outcome: str | None  # This field says whether a run succeeded.
     slices: list[str]
     only: dict[str, str]  # A run is read only if its fields have these values.
+    keeps_sessions: bool = False
 
 
 @dataclass(slots=True)
@@ -97,7 +99,7 @@ def read_runs(paths: list[Path], config: Config, selection: RunSelection) -> lis
     inputs = Inputs(paths)
     scorer = Scorer(config)
     unscored = _unscored_runs(inputs, config.model_copy(update={"sessions": sessions}), selection, scorer)
-    runs = list(scorer.each(lambda run: _score(run, config), unscored))
+    runs = list(scorer.each(lambda run: _score(run, config, selection.keeps_sessions), unscored))
     if inputs.problems:
         raise UserError(f"{inputs.problems} of the inputs cannot be read.")
     if not runs:
@@ -176,7 +178,7 @@ def _outcome(values: dict[str, Any], name: str) -> bool:
     return passed
 
 
-def _score(run: _UnscoredRun, config: Config) -> Run:
+def _score(run: _UnscoredRun, config: Config, keeps_session: bool) -> Run:
     session = run.session
     fields = run.fields
     verdicts = [] if fields.simulation_error else run.scorer.score(session, show_text=False).verdicts
@@ -201,6 +203,7 @@ def _score(run: _UnscoredRun, config: Config) -> Run:
         cost=cost_of(calls, config.prices) if fields.cost is None else fields.cost,
         tokens=sum(call.input_tokens + call.output_tokens for call in calls),
         planned_tasks=fields.planned_tasks,
+        session=session if keeps_session else None,
     )
 
 

@@ -13,6 +13,7 @@ from ingest.model import ChatMessage
 from scorers.rules.tools import is_error_text
 from tracejury.common.errors import UserError, first_problem
 from tracejury.config.loading import load_yaml
+from tracejury.offline.agents import bare_tools
 from tracejury.offline.gate.runs import Task
 
 
@@ -88,13 +89,10 @@ class Scenario(Task):
         """These are the tools that a model is told of: those given, or else those that the fixtures show."""
         if self.tools:
             return self.tools
-        properties: dict[str, dict[str, Any]] = defaultdict(dict)
+        arguments: dict[str, list[str]] = defaultdict(list)
         for fixture in self.fixtures:
-            properties[fixture.tool].update({name: {} for name in fixture.arguments})
-        return [
-            {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": own}}}
-            for name, own in properties.items()
-        ]
+            arguments[fixture.tool] += fixture.arguments
+        return bare_tools(arguments)
 
 
 def _said_by(role: str, messages: list[ChatMessage]) -> list[str | None]:

@@ -74,7 +74,7 @@ class _Dialogue:
         first_message = len(self.messages)
         began = time.monotonic()
         for _ in range(_MOST_STEPS_IN_A_TURN):
-            message = as_assistant_message(agent(self.messages), place=len(self.messages))
+            message = as_assistant_message(agent(self.messages).message, place=len(self.messages))
             self.messages.append(message)
             if "tool_calls" not in message:
                 self.latency += time.monotonic() - began

@@ -34,7 +34,8 @@ def choose_user_model(url: str | None, name: str | None, judge: JudgeConfig | No
         return Model(url, name or "default", os.environ.get("TRACEJURY_USER_KEY"))
     if judge:
         key = judge.api_key.get_secret_value() if judge.api_key else None
-        return Model(str(judge.base_url), name or judge.model, key)
+        headers = {header: value.get_secret_value() for header, value in judge.headers.items()}
+        return Model(str(judge.base_url), name or judge.model, key, headers)
     return None
 
 

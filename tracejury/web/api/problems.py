@@ -10,6 +10,7 @@ from samplers.transcript import mask_or_withhold
 from scorers.causes import module_names
 from scorers.judges.endpoint import Rejected
 from scorers.judges.judge import Judge
+from tracejury.review.knowledge import Knowledge
 from tracejury.review.problems import Problem, action_item
 from tracejury.runtime.service import Service
 from tracejury.store import documents
@@ -17,7 +18,7 @@ from tracejury.store.conditions import Period
 from tracejury.store.problems import ProblemState, Suggestion
 from tracejury.store.sessions import find_transcripts
 from tracejury.web.parameters import PostedBody, Running, Viewed
-from tracejury.web.reads.review import read_problem, read_problems
+from tracejury.web.reads.review import read_knowledge, read_problem, read_problems
 
 router = APIRouter(prefix="/api/problems", tags=["Problems"])
 
@@ -30,6 +31,12 @@ class NewState(PostedBody):
 def problems(running: Running, period: Viewed) -> dict[str, list[Problem]]:
     """Lists problems, the largest first. An open one is `closed` while it has ceased, and opens again by itself."""
     return {"items": read_problems(running, period)}
+
+
+@router.get("/documents")
+def suspect_documents(running: Running, period: Viewed) -> Knowledge:
+    """Lists the retrieved documents whose sessions fail a criterion or a signal clearly more often than others."""
+    return read_knowledge(running, period)
 
 
 @router.get("/{problem_id}")

@@ -12,7 +12,7 @@ from samplers.transcript import mask_or_withhold
 from scorers.config import Criterion
 from scorers.versions import label_version
 from tracejury.review.cases import Confirmation, NotACase, make_case
-from tracejury.review.export import ExportFormat, ExportKind, exported, write_export
+from tracejury.review.export import COLUMNS, ExportFormat, ExportKind, exported, write_export
 from tracejury.review.labels import person
 from tracejury.review.verdicts import ShownVerdict, current_verdict
 from tracejury.runtime.service import Service
@@ -160,7 +160,7 @@ def download(
     """Gives the same file as `tracejury export`."""
     running.audit(actor, f"export_{kind}", service)
     file = io.StringIO()
-    write_export(file, kind, exported(running.store, running.config, kind, service, running.clock()), format)
+    write_export(file, COLUMNS[kind], exported(running.store, running.config, kind, service, running.clock()), format)
     headers = {"content-disposition": f"attachment; filename={kind}.{format}"}
     return Response(file.getvalue(), headers=headers, media_type="text/csv" if format == "csv" else "application/jsonl")
 

@@ -16,7 +16,7 @@ from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed
 from tracejury.web.reads.rates import read_series
-from tracejury.web.reads.releases import read_alerts, read_predictions, read_release, read_releases
+from tracejury.web.reads.releases import read_alerts, read_offline, read_predictions, read_release, read_releases
 from tracejury.web.requests import Calling
 
 router = APIRouter()
@@ -88,6 +88,7 @@ def release(request: Request, named: Named, running: Running, environment: str |
         alerts=[alert for alert in alerts if alert.version == found.version][:3],
         moved=[item for item in found.metrics if has_a_rate(item)],
         never_failing=never_failing(found.metrics),
+        offline=read_offline(running, found),
         evidence=evidence_chart(found.metrics),
         charts=[chart_of[item.metric] for item in notable if item.metric in chart_of][:2],
         days=_days_back_to(found, running),

@@ -19,6 +19,7 @@ from tracejury.web.parameters import Running, Viewed
 from tracejury.web.reads.judges import read_judges
 from tracejury.web.reads.review import (
     in_deployment,
+    read_knowledge,
     read_problem,
     read_problems,
     read_queue,
@@ -39,7 +40,8 @@ class _JustLabelled:
 
 @router.get("/problems")
 def problem_list(request: Request, running: Running, period: Viewed) -> Response:
-    return render_view(request, "problems", period, problems=read_problems(running, period))
+    problems = read_problems(running, period)
+    return render_view(request, "problems", period, problems=problems, knowledge=read_knowledge(running, period))
 
 
 @router.get("/problems/{problem_id}")

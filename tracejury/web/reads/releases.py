@@ -1,5 +1,7 @@
 """Gives releases as a rollout controller is told of them, and their alerts."""
 
+from typing import NamedTuple
+
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from alerts.notify.alert import Alert
@@ -13,6 +15,12 @@ from tracejury.store.conditions import DeploymentKey
 from tracejury.store.deployments import default_environment
 from tracejury.store.incidents import stored_alerts
 from tracejury.store.releases import Release
+from tracejury.store.signals import OfflineScoreRow, offline_scores
+
+
+class OfflineScores(NamedTuple):
+    baseline: str
+    rows: list[tuple[OfflineScoreRow, OfflineScoreRow | None]]  # Each has the release's own, and the baseline's.
 
 
 def deployment_of(running: Service, service: str, environment: str | None) -> DeploymentKey:
@@ -41,6 +49,18 @@ def read_release(running: Service, service: str, version: str, environment: str 
         unseen.headline = str(error)
     unseen.reasons = [unseen.headline]
     return unseen
+
+
+def read_offline(running: Service, release: Release) -> OfflineScores:
+    """A version that no user has seen yet has no baseline, and is set beside the latest one that has scores."""
+    rows = offline_scores(running.store).get(release.service, [])
+    scored = {row.version for row in rows} - {release.version}
+    releases = documents.every(running.store, Release, release.service, release.environment)
+    newest_first = [item.version for item in sorted(releases, key=lambda item: -(item.last_seen or 0))]
+    stand_ins = [version for version in (*release.versions, *newest_first) if version in scored]
+    baseline = release.baseline or next(iter(stand_ins), "")
+    own, theirs = ({row.criterion: row for row in rows if row.version == name} for name in (release.version, baseline))
+    return OfflineScores(baseline, [(own[name], theirs.get(name)) for name in sorted(own)])
 
 
 def read_alerts(

@@ -7,11 +7,14 @@ from fastapi import HTTPException
 
 from scorers.judges.calibration import MIN_LABELS
 from tracejury.review.agreement import Agreement, agreements
+from tracejury.review.knowledge import Knowledge, suspect_documents
 from tracejury.review.labels import ReviewedItems, reviewed_items
 from tracejury.review.problems import Problem, find_problems
 from tracejury.review.queue import QueueItem, awaiting_second_opinion, queued_items, unlabelled
 from tracejury.runtime.service import Service
 from tracejury.store.conditions import DeploymentKey, Period
+from tracejury.store.knowledge import document_cells
+from tracejury.store.signals import signal_meanings
 
 
 @dataclass(slots=True, frozen=True)
@@ -70,6 +73,11 @@ def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
 
 def read_problems(running: Service, period: Period) -> list[Problem]:
     return find_problems(running.store, running.config, running.scorers, period)
+
+
+def read_knowledge(running: Service, period: Period) -> Knowledge:
+    signals = signal_meanings(running.store, running.config.all_signals)(period.service)
+    return suspect_documents(document_cells(running.store, period, running.scorer_versions, signals))
 
 
 def read_problem(running: Service, period: Period, problem_id: str) -> Problem:

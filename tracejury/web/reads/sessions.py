@@ -30,6 +30,7 @@ class SessionQuery(BaseModel):
     version: str = ""
     failed: str = Field("", description="A criterion, or `any`")
     problem: str = Field("", description="A problem's id")
+    document: str = Field("", description="The id of a document that was retrieved")
     q: str = Field("", max_length=1000, description="A session's or a user's id, or words in a transcript")
     with_text: bool = False
     offset: int = Field(0, ge=0, le=MOST_SKIPPED)
@@ -64,6 +65,7 @@ class ShownSession:
     latency: float
     turn_versions: list[str]
     trace_ids: list[str]
+    documents: list[str]
     # The fields above are those of the session's row.
     score: int
     passed: bool
@@ -89,7 +91,7 @@ def search_sessions(running: Service, caller: Caller, period: Period, query: Ses
     """An id is sought in all the past of every service that the caller may read. If none has it, it is words."""
     store = running.store
     cause = read_problem(running, period, query.problem).cause if query.problem else None
-    wanted = SessionFilter(query.version, query.failed, cause, query.with_text)
+    wanted = SessionFilter(query.version, query.failed, cause, query.with_text, query.document)
     periods = [period]
     if text := query.q.strip():
         running.audit(caller.name, "search_transcripts", period.service)

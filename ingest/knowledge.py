@@ -1,0 +1,49 @@
+"""Finds the ids of the documents that a session retrieved."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ingest.common.values import first, parse
+from ingest.model import Session
+
+MOST_DOCUMENTS = 100
+_LONGEST_ID = 200
+_DEEPEST = 3
+# A chunk's own id comes last, since it is the document that someone can mend.
+_ID_KEYS = ("document_id", "doc_id", "ref_doc_id", "file_id", "source_id", "id", "id_", "_id")
+_PLACE_KEYS = ("source", "url", "uri", "file_name", "filename", "path")
+_TEXT_KEYS = ("content", "page_content", "pageContent", "text", "snippet", "chunk", "passage")
+_SEARCH_TOOL = re.compile(r"search|retriev|knowledge|docs?\b|document|faq|(?:^|_)(?:kb|rag)(?:_|$)", re.IGNORECASE)
+
+
+def document_ids(session: Session) -> list[str]:
+    """Returns them raw, in the order of their first retrieval. An id may name a person, so the caller masks it."""
+    found: list[str] = []
+    for operation in (*session.operations("retrieval"), *session.operations("agent")):
+        found += _ids_in(operation.result, needs_text=False)
+    for step in session.steps:
+        if step.kind == "tool" and not step.inherited and _SEARCH_TOOL.search(step.name):
+            # Tools also search flights and customers, whose records have ids but no text.
+            found += _ids_in(step.text, needs_text=True)
+    return list(dict.fromkeys(found))[:MOST_DOCUMENTS]
+
+
+def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:
+    value, _ = parse(value)
+    if isinstance(value, dict) and depth and (name := _id_of(value)):
+        if not needs_text or first(value, *_TEXT_KEYS):
+            yield name
+    elif isinstance(value, dict | list) and depth < _DEEPEST:
+        for inner in value.values() if isinstance(value, dict) else value:
+            if isinstance(inner, dict | list):
+                yield from _ids_in(inner, needs_text, depth + 1)
+
+
+def _id_of(document: dict[str, Any]) -> str:
+    metadata, _ = parse(document.get("metadata"))
+    for place, keys in ((metadata, _ID_KEYS), (document, _ID_KEYS), (metadata, _PLACE_KEYS), (document, _PLACE_KEYS)):
+        name = first(place, *keys)
+        if isinstance(name, str | int) and 0 < len(str(name)) <= _LONGEST_ID and "\n" not in str(name):
+            return str(name)
+    return ""

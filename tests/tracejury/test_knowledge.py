@@ -1,0 +1,70 @@
+"""The documents that sessions retrieve, and those among them that go with failures."""
+
+import json
+import random
+
+import pytest
+from playwright.sync_api import expect
+
+from ingest.knowledge import document_ids
+from tests.support.harness import tables
+from tests.support.servers import verdict
+from tests.support.traffic import conversation, says, session_of, span, user, uses
+from tests.tracejury.test_review import POLITE, saying
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "ids"),
+    [
+        ("search_docs", [{"id": "a", "content": "x"}, {"id": 7, "text": "y"}], ["a", "7"]),
+        ("kb_lookup", {"results": [{"id": "chunk", "metadata": {"doc_id": "a"}, "text": "x"}]}, ["a"]),
+        ("retrieve", [{"page_content": "x", "metadata": {"source": "faq/returns.md"}}], ["faq/returns.md"]),
+        ("search_flights", [{"id": "HAT1", "price": 9}], []),
+        ("get_messages", [{"id": "m1", "text": "x"}], []),
+        ("search_docs", "Nothing was found.", []),
+    ],
+)
+def test_a_tools_result_has_documents_only_if_it_is_a_search_for_text(tool, result, ids):
+    assert document_ids(session_of([user("Go."), *uses(tool, result), says("Done.")])) == ids
+
+
+def retrieving(name, documents, said, start):
+    found = json.dumps([{"id": document, "content": "The giraffe clause."} for document in documents])
+    values = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.documents": found}
+    return [span((name, 0), "retrieve", values, start, 0.1, parent="root"), *conversation(name, said, start)]
+
+
+def test_every_session_keeps_its_documents_ids_masked_and_no_text(start):
+    app = start(sampling={"rate": 1e-9, "quota": 0})
+    app.send(retrieving("s", ["faq-1", "letters/ann@example.com"], saying("Yes."), app.now - 60))
+    app.flush()
+    first, second = app.session("s")["documents"]
+    assert "faq-1" in (first, second) and "giraffe" not in tables(app) and "ann@" not in tables(app)
+
+
+def test_of_many_documents_only_the_bad_ones_are_shown(start, scripted, visit):
+    scripted.answer = lambda sent: verdict("fail" if b"Go away" in sent.body else "pass")
+    criteria = [POLITE, {"name": "empty_reply", "rule": "empty_reply"}]
+    app = start(judge={"base_url": scripted.url, "model": "m"}, criteria=criteria, sampling={"rate": 0.5, "quota": 0})
+    chance = random.Random(0)
+    spans = []
+    signals = []
+    for number in range(800):
+        documents = [f"doc-{n}" for n in chance.sample(range(40), 2)]
+        odds = [0.7 if f"doc-{n}" in documents else 0.05 for n in range(3)]
+        is_empty, is_rude, is_disliked = (chance.random() < share for share in odds)
+        spans += retrieving(
+            str(number), documents, saying("" if is_empty else "Go away" if is_rude else "Yes."), app.now - 900 + number
+        )
+        signals.append({"service": "shop", "session_id": number, "name": "thumbs", "value": not is_disliked})
+    app.send(spans)
+    app.post("/api/signals", signals)
+    app.flush()
+    found = app.get("/api/problems/documents")
+    suspects = {(item["id"], item["metric"]) for item in found["items"]}
+    assert found["documents_compared"] == 40
+    assert suspects == {("doc-0", "empty_reply"), ("doc-1", "polite"), ("doc-2", "thumbs")}
+    main = visit(app, "/problems")
+    main.get_by_role("link", name="doc-0").click()
+    expect(main.locator("h1")).to_contain_text("that retrieved doc-0")
+    expect(main.locator(".tag.fail").first).to_have_text("empty_reply")

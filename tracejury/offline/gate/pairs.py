@@ -1,0 +1,73 @@
+"""Has a judge compare whole runs of the same task."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ingest.chat_format import to_messages
+from ingest.model import UNVERSIONED, Session
+from scorers.judges.evidence import build_evidence
+from scorers.scope import IndexedSession, Scope
+from tracejury.common.errors import UserError
+from tracejury.common.terminal import with_progress
+from tracejury.offline.agents import OurError
+from tracejury.offline.gate.runs import Run
+from tracejury.offline.pairwise import Entry, JudgedPair, Ranking, Referee, rank
+from tracejury.offline.scoring import Scorer
+
+_BASELINE = "the baseline"
+_TOKENS_FOR_EACH_RUN = 4000
+
+
+class _Round(NamedTuple):
+    task: str
+    sessions: dict[str, Session]  # It has at most one run of each entrant.
+
+
+def judge_runs(
+    runs: Sequence[Run], baseline: Sequence[Run], referee: Referee, scorer: Scorer
+) -> tuple[Ranking, list[dict[str, Any]]]:
+    """Each version among the runs is an entrant. Returns their ranking, and the pairs that are fit for training."""
+    by_entrant = {_BASELINE: list(baseline)}
+    for run in runs:
+        by_entrant.setdefault("the candidate" if run.version == UNVERSIONED else run.version, []).append(run)
+
+    def play(one_round: _Round) -> tuple[list[JudgedPair], list[dict[str, Any]]]:
+        entries = {name: _entry(session, one_round.task, scorer) for name, session in one_round.sessions.items()}
+        pairs = referee.compare("", entries)
+        return pairs, referee.preferences(pairs, entries, {"task_id": one_round.task})
+
+    rounds = _rounds(by_entrant)
+    judged = []
+    preferences = []
+    try:
+        results = with_progress(scorer.each(play, rounds), "Comparing", len(rounds))
+        for one_round, (pairs, rows) in zip(rounds, results, strict=True):
+            judged += [(one_round.task, 1.0, pair) for pair in pairs]
+            preferences += rows
+    except OurError as error:
+        raise UserError(f"The runs cannot be compared: {error}.") from None
+    return rank(list(by_entrant), judged), preferences
+
+
+def _rounds(by_entrant: dict[str, list[Run]]) -> list[_Round]:
+    """A task's first trials meet each other, then its second trials, and so on."""
+    rounds: dict[str, list[_Round]] = defaultdict(list)
+    for name, runs in by_entrant.items():
+        for run in runs:
+            if run.session is None or run.passed is None:
+                continue
+            vacant = next((item for item in rounds[run.task] if name not in item.sessions), None)
+            if vacant is None:
+                vacant = _Round(run.task, {})
+                rounds[run.task].append(vacant)
+            vacant.sessions[name] = run.session
+    return [item for of_a_task in rounds.values() for item in of_a_task if len(item.sessions) > 1]
+
+
+def _entry(session: Session, task: str, scorer: Scorer) -> Entry:
+    # Under the task's id, the same value gets the same placeholder in every run.
+    masked = scorer.masked(replace(session, key=session.key._replace(id=task)), []).session
+    whole = Scope(IndexedSession(masked), 0, masked.steps)
+    return Entry(build_evidence(whole, ["conversation"], _TOKENS_FOR_EACH_RUN) or "", to_messages(masked.steps))

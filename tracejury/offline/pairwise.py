@@ -1,0 +1,184 @@
+"""Has a judge compare the entrants' answers two at a time, and ranks the entrants by what it says."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from alerts.stats.ranking import Game, chances_against_the_first
+from alerts.stats.rates import Rate
+from alerts.stats.trials import mcnemar
+from ingest.common.retrying import Unavailable, with_retries
+from ingest.common.values import canonical
+from ingest.model import ChatMessage
+from scorers.config import JudgeConfig
+from scorers.judges.pairwise import DEFAULT_RUBRIC, Outcome, prefer
+from scorers.judges.seat import Seat
+from tracejury.common.errors import UserError
+from tracejury.offline.agents import OurError
+from tracejury.offline.summary import Rows
+
+_SCORES = {"first": 1.0, "second": 0.0, "tie": 0.5, "inconsistent": 0.5}
+_LEAST_LEAD = 0.02  # A smaller lead over an even chance is no preference.
+_MOST_ERRORS = 0.2
+
+
+@dataclass(slots=True, frozen=True)
+class Entry:
+    """This is one entrant's answer, masked."""
+
+    text: str  # The judge reads this.
+    messages: list[ChatMessage]  # The same, for training. It begins with all that came before.
+
+
+class JudgedPair(BaseModel):
+    first: str
+    second: str
+    outcome: Outcome
+    lengths: tuple[int, int]
+    problem: str = ""
+
+
+class Standing(BaseModel):
+    name: str
+    preferred: Rate  # This is its chance of being preferred to the reference, with a tie as half.
+    at_equal_length: Rate
+    verdict: Literal["better", "worse", "cannot tell"]
+
+
+class Ranking(BaseModel):
+    reference: str
+    standings: list[Standing]  # The best comes first.
+    pairs: int
+    inconsistent_share: float
+    unjudged: dict[str, int]  # These pairs are counted by what went wrong.
+
+    def __str__(self) -> str:
+        if not self.pairs:
+            return "Pairwise: no two answers differed, or none could be judged."
+        unjudged = f" {sum(self.unjudged.values())} more got no verdict." if self.unjudged else ""
+        disagreed = f"the two orders disagreed in {self.inconsistent_share:.1%}, which count as ties"
+        return f"Pairwise: of {self.pairs:,} pairs of answers that differ, {disagreed}.{unjudged}"
+
+    @property
+    def tables(self) -> list[Rows]:
+        header = ("", f"preferred to {self.reference}", "at equal length", "so it is")
+        rows = [
+            (item.name, _text(item.preferred), _text(item.at_equal_length), item.verdict) for item in self.standings
+        ]
+        return [[header, *rows]] if rows else []
+
+    @property
+    def failures(self) -> list[str]:
+        worse = [item for item in self.standings if item.verdict == "worse"]
+        return [f"The judge prefers {self.reference} to {item.name}, also at equal length." for item in worse]
+
+    @property
+    def errors(self) -> list[str]:
+        if sum(self.unjudged.values()) <= _MOST_ERRORS * self.pairs:
+            return []
+        return [f"{count} pairs: {problem}" for problem, count in self.unjudged.items()]
+
+
+class Referee:
+    """It asks the config's first judge, and may be called from several threads at once."""
+
+    def __init__(self, config: JudgeConfig | None, rubric: str | None) -> None:
+        if config is None:
+            raise UserError("Pairwise judging needs a `judge` in the config.")
+        self._seat = Seat(config)
+        self.provenance = {"judge": config.model, "rubric": rubric or DEFAULT_RUBRIC}
+
+    def compare(self, context: str, entries: Mapping[str, Entry]) -> list[JudgedPair]:
+        """Judges every two entries that differ. Raises OurError if the judge cannot be reached."""
+        pairs = []
+        for one, other in itertools.combinations(entries, 2):
+            if entries[one].text != entries[other].text:
+                pairs.append(self._judged(context, entries, one, other))
+        return pairs
+
+    def _judged(self, context: str, entries: Mapping[str, Entry], one: str, other: str) -> JudgedPair:
+        first = entries[one].text
+        second = entries[other].text
+        try:
+            found = with_retries(lambda: prefer(self._seat, self.provenance["rubric"], context, first, second))
+        except Unavailable as error:
+            raise OurError(f"the judge is unavailable ({error})") from None
+        lengths = len(first), len(second)
+        return JudgedPair(first=one, second=other, outcome=found.outcome, lengths=lengths, problem=found.problem)
+
+    def preferences(
+        self, pairs: list[JudgedPair], entries: Mapping[str, Entry], source: dict[str, Any]
+    ) -> list[dict[str, Any]]:
+        """Returns a row for training from each pair on which both orders had the same winner."""
+        rows = []
+        for pair in pairs:
+            if pair.outcome in ("first", "second"):
+                chosen, rejected = (pair.first, pair.second) if pair.outcome == "first" else (pair.second, pair.first)
+                origin = {"kind": "pairwise", "chosen_by": chosen, "rejected_by": rejected} | source | self.provenance
+                rows.append(as_preference(entries[chosen].messages, entries[rejected].messages, origin))
+        return list(filter(None, rows))
+
+
+def as_preference(chosen: list[ChatMessage], rejected: list[ChatMessage], source: dict[str, Any]) -> dict[str, Any]:
+    """Splits two conversations where they part. It returns nothing unless they part at a message of the agent."""
+    # Two versions may have different prompts, and that is not where they part.
+    better, worse = ([at for at, item in enumerate(side) if item["role"] != "system"] for side in (chosen, rejected))
+    for shared, (one, other) in enumerate(zip(better, worse, strict=False)):
+        if _gist(chosen[one]) == _gist(rejected[other]):
+            continue
+        if shared and chosen[one]["role"] == rejected[other]["role"] == "assistant":
+            return {"prompt": chosen[:one], "chosen": chosen[one:], "rejected": rejected[other:], "source": source}
+        break
+    return {}
+
+
+def _gist(message: ChatMessage) -> object:
+    """Leaves out the ids of calls, which differ from run to run."""
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    calls = [(function["name"], canonical(function["arguments"] or "")) for function in functions]
+    return message["role"], canonical(message.get("content") or ""), calls
+
+
+def rank(entrants: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]) -> Ranking:
+    """The first entrant is the reference. Each pair comes with its session or task, and its weight."""
+    games = []
+    for cluster, weight, pair in pairs:
+        if pair.outcome != "error":
+            first, second = map(entrants.index, (pair.first, pair.second))
+            games.append(Game(first, second, _SCORES[pair.outcome], *pair.lengths, cluster, weight))
+    outcomes = Counter(pair.outcome for _, _, pair in pairs)
+    return Ranking(
+        reference=entrants[0],
+        standings=_standings(entrants, games) if games else [],
+        pairs=len(games),
+        inconsistent_share=outcomes["inconsistent"] / max(1, len(games)),
+        unjudged=Counter(pair.problem for _, _, pair in pairs if pair.problem),
+    )
+
+
+def _standings(entrants: Sequence[str], games: list[Game]) -> list[Standing]:
+    plain, controlled = (chances_against_the_first(games, len(entrants), control) for control in (False, True))
+    standings = []
+    for number, (name, preferred, level) in enumerate(zip(entrants[1:], plain, controlled, strict=True), 1):
+        decisive = {game.cluster for game in games if number in game[:2] and game.score != 0.5}
+        verdict = _verdict(preferred, level, len(decisive))
+        standings.append(Standing(name=name, preferred=preferred, at_equal_length=level, verdict=verdict))
+    return sorted(standings, key=lambda standing: -standing.at_equal_length.rate)
+
+
+def _verdict(plain: Rate, level: Rate, clusters: int) -> Literal["better", "worse", "cannot tell"]:
+    """A preference counts only if it is there both with and without control for length."""
+    # However they are resampled, k sessions can show no more than k tosses of a coin.
+    if mcnemar(0, clusters) > 0.05 or abs(level.rate - 0.5) < _LEAST_LEAD:
+        return "cannot tell"
+    if min(plain.low, level.low) > 0.5:
+        return "better"
+    return "worse" if max(plain.high, level.high) < 0.5 else "cannot tell"
+
+
+def _text(rate: Rate) -> str:
+    return f"{rate.rate:.1%} ({rate.low:.1%} to {rate.high:.1%})"

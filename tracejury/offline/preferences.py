@@ -1,0 +1,99 @@
+"""Gathers pairs for preference training: from pairwise verdicts, and from cases that a later version passes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ingest.chat_format import to_messages
+from ingest.common.values import first
+from ingest.files.chat import Conversation
+from ingest.files.reading import BadInput, documents
+from ingest.model import ChatMessage, SessionKey
+from scorers.config import Criterion
+from scorers.rubric import Rubric
+from scorers.verdict import locate
+from tracejury.common.errors import UserError
+from tracejury.config import Config
+from tracejury.offline.gate.runs import RunSelection, read_runs
+from tracejury.offline.pairwise import as_preference
+from tracejury.offline.scoring import Scorer, session_of_conversation
+from tracejury.store.cases import Case, stored_cases
+from tracejury.store.connection import Store
+from tracejury.store.erasure import erased_until, mark_of
+
+COLUMNS = ["prompt", "chosen", "rejected", "source"]
+_USUAL_FILES = (Path("runs.jsonl"), Path("shadow.jsonl"), Path("pairs.jsonl"))
+
+
+def preferences(files: list[Path], config: Config, store: Store | None, service: str) -> list[dict[str, Any]]:
+    """Each file is what `simulate`, `shadow` or `gate --pairs` wrote. Without a store, there are no cases."""
+    rows = []
+    run_files = []
+    for file in files or filter(Path.exists, _USUAL_FILES):
+        lines = _lines_of(file)
+        if any("messages" in line for line in lines):
+            run_files.append(file)
+        rows += [row for line in lines for row in line.get("preferences", ())]
+    rows = [row for row in rows if service in ("", row["source"].get("service", service))]
+    if store is None:
+        return rows
+    cases = {case.id: case for case in stored_cases(store, service)}
+    return [*(_from_cases(cases, run_files, config) if cases and run_files else ()), *_not_erased(rows, store)]
+
+
+def _lines_of(file: Path) -> list[dict[str, Any]]:
+    lines = []
+    for where, line in documents(file):
+        if isinstance(line, BadInput) or first(line, "messages", "preferences") is None:
+            cause = line.cause if isinstance(line, BadInput) else "not a line of `simulate`, `shadow` or `gate --pairs`"
+            raise UserError(f"{where}: {cause}")
+        lines.append(line)
+    return lines
+
+
+def _not_erased(rows: list[dict[str, Any]], store: Store) -> list[dict[str, Any]]:
+    """Leaves out sessions that were forgotten after the shadow run."""
+    sources = [row["source"] for row in rows]
+    marks = [mark_of(SessionKey(*(source.get(name, "") for name in SessionKey._fields))) for source in sources]
+    erased = erased_until(store, set(marks))
+    return [row for row, mark in zip(rows, marks, strict=True) if mark not in erased]
+
+
+def _from_cases(cases: dict[str, Case], run_files: list[Path], config: Config) -> Iterator[dict[str, Any]]:
+    """Yields one pair for each case, with the first run of another version that passes it."""
+    scorer = Scorer(config)
+    waiting = dict(cases)
+    for run in read_runs(run_files, config, RunSelection(None, [], {}, keeps_sessions=True)):
+        case = waiting.get(run.task)
+        if not (case and run.passed and run.session) or run.version == case.source.version:
+            continue
+        source = {"kind": "case", "case": case.id, "criterion": case.cause.criterion, "chosen_by": run.version}
+        source |= {"rejected_by": case.source.version, "confirmed_by": case.source.confirmed_by}
+        turns = _failing_turn(case)
+        passing = to_messages(scorer.masked(run.session, []).session.steps)
+        if row := as_preference(
+            _first(turns, passing), _first(turns, case.messages), source | case.source.key._asdict()
+        ):
+            del waiting[case.id]
+            yield row
+
+
+def _failing_turn(case: Case) -> int | None:
+    """What the user said after the failure answers that failure, and would not fit the better conversation."""
+    criteria = [Criterion.model_validate(item) for item in case.criteria if isinstance(item, dict)]
+    conversation = Conversation.model_validate(
+        {"id": case.id, "messages": case.messages, "attributes": case.attributes}
+    )
+    session = session_of_conversation(conversation)
+    for verdict in Rubric(criteria).score(session):
+        _, step = locate(verdict.finding.step, session.steps)
+        if step:
+            return step.turn
+    return None
+
+
+def _first(turns: int | None, messages: list[ChatMessage]) -> list[ChatMessage]:
+    roles = [message["role"] for message in messages]
+    starts = [at for at in range(1, len(roles)) if roles[at] == "user" and roles[at - 1] in ("assistant", "tool")]
+    later_starts = [at for at in starts if "user" in roles[:at]]
+    return messages if turns is None or turns > len(later_starts) else messages[: later_starts[turns - 1]]

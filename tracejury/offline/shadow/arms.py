@@ -1,0 +1,47 @@
+"""Works out from the options who is replayed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from tracejury.common.errors import UserError
+from tracejury.offline.agents import Agent, choose_agent
+
+PRODUCTION = "production"
+BASELINE = "baseline"
+
+Given = TypeVar("Given")
+
+
+@dataclass(slots=True, frozen=True)
+class Arm:
+    name: str
+    agent: Agent
+    system: str = ""  # It replaces the recorded prompt.
+
+
+def baseline(agent: str | None, model: str, python: str | None) -> list[Arm]:
+    return [Arm(BASELINE, choose_agent(agent, model, python, "TRACEJURY_BASELINE_KEY"))] if agent else []
+
+
+def candidates(
+    agents: list[str], models: list[str], prompts: list[Path], versions: list[str], python: str | None
+) -> list[Arm]:
+    """An option that is given once holds for every candidate. Otherwise the first goes with the first, and so on."""
+    count = max(len(agents), len(models), len(prompts))
+    names = versions or (["candidate"] if count == 1 else [f"candidate {number + 1}" for number in range(count)])
+    if len(names) != count or len(set(names) - {PRODUCTION, BASELINE}) != count:
+        raise UserError(f"Give each of the {count} candidates a --version of its own, or give none.")
+    texts = [prompt.read_text(encoding="utf-8-sig") for prompt in prompts] or [""]
+    options = _each(agents, count, "--agent"), _each(models, count, "--model"), _each(texts, count, "--system")
+    return [
+        Arm(name, choose_agent(agent, model, python), text)
+        for name, agent, model, text in zip(names, *options, strict=True)
+    ]
+
+
+def _each(values: Sequence[Given], count: int, option: str) -> list[Given]:
+    if len(values) not in (1, count):
+        raise UserError(f"There are {count} candidates, so give {option} once or {count} times.")
+    return list(values) * (count // len(values))

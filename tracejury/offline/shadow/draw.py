@@ -1,0 +1,139 @@
+"""Draws the sessions to replay, and the points in each, with the weights that make them stand for the traffic."""
+
+import heapq
+import random
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from alerts.notify.routing import production
+from ingest.formats.ledger import load_ledger
+from ingest.model import Session
+from ingest.sessions.conversation import build_session
+from samplers.names import with_own_names
+from tracejury.common.errors import UserError
+from tracejury.config import Config
+from tracejury.offline.inputs import Inputs
+from tracejury.offline.scoring import read_sessions
+from tracejury.offline.shadow.points import points_of
+from tracejury.runtime.data_folder import stored_hasher
+from tracejury.runtime.stored import open_store
+from tracejury.store.audit import AuditRow, write_audit
+from tracejury.store.sessions import picked_transcripts
+
+
+@dataclass(slots=True, frozen=True)
+class Wanted:
+    service: str | None
+    environment: str | None
+    version: str | None
+    sessions: int
+    points: int | None
+    after: str
+
+
+@dataclass(slots=True, frozen=True)
+class Recording:
+    session: Session
+    is_masked: bool
+    places: list[int]
+    weight: float  # Each of its points stands for so many.
+
+
+class Source(NamedTuple):
+    service: str
+    environment: str
+    version: str
+
+
+@dataclass(slots=True, frozen=True)
+class Drawn:
+    source: Source
+    recordings: list[Recording]
+    available: int
+    unusable: int  # So many sessions had no point that is known whole.
+
+
+class _Lot(NamedTuple):
+    priority: float
+    number: int
+    recording: Recording
+
+
+def from_files(files: list[Path], config: Config, wanted: Wanted) -> Drawn:
+    inputs = Inputs(files)
+    sessions = [(session, 1.0) for session in read_sessions(inputs, config)]
+    if inputs.problems:
+        raise UserError(f"{inputs.problems} of the inputs cannot be read.")
+    return _draw(sessions, wanted, is_masked=False)
+
+
+def from_store(config: Config, folder: Path, days: float, wanted: Wanted) -> Drawn:
+    with open_store(config, folder) as store:
+        hasher = stored_hasher(config.deidentify, folder)
+
+        def weighted() -> Iterator[tuple[Session, float]]:
+            for row, transcript in picked_transcripts(store, time.time(), days * 86400):
+                masked = with_own_names(transcript.session(), config.own_names, hasher)
+                counted = build_session(row.key, load_ledger(row.ledger))
+                session = replace(counted, steps=masked.steps, attributes=masked.attributes)
+                if len(set(row.turn_versions)) == 1:
+                    yield session, 1 / row.probability
+
+        drawn = _draw(weighted(), wanted, is_masked=True)
+        write_audit(store, AuditRow(time.time(), "command", "shadow", drawn.source.service))
+    return drawn
+
+
+def _draw(sessions: Iterable[tuple[Session, float]], wanted: Wanted, is_masked: bool) -> Drawn:
+    """This is priority sampling. Sessions that stand for many are drawn sooner, which evens out the weights."""
+    lots: dict[Source, list[_Lot]] = defaultdict(list)
+    traffic: dict[Source, float] = defaultdict(float)
+    usable: Counter[Source] = Counter()
+    unusable: Counter[Source] = Counter()
+    for number, (session, weight) in enumerate(sessions):
+        source = Source(session.key.service, session.key.environment, session.version)
+        traffic[source] += weight
+        places = points_of(session, wanted.after)
+        (usable if places else unusable)[source] += 1
+        if places:
+            # Luck goes by the id, so that a run that is resumed draws the same sessions.
+            priority = weight / (1 - random.Random(session.key.id).random())
+            heapq.heappush(lots[source], _Lot(priority, number, Recording(session, is_masked, places, weight)))
+        if len(lots[source]) > wanted.sessions + 1:
+            heapq.heappop(lots[source])
+
+    source = _choose_source(traffic, wanted)
+    best_first = sorted(lots[source], reverse=True)
+    if not best_first:
+        raise UserError(
+            f"None of the {unusable[source]} sessions can be replayed: their content was not captured whole."
+        )
+    least_weight = best_first.pop().priority if len(best_first) > wanted.sessions else 0
+    recordings = [_with_drawn_points(lot.recording, least_weight, wanted.points) for lot in best_first]
+    # The budget may stop a run early, and what was done by then must not be the sessions that stand for most.
+    recordings.sort(key=lambda recording: random.Random(f"order {recording.session.key.id}").random())
+    return Drawn(source, recordings, usable[source], unusable[source])
+
+
+def _choose_source(traffic: dict[Source, float], wanted: Wanted) -> Source:
+    asked = wanted.service, wanted.environment, wanted.version
+    fitting = [source for source in traffic if all(one in (None, own) for one, own in zip(asked, source, strict=True))]
+    if not fitting:
+        found = ", ".join(" ".join(source) for source in sorted(traffic)[:10]) or "none; try more --days"
+        raise UserError(f"There is no such traffic with text. The services, environments and versions are: {found}.")
+    services = sorted({source.service for source in fitting})
+    if len(services) > 1:
+        raise UserError(f"Choose a --service: {', '.join(services)}.")
+    in_production = production({source.environment for source in fitting})
+    return max(fitting, key=lambda source: (source.environment in in_production, traffic[source], source))
+
+
+def _with_drawn_points(recording: Recording, least_weight: float, most: int | None) -> Recording:
+    places = recording.places
+    drawn = random.Random(f"points {recording.session.key.id}").sample(places, min(len(places), most or len(places)))
+    weight = max(recording.weight, least_weight) * len(places) / len(drawn)
+    return replace(recording, places=sorted(drawn), weight=weight)

@@ -1,0 +1,44 @@
+"""Replays the drawn sessions, as far as the budget goes."""
+
+import functools
+from collections import Counter
+from pathlib import Path
+
+from tracejury.common.terminal import stderr
+from tracejury.offline.resuming import Row, do_and_write, finished_rows
+from tracejury.offline.shadow.draw import Drawn, Recording
+from tracejury.offline.shadow.replay import Replayer
+from tracejury.offline.shadow.results import Replayed
+
+
+def replay_all(
+    drawn: Drawn, replayer: Replayer, budget: int, output: Path, resume: bool, parallel: int
+) -> tuple[list[Replayed], list[str]]:
+    """Returns the sessions that were replayed, and what kept the others from it."""
+
+    def replay(recording: Recording) -> Row:
+        return replayer.replay(recording).model_dump()
+
+    waiting = {replayer.key_of(recording): recording for recording in drawn.recordings}
+    kept = finished_rows(output, waiting, "error") if resume else []
+    for row in kept:
+        del waiting[row["key"]]
+    jobs = {}
+    calls = 0
+    for key, recording in waiting.items():
+        if calls + replayer.most_calls_for(recording) > budget:
+            break
+        calls += replayer.most_calls_for(recording)
+        jobs[key] = functools.partial(replay, recording)
+
+    from_before = f" {len(kept)} are kept from before." if kept else ""
+    stderr.print(
+        f"Replaying {len(jobs)} sessions of {' '.join(drawn.source)}, in at most {calls:,} calls.{from_before}"
+    )
+    results = [Replayed.model_validate(row) for row in (*kept, *do_and_write(jobs, kept, output, parallel))]
+    problems = Counter(result.error for result in results if result.error)
+    errors = [f"{count} sessions: {problem}. Put that right, and pass --resume." for problem, count in problems.items()]
+    if left := [recording for key, recording in waiting.items() if key not in jobs]:
+        needed = sum(map(replayer.most_calls_for, left))
+        errors.append(f"{len(left)} sessions were over the budget. Pass --resume, with a --budget of {needed}.")
+    return [result for result in results if not result.error], errors

@@ -1,0 +1,80 @@
+"""Finds the points of a conversation at which the agent spoke, and puts another message in that place."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ingest.chat_format import to_messages
+from ingest.model import ChatMessage, Operation, Session, Step, Turn
+from scorers.scope import IndexedSession
+
+
+def points_of(session: Session, after: str) -> list[int]:
+    """Returns the places of the agent's messages that are known whole, with all that came before them."""
+    if session.may_lack_beginning():
+        return []
+    indexed = IndexedSession(session)
+    places = []
+    last_input = ""
+    for place, step in enumerate(session.steps):
+        if step.internal or (step.kind == "assistant" and step.error):
+            continue
+        if not _is_whole(step):
+            break
+        if step.kind == "assistant" and not step.inherited and last_input and after in ("any", last_input):
+            calls = _calls_of(indexed, place)
+            if len(calls) == step.requests and all(call.arguments is not None and not call.cut for call in calls):
+                places.append(place)
+        if step.kind == "user" or (step.kind == "tool" and last_input):
+            last_input = step.kind
+    return places
+
+
+def _is_whole(step: Step) -> bool:
+    has_content = step.text is not None or bool(step.requests or step.error)
+    return has_content and not step.cut and not step.unread
+
+
+def _calls_of(indexed: IndexedSession, place: int) -> list[Step]:
+    steps = indexed.session.steps
+    return [step for step in steps[place + 1 :] if step.kind == "tool" and indexed.asker_of(step) is steps[place]]
+
+
+def recorded_message(session: Session, place: int) -> list[Step]:
+    """Returns what production said, as a step and its calls. They have no results, as a candidate's have none."""
+    calls = [replace(call, text=None, error="") for call in _calls_of(IndexedSession(session), place)]
+    return [replace(session.steps[place], text=session.steps[place].text or ""), *calls]
+
+
+def steps_of(message: ChatMessage, finish_reason: str, in_place_of: Step) -> list[Step]:
+    calls = message.get("tool_calls", [])
+    said = replace(in_place_of, text=message["content"] or "", requests=len(calls), finish_reason=finish_reason)
+    return [said, *_call_steps(calls, said)]
+
+
+def _call_steps(calls: list[ChatMessage], asker: Step) -> Iterator[Step]:
+    for number, call in enumerate(calls):
+        step = Step("tool", f"{asker.id}.{number}", asker.turn, None, agent=asker.agent, call_id=call["id"])
+        yield replace(step, name=call["function"]["name"], arguments=call["function"]["arguments"])
+
+
+def as_messages(steps: Sequence[Step], system: str = "") -> list[ChatMessage]:
+    """Returns what an agent is given. Retrieved text comes as a system message, where the model had it."""
+    if system:
+        steps = [Step("system", "", 1, system), *(step for step in steps if step.kind != "system")]
+    return to_messages([replace(step, kind="system") if step.kind == "retrieval" else step for step in steps])
+
+
+def with_message(session: Session, place: int, message: list[Step]) -> Session:
+    """Returns the conversation up to a message. All before it is inherited, and so evidence that is not judged."""
+    recorded_call = IndexedSession(session).operations.get(message[0].id)
+    call = Operation(
+        "model", message[0].id, 0, 0, tool_definitions=recorded_call.tool_definitions if recorded_call else ""
+    )
+    earlier = [replace(step, inherited=True) for step in session.steps[:place]]
+    turn = Turn("", session.version, 0, 0, 0, set(), [call])
+    return replace(session, steps=[*earlier, *message], turns=[turn], traces=[])
+
+
+def as_text(message: list[Step]) -> str:
+    said, *calls = message
+    return "\n".join(filter(None, [said.text, *(f"calls {call.name}({call.arguments})" for call in calls)]))

@@ -1,0 +1,57 @@
+"""Sets the documents that sessions retrieved against those sessions' verdicts and signals."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from alerts.config import SignalConfig
+from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, Period, bad_ranges, current_scorers, is_bad
+from tracejury.store.connection import Store
+
+LEAST_SESSIONS = 5
+_MOST_SESSIONS = 100_000
+# Each outcome is (metric, is a signal, failed, weight). The empty id stands for all sessions that retrieved anything.
+_CELLS = f"""
+    WITH latest AS (
+        SELECT id, user_id, revision, probability, signals, documents, rules FROM sessions
+        WHERE {IN_PERIOD} AND notEmpty(documents) ORDER BY started_at DESC LIMIT {_MOST_SESSIONS}),
+        mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known
+    SELECT document, outcome.1 AS metric, outcome.2 AS is_signal, count() AS sessions,
+        uniqExact(if(user_id = '', id, user_id)) AS users, sum(outcome.4) AS weight,
+        sumIf(outcome.4, outcome.3) AS failed_weight, sum(outcome.4 * outcome.4) AS squared_weight
+    FROM latest
+    LEFT JOIN (SELECT session_id AS id, revision, groupArray((toString(criterion), status = 'fail')) AS judged
+        FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status IN ('pass', 'fail') AND {BY_CURRENT_SCORER}
+        GROUP BY ALL) AS judgements USING (id, revision)
+    LEFT JOIN (SELECT session_id AS id, mapFromArrays(groupArray(name), groupArray(value)) AS given
+        FROM signal_rows FINAL WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
+            AND session_id IN (SELECT id FROM latest) GROUP BY id) AS posted USING (id)
+    ARRAY JOIN arrayConcat(
+        arrayMap(rule -> (toString(rule.criterion), false, rule.status = 'fail', 1.0),
+            arrayFilter(rule -> rule.status IN ('pass', 'fail')
+                AND has({{current_scorers:Array(String)}}, rule.criterion || rule.scorer_version), rules)),
+        arrayMap(verdict -> (verdict.1, false, verdict.2, 1 / probability), judged),
+        arrayMap(name -> (name, true, {is_bad("name", "known[name]")}, 1.0),
+            arrayIntersect(mapKeys(known), {{signals:Array(String)}}))) AS outcome
+    ARRAY JOIN arrayPushBack(documents, '') AS document
+    GROUP BY document, metric, is_signal HAVING sessions >= {LEAST_SESSIONS}"""
+
+
+@dataclass(slots=True, frozen=True)
+class DocumentCell:
+    """These are the sessions that retrieved one document, and in which one metric is known."""
+
+    document: str
+    metric: str
+    is_signal: bool
+    sessions: int
+    users: int
+    weight: float
+    failed_weight: float
+    squared_weight: float
+
+
+def document_cells(
+    store: Store, period: Period, scorer_versions: Mapping[str, str], signals: Mapping[str, SignalConfig]
+) -> list[DocumentCell]:
+    parameters = asdict(period) | current_scorers(scorer_versions) | bad_ranges(signals)
+    return store.rows_as(DocumentCell, _CELLS, **parameters)
