@@ -1,6 +1,7 @@
 """Defines the common model: what every dialect is mapped to, and the session that scorers read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypedDict
 
 OperationKind = Literal["model", "tool", "retrieval", "agent"]
@@ -86,6 +87,10 @@ class Operation:
     is_scratchpad: bool = False  # Its answer was for the framework, and was not shown.
     opens_turn: bool = False  # The user spoke again before it, within the trace.
 
+    def copy(self) -> "Operation":
+        """This is many times quicker than `dataclasses.replace`."""
+        return Operation(*_fields_of_an_operation(self))
+
     @property
     def is_internal(self) -> bool:
         return self.aside or bool(self.inside_tool)
@@ -94,6 +99,9 @@ class Operation:
     def thread(self) -> str:
         """Names its line of conversation. The user's own has an empty name."""
         return self.inside_tool or ("aside" if self.aside else "")
+
+
+_fields_of_an_operation = attrgetter(*(item.name for item in fields(Operation)))
 
 
 @dataclass(slots=True)

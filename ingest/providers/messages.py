@@ -25,11 +25,13 @@ def read_messages(items: Any, default_role: Role = "user") -> list[Message]:
 
 def _read_item(item: Any, default_role: Role) -> Sequence[Message]:
     match item:
-        # The first two cases are the commonest shapes, which need none of the general reader's work.
+        # The first three cases are the commonest shapes, which need none of the general reader's work.
         case {"role": "user", "parts": [{"type": "text", "content": str(said)}]} if len(item) == 2:
             return [Message("user", content_text(said))]
         case {"role": "assistant", "parts": [{"type": "text", "content": str(said)}]} if "tool_calls" not in item:
             return [Message("assistant", content_text(said))]
+        case {"role": "assistant", "parts": [{"type": "tool_call"} as part]} if len(item) == 2:
+            return _assemble("assistant", _read_part(part))
         case {"role": role} if role:
             return _read_message(item)
         case dict():

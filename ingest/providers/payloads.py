@@ -59,6 +59,10 @@ def fill_response(operation: Operation, value: Any) -> None:
         return
     response, cut = parse(value)
     operation.output_cut = cut
+    if not cut and _is_in_the_standards_form(response):
+        operation.output = read_answer(response)
+        operation.finish_reason = operation.finish_reason or str(response[0].get("finish_reason") or "")
+        return
     if is_whole_response(response):
         operation.output = read_answer(_first_at(response, _ANSWER_PATHS), cut)
     elif cut or is_messages(response):
@@ -76,6 +80,14 @@ def fill_response(operation: Operation, value: Any) -> None:
         fill_usage(operation, usage)
         operation.response_id = operation.response_id or str(first(response, "id", "responseId") or "")
         operation.name = operation.name or str(first(response, "model", "model_version", "modelVersion") or "")
+
+
+def _is_in_the_standards_form(value: Any) -> bool:
+    """This is the commonest form, and has nothing of what the providers' own are searched for."""
+    match value:
+        case [{"role": "assistant", "parts": list()} as message]:
+            return bool(message.keys() <= {"role", "parts", "finish_reason"})
+    return False
 
 
 def is_whole_response(value: Any) -> bool:

@@ -291,8 +291,8 @@ class Assembler:
 
     def _read_services(self, trace: OpenTrace) -> None:
         trace.attach_events()
-        self.dropped_calls.update(trace.dropped_calls())
         by_service = trace.classify_by_service()
+        self.dropped_calls.update(trace.dropped_calls(by_service.values()))
         self.tally["traces" if by_service else "traces_without_genai"] += 1
         for (service, environment), classified in by_service.items():
             self._read_service(trace, SessionKey(service, environment, trace.id), classified)

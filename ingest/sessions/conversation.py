@@ -46,4 +46,4 @@ def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
 
 
 def _ordered_copy(trace: Turn) -> Turn:
-    return replace(trace, operations=[replace(operation) for operation in order_operations(trace.operations)])
+    return replace(trace, operations=[operation.copy() for operation in order_operations(trace.operations)])

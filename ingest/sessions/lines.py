@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ingest.model import Operation, Turn
@@ -85,10 +85,15 @@ class Line:
 
 
 def voice_of(call: Operation) -> Voice:
-    if prompt := prompt_of(call):
-        # Dates and retrieved text change from turn to turn, and mostly come after the first words.
-        return Voice(call.agent, call.guarded, prompt=_DIGITS.sub("", prompt[:60].partition("\n")[0]) or "\n")
-    return Voice(call.agent, call.guarded, model=call.name)
+    # Dates and retrieved text change from turn to turn, and mostly come after the first words.
+    return _voice(call.agent, call.guarded, prompt_of(call)[:60], call.name)
+
+
+@lru_cache(256)
+def _voice(agent: str, is_guarded: bool, opening: str, model: str) -> Voice:
+    if opening:
+        return Voice(agent, is_guarded, prompt=_DIGITS.sub("", opening.partition("\n")[0]) or "\n")
+    return Voice(agent, is_guarded, model=model)
 
 
 def find_lines(traces: Sequence[Turn]) -> list[Line]:

@@ -1,6 +1,7 @@
 """Defines a trace that is still taking spans and log records."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -74,14 +75,13 @@ class OpenTrace:
             is_stand_in=True,
         )
 
-    def dropped_calls(self) -> list[DroppedCall]:
+    def dropped_calls(self, classified: Iterable[ClassifiedSpans]) -> list[DroppedCall]:
         """Returns the spans that look like model calls and that no dialect knows, but for those around or in one."""
-        unknown = [
-            span for span in self.spans.values() if dialects.may_have_answer(span) and not dialects.classify(span)
-        ]
+        known = {span_id: item for of_a_service in classified for span_id, item in of_a_service.items()}
+        unknown = [span for span in self.spans.values() if span.id not in known and dialects.may_have_answer(span)]
         if not unknown:
             return []
-        calls = [span for span in self.spans.values() if (found := dialects.classify(span)) and found[0] == "model"]
+        calls = [item.span for item in known.values() if item.kind == "model"]
         call_ids = {call.id for call in calls}
         around_calls = {above.id for call in calls for above in lineage(call, self.spans)}
         return [

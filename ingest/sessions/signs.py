@@ -1,5 +1,6 @@
 """Reads, from one model call by itself, the signs that it is about a conversation and not a part of one."""
 
+import functools
 import re
 from typing import Any
 
@@ -42,7 +43,12 @@ _EXPLAINS = re.compile("reason|explan|rationale|justif|why|thought", re.IGNORECA
 
 def has_side_task(call: Operation) -> bool:
     """Says whether its prompt or its agent's name tells it to classify, check, rewrite or sum up what was said."""
-    return bool(_SIDE_TASK.search(prompt_of(call), 0, _OPENING) or _SIDE_AGENT.search(call.agent))
+    return _is_a_side_task(prompt_of(call)[:_OPENING], call.agent)
+
+
+@functools.lru_cache(256)  # A service has few prompts.
+def _is_a_side_task(opening: str, agent: str) -> bool:
+    return bool(_SIDE_TASK.search(opening) or _SIDE_AGENT.search(agent))
 
 
 def may_review(call: Operation) -> bool:

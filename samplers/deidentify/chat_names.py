@@ -8,7 +8,14 @@ from collections.abc import Iterator
 
 from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
-from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary, is_popular_given_name
+from samplers.deidentify.words import (
+    WORD,
+    is_family_name,
+    is_given_name,
+    is_ordinary,
+    is_popular_given_name,
+    plain_words,
+)
 
 _KIN = (
     "mum|mom|mother|dad|father|wife|husband|partner|son|daughter|brother|sister|uncle|aunt|auntie|cousin|nephew|niece"
@@ -53,7 +60,7 @@ _SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he 
     ready late early home true free right left lost first last other more mine"""
 _NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
-    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|\w*(\w)\1\1\w*",
+    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope|\w*(\w)\1\1\w*",
     re.I,
 )
 _ALSO_GRAMMAR = {"will", "may", "hope", "mark", "bill", "grant", "chase", "sue", "rob", "pat", "drew", "max", "art"}
@@ -69,8 +76,9 @@ def is_no_name(word: str) -> bool:
 def find_chat_names(text: str) -> Iterator[Found]:
     words = list(WORD.finditer(text))
     end = 0
+    plain = frozenset() if " here" in text else plain_words()
     for index, word in enumerate(words):
-        if index < end or not word[0].islower() or len(word[0]) < 2:
+        if word[0] in plain or index < end or not word[0].islower() or len(word[0]) < 2:
             continue
         if _speaks_as(text, word):
             yield Found(*word.span(), "NAME")

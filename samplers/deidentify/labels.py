@@ -3,6 +3,8 @@
 import functools
 import re
 
+import re2
+
 KEEP = "KEEP"  # The value is an id, an amount, a time or a place, so its digits are no phone and its words no name.
 ROLE = "ROLE"  # The value is a person's name if it looks like one. It may also be a company, an id or a message.
 LONGEST_LABEL = 80
@@ -63,6 +65,8 @@ _TYPES = {
     ROLE: rf"{_PEOPLE}|name|nm|\w+e[dn]_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",
 }
 _PATTERNS = {kind: re.compile(rf"(?:^|_)(?:{words})(?:e?s)?$") for kind, words in _TYPES.items()}
+# Most phrases are no label. This tells so in one pass: it takes all that the patterns take, and a little more.
+_MAY_BE_A_LABEL = re2.compile(re.sub(r"\(\?<!\w+\)|\\w[*+]", "", f"(?:{'|'.join(_TYPES.values())})(?:e?s)?$").encode())
 _PERSON = re.compile(rf"(?:^|_)(?:{_PEOPLE}|billing|shipping|profile|people|dbtr|cdtr)s?(?:_(?:info|details?|data))?$")
 _BUSINESS_NUMBER = re.compile(
     r"(?:^|_)(?:(?:order|tracking|invoice|ticket|item|product|transaction|confirmation|booking|reservation|shipment|quote|claim)"
@@ -90,7 +94,8 @@ def snake(label: str) -> str:
 
 @functools.lru_cache(4096)
 def _type_of_words(words: str) -> str | None:
-    kind = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(words)), None)
+    patterns = _PATTERNS if _MAY_BE_A_LABEL.search(words.encode(errors="replace")) else {}
+    kind = next((kind for kind, pattern in patterns.items() if pattern.search(words)), None)
     if kind in (None, ROLE) and (parts := _OF_WHOM.fullmatch(words)):
         return type_of_label(parts[1], parts[2])  # This is a label such as "Name of the applicant".
     return kind

@@ -18,6 +18,7 @@ from samplers.deidentify.words import (
     is_given_name,
     is_ordinary,
     is_popular_given_name,
+    plain_words,
 )
 
 _SENTENCE = re.compile(
@@ -29,8 +30,11 @@ _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
 _JOINED = re.compile(r"[\d_/@]|\.\w|'t")
 _AFTER_A_WORD = re.compile(r"[a-z],? $")
 _AS_A_PERSON = re.compile(r" ?' ?s\b| (?:is|was|has|had|did|does|can|could|would|will|and|[a-z]{2,}(?:ed|s))\b| ?[,?!]")
+_AFTER_AN_ARTICLE = re.compile(
+    r"""\b(?i:the|an?|your|my|these|those|each|another) +["*]{0,2}(?P<words>(?:[A-Z][a-z]+ +){0,3})$"""
+)
 _CAPITAL_AFTER = re.compile(" [A-Z]")
-_WAYS_TO_PAY = {"mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
+_WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
 Extent = tuple[int, int]
 Word = re.Match[str]
 _NOTHING = Reading("O", 0.0)
@@ -56,7 +60,10 @@ def _read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel
     lower_case_words = sum(word[0].islower() for word in words)
     is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
     suspects = []
+    plain = plain_words()
     for word in words:
+        if word[0] in plain and model.knows(word[0]):
+            continue
         if word[0].islower() and _is_everyday(word[0], model) and not is_chiefly_a_name(word[0]):
             continue
         if not covered[word.start()] and _is_suspect(word, is_prose, model):
@@ -102,6 +109,23 @@ def _is_inside_a_sentence(word: Word) -> bool:
     return bool(_AFTER_A_WORD.search(word.string, max(0, word.start() - 3), word.start()))
 
 
+def _is_used_as_a_word(match: re.Match[str]) -> bool:
+    """Says whether it is a unit, a caption, or a part of a thing's name, as in "20mAh", "Price:" and "a Desk Lamp"."""
+    word = match[0]
+    text = match.string
+    before = text[max(0, match.start() - 60) : match.start()]
+    if before[-1:].isdigit() and not word.istitle() and len(word) < 4:
+        return True
+    if word.lower() not in plain_words():
+        return False
+    if text.startswith(":", match.end()) and not is_family_name(word):
+        return True
+    thing = _AFTER_AN_ARTICLE.search(before)
+    if not thing or not all(earlier.lower() in plain_words() for earlier in thing["words"].split()):
+        return False
+    return bool(thing["words"]) or not is_family_name(word)  # "The Baker account" is somebody's.
+
+
 def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:
     word = match[0]
     text = match.string
@@ -113,7 +137,7 @@ def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:
         or _is_a_brand(word)
     ):
         return False
-    if is_label(word):
+    if is_label(word) or _is_used_as_a_word(match):
         return False
     listed = is_given_name(word) or is_family_name(word)
     if word.islower() or word.isupper():  # A word in capitals is mostly a code.

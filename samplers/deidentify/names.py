@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from samplers.deidentify.chat_names import is_no_name
 from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
-from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary
+from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary, plain_words
 
 _SURE_CUE = re.compile(
     r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
@@ -134,8 +134,11 @@ def find_by_rules(text: str, asked: str, has_model: bool) -> Iterator[Found]:
     words = list(WORD.finditer(text))
     is_answer = len(words) <= 6 and _ASKS_NAME.search(asked) is not None
     end = 0
+    plain = plain_words()
     for index, match in enumerate(words):
         word = match[0]
+        if word in plain:
+            continue
         is_plain_word = word.islower() and is_ordinary(word) and not is_given_name(word)
         if index < end or is_plain_word or word.lower() in NEVER or is_label(word):
             continue

@@ -6,7 +6,9 @@ Every repeat here is bounded or cannot be re-entered, so the time is linear in t
 import ipaddress
 import re
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import re2
 from stdnum import iban
 
 from ingest.common.credentials import CREDENTIAL
@@ -60,14 +62,17 @@ _CODE = (
 )
 
 
-def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
+class _Labelled(NamedTuple):
+    label: Any  # It finds the label alone, with RE2, which is far quicker than the whole pattern.
+    whole: re.Pattern[str]
+
+
+def _labelled(labels: str, value: str, gap: int) -> _Labelled:
     """Returns a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
     between = rf"(?:[^\d.!?。]|(?<=no)\.){{0,{gap}}}?"
     # A Chinese label may touch a letter.
-    return re.compile(
-        rf"(?:(?<![a-z])|(?![a-z]))(?:{labels})(?:(?![a-z])|(?<![a-z])){between}(?<![a-z0-9$#])#?(?P<value>{value})",
-        re.IGNORECASE,
-    )
+    whole = rf"(?:(?<![a-z])|(?![a-z]))(?:{labels})(?:(?![a-z])|(?<![a-z])){between}(?<![a-z0-9$#])#?(?P<value>{value})"
+    return _Labelled(re2.compile(f"(?i){labels}".encode()), re.compile(whole, re.IGNORECASE))
 
 
 _BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
@@ -217,8 +222,9 @@ def find_labelled(text: str, asked: str) -> Iterator[Found]:
 
 
 def _values_after_labels(text: str) -> Iterator[Found]:
+    encoded = text.encode(errors="replace")
     for kind, pattern, shortest in _LABELLED:
-        for found in matches(pattern, text, kind):
+        for found in matches(pattern.whole, text, kind) if pattern.label.search(encoded) else ():
             length = found.end - found.start
             if length >= shortest and not follows_order_label(text, found.start):
                 yield found._replace(carry="anywhere" if length > 4 else "whole_value")

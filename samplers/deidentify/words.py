@@ -48,6 +48,12 @@ def _names(*attributes: str) -> frozenset[str]:
     return frozenset(names)
 
 
+@functools.cache
+def plain_words() -> frozenset[str]:
+    """Returns the ordinary words that are nobody's given name. Most of a text is these, and needs no closer look."""
+    return _ordinary() - _FAMILIAR - _names("first_names", "first_romanized_names")
+
+
 def is_ordinary(word: str) -> bool:
     word = word.lower()
     return word in _ordinary() or (word.endswith(("less", "able", "free")) and word[:-4] in _ordinary())
@@ -72,6 +78,5 @@ def is_chiefly_a_name(word: str) -> bool:
 
 def load() -> None:
     """Loads every list now. That takes a second, which is better spent at the start than on the first session."""
-    is_ordinary("")
-    is_given_name("")
+    plain_words()
     is_family_name("")

@@ -22,6 +22,7 @@ from samplers.deidentify.structures.sql import read_sql
 from samplers.deidentify.structures.tables import read_tables
 
 _MAY_HAVE_STRUCTURE = re.compile(r"[:=<|\n\t(]|\d{3}|', ?'|\*\*| [ -]|\.\.\.|(?i: like )")
+_ONE_TOKEN = re.compile(r"#?\w+(?:\.\d+)?")
 _PLAIN_CODE = re.compile(r"[#$€£¥]?[A-Z-]{0,6}\d[A-Z\d.,/-]{2,40}(?<![.,])(?![\w@]| \d)")
 _PLAIN_NAME = re.compile(r"(?:\d{4} )?[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}(?=$|,| \d)")
 _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and )?")
@@ -34,7 +35,7 @@ class Structured(NamedTuple):
 
 
 def read_structures(text: str) -> Structured:
-    if len(text) < 6 or not _MAY_HAVE_STRUCTURE.search(text):
+    if len(text) < 6 or _ONE_TOKEN.fullmatch(text) or not _MAY_HAVE_STRUCTURE.search(text):
         return Structured([], [])
     found: list[Found] = []
     blanks = []

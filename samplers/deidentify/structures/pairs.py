@@ -12,7 +12,8 @@ _SEPARATOR = re.compile(
     r"|(?<=['\"]), ?(?=['\"]))"
     r"[ \t*_.]*"
 )
-_LABEL = re.compile(r"""(?:\([^()\n]{0,30}\)|\[[^\[\]\n]{0,20}\]|[\w#/.'-]| (?! ))*$""")
+# It reads a text from its end, since searching for an end would try every start.
+_LABEL_BACKWARDS = re.compile(r"""\n?(?P<label>(?:\)[^()\n]{0,30}\(|\][^\[\]\n]{0,20}\[|[\w#/.'-]|(?<! ) )*+)""")
 _LABEL_LINE = re.compile(r"^[ \t#*_>-]{0,12}(?P<label>[^\W\d][\w'#./() -]{1,38}?)[ \t*_]*\r?$", re.MULTILINE)
 _QUOTED = re.compile(
     r"""(?:[NuEfrb]?(?P<quote>""(?=\w)|["'`])%?)(?P<value>(?:''|(?<=\w)'(?=[A-Za-z])|[^\n])*?)%?(?:(?P=quote)|$)""",
@@ -66,9 +67,11 @@ def _indent_at(text: str, at: int) -> int:
 
 def _label_ending(before: str) -> str:
     """Returns the last few words of a text, back to a mark that no label has."""
-    match = _LABEL.search(before)
-    words = match[0].rpartition(". ")[2] if match and len(match[0].rpartition(". ")[2]) > 3 else match and match[0]
-    return " ".join((words or "").split()[-7:]).lstrip("-#0123456789.) ")
+    match = _LABEL_BACKWARDS.match(before[::-1])
+    label = match["label"][::-1] if match else ""
+    last_sentence = label.rpartition(". ")[2]
+    words = last_sentence if len(last_sentence) > 3 else label  # "No." is no sentence.
+    return " ".join(words.split()[-7:]).lstrip("-#0123456789.) ")
 
 
 def _value(text: str, start: int, label: str, parent: str, labels: list[str]) -> Piece:

@@ -158,6 +158,8 @@ def _thickened(points: list[RatePoint]) -> list[RatePoint]:
         if sum(earlier.size for earlier in groups[-1]) >= _ENOUGH_VERDICTS:
             groups.append([])
         groups[-1].append(point)
+    if len(groups) > 1 and sum(point.size for point in groups[-1]) < _ENOUGH_VERDICTS:
+        groups[-2:] = [groups[-2] + groups[-1]]  # Else every line would end on a spike.
     return [_pooled(group) for group in groups]
 
 
