@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/runnable
 READY := .venv/ready
 
 .PHONY: demo quick test lint lock reference
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	$(BIN)/tracejury demo $(ARGS)
 
 quick: $(READY)
@@ -29,10 +30,14 @@ lock:
 	uv pip compile --quiet --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock
 
-$(READY): pyproject.toml requirements.lock
+# This adds the tools for development.
+$(READY): $(RUNNABLE)
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	touch $@
+
+$(RUNNABLE): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing the dependencies. This takes a minute or two, once."
-	$(BIN)/pip install --quiet --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
 	touch $@

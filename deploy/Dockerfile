@@ -1,4 +1,18 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t tracejury .
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t tracejury .
+#   docker build -f deploy/Dockerfile -t tracejury-sidecar --target sidecar .
+FROM python:3.11-slim AS build-sidecar
+COPY . /source
+RUN sh /source/deploy/install-sidecar.sh /opt/tracejury
+
+FROM python:3.11-slim AS sidecar
+COPY --from=build-sidecar /opt/tracejury /opt/tracejury
+ENV PATH=/opt/tracejury/bin:$PATH
+USER 10001
+EXPOSE 4317 4318
+ENTRYPOINT ["tracejury"]
+CMD ["serve", "--role", "receiver"]
+
 FROM python:3.11-slim AS build
 RUN python -m venv /opt/tracejury
 COPY . /source

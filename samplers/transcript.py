@@ -1,18 +1,23 @@
 """De-identifies all the text of one session together, so that a value found in one place is masked in every place."""
 
+from __future__ import annotations
+
 import logging
 import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
-from samplers.deidentify import Masker, Replacement, apply
 from samplers.deidentify.budget import OVER_BUDGET, Budget, TooSlow, beginning, longest_affordable
+from samplers.deidentify.found import Replacement, apply
+
+if TYPE_CHECKING:
+    from samplers.deidentify.masker import Masker
 
 logger = logging.getLogger(__name__)
 

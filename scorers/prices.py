@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-import genai_prices
 from pydantic import Field
 
 from ingest.common.config import Section
@@ -57,6 +56,8 @@ def cost_of(calls: Sequence[Operation], prices: Mapping[str, Price]) -> float | 
 @functools.lru_cache(maxsize=4096)
 def _listed_price(model: str, tier: int, day: int) -> Price | None:
     """Asks the list about one prompt of the tier's size, since asking about each call would take most of our time."""
+    import genai_prices  # A sidecar reads the config, and does not have this package.
+
     size = tier * _TIER_STEP + _TIER_STEP // 2
     # Gateways put the provider before the name, as in `openai/gpt-4o`.
     name = re.split(r"[/:](?=[a-z])", model)[-1]

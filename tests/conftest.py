@@ -64,8 +64,8 @@ def serve(tmp_path):
     """Starts `tracejury serve` as a process."""
     processes = []
 
-    def serve(*arguments, folder=tmp_path / "data"):
-        processes.append(Process(folder, *arguments))
+    def serve(*arguments, folder=tmp_path / "data", **options):
+        processes.append(Process(folder, *arguments, **options))
         return processes[-1]
 
     yield serve

@@ -13,6 +13,22 @@ class Found(NamedTuple):
     carry: Literal["anywhere", "whole_value"] = "anywhere"
 
 
+class Replacement(NamedTuple):
+    start: int
+    end: int
+    type: str
+    placeholder: str
+
+
+def apply(text: str, replacements: Iterable[Replacement]) -> str:
+    parts: list[str] = []
+    at = 0
+    for item in replacements:
+        parts += text[at : item.start], item.placeholder
+        at = item.end
+    return "".join(parts) + text[at:]
+
+
 def matches(pattern: re.Pattern[str], text: str, kind: str) -> Iterator[Found]:
     """Yields the group `value` of each match, or the whole match if there is no such group."""
     group: int | str = "value" if "value" in pattern.groupindex else 0

@@ -8,7 +8,7 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+from samplers.deidentify.cache import cached_file
 
 _FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"]
 _GRAPH_FORMAT = 1
@@ -41,24 +41,15 @@ def _folder(name: str) -> Path:
 
 
 def _graph(folder: Path) -> Path | bytes:
-    """Returns the path of the model's cached graph, building it if need be, or its bytes if it cannot be cached."""
+    def build() -> bytes:
+        from samplers.deidentify.onnx_graph import build_graph
+
+        return build_graph(folder)
+
     weights = (folder / "model.safetensors").resolve()
     changed = int(weights.stat().st_mtime)  # An image's layers keep whole seconds.
     stamp = hashlib.sha256(repr((weights, weights.stat().st_size, changed, _GRAPH_FORMAT)).encode())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "tracejury" / f"{stamp.hexdigest()[:16]}.onnx"
-    if not path.exists():
-        from samplers.deidentify.onnx_graph import build_graph
-
-        graph = build_graph(folder)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(graph)
-            draft.rename(path)
-        except OSError:  # A read-only container builds it at each start.
-            return graph
-    return path
+    return cached_file(f"{stamp.hexdigest()[:16]}.onnx", build)
 
 
 class NameModel:
@@ -103,6 +94,8 @@ class NameModel:
         return word in self._vocabulary
 
     def _run(self, sentence: str) -> dict[int, Reading]:
+        import numpy as np  # Masking by rules alone starts sooner without it.
+
         tokens = [(word.start(), token) for word in _TOKEN.finditer(sentence) for token in self._word_pieces(word[0])]
         labels: dict[int, Reading] = {}
         for at in range(0, len(tokens), _MAX_TOKENS):

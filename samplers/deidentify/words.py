@@ -4,10 +4,13 @@ import functools
 import importlib
 import pkgutil
 import re
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
 
 from faker.providers import person
 from faker.providers.person.en_US import Provider as UnitedStates
-from simplemma.strategies.dictionaries import DefaultDictionaryFactory
+
+from samplers.deidentify.cache import cached_file
 
 _LATIN_GREEK_CYRILLIC = [*range(0x530), *range(0x1E00, 0x1F00)]
 CAPITAL = "[" + "".join(chr(code) for code in _LATIN_GREEK_CYRILLIC if chr(code).isupper()) + "]"
@@ -31,13 +34,29 @@ _FAMILIAR = frozenset(f"{_SHORT_FORMS} {_WORD_NAMES}".split())
 
 @functools.cache
 def _ordinary() -> frozenset[str]:
-    lemmas = DefaultDictionaryFactory(cache_max_size=0).get_dictionary("en")
     calendar = {"april", "june", "july", "august", "january", "sunday", "monday", "tuesday", "friday"}
-    return frozenset(word for word, lemma in lemmas.items() if word.islower() and lemma.islower()) | calendar
+    return _kept("simplemma", "words", _read_the_dictionary) | calendar
 
 
 @functools.cache
 def _names(*attributes: str) -> frozenset[str]:
+    return _kept("faker", attributes[0], lambda: _read_the_locales(attributes))
+
+
+def _kept(package: str, name: str, read: Callable[[], Iterable[str]]) -> frozenset[str]:
+    """Reading a list from its package takes several times as long as reading it back from a file."""
+    found = cached_file(f"{package}-{version(package)}-{name}.txt", lambda: "\n".join(read()).encode())
+    return frozenset((found if isinstance(found, bytes) else found.read_bytes()).decode().split("\n"))
+
+
+def _read_the_dictionary() -> list[str]:
+    from simplemma.strategies.dictionaries import DefaultDictionaryFactory
+
+    lemmas = DefaultDictionaryFactory(cache_max_size=0).get_dictionary("en")
+    return [word for word, lemma in lemmas.items() if word.islower() and lemma.islower()]
+
+
+def _read_the_locales(attributes: Iterable[str]) -> set[str]:
     names: set[str] = set()
     for locale in pkgutil.iter_modules(person.__path__):
         provider = importlib.import_module(f"{person.__name__}.{locale.name}").Provider
@@ -45,7 +64,7 @@ def _names(*attributes: str) -> frozenset[str]:
             listed = getattr(provider, attribute, ())
             if not isinstance(listed, property):
                 names.update(name.lower() for name in listed)
-    return frozenset(names)
+    return names
 
 
 @functools.cache

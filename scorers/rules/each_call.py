@@ -1,14 +1,13 @@
 """Holds the general rule: a condition in CEL, which each tool call must meet."""
 
 import functools
+import importlib
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_strings
 from pydantic import field_validator
 
 from ingest.common.config import check_pattern
@@ -113,7 +112,15 @@ def _earlier(tools: str | list[str], same: str | None = None) -> list[dict[str, 
 
 
 @functools.cache
+def _cel() -> Any:
+    """It is large, so it is loaded only for a config that has a condition. A sidecar does not have it."""
+    return importlib.import_module("cel_expr_python.cel")
+
+
+@functools.cache
 def _environment() -> Any:
+    cel = _cel()
+    ext_strings = importlib.import_module("cel_expr_python.ext.ext_strings")
     text = cel.Type.STRING
     signatures = [[tools, *same] for tools in (text, cel.Type.List(text)) for same in ([], [text])]
     functions = []
@@ -158,7 +165,7 @@ class EachCall(Rule):
         except RuntimeError as error:
             problem = str(error).splitlines()[0].partition("<input>:")[2].replace(" (in container '')", "")
             raise ValueError(f"not a CEL condition, at {problem}") from None
-        if returns not in (cel.Type.BOOL, cel.Type.DYN):
+        if returns not in (_cel().Type.BOOL, _cel().Type.DYN):
             raise ValueError("the condition must be true or false")
         for is_raw, _, pattern in _PATTERN_GIVEN.findall(condition):
             check_pattern(pattern if is_raw else pattern.replace("\\\\", "\\"))
@@ -175,10 +182,10 @@ class EachCall(Rule):
         step = call.step
         _asked.set(call)
         outcome = _program(self.require).eval(data=_known_values(call, self.require))
-        if outcome.type() == cel.Type.BOOL:
+        if outcome.type() == _cel().Type.BOOL:
             rationale = f"A call of {step.name} in turn {step.turn} does not meet the condition."
             return PASS if outcome.value() else Finding("fail", "condition_not_met", rationale, step.id)
-        problem = str(outcome.value()) if outcome.type() == cel.Type.ERROR else "it is neither true nor false"
+        problem = str(outcome.value()) if outcome.type() == _cel().Type.ERROR else "it is neither true nor false"
         if call.gap or "No value with name" in problem:
             return call.gap or NO_CONTENT
         is_missing = "not found" in problem or "no such" in problem.lower()

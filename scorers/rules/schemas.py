@@ -4,7 +4,6 @@ import functools
 from typing import Annotated, Any
 
 import jmespath
-import jsonschema_rs
 import orjson
 from pydantic import AfterValidator
 
@@ -23,6 +22,8 @@ class CompiledSchema:
     """Schemas also come from traces, so no reference is fetched, patterns run in linear time, and work is bounded."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
+        import jsonschema_rs  # A sidecar reads the config, and does not have this package.
+
         self._schema = schema
         self._validator = jsonschema_rs.validator_for(
             schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()

@@ -107,21 +107,9 @@ def cli(*arguments, **options):
 class Process:
     """`tracejury serve`, ready for requests."""
 
-    def __init__(self, folder, *arguments):
+    def __init__(self, folder, *arguments, python=sys.executable):
         takes_long()
-        command = [
-            sys.executable,
-            "-m",
-            "tracejury",
-            "serve",
-            "--data",
-            folder,
-            "--port",
-            "0",
-            "--grpc-port",
-            "0",
-            *arguments,
-        ]
+        command = [python, "-m", "tracejury", "serve", "--data", folder, "--port", 0, "--grpc-port", 0, *arguments]
         self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
         self.output = []
         for line in self.process.stderr:

@@ -67,11 +67,11 @@ class Cluster:
         self.config = BASE | config
         self._count = 0
 
-    def run(self, *arguments, **changes):
+    def run(self, *arguments, python=sys.executable, **changes):
         self._count += 1
         path = self.folder / f"{self._count}.yaml"
         path.write_text(yaml.safe_dump(self.config | changes))
-        return self._serve("--config", path, *arguments)
+        return self._serve("--config", path, *arguments, python=python)
 
     def stored(self, sql=STORED):
         with open_store(Config.model_validate(self.config), self.folder / "data") as store:
@@ -287,8 +287,14 @@ def test_start_up_says_what_is_wrong_in_one_line(cluster, clickhouse, tmp_path):
 
 
 def test_a_sidecar_loads_no_engine_and_no_model(cluster):
-    receiver = cluster.run("--role", "receiver", deidentify={})
+    """TRACEJURY_TEST_SIDECAR may name a Python that has only what deploy/install-sidecar.sh installs."""
+    python = os.environ.get("TRACEJURY_TEST_SIDECAR", sys.executable)
+    for_others = {"judge": {"api_key": "${UNSET}"}, "criteria": [{"name": "it", "rule": {"each_call": "true"}}]}
+    receiver = cluster.run("--role", "receiver", "--grpc-port", free_port(), python=python, deidentify={}, **for_others)
     send(receiver, REQUESTS[:1])
+    thumbs = {"service": "shop", "session_id": "s1", "name": "thumbs", "value": 0}
+    assert receiver.http.post("/api/signals", json=thumbs).is_success
+    assert receiver.http.post("/v1/traces", json={"resourceSpans": []}).is_success
     loaded = Path(f"/proc/{receiver.process.pid}/maps").read_text()
     assert not [name for name in ("chdb", "onnx", "numpy", "scipy", "pyarrow") if name in loaded]
     assert [receiver.http.get(path).status_code for path in ("/readyz", "/metrics", "/api/stats")] == [200, 200, 404]

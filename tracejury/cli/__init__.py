@@ -73,7 +73,7 @@ def serve(
     roles = Roles(frozenset(names), judge_number=int(share[1]), judge_count=int(share[2]))
     if not sys.stderr.isatty():
         logging.getLogger().handlers[0].setFormatter(JsonLines())
-    with running(load_config(config), data, port, grpc_port, host, roles) as url:
+    with running(load_config(config, roles.only_receives), data, port, grpc_port, host, roles) as url:
         logging.getLogger("tracejury").info("Listening on %s", url)
         _wait_for_stop()
 

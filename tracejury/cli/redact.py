@@ -7,7 +7,8 @@ from typing import Any
 import orjson
 
 from ingest.common.values import first, parse_json
-from samplers.deidentify import Masker, apply
+from samplers.deidentify.found import apply
+from samplers.deidentify.masker import Masker
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr
 

@@ -1,15 +1,20 @@
 """Loads the masker, which may mean a download, and holds back whatever needs it until it is there."""
 
+from __future__ import annotations
+
 import functools
 import logging
 import secrets
 import threading
+from typing import TYPE_CHECKING
 
 from samplers.config import DeidentifyConfig
-from samplers.deidentify import Masker
 from samplers.deidentify.model import ModelUnavailable, NameModel
 from samplers.keys import Hasher
 from tracejury.common.errors import NotReady, UserError
+
+if TYPE_CHECKING:
+    from samplers.deidentify.masker import Masker
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +22,8 @@ _load_model = functools.cache(NameModel)
 
 
 def load_masker(config: DeidentifyConfig, hasher: Hasher) -> Masker:
+    from samplers.deidentify.masker import Masker  # A command that shows no text need not compile its patterns.
+
     try:
         return Masker(config, hasher, _load_model(config.model) if config.needs_model else None)
     except ModelUnavailable as error:
@@ -32,13 +39,13 @@ class LateMasker:
     """Loads the masker when it is first needed, so that a service can take traces while a model downloads."""
 
     def __init__(self, config: DeidentifyConfig, hasher: Hasher, quiet: bool = False) -> None:
-        """With `quiet`, a model that cannot be loaded is not logged, for a command that prints the error itself."""
+        """`quiet` is for a command, which prints an error itself, and may never need the masker."""
         # With no text to store, only the names of tools pass through the masker, and rules do for those.
         self._config = config if config.store_text else config.model_copy(update={"model": "none"})
         self.hasher = hasher
         self._quiet = quiet
         self._lock = threading.Lock()
-        self._masker = None if self._config.needs_model else load_masker(self._config, hasher)
+        self._masker = None if quiet or self._config.needs_model else load_masker(self._config, hasher)
         self.problem = "" if self._masker else "the name model is loading"
 
     def get(self) -> Masker:

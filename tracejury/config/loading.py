@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -18,6 +18,7 @@ from tracejury.config import Config
 DEFAULT_PATH = Path("tracejury.yaml")
 
 
+_FOR_RECEIVING = {"access", "log", "sessions"}
 _MAX_NODES = 100_000
 # Pydantic puts these into a location, and they are no keys.
 _ARM_OF_A_UNION = re.compile(r"\[|^(float|bool|str|constrained-str)$|^[A-Z]")
@@ -26,18 +27,22 @@ _ARM_OF_A_UNION = re.compile(r"\[|^(float|bool|str|constrained-str)$|^[A-Z]")
 Loaded = TypeVar("Loaded", bound=BaseModel)
 
 
-def load_config(path: Path | None) -> Config:
+def load_config(path: Path | None, only_for_receiving: bool = False) -> Config:
+    """A receiver leaves the other roles' sections unread, and so needs neither their secrets nor their packages."""
     if path is None and not DEFAULT_PATH.exists():
         return Config()
-    return load_yaml(path or DEFAULT_PATH, Config)
+    unread = Config.model_fields.keys() - _FOR_RECEIVING if only_for_receiving else ()
+    return load_yaml(path or DEFAULT_PATH, Config, unread)
 
 
-def load_yaml(path: Path, model: type[Loaded]) -> Loaded:
+def load_yaml(path: Path, model: type[Loaded], unread: Collection[str] = ()) -> Loaded:
     try:
         loader = yaml.SafeLoader(path.read_bytes())
         root = loader.get_single_node()
         if root is None:
             return model()
+        if isinstance(root, yaml.MappingNode):
+            root.value = [(key, value) for key, value in root.value if str(key.value) not in unread]
         _prepare(root, path)
         document = loader.construct_document(root)
     except OSError as error:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ingest.formats.transcript import dump_steps
 from ingest.model import Session
 from ingest.sessions.revisions import restore_text
-from samplers.deidentify import Masker
 from samplers.deidentify.budget import Budget
+from samplers.deidentify.masker import Masker
 from samplers.transcript import Background, Transcript, deidentify, masked_again, texts_of
 from scorers.verdict import Verdict, seen_by_criterion
 from tracejury.config import Config

@@ -1,0 +1,24 @@
+"""Keeps what is slow to make, and holds nobody's data, in the user's cache folder."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+
+def cached_file(name: str, make: Callable[[], bytes]) -> Path | bytes:
+    """Returns the file's path, making it if need be, or its content if it cannot be written."""
+    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tracejury", name)
+    if os.access(path, os.R_OK):
+        return path
+    content = make()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # Half a list of names would mask less, and nothing would show it.
+        draft.rename(path)
+    except OSError:  # A read-only container makes it at each start.
+        return content
+    return path

@@ -1,0 +1,246 @@
+"""Replaces personal data with placeholders that stay the same throughout a session."""
+
+import math
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import re2
+
+from samplers.config import DeidentifyConfig
+from samplers.deidentify import model_names, scanning, words
+from samplers.deidentify.budget import OVER_BUDGET, TooSlow
+from samplers.deidentify.carry import Carried
+from samplers.deidentify.decode import pieces
+from samplers.deidentify.fields import field_type
+from samplers.deidentify.fingerprints import Fingerprints
+from samplers.deidentify.found import Found, Replacement, apply, coverage, merge
+from samplers.deidentify.labels import KEEP
+from samplers.deidentify.model import NameModel
+from samplers.deidentify.model_names import Extent
+from samplers.deidentify.piece import Piece
+from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
+from samplers.deidentify.structures import blanked, read_structures
+from samplers.keys import Hasher
+
+_CACHED_PIECES = 50_000
+_SHORTEST_RUN = 40  # A run of the model costs at least as much as a sentence of this length.
+
+
+class Findings(NamedTuple):
+    by_text: list[list[Replacement]]
+    fingerprints: list[str]  # Given to a later call, these mask the same values in its texts.
+
+
+class _Detection(NamedTuple):
+    found: list[Found]
+    doubts: list[Extent]  # Only the model can settle these sentences.
+    blanks: list[Extent]  # A label says that these are not personal.
+
+
+@dataclass(slots=True)
+class _ScannedPiece:
+    piece: Piece
+    found: list[Found]
+    doubts: list[Extent]
+    blanks: list[Extent]
+
+
+def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
+    """Sorts by position, and leaves out any that lies inside another."""
+    ordered: list[Replacement] = []
+    for item in sorted(replacements, key=lambda item: item.start):
+        if not ordered or item.start >= ordered[-1].end:
+            ordered.append(item)
+    return ordered
+
+
+def _recalled(by_text: list[list[_ScannedPiece]], remembered: Fingerprints) -> Carried:
+    carried = Carried()
+    if remembered:
+        for text in dict.fromkeys(scanned.piece.text for scanned_pieces in by_text for scanned in scanned_pieces):
+            carried.add_all(text, list(remembered.find(text)))
+    return carried
+
+
+def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
+    """Returns the sentences that the model has no time for. Short texts go first, so a log cannot crowd out a chat."""
+    shortest_first = sorted(in_doubt, key=lambda scanned: len(scanned.piece.text))
+    sentences = [scanned.piece.text[start:end] for scanned in shortest_first for start, end in scanned.doubts]
+    unaffordable = set()
+    for sentence in dict.fromkeys(sentences):
+        budget -= max(len(sentence), _SHORTEST_RUN)
+        if budget < 0:
+            unaffordable.add(sentence)
+    return unaffordable
+
+
+def _keep_to(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise TooSlow
+
+
+class Masker:
+    """Finds and replaces personal data. Whatever stores, shows or sends a session's text calls it first.
+
+    Making one blocks for about a second, while the word lists load. `mask` and `find` use neither disk nor network,
+    but hold their thread for a time that grows with the text, most of it in the model. Any error of a rule or of the
+    model is raised, and the caller must then withhold the text, as the functions in `samplers.transcript` do.
+    """
+
+    def __init__(self, config: DeidentifyConfig, hasher: Hasher, model: NameModel | None = None) -> None:
+        self._hasher = hasher
+        self._model = model
+        self._own_patterns = {kind.upper(): re2.compile(pattern) for kind, pattern in config.patterns.items()}
+        longest_first = sorted(config.allow, key=len, reverse=True)
+        allowed = [f"(?i:{re2.escape(value)})" for value in longest_first]
+        allowed += config.allow_patterns
+        self._allowed = re2.compile("|".join(f"(?:{pattern})" for pattern in allowed)) if allowed else None
+        self._cache: dict[tuple[object, ...], _Detection] = {}
+        words.load()
+
+    def mask(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str] = ()) -> list[str]:
+        findings = self.read(session_id, texts, fingerprints)
+        return [apply(text, found) for text, found in zip(texts, findings.by_text, strict=True)]
+
+    def find(self, session_id: str, texts: Sequence[str]) -> list[list[Replacement]]:
+        return self.read(session_id, texts).by_text
+
+    def read(
+        self,
+        session_id: str,
+        texts: Sequence[str],
+        fingerprints: Collection[str] = (),
+        model_budget: float = math.inf,
+        deadline: float = math.inf,
+    ) -> Findings:
+        """Returns what to replace in each text, by position.
+
+        The texts must be one session's, in order: a question is the label of the answer that follows it, and a value
+        found in one text is masked in them all. The model reads `model_budget` characters, and any further sentence
+        that it should have read is replaced whole. When `time.monotonic` passes `deadline`, this raises TooSlow.
+        """
+        remembered = Fingerprints(self._hasher, session_id, fingerprints)
+        by_text = self._scan_texts(texts, deadline)
+        carried = _recalled(by_text, remembered)
+        in_doubt = []
+        for scanned_pieces in by_text:
+            for scanned in scanned_pieces:
+                if scanned.found:
+                    carried.add_all(scanned.piece.text, scanned.found)
+                if scanned.doubts:
+                    in_doubt.append(scanned)
+        unaffordable = _past_the_budget(in_doubt, model_budget)
+        # The model comes last, so that it is not asked about a name that the session has already given away.
+        for scanned in in_doubt:
+            if names := self._ask_model(scanned, carried, unaffordable, deadline):
+                carried.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
+                scanned.found = merge([*scanned.found, *names])
+        return Findings(self._all_replacements(session_id, by_text, carried), remembered.with_those_of(carried))
+
+    def mask_remembered(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str]) -> list[str]:
+        """Masks these values and no others, in texts that were masked before they were known."""
+        by_text = [[_ScannedPiece(piece, [], [], []) for piece in pieces(text)] for text in texts]
+        carried = _recalled(by_text, Fingerprints(self._hasher, session_id, fingerprints))
+        return list(map(apply, texts, self._all_replacements(session_id, by_text, carried)))
+
+    def _scan_texts(self, texts: Sequence[str], deadline: float) -> list[list[_ScannedPiece]]:
+        by_text = []
+        asked = ""
+        for text in texts:
+            _keep_to(deadline)
+            scanned = [self._scan_piece(piece, asked) for piece in pieces(text)]
+            by_text.append(scanned)
+            may_be_question = len(text) < 2000 and len(scanned) == 1 and not scanned[0].piece.key
+            asked = text[-400:] if may_be_question else ""
+        return by_text
+
+    def _scan_piece(self, piece: Piece, asked: str) -> _ScannedPiece:
+        kind = field_type(piece) if piece.key else None
+        if piece.key or piece.is_key:
+            asked = ""
+        # System prompts, keys and stock phrases repeat. The cache holds positions, and no text.
+        cache_key = hash(piece.text), len(piece.text), kind, hash(asked), piece.is_key
+        detection = self._cache.get(cache_key)
+        if detection is None:
+            if len(self._cache) >= _CACHED_PIECES:
+                self._cache.clear()
+            detection = self._detect(piece, kind, asked)
+            self._cache[cache_key] = detection
+        return _ScannedPiece(piece, *detection)
+
+    def _detect(self, piece: Piece, kind: str | None, asked: str) -> _Detection:
+        """Runs the rules on a piece. `kind` is what its JSON key says that it is, if anything."""
+        text = piece.text
+        model = None if piece.is_key else self._model
+        doubts = []
+        blanks: list[Extent] = []
+        if kind and kind != KEEP:
+            found = list(scanning.whole_field(text, kind))
+        else:
+            found, blanks = read_structures(text)
+            rest = blanked(text, blanks)
+            found += scanning.scan(rest, asked, kind, has_model=model is not None)
+            if model and scanning.may_mention_names(text, kind):
+                doubts = model_names.in_doubt(rest, coverage(found, len(text)), model)
+        for name, pattern in self._own_patterns.items():
+            group = 1 if pattern.groups else 0
+            for match in pattern.finditer(text):
+                start, end = match.span(group)
+                found.append(Found(start, end, name))
+        return _Detection(merge(self._not_allowed(text, found)), doubts, blanks)
+
+    def _ask_model(
+        self, scanned: _ScannedPiece, carried: Carried, unaffordable: set[str], deadline: float
+    ) -> list[Found]:
+        assert self._model
+        text = blanked(scanned.piece.text, scanned.blanks)
+        covered = coverage(scanned.found, len(text))
+        names: list[Found] = []
+        withheld = []
+        for start, end in scanned.doubts:
+            _keep_to(deadline)
+            if scanned.piece.text[start:end] in unaffordable:
+                withheld.append(Found(start, end, OVER_BUDGET))
+            else:
+                names += model_names.find_by_model(text, (start, end), covered, self._model, carried.is_name)
+        return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
+
+    def _all_replacements(
+        self, session_id: str, by_text: list[list[_ScannedPiece]], carried: Carried
+    ) -> list[list[Replacement]]:
+        placeholders = Placeholders(self._hasher, session_id)
+        return [_in_order(self._replacements(scanned_pieces, carried, placeholders)) for scanned_pieces in by_text]
+
+    def _replacements(
+        self, scanned_pieces: list[_ScannedPiece], carried: Carried, placeholders: Placeholders
+    ) -> Iterator[Replacement]:
+        """Yields the replacements for the pieces of one text, at their positions in that text."""
+        for scanned in scanned_pieces:
+            piece = scanned.piece
+            found = scanned.found
+            from_elsewhere = carried.find(piece.text, piece.is_key)
+            if from_elsewhere and not (piece.quote and field_type(piece) == KEEP):
+                found = merge([*found, *self._not_allowed(piece.text, from_elsewhere)])
+            if piece.quote and found:  # A JSON number is replaced whole, or the JSON would be invalid.
+                found = [found[0]._replace(start=0, end=len(piece.text))]
+            for item in found:
+                value = piece.text[item.start : item.end]
+                kind = carried.type_of(value) or item.type
+                yield Replacement(
+                    start=piece.positions[item.start],
+                    end=piece.positions[item.end],
+                    type=kind,
+                    placeholder=piece.quote + placeholders.get(kind, value) + piece.quote,
+                )
+
+    def _not_allowed(self, text: str, found: list[Found]) -> list[Found]:
+        """Drops the findings that lie wholly inside a placeholder or something that the config allows."""
+        if not found:
+            return found
+        spared = list(PLACEHOLDER.finditer(text))
+        if self._allowed:
+            spared += self._allowed.finditer(text)
+        covered = coverage((Found(match.start(), match.end(), "") for match in spared), len(text))
+        return [item for item in found if not all(covered[item.start : item.end])]
