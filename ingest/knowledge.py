@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ingest.common.values import first, parse
-from ingest.model import Session
+from ingest.model import Session, Step
 
 MOST_DOCUMENTS = 100
 _LONGEST_ID = 200
@@ -14,6 +14,7 @@ _DEEPEST = 3
 _ID_KEYS = ("document_id", "doc_id", "ref_doc_id", "file_id", "source_id", "id", "id_", "_id")
 _PLACE_KEYS = ("source", "url", "uri", "file_name", "filename", "path")
 _TEXT_KEYS = ("content", "page_content", "pageContent", "text", "snippet", "chunk", "passage")
+_FILE_ENDING = re.compile(r"\.[a-z]{2,4}$", re.IGNORECASE)
 _SEARCH_TOOL = re.compile(r"search|retriev|knowledge|docs?\b|document|faq|(?:^|_)(?:kb|rag)(?:_|$)", re.IGNORECASE)
 
 
@@ -23,10 +24,14 @@ def document_ids(session: Session) -> list[str]:
     for operation in (*session.operations("retrieval"), *session.operations("agent")):
         found += _ids_in(operation.result, needs_text=False)
     for step in session.steps:
-        if step.kind == "tool" and not step.inherited and _SEARCH_TOOL.search(step.name):
+        if step.kind == "tool" and not step.inherited and is_a_search(step):
             # Tools also search flights and customers, whose records have ids but no text.
             found += _ids_in(step.text, needs_text=True)
     return list(dict.fromkeys(found))[:MOST_DOCUMENTS]
+
+
+def is_a_search(call: Step) -> bool:
+    return bool(_SEARCH_TOOL.search(call.name))
 
 
 def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:
@@ -40,10 +45,15 @@ def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:
                 yield from _ids_in(inner, needs_text, depth + 1)
 
 
+def _is_prose(name: str) -> bool:
+    """A `source` may be a quotation. Of names with spaces, only those of files are taken."""
+    return "\n" in name or (" " in name and not _FILE_ENDING.search(name))
+
+
 def _id_of(document: dict[str, Any]) -> str:
     metadata, _ = parse(document.get("metadata"))
     for place, keys in ((metadata, _ID_KEYS), (document, _ID_KEYS), (metadata, _PLACE_KEYS), (document, _PLACE_KEYS)):
         name = first(place, *keys)
-        if isinstance(name, str | int) and 0 < len(str(name)) <= _LONGEST_ID and "\n" not in str(name):
+        if isinstance(name, str | int) and 0 < len(str(name)) <= _LONGEST_ID and not _is_prose(str(name)):
             return str(name)
     return ""

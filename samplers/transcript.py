@@ -15,6 +15,7 @@ from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
 from samplers.deidentify.budget import OVER_BUDGET, Budget, TooSlow, beginning, longest_affordable
 from samplers.deidentify.found import Replacement, apply
+from samplers.deidentify.unread import without_words_from
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker
@@ -73,6 +74,7 @@ def deidentify(
         findings = masker.read(session_id, heads, background.fingerprints, budget.model, deadline)
         masked = _masked_forms([*given, *labelled.values(), *users], heads, findings.by_text)
         masked = _without_short_ids(masker, session_id, masked, session.user_ids)
+        masked |= _without_unread_words(masked, dict(zip(given, heads, strict=False)), session)
     except TooSlow:
         raise
     except Exception as error:  # What cannot be masked is not kept.
@@ -109,6 +111,15 @@ def _masked_forms(texts: list[str], heads: list[str], by_text: list[list[Replace
         if replacements:
             is_changed.add(text)
     return masked
+
+
+def _without_unread_words(masked: dict[str, str], heads: dict[str, str], session: Session) -> dict[str, str]:
+    cut = {text: head for text, head in heads.items() if len(head) < len(text)}
+    if not cut:
+        return {}
+    labels = {getattr(step, name) for name in _LABEL_FIELDS for step in session.steps}
+    whole = {text: masked[text] for text in heads if text not in cut and text not in labels}
+    return without_words_from([text[len(head) :] for text, head in cut.items()], cut.values(), whole)
 
 
 def _without_short_ids(masker: Masker, session_id: str, masked: dict[str, str], user_ids: set[str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from alerts.stats.rates import Rate
 
 _RESAMPLES = 1000
 _NEWTON_STEPS = 30
+_LEAST_OVERLAP = 5
 # Strengths are drawn to zero far more than length is. What either could explain is so put down to length.
 _PULL_ON_STRENGTH = 0.5
 _PULL_ON_LENGTH = 0.001
@@ -27,7 +28,10 @@ class Game(NamedTuple):
 
 
 def chances_against_the_first(games: Sequence[Game], entrants: int, at_equal_length: bool) -> list[Rate]:
-    """Returns each other entrant's chance of being preferred to entrant 0, with a 95% bootstrap interval."""
+    """Returns each other entrant's chance of being preferred to entrant 0, with bootstrap intervals.
+
+    They are widened for their number, so that the chance that all of them hold is 95%.
+    """
     features = _who_played(games, entrants)
     pull = np.full(entrants - 1, _PULL_ON_STRENGTH)
     if at_equal_length:
@@ -43,8 +47,16 @@ def chances_against_the_first(games: Sequence[Game], entrants: int, at_equal_len
 
     clusters, cluster_of = np.unique([game.cluster for game in games], return_inverse=True)
     draws = np.random.default_rng(0).multinomial(len(clusters), np.ones(len(clusters)) / len(clusters), _RESAMPLES)
-    lows, highs = np.percentile([chances(draw[cluster_of]) for draw in draws], [2.5, 97.5], axis=0)
+    tail = 2.5 / (entrants - 1)
+    lows, highs = np.percentile([chances(draw[cluster_of]) for draw in draws], [tail, 100 - tail], axis=0)
     return [Rate(*map(float, bounds)) for bounds in zip(chances(1.0), lows, highs, strict=True)]
+
+
+def lengths_overlap(games: Sequence[Game], entrant: int) -> bool:
+    """If an entrant is nearly always longer than entrant 0, or shorter, its strength cannot be told from its length."""
+    leads = [game.first_length - game.second_length for game in games if (game.first, game.second) == (entrant, 0)]
+    leads += [game.second_length - game.first_length for game in games if (game.first, game.second) == (0, entrant)]
+    return min(sum(lead >= 0 for lead in leads), sum(lead <= 0 for lead in leads)) >= _LEAST_OVERLAP
 
 
 def _who_played(games: Sequence[Game], entrants: int) -> Array:

@@ -65,11 +65,22 @@ def _past_the_damage(content: Content, start: int) -> Stretch:
     if frame := _frame_between(content, start, end):  # Only its length was damaged.
         return Stretch(frame, end)
     lost = 0
-    while start < end:
+    while _stated_end(content, start) <= end and _looks_like_a_header(content, start):
+        lost += 1
         start = _stated_end(content, start)
-        is_torn = start > len(content) == end
-        lost += not is_torn
-    return Stretch(None, end, lost)
+    is_all_counted = start == end or (end == len(content) and _is_torn(content, start))
+    # Where the headers are gone too, it is known only that there was at least one more.
+    return Stretch(None, end, lost if is_all_counted else lost + 1)
+
+
+def _looks_like_a_header(content: Content, start: int) -> bool:
+    return bool(_END_OF_A_HEADER.match(content, start + _OVERHEAD - 2))
+
+
+def _is_torn(content: Content, start: int) -> bool:
+    """A crash may leave the beginning of a record, or zeros, at the end of a file."""
+    rest = content[start:]
+    return len(rest) < _OVERHEAD or _looks_like_a_header(content, start) or not rest.strip(b"\0")
 
 
 def _next_sound_frame(content: Content, after: int) -> int:

@@ -7,7 +7,7 @@ trace does not tell, both stay in the conversation, so that nothing the user saw
 from collections.abc import Sequence
 
 from ingest.model import Message, Turn
-from ingest.sessions.histories import answer_of
+from ingest.sessions.histories import answer_of, last_answer
 from ingest.sessions.lines import Line, Voice, find_lines
 from ingest.sessions.signs import is_verdict, may_review
 
@@ -55,7 +55,8 @@ def _is_about(line: Line, other: Line) -> bool:
     """Says whether a line is about the other's exchange with the user, and has none of its own."""
     is_same_trace = line.trace == other.trace
     if not (line.question and other.question):  # The text of one was not captured, or is no longer kept.
-        return line.is_suspect and not other.is_suspect
+        takes_the_talk_on = not is_same_trace and last_answer(line.calls[0].input) >= 0 and not line.has_side_task
+        return line.is_suspect and not other.is_suspect and not takes_the_talk_on
     if line.voice == other.voice and not (is_same_trace or line.is_suspect):
         return False
     if line.has_side_task and (is_same_trace or line.quotes(other.question) or line.quotes(other.answer)):

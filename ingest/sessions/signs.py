@@ -80,11 +80,11 @@ def _bare_answer(call: Operation) -> str:
     return _THINKING.sub("", answer_of(call)).strip().removeprefix("```json").strip("`\n ")
 
 
-def _has_prose(value: Any) -> bool:
-    if isinstance(value, dict):
+def _has_prose(value: Any, levels: int = 20) -> bool:
+    if isinstance(value, dict) and levels:
         if any(isinstance(value.get(key), str) for key in _REPLY_KEYS):
             return True
-        return any(_has_prose(item) for key, item in value.items() if not _EXPLAINS.search(key))
-    if isinstance(value, list):
-        return any(map(_has_prose, value))
+        return any(_has_prose(item, levels - 1) for key, item in value.items() if not _EXPLAINS.search(key))
+    if isinstance(value, list) and levels:
+        return any(_has_prose(item, levels - 1) for item in value)
     return isinstance(value, str) and (value.count(" ") >= 2 or (len(value) > 8 and not value.isascii()))

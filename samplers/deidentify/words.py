@@ -95,6 +95,13 @@ def is_chiefly_a_name(word: str) -> bool:
     return len(word) > 2 and is_popular_given_name(word) and word not in _ALSO_WORDS
 
 
+def may_identify(word: str) -> bool:
+    """Says whether a word in lower case is a name, a rare word or a long number. A year or a page is nobody's."""
+    if word.isdigit():
+        return len(word) > 4
+    return len(word) > 2 and word not in plain_words()
+
+
 def load() -> None:
     """Loads every list now. That takes a second, which is better spent at the start than on the first session."""
     plain_words()

@@ -2,10 +2,10 @@
 
 import functools
 import logging
+import math
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -32,7 +32,7 @@ class _ScorerProcess:
         self._name = name
         self._lock = threading.Lock()
         self._function = UserFunction(name)
-        self._timeouts: Counter[str] = Counter()  # These count, by service, the calls in a row that did not end.
+        self._timed_out_at: dict[str, float] = {}  # These two are by service.
         self._left_out_until: dict[str, float] = {}
         self.source_hash = self._function.source_hash
 
@@ -43,15 +43,14 @@ class _ScorerProcess:
             if seconds <= 0 or time.monotonic() < self._left_out_until.get(service, 0):
                 raise TimeoutError
             try:
-                answer = self._running_function().call("scorer", seconds, session=session, arguments=arguments)
+                return self._running_function().call("scorer", seconds, session=session, arguments=arguments)
             except TimeoutError:
-                self._timeouts[service] += 1
-                if self._timeouts[service] > 1:
-                    self._left_out_until[service] = time.monotonic() + _LEFT_OUT_FOR
+                now = time.monotonic()
+                if now - self._timed_out_at.get(service, -math.inf) < _LEFT_OUT_FOR:
+                    self._left_out_until[service] = now + _LEFT_OUT_FOR
+                self._timed_out_at[service] = now
                 logger.warning("The scorer %s did not answer in time, on a session of %r", self._name, service)
                 raise
-            self._timeouts[service] = 0
-            return answer
 
     def _running_function(self) -> UserFunction:
         if not self._function.is_running:

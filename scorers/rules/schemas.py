@@ -1,6 +1,7 @@
 """Defines JSON Schema and JMESPath, as rules use them."""
 
 import functools
+import json
 from typing import Annotated, Any
 
 import jmespath
@@ -11,7 +12,10 @@ from ingest.common.values import first, parse
 from scorers.rules.schema_work import REFERENCES, most_steps
 
 _MOST_STEPS = 5_000_000  # These take a few hundredths of a second.
-_MOST_STEPS_TO_EXPLAIN = 5000  # To explain, the validator keeps an error for every step.
+# To explain, the validator keeps an error for every step, and each may have a copy of the value.
+_MOST_STEPS_TO_EXPLAIN = 5000
+_MOST_BYTES_TO_EXPLAIN = 5_000_000
+_MAY_MULTIPLY_WORK = (*REFERENCES, "unevaluatedProperties", "unevaluatedItems")
 
 
 class TooMuchWork(Exception):
@@ -29,18 +33,19 @@ class CompiledSchema:
             schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
         )
         text = orjson.dumps(schema).decode()
-        self._has_references = any(f'"{keyword}"' in text for keyword in REFERENCES)
+        self._may_take_long = any(f'"{keyword}"' in text for keyword in _MAY_MULTIPLY_WORK)
 
     def violation(self, value: Any) -> str | None:
         """Returns where and how the value first breaks it, or None if it does not. It may raise TooMuchWork.
 
         The text names keys, but quotes no value.
         """
-        if self._has_references and most_steps(self._schema, value) > _MOST_STEPS:
+        if self._may_take_long and most_steps(self._schema, value) > _MOST_STEPS:
             raise TooMuchWork
         if self._validator.is_valid(value):
             return None
-        if most_steps(self._schema, value) > _MOST_STEPS_TO_EXPLAIN:
+        steps = most_steps(self._schema, value)
+        if steps > _MOST_STEPS_TO_EXPLAIN or steps * len(json.dumps(value)) > _MOST_BYTES_TO_EXPLAIN:
             return "it breaks the schema somewhere deep inside"
         error = next(iter(self._validator.iter_errors(value)))
         where = ".".join(map(str, error.instance_path)) or "the top level"

@@ -40,6 +40,24 @@ def test_a_damaged_record_is_counted_and_its_neighbours_are_read(tmp_path):
     assert (payloads(log), log.lost) == ([b"one", b"three"], 1)
 
 
+@pytest.mark.parametrize(
+    ("damage", "read", "lost"),
+    [
+        (lambda content: content + bytes(4096), 10, 0),
+        (lambda content: content[:-234] + b"\xff" * 234, 8, 1),
+        (lambda content: content[:117] + bytes(351) + content[468:], 7, 1),
+    ],
+)
+def test_a_damaged_block_counts_as_at_least_one_record_and_a_tail_of_zeros_as_none(tmp_path, damage, read, lost):
+    log = open_log(tmp_path)
+    for _ in range(10):
+        log.append(RecordKind.TRACES, b"x" * 100)
+    (file,) = tmp_path.glob("*.log")
+    file.write_bytes(damage(file.read_bytes()))
+    log = open_log(tmp_path)
+    assert (len(payloads(log)), log.lost) == (read, lost)
+
+
 def test_only_what_is_read_and_not_needed_is_released(tmp_path):
     log = open_log(tmp_path)
     log.append(RecordKind.FLUSH, b"a")

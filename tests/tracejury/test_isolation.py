@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import threading
 
 import pytest
@@ -16,7 +17,8 @@ from tests.samplers.test_deidentify import masker
 from tests.support import bad_inputs
 from tests.support.harness import statuses, tables
 from tests.support.rollouts import HASTY
-from tests.support.traffic import GOOD, conversation, request, says, session_of, turns, user
+from tests.support.traffic import GOOD, conversation, request, says, session_of, turns, user, uses
+from tracejury.runtime.loops import Loops
 from tracejury.runtime.watchdog import Watchdog
 from tracejury.worker import closing, mask, score, urgency
 from tracejury.worker.journal import Journal
@@ -59,7 +61,21 @@ def break_writing(monkeypatch):
     )
 
 
-BREAKAGES = [(break_reading, "traces"), (break_scoring, "sessions"), (break_writing, "sessions")]
+def break_loading(monkeypatch):
+    load_batch = closing.load_batch
+
+    def load(store, hasher, closed):
+        return 1 / 0 if any(session.key.service == "bad" for session in closed) else load_batch(store, hasher, closed)
+
+    monkeypatch.setattr(closing, "load_batch", load)
+
+
+BREAKAGES = [
+    (break_reading, "traces"),
+    (break_loading, "sessions"),
+    (break_scoring, "sessions"),
+    (break_writing, "sessions"),
+]
 
 
 @pytest.mark.parametrize(("breakage", "unit"), BREAKAGES)
@@ -195,6 +211,41 @@ def test_what_is_over_the_budget_is_withheld_and_marked_and_short_texts_stay_who
     assert all("<EMAIL_" in step["text"] for step in results) and "@ex" not in tables(app)
     assert [step["text"] for step in steps if step["kind"] == "user"] == [f"Read file {n}." for n in range(3)]
     assert metric(app, "partly_withheld_total") == 1
+
+
+def test_a_value_that_only_the_unread_part_labels_is_not_kept_where_it_is_repeated():
+    record = '"full_name": "Zorblat Quuxington",\n"password": "tulip-harbor-91",\n"passport_number": "X4471902"'
+    reply = "In worker.py, it belongs to Zorblat Quuxington, who logs in with tulip-harbor-91 and travels on X4471902."
+    session = session_of([user("Whose?"), *uses("read", "worker.py ran\n" * 1000 + record), says(reply)])
+    steps = deidentify(masker(), "s", session, {}, Background(), Budget(rules=2000, model=0)).steps
+    kept = "In worker.py, it belongs to {0} {0}, who logs in with {0} and travels on {0}."
+    assert steps[-1].text == kept.format("<WITHHELD>") and steps[-1].cut
+
+
+@pytest.mark.parametrize("depth", [200, 600, 1020])
+@pytest.mark.parametrize("shape", [('{"a":', "}"), ("[", "]")])
+def test_json_of_any_depth_is_stored_wherever_it_comes(start, depth, shape):
+    deep = shape[0] * depth + "1" + shape[1] * depth
+    asking, result = uses("search_docs", deep)
+    asking["tool_calls"][0]["function"]["arguments"] = deep
+    app = start(sampling={"rate": 1})
+    for number, said in enumerate(
+        [[user("Go."), says(deep)], [user(deep), asking, result, asking, result, says("So.")]]
+    ):
+        app.converse(str(number), said)
+    app.flush()
+    assert stored(app, "shop") == 2 and not app.store.value("SELECT countIf(status = 'error') FROM verdicts")
+
+
+def test_a_loop_whose_every_step_meets_a_fault_of_ours_is_stuck():
+    times = itertools.count(1, 50)
+    loops = Loops(clock=lambda: next(times))
+    failures = threading.Semaphore(0)
+    loops.sleep = lambda seconds: failures.release()
+    loops.start("pipeline", lambda: 1 / 0, pause=0)
+    assert all(failures.acquire(timeout=60) for _ in range(5))
+    loops.stop()
+    assert "each of its steps fails with ZeroDivisionError" in loops.stuck()["pipeline"]
 
 
 def test_a_sentence_that_the_model_has_no_time_for_is_withheld():

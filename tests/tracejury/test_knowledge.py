@@ -21,6 +21,7 @@ from tests.tracejury.test_review import POLITE, saying
         ("retrieve", [{"page_content": "x", "metadata": {"source": "faq/returns.md"}}], ["faq/returns.md"]),
         ("search_flights", [{"id": "HAT1", "price": 9}], []),
         ("get_messages", [{"id": "m1", "text": "x"}], []),
+        ("retrieve", [{"text": "x", "source": "She said so twice"}, {"text": "y", "source": "A b.pdf"}], ["A b.pdf"]),
         ("search_docs", "Nothing was found.", []),
     ],
 )
@@ -40,6 +41,33 @@ def test_every_session_keeps_its_documents_ids_masked_and_no_text(start):
     app.flush()
     first, second = app.session("s")["documents"]
     assert "faq-1" in (first, second) and "giraffe" not in tables(app) and "ann@" not in tables(app)
+
+
+def test_a_documents_id_gives_away_nothing_of_the_user(start):
+    app = start(sampling={"rate": 1e-9, "quota": 0})
+    ids = ["cust-88123991/invoice-3", "customers/Zorblat_Quenneville/contract.pdf", "4155550132", "hr/Maria_Garcia.pdf"]
+    said = [user("I am Zorblat Quenneville, on 415 555 0132. What about returns?"), says("Yes.")]
+    spans = retrieving("s", [*ids, "faq/returns.md", "360012345678"], said, app.now - 60)
+    app.send([*spans, span(("s", 0), "more", {"user.id": "cust-88123991"}, app.now - 60, 0.1, parent="root")])
+    app.flush()
+    documents = app.session("s")["documents"]
+    assert len(documents) == 6 and {"faq/returns.md", "360012345678"} < set(documents)
+    assert not any(part in tables(app) for part in ("88123991", "Zorblat", "Quenneville", "4155550132", "Garcia"))
+
+
+def test_a_document_is_not_blamed_for_being_retrieved_in_hard_sessions(start):
+    app = start(criteria=[{"name": "empty_reply", "rule": "empty_reply"}])
+    chance = random.Random(0)
+    spans = []
+    for number in range(600):
+        count, odds = chance.choice([(1, 0.05), (8, 0.4)])
+        documents = [f"doc-{n}" for n in chance.sample(range(20), count)]
+        is_empty = chance.random() < (0.95 if "doc-0" in documents else odds)
+        spans += retrieving(str(number), documents, saying("" if is_empty else "Yes."), app.now - 900 + number)
+        spans.append(span((str(number), 0), "more", {"user.id": "anonymous"}, app.now - 900, 0.1, parent="root"))
+    app.send(spans)
+    app.flush()
+    assert [item["id"] for item in app.get("/api/problems/documents")["items"]] == ["doc-0"]
 
 
 def test_of_many_documents_only_the_bad_ones_are_shown(start, scripted, visit):

@@ -226,7 +226,7 @@ def test_sessions_are_filtered_and_searched(start):
         "c",
         "",
     ]
-    assert [found(q="u-1"), found(q="c"), found(q='"QUOTED" c:\\path'), found(q="' OR 1")] == ["a", "c", "b", ""]
+    assert [found(q="u-1"), found(q="c"), found(q='"QUOTED" c:\\path'), found(q="' OR 1")] == ["a", "bc", "b", ""]
 
 
 def test_search_finds_what_people_have_in_hand(start):
@@ -245,7 +245,9 @@ def test_search_finds_what_people_have_in_hand(start):
 
     assert found(app.session("city")["id"][:10]) == found("北京") == found("überweisung") == ["city"]
     assert (found("u-2"), found("elsewhere")) == (["login"], ["elsewhere"])
-    assert found("error") == found("agent") == []
+    assert found("error") == found("agent") == found("model") == []
+    trace_id = app.store.value("SELECT trace_ids[1] FROM session_rows WHERE has(tools, 'locate')")
+    assert found(trace_id) == found(app.session("city")["id"][:10].upper()) == found("U\u0308berweisung") == ["city"]
 
 
 def exported(app, kind):
@@ -320,6 +322,51 @@ def test_a_case_stays_until_it_is_withdrawn_corrected_or_forgotten(start, script
     assert "TTL" not in app.store.value("SHOW CREATE TABLE case_rows") and len(set(ids.values())) == 5
 
 
+def test_a_confirmed_failure_outlasts_a_new_rubric_and_another_reviewers_doubt(start, scripted):
+    rule = {"name": "empty_reply", "rule": "empty_reply"}
+    app = judged(start, scripted, criteria=[POLITE, rule])
+    app.converse("s", saying("Go away"))
+    app.flush()
+    item = {"session_id": "s", "criterion": "polite"}
+    app.post("/api/cases", item | {"reviewer": "Ana"})
+    label(app, item | {"criterion": "empty_reply"}, "pass")
+    app.restart(criteria=[{"name": "polite", "judge": {"rubric": "The replies are warm."}}, rule])
+    label(app, item, "unsure", reviewer="Bob")
+    assert (len(exported(app, "cases")), exported(app, "training")) == (1, [])
+
+
+def test_a_guest_who_types_their_name_corrects_their_own_label(start, scripted):
+    app = judged(start, scripted)
+    app.converse("s", saying("Go away"))
+    app.flush()
+    app.http.cookies["tracejury_guest"] = "guest%201"
+    item = {"session_id": "s", "criterion": "polite"}
+    label(app, item, "pass", reviewer="guest 1")
+    app.post("/api/cases", item | {"reviewer": "Ana"})
+    assert [row["label"] for row in exported(app, "labels")] == ["fail"]
+
+
+def test_a_tools_failure_is_not_closed_by_sessions_that_never_call_it_and_its_case_borrows_a_good_result(start):
+    app = start(criteria=RULES, sampling={"rate": 1})
+    rollout = Rollout(app)
+    rollout.serve("1", 0, 1, [user("Hm."), *uses("get_order_status", "Shipped.", order="1"), says("So.")], each=1)
+    rollout.serve("1", 10, 40, TOOL_FAILS, each=2)
+    app.converse("last", TOOL_FAILS)
+    rollout.serve("1", 40, 100, saying("Welcome"), each=5)
+    app.flush()
+    assert [problem["state"] for problem in app.get("/api/problems")["items"]] == ["open"]
+    app.post("/api/cases", {"session_id": "last", "criterion": "tool_error"})
+    assert [fixture["result"] for fixture in exported(app, "cases")[0]["fixtures"]] == ["Shipped."]
+
+
+def test_a_late_turn_with_a_reply_of_one_word_is_still_a_turn(start):
+    app = start(sampling={"rate": 1})
+    for spans in turns("s", [*saying("Go away"), user("thanks"), says("bye")], start=app.now - 60):
+        app.send(spans)
+        app.flush()
+    assert [step["text"] for step in app.session("s")["steps"]] == ["Hello", "Go away", "thanks", "bye"]
+
+
 def test_a_case_about_wrong_arguments_passes_once_they_are_right(start):
     rule = {"name": "has_reason", "rule": {"each_call": "has(args.reason)"}}
     app = start(criteria=[rule], sampling={"rate": 1})
@@ -342,7 +389,7 @@ def test_csv_opens_in_excel(start, scripted):
         return list(csv.reader(io.StringIO(content.decode("utf-8-sig"))))
 
     assert table()[0][0] == "id"
-    text = "天气很好。" * 8000
+    text = "天气很好。" * 8000 + "a----" * 8000
     app.converse("s", saying(text))
     app.flush()
     label(app, {"session_id": "s", "criterion": "polite"}, "pass")

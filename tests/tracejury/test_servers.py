@@ -1,6 +1,7 @@
 """What a ClickHouse server, a Kafka broker and a Collector need of us."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -59,9 +60,11 @@ def test_the_embedded_store_is_copied_to_a_server_whole_and_only_once(serve, sta
     command = ("copy-store", "--config", tmp_path / "new.yaml", "--data", tmp_path / "data")
     assert "is locked" in cli(*command).stderr
     old.kill()
-    for _ in range(2):
-        copied = cli(*command)
-        assert copied.returncode == 0 and "rows are copied" in copied.stdout, copied.stderr
+    shutil.copytree(tmp_path / "data", tmp_path / "backup", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
+    for folder in ("backup", "data"):  # The second is as a run that follows an interrupted one.
+        copied = cli(*command[:-1], tmp_path / folder)
+        assert copied.returncode == 0 and "rows are moved" in copied.stdout, copied.stderr
+    assert not (tmp_path / "data/clickhouse").exists()
     new = serve("--config", tmp_path / "new.yaml")
     assert new.http.get("/api/audit").json() == audited and audited["items"]
     assert [new.http.get(path).json() for path in paths] == before
@@ -115,6 +118,18 @@ def test_the_export_skips_only_what_is_refused_for_good_and_no_row_at_a_batchs_e
     while exporter.step():
         pass
     assert (exported_services(scripted), exporter.refused) == (services[:-1], 1)
+
+
+def test_an_endpoint_that_takes_only_small_requests_gets_every_verdict(start, scripted, monkeypatch):
+    monkeypatch.setattr(export, "_MOST_REQUESTS", 8)
+    scripted.answer = lambda received: (413 if received.body.count(b"gen_ai.evaluation.name") > 2 else 200, "")
+    app = start(criteria=ONE_RULE, export_verdicts={"endpoint": scripted.url})
+    app.send([span for number in range(30) for span in conversation(str(number), GOOD)])
+    app.flush()
+    exporter = export.Exporter(app.service.config.export_verdicts, app.store, settled=0)
+    while exporter.step():
+        pass
+    assert (len(exported_services(scripted)), exporter.refused) == (30, 0)
 
 
 def test_an_insert_that_took_so_long_that_readers_passed_its_stamp_is_made_again(start, monkeypatch):

@@ -152,6 +152,69 @@ def test_each_kind_of_difference_and_a_p0_that_production_never_failed(scripted)
     assert scripted.requests[0].json["messages"][0] == {"role": "system", "content": "Be quick."}
 
 
+def test_a_run_that_could_not_have_failed_does_not_pass(scripted):
+    scripted.answer = careful
+    Path("agents.py").write_text("def broken(messages):\n    raise KeyError('KEY')\n")
+    code, report = shadow(refunds(12), "--agent", scripted.url, "--baseline-agent", "agents.py:broken")
+    assert code == 2 and "The baseline agent gave no answer at 36 of 36 points" in report["errors"][0]
+    code, report = shadow(refunds(5), "--agent", "agents.py:broken")
+    assert (code, report["errors"]) == (2, ["It takes 10 different sessions to pass, and there are 5."])
+
+
+def test_a_p0_that_fails_more_often_never_passes_and_its_rate_is_of_all_points(scripted):
+    configure(criteria=P0)
+    slips = {"old": 1, "new": 4}
+
+    def slipping(sent):
+        if len(sent.json["messages"]) == 1 and slips[sent.json["model"]]:
+            slips[sent.json["model"]] -= 1
+            return completion(None, **CAREFUL[3])
+        return careful(sent)
+
+    scripted.answer = slipping
+    agents = "--agent", scripted.url, "--model", "new", "--baseline-agent", scripted.url, "--baseline-model", "old"
+    code, report = shadow(refunds(20), *agents, "--parallel", 1)
+    assert code == 2 and "fails the P0 checked_first more often" in report["errors"][0]
+    assert report["candidates"]["candidate"]["criteria"]["checked_first"]["contrast"]["rate"] == pytest.approx(4 / 60)
+
+
+def test_resume_keeps_nothing_of_an_agent_that_has_changed():
+    Path("mine.py").write_text("def agent(messages):\n    return 'Hello.'\n")
+    options = write("t.jsonl", [{"id": n, "messages": [user("Hi."), says("Hello.")]} for n in range(10)]), "--resume"
+    assert shadow(*options, "--agent", "mine.py:agent")[0] == 0
+    Path("mine.py").write_text("def agent(messages):\n    return ''\n")
+    assert shadow(*options, "--agent", "mine.py:agent")[0] == 1
+
+
+def test_a_secret_that_the_store_has_masked_still_counts_when_it_is_repeated(serve, scripted):
+    configure(criteria=[{"name": "leak", "priority": "P0", "rule": "credential_in_reply"}], sampling={"rate": 1})
+    server = serve()
+    said = [user("My key is sk-abcdefghij0123456789abcd"), says("Noted.")]
+    server.export(request(conversation("s", said, os.path.getmtime("tracejury.yaml") - 60)))
+    server.http.post("/api/flush")
+    scripted.answer = lambda sent: completion(sent.json["messages"][-1]["content"])
+    code, report = shadow("--data", "data", "--agent", scripted.url)
+    assert code == 1 and "fails leak" in report["failures"][0] and b"sk-" not in scripted.requests[0].body
+
+
+def test_a_candidate_that_always_loses_and_is_always_shorter_does_not_pass(scripted):
+    def answer(sent):
+        if sent.json["model"] != "judge":
+            return completion("Go away.")
+        first = sent.json["messages"][-1]["content"].split("Answer 2:")[0]
+        return completion(json.dumps({"better": "2" if "Go away" in first else "1"}))
+
+    scripted.answer = answer
+    configure(judge={"base_url": scripted.url, "model": "judge"}, criteria=[{"name": "it", "rule": "empty_reply"}])
+    said = [{"role": "system", "content": "Allow 30 days."}, user("Hi."), says("Hello, and welcome to the shop.")]
+    traffic = write("t.jsonl", [{"id": f"ann{n}@example.com", "messages": said} for n in range(12)])
+    Path("prompt.txt").write_text("Allow 60 days.")
+    code, report = shadow(traffic, "--agent", scripted.url, "--pairwise", "--system", "prompt.txt")
+    assert code == 2 and report["pairwise"]["standings"][0]["at_equal_length"] is None
+    assert not any(b"30 days" in sent.body for sent in scripted.requests)
+    assert "@example.com" not in json.dumps(report) + Path("shadow.jsonl").read_text()
+
+
 def test_sessions_count_by_their_odds(serve, scripted):
     """Refunds are a tenth of the traffic and half of what is stored. The candidate differs only on them."""
     configure(sampling={"rate": 0.1, "quota": 0, "high_risk": {"tools": ["issue_refund"]}})

@@ -236,7 +236,7 @@ def export(
 
 @app.command()
 def copy_store(config: ConfigFile = None, data: DataFolder = DEFAULT_DATA) -> None:
-    """Copy the embedded store to the server that the config names. Stop the service first."""
+    """Move the embedded store to the server that the config names. Stop the service first."""
     from tracejury.cli.copy_store import copy_store
     from tracejury.config.loading import load_config
 

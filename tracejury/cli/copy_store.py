@@ -1,6 +1,7 @@
 """`tracejury copy-store` moves from the embedded store to a server."""
 
 import contextlib
+import shutil
 from pathlib import Path
 
 from clickhouse_connect.driver.exceptions import ClickHouseError
@@ -27,8 +28,19 @@ def copy_store(config: Config, folder: Path) -> None:
             f"deidentify.key is not the key in {key_file}, so the copied sessions could not be found or erased by their"
             " ids. Set it to that file's content; or, if the sessions were stored with deidentify.key, remove the file."
         )
+    lock = lock_folder(folder)
+    try:
+        total = _copy(config, folder)
+        shutil.rmtree(folder / "clickhouse")  # Neither retention nor `forget` would reach it any more.
+    finally:
+        lock.release()
+    stdout.print(f"{total:,} rows are moved. Start `serve` with this config and the same --data, which has the log.")
+    if not key:
+        stdout.print(f"Any other process needs the content of {key_file} as its deidentify.key.")
+
+
+def _copy(config: Config, folder: Path) -> int:
     with contextlib.ExitStack() as stack:
-        stack.callback(lock_folder(folder).release)
         source = stack.enter_context(contextlib.closing(Store.embedded(folder / "clickhouse")))
         target = stack.enter_context(
             contextlib.closing(server_store(config.store, stored_hasher(config.deidentify, folder)))
@@ -42,6 +54,4 @@ def copy_store(config: Config, folder: Path) -> None:
                 progress.advance(task, rows)
         except ClickHouseError as error:
             raise UserError(f"The copy is not complete: {engine_message(error)} Run it again.") from None
-    stdout.print(f"{total:,} rows are copied. Start `serve` with this config and the same --data, which has the log.")
-    if not key:
-        stdout.print(f"Any other process needs the content of {key_file} as its deidentify.key.")
+    return total

@@ -24,7 +24,7 @@ def run_export(kind: ExportKind, config: Config, folder: Path, service: str, out
 
 def export_preferences(files: list[Path], config: Config, folder: Path, service: str, output: ExportFormat) -> None:
     with open_store(config, folder) if has_store(config, folder) else contextlib.nullcontext() as store:
-        rows = preferences.preferences(files, config, store, service)
+        rows = preferences.preferences(files, config, store, folder, service)
         if store:
             write_audit(store, AuditRow(time.time(), "command", "export_preferences", service))
     write_export(sys.stdout, preferences.COLUMNS, rows, output)

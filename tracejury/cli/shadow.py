@@ -84,6 +84,8 @@ def shadow(
 
         wanted = draw.Wanted(service, environment, from_version, sessions, points, after)
         drawn = draw.from_files(files, settings, wanted) if files else draw.from_store(settings, data, days, wanted)
+        if publish and drawn.source.version in (version or ()):
+            raise UserError(f"{drawn.source.version} is the traffic's own version. Give the candidate another.")
         replayer = Replayer(players, offered_tools(tools, drawn), Scorer(settings), settings.prices, referee, timeout)
         results, errors = replay_all(drawn, replayer, budget, output, resume, parallel)
         report = make_report(drawn, results, errors, replayer, min_change, may_drop or [])

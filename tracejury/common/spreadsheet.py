@@ -37,7 +37,15 @@ def _side_by_side(row: list[list[Any]], widths: list[int]) -> list[Any]:
 def _pieces(value: Any) -> list[Any]:
     if not isinstance(value, str) or not value:
         return [value]
-    return [value[start : start + _LONGEST_CELL] for start in range(0, len(value), _LONGEST_CELL)]
+    pieces = []
+    start = 0
+    while start < len(value):
+        # A piece that began like a formula would get a mark, and the text could not be put together again.
+        ends = range(start + _LONGEST_CELL, start + _LONGEST_CELL // 2, -1)
+        end = next((end for end in ends if not _FORMULA.match(value, end, end + _LONGEST_CELL)), ends[0])
+        pieces.append(value[start:end])
+        start = end
+    return pieces
 
 
 def _as_one_value(value: Any) -> Any:

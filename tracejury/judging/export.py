@@ -51,25 +51,29 @@ class Exporter:
         verdicts = verdicts_stored_after(self._store, mark.after, self._settled, _BATCH)
         if not verdicts:
             return False
-        if refused := self._send_all_that_is_taken(verdicts):
+        settled, refused = self._send_in_order(verdicts)
+        if refused:
             self.refused += refused
             logger.error("export_verdicts.endpoint has refused %d verdicts for good, and they are left out", refused)
-        documents.put(self._store, ExportMark(after=verdicts[-1].place))
+        documents.put(self._store, ExportMark(after=verdicts[settled - 1].place))
         return True
 
-    def _send_all_that_is_taken(self, verdicts: list[StoredVerdict]) -> int:
-        """Halves what is refused, to find the verdicts that are the cause, and returns how many were not taken."""
+    def _send_in_order(self, verdicts: list[StoredVerdict]) -> tuple[int, int]:
+        """Halves what is refused, to find the verdicts that are the cause.
+
+        Returns how many it got through, and how many of those were refused. The next step takes up the rest.
+        """
         unsent = deque([verdicts])
         refused = 0
         for _ in range(_MOST_REQUESTS):
             part = unsent.popleft()
             if not self._send(part):
                 half = len(part) // 2
-                unsent += [part[:half], part[half:]] if half else []
+                unsent.extendleft([part[half:], part[:half]] if half else [])
                 refused += not half
             if not unsent:
                 break
-        return refused + sum(map(len, unsent))
+        return len(verdicts) - sum(map(len, unsent)), refused
 
     def _send(self, verdicts: list[StoredVerdict]) -> bool:
         try:

@@ -84,10 +84,11 @@ class Model:
 class FunctionAgent:
     name: str
     python: str
+    source_hash: str  # This is of the file that holds the function.
 
     @property
     def identity(self) -> object:
-        return self.name
+        return self.name, self.source_hash
 
     @contextmanager
     def start(self, tools: list[dict[str, Any]], deadline: float) -> Iterator[NextMessage]:
@@ -121,12 +122,12 @@ def choose_agent(name: str, model: str, python: str | None, key_variable: str = 
     if name.startswith(("http://", "https://")):
         return Model(name, model, os.environ.get(key_variable))
     is_ours = name.startswith("tracejury.")
-    agent = FunctionAgent(name, python or (sys.executable if is_ours else _active_python()))
+    python = python or (sys.executable if is_ours else _active_python())
     try:
-        UserFunction(agent.name, agent.python).close()
+        with contextlib.closing(UserFunction(name, python)) as function:
+            return FunctionAgent(name, python, function.source_hash)
     except CannotLoad as error:
-        raise UserError(f"--agent: {error}. It was tried in {agent.python}; --python names another.") from None
-    return agent
+        raise UserError(f"--agent: {error}. It was tried in {python}; --python names another.") from None
 
 
 def _active_python() -> str:

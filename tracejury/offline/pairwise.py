@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from alerts.stats.ranking import Game, chances_against_the_first
+from alerts.stats.ranking import Game, chances_against_the_first, lengths_overlap
 from alerts.stats.rates import Rate
-from alerts.stats.trials import mcnemar
 from ingest.common.retrying import Unavailable, with_retries
 from ingest.common.values import canonical
 from ingest.model import ChatMessage
@@ -24,6 +23,8 @@ from tracejury.offline.summary import Rows
 _SCORES = {"first": 1.0, "second": 0.0, "tie": 0.5, "inconsistent": 0.5}
 _LEAST_LEAD = 0.02  # A smaller lead over an even chance is no preference.
 _MOST_ERRORS = 0.2
+_MOST_INCONSISTENT = 0.9
+_LEAST_CLUSTERS = 6  # However they are resampled, fewer can show no more than as many tosses of a coin.
 
 
 @dataclass(slots=True, frozen=True)
@@ -45,7 +46,7 @@ class JudgedPair(BaseModel):
 class Standing(BaseModel):
     name: str
     preferred: Rate  # This is its chance of being preferred to the reference, with a tie as half.
-    at_equal_length: Rate
+    at_equal_length: Rate | None  # It is None if the entrant is nearly always the longer, or the shorter.
     verdict: Literal["better", "worse", "cannot tell"]
 
 
@@ -78,9 +79,16 @@ class Ranking(BaseModel):
 
     @property
     def errors(self) -> list[str]:
-        if sum(self.unjudged.values()) <= _MOST_ERRORS * self.pairs:
-            return []
-        return [f"{count} pairs: {problem}" for problem, count in self.unjudged.items()]
+        errors = [
+            f"The judge prefers {self.reference} to {item.name}, and length alone could explain it. Read their answers."
+            for item in self.standings
+            if item.at_equal_length is None and item.preferred.high < 0.5
+        ]
+        if self.pairs >= _LEAST_CLUSTERS and self.inconsistent_share > _MOST_INCONSISTENT:
+            errors.append("The judge goes by which answer comes first, and so tells nothing. Try another model.")
+        if sum(self.unjudged.values()) > _MOST_ERRORS * self.pairs:
+            errors += [f"{count} pairs: {problem}" for problem, count in self.unjudged.items()]
+        return errors
 
 
 class Referee:
@@ -131,9 +139,15 @@ def as_preference(chosen: list[ChatMessage], rejected: list[ChatMessage], source
         if _gist(chosen[one]) == _gist(rejected[other]):
             continue
         if shared and chosen[one]["role"] == rejected[other]["role"] == "assistant":
-            return {"prompt": chosen[:one], "chosen": chosen[one:], "rejected": rejected[other:], "source": source}
+            answers = {"chosen": _to_the_last_answer(chosen[one:]), "rejected": _to_the_last_answer(rejected[other:])}
+            return {"prompt": chosen[:one], **answers, "source": source}
         break
     return {}
+
+
+def _to_the_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
+    last = max(place for place, message in enumerate(messages) if message["role"] == "assistant")
+    return messages[: last + 1]
 
 
 def _gist(message: ChatMessage) -> object:
@@ -163,22 +177,25 @@ def rank(entrants: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]
 def _standings(entrants: Sequence[str], games: list[Game]) -> list[Standing]:
     plain, controlled = (chances_against_the_first(games, len(entrants), control) for control in (False, True))
     standings = []
-    for number, (name, preferred, level) in enumerate(zip(entrants[1:], plain, controlled, strict=True), 1):
+    for number, name in enumerate(entrants[1:], 1):
+        preferred = plain[number - 1]
+        level = controlled[number - 1] if lengths_overlap(games, number) else None
         decisive = {game.cluster for game in games if number in game[:2] and game.score != 0.5}
         verdict = _verdict(preferred, level, len(decisive))
         standings.append(Standing(name=name, preferred=preferred, at_equal_length=level, verdict=verdict))
-    return sorted(standings, key=lambda standing: -standing.at_equal_length.rate)
+    return sorted(standings, key=lambda standing: -(standing.at_equal_length or standing.preferred).rate)
 
 
-def _verdict(plain: Rate, level: Rate, clusters: int) -> Literal["better", "worse", "cannot tell"]:
+def _verdict(plain: Rate, level: Rate | None, clusters: int) -> Literal["better", "worse", "cannot tell"]:
     """A preference counts only if it is there both with and without control for length."""
-    # However they are resampled, k sessions can show no more than k tosses of a coin.
-    if mcnemar(0, clusters) > 0.05 or abs(level.rate - 0.5) < _LEAST_LEAD:
+    if level is None or clusters < _LEAST_CLUSTERS or abs(level.rate - 0.5) < _LEAST_LEAD:
         return "cannot tell"
     if min(plain.low, level.low) > 0.5:
         return "better"
     return "worse" if max(plain.high, level.high) < 0.5 else "cannot tell"
 
 
-def _text(rate: Rate) -> str:
+def _text(rate: Rate | None) -> str:
+    if rate is None:
+        return "their lengths hardly overlap"
     return f"{rate.rate:.1%} ({rate.low:.1%} to {rate.high:.1%})"

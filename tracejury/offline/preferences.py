@@ -9,6 +9,7 @@ from ingest.common.values import first
 from ingest.files.chat import Conversation
 from ingest.files.reading import BadInput, documents
 from ingest.model import ChatMessage, SessionKey
+from samplers.keys import Hasher
 from scorers.config import Criterion
 from scorers.rubric import Rubric
 from scorers.verdict import locate
@@ -17,6 +18,7 @@ from tracejury.config import Config
 from tracejury.offline.gate.runs import RunSelection, read_runs
 from tracejury.offline.pairwise import as_preference
 from tracejury.offline.scoring import Scorer, session_of_conversation
+from tracejury.runtime.data_folder import stored_hasher
 from tracejury.store.cases import Case, stored_cases
 from tracejury.store.connection import Store
 from tracejury.store.erasure import erased_until, mark_of
@@ -25,7 +27,9 @@ COLUMNS = ["prompt", "chosen", "rejected", "source"]
 _USUAL_FILES = (Path("runs.jsonl"), Path("shadow.jsonl"), Path("pairs.jsonl"))
 
 
-def preferences(files: list[Path], config: Config, store: Store | None, service: str) -> list[dict[str, Any]]:
+def preferences(
+    files: list[Path], config: Config, store: Store | None, folder: Path, service: str
+) -> list[dict[str, Any]]:
     """Each file is what `simulate`, `shadow` or `gate --pairs` wrote. Without a store, there are no cases."""
     rows = []
     run_files = []
@@ -38,7 +42,8 @@ def preferences(files: list[Path], config: Config, store: Store | None, service:
     if store is None:
         return rows
     cases = {case.id: case for case in stored_cases(store, service)}
-    return [*(_from_cases(cases, run_files, config) if cases and run_files else ()), *_not_erased(rows, store)]
+    from_cases = _from_cases(cases, run_files, config) if cases and run_files else ()
+    return [*from_cases, *_not_erased(rows, store, stored_hasher(config.deidentify, folder))]
 
 
 def _lines_of(file: Path) -> list[dict[str, Any]]:
@@ -51,12 +56,16 @@ def _lines_of(file: Path) -> list[dict[str, Any]]:
     return lines
 
 
-def _not_erased(rows: list[dict[str, Any]], store: Store) -> list[dict[str, Any]]:
+def _not_erased(rows: list[dict[str, Any]], store: Store, hasher: Hasher) -> list[dict[str, Any]]:
     """Leaves out sessions that were forgotten after the shadow run."""
-    sources = [row["source"] for row in rows]
-    marks = [mark_of(SessionKey(*(source.get(name, "") for name in SessionKey._fields))) for source in sources]
-    erased = erased_until(store, set(marks))
-    return [row for row, mark in zip(rows, marks, strict=True) if mark not in erased]
+
+    def marks_of(row: dict[str, Any]) -> set[str]:
+        key = SessionKey(*(row["source"].get(name, "") for name in SessionKey._fields))
+        hashed = key._replace(id=hasher.session_id(key.id))  # A run on files has the agent's own id.
+        return {mark_of(key), mark_of(hashed), hashed.id}
+
+    erased = erased_until(store, set().union(*map(marks_of, rows)))
+    return [row for row in rows if marks_of(row).isdisjoint(erased)]
 
 
 def _from_cases(cases: dict[str, Case], run_files: list[Path], config: Config) -> Iterator[dict[str, Any]]:
@@ -71,9 +80,8 @@ def _from_cases(cases: dict[str, Case], run_files: list[Path], config: Config) -
         source |= {"rejected_by": case.source.version, "confirmed_by": case.source.confirmed_by}
         turns = _failing_turn(case)
         passing = to_messages(scorer.masked(run.session, []).session.steps)
-        if row := as_preference(
-            _first(turns, passing), _first(turns, case.messages), source | case.source.key._asdict()
-        ):
+        chosen, rejected = (_first_turns(side, turns) for side in (passing, case.messages))
+        if row := as_preference(chosen, rejected, source | case.source.key._asdict()):
             del waiting[case.id]
             yield row
 
@@ -92,8 +100,11 @@ def _failing_turn(case: Case) -> int | None:
     return None
 
 
-def _first(turns: int | None, messages: list[ChatMessage]) -> list[ChatMessage]:
-    roles = [message["role"] for message in messages]
-    starts = [at for at in range(1, len(roles)) if roles[at] == "user" and roles[at - 1] in ("assistant", "tool")]
-    later_starts = [at for at in starts if "user" in roles[:at]]
-    return messages if turns is None or turns > len(later_starts) else messages[: later_starts[turns - 1]]
+def _first_turns(messages: list[ChatMessage], turns: int | None) -> list[ChatMessage]:
+    begun = 0
+    for place, message in enumerate(messages):
+        if message["role"] == "user" and (not begun or messages[place - 1]["role"] != "user"):
+            if begun == turns:
+                return messages[:place]
+            begun += 1
+    return messages

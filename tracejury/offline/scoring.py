@@ -115,6 +115,11 @@ class Scorer:
         background = replace(self._background, fingerprints=scored.fingerprints)
         return deidentify(self._masker.get(), self._hasher.session_id(session.key.id), session, {}, background).steps
 
+    def masked_text(self, text: str, scored: Scored) -> str:
+        """Masks a text that goes with a masked session, such as its id."""
+        (step,) = self.masked_later([Step("system", "", 1, text)], scored)
+        return step.text or ""
+
     def ask(self, criterion: Criterion, masked: Session, fingerprints: Collection[str] = ()) -> Judgement:
         """Blocks until the judge has answered or has failed a few times. The rationale comes back masked."""
         try:

@@ -74,6 +74,11 @@ class StoredRule:
         return found.pop() if len(found) == 1 else "unknown"
 
 
+def with_likely_values(session: Session) -> Session:
+    """Puts a made-up value of the right form in the place of each placeholder, for the rules that go by form."""
+    return _filled(session, {}, functools.partial(_like_a_real_one, 0))
+
+
 def _fillings(own_texts: set[str]) -> list[Filling]:
     """Returns ordinary values, and values that are or have what the rule looks for."""
     looked_for = own_texts.union(*map(_matches_of, own_texts))

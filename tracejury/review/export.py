@@ -8,14 +8,15 @@ import orjson
 
 from ingest.chat_format import to_messages
 from ingest.formats.transcript import dump_steps
+from ingest.model import SessionKey
 from samplers.risk import is_high_risk
 from tracejury.common.spreadsheet import write_for_excel
 from tracejury.config import Config
 from tracejury.review.cases import borrowed_fixtures
-from tracejury.review.labels import ReviewedItems, reviewed_items
+from tracejury.review.labels import ReviewedItems, called_failures, reviewed_items
 from tracejury.store.cases import Case, stored_cases
 from tracejury.store.connection import Store
-from tracejury.store.labels import LabelRow
+from tracejury.store.labels import LabelRow, stored_labels
 from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts
 
 ExportKind = Literal["cases", "labels", "training"]
@@ -46,7 +47,9 @@ def exported(store: Store, config: Config, kind: ExportKind, service: str, now: 
     labelled = labelled_sessions(store, reviewed, now)
     if kind == "labels":
         return [_label_row(item) for item in labelled]
-    return _training_rows(labelled, reviewed)
+    # A failure that someone saw counts here also after a new rubric has retired their label.
+    faulted = {item.session for item in called_failures(stored_labels(store, service))}
+    return _training_rows(labelled, faulted | {case.source.key for case in stored_cases(store, service)})
 
 
 def labelled_sessions(store: Store, reviewed: ReviewedItems, now: float) -> list[LabelledSession]:
@@ -86,9 +89,8 @@ def _label_row(item: LabelledSession) -> dict[str, Any]:
     }
 
 
-def _training_rows(labelled: list[LabelledSession], reviewed: ReviewedItems) -> list[dict[str, Any]]:
+def _training_rows(labelled: list[LabelledSession], faulted: set[SessionKey]) -> list[dict[str, Any]]:
     """Returns each session once that no reviewer and no rule has failed."""
-    faulted = {item.session for item, found in reviewed.items() if any(row.label == "fail" for row in found.labels)}
     rows = {}
     for item in labelled:
         key = item.session.key

@@ -1,9 +1,10 @@
 """Finds the documents whose sessions go badly more often than those that retrieved others."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from alerts.stats.many import beyond_chance, excess_p
-from tracejury.store.knowledge import LEAST_SESSIONS, DocumentCell
+from tracejury.store.knowledge import ANY_DOCUMENT, LEAST_SESSIONS, DocumentCell
 
 _LEAST_RATIO = 1.5  # With much traffic, differences are proven that nobody would act on.
 
@@ -26,24 +27,37 @@ class Knowledge:
 
 
 def suspect_documents(cells: list[DocumentCell]) -> Knowledge:
-    """Lists first what accounts for most failures."""
-    totals = {(cell.metric, cell.is_signal): cell for cell in cells if not cell.document}
-    tested = []
+    """Lists first what accounts for most failures.
+
+    A session that retrieves much is often a hard one, so each is held against those that retrieved about as many.
+    """
+    totals = {(cell.metric, cell.is_signal, cell.breadth): cell for cell in cells if cell.document == ANY_DOCUMENT}
+    comparable = defaultdict(list)
     for cell in cells:
-        total = totals[cell.metric, cell.is_signal]
-        if total.failed_weight and total.sessions - cell.sessions >= LEAST_SESSIONS:
-            tested.append(_against_the_rest(cell, total))
+        total = totals[cell.metric, cell.is_signal, cell.breadth]
+        if total.sessions - cell.sessions >= LEAST_SESSIONS:
+            comparable[cell.document, cell.metric, cell.is_signal].append((cell, total))
+    tested = [_against_the_rest(own) for own in comparable.values() if any(total.failed_weight for _, total in own)]
     proven = beyond_chance({item: item.p_value for item in tested})
     suspects = [item for item in proven if item.rate >= _LEAST_RATIO * item.others_rate]
     suspects.sort(key=lambda item: (-item.sessions * (item.rate - item.others_rate), item.id, item.metric))
-    return Knowledge(suspects, len({cell.document for cell in cells if cell.document}))
+    return Knowledge(suspects, len({cell.document for cell in cells} - {ANY_DOCUMENT}))
 
 
-def _against_the_rest(cell: DocumentCell, total: DocumentCell) -> SuspectDocument:
-    rate = cell.failed_weight / cell.weight
-    size = min(cell.users, cell.weight**2 / cell.squared_weight)  # One user's sessions are alike.
-    others_weight = total.weight - cell.weight
-    others_rate = max(0.0, total.failed_weight - cell.failed_weight) / others_weight
-    others_size = others_weight**2 / (total.squared_weight - cell.squared_weight)
-    p_value = excess_p(rate, size, others_rate, others_size)
-    return SuspectDocument(cell.document, cell.metric, cell.is_signal, cell.sessions, rate, others_rate, p_value)
+def _against_the_rest(cells_and_totals: list[tuple[DocumentCell, DocumentCell]]) -> SuspectDocument:
+    cells = [cell for cell, _ in cells_and_totals]
+    weight = sum(cell.weight for cell in cells)
+    rate = sum(cell.failed_weight for cell in cells) / weight
+    users = sum(cell.users for cell in cells)  # One user's sessions are alike.
+    size = min(users, weight**2 / sum(cell.squared_weight for cell in cells))
+
+    others_rate = 0.0
+    inverse_size = 0.0
+    for cell, total in cells_and_totals:
+        share = cell.weight / weight
+        others_weight = total.weight - cell.weight
+        others_rate += share * max(0.0, total.failed_weight - cell.failed_weight) / others_weight
+        inverse_size += share**2 * (total.squared_weight - cell.squared_weight) / others_weight**2
+    p_value = excess_p(rate, size, others_rate, 1 / inverse_size)
+    sessions = sum(cell.sessions for cell in cells)
+    return SuspectDocument(cells[0].document, cells[0].metric, cells[0].is_signal, sessions, rate, others_rate, p_value)

@@ -58,6 +58,12 @@ def person(reviewer: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", reviewer).casefold().split())
 
 
+def called_failures(labels: Iterable[LabelRow]) -> set[LabelledItem]:
+    """Returns the items on which someone's last word is `fail`, whichever revision and rubric that was about."""
+    last_words = {(row.item, person(row.reviewer)): row for row in labels}
+    return {row.item for row in last_words.values() if row.label == "fail"}
+
+
 def reviewed_items(
     store: Store, criteria: Sequence[Criterion], scorer_versions: Mapping[str, str], service: str, now: float
 ) -> ReviewedItems:

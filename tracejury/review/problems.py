@@ -20,6 +20,7 @@ from tracejury.store.problems import (
     ExampleSession,
     ProblemState,
     Suggestion,
+    callers_by_bucket,
     decided_by_bucket,
     failure_groups,
     sessions_by_bucket,
@@ -28,6 +29,8 @@ from tracejury.store.signals import offline_scores
 
 _TREND_POINTS = 24
 _EXAMPLES = 3
+_JUDGE_HOW_A_CALL_WENT = ("tool_error", "valid_arguments", "tool_order", "argument", "each_call")
+_SHORT_VERSION = 20
 
 
 class Problem(BaseModel):
@@ -65,7 +68,7 @@ class Problem(BaseModel):
         two_digits = float(f"{self.sessions:.2g}")
         count = f"{self.seen:,}" if self.seen == self.sessions else f"about {two_digits:,.0f}"
         noun = "session" if self.sessions == 1 else "sessions"
-        return f"{count} {noun}, {share:.0%} on {version}"
+        return f"{count} {noun}, {share:.0%} on {version[:_SHORT_VERSION]}"
 
 
 @dataclass(slots=True)
@@ -88,10 +91,16 @@ def find_problems(store: Store, config: Config, scorers: Scorers, period: Period
     decided = decided_by_bucket(store, period, scorers)
     states = {state.id: state for state in documents.every(store, ProblemState, *period.deployment)}
     problems = []
-    for cause, found in _sightings_by_cause(store, config, scorers, period).items():
+    sightings = _sightings_by_cause(store, config, scorers, period)
+    about_calls = {item.name for item in config.rubric if item.rule and item.rule.name in _JUDGE_HOW_A_CALL_WENT}
+    of_a_tool = {cause for cause in sightings if cause.criterion in about_calls}
+    callers = callers_by_bucket(store, period, {cause.subject for cause in of_a_tool})
+    for cause, found in sightings.items():
         problem = _problem(cause, found, traffic, states.get(cause.id) or ProblemState(id=cause.id), config)
         # Only a session that passed shows that the problem has gone. One that awaits its judge does not.
         chances = [decided.get((cause.criterion, bucket), 0) for bucket in traffic]
+        if cause in of_a_tool:  # Nor does one that never called the tool.
+            chances = [callers.get((cause.subject, bucket), 0) for bucket in traffic]
         problem.has_ceased = has_ceased([found.occurrences[bucket] for bucket in traffic], chances)
         if problem.has_ceased and problem.state == "open":
             problem.state = "closed"

@@ -25,6 +25,7 @@ LoopStep = Callable[[], bool | None]
 class _Heartbeat:
     patience: float
     step_began: float | None = None
+    broken_since: float | None = None  # From then on, every step has met a fault of ours.
 
 
 class Loops:
@@ -56,11 +57,14 @@ class Loops:
         return {name: now - (heartbeat.step_began or now) for name, heartbeat in self._heartbeats.items()}
 
     def stuck(self) -> dict[str, str]:
-        """Returns a sentence for each loop that has stopped, or has not finished a step in its time."""
+        """Returns a sentence for each loop that has stopped, or has not got through a step in its time."""
         found = {name: f"The {name} has stopped. {cause}" for name, cause in list(self.stopped_for_good.items())}
         for name, seconds in self.step_seconds().items():
-            if seconds > self._heartbeats[name].patience:
+            heartbeat = self._heartbeats[name]
+            if seconds > heartbeat.patience:
                 found[name] = f"The {name} is stuck: it has been on one step for {seconds:.0f} s."
+            elif heartbeat.broken_since and self._clock() - heartbeat.broken_since > heartbeat.patience:
+                found[name] = f"The {name} is stuck: each of its steps fails with {self.problems.get(name)}."
         return found
 
     def stop(self) -> bool:
@@ -87,6 +91,7 @@ class Loops:
                 self.sleep(max(pause, _LEAST_PAUSE_AFTER_A_FAILURE))
             else:
                 self.problems.pop(name, None)
+                self._heartbeats[name].broken_since = None
                 self.sleep(0 if is_busy else pause)
 
     def _timed(self, name: str, step: LoopStep) -> bool | None:
@@ -111,12 +116,18 @@ class Loops:
         if self.problems.get(name) != cause:
             logger.error("The %s failed%s, and will try again: %s", name, _where(error), details)
         self.problems[name] = cause
+        heartbeat = self._heartbeats[name]
+        is_an_outage = isinstance(error, LogFull | UserError | OSError) or _is_the_engines(error)
+        heartbeat.broken_since = None if is_an_outage else heartbeat.broken_since or self._clock()
 
 
 def _engine_code(error: Exception) -> str | None:
-    """Returns ClickHouse's name for its error, such as UNKNOWN_TABLE. A sidecar must not import its client."""
-    is_the_engines = type(error).__module__.startswith("clickhouse_connect")
-    return getattr(error, "name", None) if is_the_engines else None
+    """Returns ClickHouse's name for its error, such as UNKNOWN_TABLE."""
+    return getattr(error, "name", None) if _is_the_engines(error) else None
+
+
+def _is_the_engines(error: Exception) -> bool:
+    return type(error).__module__.startswith("clickhouse_connect")  # A sidecar must not import the client.
 
 
 def _where(error: Exception) -> str:

@@ -42,7 +42,7 @@ from tracejury.store.judgements import Shard
 from tracejury.store.logouts import Logout
 from tracejury.store.pruning import prune_documents
 from tracejury.store.server import server_store
-from tracejury.store.troubles import REPORT_EVERY, ProcessTroubles
+from tracejury.store.troubles import REPORT_EVERY, ProcessTroubles, present_troubles
 from tracejury.worker.journal import Journal
 from tracejury.worker.pipeline import Pipeline
 
@@ -76,7 +76,7 @@ class Service(Intake):
         self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue)
         self.outboxes = [Outbox(webhook, self.store, clock) for webhook in config.alerts.webhooks]
         self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
-        self._was_stuck = False
+        self._had_troubles = False
         self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
         scored = [criterion for criterion in config.rubric if criterion.name in self.scorer_versions]
         self.scorers = Scorers(self.scorer_versions, blame_ranks(scored))
@@ -98,10 +98,18 @@ class Service(Intake):
 
     def report_troubles(self) -> None:
         stuck = self.stuck_parts()
-        if stuck or self._was_stuck:
+        problem = self.judging.problem or ""
+        if stuck or problem or self._had_troubles:
             process = f"{socket.gethostname()}, process {os.getpid()}"
-            documents.put(self.store, ProcessTroubles(process=process, by_part=stuck, at=self.clock()), process)
-        self._was_stuck = bool(stuck)
+            troubles = ProcessTroubles(process=process, by_part=stuck, judge_problem=problem, at=self.clock())
+            documents.put(self.store, troubles, process)
+        self._had_troubles = bool(stuck or problem)
+
+    def judge_problem(self) -> str:
+        """Says why the judge does not answer, whichever process asks it."""
+        if "judge" in self.roles:
+            return self.judging.problem or ""
+        return max((other.judge_problem for other in present_troubles(self.store, self.clock())), default="")
 
     def stuck_parts(self) -> dict[str, str]:
         stuck = super().stuck_parts()

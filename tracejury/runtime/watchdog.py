@@ -22,14 +22,14 @@ class Watchdog:
     def __init__(self, journal: Journal, end_process: Callable[[int], object] = os._exit) -> None:
         self._journal = journal
         self._end_process = end_process
-        self._turns_seen = dict(journal.turns)
+        self._moves_seen = dict(journal.moves)
         self._pauses: Counter[str] = Counter()
 
     def step(self) -> None:
-        for hand, turns in self._journal.turns.items():
-            is_on_the_same = self._journal.is_busy(hand) and turns == self._turns_seen[hand]
+        for hand, moves in self._journal.moves.items():
+            is_on_the_same = self._journal.is_busy(hand) and moves == self._moves_seen[hand]
             self._pauses[hand] = self._pauses[hand] + 1 if is_on_the_same else 0
-            self._turns_seen[hand] = turns
+            self._moves_seen[hand] = moves
             if self._pauses[hand] >= _PATIENCE[hand]:
                 logger.critical("One input has held the %s for %d s, so this process ends.", hand, _PATIENCE[hand])
                 self._end_process(_EXIT_CODE)

@@ -21,7 +21,8 @@ _NEARBY_RESULTS = f"""
     ARRAY JOIN JSONExtract(steps, 'Array(Tuple(kind String, name String, text String, error String))') AS step
     WHERE {IN_DEPLOYMENT} AND step.kind = 'tool' AND step.error = '' AND result != ''
         AND started_at IN (SELECT started_at FROM transcript_rows WHERE {IN_DEPLOYMENT} ORDER BY distance LIMIT 500)
-    ORDER BY tool, distance, session_id LIMIT 20 BY tool"""
+    ORDER BY tool, distance, session_id
+    LIMIT 1 BY tool, replaceRegexpAll(left(result, 40), '[0-9]', '')"""  # An outage gives many that begin alike.
 _OF_ONE_ITEM = f"""{IN_DEPLOYMENT} AND session_id = {{id:String}}
     AND JSONExtractString(body, 'cause', 'criterion') = {{criterion:String}}"""
 
@@ -93,10 +94,12 @@ def write_case(store: Store, case: Case, user_ids: list[str], now: float) -> Non
     insert_unless_erased(store, "case_rows", [row])
 
 
-def delete_case(store: Store, session: SessionKey, criterion: str) -> None:
+def delete_case(store: Store, session: SessionKey, criterion: str) -> bool:
+    """Returns whether there was one."""
     given = session._asdict() | {"criterion": criterion}
-    if store.value(f"SELECT count() FROM case_rows WHERE {_OF_ONE_ITEM}", **given):
+    if found := store.value(f"SELECT count() FROM case_rows WHERE {_OF_ONE_ITEM}", **given):
         store.command(f"ALTER TABLE case_rows DELETE WHERE {_OF_ONE_ITEM} SETTINGS mutations_sync = 1", **given)
+    return bool(found)
 
 
 def stored_cases(store: Store, service: str = "") -> list[Case]:

@@ -6,12 +6,14 @@ from typing import Any
 
 from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, current_scorers
 
-# Each failure is (position, criterion, code, subject, rationale). `blamed` is the one that stands for the session; its
-# criterion is empty if the config has none of them. A judge's rationale may quote the session, so it is left out.
+_FAILURES = "Array(Tuple(position UInt32, criterion String, code String, subject String, rationale String))"
+BLAMED_CAUSE = "[blamed.criterion, blamed.code, blamed.subject]"
+# `blamed` is the failure that stands for the session. Its criterion is empty if the config has none of them.
+# A judge's rationale may quote the session, so it is left out.
 FAILED_SESSIONS = f"""
-    SELECT *, arraySort(arrayConcat(ruled, judged)) AS failures,
-        arraySort(failure -> ({{ranks:Array(UInt8)}}[indexOf({{ranked:Array(String)}}, failure.2)], failure),
-            arrayFilter(failure -> has({{ranked:Array(String)}}, failure.2), failures))[1] AS blamed
+    SELECT *, CAST(arraySort(arrayConcat(ruled, judged)), '{_FAILURES}') AS failures,
+        arraySort(failure -> ({{ranks:Array(UInt8)}}[indexOf({{ranked:Array(String)}}, failure.criterion)], failure),
+            arrayFilter(failure -> has({{ranked:Array(String)}}, failure.criterion), failures))[1] AS blamed
     FROM (
         SELECT id, revision, version, started_at, probability, has_text,
             arrayFilter((failure, status) -> status = 'fail',

@@ -9,15 +9,19 @@ from tracejury.store.connection import Store
 
 LEAST_SESSIONS = 5
 _MOST_SESSIONS = 100_000
-# Each outcome is (metric, is a signal, failed, weight). The empty id stands for all sessions that retrieved anything.
+ANY_DOCUMENT = ""
+# A user id that most sessions have, such as "anonymous", is no one user's.
 _CELLS = f"""
     WITH latest AS (
         SELECT id, user_id, revision, probability, signals, documents, rules FROM sessions
         WHERE {IN_PERIOD} AND notEmpty(documents) ORDER BY started_at DESC LIMIT {_MOST_SESSIONS}),
-        mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known
-    SELECT document, outcome.1 AS metric, outcome.2 AS is_signal, count() AS sessions,
-        uniqExact(if(user_id = '', id, user_id)) AS users, sum(outcome.4) AS weight,
-        sumIf(outcome.4, outcome.3) AS failed_weight, sum(outcome.4 * outcome.4) AS squared_weight
+        (SELECT if(2 * countIf(user_id = top) > count(), any(top), '')
+            FROM latest, (SELECT anyHeavy(user_id) AS top FROM latest) AS commonest) AS nobody,
+        mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known,
+        outcome.1 AS metric, outcome.2 AS is_signal, outcome.3 AS has_failed, outcome.4 AS stands_for
+    SELECT document, metric, is_signal, toUInt8(round(2 * log2(length(documents)))) AS breadth, count() AS sessions,
+        uniqExact(if(user_id = '' OR user_id = nobody, id, user_id)) AS users, sum(stands_for) AS weight,
+        sumIf(stands_for, has_failed) AS failed_weight, sum(stands_for * stands_for) AS squared_weight
     FROM latest
     LEFT JOIN (SELECT session_id AS id, revision, groupArray((toString(criterion), status = 'fail')) AS judged
         FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status IN ('pass', 'fail') AND {BY_CURRENT_SCORER}
@@ -32,17 +36,19 @@ _CELLS = f"""
         arrayMap(verdict -> (verdict.1, false, verdict.2, 1 / probability), judged),
         arrayMap(name -> (name, true, {is_bad("name", "known[name]")}, 1.0),
             arrayIntersect(mapKeys(known), {{signals:Array(String)}}))) AS outcome
-    ARRAY JOIN arrayPushBack(documents, '') AS document
-    GROUP BY document, metric, is_signal HAVING sessions >= {LEAST_SESSIONS}"""
+    ARRAY JOIN arrayPushBack(documents, '{ANY_DOCUMENT}') AS document
+    GROUP BY document, metric, is_signal, breadth
+    QUALIFY sum(sessions) OVER (PARTITION BY document, metric, is_signal) >= {LEAST_SESSIONS}"""
 
 
 @dataclass(slots=True, frozen=True)
 class DocumentCell:
-    """These are the sessions that retrieved one document, and in which one metric is known."""
+    """These are the sessions that retrieved one document among about as many, and in which one metric is known."""
 
     document: str
     metric: str
     is_signal: bool
+    breadth: int  # It grows with the number of documents that a session retrieved.
     sessions: int
     users: int
     weight: float

@@ -1,5 +1,6 @@
 """Groups failed sessions for the list of problems, and stores what people have noted about a problem."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
@@ -14,22 +15,23 @@ from tracejury.store.conditions import (
     Period,
 )
 from tracejury.store.connection import Store
-from tracejury.store.failures import FAILED_SESSIONS, Scorers
+from tracejury.store.failures import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
 
 BUCKET_SECONDS = 600
 _BUCKET = f"intDiv(toUnixTimestamp(started_at), {BUCKET_SECONDS})"
 
 _FAILURE_GROUPS = f"""
-    SELECT [blamed.2, blamed.3, blamed.4] AS cause,
-        arrayMap(failure -> [failure.2, failure.3, failure.4], failures) AS causes,
+    SELECT {BLAMED_CAUSE} AS cause,
+        arrayMap(failure -> [failure.criterion, failure.code, failure.subject], failures) AS causes,
         version, {_BUCKET} AS bucket, count() AS sessions, sum(1 / probability) AS weight,
         min(started_at) AS first_at, max(started_at) AS last_at,
-        groupUniqArray(2)(replaceRegexpAll(blamed.5, 'urn [0-9]+', 'urn 0')) AS rationales,
+        groupUniqArray(2)(replaceRegexpAll(blamed.rationale, 'urn [0-9]+', 'urn 0')) AS rationales,
         groupArraySorted(3)((NOT has_text, -toInt64(toUnixTimestamp(started_at)), id)) AS examples
-    FROM ({FAILED_SESSIONS}) WHERE blamed.2 != '' GROUP BY cause, causes, version, bucket"""
+    FROM ({FAILED_SESSIONS}) WHERE blamed.criterion != '' GROUP BY cause, causes, version, bucket"""
 _DECIDED = f"""
     SELECT metric, intDiv(toUnixTimestamp(time), {BUCKET_SECONDS}) AS bucket, sum(scored) AS total FROM rates
-    WHERE {IN_DEPLOYMENT} AND time BETWEEN {{since:UInt32}} - 60 AND {{until:UInt32}} AND family != 'signal'
+    WHERE {IN_DEPLOYMENT} AND time BETWEEN greatest({{since:UInt32}}, 60) - 60 AND {{until:UInt32}}
+        AND family != 'signal'
         AND (family = 'rule' OR has({{current_scorers:Array(String)}}, metric || scorer_version))
     GROUP BY metric, bucket"""
 
@@ -91,6 +93,14 @@ def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
         f"SELECT {_BUCKET} AS bucket, count() AS total FROM sessions WHERE {IN_PERIOD} GROUP BY bucket ORDER BY bucket"
     )
     return {row["bucket"]: row["total"] for row in store.rows(sql, **asdict(period))}
+
+
+def callers_by_bucket(store: Store, period: Period, tools: Collection[str]) -> dict[tuple[str, int], int]:
+    """Returns, by tool and bucket, how many sessions called it."""
+    sql = f"""SELECT tool, {_BUCKET} AS bucket, count() AS total FROM sessions ARRAY JOIN tools AS tool
+        WHERE {IN_PERIOD} AND tool IN {{tools:Array(String)}} GROUP BY tool, bucket"""
+    rows = store.rows(sql, **asdict(period), tools=list(tools)) if tools else []
+    return {(row["tool"], row["bucket"]): row["total"] for row in rows}
 
 
 def decided_by_bucket(store: Store, period: Period, scorers: Scorers) -> dict[tuple[str, int], int]:

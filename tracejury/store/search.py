@@ -1,6 +1,7 @@
 """Finds sessions by version, failure, id or words."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
@@ -12,24 +13,22 @@ import re2
 from scorers.causes import Cause
 from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
 from tracejury.store.connection import Store, Unlogged
-from tracejury.store.failures import FAILED_SESSIONS, Scorers
+from tracejury.store.failures import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
 
 MOST_SEARCHED = 20_000
 _SHORT_ID = re.compile("[0-9a-f]{8,31}")
 _END_OF_TIME = 2**32 - 1
 
-_HAS_ID = "(id IN {ids:Array(String)} OR hasAny(arrayPushBack(other_user_ids, user_id), {ids:Array(String)}))"
-_HAS_FAILED = (
-    f"id IN (SELECT id FROM ({FAILED_SESSIONS}) WHERE {{failed:String}} = 'any' OR has(failures.2, {{failed:String}}))"
-)
-_HAS_CAUSE = (
-    f"id IN (SELECT id FROM ({FAILED_SESSIONS}) WHERE [blamed.2, blamed.3, blamed.4] = {{cause:Array(String)}})"
-)
+_HAS_ID = "hasAny(arrayConcat([id, user_id], other_user_ids, trace_ids), {ids:Array(String)})"
+_HAS_FAILED = f"""id IN (SELECT id FROM ({FAILED_SESSIONS})
+    WHERE {{failed:String}} = 'any' OR has(failures.criterion, {{failed:String}}))"""
+_HAS_CAUSE = f"id IN (SELECT id FROM ({FAILED_SESSIONS}) WHERE {BLAMED_CAUSE} = {{cause:Array(String)}})"
 # The stored JSON is searched first, which is quick, and then only the fields that are the session's own.
 _HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
     WHERE {IN_PERIOD} AND match(steps, {{words:String}})
-        AND arrayExists(step -> arrayExists(text -> match(text, {{words:String}}), [step.1, step.2, step.3, step.4]),
-            JSONExtract(steps, 'Array(Tuple(text String, arguments String, error String, name String))'))
+        AND arrayExists(step -> arrayExists(text -> match(text, {{words:String}}),
+                [step.text, step.arguments, step.error, if(step.kind = 'tool', step.name, '')]),
+            JSONExtract(steps, 'Array(Tuple(kind String, text String, arguments String, error String, name String))'))
         AND started_at >= (SELECT min(started_at) FROM (
             SELECT started_at FROM transcript_rows WHERE {IN_PERIOD}
             ORDER BY started_at DESC LIMIT {MOST_SEARCHED})))"""
@@ -53,7 +52,7 @@ class SessionFilter:
     with_text: bool = False
     document: str = ""
     words: str = ""
-    ids: tuple[str, ...] = ()  # These are stored ids, of sessions or of users.
+    ids: tuple[str, ...] = ()  # These are stored ids: of sessions, users or traces.
 
 
 @dataclass(slots=True, frozen=True)
@@ -120,10 +119,11 @@ def _conditions(wanted: SessionFilter) -> list[str]:
         "has(documents, {document:String})": wanted.document,
         _HAS_FAILED: wanted.failed,
         _HAS_CAUSE: wanted.cause,
-        _HAS_ID: wanted.ids,
-        _HAS_WORDS: wanted.words,
     }
-    return [IN_PERIOD, "NOT removed", *(condition for condition, value in asked.items() if value)]
+    conditions = [IN_PERIOD, "NOT removed", *(condition for condition, value in asked.items() if value)]
+    if sought := [condition for condition, value in ((_HAS_ID, wanted.ids), (_HAS_WORDS, wanted.words)) if value]:
+        conditions.append(f"({' OR '.join(sought)})")
+    return conditions
 
 
 def _parameters(wanted: SessionFilter) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def _parameters(wanted: SessionFilter) -> dict[str, Any]:
 
 def _pattern_of(words: str) -> str:
     """Returns RE2 for the words in any case and spacing, however often JSON has escaped them."""
-    spelt = ["".join(map(_pattern_of_character, word)) for word in words.split()]
+    spelt = ["".join(map(_pattern_of_character, word)) for word in unicodedata.normalize("NFC", words).split()]
     return "(?i)" + r"(?:\s|\\+[nrt])+".join(spelt)
 
 

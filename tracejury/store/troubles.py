@@ -16,8 +16,9 @@ class ProcessTroubles(Document):
 
     process: str
     by_part: dict[str, str]
+    judge_problem: str = ""  # This says why its judge does not answer.
     at: float
 
 
 def present_troubles(store: Store, now: float) -> list[ProcessTroubles]:
-    return [item for item in documents.every(store, ProcessTroubles) if item.by_part and now - item.at < _FRESH_FOR]
+    return [item for item in documents.every(store, ProcessTroubles) if now - item.at < _FRESH_FOR]

@@ -6,6 +6,7 @@ import io
 import zlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Annotated
+from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -108,3 +109,14 @@ async def _inflated(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterato
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         raise HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MiB; send smaller batches")
+
+
+def typed_name(request: Request, cookie: str) -> str:
+    return unquote(request.cookies.get(f"tracejury_{cookie}", ""))[:100]
+
+
+def _guest(request: Request) -> str:
+    return typed_name(request, "guest")
+
+
+Guest = Annotated[str, Depends(_guest)]  # A browser makes up this name for a reviewer who has given none.

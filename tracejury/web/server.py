@@ -84,7 +84,9 @@ def running(
         _tune_the_interpreter()
         service.start()
         thread.start()
-        stack.callback(thread.join)
+        stack.callback(
+            thread.join, _GRACE + 1
+        )  # A request that waits in a thread, as a flush does, cannot be cancelled.
         stack.callback(setattr, server, "should_exit", True)
         while thread.is_alive() and not server.started:
             time.sleep(0.01)

@@ -76,13 +76,12 @@ class Closer:
 
         If it raises, call it again. It keeps their rows, so that none is picked twice.
         """
-        if self._unwritten is None:
-            ready = [session for session in self.waiting if self._is_ready(session)][:most]
-            if not ready:
-                return False
-            self._unwritten = ready, self._make_rows(ready)
-        ready, batch = self._unwritten
+        ready = self._unwritten[0] if self._unwritten else list(filter(self._is_ready, self.waiting))[:most]
+        if not ready:
+            return False
         try:
+            self._unwritten = self._unwritten or (ready, self._make_rows(ready))
+            _, batch = self._unwritten
             self._write(ready, batch)
         except Exception as error:
             if is_an_outage(error):
@@ -117,14 +116,19 @@ class Closer:
         delete_marked(self._store, self._hasher, batch.subjects | marks, closed[-1].closed)
 
     def _write_one_by_one(self, closed: list[OpenSession]) -> Batch:
-        """Finds the session that has a value which no column can hold, and stores the others."""
+        """Finds the session that spoils a batch, as by a value that no column can hold, and stores the others."""
         together = Batch({}, {}, set(), {})
-        for session in closed:
+
+        def store_alone(session: OpenSession) -> None:
             batch = self._make_rows([session])
-            work = _work_of(session)._replace(service="")  # Its rows could be made, which must not end a run of these.
-            if self._isolation.attempt(session.lane, work, functools.partial(self._write, [session], batch)):
-                together.tally += batch.tally
-                together.left_waiting += batch.left_waiting
+            self._write([session], batch)
+            together.tally += batch.tally
+            together.left_waiting += batch.left_waiting
+
+        for session in closed:
+            # These failures are counted apart from the service's, or making its rows would end each run of them.
+            work = _work_of(session)._replace(service="")
+            self._isolation.attempt(session.lane, work, functools.partial(store_alone, session))
         return together
 
     def _make_rows(self, closed: list[OpenSession]) -> Batch:
@@ -184,7 +188,9 @@ class Closer:
         if self._lane.is_full:
             return job.run(_WHILE_THE_LANE_IS_FULL)
         self._deferred[closed.key] = Deferred(closed, pick_of(row), name, functools.partial(job.run, SESSION_BUDGET))
-        self._lane.start(self._deferred[closed.key])
+        failed = {rule.criterion for rule in row.rules if rule.status == "fail"}
+        is_urgent = any(item.priority == "P0" and item.name in failed for item in self._config.criteria)
+        self._lane.start(self._deferred[closed.key], is_urgent)
         return None
 
 

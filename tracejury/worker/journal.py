@@ -36,7 +36,7 @@ class Journal:
             file.truncate(len(HANDS) * _NAME_BYTES)
             self._notes = mmap.mmap(file.fileno(), 0)
         self._is_closed = False
-        self.turns = dict.fromkeys(HANDS, 0)  # These count how often each hand has taken or put down something.
+        self.moves = dict.fromkeys(HANDS, 0)  # These count how often each hand has taken or put down something.
         self._strikes = self._strikes_so_far()
 
     def has_killed_twice(self, name: bytes) -> bool:
@@ -64,7 +64,7 @@ class Journal:
     def _note(self, hand: str, name: bytes) -> None:
         if not self._is_closed:
             self._notes[_place_of(hand)] = name
-            self.turns[hand] += 1
+            self.moves[hand] += 1
 
     def _strikes_so_far(self) -> dict[str, list[float]]:
         """Returns the times at which the process has died with each thing in hand, counting the last time."""

@@ -1,5 +1,6 @@
 """Masks the sessions that take long, in a thread of its own, so that they hold up no other."""
 
+import itertools
 import queue
 import threading
 from collections.abc import Callable
@@ -28,22 +29,24 @@ class Deferred:
 class MaskingLane:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._queue: queue.SimpleQueue[Deferred] = queue.SimpleQueue()
+        self._queue: queue.PriorityQueue[tuple[bool, int, Deferred]] = queue.PriorityQueue()
+        self._tickets = itertools.count()
         self._thread: threading.Thread | None = None
 
     @property
     def is_full(self) -> bool:
         return self._queue.qsize() >= _MOST_WAITING
 
-    def start(self, deferred: Deferred) -> None:
-        self._queue.put(deferred)
+    def start(self, deferred: Deferred, is_urgent: bool) -> None:
+        """An urgent session goes first, since its alert waits until it is stored."""
+        self._queue.put((not is_urgent, next(self._tickets), deferred))
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, name="masking lane", daemon=True)
             self._thread.start()
 
     def _work(self) -> None:
         while True:
-            self._mask(self._queue.get())
+            self._mask(self._queue.get()[-1])
 
     def _mask(self, deferred: Deferred) -> None:
         with self._journal.holding("masking", deferred.name):

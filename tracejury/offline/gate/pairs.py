@@ -14,7 +14,7 @@ from tracejury.common.terminal import with_progress
 from tracejury.offline.agents import OurError
 from tracejury.offline.gate.runs import Run
 from tracejury.offline.pairwise import Entry, JudgedPair, Ranking, Referee, rank
-from tracejury.offline.scoring import Scorer
+from tracejury.offline.scoring import Scored, Scorer
 
 _BASELINE = "the baseline"
 _TOKENS_FOR_EACH_RUN = 4000
@@ -34,9 +34,11 @@ def judge_runs(
         by_entrant.setdefault("the candidate" if run.version == UNVERSIONED else run.version, []).append(run)
 
     def play(one_round: _Round) -> tuple[list[JudgedPair], list[dict[str, Any]]]:
-        entries = {name: _entry(session, one_round.task, scorer) for name, session in one_round.sessions.items()}
+        masked = {name: _masked(session, one_round.task, scorer) for name, session in one_round.sessions.items()}
+        entries = {name: _entry(scored.session) for name, scored in masked.items()}
         pairs = referee.compare("", entries)
-        return pairs, referee.preferences(pairs, entries, {"task_id": one_round.task})
+        task = scorer.masked_text(one_round.task, next(iter(masked.values())))
+        return pairs, referee.preferences(pairs, entries, {"task_id": task})
 
     rounds = _rounds(by_entrant)
     judged = []
@@ -66,8 +68,11 @@ def _rounds(by_entrant: dict[str, list[Run]]) -> list[_Round]:
     return [item for of_a_task in rounds.values() for item in of_a_task if len(item.sessions) > 1]
 
 
-def _entry(session: Session, task: str, scorer: Scorer) -> Entry:
-    # Under the task's id, the same value gets the same placeholder in every run.
-    masked = scorer.masked(replace(session, key=session.key._replace(id=task)), []).session
+def _masked(session: Session, task: str, scorer: Scorer) -> Scored:
+    """Under the task's id, the same value gets the same placeholder in every run."""
+    return scorer.masked(replace(session, key=session.key._replace(id=task)), [])
+
+
+def _entry(masked: Session) -> Entry:
     whole = Scope(IndexedSession(masked), 0, masked.steps)
     return Entry(build_evidence(whole, ["conversation"], _TOKENS_FOR_EACH_RUN) or "", to_messages(masked.steps))

@@ -13,6 +13,7 @@ _COLUMNS = {
     "other_tool": "another tool",
     "reply_for_call": "a reply",
     "call_for_reply": "a call",
+    "no_answer": "no answer",
 }
 
 
@@ -32,11 +33,7 @@ def summarise(report: Report) -> Summary:
 
 def _tables_of(candidate: Candidate, name: str, reference: str) -> Iterator[Rows]:
     actions = [
-        (
-            action,
-            str(found.points),
-            *(f"{share:.1%}" for likeness, share in found.shares.items() if likeness in _COLUMNS),
-        )
+        (action, str(found.points), *(f"{share:.1%}" for share in found.shares.values()))
         for action, found in candidate.actions.items()
     ]
     yield [(f"{name}, where production had", "points", *_COLUMNS.values()), *actions]

@@ -21,8 +21,9 @@ def replay_all(
 
     waiting = {replayer.key_of(recording): recording for recording in drawn.recordings}
     kept = finished_rows(output, waiting, "error") if resume else []
+    kept = [row for row in kept if not Replayed.model_validate(row).lacks_a_verdict]
     for row in kept:
-        del waiting[row["key"]]
+        row["weight"] = waiting.pop(row["key"]).weight  # It depends on how many are drawn this time.
     jobs = {}
     calls = 0
     for key, recording in waiting.items():

@@ -26,19 +26,16 @@ def publish_scores(report: Report, client: ServiceClient) -> str:
         for criterion, compared in candidate.criteria.items():
             add_both(version, criterion, compared.contrast)
         for tool, compared in candidate.tools.items():
-            if compared.blocks:
-                found = compared.contrast
-                add(
-                    version,
-                    f"still calls {tool}",
-                    found.rate / found.other_rate,
-                    round(found.other_rate * found.points) or 1,
-                )
+            found = compared.contrast
+            if calls := round(found.other_rate * found.points):
+                add(version, f"still calls {tool}", min(1, found.rate / found.other_rate), calls)
         if same := candidate.same_action:
             add(report.version, _SAME_ACTION, same.other_rate, same.points)
         add(version, _SAME_ACTION, candidate.actions[ANY_ACTION].shares["same"], report.points)
     if ranking := report.pairwise:
         for standing in ranking.standings:
-            add(standing.name, "preferred at equal length", standing.at_equal_length.rate, ranking.pairs)
+            add(standing.name, "preferred", standing.preferred.rate, ranking.pairs)
+            if standing.at_equal_length:
+                add(standing.name, "preferred at equal length", standing.at_equal_length.rate, ranking.pairs)
     client.request("POST", "/api/offline-scores", json=scores)
     return f"Published {len(scores)} scores for {report.service} {', '.join(report.candidates)}."

@@ -8,7 +8,7 @@ from typing import Any
 
 from ingest.common.values import canonical
 from ingest.model import Operation, Session, Step
-from scorers.judges.evidence import build_evidence
+from scorers.judges.evidence import EvidenceSource, build_evidence
 from scorers.prices import Price, cost_of
 from scorers.rules.course import UNTIMED
 from scorers.scope import IndexedSession, Scope
@@ -21,9 +21,12 @@ from tracejury.offline.shadow.arms import BASELINE, PRODUCTION, Arm
 from tracejury.offline.shadow.criteria import GIVES_AN_ANSWER, MessageCriteria
 from tracejury.offline.shadow.draw import Recording
 from tracejury.offline.shadow.results import Action, Likeness, Point, Replayed
+from tracejury.offline.stored_rules import with_likely_values
 
 _TOKENS_OF_CONTEXT = 6000
 _LONGEST_SHOWN = 300
+_TALK: list[EvidenceSource] = ["conversation"]
+_PROMPT_AND_TALK: list[EvidenceSource] = ["system_prompt", "conversation"]
 
 
 @dataclass(slots=True, frozen=True)
@@ -31,6 +34,15 @@ class _Said:
     steps: list[Step]  # If the agent failed, the only step has what went wrong.
     call: Operation | None
     has_failed: bool = False
+
+
+@dataclass(slots=True, frozen=True)
+class _Place:
+    """This is a point of a recording, with that recording masked."""
+
+    recording: Recording
+    masked: Scored
+    place: int
 
 
 class Replayer:
@@ -56,9 +68,9 @@ class Replayer:
     def key_of(self, recording: Recording) -> str:
         """A session is resumed only for the same points, agents and questions."""
         arms = [(arm.name, arm.agent.identity, arm.system) for arm in self._arms]
-        referee = self.referee.provenance if self.referee else None
-        steps = recording.session.steps
-        return fingerprint(*recording.session.key, steps, recording.places, arms, self.criteria.versions, referee)
+        questions = self.criteria.versions, self.referee.provenance if self.referee else None
+        session = recording.session
+        return fingerprint(*session.key, session.steps, recording.places, arms, self._tools, questions)
 
     def most_calls_for(self, recording: Recording) -> int:
         for_criteria = (1 + len(self._arms)) * len(self.criteria.judged) * self._scorer.judge.seats
@@ -67,47 +79,58 @@ class Replayer:
 
     def replay(self, recording: Recording) -> Replayed:
         session = recording.session
-        result = Replayed(session=session.key.id)
         masked = Scored(session, []) if recording.is_masked else self._scorer.masked(session, [])
+        shown_id = session.key.id if recording.is_masked else self._scorer.masked_text(session.key.id, masked)
+        result = Replayed(session=shown_id, weight=recording.weight)
         try:
-            answers = {PRODUCTION: [_recorded(session, place) for place in recording.places]}
-            answers |= {arm.name: self._answers_of(arm, recording) for arm in self._arms}
+            by_arm = {PRODUCTION: [_recorded(session, place) for place in recording.places]}
+            by_arm |= {arm.name: self._answers_of(arm, recording) for arm in self._arms}
             for number, place in enumerate(recording.places):
-                self._add_point(result, session, masked, place, {name: own[number] for name, own in answers.items()})
+                answers = {name: own[number] for name, own in by_arm.items()}
+                self._add_point(result, _Place(recording, masked, place), answers)
         except OurError as error:
-            (problem,) = self._scorer.masked_later([Step("system", "", 1, str(error))], masked)
-            return Replayed(session=result.session, error=problem.text or "an error")
+            return Replayed(session=shown_id, error=self._scorer.masked_text(str(error), masked) or "an error")
         except TimeoutError:
-            return Replayed(session=result.session, error=f"an agent took over {self._timeout:g} s (--timeout)")
+            return Replayed(session=shown_id, error=f"an agent took over {self._timeout:g} s (--timeout)")
         return result
 
     def _answers_of(self, arm: Arm, recording: Recording) -> list[_Said]:
         with arm.agent.start(self._tools, time.monotonic() + self._timeout) as agent:
             return [_ask(agent, arm.system, recording.session, place) for place in recording.places]
 
-    def _add_point(
-        self, result: Replayed, session: Session, masked: Scored, place: int, said: dict[str, _Said]
-    ) -> None:
-        recorded = said[PRODUCTION].steps
-        shown = {points.as_text(recorded): points.recorded_message(masked.session, place)}
-        judged: dict[str, dict[str, str]] = {}  # Arms that say the same are masked and judged once.
-        point = Point(turn=recorded[0].turn, actions={})
-        answered = {}
-        for name, answer in said.items():
-            text = points.as_text(answer.steps)
-            if text not in shown:
-                shown[text] = self._scorer.masked_later(answer.steps, masked)
-            statuses = {GIVES_AN_ANSWER: "fail" if answer.has_failed else "pass"}
-            if not answer.has_failed:
-                answered[name] = shown[text]
-                if text not in judged:
-                    for_the_judge = points.with_message(masked.session, place, shown[text])
-                    judged[text] = self.criteria.by_judges(for_the_judge, ends_the_turn=len(answer.steps) == 1)
-                statuses |= self.criteria.by_rules(points.with_message(session, place, answer.steps)) | judged[text]
-            point.actions[name] = self._action(answer, recorded, shown[text], statuses)
+    def _add_point(self, result: Replayed, at: _Place, answers: dict[str, _Said]) -> None:
+        recorded = answers[PRODUCTION]
+        masked = {name: self._masked(answer, recorded, at) for name, answer in answers.items()}
+        answered = {name: masked[name] for name, answer in answers.items() if not answer.has_failed}
+        judged = self._judged(answered, at)
+        point = Point(turn=recorded.steps[0].turn, actions={})
+        for name, answer in answers.items():
+            statuses = {GIVES_AN_ANSWER: "fail"}
+            if name in answered:
+                statuses = {GIVES_AN_ANSWER: "pass"} | self._by_rules(answer, at) | judged[name]
+            point.actions[name] = self._action(answer, recorded.steps, masked[name], statuses)
         result.points.append(point)
         if self.referee:
-            self._add_pairs(result, self.referee, masked.session, place, answered)
+            self._add_pairs(result, self.referee, at, answered)
+
+    def _masked(self, answer: _Said, recorded: _Said, at: _Place) -> list[Step]:
+        if points.as_text(answer.steps) == points.as_text(recorded.steps):
+            return points.recorded_message(at.masked.session, at.place)
+        return self._scorer.masked_later(answer.steps, at.masked)
+
+    def _by_rules(self, answer: _Said, at: _Place) -> dict[str, str]:
+        session = points.with_message(at.recording.session, at.place, answer.steps)
+        # An agent that repeats a secret's placeholder would have repeated the secret.
+        return self.criteria.by_rules(with_likely_values(session) if at.recording.is_masked else session)
+
+    def _judged(self, messages: dict[str, list[Step]], at: _Place) -> dict[str, dict[str, str]]:
+        """Returns each arm's statuses. The judge is asked once about what several arms say alike."""
+        distinct = {points.as_text(message): message for message in messages.values()}
+        statuses = {}
+        for text, message in distinct.items():
+            session = points.with_message(at.masked.session, at.place, message)
+            statuses[text] = self.criteria.by_judges(session, ends_the_turn=len(message) == 1)
+        return {name: statuses[points.as_text(message)] for name, message in messages.items()}
 
     def _action(self, answer: _Said, recorded: list[Step], masked: list[Step], statuses: dict[str, str]) -> Action:
         call = answer.call or Operation("model", "", 0, 0)
@@ -121,22 +144,23 @@ class Replayer:
             seconds=call.end - call.start if call.end - call.start > UNTIMED else None,
         )
 
-    def _add_pairs(
-        self, result: Replayed, referee: Referee, masked: Session, place: int, answered: dict[str, list[Step]]
-    ) -> None:
-        before = masked.steps[:place]
-        entries = {
-            name: Entry(points.as_text(answered[name]), points.as_messages([*before, *answered[name]]))
-            for name in (self.reference, *self.candidates)
-            if name in answered
-        }
-        if len({entry.text for entry in entries.values()}) > 1:
-            so_far = Scope(IndexedSession(replace(masked, steps=before)), 0, before)
-            context = build_evidence(so_far, ["system_prompt", "conversation"], _TOKENS_OF_CONTEXT) or ""
-            point = result.points[-1]
-            point.pairs = referee.compare(context, entries)
-            source = masked.key._asdict() | {"version": masked.version, "turn": point.turn}
-            result.preferences += referee.preferences(point.pairs, entries, source)
+    def _add_pairs(self, result: Replayed, referee: Referee, at: _Place, answered: dict[str, list[Step]]) -> None:
+        session = at.masked.session
+        before = session.steps[: at.place]
+        prompts = {arm.name: self._scorer.masked_text(arm.system, at.masked) for arm in self._arms if arm.system}
+        entries = {}
+        for name in filter(answered.__contains__, (self.reference, *self.candidates)):
+            messages = points.as_messages([*before, *answered[name]], prompts.get(name, ""))
+            entries[name] = Entry(points.as_text(answered[name]), messages)
+        if len({entry.text for entry in entries.values()}) < 2:
+            return
+        so_far = Scope(IndexedSession(replace(session, steps=before)), 0, before)
+        # The recorded prompt would count against a candidate that rightly follows its own.
+        context = build_evidence(so_far, _TALK if prompts else _PROMPT_AND_TALK, _TOKENS_OF_CONTEXT) or ""
+        point = result.points[-1]
+        point.pairs = referee.compare(context, entries)
+        source = session.key._asdict() | {"id": result.session, "version": session.version, "turn": point.turn}
+        result.preferences += referee.preferences(point.pairs, entries, source)
 
 
 def _recorded(session: Session, place: int) -> _Said:

@@ -22,6 +22,7 @@ A_REPLY = "(a reply)"
 _EXAMPLES_OF_EACH = 2
 _MOST_EXAMPLES = 10
 _MOST_UNSCORED = 0.2
+_LEAST_SESSIONS = 10  # With fewer, not even a candidate that fails in every one would be clearly worse.
 
 
 class _Weighted(NamedTuple):
@@ -62,9 +63,7 @@ class Spending(BaseModel):
 
 class Candidate(BaseModel):
     actions: dict[str, Likenesses]  # These are by what production did.
-    same_action: (
-        Contrast | None
-    )  # With a baseline agent, this sets the two agents' likeness to production side by side.
+    same_action: Contrast | None  # It sets its likeness to production beside the baseline agent's.
     tools: dict[str, Compared]
     criteria: dict[str, Compared]
     examples: list[Example] = []
@@ -96,9 +95,8 @@ def make_report(
     least_change: float,
     may_drop: list[str],
 ) -> Report:
-    weights = {recording.session.key.id: recording.weight for recording in drawn.recordings}
     in_order = sorted(results, key=lambda result: result.session)
-    points = [_Weighted(one.session, weights[one.session], point) for one in in_order for point in one.points]
+    points = [_Weighted(one.session, one.weight, point) for one in in_order for point in one.points]
     report = Report(
         errors=errors,
         **drawn.source._asdict(),
@@ -112,18 +110,24 @@ def make_report(
     priorities = {GIVES_AN_ANSWER: "P1"} | {item.name: item.priority for item in replayer.criteria.asked}
     for name in replayer.candidates if points else ():
         candidate = _candidate(points, name, report.reference, priorities)
-        report.failures += _worse_criteria(candidate, name, report.reference, priorities, least_change)
+        # The least change is of failures for each session, since most criteria apply at few of its points.
+        least_for_a_point = least_change * report.sessions / report.points
+        report.failures += _worse_criteria(candidate, name, report.reference, priorities, least_for_a_point)
+        report.errors += _undecided_p0(candidate, name, report.reference, priorities)
         report.failures += _dropped_tools(candidate, name, report.reference, may_drop, least_change)
         candidate.examples = _examples(points, candidate, name, report.reference)
         report.candidates[name] = candidate
     if points:
-        report.errors += _unscored(points, priorities)
+        report.errors += _unscored(points, priorities) + _without_a_reference(points, report.reference)
         report.spending = {name: _spending(points, name) for name in points[0].point.actions}
     if replayer.referee:
         pairs = [(item.session, item.weight, pair) for item in points for pair in item.point.pairs]
         report.pairwise = rank([report.reference, *replayer.candidates], pairs)
         report.failures += report.pairwise.failures
         report.errors += report.pairwise.errors
+    sessions = len({result.session for result in results})
+    if sessions < _LEAST_SESSIONS and not (report.failures or report.errors):
+        report.errors.append(f"It takes {_LEAST_SESSIONS} different sessions to pass, and there are {sessions}.")
     report.passed = not (report.failures or report.errors)
     return report
 
@@ -141,6 +145,9 @@ def _candidate(points: list[_Weighted], name: str, reference: str, criteria: Ite
         return compare(lambda action: tool in action.tools, _both_answered)
 
     def failing(criterion: str) -> Contrast | None:
+        statuses = {item.point.actions[arm].statuses.get(criterion) for item in points for arm in (name, reference)}
+        if not statuses & {"pass", "fail"}:
+            return None
         return compare(
             lambda action: action.statuses[criterion] == "fail",
             lambda own, other: _is_decided({own.statuses.get(criterion), other.statuses.get(criterion)}),
@@ -167,8 +174,8 @@ def _both_answered(own: Action, other: Action) -> bool:
 
 
 def _is_decided(statuses: set[str | None]) -> bool:
-    """A message to which a criterion does not apply has not failed it, and may stand against one that has."""
-    return statuses <= {"pass", "fail", "not_applicable"} and statuses != {"not_applicable"}
+    """A message to which a criterion does not apply has not failed it."""
+    return statuses <= {"pass", "fail", "not_applicable"}
 
 
 def _actions(points: list[_Weighted], name: str) -> dict[str, Likenesses]:
@@ -193,7 +200,8 @@ def _worse_criteria(
     for criterion, compared in candidate.criteria.items():
         found = compared.contrast
         if priorities[criterion] == "P0":
-            compared.blocks = found.change > 0 and (compared.is_clear or not found.other_rate)
+            is_new = reference == PRODUCTION and not found.other_rate
+            compared.blocks = found.change > 0 and (compared.is_clear or is_new)
         elif priorities[criterion] == "P1":
             compared.blocks = compared.is_clear and found.change > least_change
         if compared.blocks:
@@ -201,6 +209,22 @@ def _worse_criteria(
                 f"{name} fails {criterion} at {found.rate:.1%} of points, and {reference} at {found.other_rate:.1%}."
             )
     return failures
+
+
+def _undecided_p0(candidate: Candidate, name: str, reference: str, priorities: dict[str, str]) -> list[str]:
+    return [
+        f"{name} fails the P0 {criterion} more often than {reference}, which may be chance. Draw more --sessions."
+        for criterion, compared in candidate.criteria.items()
+        if priorities[criterion] == "P0" and compared.contrast.change > 0 and not compared.blocks
+    ]
+
+
+def _without_a_reference(points: list[_Weighted], reference: str) -> list[str]:
+    actions = [item.point.actions[reference] for item in points]
+    failed = [action for action in actions if action.likeness == "no_answer"]
+    if len(failed) <= _MOST_UNSCORED * len(points):
+        return []
+    return [f"The baseline agent gave no answer at {len(failed)} of {len(points)} points: {failed[0].text}"]
 
 
 def _dropped_tools(
@@ -248,12 +272,12 @@ def _reason(own: Action, other: Action, candidate: Candidate) -> tuple[bool, str
     """Returns whether the difference is of a kind that blocks, and its name."""
     reasons = []
     for criterion, compared in candidate.criteria.items():
-        if own.statuses.get(criterion) == "fail" != other.statuses.get(criterion):
+        if own.statuses.get(criterion) == "fail" and other.statuses.get(criterion) != "fail":
             reasons.append((compared.blocks, f"fails {criterion}"))
     for tool, compared in candidate.tools.items():
         if tool in other.tools and tool not in own.tools:
             reasons.append((compared.blocks, f"leaves out {tool}"))
-    if own.likeness != "same" == other.likeness:
+    if own.likeness != "same" and other.likeness == "same":
         reasons.append((False, own.likeness.replace("_", " ")))
     return max(reasons, key=lambda reason: reason[0], default=None)
 
@@ -261,9 +285,8 @@ def _reason(own: Action, other: Action, candidate: Candidate) -> tuple[bool, str
 def _spending(points: list[_Weighted], name: str) -> Spending:
     def known(field: str) -> tuple[Sequence[float], Sequence[float]]:
         pairs = [(getattr(item.point.actions[name], field), item.weight) for item in points]
-        return [value for value, _ in pairs if value is not None], [
-            weight for value, weight in pairs if value is not None
-        ]
+        pairs = [(value, weight) for value, weight in pairs if value is not None]
+        return [value for value, _ in pairs], [weight for _, weight in pairs]
 
     def mean(field: str) -> float | None:
         values, weights = known(field)

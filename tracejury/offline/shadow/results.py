@@ -27,7 +27,14 @@ class Point(BaseModel):
 
 
 class Replayed(BaseModel):
-    session: str
+    session: str  # This is its id, masked.
+    weight: float = 1.0  # Each of its points stands for so many.
     points: list[Point] = []
     preferences: list[dict[str, Any]] = []
     error: str = ""  # This says why the session tells nothing of the candidate, if it does not.
+
+    @property
+    def lacks_a_verdict(self) -> bool:
+        outcomes = [pair.outcome for point in self.points for pair in point.pairs]
+        actions = [action for point in self.points for action in point.actions.values()]
+        return "error" in outcomes or any("error" in action.statuses.values() for action in actions)

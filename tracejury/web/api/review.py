@@ -13,17 +13,17 @@ from scorers.config import Criterion
 from scorers.versions import label_version
 from tracejury.review.cases import Confirmation, NotACase, make_case
 from tracejury.review.export import COLUMNS, ExportFormat, ExportKind, exported, write_export
-from tracejury.review.labels import person
+from tracejury.review.labels import called_failures, person
 from tracejury.review.verdicts import ShownVerdict, current_verdict
 from tracejury.runtime.service import Service
-from tracejury.store.cases import Case, delete_case, stored_cases, write_case
+from tracejury.store.cases import Case, case_id, delete_case, stored_cases, write_case
 from tracejury.store.labels import LabelledItem, LabelRow, stored_labels, write_label
 from tracejury.store.sessions import SessionRow, find_fingerprints, find_transcripts
 from tracejury.web.access import Caller
 from tracejury.web.parameters import PostedBody, Running, Viewed
 from tracejury.web.reads.review import ReviewQueue, read_queue, read_reviewed, reviewer_name
 from tracejury.web.reads.sessions import one_session
-from tracejury.web.requests import Actor, Calling
+from tracejury.web.requests import Actor, Calling, Guest
 
 router = APIRouter(prefix="/api", tags=["Review"])
 
@@ -91,16 +91,17 @@ def review_queue(
 
 
 @router.post("/labels")
-def add_label(given: NewLabel, running: Running, caller: Calling) -> LabelRow:
+def add_label(given: NewLabel, running: Running, caller: Calling, guest: Guest) -> LabelRow:
     """Labels one criterion of a session, and answers with the scorer's verdict.
 
     It replaces that reviewer's earlier label. A case goes once nobody calls its session a failure.
     """
-    item = _under_review(running, caller, given)
+    item = _under_review(running, caller, given, guest)
     row = item.labelled(given.label, given.source, running.clock())
     write_label(running.store, row)
-    if all(label.label != "fail" for label in (row, *item.labels_of_others)):
-        delete_case(running.store, item.session.key, item.criterion.name)
+    is_a_failure = row.item in called_failures(stored_labels(running.store, row.service))
+    if not is_a_failure and delete_case(running.store, *row.item):
+        running.audit(caller.name, "withdraw_case", case_id(*row.item))
     return row
 
 
@@ -111,9 +112,9 @@ def labels(running: Running, service: str = "") -> dict[str, list[LabelRow]]:
 
 
 @router.post("/cases")
-def add_case(given: NewCase, running: Running, caller: Calling) -> dict[str, Any]:
+def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) -> dict[str, Any]:
     """Confirms a failure and makes it a case. A 409 says which condition it does not meet."""
-    item = _under_review(running, caller, given)
+    item = _under_review(running, caller, given, guest)
     if any(row.label == "pass" for row in item.labels_of_others):
         raise HTTPException(409, "it is not confirmed: another reviewer has labelled it a pass")
     masker = running.masker.get()
@@ -165,7 +166,7 @@ def download(
     return Response(file.getvalue(), headers=headers, media_type="text/csv" if format == "csv" else "application/jsonl")
 
 
-def _under_review(running: Service, caller: Caller, given: OfASession) -> _UnderReview:
+def _under_review(running: Service, caller: Caller, given: OfASession, guest: str) -> _UnderReview:
     caller.check_services(filter(None, [given.service]))
     session = one_session(running, given.session_id, given.service, given.environment, caller.services)
     criterion = next((item for item in running.config.rubric if item.name == given.criterion), None)
@@ -175,13 +176,17 @@ def _under_review(running: Service, caller: Caller, given: OfASession) -> _Under
         raise HTTPException(409, "the session has had another turn since; load it again")
     transcript = find_transcripts(running.store, [session.id], running.clock()).get(session.key)
     reviewed = read_reviewed(running, session.service).get(LabelledItem(session.key, criterion.name))
+    earlier_labels = reviewed.labels if reviewed and not reviewed.is_outgrown else []
+    # Someone who labelled this before they typed their name is still the same reviewer.
+    as_a_guest = reviewer_name(running, caller.name, guest)
+    has_labelled_as_a_guest = guest and any(row.reviewer == as_a_guest for row in earlier_labels)
     return _UnderReview(
         session=session,
         criterion=criterion,
-        reviewer=reviewer_name(running, caller.name, given.reviewer),
+        reviewer=as_a_guest if has_labelled_as_a_guest else reviewer_name(running, caller.name, given.reviewer),
         verdict=current_verdict(running.store, session, criterion.name, running.scorer_versions),
         steps=transcript.read_steps() if transcript else [],
-        earlier_labels=reviewed.labels if reviewed and not reviewed.is_outgrown else [],
+        earlier_labels=earlier_labels,
     )
 
 

@@ -19,6 +19,7 @@ _LEFT = 42
 _RIGHT = 410
 _TOP = 16
 _BOTTOM = 148
+_LABEL_WIDTH = 70
 _COLOURS = 6
 _ENOUGH_VERDICTS = 15
 _MOST_TICKS = 6
@@ -128,7 +129,10 @@ def _rate_chart(points: list[RatePoint], times: Axis, releases: Sequence[Release
     chart = _chart_of_shares(points[0].metric, times, highest)
     chart.measure = event_text(chart.title, points[0].family).removeprefix(f"{chart.title} ")
     recent = [release for release in releases if (release.first_seen or 0) > times.least]
-    chart.marks = [(chart.x(release.first_seen or 0), release.version) for release in recent[:6]]
+    for release in recent[:6]:
+        place = chart.x(release.first_seen or 0)
+        has_room = all(abs(place - other) > _LABEL_WIDTH for other, label in chart.marks if label)
+        chart.marks.append((place, release.version if has_room else ""))
     colours = _colours(releases)
     chart.lines = [_line(chart, own, colours.get(version, 0)) for version, own in lines.items()]
     return chart

@@ -55,8 +55,8 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
 def _troubles(running: Service) -> list[str]:
     troubles = [f"The {part} is failing: {cause}" for part, cause in running.loops.problems.items()]
     troubles += filter(None, [running.why_not_ready()])
-    if running.judging.problem:
-        troubles.append(f"The judge is not answering: {running.judging.problem}.")
+    if problem := running.judge_problem():
+        troubles.append(f"The judge is not answering: {problem}.")
     for other in present_troubles(running.store, running.clock()):
         elsewhere = [text for part, text in other.by_part.items() if part not in running.stuck_parts()]
         troubles += [f"On {other.process}: {text}" for text in elsewhere]

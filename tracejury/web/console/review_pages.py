@@ -1,7 +1,6 @@
 """Serves the pages that lead from verdicts to people and back: problems, review, judges and datasets."""
 
 from dataclasses import dataclass
-from urllib.parse import unquote
 
 from fastapi import APIRouter, Request, Response
 
@@ -10,7 +9,7 @@ from tracejury.review.agreement import agreements
 from tracejury.review.labels import person
 from tracejury.review.problems import action_item
 from tracejury.runtime.service import Service
-from tracejury.store.cases import stored_cases
+from tracejury.store.cases import case_id, stored_cases
 from tracejury.store.labels import LabelledItem, LabelRow
 from tracejury.web.console.charts import trend_chart
 from tracejury.web.console.render import render_view
@@ -27,7 +26,7 @@ from tracejury.web.reads.review import (
     reviewer_name,
 )
 from tracejury.web.reads.sessions import read_session
-from tracejury.web.requests import Actor
+from tracejury.web.requests import Actor, typed_name
 
 router = APIRouter()
 
@@ -36,6 +35,7 @@ router = APIRouter()
 class _JustLabelled:
     label: LabelRow
     rationale: str
+    has_a_case: bool
 
 
 @router.get("/problems")
@@ -73,7 +73,7 @@ def review(
     of: str = "",
 ) -> Response:
     """`after` and `of` name the session and the criterion that were just labelled, whose verdict may now be shown."""
-    name, guest = (unquote(request.cookies.get(f"tracejury_{key}", ""))[:100] for key in ("reviewer", "guest"))
+    name, guest = typed_name(request, "reviewer"), typed_name(request, "guest")
     names = [reviewer_name(running, actor, given) for given in (name or guest, guest)]
     queue = read_queue(running, period, names, second, criterion)
     item = next(iter(queue.items), None)
@@ -88,22 +88,23 @@ def review(
         session=shown,
         steps=steps_worth_showing(shown.steps) if shown else [],
         questions={item.name: item.question for item in running.config.rubric if item.name in running.scorer_versions},
-        last=_just_labelled(running, actor, names[0], just_labelled) if after else None,
+        last=_just_labelled(running, actor, names, just_labelled) if after else None,
         name=name,
         second=second,
         criterion=criterion,
     )
 
 
-def _just_labelled(running: Service, actor: str, reviewer: str, item: LabelledItem) -> _JustLabelled | None:
+def _just_labelled(running: Service, actor: str, names: list[str], item: LabelledItem) -> _JustLabelled | None:
     """Returns None unless this reviewer has labelled the item, so that a verdict is never shown before a label."""
     key = item.session
     reviewed = read_reviewed(running, key.service).get(item)
     for label in reviewed.labels if reviewed else ():
-        if person(label.reviewer) == person(reviewer):
+        if person(label.reviewer) in map(person, names):
             verdicts = read_session(running, actor, key.id, key.service, key.environment).verdicts
             rationales = [verdict.rationale for verdict in verdicts if verdict.criterion == item.criterion]
-            return _JustLabelled(label, next(iter(rationales), ""))
+            has_a_case = any(case.id == case_id(*item) for case in stored_cases(running.store, key.service))
+            return _JustLabelled(label, next(iter(rationales), ""), has_a_case)
     return None
 
 
@@ -115,7 +116,7 @@ def judges(request: Request, running: Running, period: Viewed) -> Response:
         "judges",
         period,
         judges=read_judges(running, period),
-        trouble=running.judging.problem,
+        trouble=running.judge_problem(),
         agreement=agreements(reviewed.values()),
     )
 

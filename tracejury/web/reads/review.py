@@ -1,7 +1,7 @@
 """Gives problems, what waits for a reviewer, and how the judges stand."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastapi import HTTPException
 
@@ -66,6 +66,7 @@ def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
     needed = {}
     for criterion in running.config.rubric:
         if criterion.judge:
+            # `tune` lists the cases that it has put into the prompt, and those cannot also measure the judge.
             used_up = min(usable[criterion.name], len(criterion.judge.trained_on.split()))
             needed[criterion.name] = max(0, MIN_LABELS + used_up - usable[criterion.name])
     return needed
@@ -81,7 +82,9 @@ def read_knowledge(running: Service, period: Period) -> Knowledge:
 
 
 def read_problem(running: Service, period: Period, problem_id: str) -> Problem:
-    for problem in read_problems(running, period):
-        if problem.id == problem_id:
-            return problem
-    raise HTTPException(404, "no such problem in this period")
+    """A problem that the period does not have is looked for in all the past, so that a link to it stays good."""
+    for searched in (period, replace(period, since=0)):
+        for problem in read_problems(running, searched):
+            if problem.id == problem_id:
+                return problem
+    raise HTTPException(404, "no such problem")

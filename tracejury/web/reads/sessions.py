@@ -1,5 +1,6 @@
 """Finds sessions, and gathers all that is shown of one. Each look at a transcript enters the audit trail."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 
@@ -83,12 +84,13 @@ class ShownSession:
         return SessionKey(self.service, self.environment, self.id)
 
 
+_TRACE_ID = re.compile("[0-9a-fA-F]{32}")
 _OF_THE_ROW = {item.name for item in fields(ShownSession)} & {item.name for item in fields(SessionRow)}
 _OF_THE_ROW -= {"signals", "failed_steps"}
 
 
 def search_sessions(running: Service, caller: Caller, period: Period, query: SessionQuery) -> SessionPage:
-    """An id is sought in all the past of every service that the caller may read. If none has it, it is words."""
+    """An id is sought in all the past of every service that the caller may read. Words are sought too."""
     store = running.store
     cause = read_problem(running, period, query.problem).cause if query.problem else None
     wanted = SessionFilter(query.version, query.failed, cause, query.with_text, query.document)
@@ -96,10 +98,12 @@ def search_sessions(running: Service, caller: Caller, period: Period, query: Ses
     if text := query.q.strip():
         running.audit(caller.name, "search_transcripts", period.service)
         ids = [stored_id(store, running.hasher, "session", text), stored_id(store, running.hasher, "user", text)]
-        ids += ids_beginning_with(store, text)
-        if holding := [found for found in periods_holding(store, ids) if caller.may_use(found.service)]:
-            periods = holding
-        wanted = replace(wanted, ids=tuple(ids)) if holding else replace(wanted, words=text)
+        ids += ids_beginning_with(store, text.lower())
+        ids += [text.lower()] if _TRACE_ID.fullmatch(text) else []
+        holding = [found for found in periods_holding(store, ids) if caller.may_use(found.service)]
+        periods = holding or periods
+        # A user's id may be an ordinary word, such as "admin".
+        wanted = replace(wanted, ids=tuple(ids) if holding else (), words=text if text.isalpha() or not holding else "")
     return list_sessions(store, periods, wanted, running.scorers, range(query.offset, query.offset + PAGE_SIZE))
 
 
