@@ -1,11 +1,14 @@
 """CPU, memory and latency of the whole service, from the first byte to rows in ClickHouse. It needs Linux."""
 
 import contextlib
+import json
 import os
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -138,7 +141,7 @@ def latency():
     """Sessions close, the name model works and the monitor looks every 10 s, all the while."""
     table = [["", "Spans a second", "Median", "p99", "Slowest", "Spans per CPU-second"]]
     least = floor(list(requests(rows, 500)))
-    for name, config, allowed in (("default settings", {}, 50), ("`model: none`", NO_MODEL, 13)):
+    for name, config, allowed in (("default settings", {}, 40), ("`model: none`", NO_MODEL, 27)):
         pace = round(least / allowed / 2)  # half of the load that is aimed for
         batches = list(requests(rows, 2 * pace))
         waits = []
@@ -185,65 +188,73 @@ def scaling():
 
 
 def kafka():
+    """The topics are filled while no worker runs. What a worker needs to start is measured apart, and left out."""
     batches = list(requests(rows, options.sessions))
-    table = [
-        [
-            "Workers",
-            "Spans a second",
-            "µs a span: receiver",
-            "workers",
-            "broker",
-            "ClickHouse",
-            "Cores busy",
-            "Receiver's peak",
-        ]
-    ]
+    table = [["Workers", "Spans a second", "µs a span: receiver", "workers", "broker", "ClickHouse", "Receiver's peak"]]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as parts:
         broker = Broker(Path(folder), make_certificate(Path(folder)))
         front = Front(Path(folder))
         parts.callback(broker.kill)
         parts.callback(front.kill)
         for count in (1, 2):
-            config = {
-                "log": {"kafka": broker.config(partitions=6)},
-                "store": front.config(),
-                "deidentify": {"key": "k" * 16},
-            }
-            with contextlib.ExitStack() as stack:
-                receiver = stack.enter_context(service(config, "--role", "receiver", "--grpc-port", free_port()))
-                workers = [stack.enter_context(service(config, "--role", "worker")) for _ in range(count)]
-                time.sleep(5)  # for the group to settle
-                flush(receiver)
-                groups = [receiver], workers, [broker], [front]
-                before = np.array([sum(map(cpu, group)) for group in groups])
-                began = time.monotonic()
-                for body, _ in batches:
-                    post(receiver.http, body)
-                flush(receiver)
-                spent = np.array([sum(map(cpu, group)) for group in groups]) - before
-                took = time.monotonic() - began
-                assert sum(metric(worker, "sessions_total") for worker in workers) == options.sessions
-                costs = (f"{1e6 * seconds / spans_in(batches):.0f}" for seconds in spent)
-                table.append(
-                    [
-                        count,
-                        f"{spans_in(batches) / took:,.0f}",
-                        *costs,
-                        f"{spent.sum() / took:.1f}",
-                        f"{peak_megabytes(receiver)} MB",
-                    ]
-                )
+            config = {"log": {"kafka": broker.config(partitions=6)}, "store": front.config()}
+            table.append(work_off(batches, config | {"deidentify": {"key": "k" * 16}}, count, broker, front))
     print_table(*table)
+
+
+def work_off(batches, config, count, broker, front):
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
+        with service(config, "--role", "worker") as idle_worker:
+            to_start = cpu(idle_worker)
+            idle_worker.process.terminate()  # It leaves the group at once.
+            idle_worker.process.wait()
+        receiver = stack.enter_context(service(config, "--role", "receiver", "--grpc-port", free_port()))
+        before = [cpu(receiver), count * to_start, cpu(broker), cpu(front)]
+        for body, _ in batches:
+            post(receiver.http, body)
+        workers = list(pool.map(lambda _: stack.enter_context(service(config, "--role", "worker")), range(count)))
+        began = time.monotonic()
+        flush(receiver)
+        took = time.monotonic() - began
+        spent = np.array([cpu(receiver), sum(map(cpu, workers)), cpu(broker), cpu(front)]) - before
+        assert sum(metric(worker, "sessions_total") for worker in workers) == options.sessions
+        costs = (f"{1e6 * seconds / spans_in(batches):.0f}" for seconds in spent)
+        return [count, f"{spans_in(batches) / took:,.0f}", *costs, f"{peak_megabytes(receiver)} MB"]
+
+
+def start():
+    """Each is the middle of five, with the name model and the word lists cached."""
+
+    def until_ready():
+        began = time.monotonic()
+        with service({}):
+            return time.monotonic() - began
+
+    def to_score(file):
+        before = sum(os.times()[2:4])
+        subprocess.run([sys.executable, "-m", "tracejury", "score", file], capture_output=True)
+        return sum(os.times()[2:4]) - before
+
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows[:5])
+        file.flush()
+        print_table(
+            ["`serve` is ready on a new folder", "`score` on five conversations"],
+            [
+                f"{np.median([until_ready() for _ in range(5)]):.1f} s",
+                f"{np.median([to_score(file.name) for _ in range(5)]):.2f} CPU-s",
+            ],
+        )
 
 
 def large_store():
     measure_large_store(rows, options.stored)
 
 
-PARTS = {part.__name__: part for part in (throughput, latency, memory, scaling, kafka, large_store)}
+PARTS = {part.__name__: part for part in (throughput, latency, memory, scaling, kafka, start, large_store)}
 parser = arguments(__doc__)
 parser.add_argument("--phoenix", help="the python of a venv that has arize-phoenix")
-parser.add_argument("--sessions", type=int, default=4000)
+parser.add_argument("--sessions", type=int, default=2000)
 parser.add_argument("--stored", type=int, default=10_000_000)
 parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
 options = parser.parse_args()

@@ -142,10 +142,12 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def read(self) -> list[Record]:
         fetched = self._consumer.poll(100, max_records=50)
         began = time.monotonic()
-        # kafka-python 3.0 drops the result of a join that ends between two polls, and may then wait for ever.
         while self._joining:
             if time.monotonic() - began > _JOIN_PATIENCE:
                 raise NeverJoined
+            # kafka-python 3.0 drops the result of a join that outlasts a poll, and may not ask for another.
+            if not self._consumer._coordinator.need_rejoin():
+                self._consumer._coordinator.request_rejoin()
             self._consumer.poll(500, max_records=1)  # `_take_over` seeks back to before what this may give.
         if self._assigned:
             self._take_over()

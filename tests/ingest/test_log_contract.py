@@ -141,6 +141,13 @@ def test_a_broker_with_a_lower_limit_gets_smaller_parts(broker, logs):
     assert [record.payload for record in catch_up(log)] == [payload]
 
 
+def test_a_join_whose_result_the_client_dropped_is_made_again(broker, logs):
+    log = logs(lambda: KafkaLog(KafkaConfig(**broker.config(partitions=1)), time.time))
+    catch_up(log)
+    log._reader.on_partitions_revoked(())  # The client has begun a join, and now sees no need for one.
+    assert log.read() == [] and len(log.lanes()) == 2
+
+
 def test_sasl_over_tls(broker, certificate, logs):
     def open_with(password, **tls):
         security = {"tls": tls or True, "sasl": {"username": "tester", "password": password}}

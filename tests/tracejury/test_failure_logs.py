@@ -6,7 +6,7 @@ import re
 from ingest.log import RecordKind
 from tests.support.traffic import GOOD
 from tracejury.runtime.loops import Loops
-from tracejury.worker import closing
+from tracejury.worker import posts
 
 SECRET = "ann@example.com"
 
@@ -18,7 +18,7 @@ def fail_with_text(*arguments):
 def test_a_failed_commit_is_logged_once_with_its_frames_and_its_position(start, monkeypatch, caplog):
     app = start()
     app.converse("s", GOOD)
-    monkeypatch.setattr(closing, "load_batch", fail_with_text)
+    monkeypatch.setattr(posts.PendingPosts, "write", fail_with_text)
     loops = Loops()
     attempts = []
 
@@ -34,7 +34,7 @@ def test_a_failed_commit_is_logged_once_with_its_frames_and_its_position(start, 
     loops.stop()
     (message,) = caplog.messages
     assert "The pipeline failed at log file 000000000001.log" in message and "KeyError" in message
-    assert re.search(r'closing\.py", line \d+, in _make_rows\n.*in fail_with_text', message)
+    assert re.search(r'pipeline\.py", line \d+, in _commit\n.*in fail_with_text', message)
     assert SECRET not in message
     assert loops.problems == {"pipeline": "KeyError"}
 

@@ -175,7 +175,7 @@ def test_text_is_withheld_if_masking_fails(start, monkeypatch, caplog):
     def broken(self, session_id, texts, *rest):
         raise RuntimeError(texts)
 
-    monkeypatch.setattr("samplers.deidentify.Masker.mask", broken)
+    monkeypatch.setattr("samplers.deidentify.masker.Masker.read", broken)
     app.converse("s", [user("I am at a@example.com"), *GOOD[1:]])
     app.flush()
     assert counts(app.session("s"))[:3] == (1, 2, 1)

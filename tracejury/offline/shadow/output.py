@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from alerts.notify.wording import dollars_text
 from alerts.stats.clustered import Contrast
-from tracejury.offline.shadow.report import Candidate, Compared, Report
+from tracejury.offline.shadow.report import ANY_ACTION, Candidate, Compared, Report
 from tracejury.offline.summary import CaseResult, Rows, Summary, listed
 
 _COLUMNS = {
@@ -32,11 +32,14 @@ def summarise(report: Report) -> Summary:
 
 
 def _tables_of(candidate: Candidate, name: str, reference: str) -> Iterator[Rows]:
+    shown = [
+        likeness for likeness, share in candidate.actions[ANY_ACTION].shares.items() if share or likeness == "same"
+    ]
     actions = [
-        (action, str(found.points), *(f"{share:.1%}" for share in found.shares.values()))
+        (action, str(found.points), *(f"{found.shares[likeness]:.1%}" for likeness in shown))
         for action, found in candidate.actions.items()
     ]
-    yield [(f"{name}, where production had", "points", *_COLUMNS.values()), *actions]
+    yield [(f"{name}, where production had", "points", *(_COLUMNS[likeness] for likeness in shown)), *actions]
     for title, compared in (("calls", candidate.tools), ("fails", candidate.criteria)):
         header = (f"share of points that {title}", name, reference, "change (95% interval)", "")
         yield [header, *(_compared_row(subject, item) for subject, item in compared.items())]
