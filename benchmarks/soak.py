@@ -134,7 +134,10 @@ def faults(run, sent, outside):
     def outage(name):
         run.parts[name].kill()
         time.sleep(chance.uniform(0, 3))
-        run.parts[name].start()
+        for _ in range(5):  # While it was down, a client's connection may have been given its port.
+            with contextlib.suppress(AssertionError):
+                return run.parts[name].start()
+        raise SystemExit(f"The {name} does not start again.")
 
     def large_bodies(number):
         spans = [span((number, n), "http", {"note": "plain words " * 43_000}) for n in range(30)]

@@ -119,20 +119,24 @@ def throughput():
     batches = list(requests(rows, options.sessions))
     size = sum(len(body) for body, _ in batches) / options.sessions / 1000
     print(f"{options.sessions} sessions, each of {spans_in(batches) / options.sessions:.0f} spans and {size:.0f} KB\n")
-    results = {
-        "the floor: parse, and read the attributes": (floor(batches), None),
-        "default settings": run({}, batches),
-        "`model: none`": run(NO_MODEL, batches),
-        "100% sampling": run({"sampling": {"rate": 1}}, list(requests(rows, options.sessions // 10))),
+    fewer = list(requests(rows, options.sessions // 10))
+    contenders = {
+        "the floor: parse, and read the attributes": lambda: (np.median([floor(batches) for _ in range(3)]), None),
+        "default settings": lambda: run({}, batches),
+        "`model: none`": lambda: run(NO_MODEL, batches),
+        "100% sampling": lambda: run({"sampling": {"rate": 1}}, fewer),
     }
     if options.phoenix:
-        results["Phoenix"] = phoenix(options.phoenix, batches[:21]), 1
-    least = next(iter(results.values()))[0]
+        contenders["Phoenix"] = lambda: (phoenix(options.phoenix, batches[:21]), 1)
+    # A virtual machine's speed wanders, so they take turns, and each one's middle round counts.
+    rounds = [[measure() for measure in contenders.values()] for _ in range(3)]
+    middle = [sorted(own)[1] for own in zip(*rounds, strict=True)]
+    least, _ = middle[0]
     print_table(
         ["", "Spans per CPU-second", "CPU against the floor", "Sessions kept as text"],
         *(
             [name, f"{speed:,.0f}", f"{least / speed:,.1f}×", f"{kept:.1%}" if kept else ""]
-            for name, (speed, kept) in results.items()
+            for name, (speed, kept) in zip(contenders, middle, strict=True)
         ),
     )
 

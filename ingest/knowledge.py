@@ -24,14 +24,14 @@ def document_ids(session: Session) -> list[str]:
     for operation in (*session.operations("retrieval"), *session.operations("agent")):
         found += _ids_in(operation.result, needs_text=False)
     for step in session.steps:
-        if step.kind == "tool" and not step.inherited and is_a_search(step):
+        if is_a_search(step) and not step.inherited:
             # Tools also search flights and customers, whose records have ids but no text.
             found += _ids_in(step.text, needs_text=True)
     return list(dict.fromkeys(found))[:MOST_DOCUMENTS]
 
 
-def is_a_search(call: Step) -> bool:
-    return bool(_SEARCH_TOOL.search(call.name))
+def is_a_search(step: Step) -> bool:
+    return step.kind == "tool" and bool(_SEARCH_TOOL.search(step.name))
 
 
 def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:

@@ -15,7 +15,7 @@ from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
 from samplers.deidentify.budget import OVER_BUDGET, Budget, TooSlow, beginning, longest_affordable
 from samplers.deidentify.found import Replacement, apply
-from samplers.deidentify.unread import without_words_from
+from samplers.deidentify.unread import labelled_lines, without_words_from
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker
@@ -69,12 +69,15 @@ def deidentify(
     users = [_json_field("username", user) for user in sorted(session.user_ids) if _is_distinctive(user)]
     given = list(filter(None, [*background.history, *texts_of(session), *seen.values()]))
     longest = longest_affordable([len(text) for text in set(given)], budget.rules)
-    heads = [beginning(text, longest) for text in given] + [*labelled.values(), *users]
+    head_of = {text: beginning(text, longest) for text in given}
+    unread = [text[len(head) :] for text, head in head_of.items() if len(head) < len(text)]
+    clues = [*labelled.values(), *users, *labelled_lines(unread, budget.rules // 10)]
+    heads = [*map(head_of.__getitem__, given), *clues]
     try:
         findings = masker.read(session_id, heads, background.fingerprints, budget.model, deadline)
-        masked = _masked_forms([*given, *labelled.values(), *users], heads, findings.by_text)
+        masked = _masked_forms([*given, *clues], heads, findings.by_text)
         masked = _without_short_ids(masker, session_id, masked, session.user_ids)
-        masked |= _without_unread_words(masked, dict(zip(given, heads, strict=False)), session)
+        masked |= _without_unread_words(masked, head_of, unread, session) if unread else {}
     except TooSlow:
         raise
     except Exception as error:  # What cannot be masked is not kept.
@@ -113,13 +116,12 @@ def _masked_forms(texts: list[str], heads: list[str], by_text: list[list[Replace
     return masked
 
 
-def _without_unread_words(masked: dict[str, str], heads: dict[str, str], session: Session) -> dict[str, str]:
-    cut = {text: head for text, head in heads.items() if len(head) < len(text)}
-    if not cut:
-        return {}
+def _without_unread_words(
+    masked: dict[str, str], head_of: dict[str, str], unread: list[str], session: Session
+) -> dict[str, str]:
     labels = {getattr(step, name) for name in _LABEL_FIELDS for step in session.steps}
-    whole = {text: masked[text] for text in heads if text not in cut and text not in labels}
-    return without_words_from([text[len(head) :] for text, head in cut.items()], cut.values(), whole)
+    whole = {text: masked[text] for text, head in head_of.items() if head == text and text not in labels}
+    return without_words_from(unread, [head for text, head in head_of.items() if head != text], whole)
 
 
 def _without_short_ids(masker: Masker, session_id: str, masked: dict[str, str], user_ids: set[str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ def cached_file(name: str, make: Callable[[], bytes]) -> Path | bytes:
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())  # Half a list of names would mask less, and nothing would show it.
+            os.fsync(file.fileno())
         draft.rename(path)
     except OSError:  # A read-only container makes it at each start.
         return content

@@ -30,9 +30,6 @@ _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
 _JOINED = re.compile(r"[\d_/@]|\.\w|'t")
 _AFTER_A_WORD = re.compile(r"[a-z],? $")
 _AS_A_PERSON = re.compile(r" ?' ?s\b| (?:is|was|has|had|did|does|can|could|would|will|and|[a-z]{2,}(?:ed|s))\b| ?[,?!]")
-_AFTER_AN_ARTICLE = re.compile(
-    r"""\b(?i:the|an?|your|my|these|those|each|another) +["*]{0,2}(?P<words>(?:[A-Z][a-z]+ +){0,3})$"""
-)
 _CAPITAL_AFTER = re.compile(" [A-Z]")
 _WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
 Extent = tuple[int, int]
@@ -110,20 +107,12 @@ def _is_inside_a_sentence(word: Word) -> bool:
 
 
 def _is_used_as_a_word(match: re.Match[str]) -> bool:
-    """Says whether it is a unit, a caption, or a part of a thing's name, as in "20mAh", "Price:" and "a Desk Lamp"."""
+    """Says whether it is a unit or a caption, as in "20mAh" and "Reason:"."""
     word = match[0]
     text = match.string
-    before = text[max(0, match.start() - 60) : match.start()]
-    if before[-1:].isdigit() and not word.istitle() and len(word) < 4:
+    if match.start() and text[match.start() - 1].isdigit() and not word.istitle() and len(word) < 4:
         return True
-    if word.lower() not in plain_words():
-        return False
-    if text.startswith(":", match.end()) and not is_family_name(word):
-        return True
-    thing = _AFTER_AN_ARTICLE.search(before)
-    if not thing or not all(earlier.lower() in plain_words() for earlier in thing["words"].split()):
-        return False
-    return bool(thing["words"]) or not is_family_name(word)  # "The Baker account" is somebody's.
+    return text.startswith(":", match.end()) and word.lower() in plain_words() and not is_family_name(word)
 
 
 def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:

@@ -1,14 +1,31 @@
-"""Withholds what a session repeats from text that was over the budget, where a label may have shown it personal."""
+"""Deals with the ends of long texts that were over the budget, since the session may repeat a value from them."""
 
 import re
 from collections.abc import Collection
 
+from ingest.common.config import compiled
 from samplers.deidentify.budget import OVER_BUDGET
 from samplers.deidentify.words import may_identify
 
 _LETTER = r"[^\W\u2e80-\U0002ffff]"  # Scripts that are written without spaces have no words to match.
 # The first two alternatives step over the escapes of JSON.
 _WORD = re.compile(rf"\\u[0-9a-fA-F]{{4}}|\\.|({_LETTER}+(?:[-.@+!#$%&*]+{_LETTER}+)*)")
+_LABELLED_LINE = compiled(
+    r"(?i)[\w \"']{0,20}(?:(?:first|last|full|user|customer|holder)[ _]?name|passw|passport|ssn|licen[cs]e|account"
+    r"|iban|card|phone|mobile|birth|address|secret|token|api.?key)[\w \"']{0,20}[:=][^\n]{1,80}"
+)
+
+
+def labelled_lines(unread: Collection[str], budget: int) -> list[str]:
+    """Returns the lines that seem to label a personal value, as far as the budget goes. They are read, and not kept."""
+    lines: dict[str, None] = {}
+    for match in (match for end in unread for match in _LABELLED_LINE.finditer(end.encode(errors="replace"))):
+        line = match[0].decode(errors="replace")
+        budget -= 0 if line in lines else len(line)
+        if budget < 0:
+            break
+        lines[line] = None
+    return list(lines)
 
 
 def without_words_from(unread: Collection[str], read: Collection[str], texts: dict[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import functools
 import importlib
 import pkgutil
 import re
+import zlib
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 
@@ -45,8 +46,14 @@ def _names(*attributes: str) -> frozenset[str]:
 
 def _kept(package: str, name: str, read: Callable[[], Iterable[str]]) -> frozenset[str]:
     """Reading a list from its package takes several times as long as reading it back from a file."""
-    found = cached_file(f"{package}-{version(package)}-{name}.txt", lambda: "\n".join(read()).encode())
-    return frozenset((found if isinstance(found, bytes) else found.read_bytes()).decode().split("\n"))
+    # The file is compressed for its checksum, since a damaged list would mask less, and nothing would show it.
+    found = cached_file(f"{package}-{version(package)}-{name}", lambda: zlib.compress("\n".join(read()).encode()))
+    try:
+        return frozenset(
+            zlib.decompress(found if isinstance(found, bytes) else found.read_bytes()).decode().split("\n")
+        )
+    except zlib.error:
+        return frozenset(read())
 
 
 def _read_the_dictionary() -> list[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import itertools
+import re
 import threading
 
 import pytest
@@ -214,12 +215,13 @@ def test_what_is_over_the_budget_is_withheld_and_marked_and_short_texts_stay_who
 
 
 def test_a_value_that_only_the_unread_part_labels_is_not_kept_where_it_is_repeated():
-    record = '"full_name": "Zorblat Quuxington",\n"password": "tulip-harbor-91",\n"passport_number": "X4471902"'
-    reply = "In worker.py, it belongs to Zorblat Quuxington, who logs in with tulip-harbor-91 and travels on X4471902."
-    session = session_of([user("Whose?"), *uses("read", "worker.py ran\n" * 1000 + record), says(reply)])
-    steps = deidentify(masker(), "s", session, {}, Background(), Budget(rules=2000, model=0)).steps
-    kept = "In worker.py, it belongs to {0} {0}, who logs in with {0} and travels on {0}."
-    assert steps[-1].text == kept.format("<WITHHELD>") and steps[-1].cut
+    log = "worker.py ran\n" * 1000
+    record = '"password": "tulip-harbor-91",\npassport: X4471902\naccount number: 8823 1904\nguest | Quuxington'
+    reply = "In worker.py, Quuxington logs in with tulip-harbor-91, travels on X4471902 and pays from 8823 1904."
+    said = [user("Whose?"), *uses("read", log + record), *uses("list", "X4471902\n" + log), says(reply)]
+    steps = deidentify(masker(), "s", session_of(said), {}, Background(), Budget(rules=2000, model=0)).steps
+    kept = "In worker.py, <WITHHELD> logs in with <SECRET>, travels on <ID> and pays from <BANK>."
+    assert re.sub(r"_\w{4}>", ">", steps[-1].text) == kept and "X4471902" not in str(steps)
 
 
 @pytest.mark.parametrize("depth", [200, 600, 1020])

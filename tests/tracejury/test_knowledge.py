@@ -29,10 +29,10 @@ def test_a_tools_result_has_documents_only_if_it_is_a_search_for_text(tool, resu
     assert document_ids(session_of([user("Go."), *uses(tool, result), says("Done.")])) == ids
 
 
-def retrieving(name, documents, said, start):
+def retrieving(name, documents, said, start, **more):
     found = json.dumps([{"id": document, "content": "The giraffe clause."} for document in documents])
     values = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.documents": found}
-    return [span((name, 0), "retrieve", values, start, 0.1, parent="root"), *conversation(name, said, start)]
+    return [span((name, 0), "retrieve", values, start, 0.1, parent="root"), *conversation(name, said, start, **more)]
 
 
 def test_every_session_keeps_its_documents_ids_masked_and_no_text(start):
@@ -45,14 +45,26 @@ def test_every_session_keeps_its_documents_ids_masked_and_no_text(start):
 
 def test_a_documents_id_gives_away_nothing_of_the_user(start):
     app = start(sampling={"rate": 1e-9, "quota": 0})
-    ids = ["cust-88123991/invoice-3", "customers/Zorblat_Quenneville/contract.pdf", "4155550132", "hr/Maria_Garcia.pdf"]
-    said = [user("I am Zorblat Quenneville, on 415 555 0132. What about returns?"), says("Yes.")]
-    spans = retrieving("s", [*ids, "faq/returns.md", "360012345678"], said, app.now - 60)
-    app.send([*spans, span(("s", 0), "more", {"user.id": "cust-88123991"}, app.now - 60, 0.1, parent="root")])
+    personal = {
+        "users/u-1234/invoice-3": "u-1234",
+        "customers/Zorblat_Quenneville/contract.pdf": "Zorblat",
+        "zorblatquenneville1985.pdf": "quenneville",
+        "calls/415_555_0132.txt": "555_0132",
+        "cards/4111_1111_1111_1111.pdf": "1111_1111",
+        "crm/okonkwo/a.pdf": "okonkwo",
+        "hr/MariaGarcia.pdf": "Garcia",
+    }
+    harmless = {"faq/returns.md", "kb/kubernetes.md", "360012345678"}
+    said = [
+        {"role": "system", "content": "Customer name: Adaeze Okonkwo"},
+        user("My name is Zorblat Quenneville, on 415 555 0132. What about returns, and kubernetes?"),
+        says("Yes."),
+    ]
+    app.send(retrieving("s", [*personal, *harmless], said, app.now - 60, root={"user.id": "u-1234"}))
     app.flush()
     documents = app.session("s")["documents"]
-    assert len(documents) == 6 and {"faq/returns.md", "360012345678"} < set(documents)
-    assert not any(part in tables(app) for part in ("88123991", "Zorblat", "Quenneville", "4155550132", "Garcia"))
+    assert len(documents) == 10 and harmless < set(documents)
+    assert [part for part in personal.values() if part in str(documents)] == []
 
 
 def test_a_document_is_not_blamed_for_being_retrieved_in_hard_sessions(start):
@@ -63,8 +75,8 @@ def test_a_document_is_not_blamed_for_being_retrieved_in_hard_sessions(start):
         count, odds = chance.choice([(1, 0.05), (8, 0.4)])
         documents = [f"doc-{n}" for n in chance.sample(range(20), count)]
         is_empty = chance.random() < (0.95 if "doc-0" in documents else odds)
-        spans += retrieving(str(number), documents, saying("" if is_empty else "Yes."), app.now - 900 + number)
-        spans.append(span((str(number), 0), "more", {"user.id": "anonymous"}, app.now - 900, 0.1, parent="root"))
+        said = saying("" if is_empty else "Yes.")
+        spans += retrieving(str(number), documents, said, app.now - 900 + number, root={"user.id": "anonymous"})
     app.send(spans)
     app.flush()
     assert [item["id"] for item in app.get("/api/problems/documents")["items"]] == ["doc-0"]

@@ -287,3 +287,5 @@ def run() -> None:
     except (UserError, NewerFormat) as error:
         print(error, file=sys.stderr)
         sys.exit(1)
+    except ModuleNotFoundError as error:
+        sys.exit(f"The package {error.name} is missing. A sidecar's installation runs only `serve --role receiver`.")

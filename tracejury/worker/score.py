@@ -10,7 +10,7 @@ from ingest.knowledge import MOST_DOCUMENTS
 from ingest.model import Session
 from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
-from samplers.documents import masked_document_ids
+from samplers.document_ids import masked_document_ids
 from samplers.keys import Hasher
 from samplers.transcript import NameCleaner
 from scorers.prices import cost_of
@@ -85,7 +85,7 @@ class SessionScorer:
             turn_versions=[turn.version for turn in session.turns],
             setup=self._setup(session, clean),
             tools=tools,
-            documents=masked_document_ids(session, clean, self._hasher),
+            documents=masked_document_ids(session, self._masker.get(), self._hasher),
             usage=self._usage(session, clean),
             gaps=[clean_gap(gap, clean) for gap in find_gaps(session)],
             rules=[_rule_row(verdict, session, clean) for verdict in verdicts],
