@@ -82,7 +82,12 @@ class Installation:
         self.peak = Counter()
         roles = {"all": "receiver,worker,judge,monitor"}
         if on_kafka:
-            self.parts = {"broker": Broker(folder, make_certificate(folder)), "store": Front(folder)}
+            for name in ("broker", "store"):
+                (folder / name).mkdir()
+            self.parts = {
+                "broker": Broker(folder / "broker", make_certificate(folder)),
+                "store": Front(folder / "store"),
+            }
             self.config |= {"log": {"kafka": self.parts["broker"].config()}, "store": self.parts["store"].config()}
             roles = {"worker 1": "worker,judge,monitor", "worker 2": "worker", "receiver": "receiver"}
         (folder / "config.yaml").write_text(yaml.safe_dump(self.config))
@@ -134,10 +139,7 @@ def faults(run, sent, outside):
     def outage(name):
         run.parts[name].kill()
         time.sleep(chance.uniform(0, 3))
-        for _ in range(5):  # While it was down, a client's connection may have been given its port.
-            with contextlib.suppress(AssertionError):
-                return run.parts[name].start()
-        raise SystemExit(f"The {name} does not start again.")
+        run.parts[name].start()
 
     def large_bodies(number):
         spans = [span((number, n), "http", {"note": "plain words " * 43_000}) for n in range(30)]

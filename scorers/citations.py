@@ -6,7 +6,7 @@ from collections.abc import Iterator
 _WITH_DIGIT = re.compile(r"(?<![\w<])[A-Za-z_-]{0,40}+\d[\w-]{0,80}+", re.ASCII)
 _DIGIT = re.compile("[0-9]")
 _NOT_AN_ID = re.compile(
-    r"\d{1,4}(?:-\d{1,4})*(?:T\d+)?(?:-?[a-z]+|[A-Za-z]{1,4})*"  # This is a date, a range or a number with a unit.
+    r"\d{1,4}(?:-\d{1,4})*(?:T\d+)?(?:-[a-z]|[A-Za-z])*"  # This is a date, a range or a number with a unit.
     r"|\d\d?[AaPp][Mm]-\d\d?[AaPp][Mm]"  # This is a span of hours.
     r"|[A-Za-z]{3,}-\d{1,2}"  # This is a name such as COVID-19.
     r"|\d+(?:x\d+)+[a-z]*"  # This is a size such as 10x20cm.

@@ -79,7 +79,7 @@ _PARTS_OF = {
 }
 _BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\W+")
 _NO_PART_OF_IT = re.compile(r"\([^()]*\)|\[[^\]]*\]|'s\b")
-_TAIL = re.compile(r"(?:_?\d+|_(?:(?<=[a-z]{4}_)[a-d]|details?|info|value|text|input|field|txt|str))+$")
+_TAIL = re.compile(r"(?:_?\d++|_(?:(?<=[a-z]{4}_)[a-d]|details?|info|value|text|input|field|txt|str))+$")
 _OF_WHOM = re.compile(r"(.+?)_(?:of|for|on)_(.+)")
 
 

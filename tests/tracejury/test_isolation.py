@@ -13,7 +13,9 @@ from ingest.otlp.spans import Event, LogEvent, read_spans
 from ingest.sessions import assembler
 from samplers.config import DeidentifyConfig
 from samplers.deidentify.budget import Budget
+from samplers.deidentify.labels import snake
 from samplers.transcript import Background, deidentify
+from scorers.citations import find_ids
 from tests.samplers.test_deidentify import masker
 from tests.support import bad_inputs
 from tests.support.harness import statuses, tables
@@ -237,6 +239,11 @@ def test_json_of_any_depth_is_stored_wherever_it_comes(start, depth, shape):
         app.converse(str(number), said)
     app.flush()
     assert stored(app, "shop") == 2 and not app.store.value("SELECT countIf(status = 'error') FROM verdicts")
+
+
+def test_long_runs_of_digits_and_letters_do_not_make_a_pattern_try_every_split():
+    assert snake("l" + "4" * 50 + "abel_2") == "l" + "4" * 50 + "abel"
+    assert [found[0] for found in find_ids(" ".join(["1" + "a" * 21 + "9"] * 1000))] == ["1" + "a" * 21 + "9"] * 1000
 
 
 def test_a_loop_whose_every_step_meets_a_fault_of_ours_is_stuck():
