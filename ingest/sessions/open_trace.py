@@ -10,7 +10,7 @@ from ingest.dialects.events import is_content
 from ingest.model import SessionKey
 from ingest.otlp.spans import Event, Resource, Span
 from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, lineage
-from ingest.sessions.attributes import find_attribute
+from ingest.sessions.attributes import find_attribute, find_session_id
 from ingest.sessions.gaps import DroppedCall, as_label
 
 
@@ -36,6 +36,14 @@ class OpenTrace:
     spans: dict[str, Span] = field(default_factory=dict)
     # The key is `LogEvent.identity`, so that a resent record counts once.
     events: dict[tuple[int, int], PendingEvent] = field(default_factory=dict)
+
+    def add(self, span: Span, session_keys: dict[str, None]) -> None:
+        """Adds a span, unless it has been sent before, and notes what it says of the trace."""
+        self.has_root |= span.is_root
+        self.has_genai = self.has_genai or dialects.classify(span) is not None
+        if self.session is None and (session_id := find_session_id([span], session_keys)):
+            self.session = SessionKey(span.resource.service, span.resource.environment, session_id)
+        self.spans.setdefault(span.id, span)
 
     def attach_events(self) -> None:
         """Gives each span the events of its log records, in order of time.

@@ -76,11 +76,11 @@ def test_a_session_closes_when_idle_by_log_time():
     feed(assembler, first, 0, position=3)
     feed(assembler, second, 295, position=4)
     assembler.advance(START + 594)
-    assert (assembler.closed, assembler.oldest_position()) == ([], 3)
+    assert (assembler.sessions.closed, assembler.oldest_position()) == ([], 3)
     assembler.advance(START + 595)
-    assert [len(session.turns) for session in assembler.closed] == [2]
+    assert [len(session.turns) for session in assembler.sessions.closed] == [2]
     assert assembler.oldest_position() == 3
-    assembler.closed.clear()
+    assembler.sessions.closed.clear()
     assert assembler.oldest_position() is None
 
 
@@ -88,7 +88,7 @@ def test_a_session_that_never_rests_closes_at_its_greatest_age():
     assembler = Assembler(SessionsConfig(max_age="10m"))
     for number, turn in enumerate(turns("s", GOOD * 4)):
         feed(assembler, turn, number * 220)
-    assert [(len(session.turns), session.closed) for session in assembler.closed] == [(3, START + 600)]
+    assert [(len(session.turns), session.closed) for session in assembler.sessions.closed] == [(3, START + 600)]
 
 
 def test_past_the_limit_the_oldest_session_closes_early_and_is_counted():
@@ -96,7 +96,7 @@ def test_past_the_limit_the_oldest_session_closes_early_and_is_counted():
     for number in range(3):
         feed(assembler, conversation(f"s{number}", GOOD), number * 20)
     assembler.advance(START + 60)
-    assert [session.key.id for session in assembler.closed] == ["s0"]
+    assert [session.key.id for session in assembler.sessions.closed] == ["s0"]
     assert assembler.tally["closed_early"] == 1
 
 
@@ -107,7 +107,9 @@ def test_a_turn_of_many_minutes_whose_id_is_on_its_root(pause):
     feed(assembler, spans[:1], 0)
     feed(assembler, spans[1:], pause)
     assembler.advance(START + 5000)
-    assert [(s.key.id, len(turn.operations)) for s in assembler.closed for turn in s.turns.values()] == [("s", 3)]
+    assert [(s.key.id, len(turn.operations)) for s in assembler.sessions.closed for turn in s.turns.values()] == [
+        ("s", 3)
+    ]
 
 
 def test_a_root_in_another_service_names_the_session_and_is_none_itself():
@@ -116,7 +118,7 @@ def test_a_root_in_another_service_names_the_session_and_is_none_itself():
     feed(assembler, conversation("s", GOOD)[:-1], 0)
     assembler.add_spans(read_spans(request([gateway, span("other", "GET /", {})], service="gateway")), START, 0)
     assembler.advance(START + 11)
-    assert list(assembler.sessions) == [("shop", "production", "from-gateway")]
+    assert list(assembler.sessions.open) == [("shop", "production", "from-gateway")]
     assert assembler.tally["traces_without_genai"] == 1
 
 
@@ -126,7 +128,7 @@ def test_clocks_that_are_hours_off_change_neither_order_nor_closing(offsets):
     for number, offset in enumerate(offsets):
         feed(assembler, turns("s", TWO_TURNS, start=START + offset)[number], 20 * number)
     assembler.advance(START + 320)
-    (closed,) = assembler.closed
+    (closed,) = assembler.sessions.closed
     session = build_session(closed.key, closed.turns.values())
     assert gist(to_messages(session.steps)) == gist(TWO_TURNS)
     assert session.start == START

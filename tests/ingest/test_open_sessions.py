@@ -18,7 +18,7 @@ def interleaved(max_open):
         for session in sessions:
             assembler.add_spans(read_spans(request(session[turn])), START + 100 + 20 * turn, 0)
     assembler.close_all(START + 200)
-    return assembler, [build_session(closed.key, closed.turns.values()) for closed in assembler.closed]
+    return assembler, [build_session(closed.key, closed.turns.values()) for closed in assembler.sessions.closed]
 
 
 def test_sessions_that_were_held_compressed_are_the_same():

@@ -126,7 +126,7 @@ def assemble(spans, **config):
     assembler = Assembler(SessionsConfig(**config))
     assembler.add_spans(read_spans(request(spans)), START + 10**6, 0)
     assembler.close_all(START + 10**6)
-    return [build_session(closed.key, closed.turns.values()) for closed in assembler.closed]
+    return [build_session(closed.key, closed.turns.values()) for closed in assembler.sessions.closed]
 
 
 def session_of(messages, **options):

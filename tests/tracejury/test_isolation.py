@@ -291,7 +291,7 @@ def test_a_long_session_is_not_scored_whole_at_every_turn_and_its_p0_failure_is_
 
 
 def test_a_constant_session_id_is_bounded_named_in_coverage_and_counted_once(start, monkeypatch):
-    for module in ("ingest.sessions.assembler", "tracejury.worker.join"):
+    for module in ("ingest.sessions.session_pool", "tracejury.worker.join"):
         monkeypatch.setattr(f"{module}.MAX_TURNS", 20)
     app = start()
     for name in ("a", "b", "a"):
@@ -315,7 +315,7 @@ def test_bytes_in_flight_are_bounded_and_small_requests_still_pass(start):
 
 
 def test_rootless_traces_and_log_records_count_towards_the_bound(monkeypatch):
-    monkeypatch.setattr(assembler, "_MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr("ingest.sessions.trace_pool._MAX_HELD_BYTES", 1000)
     holder = assembler.Assembler(SessionsConfig())
     spans = list(read_spans(bad_inputs.rootless("s")))
     holder.add_spans(spans, 1.0, 0, size=50 * 100)

@@ -65,7 +65,7 @@ def session_of_conversation(conversation: Conversation) -> Session:
 
 def _drain(assembler: Assembler, now: float) -> Iterator[Session]:
     assembler.close_all(now)
-    return (build_session(closed.key, closed.turns.values()) for closed in assembler.closed)
+    return (build_session(closed.key, closed.turns.values()) for closed in assembler.sessions.closed)
 
 
 @dataclass(slots=True)

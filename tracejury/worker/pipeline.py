@@ -71,7 +71,7 @@ class Pipeline:
 
     @property
     def open_sessions(self) -> int:
-        return sum(len(assembler.sessions) for assembler in list(self._assemblers.values()))
+        return sum(len(assembler.sessions.open) for assembler in list(self._assemblers.values()))
 
     def step(self) -> bool:
         """Reads a little of the log, commits if it is time to, and returns whether there was anything to read.
@@ -150,8 +150,9 @@ class Pipeline:
             self._note_as_read(self._unread.popleft())
 
         assemblers = self._assemblers.values()
-        waiting = len(self._posts) + sum(len(assembler.closed) + len(assembler.to_forward) for assembler in assemblers)
-        is_urgent = self._closer.has_masked or any(assembler.closed_urgently for assembler in assemblers)
+        waiting = len(self._posts)
+        waiting += sum(len(assembler.sessions.closed) + len(assembler.to_forward) for assembler in assemblers)
+        is_urgent = self._closer.has_masked or any(assembler.sessions.closed_urgently for assembler in assemblers)
         if self._must_commit or is_urgent or waiting >= _BATCH_SESSIONS or self._clock() >= self._next_commit:
             self._commit()
             self._next_commit = self._clock() + (_BATCH_SECONDS if waiting else _IDLE_SECONDS)
@@ -170,8 +171,9 @@ class Pipeline:
             if lane not in self._assemblers:
                 forwards = bool(self._kafka and self._kafka.holds_spans(lane))
                 attempt = functools.partial(self.isolation.attempt, lane)
-                self._assemblers[lane] = Assembler(self._config.assembly, self._urgency.is_urgent, forwards, attempt)
-                self._assemblers[lane].tally = self.tally
+                self._assemblers[lane] = Assembler(
+                    self._config.assembly, self._urgency.is_urgent, forwards, attempt, self.tally
+                )
             # On Kafka, half of the lanes hold traces and the other half sessions.
             self._assemblers[lane].share_limits(max(1, len(lanes) // 2))
 
@@ -237,9 +239,7 @@ class Pipeline:
 
             # 3. Store the sessions that have closed.
             for lane, assembler in self._assemblers.items():
-                self._closer.take(assembler.closed, lane)
-                assembler.closed = []
-                assembler.closed_urgently = False
+                self._closer.take(assembler.sessions.take_closed(), lane)
             while self._closer.store_ready(_BATCH_SESSIONS, self.tally):
                 pass
 

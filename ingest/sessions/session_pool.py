@@ -1,0 +1,144 @@
+"""Holds the sessions that may still get turns, and closes each when it is idle, urgent or full."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection
+
+from ingest.config import SessionsConfig
+from ingest.model import SessionKey, Turn
+from ingest.sessions.deadlines import Deadlines
+from ingest.sessions.lone_calls import LoneCalls
+from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
+
+_LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
+_PACKED_FOR_EACH_UNPACKED = 50
+
+# It is asked after each new, live turn. If it says yes, the session closes at once, and later turns make a revision.
+IsUrgent = Callable[[OpenSession, Turn], bool]
+
+
+class SessionPool:
+    """What closes collects in `closed`, which the caller empties as it stores them."""
+
+    def __init__(self, config: SessionsConfig, tally: Counter[str], is_urgent: IsUrgent | None) -> None:
+        self._config = config
+        self._tally = tally
+        self._is_urgent = is_urgent
+        self._max_open = config.max_open
+        # These are ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
+        self.open: OrderedDict[SessionKey, OpenSession] = OrderedDict()
+        self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
+        self._session_of_trace: dict[SessionKey, SessionKey] = {}
+        self._lone_calls = LoneCalls()
+        self.deadlines: Deadlines[SessionKey] = Deadlines()
+        self.closed: list[OpenSession] = []
+        self.closed_urgently = False
+
+    def share_limits(self, pools: int) -> None:
+        self._max_open = max(1, self._config.max_open // pools)
+
+    def get_or_open(self, trace_key: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
+        """Returns the session of a trace. Without an id, its key is `trace_key`."""
+        earlier = self.open.get(self._session_of_trace.get(trace_key, trace_key))
+        if earlier and (earlier.named or not session_id):
+            session = earlier
+        else:
+            key = trace_key._replace(id=session_id) if session_id else trace_key
+            if key not in self.open:
+                self.open[key] = OpenSession(key, named=bool(session_id), opened=opened, position=position)
+            session = self.open[key]
+            self._session_of_trace[trace_key] = key
+            if earlier and earlier is not session:  # This piece of the trace names the conversation at last.
+                self._remove(earlier.key)
+                session.position = min(session.position, earlier.position)
+                add_turn(session.turns, earlier.turns[trace_key.id])
+        session.position = min(session.position, position)
+        return session
+
+    def join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
+        """Adds a turn to its session, which is idle from `seen`. An urgent or full session is closed as of `joined`."""
+        is_new = add_turn(session.turns, turn)
+        if turn.user_id and turn.user_id not in session.user_ids:
+            session.user_ids += (turn.user_id,)
+        self.keep_open(session, seen)
+        if is_new:
+            self._lone_calls.note(session.key, turn, session.is_lone_call)
+        self._note_as_used(session)
+        # Of back-dated traffic, the failing sessions would be stored alone, and pass for all of their minute.
+        is_live = is_new and turn.received - turn.end < _LIVE_WITHIN_SECONDS
+        if is_live and self._is_urgent and self._is_urgent(session, turn):
+            self.closed_urgently = True
+            self._close(session.key, joined)
+        elif len(session.turns) >= MAX_TURNS:
+            self._close(session.key, joined)
+
+    def keep_open(self, session: OpenSession, seen: float) -> None:
+        deadline = min(seen + self._config.idle, session.opened + self._config.max_age)
+        if not session.deadline:  # A session has one entry among the deadlines, which `close_earliest` moves on.
+            self.deadlines.add(session.key, deadline)
+        session.deadline = max(session.deadline, deadline)
+
+    def close_earliest(self) -> None:
+        """Closes the session with the earliest deadline, unless that has moved since it was set."""
+        key, deadline = self.deadlines.pop()
+        session = self.open.get(key)
+        if session and session.deadline <= deadline:
+            self._close(key, session.deadline)
+        elif session:
+            self.deadlines.add(key, session.deadline)
+
+    def close_excess(self, now: float) -> None:
+        while len(self.open) > self._max_open:
+            self._tally["closed_early"] += 1
+            self._close(next(iter(self.open)), now)
+
+    def close_all(self, now: float) -> None:
+        for key in list(self.open):
+            self._close(key, now)
+        self.deadlines.clear()
+
+    def discard(self, keys: Collection[SessionKey], now: float) -> None:
+        for key in self.open.keys() & keys:
+            self._close(key, now)
+        self.closed = [session for session in self.closed if session.key not in keys]
+
+    def take_closed(self) -> list[OpenSession]:
+        closed = self.closed
+        self.closed = []
+        self.closed_urgently = False
+        return closed
+
+    def _note_as_used(self, session: OpenSession) -> None:
+        """Keeps the sessions that were used last as they are. The others are compressed."""
+        self._unpacked[session.key] = session
+        self._unpacked.move_to_end(session.key)
+        if len(self._unpacked) > max(1, self._max_open // _PACKED_FOR_EACH_UNPACKED):
+            _, least_recent = self._unpacked.popitem(last=False)
+            least_recent.pack()
+
+    def _close(self, key: SessionKey, time: float) -> None:
+        for lone_key, host_key in self._lone_calls.take_pairs(key):
+            self._move_lone_call(lone_key, host_key)
+        if key not in self.open:
+            return
+        session = self._remove(key)
+        for trace_id in session.trace_ids:
+            self._session_of_trace.pop(key._replace(id=trace_id), None)
+        session.closed = time
+        self.closed.append(session)
+
+    def _move_lone_call(self, lone_key: SessionKey, host_key: SessionKey) -> None:
+        lone = self.open.get(lone_key)
+        host = self.open.get(host_key)
+        if not lone or not host or not lone.is_lone_call:  # One has closed, or has gone on as a conversation.
+            return
+        self._remove(lone_key)
+        host.position = min(host.position, lone.position)
+        for turn in lone.turns.values():
+            for operation in turn.operations:
+                operation.aside = True
+            add_turn(host.turns, turn)
+            self._session_of_trace[host_key._replace(id=turn.trace_id)] = host_key
+
+    def _remove(self, key: SessionKey) -> OpenSession:
+        self._unpacked.pop(key, None)
+        return self.open.pop(key)
