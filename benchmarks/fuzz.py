@@ -1,6 +1,5 @@
 """Fuzzes one of our readers with atheris, which must be installed. What fails is left in the working folder."""
 
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -9,7 +8,7 @@ import atheris
 from common import ROOT, arguments
 
 with atheris.instrument_imports(include=["ingest", "samplers", "scorers"]):
-    from tests.support.fuzz_targets import TARGETS
+    from tests.support.fuzz_targets import TARGETS, masking_seeds
 
 parser = arguments(__doc__)
 parser.add_argument("target", choices=TARGETS)
@@ -22,8 +21,7 @@ def seeds():
     if options.target == "otlp":
         small = [file for file in FIXTURES.glob("trace-shapes/*/input.json") if file.stat().st_size < 8000]
         return [file.read_bytes() for file in small] + [bytes([number]) * 16 for number in range(60)]
-    lines = (FIXTURES / "masking" / "payloads.jsonl").read_text().splitlines()
-    return [json.loads(line)["text"].encode() for line in lines]
+    return [text.encode() for text in masking_seeds()]
 
 
 with tempfile.TemporaryDirectory() as corpus:

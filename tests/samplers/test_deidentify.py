@@ -106,6 +106,12 @@ def test_thousands_of_values_get_as_many_placeholders():
     assert len(set(masked.split())) == 3000
 
 
+@pytest.mark.parametrize("text", ["欧阳先生您好", "投保人欧阳。", "本案当事人尉迟", "诸葛女士的订单已发出"])
+def test_a_surname_of_two_characters_by_itself(text):
+    (masked,) = RULES.mask("s", [text])
+    assert not {"欧", "阳", "尉", "迟", "诸", "葛"} & set(masked)
+
+
 def test_a_question_labels_its_answer():
     texts = [
         "What is your phone number?",

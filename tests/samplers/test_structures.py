@@ -29,6 +29,12 @@ def test_each_shape(row):
     assert [value for value in row["absent"] + row["present"] if value in masked] == row["present"]
 
 
+def test_a_table_whose_cells_are_not_closed():
+    table = "<table><tr><th>Passport<th>Item<tr> late: <td>QX4471820<td>lamp</table>"
+    (masked,) = RULES.mask("s", [table])
+    assert "QX4471820" not in masked and "<td>lamp" in masked
+
+
 @pytest.mark.parametrize("folder", sorted((FIXTURES / "trace-shapes").glob("mask-*")), ids=lambda path: path.name)
 def test_each_trace_shape(folder):
     expected = json.loads((folder / "expected.json").read_text())

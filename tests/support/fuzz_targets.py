@@ -126,6 +126,11 @@ def masker():
     return Masker(DeidentifyConfig(model="none"), Hasher(b"key"))
 
 
+def masking_seeds():
+    lines = [line for file in sorted(FIXTURES.glob("masking/*.jsonl")) for line in file.read_text().splitlines()]
+    return [json.loads(line)["text"] for line in lines]
+
+
 def masker_decoding(data):
     text = data.decode(errors="replace")
     (found,) = masker().find("s", [text])

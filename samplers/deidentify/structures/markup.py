@@ -79,6 +79,7 @@ class _MarkupReader:
             self._caption = ""
         if name.lower() == "tr":
             self.rows.append([])
+            self._is_in_cell = False  # HTML lets a cell's closing tag be left out.
         elif name.lower() in ("td", "th") and self.rows:
             self.rows[-1].append(Piece("", range(1)))
             self._is_in_cell = True
@@ -106,19 +107,11 @@ class _MarkupReader:
         if is_caption:
             self._labels.append(piece.text)
         elif self._caption:
-            self._add(
-                piece_of(
-                    self._text, piece.positions[0] + piece.text.startswith(":"), piece.positions[-1], self._caption
-                )
-            )
+            after_colon = piece.positions[0] + piece.text.startswith(":")
+            self._add(piece_of(self._text, after_colon, piece.positions[-1], self._caption))
         if not is_caption or piece.text.istitle():
-            self._add(
-                replace(
-                    piece,
-                    key=label if type_of_label(label, parent) or label not in _INLINE else parent,
-                    parent_key=parent,
-                )
-            )
+            key = label if type_of_label(label, parent) or label not in _INLINE else parent
+            self._add(replace(piece, key=key, parent_key=parent))
         self._caption = piece.text if is_caption else ""
 
     def _add(self, piece: Piece) -> None:
