@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import os
 
 import pytest
@@ -8,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.support import needs, takes_long
 from tests.support.browser import on_a_port
+from tests.support.databases import Databases
 from tests.support.harness import Harness
 from tests.support.parts import Broker, Front, RealServer, make_certificate
 from tests.support.servers import Process, Scripted
@@ -17,8 +17,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-_numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
@@ -31,14 +29,20 @@ def engine(tmp_path_factory):
     store.close()
 
 
+@pytest.fixture(scope="session")
+def databases(engine):
+    _, keeper = engine
+    return Databases(keeper)
+
+
 @pytest.fixture
-def start(engine, tmp_path, caplog):
+def start(engine, databases, tmp_path, caplog):
     """Starts a service in this process, from the keys of a config."""
-    folder, keeper = engine
+    folder, _ = engine
     started = {}
 
     def start(**config):
-        database = f"test_{next(_numbers)}"
+        database = databases.lend()
         started[database] = Harness(
             tmp_path / database, lambda: None if "store" in config else Store.embedded(folder, database), config
         )
@@ -47,7 +51,7 @@ def start(engine, tmp_path, caplog):
     yield start
     for database, harness in started.items():
         harness.service.close()
-        keeper.command(f"DROP DATABASE IF EXISTS {database} SYNC")
+        databases.take_back(database)
     # The monitor logs a look that broke, and goes on.
     assert not [record.getMessage() for record in caplog.get_records("call") if record.msg.startswith("The look at")]
 
