@@ -140,6 +140,8 @@ def measure(service, rows, total):
             for title, sql in queries.items()
         }
         table.append([f"the slowest Grafana query over {days} d: {max(times, key=times.get)}", max(times.values())])
+    while service.judging.step():  # A running judge has caught up, and the pages then search only what is newer.
+        pass
     http = TestClient(create_app(service), base_url="http://127.0.0.1")
     for page in PAGES:  # over as many days as hold a million sessions
         address = f"/{page}{'&' if '?' in page else '?'}days={DAYS * min(1, 1e6 / total)}"
