@@ -53,7 +53,7 @@ _ASKS_NAME = re.compile("姓名|名字|称呼|贵姓")
 _SHOP = re.compile("路|街|镇|村|牌|公司|集团|大厦|酒店|超市|医院|大学|银行|旗舰店|[市省县区]")
 # The key is the length of a given name, and how many of its characters are usual in names. A surname of two
 # characters may stand alone.
-_OF_CHARACTERS = {(2, 2): 3, (2, 1): 0, (2, 0): -1, (1, 1): 1, (1, 0): -1, (0, 0): -1}
+_OF_CHARACTERS = {(2, 2): 3, (2, 1): 0, (2, 0): -1, (1, 1): 1, (1, 0): -1, (0, 0): 1}
 _ENOUGH = 5
 _ALSO_GRAMMAR = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别"
 _FAMILIAR = re.compile(f"[小老阿](?P<value>[{''.join(sorted(FREQUENT_SURNAMES))}])")

@@ -106,7 +106,10 @@ def test_thousands_of_values_get_as_many_placeholders():
     assert len(set(masked.split())) == 3000
 
 
-@pytest.mark.parametrize("text", ["欧阳先生您好", "投保人欧阳。", "本案当事人尉迟", "诸葛女士的订单已发出"])
+@pytest.mark.parametrize(
+    "text",
+    ["欧阳先生您好", "投保人欧阳。", "本案当事人尉迟", "诸葛女士的订单已发出", "我是欧阳，订单没到", "欧阳说他不要了"],
+)
 def test_a_surname_of_two_characters_by_itself(text):
     (masked,) = RULES.mask("s", [text])
     assert not {"欧", "阳", "尉", "迟", "诸", "葛"} & set(masked)

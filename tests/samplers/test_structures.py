@@ -30,9 +30,10 @@ def test_each_shape(row):
 
 
 def test_a_table_whose_cells_are_not_closed():
-    table = "<table><tr><th>Passport<th>Item<tr> late: <td>QX4471820<td>lamp</table>"
+    table = "<table><tr><th>Item<th>Passport<tr><td>SKU88231<td>QX4471820<tr> and <td>lamp<td>ZK5520914</table>"
     (masked,) = RULES.mask("s", [table])
-    assert "QX4471820" not in masked and "<td>lamp" in masked
+    cells = ["SKU88231", "QX4471820", "lamp", "ZK5520914"]
+    assert [cell for cell in cells if cell in masked] == ["SKU88231", "lamp"]
 
 
 @pytest.mark.parametrize("folder", sorted((FIXTURES / "trace-shapes").glob("mask-*")), ids=lambda path: path.name)

@@ -78,8 +78,8 @@ class _MarkupReader:
         if name.lower() in ("input", "select"):
             self._caption = ""
         if name.lower() == "tr":
+            self._end_row()  # HTML lets the closing tags of rows and cells be left out.
             self.rows.append([])
-            self._is_in_cell = False  # HTML lets a cell's closing tag be left out.
         elif name.lower() in ("td", "th") and self.rows:
             self.rows[-1].append(Piece("", range(1)))
             self._is_in_cell = True
@@ -89,8 +89,8 @@ class _MarkupReader:
     def close(self, name: str) -> None:
         if name.lower() in ("td", "th", "table"):
             self._is_in_cell = False
-        if name.lower() == "tr" and self.rows and is_header(self.rows[-1]):
-            self._caption = ""
+        if name.lower() == "tr":
+            self._end_row()
         if self._open:
             self._open.pop()
 
@@ -113,6 +113,11 @@ class _MarkupReader:
             key = label if type_of_label(label, parent) or label not in _INLINE else parent
             self._add(replace(piece, key=key, parent_key=parent))
         self._caption = piece.text if is_caption else ""
+
+    def _end_row(self) -> None:
+        self._is_in_cell = False
+        if self.rows and is_header(self.rows[-1]):
+            self._caption = ""
 
     def _add(self, piece: Piece) -> None:
         piece.siblings = self._labels
