@@ -109,12 +109,15 @@ def test_without_its_model_the_service_says_why_and_the_log_waits(start):
 def test_text_expires_and_numbers_stay(start, scripted):
     scripted.answer = lambda request: verdict("fail", "A giraffe.")
     app = start(judge={"base_url": scripted.url, "model": "m"}, criteria=[JUDGED])
-    app.now -= 31 * 86400
+    # The test's clock is at noon tomorrow. The text must have expired by the real clock too, at any hour of today.
+    app.now -= 32 * 86400
     app.converse("s", GOOD)
     app.store.command("SYSTEM STOP TTL MERGES transcript_rows")
-    app.flush()
-    app.store.command("SYSTEM START TTL MERGES transcript_rows")
-    app.now += 31 * 86400
+    try:
+        app.flush()
+    finally:  # The next test gets this database.
+        app.store.command("SYSTEM START TTL MERGES transcript_rows")
+    app.now += 32 * 86400
     assert (app.session("s")["messages"], app.session("s")["model_calls"]) == ([], 2)
     for table in ("transcript_rows", "judgement_rows"):
         app.store.command(f"OPTIMIZE TABLE {table} FINAL")
