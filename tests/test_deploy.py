@@ -136,11 +136,11 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     assert {tuple(label.split()[:2]): value for label, value in series("Failure rate by version").items()} == expected
     for title in ("Failure rate in this period", "Failure rate by segment"):
         assert {(row["metric"], row["version"]): row["rate"] for row in panels.pop(title)} == expected
-    assert (
-        0.2
-        < next(rate["fail_rate"] for rate in rates if (rate["criterion"], rate["version"]) == ("goal_met", "1.8.0"))
-        < 0.45
-    )
+    # The picks depend on the time of day, so the judged rate is worked out from the very sessions that were picked.
+    judged = next(rate for rate in rates if (rate["criterion"], rate["version"]) == ("goal_met", "1.8.0"))
+    picks = demo.store.rows("SELECT status, weight FROM verdicts WHERE criterion = 'goal_met' AND version = '1.8.0'")
+    failed = sum(pick["weight"] for pick in picks if pick["status"] == "fail")
+    assert judged["fail_rate"] == pytest.approx(failed / sum(pick["weight"] for pick in picks))
 
     release = demo.http.get("/api/releases/shop-agent/1.8.0").json()
     completed = next(item for item in release["metrics"] if item["metric"] == "task_completed")

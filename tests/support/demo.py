@@ -11,6 +11,8 @@ from tests.support.browser import TlsProxy
 from tests.support.servers import Process, Scripted, cli, verdict
 from tracejury.demo.run import CRITERIA, send_traffic
 
+KEY = "k" * 32  # It is the same in every run, since it decides which sessions are picked.
+
 
 @dataclass
 class Demo:
@@ -39,7 +41,7 @@ def judged_demo(folder, store=None, certificate=None):
             "fail" if b"That is wrong" in sent.body else "pass", "The judge's own words."
         )
         config = {
-            "deidentify": {"model": "none"},
+            "deidentify": {"model": "none", "key": KEY},
             "criteria": [*CRITERIA, {"name": "goal_met", "judge": "goal_met"}],
             "judge": {"base_url": judge.url, "model": "m", "price": {"input": 1000, "output": 5000}},
             "prices": {"scripted": {"input": 1, "output": 5}},
@@ -49,7 +51,7 @@ def judged_demo(folder, store=None, certificate=None):
         if store:
             proxy = TlsProxy(certificate)
             stack.callback(proxy.shutdown)
-            config |= {"store": store, "deidentify": {"key": "k" * 32}, "alerts": {"public_url": proxy.url}}
+            config |= {"store": store, "deidentify": {"key": KEY}, "alerts": {"public_url": proxy.url}}
         (folder / "tracejury.yaml").write_text(yaml.safe_dump(config))
         processes = []
         for number, roles in enumerate(
