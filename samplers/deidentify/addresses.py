@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from faker.providers.address.en_US import Provider as UnitedStates
 
-from samplers.deidentify.found import Found
+from samplers.deidentify.found import Found, matches
 from samplers.deidentify.labels import ROLE, type_of_label
+from samplers.deidentify.screen import Screen
 from samplers.deidentify.words import CAPITAL
 
 _WORD = rf"{CAPITAL}[^\W\d_]{{0,30}}(?:['.-][^\W\d_]{{1,20}}){{0,2}}\.?"
@@ -83,6 +84,7 @@ _ANNOUNCED = re.compile(
     r"(?:ed|ped)?(?: \w{1,10}){0,3} to|\bmoved to)[\s:]{1,4}"
     rf"(?P<value>{_NUMBER},? {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})"
 )
+_STREETS = Screen(_STREET, _LOWER_CASE, _ANNOUNCED)
 _NOT_A_STREET = re.compile(
     r"\b(?:[AP]M|[ECMP][SD]?T|UTC|GMT|USD|EUR|Gate|Terminal|Order|Flight|Item|Page|Step|Version|Level|GB|TB|January|February|March"
     r"|April|May|June|July|August|September|October|November|December|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\b"
@@ -100,9 +102,8 @@ _MAX_PARTS = 7
 
 
 def find_addresses(text: str) -> Iterator[Found]:
-    streets = [match.span() for pattern in (_STREET, _LOWER_CASE) for match in pattern.finditer(text)]
-    streets += [match.span("value") for match in _ANNOUNCED.finditer(text)]
-    for start, end in streets:
+    streets = [found for pattern in _STREETS.passed_by(text) for found in matches(pattern, text, "ADDRESS")]
+    for start, end, *_ in streets:
         street = text[start:end]
         if _NOT_A_STREET.search(street) and not _IS_STREET.search(street):
             continue

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
 from samplers.deidentify.words import (
-    WORD,
     is_family_name,
     is_given_name,
     is_ordinary,
@@ -73,8 +72,8 @@ def is_no_name(word: str) -> bool:
     return word in _NO_NAMES or bool(_CHAT_SLANG.fullmatch(word))
 
 
-def find_chat_names(text: str) -> Iterator[Found]:
-    words = list(WORD.finditer(text))
+def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
+    """`words` are all the words of the text."""
     end = 0
     plain = frozenset() if " here" in text else plain_words()
     for index, word in enumerate(words):

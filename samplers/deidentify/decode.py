@@ -7,7 +7,6 @@ for all that, so this reads tokens and stops wherever they stop making sense.
 import html
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from samplers.deidentify.neighbours import Container, label_by_neighbours
 from samplers.deidentify.piece import Piece
@@ -17,7 +16,7 @@ _GAP = "\ufffc"  # This stands in the prose for JSON that was taken out of it.
 _OPENING = re.compile(r"""^\s*\[(?=\s*(?:["'{\[]|-?\d+\s*[,\]]))|\{(?=\s*["'])""")
 _TOKEN = re.compile(
     r"""\s*+(?:
-        (?:[,:]\s*+)?"(?P<plain>[ !#$'-Z\]-z|}~]*+)"(?P<colon>\s*:)?  # Most strings have nothing to decode.
+        (?:[,:]\s*+)?"(?:(?P<key>[ !#$'-Z\]-z|}~]*+)"\s*:|(?P<plain>[ !#$'-Z\]-z|}~]*+)")  # These need no decoding.
         | (?P<string>"(?:[^"\\]++|\\.?)*+"?|'(?:[^'\\]++|\\.?)*+'?)
         | (?P<number>-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?(?=\s*(?:[,\]}]|$)))
         | (?P<open>[{\[]) | (?P<close>[}\]]) | [,:] | (?P<constant>true|false|null|True|False|None|NaN)\b
@@ -42,6 +41,8 @@ _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans
 
 
 def pieces(text: str) -> list[Piece]:
+    if not text:
+        return []
     whole = Piece(text, positions=range(len(text) + 1))
     return _split(whole, quote='"', depth=0)
 
@@ -56,7 +57,7 @@ def _split(whole: Piece, quote: str, depth: int) -> list[Piece]:
         between.append((at, opening.start()))
         at = _read_json(whole, opening.start(), found, quote, depth)
     between.append((at, len(text)))
-    if depth < _MAX_DEPTH and any(_ESCAPED_OPENING.search(text, *extent) for extent in between):
+    if depth < _MAX_DEPTH and "&" in text and any(_ESCAPED_OPENING.search(text, *extent) for extent in between):
         unescaped = _decoded(whole, between, _ENTITY)  # Markup holds this JSON.
         return found + _split(unescaped, "&quot;", depth + 1)
     return found + _prose(whole, between)
@@ -68,54 +69,58 @@ def _read_json(whole: Piece, at: int, found: list[Piece], quote: str, depth: int
     stack: list[Container] = []
     while token := _TOKEN.match(whole.text, at):
         at = token.end()
-        if token["open"]:
+        kind = token.lastgroup
+        if kind == "key":
+            stack[-1].name_next(token[kind])
+            found.append(Piece(token[kind], _positions(whole, token), is_key=True))
+        elif kind == "string" and _COLON.match(whole.text, at):
+            key = Piece(*_content(whole, token), is_key=True)
+            stack[-1].name_next(key.text)
+            found += _prose(key, [(0, len(key.text))])
+        elif kind == "open":
             outer = stack[-1] if stack else Container(whole.parent_key, whole.key)
             # The items of a list have the list's own key.
-            is_list = token["open"] == "["
+            is_list = token[kind] == "["
             stack.append(Container(outer.parent_key, outer.key, is_list) if is_list else Container(outer.key, ""))
             containers.append(stack[-1])
-        elif token["close"]:
+        elif kind == "close":
             closed = stack.pop()
             if not stack:
                 break
             # A small object or list may be a wrapper around one value.
             stack[-1].items.append([item[0] for item in closed.items if item] if len(closed.items) <= 3 else [])
-        elif token.lastgroup:
-            found += _scalar(whole, token, stack[-1], quote, depth)
+        elif kind:
+            value = _value(whole, token, kind, stack[-1], quote, depth)
+            stack[-1].items.append(value)
+            found += value
     label_by_neighbours(containers)
     return at
 
 
-def _scalar(whole: Piece, token: re.Match[str], inside: Container, quote: str, depth: int) -> list[Piece]:
-    group = "plain" if token["plain"] is not None else token.lastgroup or 0
-    start, end = token.span(group)
-    text = whole.text
-    is_key = bool(token["colon"])
-    if group == "string":
-        is_key = _COLON.match(text, end) is not None
-        has_closing_quote = end - start > 1 and text[end - 1] == text[start]
-        if has_closing_quote:
-            end -= 1
-        content, positions = _unescape(text[start + 1 : end], whole.positions[start + 1 : end + 1], _IN_STRING)
-    else:
-        content, positions = text[start:end], whole.positions[start : end + 1]
-    if is_key:
-        inside.key = content
-        inside.keys.append(content)
-        key = Piece(content, positions, is_key=True)
-        return _prose(key, [(0, len(content))]) if group == "string" else [key]
-
-    value = Piece(content, positions, inside.key, inside.parent_key, inside.keys)
-    found = [value] if content.strip() and group != "constant" else []
-    if group == "number":
-        value.quote = quote
-    elif group == "string":
-        if text[start] == '"':
+def _value(whole: Piece, token: re.Match[str], kind: str, inside: Container, quote: str, depth: int) -> list[Piece]:
+    text = token[kind]
+    if kind == "string":
+        if text[0] == '"':
             backslash_count = 2 ** (depth + 1) - 1  # Each level of JSON escapes the escapes of the one inside it.
             quote = "\\" * backslash_count + '"'
-        found = _split(value, quote, depth + 1)
-    inside.items.append(found)
-    return found
+        return _split(Piece(*_content(whole, token), inside.key, inside.parent_key, inside.keys), quote, depth + 1)
+    if kind == "constant" or not text.strip():
+        return []
+    needed_quote = quote if kind == "number" else ""
+    return [Piece(text, _positions(whole, token), inside.key, inside.parent_key, inside.keys, False, needed_quote)]
+
+
+def _positions(whole: Piece, token: re.Match[str]) -> Sequence[int]:
+    start, end = token.span(token.lastindex or 0)
+    return whole.positions[start : end + 1]
+
+
+def _content(whole: Piece, string: re.Match[str]) -> tuple[str, Sequence[int]]:
+    """Returns what a string says, with its positions. It may have been cut off before its closing quote."""
+    start, end = string.span("string")
+    if end - start > 1 and whole.text[end - 1] == whole.text[start]:
+        end -= 1
+    return _unescape(whole.text[start + 1 : end], whole.positions[start + 1 : end + 1], _IN_STRING)
 
 
 def _prose(whole: Piece, extents: list[tuple[int, int]]) -> list[Piece]:
@@ -134,7 +139,7 @@ def _decoded(whole: Piece, extents: list[tuple[int, int]], escapes: re.Pattern[s
     if len(extents) > 1:
         positions = [position for start, end in extents for position in whole.positions[start : end + 1]]
     text, positions = _unescape(text, positions, escapes)
-    return replace(whole, text=text, positions=positions)
+    return Piece(text, positions, whole.key, whole.parent_key, whole.siblings, whole.is_key)
 
 
 def _unescape(text: str, positions: Sequence[int], escapes: re.Pattern[str]) -> tuple[str, Sequence[int]]:

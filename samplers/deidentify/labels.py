@@ -3,7 +3,7 @@
 import functools
 import re
 
-import re2
+from samplers.deidentify.screen import Screen
 
 KEEP = "KEEP"  # The value is an id, an amount, a time or a place, so its digits are no phone and its words no name.
 ROLE = "ROLE"  # The value is a person's name if it looks like one. It may also be a company, an id or a message.
@@ -64,9 +64,8 @@ _TYPES = {
     r"|ts|at|date|created|updated|ms|size|count|version|\w*(单号|编号)",
     ROLE: rf"{_PEOPLE}|name|nm|\w+e[dn]_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",
 }
-_PATTERNS = {kind: re.compile(rf"(?:^|_)(?:{words})(?:e?s)?$") for kind, words in _TYPES.items()}
-# Most phrases are no label. This tells so in one pass: it takes all that the patterns take, and a little more.
-_MAY_BE_A_LABEL = re2.compile(re.sub(r"\(\?<!\w+\)|\\w[*+]", "", f"(?:{'|'.join(_TYPES.values())})(?:e?s)?$").encode())
+_TYPE_OF = {re.compile(rf"(?:^|_)(?:{words})(?:e?s)?$"): kind for kind, words in _TYPES.items()}
+_LABELS = Screen(*_TYPE_OF)
 _PERSON = re.compile(rf"(?:^|_)(?:{_PEOPLE}|billing|shipping|profile|people|dbtr|cdtr)s?(?:_(?:info|details?|data))?$")
 _BUSINESS_NUMBER = re.compile(
     r"(?:^|_)(?:(?:order|tracking|invoice|ticket|item|product|transaction|confirmation|booking|reservation|shipment|quote|claim)"
@@ -94,8 +93,7 @@ def snake(label: str) -> str:
 
 @functools.lru_cache(4096)
 def _type_of_words(words: str) -> str | None:
-    patterns = _PATTERNS if _MAY_BE_A_LABEL.search(words.encode(errors="replace")) else {}
-    kind = next((kind for kind, pattern in patterns.items() if pattern.search(words)), None)
+    kind = next((_TYPE_OF[pattern] for pattern in _LABELS.passed_by(words) if pattern.search(words)), None)
     if kind in (None, ROLE) and (parts := _OF_WHOM.fullmatch(words)):
         return type_of_label(parts[1], parts[2])  # This is a label such as "Name of the applicant".
     return kind

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,6 +76,14 @@ def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
     return unaffordable
 
 
+def _plainly_written(by_text: list[list[_ScannedPiece]]) -> set[str]:
+    """Returns the words of the prose as they are, and in lower case those of the fields that are not personal."""
+    pieces_seen = [scanned.piece for scanned_pieces in by_text for scanned in scanned_pieces if not scanned.doubts]
+    fields = {piece.text for piece in pieces_seen if piece.key}
+    prose = {scanned_pieces[-1].piece.text for scanned_pieces in by_text if scanned_pieces}
+    return {*" ".join(fields).lower().split(), *" ".join(prose).split()}
+
+
 def _keep_to(deadline: float) -> None:
     if time.monotonic() > deadline:
         raise TooSlow
@@ -133,8 +141,13 @@ class Masker:
                     in_doubt.append(scanned)
         unaffordable = _past_the_budget(in_doubt, model_budget)
         # The model comes last, so that it is not asked about a name that the session has already given away.
+        written = _plainly_written(by_text) if in_doubt else set()
+
+        def is_settled(word: str) -> bool:
+            return carried.is_name(word) or (word.istitle() and model_names.is_a_word_here(word, written))
+
         for scanned in in_doubt:
-            if names := self._ask_model(scanned, carried, unaffordable, deadline):
+            if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
                 carried.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
                 scanned.found = merge([*scanned.found, *names])
         return Findings(self._all_replacements(session_id, by_text, carried), remembered.with_those_of(carried))
@@ -192,7 +205,7 @@ class Masker:
         return _Detection(merge(self._not_allowed(text, found)), doubts, blanks)
 
     def _ask_model(
-        self, scanned: _ScannedPiece, carried: Carried, unaffordable: set[str], deadline: float
+        self, scanned: _ScannedPiece, is_settled: Callable[[str], bool], unaffordable: set[str], deadline: float
     ) -> list[Found]:
         assert self._model
         text = blanked(scanned.piece.text, scanned.blanks)
@@ -204,7 +217,7 @@ class Masker:
             if scanned.piece.text[start:end] in unaffordable:
                 withheld.append(Found(start, end, OVER_BUDGET))
             else:
-                names += model_names.find_by_model(text, (start, end), covered, self._model, carried.is_name)
+                names += model_names.find_by_model(text, (start, end), covered, self._model, is_settled)
         return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
 
     def _all_replacements(

@@ -14,7 +14,10 @@ _FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.jso
 _GRAPH_FORMAT = 1
 _MAX_TOKENS = 510
 _CACHED_SENTENCES = 20_000
-_TOKEN = re.compile(r"[^\W_\u2e80-\U0010ffff]+|\S")
+# Each token costs time. So a number is shown by its first digits, and a run of one mark by that mark.
+_TOKEN = re.compile(
+    r"(?P<number>\d\d?)\d*(?:[.,:]\d+)*(?![^\W_])|(?P<word>[^\W_\u2e80-\U0010ffff]+)|(?P<mark>\S)(?P=mark)*"
+)
 
 
 class Reading(NamedTuple):
@@ -68,7 +71,12 @@ class NameModel:
             self._vocabulary = {word: number for number, word in enumerate(words)}
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # A sidecar must not take the agent's cores.
-            self._session = onnxruntime.InferenceSession(_graph(folder), options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                _graph(folder),
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=["SkipLayerNormFusion"],  # The fused step is seven times slower than its parts.
+            )
         except Exception as error:  # The hub, the files and the runtime each have errors of their own.
             lines = str(error).strip().splitlines() or [""]
             cause = f"{type(error).__name__}: {lines[0][:200]}"
@@ -76,6 +84,7 @@ class NameModel:
                 f"The name model {name} cannot be loaded ({cause}). Set deidentify.model to a folder that holds its"
                 f" {', '.join(_FILES[:3])}; or to `none`, which masks by rules alone and misses more names."
             ) from None
+        self.words = self._vocabulary.keys()
         self._is_cased = "The" in self._vocabulary
         self._cache: dict[bytes, dict[int, Reading]] = {}
 
@@ -96,7 +105,8 @@ class NameModel:
     def _run(self, sentence: str) -> dict[int, Reading]:
         import numpy as np  # Masking by rules alone starts sooner without it.
 
-        tokens = [(word.start(), token) for word in _TOKEN.finditer(sentence) for token in self._word_pieces(word[0])]
+        words = [(match.start(), match[match.lastgroup or 0]) for match in _TOKEN.finditer(sentence)]
+        tokens = [(start, token) for start, word in words for token in self._word_pieces(word)]
         labels: dict[int, Reading] = {}
         for at in range(0, len(tokens), _MAX_TOKENS):
             starts, ids = zip(*tokens[at : at + _MAX_TOKENS], strict=True)

@@ -3,8 +3,9 @@
 It is slow, so it reads only sentences with a word that nothing else explains.
 """
 
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from samplers.deidentify.chat_names import is_no_name
@@ -27,9 +28,10 @@ _SENTENCE = re.compile(
 # This matches a generated token, such as a call's id.
 _TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
 _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
-_JOINED = re.compile(r"[\d_/@]|\.\w|'t")
+_JOINED = re.compile(r"[\d_/@]|\.\w|'t|=[^\s>=]")  # It is a part of a code, or the name of an argument.
 _AFTER_A_WORD = re.compile(r"[a-z],? $")
 _AS_A_PERSON = re.compile(r" ?' ?s\b| (?:is|was|has|had|did|does|can|could|would|will|and|[a-z]{2,}(?:ed|s))\b| ?[,?!]")
+_FIGURE = re.compile(r"[ *]*(?:[$€£¥]|\.{3})")  # The dots stand for a figure that has been blanked.
 _CAPITAL_AFTER = re.compile(" [A-Z]")
 _WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
 Extent = tuple[int, int]
@@ -53,19 +55,23 @@ def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Extent]:
 
 def _read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel) -> _Sentence:
     words = list(WORD.finditer(text, *span))
+    spelt = [word[0] for word in words]
     # A list of products is all capitals and no grammar, and there the model takes a Desk Lamp for a person.
-    lower_case_words = sum(word[0].islower() for word in words)
+    lower_case_words = sum(map(str.islower, spelt))
     is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
     suspects = []
-    plain = plain_words()
-    for word in words:
-        if word[0] in plain and model.knows(word[0]):
-            continue
-        if word[0].islower() and _is_everyday(word[0], model) and not is_chiefly_a_name(word[0]):
-            continue
-        if not covered[word.start()] and _is_suspect(word, is_prose, model):
+    harmless = _harmless_words(model)
+    for word, spelling in zip(words, spelt, strict=True):
+        if spelling not in harmless and not covered[word.start()] and _is_suspect(word, is_prose, model):
             suspects.append(word)
     return _Sentence(words, suspects, is_prose)
+
+
+@functools.cache
+def _harmless_words(model: NameModel) -> frozenset[str]:
+    """Returns the words that are no suspects in any sentence, which most words are."""
+    everyday = [word for word in model.words if word.islower() and is_ordinary(word) and not is_chiefly_a_name(word)]
+    return frozenset([*everyday, *NEVER, *map(str.title, NEVER)])
 
 
 def find_by_model(
@@ -94,6 +100,11 @@ def find_by_model(
                 yield from (Found(*part.span(), "NAME") for part in name)
 
 
+def is_a_word_here(word: str, written: Container[str]) -> bool:
+    """Says whether a capitalised word is nobody's listed name, and is among those `written` in lower case nearby."""
+    return word.lower() in written and is_ordinary(word) and not is_given_name(word) and not is_family_name(word)
+
+
 def _is_a_brand(word: str) -> bool:
     return word.lower() in _WAYS_TO_PAY or bool(_CAMEL_CASE.match(word) and not word.startswith("Mac"))
 
@@ -112,7 +123,9 @@ def _is_used_as_a_word(match: re.Match[str]) -> bool:
     text = match.string
     if match.start() and text[match.start() - 1].isdigit() and not word.istitle() and len(word) < 4:
         return True
-    return text.startswith(":", match.end()) and word.lower() in plain_words() and not is_family_name(word)
+    if not text.startswith(":", match.end()) or word.lower() not in plain_words():
+        return False
+    return not is_family_name(word) or bool(_FIGURE.match(text, match.end() + 1))
 
 
 def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:

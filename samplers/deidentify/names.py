@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from samplers.deidentify.chat_names import is_no_name
 from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
+from samplers.deidentify.screen import Screen
 from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary, plain_words
 
-_SURE_CUE = re.compile(
-    r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
-    r"| was|'s|:)|\b(?:first|last|full) name\?"
-    r"|\bsurname(?: is|:)|\b(?:mr|mrs|ms|miss|mx|dr|prof)\.?|\bunder the name(?: of)?)[\s*\"']{1,4}$",
-    re.IGNORECASE,
+_SURE_CUE = Screen(
+    re.compile(
+        r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
+        r"| was|'s|:)|\b(?:first|last|full) name\?"
+        r"|\bsurname(?: is|:)|\b(?:mr|mrs|ms|miss|mx|dr|prof)\.?|\bunder the name(?: of)?)[\s*\"']{1,4}",
+        re.IGNORECASE,
+    )
 )
 _LIKELY_CUE = re.compile(
     r"(?:\b(?:i am|i'm|im|this is|it's|named|called|calls? me|name(?: is|'s)?|dear|hi|hello|hey|thanks|thank you"
@@ -50,7 +53,8 @@ _FAMILY_THEN_GIVEN = re.compile(r"\b(?P<family>[A-Z]{3,30})(?:[*^]|, ?)(?P<given
 _WITH_INITIALS = re.compile(
     r"(?<![\w.'&/-])(?:(?P<dot>(?:[A-Z]\. ?){2,3})|(?:[B-HJ-Z]\.? ){1,2})(?P<family>[A-Z][A-Za-z]{2,30})\b"
 )
-_IDENTIFIER = re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.IGNORECASE | re.ASCII)
+_IN_RECORDS = Screen(_AIRLINE, _FAMILY_THEN_GIVEN, _WITH_INITIALS)
+_IDENTIFIER = Screen(re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.I | re.ASCII))
 
 
 def _is_only_a_name(word: str) -> bool:
@@ -118,26 +122,32 @@ def find_in_identifiers(text: str) -> Iterator[Found]:
 
 def find_in_records(text: str) -> Iterator[Found]:
     """Yields names as airlines, hospitals and banks write them."""
-    spans = [match.span() for match in _AIRLINE.finditer(text)] if "/" in text else []
-    for match in _FAMILY_THEN_GIVEN.finditer(text):
-        if is_given_name(match["given"]) and _is_only_a_name(match["family"]):
-            spans.append(match.span())
-    for match in _WITH_INITIALS.finditer(text):
-        is_listed = is_family_name(match["family"]) and (match["dot"] or not is_ordinary(match["family"]))
-        if is_listed and not names_a_thing(text, *match.span()):
-            spans.append(match.span())
-    for span in spans:
-        yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *span))
+    for match in _IN_RECORDS.finditer(text):
+        if _is_a_recorded_name(match):
+            yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *match.span()))
 
 
-def find_by_rules(text: str, asked: str, has_model: bool) -> Iterator[Found]:
-    words = list(WORD.finditer(text))
+def _is_a_recorded_name(match: re.Match[str]) -> bool:
+    if match.re is _FAMILY_THEN_GIVEN:
+        return is_given_name(match["given"]) and _is_only_a_name(match["family"])
+    if match.re is _WITH_INITIALS:
+        is_listed = is_family_name(match["family"]) and bool(match["dot"] or not is_ordinary(match["family"]))
+        return is_listed and not names_a_thing(match.string, *match.span())
+    return True
+
+
+def find_by_rules(text: str, words: list[re.Match[str]], asked: str, has_model: bool) -> Iterator[Found]:
+    """`words` are all the words of the text."""
     is_answer = len(words) <= 6 and _ASKS_NAME.search(asked) is not None
+    announced = {cue.end() for cue in _SURE_CUE.finditer(text)}
     end = 0
     plain = plain_words()
     for index, match in enumerate(words):
         word = match[0]
         if word in plain:
+            continue
+        is_announced = match.start() in announced
+        if not (is_announced or is_answer or is_given_name(word) or _is_only_a_name(word)):
             continue
         is_plain_word = word.islower() and is_ordinary(word) and not is_given_name(word)
         if index < end or is_plain_word or word.lower() in NEVER or is_label(word):
@@ -146,14 +156,14 @@ def find_by_rules(text: str, asked: str, has_model: bool) -> Iterator[Found]:
         before = text[max(0, match.start() - 32) : match.start()]
         after = text[name[-1].end() : name[-1].end() + 1]
         is_in_a_code = before.endswith(("_", "/")) or after.isdigit()
-        if not is_in_a_code and _is_name(name, before, is_answer, has_model):
+        if not is_in_a_code and _is_name(name, before, is_answer, has_model, is_announced):
             if not names_a_thing(text, match.start(), name[-1].end()):
                 yield from with_initials(text, match.start())
                 yield from (Found(*part.span(), "NAME") for part in name)
             end = index + len(name)
 
 
-def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model: bool) -> bool:
+def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model: bool, is_announced: bool) -> bool:
     word = words[0][0]
     last = words[-1][0]
     ordinary = is_ordinary(word)
@@ -168,4 +178,4 @@ def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model
     if before[-1:] not in " *\"'\n" or not before:
         return False
     likely = len(word) > 1 and ((listed and not ordinary) or (given and word.istitle()))
-    return bool(_SURE_CUE.search(before) or (likely and _LIKELY_CUE.search(before)))
+    return is_announced or bool(likely and _LIKELY_CUE.search(before))

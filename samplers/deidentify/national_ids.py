@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from samplers.deidentify.found import Found
+from samplers.deidentify.screen import Screen
 
 # Each key is a module of python-stdnum. An id of digits alone has too weak a check to go by, and needs its label.
 _SHAPES = {
@@ -28,7 +29,7 @@ _SHAPES = {
     "th.pin": r"\d-\d{4}-\d{5}-\d\d-\d",
 }
 _PATTERNS = {name: re.compile(shape) for name, shape in _SHAPES.items()}
-_CANDIDATE = re.compile(rf"(?<![\w#-])(?:{'|'.join(_SHAPES.values())})(?![\w-])", re.ASCII)
+_CANDIDATE = Screen(re.compile(rf"(?<![\w#-])(?:{'|'.join(_SHAPES.values())})(?![\w-])", re.ASCII))
 
 
 def find_national_ids(text: str) -> Iterator[Found]:

@@ -22,6 +22,10 @@ class Container:
     keys: list[str] = field(default_factory=list)
     items: list[list[Piece]] = field(default_factory=list)
 
+    def name_next(self, key: str) -> None:
+        self.key = key
+        self.keys.append(key)
+
 
 def label_by_neighbours(containers: list[Container]) -> None:
     """Handles objects such as `{"field": "ssn", "value": ...}`, and rows under a list of columns."""
@@ -29,7 +33,7 @@ def label_by_neighbours(containers: list[Container]) -> None:
     for container in containers:
         if container.is_list:
             lists_by_length[len(container.items)].append(container)
-        elif len(container.keys) <= 6:
+        elif len(container.keys) <= 6 and not _NAMING.isdisjoint(map(str.lower, container.keys)):
             _label_value(container)
     for length, lists in lists_by_length.items():
         if length > 1:

@@ -7,6 +7,7 @@ from stdnum import iban, luhn
 from stdnum.us import rtn
 
 from samplers.deidentify.found import Found
+from samplers.deidentify.screen import Screen
 
 _RUN = re.compile(
     r"(?<!\d)(?:\+ ?|\((?=\+?\d{1,4}\))\+?)?\d{1,40}(?:(?:[ ./-]|[ -]?\(|\)[ .-]?| - )\d{1,19}){0,9}"
@@ -26,7 +27,7 @@ _SURE_PHONE = re.compile(
     r"|(?:(?:00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4})(?!\d)"
 )
 _SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d{2}\1\d{4}(?![\d-])")
-_ROUTING = re.compile(r"(?<![\w#.-])(?:0[1-9]|1[0-2]|2[1-9]|3[0-2])\d{7}(?![\w-]|\.\d)")
+_ROUTING = Screen(re.compile(r"(?<![\w#.-])(?:0[1-9]|1[0-2]|2[1-9]|3[0-2])\d{7}(?![\w-]|\.\d)"))
 _ABOUT_BANKING = re.compile(r"\b(?:ach|aba|wire|bank|bk|fedwire|rdfi|routing|deposit|remittance)\b", re.IGNORECASE)
 
 # The cue nearest to the number decides. Each may be followed by a few words, but not by the end of a sentence.

@@ -6,13 +6,12 @@ Every repeat here is bounded or cannot be re-entered, so the time is linear in t
 import ipaddress
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
-import re2
 from stdnum import iban
 
 from ingest.common.credentials import CREDENTIAL
 from samplers.deidentify.found import Found, matches
+from samplers.deidentify.screen import Screen
 
 _LETTER = "A-Za-z0-9À-ɏ"
 _EMAIL = re.compile(
@@ -62,17 +61,12 @@ _CODE = (
 )
 
 
-class _Labelled(NamedTuple):
-    label: Any  # It finds the label alone, with RE2, which is far quicker than the whole pattern.
-    whole: re.Pattern[str]
-
-
-def _labelled(labels: str, value: str, gap: int) -> _Labelled:
+def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
     """Returns a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
     between = rf"(?:[^\d.!?。]|(?<=no)\.){{0,{gap}}}?"
     # A Chinese label may touch a letter.
     whole = rf"(?:(?<![a-z])|(?![a-z]))(?:{labels})(?:(?![a-z])|(?<![a-z])){between}(?<![a-z0-9$#])#?(?P<value>{value})"
-    return _Labelled(re2.compile(f"(?i){labels}".encode()), re.compile(whole, re.IGNORECASE))
+    return re.compile(whole, re.IGNORECASE)
 
 
 _BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
@@ -89,32 +83,20 @@ _BANK_LABELS = (
     r"|sort(?:ing)? code"
     r"|银行账[号户]"
 )
-# Each entry has a type, its pattern, and the length of the shortest value that counts.
-_LABELLED = (
-    ("BIRTHDATE", _labelled(_BIRTH_LABELS, DATE, 40), 4),
-    ("ID", _labelled(_ID_LABELS, _CODE, 40), 6),
-    ("BANK", _labelled(_BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30), 6),
-    ("BANK", _labelled("account|账[号户]", r"\d(?:[ -]?\d){6,20}", 4), 7),
-    (
-        "SECRET",
-        _labelled(
-            r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
-            r"|digits on the back|验证码|安全码|密码",
-            r"\d{3,8}(?![a-z\d])",
-            16,
-        ),
-        3,
-    ),
-    (
-        "POSTCODE",
-        _labelled(r"zip(?: ?code)?|post(?:al)? ?code|邮编", r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b", 16),
-        4,
-    ),
+_SECRET_LABELS = (
+    r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
+    r"|digits on the back|验证码|安全码|密码"
 )
-_ANY_LABEL = re.compile(
-    "bir|born|dob|d\\.o|ssn|soci|pass|licen|nation|tax|tin\\b|ein\\b|sin\\b|nhs|id\\b|ident|medic|aadh|insur|health|certif|iban|bban|acc|a/c|rout"
-    "|checking|saving|sort|pin|cv|otp|code|digits|zip|[一-鿿]"
-)
+_POSTCODE = r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b"
+# Each pattern has its type, and the length of the shortest value that counts.
+_LABELLED = {
+    _labelled(_BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
+    _labelled(_ID_LABELS, _CODE, 40): ("ID", 6),
+    _labelled(_BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30): ("BANK", 6),
+    _labelled("account|账[号户]", r"\d(?:[ -]?\d){6,20}", 4): ("BANK", 7),
+    _labelled(_SECRET_LABELS, r"\d{3,8}(?![a-z\d])", 16): ("SECRET", 3),
+    _labelled(r"zip(?: ?code)?|post(?:al)? ?code|邮编", _POSTCODE, 16): ("POSTCODE", 4),
+}
 _SECRET = re.compile(
     r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
     r"|identified by"
@@ -128,25 +110,28 @@ _USERNAME = re.compile(
     r"""\b(?:user ?name|login|handle)(?: is|:|=) ?["']?(?P<value>[A-Za-z][\w.-]{2,40}\w)""", re.IGNORECASE
 )
 _BORN_LONG_AGO = re.compile(rf"(?<![\w-])(?=.{{0,18}}\b(?:19\d\d|200\d)(?!\d))(?:{DATE})", re.IGNORECASE | re.ASCII)
-# Each entry has a type, the pattern of a question that asks for it, and the pattern of the answer.
-_ANSWERS = (
-    (
-        "ID",
-        re.compile(rf"(?<![a-z])(?:{_ID_LABELS})(?![a-z])", re.IGNORECASE),
-        re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII),
-    ),
-    ("BANK", re.compile(rf"(?<![a-z])(?:{_BANK_LABELS})", re.IGNORECASE), re.compile(r"\d[\d -]{5,30}\d")),
-    (
-        "SECRET",
-        re.compile(r"\b(?:password|pin|cvv|(?:security|verification) code)\b|密码|验证码", re.I),
-        re.compile(r"^(?=.*\d)\S+$"),
-    ),
-    ("POSTCODE", re.compile(r"\b(?:zip|postal|postcode)\b", re.IGNORECASE), re.compile(r"(?<![\w#$.-])\d{5}\b")),
-)
-_ANY_SECRET_LABEL = re.compile("pass|pwd|secret|key|token|cookie|identified|密|口令")
+_SECRET_WORDS = r"\b(?:password|pin|cvv|(?:security|verification) code)\b|密码|验证码"
+# Each question's pattern has the type that it asks for, and the pattern of the answer.
+_ANSWERS = {
+    re.compile(rf"(?<![a-z])(?:{_ID_LABELS})(?![a-z])", re.I): ("ID", re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII)),
+    re.compile(rf"(?<![a-z])(?:{_BANK_LABELS})", re.I): ("BANK", re.compile(r"\d[\d -]{5,30}\d")),
+    re.compile(_SECRET_WORDS, re.I): ("SECRET", re.compile(r"^(?=.*\d)\S+$")),
+    re.compile(r"\b(?:zip|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
+}
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 _CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # This is an attribute of a tag, or a call.
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
+
+# A match of one of these needs no further check.
+_SURE_SHAPES = {
+    **dict.fromkeys((_EMAIL, _SPELLED_EMAIL), "EMAIL"),
+    _HANDLE: "USERNAME",
+    **dict.fromkeys((CREDENTIAL, _PREFIXED_KEY, _IN_TRANSIT, _IN_URL), "SECRET"),
+    _MAC: "IP",
+}
+_SHAPES = Screen(*_SURE_SHAPES, _IPV4, _IPV6, _RESIDENT_ID, _IBAN)
+_AFTER_LABELS = Screen(*_LABELLED, _SECRET, _USERNAME)
+_QUESTIONS = Screen(_ASKS_BIRTH, *_ANSWERS)
 
 
 def follows_order_label(text: str, at: int) -> bool:
@@ -154,29 +139,16 @@ def follows_order_label(text: str, at: int) -> bool:
     return bool(_ORDER_LABEL.search(text[max(0, at - 40) : at]))
 
 
-def _credentials(text: str) -> Iterator[Found]:
-    """Yields the keys and tokens that are known by their shape alone."""
-    if len(text) >= 12:
-        for pattern in (CREDENTIAL, _PREFIXED_KEY, _IN_TRANSIT, _IN_URL):
-            yield from matches(pattern, text, "SECRET")
-
-
 def find_shapes(text: str) -> Iterator[Found]:
-    if "@" in text:
-        yield from matches(_EMAIL, text, "EMAIL")
-        yield from matches(_HANDLE, text, "USERNAME")
-    if "at]" in text or "at)" in text or " dot " in text:
-        yield from matches(_SPELLED_EMAIL, text, "EMAIL")
-    yield from _credentials(text)
-    if text.count(":") > 1 or text.count(".") > 2:
-        yield from _ip_addresses(text)
-    if len(text) < 9:
-        return
-    yield from matches(_MAC, text, "IP")
-    for found in matches(_RESIDENT_ID, text, "ID"):
-        if not follows_order_label(text, found.start):
-            yield found
-    yield from _ibans(text)
+    for pattern in _SHAPES.passed_by(text):
+        if pattern is _IBAN:
+            yield from _ibans(text)
+        elif pattern is _RESIDENT_ID:
+            yield from (found for found in matches(pattern, text, "ID") if not follows_order_label(text, found.start))
+        elif pattern in (_IPV4, _IPV6):
+            yield from (found for found in matches(pattern, text, "IP") if _is_ip(text[found.start : found.end]))
+        else:
+            yield from matches(pattern, text, _SURE_SHAPES[pattern])
 
 
 def _ibans(text: str) -> Iterator[Found]:
@@ -189,13 +161,6 @@ def _ibans(text: str) -> Iterator[Found]:
             yield Found(match.start(), match.start() + len(candidate), "BANK")
 
 
-def _ip_addresses(text: str) -> Iterator[Found]:
-    for pattern in (_IPV4, _IPV6):
-        for found in matches(pattern, text, "IP"):
-            if _is_ip(text[found.start : found.end]):
-                yield found
-
-
 def _is_ip(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
@@ -206,28 +171,29 @@ def _is_ip(text: str) -> bool:
 
 def find_labelled(text: str, asked: str) -> Iterator[Found]:
     """Yields the values that a label names. `asked`, the question before the text, is the label of a bare value."""
-    lowered = text.lower()
-    if _ANY_LABEL.search(lowered):
-        yield from _values_after_labels(text)
-    if _ANY_SECRET_LABEL.search(lowered):
-        yield from _secrets(text)
-    if "name" in lowered or "login" in lowered or "handle" in lowered:
-        for found in matches(_USERNAME, text, "USERNAME"):
-            if not text[found.start : found.end].isalpha():
-                yield found
-    if _ASKS_BIRTH.search(asked) or "birth" in lowered:
+    for pattern in _AFTER_LABELS.passed_by(text):
+        if pattern is _SECRET:
+            yield from _secrets(text)
+        elif pattern is _USERNAME:
+            yield from (
+                found for found in matches(pattern, text, "USERNAME") if not text[found.start : found.end].isalpha()
+            )
+        else:
+            yield from _values_after_labels(text, pattern)
+    questions = [question for question in _QUESTIONS.passed_by(asked) if question.search(asked)] if asked else []
+    if _ASKS_BIRTH in questions or "birth" in text.lower():
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
-    if asked and len(text) < 60:
-        yield from _bare_answers(text, asked)
+    for question in questions:
+        if question in _ANSWERS and len(text) < 60:
+            yield from _bare_answers(text, question)
 
 
-def _values_after_labels(text: str) -> Iterator[Found]:
-    encoded = text.encode(errors="replace")
-    for kind, pattern, shortest in _LABELLED:
-        for found in matches(pattern.whole, text, kind) if pattern.label.search(encoded) else ():
-            length = found.end - found.start
-            if length >= shortest and not follows_order_label(text, found.start):
-                yield found._replace(carry="anywhere" if length > 4 else "whole_value")
+def _values_after_labels(text: str, pattern: re.Pattern[str]) -> Iterator[Found]:
+    kind, shortest = _LABELLED[pattern]
+    for found in matches(pattern, text, kind):
+        length = found.end - found.start
+        if length >= shortest and not follows_order_label(text, found.start):
+            yield found._replace(carry="anywhere" if length > 4 else "whole_value")
 
 
 def _secrets(text: str) -> Iterator[Found]:
@@ -242,9 +208,8 @@ def _secrets(text: str) -> Iterator[Found]:
             yield Found(start, start + len(value), "SECRET")
 
 
-def _bare_answers(text: str, asked: str) -> Iterator[Found]:
-    for kind, question, answer in _ANSWERS:
-        if question.search(asked):
-            for found in matches(answer, text, kind):
-                if found.end - found.start > 2 and not follows_order_label(text, found.start):
-                    yield found
+def _bare_answers(text: str, question: re.Pattern[str]) -> Iterator[Found]:
+    kind, answer = _ANSWERS[question]
+    for found in matches(answer, text, kind):
+        if found.end - found.start > 2 and not follows_order_label(text, found.start):
+            yield found

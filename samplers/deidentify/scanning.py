@@ -55,9 +55,10 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     found += names.find_in_identifiers(text)
     if may_mention_names(text, kind):
         covered = coverage(found, len(text))
-        mentioned = [*names.find_by_rules(text, asked, has_model), *names.find_in_records(text)]
+        words = list(WORD.finditer(text))
+        mentioned = [*names.find_by_rules(text, words, asked, has_model), *names.find_in_records(text)]
         if kind is None and " " in text:
-            for name in find_chat_names(text):
+            for name in find_chat_names(text, words):
                 mentioned += [name, *names.with_initials(text, name.start)]
         found += [item for item in mentioned if not covered[item.start]]
     return found

@@ -17,7 +17,8 @@ _LATIN_GREEK_CYRILLIC = [*range(0x530), *range(0x1E00, 0x1F00)]
 CAPITAL = "[" + "".join(chr(code) for code in _LATIN_GREEK_CYRILLIC if chr(code).isupper()) + "]"
 HAN = "[\u3400-\u9fff]"
 _ALPHABETIC = r"[^\W\d_\u2e80-\U0010ffff]"
-WORD = re.compile(rf"{_ALPHABETIC}(?:{_ALPHABETIC}|[\u0300-\u036f])*+(?:(?<=\b[OD])'{_ALPHABETIC}++)?")
+_LETTERS = f"[A-Za-z]++|{_ALPHABETIC}"  # The first form is only there to be quick.
+WORD = re.compile(rf"(?:{_LETTERS})(?:{_LETTERS}|[\u0300-\u036f])*+(?:(?<=\b[OD])'{_ALPHABETIC}++)?")
 # Faker has formal names. These are the short forms, and the names that are words.
 _SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray
     ron russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave

@@ -60,7 +60,7 @@ def _cells(text: str, line: re.Match[str], delimiter: str) -> Row:
 
 
 def is_label(text: str) -> bool:
-    return bool(_LIKE_A_LABEL.fullmatch(text)) and text.count(" ") < 5 and type_of_label(text) is not None
+    return text.count(" ") < 5 and bool(_LIKE_A_LABEL.fullmatch(text)) and type_of_label(text) is not None
 
 
 def is_header(row: Row) -> bool:
@@ -85,6 +85,8 @@ def _begins_a_table(row: Row, has_header: bool) -> bool:
 
 def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
     """Yields each cell with the label above it or, where there is no header, with the one to its left."""
+    if not any(is_label(cell.text) for row in rows for cell in row):
+        return
     header: list[str] = []
     captions = [row[0].text for row in rows[:50] if row]
     for row in rows:
