@@ -94,9 +94,13 @@ def served_call(part: dict[str, Any]) -> list[Part]:
 
 
 def result(part: dict[str, Any]) -> list[Part]:
+    return [result_message(part)]
+
+
+def result_message(part: dict[str, Any]) -> Message:
     value = first(part, "response", "result", "output", "outputs", "content", "server_tool_call_response", "error")
     failed = bool(first(part, "is_error", "isError", "error", "exception")) or part.get("status") in ("error", "failed")
     # Anthropic's own tools and the AI SDK tell of a failure by the type of the value.
     value_type = str(first(value, "type"))
     failed = failed or value_type.endswith("_error") or value_type.startswith("error-")
-    return [Message("tool", result_text(value), call_id=call_id(part), is_error=failed)]
+    return Message("tool", result_text(value), call_id=call_id(part), is_error=failed)

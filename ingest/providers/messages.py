@@ -8,7 +8,7 @@ from typing import Any
 from ingest.common.values import first
 from ingest.model import Message, Role, ServedCall, ToolRequest
 from ingest.providers import KEYED_PARTS, PARTS, ROLES, anthropic, langchain, openai
-from ingest.providers.base import Part, Unknown, call_id, unseen
+from ingest.providers.base import Part, Unknown, call_id, request, result_message, unseen
 from ingest.providers.content import content_text, result_text
 
 _REASONING = re.compile("reason|think|thought", re.IGNORECASE)
@@ -25,13 +25,15 @@ def read_messages(items: Any, default_role: Role = "user") -> list[Message]:
 
 def _read_item(item: Any, default_role: Role) -> Sequence[Message]:
     match item:
-        # The first three cases are the commonest shapes, which need none of the general reader's work.
+        # The first four cases are the commonest shapes, which need none of the general reader's work.
         case {"role": "user", "parts": [{"type": "text", "content": str(said)}]} if len(item) == 2:
             return [Message("user", content_text(said))]
         case {"role": "assistant", "parts": [{"type": "text", "content": str(said)}]} if "tool_calls" not in item:
             return [Message("assistant", content_text(said))]
         case {"role": "assistant", "parts": [{"type": "tool_call"} as part]} if len(item) == 2:
-            return _assemble("assistant", _read_part(part))
+            return [Message("assistant", "", (request(part),))]
+        case {"role": "tool", "parts": [{"type": "tool_call_response"} as part]}:
+            return [result_message(part)]
         case {"role": role} if role:
             return _read_message(item)
         case dict():
@@ -77,7 +79,7 @@ def _read_message(item: dict[str, Any]) -> Sequence[Message]:
     parts = _read_parts(content or openai.said_beside_content(item) or content)
     # LangChain names a call both among the parts and beside them.
     beside = openai.requests_beside_content(item)
-    named_ids = {request.call_id for request in beside if request.call_id}
+    named_ids = {asked.call_id for asked in beside if asked.call_id}
     parts = [part for part in parts if not (isinstance(part, ToolRequest) and part.call_id in named_ids)]
     return _assemble(role, [*parts, *beside])
 
@@ -171,7 +173,7 @@ def with_served_results(answer: Message, results: Sequence[Message]) -> Message:
             served[served.index(call)] = answered
         else:
             served.append(answered)
-            requests = [request for request in requests if request is not call]
+            requests = [asked for asked in requests if asked is not call]
     return answer._replace(requests=tuple(requests), served=tuple(served))
 
 

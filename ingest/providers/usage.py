@@ -34,6 +34,7 @@ _CACHE_WRITE = (
     *("cache_creation_tokens", "cacheWriteInputTokens", "prompt_details.cache_write", "input_cache_creation"),
     *("input_token_details.cache_creation", "details.cache_write_tokens", "inputTokenDetails.cacheWriteTokens"),
 )
+_OF_THE_CACHE = {*_CACHE_READ, *_CACHE_WRITE}
 # Anthropic and Bedrock count cached tokens beside the input, and Gemini counts thoughts beside the output.
 _CACHED_APART = {
     "cache_read_input_tokens",
@@ -60,8 +61,9 @@ def fill_usage_from_attributes(operation: Operation, attributes: dict[str, Any],
 
 
 def _fill(operation: Operation, counts: dict[str, Any], cached_apart: bool) -> None:
-    operation.cache_read_tokens = operation.cache_read_tokens or as_count(first(counts, *_CACHE_READ))
-    operation.cache_write_tokens = operation.cache_write_tokens or as_count(first(counts, *_CACHE_WRITE))
+    if not _OF_THE_CACHE.isdisjoint(counts):
+        operation.cache_read_tokens = operation.cache_read_tokens or as_count(first(counts, *_CACHE_READ))
+        operation.cache_write_tokens = operation.cache_write_tokens or as_count(first(counts, *_CACHE_WRITE))
     cached = operation.cache_read_tokens + operation.cache_write_tokens
     if not operation.input_tokens:
         operation.input_tokens = as_count(first(counts, *_INPUT)) + (cached if cached_apart else 0)

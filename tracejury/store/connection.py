@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import clickhouse_connect
-from clickhouse_connect.driver import Client
+from clickhouse_connect.driver import Client, options
 from clickhouse_connect.driver.exceptions import OperationalError
 from clickhouse_connect.driver.external import ExternalData
 
 from ingest.formats.catalog import TABLES
 from tracejury.common.errors import UserError
+
+# The driver would import pandas only to ask whether our lists are data frames. That takes a third of a second.
+options.pd = None
 
 Row = TypeVar("Row")
 Result = TypeVar("Result")

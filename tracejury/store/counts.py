@@ -214,7 +214,7 @@ def _array_rows(store: Store, sql: str, **parameters: Any) -> list[dict[str, Any
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pyarrow.types.is_list(column.type):
             lists = column.combine_chunks()
-            values = lists.values.to_numpy()
+            values = np.from_dlpack(lists.values)  # `to_numpy` would import pandas.
             columns[name] = [values[start:end] for start, end in itertools.pairwise(lists.offsets.to_pylist())]
         else:
             columns[name] = column.to_pylist()
