@@ -11,7 +11,9 @@ from samplers.deidentify.screen import Screen
 from samplers.deidentify.words import CAPITAL
 
 _WORD = rf"{CAPITAL}[^\W\d_]{{0,30}}(?:['.-][^\W\d_]{{1,20}}){{0,2}}\.?"
-_LINK = r"(?:de|del|della|des|du|di|da|do|dos|das|la|las|le|los|el|van|von|der|den|of|the|al|[dl]')"
+_LINK = (
+    r"(?:de|dei|degli|del|della|delle|des|y|yr|du|di|da|do|dos|das|la|las|le|los|el|van|von|der|den|of|the|al|[dl]')"
+)
 _WORDS = rf"(?:{_LINK} ?){{0,2}}{_WORD}(?: (?:{_LINK} ?){{0,2}}{_WORD}){{0,4}}"
 _NUMBER = r"\d{1,6}[A-Za-z]?(?:[/-]\d{1,4})?(?![\w:%])(?![.,]\d)"
 _START = r"(?<![\w$#:/.-])"
@@ -31,14 +33,21 @@ _DIRECTION = r"(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b)?"
 _KIND_FIRST = (
     r"rue|avenue|av\.|avda\.|avenida|boulevard|bd\.?|chemin|quai|cours|impasse|allée|via|viale|corso|piazza|largo|vicolo|strada"
     r"|calle|c/|paseo|plaza|camino|carrer|carretera|ctra\.|rua|praça|travessa|estrada|ul\.|ulica|al\.|jalan|jl\.|οδός|λεωφόρος|ул\."
+    r"|str\.|jr\.|heol|ffordd"
 )
 _KIND_GLUED = (
     "stra(?:ss|ß)e|str\\.|gasse|weg|platz|allee|damm|ring|laan|straat|plein|gracht|dreef|vej|gade|stræde|vænget|gatan|vägen|väg"
-    "|veien|vegen|gata|gate|katu|tie|kuja|polku|vegur|braut|straeti"
+    "|veien|vegen|gata|gate|katu|tie|kuja|polku|vegur|braut|straeti|mnt"
 )
-_UNIT = (
-    r"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|room|rm|building|bldg)\b\.? ?#?|# ?)[A-Za-z]?-?\d{1,5}[A-Za-z]?\b"
+_UNIT_NUMBER = r"[A-Za-z]?-?\d{1,5}(?:-\d{1,4}|[A-Za-z])?\b"
+_UNIT = rf"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|room|rm|building|bldg)\b\.? ?#?|# ?){_UNIT_NUMBER}"
+# These are units only straight after a street. The last are a floor and a door, as in Spain, Portugal and Denmark.
+_FURTHER_UNIT = (
+    rf"(?:{_UNIT}|(?i:lot|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
+    r"|\d\d?[º°](?: ?(?:\dª|[A-D]\b|(?i:esq|dto|izq|dcha)\w{0,6}))?|\d\. ?(?:tv|th|mf)\b)"
 )
+_HOUSE = rf"(?:The )?(?:{_WORD} ){{1,2}}(?:House|Cottage|Lodge|Farm|Barn|Forge|Mill|Mansions)"
+_BRITISH_POSTCODE = r"[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}\b"
 _LEAD = rf"(?:{_NUMBER},? ){{0,2}}"
 
 _STREET = re.compile(
@@ -46,22 +55,25 @@ _STREET = re.compile(
     + "(?:"
     + "|".join(
         [
+            rf"(?:{_UNIT},? )?{_HOUSE}, (?:{_NUMBER} )?{_WORDS} (?:{_KINDS})\b",
             rf"(?:{_UNIT},? )?{_NUMBER},? {_LEAD}(?:(?:{_WORD}|\d{{1,3}}(?:st|nd|rd"
             rf"|th)) ){{0,4}}(?:(?<=[^\d,] )(?:{_KINDS})"
             rf"|(?<=[^\d,] )(?i:{_COMMON_KINDS})|Broadway)\b{_DIRECTION}(?: {_NUMBER})?",
-            rf"{_LEAD}(?i:{_KIND_FIRST}) {_WORDS},? {_NUMBER}",
-            rf"{_NUMBER},? {_LEAD}(?i:{_KIND_FIRST}) {_WORDS}",
+            rf"{_LEAD}(?i:{_KIND_FIRST}) {_WORDS},? (?:n[ro]\.? )?{_NUMBER}",
+            rf"{_NUMBER},? {_LEAD}(?:(?:North|South|East|West) )?(?i:{_KIND_FIRST}) {_WORDS}",
             rf"{_LEAD}(?:{_WORD} ){{0,2}}{CAPITAL}[\w-]{{2,30}}(?: ?(?i:{_KIND_GLUED})(?<![Rr]ing)| (?:u\.|utca|út"
             rf"|tér)) {_NUMBER}\.?",
             rf"{_LEAD}{_WORDS} (?i:{_COMMON_KINDS})\.? {_NUMBER}",
             rf"{_NUMBER},? {_LEAD}(?i:rue|calle|rua|avenida)(?: [^\W\d]{{1,20}}){{1,3}}(?: {_WORD})?",
             rf"(?:the )?corner of {_LEAD}{_WORDS}(?: {_NUMBER}\.?)?(?: {_WORD})? and {_WORDS}",
-            # Any words and numbers count, where a unit or a state and zip code follow.
+            # Any words and numbers count, where a unit, or a town with its postcode, follows.
             rf"(?:{_NUMBER} {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})(?=[,\s>]{{1,4}}(?:(?!#){_UNIT}"
-            rf"|{_WORDS}, [A-Z]{{2}},? \d{{5}}))",
-            rf"{_NUMBER} {_WORDS} {_NUMBER}(?<!19\d\d)(?<!20\d\d)(?=,|\.?\s*$|\n)",
+            rf"|{_WORDS}(?:, [A-Z]{{2}},? \d{{5}}|,? {_BRITISH_POSTCODE})))",
+            rf"{_WORDS} {_NUMBER}(?=(?:, |\n)\d{{4,5}} {_WORD}(?:[,\n]|$))",
+            rf"(?!19\d\d|20\d\d){_NUMBER} {_WORDS} {_NUMBER}(?<!19\d\d)(?<!20\d\d)(?=,|\.?\s*$|\n)",
             rf"{_NUMBER} (?:Route|Highway|County Road) \d{{1,4}}{_DIRECTION}",
-            r"(?:(?:Lot|Blk|Block) \d{1,4}[A-Z]?,? ){1,2}(?=[A-Z\d])",
+            r"(?:(?:Lot|Blk|Block|House) \d{1,4}[A-Z]?,? ){1,2}(?:Road \d{1,3}\b|(?=[A-Z\d]))",
+            r"(?:Route|RR) \d{1,3},? Box \d{1,5}",
             r"(?i:(?:p\.? ?o\.? box|postbox|postfach) \d{1,6})",
             r"(?i:(?:(?:psc|unit) \d{1,5},? box \d{1,5}|(?:uss|usns|usnv|uscgc) \w{1,20})[,\s]{1,3}[adf]po a[aep]"
             r" \d{5})",
@@ -71,10 +83,10 @@ _STREET = re.compile(
     + ")"
 )
 _LOWER_CASE = re.compile(
-    rf"{_START}\d{{1,6}}[a-z]? (?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?"
-    r"|miles?|days?)\b)"
+    rf"{_START}(?:{_UNIT},? )?\d{{1,6}}[a-z]? "
+    r"(?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?|miles?|days?)\b)"
     r"(?:[a-z]{1,20}|\d{1,3}(?:st|nd|rd|th)) ){1,3}(?:street|st|road|rd|avenue|ave|boulevard|blvd|lane|ln|drive"
-    r"|terrace|crescent|grove|mews|gardens)\b"
+    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens)\b"
 )
 # After words that announce an address, any run of names that has a house number is one.
 _ANNOUNCED = re.compile(
@@ -92,11 +104,14 @@ _NOT_A_STREET = re.compile(
 _IS_STREET = re.compile(rf"\b(?i:{_COMMON_KINDS})\b")
 _POSTCODE = r"\d{4,6}(?:-\d{3,4})?\b|[A-Z]\w{1,3} ?\d[A-Z]\w\b"
 _NEXT_PART = re.compile(
-    rf"(?:\.(?! {CAPITAL}[a-z]{{0,9}} [a-z]))?(?:[, ]{{0,2}}\n[\s>,]{{0,6}}|, ?| (?={_UNIT}|{_POSTCODE}|{CAPITAL}))"
-    rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?!-?\d| \d(?!\d\d[ .-]\d{{3}}|\d{{9}}))|(?P<place>{_WORDS}(?:"
-    rf" \({_WORDS}\))?)(?=\s?[\n,.?!;)]|\s*$| \w{{0,2}}\d| [a-z]))"
+    rf"(?:\.(?! {CAPITAL}[a-z]{{0,9}} [a-z]))?"
+    rf"(?:[, ]{{0,2}}\n[\s>,]{{0,6}}|, ?| (?={_FURTHER_UNIT}|{_POSTCODE}|{CAPITAL}))"
+    rf"(?:(?P<unit>{_FURTHER_UNIT})|(?P<postcode>{_POSTCODE})(?!-?\d| \d(?!\d\d[ .-]\d{{3}}|\d{{9}}))"
+    rf"|(?P<place>{_WORDS}(?: \({_WORDS}\))?)(?=\s?[\n,.?!;)]|\s*$| \w{{0,2}}\d| [a-z]))"
 )
-_STARTS_A_SENTENCE = re.compile(r"(?:I|My|We|Please|Thanks?|The|It|And|If|Could|Can|Would|Is|Do|Let|Also|Yes|No)\b")
+_STARTS_A_SENTENCE = re.compile(
+    r"(?:I|My|We|He|She|They|Please|Thanks?|The|It|And|If|Could|Can|Would|Is|Do|Let|Also|Yes|No)\b"
+)
 _GOES_ON_AS_A_LINE = re.compile(r" [a-z]{3}|[^\n]{0,20}:")
 _MAX_PARTS = 7
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
 from samplers.deidentify.words import (
+    is_chiefly_a_name,
     is_family_name,
     is_given_name,
     is_ordinary,
@@ -18,10 +19,11 @@ from samplers.deidentify.words import (
 
 _KIN = (
     "mum|mom|mother|dad|father|wife|husband|partner|son|daughter|brother|sister|uncle|aunt|auntie|cousin|nephew|niece"
-    r"|grand\w+|nan|gran|friend|mate|(?:boy|girl)friend|bf|gf|fianc[eé]e?|ex|kid|child|baby|twin|(?:room|flat|house)mate"
+    r"|grand\w+|step(?:son|daughter|dad|mum|mom|\w+ther)|nan|gran|friend|mate|(?:boy|girl)friend|bf|gf|fianc[eé]e?|ex|kid|child|baby|twin|(?:room|flat|house)mate"
     "|neighbou?r|landlord|landlady|tenant|colleague|coworker|boss|manager|assistant|carer|agent|rep|driver|courier"
     "|technician|engineer|doctor|nurse|teacher|guest|passenger|recipient|holder|contact|law|guy|lady|woman|man"
 )
+_ONE_OF_KIN = re.compile(_KIN)
 # After one of these, a word that can be a name is one.
 _INTRODUCES = re.compile(
     rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by|signed(?: by)?"
@@ -34,13 +36,17 @@ _TAKES_A_PERSON = re.compile(
     r"|under|add|remove|cc|put|met|email|call|text|ping|is|was|be|said|think|if|when|but|so|that|i),? |^|[.,!?-] )$"
 )
 _ONLY_A_PERSON = re.compile(
-    r"\b(?:told|tell|ask(?:ed)?|thanks|thank you|thx|cheers|hi|hey|hello|ask for|(?:sp\w+|talk\w*|chat\w*"
-    r"|booked) (?:to|with)|cc),? $"
+    r"\b(?:told|tell|ask(?:ed)?|thanks|thank you|thx|cheers|hi|hey|hello|ask for|love from|(?:out|thanks) to"
+    r"|(?:sp\w+|talk\w*|chat\w*|booked) (?:to|with)|cc),? $"
 )
 _ADDRESSES_SOMEONE = re.compile(r"\b(?:ask for|cheers,|regards,|thanks,) $")
+_NAME_IS = re.compile(r"\bname(?:'s| is|:) $")
 _ENDS_THE_CLAUSE = re.compile(r"$|[,.!?]")
 _AND_ANOTHER = re.compile(r"\w and $")
 _GREETING = re.compile(r"\b(?:hi|hey|hello|morning),? $", re.IGNORECASE)
+_TITLE = re.compile(r"(?<!\d )\b(?:mrs?|ms|dr) $", re.IGNORECASE)
+_MAY_NAME_ANY_WORD = re.compile(r" (?:here\b|(?:mrs?|ms|dr) )")
+_ONLY_WORDS = re.compile(r"(?:[^\W\d_]|[ -])+\.?")
 _NOT_A_SPEAKER = {"anyone", "anybody", "someone", "somebody", "everyone", "customer", "support", "from", "over", "its"}
 _NAMED = re.compile(r"\b(?:not|put|under|for|to|with|by|and) $")
 _ACTS = re.compile(
@@ -53,13 +59,15 @@ _ENDS_THERE = re.compile(
     r"$|[,.!?)]|'s\b| (?:and|btw|from|here|again|by|who|she|he|but|i|on|at|in|is|was|has|had|took|got|\w+ed\b|\d"
     r"|not|earlier|yesterday|today|last|about|back|here|uses|needs|wants|said|says|are|will|would|can)"
 )
+_AFTER_AN_AUXILIARY = re.compile(r" (?:not|i|he|she|need|proceed|exceed|back|about|by|on|at|in)\b")
 _SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can
     his her im ive youve youre shes hes theyre thats dont cant wont didnt isnt pls plz thx btw dr mr mrs ms lol idk asap
     tho ur just here there sure sorry fine good done back still new well only very any all else one long young happy
-    ready late early home true free right left lost first last other more mine"""
+    ready late early home true free right left lost first last other more mine hiya heya tonite xmas tryna"""
 _NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
-    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope|\w*(\w)\1\1\w*",
+    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope"
+    r"|(?:has|have|had|was|were|are|does|[wc]ould|should|ai)nt|(?:else|what|there|here|where|who|let)s|\w*(\w)\1\1\w*",
     re.I,
 )
 _ALSO_GRAMMAR = {"will", "may", "hope", "mark", "bill", "grant", "chase", "sue", "rob", "pat", "drew", "max", "art"}
@@ -72,34 +80,50 @@ def is_no_name(word: str) -> bool:
     return word in _NO_NAMES or bool(_CHAT_SLANG.fullmatch(word))
 
 
+def is_kin(word: str) -> bool:
+    """Says whether a word names a relative, or someone else whose name may follow it."""
+    return bool(_ONE_OF_KIN.fullmatch(word))
+
+
 def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
     """`words` are all the words of the text."""
+    if 2 <= len(words) <= 3 and text.islower() and all(map(_is_unknown, words)) and _ONLY_WORDS.fullmatch(text):
+        yield from (Found(*word.span(), "NAME") for word in words)  # The whole message is a name.
     end = 0
-    plain = frozenset() if " here" in text else plain_words()
+    plain = frozenset() if _MAY_NAME_ANY_WORD.search(text) else plain_words()
     for index, word in enumerate(words):
         if word[0] in plain or index < end or not word[0].islower() or len(word[0]) < 2:
             continue
-        if _speaks_as(text, word):
+        if _speaks_as(text, word) or _follows_a_title(text, word):
             yield Found(*word.span(), "NAME")
         if not _can_be_given(word[0]):
             continue
         if text.startswith(("_", "@", "/", "="), word.end()) or text.endswith(("_", "/"), 0, word.start()):
             continue
         length = _length(text, words, index)
+        length += _has_a_word_for_a_surname(text, words[index : index + length + 1], length)
         if _is_name(text, words[index : index + length]):
             end = index + length
             yield from (Found(*part.span(), "NAME") for part in words[index:end])
+
+
+def _is_unknown(word: re.Match[str]) -> bool:
+    return len(word[0]) > 3 and not is_ordinary(word[0]) and not is_no_name(word[0])
 
 
 def _speaks_as(text: str, word: re.Match[str]) -> bool:
     """Says whether it is the one word in "hello, ... here", which is a name whatever else it may mean."""
     if not text.startswith(" here", word.end()) or is_no_name(word[0]) or word[0] in _NOT_A_SPEAKER:
         return False
-    return bool(_GREETING.search(text, max(0, word.start() - 12), word.start())) and not re.fullmatch(_KIN, word[0])
+    return bool(_GREETING.search(text, max(0, word.start() - 12), word.start())) and not is_kin(word[0])
+
+
+def _follows_a_title(text: str, word: re.Match[str]) -> bool:
+    return is_family_name(word[0]) and bool(_TITLE.search(text, max(0, word.start() - 8), word.start()))
 
 
 def _can_be_given(word: str) -> bool:
-    return not is_no_name(word) and not re.fullmatch(_KIN, word) and (is_given_name(word) or not is_ordinary(word))
+    return not is_no_name(word) and not is_kin(word) and (is_given_name(word) or not is_ordinary(word))
 
 
 def _length(text: str, words: list[re.Match[str]], index: int) -> int:
@@ -123,6 +147,16 @@ def _length(text: str, words: list[re.Match[str]], index: int) -> int:
     return length
 
 
+def _has_a_word_for_a_surname(text: str, words: list[re.Match[str]], length: int) -> bool:
+    """In "my name is declan furlong, ..." a word that ends the clause is the surname, though no list has it."""
+    if length != 1 or len(words) != 2 or text[words[0].end() : words[1].start()] != " ":
+        return False
+    is_announced = _NAME_IS.search(text, max(0, words[0].start() - 12), words[0].start())
+    last = words[1][0]
+    is_unlike_a_name = is_no_name(last) or last in ("please", "thanks", "again", "too", "now", "speaking", "though")
+    return bool(is_announced and _ENDS_THE_CLAUSE.match(text, words[1].end())) and not is_unlike_a_name
+
+
 def _is_only_a_family_name(word: str) -> bool:
     return is_family_name(word) and not is_ordinary(word)
 
@@ -136,16 +170,18 @@ def _is_name(text: str, name: list[re.Match[str]]) -> bool:
     is_only_a_name = is_given and not is_ordinary(first)
     is_popular = is_popular_given_name(first)
     is_full = len(name) > 1 and is_given
-    stands_alone = bool(_ENDS_THERE.match(after))
+    is_an_auxiliary = last in ("will", "may") and bool(_AFTER_AN_AUXILIARY.match(after))
+    stands_alone = bool(_ENDS_THERE.match(after)) and not is_an_auxiliary
     is_no_verb = first not in _ALSO_GRAMMAR or stands_alone
 
     if _INTRODUCES.search(before):
         is_plausible = is_given or is_family_name(last) or len(name) > 1
-        follows_a_title = is_family_name(first) and bool(re.search(r"\b(?:mrs?|ms|dr) $", before))
-        is_sure = is_full or is_only_a_name or follows_a_title
+        is_sure = is_full or is_only_a_name or _follows_a_title(text, name[0])
         return is_sure or (is_popular and is_no_verb) or (is_plausible and stands_alone)
     is_unknown_word = len(first) > 2 and not is_ordinary(first)
     if is_unknown_word and _ADDRESSES_SOMEONE.search(before) and _ENDS_THE_CLAUSE.match(after):
+        return True
+    if is_full and is_chiefly_a_name(first):
         return True
     if not is_given or not _TAKES_A_PERSON.search(before):
         return False

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from samplers.deidentify.labels import KEEP, ROLE, snake, type_of_label
+from samplers.deidentify.labels import KEEP, ROLE, is_a_reference, snake, type_of_label
 from samplers.deidentify.patterns import DATE
 from samplers.deidentify.piece import Piece
-from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_ordinary
+from samplers.deidentify.things import has_a_legal_form
+from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_listed_name, is_ordinary
 
 _PERSONAL = {"EMAIL", "PHONE", "BIRTHDATE", "ID", "ADDRESS"}
 _NOT_A_VALUE = {
@@ -22,16 +23,22 @@ _NEEDS = {
 }
 _COMPANY = re.compile(
     r"\b(?:inc|llc|llp|ltd|limited|plc|gmbh|ag|sa|bv|corp|corporation|co|company|group|bank|holdings|services|team"
-    r"|trust|fund|partners|insurance|hospital|clinic|university|school|department|support|kg|pty|pte|sons|bakery|dental)\b",
+    r"|trust|fund|partners|insurance|hospital|clinic|university|school|department|support|kg|pty|pte|sons|bakery|dental"
+    r"|trading|exporters|imports|logistics|nv)\b",
     re.IGNORECASE,
 )
+
+_AFTER_A_NAME = {"MR", "MRS", "MS", "MD", "RN", "CPA", "PhD", "Esq"}
+_TWO_WORDS = re.compile(r"[^\W\d] [^\W\d]{2}")
 
 _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
 _NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:(?:''|['-])[^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@]|_[^\W_])"
 _PARTICLE = r"(?:van|von|de|der|den|del|della|da|di|dos|la|le|bin|binti|ibn|al|el|ter)[ -]"
 _CODE_WORD = r"(?:[A-Za-z]*+\d[A-Za-z\d]*+|[A-Z]{1,9}\b(?=[ ./-]{1,2}[A-Z]*\d)|(?<=\d[ ./-])[A-Z]{1,2}\b(?! ?[a-z:]))"
-_CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:(?! {{2}}| HTTP)[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
-_CODES = re.compile(rf"(?:(?:[A-Z][a-z]*\.?|[A-Z]{{2,3}},|no\.?) |#|\([^()\d]{{1,20}}\) ){{0,2}}?(?P<value>{_CODE})")
+_CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:(?! {{2}}| HTTP|/[A-Z]{{4}}/)[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
+_CODES = re.compile(
+    rf"(?:(?:[A-Z][a-z]*\.?|[A-Z]{{2,3}},|[A-Z]{{2}} DL|no\.?) |#|\([^()\d]{{1,20}}\) ){{0,2}}?(?P<value>{_CODE})"
+)
 # Each matches the value at the start of what follows a label.
 _EXTENTS = {
     "NAME": re.compile(
@@ -51,9 +58,11 @@ def field_type(piece: Piece) -> str | None:
     """Returns the type that a piece's label gives it, or None if the label says nothing or the value does not fit."""
     kind = label_type(piece)
     if kind is None or kind == KEEP:
-        return kind
+        return None if kind and " " in piece.text and _may_name_someone(piece) else kind
     value = piece.text.strip()
     if value.lower() in _NOT_A_VALUE or (kind in _NEEDS and not _NEEDS[kind].search(value)):
+        return None
+    if kind == "NAME" and has_a_legal_form(value):
         return None
     if kind == ROLE:
         return "NAME" if _looks_like_a_name(value) else None
@@ -70,6 +79,15 @@ def label_type(piece: Piece) -> str | None:
     return kind
 
 
+def _may_name_someone(piece: Piece) -> bool:
+    """A device may be "Ann Lee's phone", and a payment's reference "Ann Lee rent"."""
+    return "'s " in piece.text or (is_a_reference(piece.key) and bool(_TWO_WORDS.search(piece.text)))
+
+
+def is_a_company(name: str) -> bool:
+    return bool(_COMPANY.search(name))
+
+
 def _has_personal_label(labels: Sequence[str]) -> bool:
     return any(type_of_label(label) in _PERSONAL for label in labels[:50])
 
@@ -81,8 +99,8 @@ def _looks_like_a_name(value: str) -> bool:
     words = WORD.findall(match["value"])
     if len(words) == 1:
         return is_given_name(words[0]) and not is_ordinary(words[0])
-    are_listed = [is_given_name(word) or is_family_name(word) or not is_ordinary(word) for word in words]
-    is_unusual = any(not is_ordinary(word) and word.istitle() for word in words)
+    are_listed = [len(word) == 1 or is_listed_name(word) or not is_ordinary(word) for word in words]
+    is_unusual = len(words[0]) == 1 or any(not is_ordinary(word) and word.istitle() for word in words)
     return (is_unusual and 2 * sum(are_listed) >= len(words)) or (all(are_listed) and is_given_name(words[0]))
 
 
@@ -106,7 +124,7 @@ def _end_of_name(text: str, start: int, end: int) -> int:
     for number, word in enumerate(words[1:], 1):
         follows_comma = text[word.start() - 2 : word.start()] == ", "
         is_label = type_of_label(word[0]) and not is_family_name(word[0]) and len(word[0]) > 2
-        if is_label or (follows_comma and number > 1):
+        if is_label or word[0] in _AFTER_A_NAME or (follows_comma and number > 1):
             return words[number - 1].end()
     return end
 

@@ -20,15 +20,15 @@ _PEOPLE = (
 )
 _THINGS = (
     "(colou?r|brand|company|organi[sz]ation|org|employer|merchant|vendor|supplier|manufacturer|store|shop|restaurant|hotel"
-    "|bank|branch|school|university|product|item|device|model|plan|host|course|venue|vehicle|vessel|hall"
-    "|scheme|fund|equipment|app|station|program(me)?|campaign)(_?name)?"
+    "|bank|branch|school|university|product|item|device|model|plan|course|venue|vehicle|vessel|hall"
+    "|scheme|fund|equipment|app|station|program(me)?|campaign|trading|tariff?|caterer)(_?name)?"
 )
 _NUMBER = r"_?(number|num|nbr|no|nr|id|code)"
 # Each is matched against the end of the label, written in snake case. The first that matches decides.
 _TYPES = {
     "EMAIL": r"e_?mail(_?addr(ess)?)?|邮箱|电子邮件",
     "IP": r"ip(v[46])?(_?addr(ess)?)?|remote_addr|(mac|server|web|wallet|host|base|memory)_address",
-    "PHONE": r"(\w*phone|mobile|mob|cell|tel|ph|fax|msisdn|whats_?app|landline|gsm|telefon[eo]?|handy"
+    "PHONE": r"(\w*phone|mobile|mob|cell|tel|ph|fax|msisdn|whats_?app|landline|gsm|tel[eé]fon[eo]?|handy|mobil|tlf"
     rf"|portable)({_NUMBER})?"
     r"|hp|cb|ctc|(contact|callback|home|emergency)_?(number|num|no)|\w*(电话|手机)(号码?)?|联系方式",
     "SECRET": r"\w*pass(word|wd|phrase|code|wort)|pass|pwd?|secret(_key)?|(api|access|private)_?key|authorization"
@@ -46,6 +46,7 @@ _TYPES = {
     r"|(nat(ional|l)?|tax(payer)?|gov(ernment|t)?|state|personal|citizen|resident|voter|photo|patient)_?id(entification)?"
     r"|id(entity|entification)?_?(card|doc(ument)?)|travel_?document|residence_?card|emirates_?id|identity|identification|tax(payer)?_?(file|reference)|utr|tfn|nhs|medicare"
     r"|medical_?record|mrn|(residence|work)_?permit|green_?card|aadhaa?r|cpf|dni|nie|nif|curp|rfc|rut|nric|hkid|bsn"
+    r"|cui[lt]|t_c|kimlik"
     rf"|pesel|personnummer|jmbg|tckn|egn|cnp|afm|amka|hetu|cedula|sv_nr|cpr|nir|ppsn?|oib|codice_?fiscale|steuer_?id|(personal)?ausweis(nummer)?)({_NUMBER})?"
     r"|(id|tax|ni|ss|ic|personal|visa|alien|insurance|doc)_?(number|num|no|nr)|(tax|fiscal|personal)_?code"
     r"|\w*(身份证|护照|证件|驾驶证|社保|台胞证|通行证)(号码?)?",
@@ -57,9 +58,9 @@ _TYPES = {
     "USERNAME": r"user_?name|login|screen_name|(wechat|weixin|wx|qq)(_?id)?|open_?id|微信号?",
     "NAME": r"(first|last|full|given|family|middle|maiden|sur|fore|nick|legal|real|display|preferred|printed|second|f|l"
     rf"|billing|shipping|profile|cust|{_PEOPLE})s?_?(name|nm)|name_on_(card|account)|(card|account)_?holder"
-    r"|nom|pr[ée]nom|apellido|nombre|(vor|nach)name|cognome|^(given|family)|imi[eę]|nazwisko|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
+    r"|nom|pr[ée]nom|apellido|nombre|(vor|nach|familien)name|cognome|^(given|family)|imi[eę]|nazwisko|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
     KEEP: r"(?<!user_)(?<!customer_)ids?|sku|ean|upc|isbn|gtin|barcode|(order|tracking|invoice|ticket|serial|item"
-    r"|product|quote|claim|reference|ref|transaction|confirmation|booking)(_?(number|num|no|code))?|price|amount|total|balance|cost"
+    r"|product|quote|claim|reference|ref|transaction|confirmation|booking|reservation)(_?(number|num|no|code))?|qty|dept|price|amount|total|balance|cost"
     rf"|time(stamp)?|city|state|country|origin|destination|{_THINGS}"
     r"|ts|at|date|created|updated|ms|size|count|version|\w*(单号|编号)",
     ROLE: rf"{_PEOPLE}|name|nm|\w+e[dn]_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",
@@ -78,8 +79,11 @@ _PARTS_OF = {
 }
 _BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\W+")
 _NO_PART_OF_IT = re.compile(r"\([^()]*\)|\[[^\]]*\]|'s\b")
-_TAIL = re.compile(r"(?:_?\d++|_(?:(?<=[a-z]{4}_)[a-d]|details?|info|value|text|input|field|txt|str))+$")
-_OF_WHOM = re.compile(r"(.+?)_(?:of|for|on)_(.+)")
+_TAIL = re.compile(
+    r"(?:_?\d++|_(?:(?<=[a-z]{4}_)[a-d]|(?<=_no_)state|abroad|details?|info|value|text|input|field|txt|str))+$"
+)
+_ORDERS_OF_SOMETHING = re.compile(r"(?:order|booking|reservation|invoice)s_(?:in|on|under)_(?:\w+_)?account$")
+_OF_WHOM = re.compile(r"(.+?)_(?:of|for|on|during|while)_(.+)")
 
 
 @functools.lru_cache(4096)
@@ -93,6 +97,8 @@ def snake(label: str) -> str:
 
 @functools.lru_cache(4096)
 def _type_of_words(words: str) -> str | None:
+    if _ORDERS_OF_SOMETHING.search(words):
+        return KEEP
     kind = next((_TYPE_OF[pattern] for pattern in _LABELS.passed_by(words) if pattern.search(words)), None)
     if kind in (None, ROLE) and (parts := _OF_WHOM.fullmatch(words)):
         return type_of_label(parts[1], parts[2])  # This is a label such as "Name of the applicant".
@@ -121,6 +127,10 @@ def type_of_label(label: str, parent: str = "") -> str | None:
 def is_business_number(label: str) -> bool:
     """Says whether a label surely names no person's number. A bare `id` may."""
     return len(label) <= LONGEST_LABEL and bool(_BUSINESS_NUMBER.search(snake(label)))
+
+
+def is_a_reference(label: str) -> bool:
+    return is_business_number(label) or snake(label[:LONGEST_LABEL]).endswith(("ref", "reference"))
 
 
 def is_thing(label: str) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import re2
 
 from samplers.config import DeidentifyConfig
-from samplers.deidentify import model_names, scanning, words
+from samplers.deidentify import model_names, scanning, suspects, words
 from samplers.deidentify.budget import OVER_BUDGET, TooSlow
 from samplers.deidentify.carry import Carried
 from samplers.deidentify.decode import pieces
@@ -18,10 +18,10 @@ from samplers.deidentify.fingerprints import Fingerprints
 from samplers.deidentify.found import Found, Replacement, apply, coverage, merge
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.model import NameModel
-from samplers.deidentify.model_names import Extent
 from samplers.deidentify.piece import Piece
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
 from samplers.deidentify.structures import blanked, read_structures
+from samplers.deidentify.suspects import Extent
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
@@ -144,7 +144,7 @@ class Masker:
         written = _plainly_written(by_text) if in_doubt else set()
 
         def is_settled(word: str) -> bool:
-            return carried.is_name(word) or (word.istitle() and model_names.is_a_word_here(word, written))
+            return carried.is_name(word) or suspects.is_a_word_here(word, written)
 
         for scanned in in_doubt:
             if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
@@ -196,7 +196,7 @@ class Masker:
             rest = blanked(text, blanks)
             found += scanning.scan(rest, asked, kind, has_model=model is not None)
             if model and scanning.may_mention_names(text, kind):
-                doubts = model_names.in_doubt(rest, coverage(found, len(text)), model)
+                doubts = suspects.in_doubt(rest, coverage(found, len(text)), model)
         for name, pattern in self._own_patterns.items():
             group = 1 if pattern.groups else 0
             for match in pattern.finditer(text):

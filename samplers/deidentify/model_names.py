@@ -1,207 +1,160 @@
-"""Finds names that only the model can find.
+"""Finds the names that only the model can find, by weighing its reading of a word against what the lists say of it."""
 
-It is slow, so it reads only sentences with a word that nothing else explains.
-"""
-
-import functools
 import re
-from collections.abc import Callable, Container, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
-from samplers.deidentify.chat_names import is_no_name
+from samplers.deidentify.chat_names import is_kin, is_no_name
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
-from samplers.deidentify.names import BEFORE_A_STATE, NEVER, extend, is_label, names_a_thing, with_initials
-from samplers.deidentify.words import (
-    WORD,
-    is_chiefly_a_name,
-    is_family_name,
-    is_given_name,
-    is_ordinary,
-    is_popular_given_name,
-    plain_words,
+from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, with_initials
+from samplers.deidentify.suspects import (
+    Extent,
+    Sentence,
+    Word,
+    is_a_brand,
+    is_everyday,
+    is_in_a_compound,
+    is_inside_a_sentence,
+    read_sentence,
 )
+from samplers.deidentify.things import names_a_thing
+from samplers.deidentify.words import is_given_name, is_listed_name, is_ordinary, is_popular_given_name
 
-_SENTENCE = re.compile(
-    r"[^\n]{1,600}?(?:(?<=[^\W\d_]{3})[.!?](?=\s)|[!?](?=\s)|$|(?=\n))|[^\n]{1,600}(?!\S)|[^\n]{1,600}"
-)
-# This matches a generated token, such as a call's id.
-_TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
-_CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]")
-_JOINED = re.compile(r"[\d_/@]|\.\w|'t|=[^\s>=]")  # It is a part of a code, or the name of an argument.
-_AFTER_A_WORD = re.compile(r"[a-z],? $")
+_AMONG_CODES = re.compile(r"(?<=\b[A-Z]{6}), (?=[A-Z]{0,5}\d)[A-Z\d]{6}\b")  # Booking codes have six characters.
 _AS_A_PERSON = re.compile(r" ?' ?s\b| (?:is|was|has|had|did|does|can|could|would|will|and|[a-z]{2,}(?:ed|s))\b| ?[,?!]")
-_FIGURE = re.compile(r"[ *]*(?:[$€£¥]|\.{3})")  # The dots stand for a figure that has been blanked.
-_CAPITAL_AFTER = re.compile(" [A-Z]")
-_WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
-Extent = tuple[int, int]
-Word = re.Match[str]
+_CAPITAL_AFTER = re.compile(" (?:& )?[A-Z]")
+_CAPITAL_BEFORE = re.compile(r"[A-Z]\w+ (?:& )?$")
+_RULED_OUT = 0.01  # Under this probability, the model is seldom wrong that a word is no name.
 _NOTHING = Reading("O", 0.0)
 
 
-class _Sentence(NamedTuple):
-    words: list[Word]
-    suspects: list[Word]  # These words may be names.
-    is_prose: bool
-
-
-def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Extent]:
-    """Returns the sentences that have a word which may be a name and is not covered yet."""
-    if _TOKEN.fullmatch(text):
-        return []
-    extents = [match.span() for match in _SENTENCE.finditer(text)]
-    return [extent for extent in extents if _read_sentence(text, extent, covered, model).suspects]
-
-
-def _read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel) -> _Sentence:
-    words = list(WORD.finditer(text, *span))
-    spelt = [word[0] for word in words]
-    # A list of products is all capitals and no grammar, and there the model takes a Desk Lamp for a person.
-    lower_case_words = sum(map(str.islower, spelt))
-    is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
-    suspects = []
-    harmless = _harmless_words(model)
-    for word, spelling in zip(words, spelt, strict=True):
-        if spelling not in harmless and not covered[word.start()] and _is_suspect(word, is_prose, model):
-            suspects.append(word)
-    return _Sentence(words, suspects, is_prose)
-
-
-@functools.cache
-def _harmless_words(model: NameModel) -> frozenset[str]:
-    """Returns the words that are no suspects in any sentence, which most words are."""
-    everyday = [word for word in model.words if word.islower() and is_ordinary(word) and not is_chiefly_a_name(word)]
-    return frozenset([*everyday, *NEVER, *map(str.title, NEVER)])
-
-
 def find_by_model(
-    text: str, span: Extent, covered: bytearray, model: NameModel, is_known: Callable[[str], bool]
+    text: str, span: Extent, covered: bytearray, model: NameModel, is_settled: Callable[[str], bool]
 ) -> Iterator[Found]:
-    """Yields the names that the model finds in one sentence. It is not run if every suspect is already known."""
-    words, suspects, is_prose = _read_sentence(text, span, covered, model)
-    if all(is_known(word[0]) for word in suspects):
+    """Yields the names that the model finds in one sentence. It is not run if every suspect is already settled."""
+    sentence = read_sentence(text, span, covered, model)
+    if all(is_settled(word[0]) for word in sentence.suspects):
         return
-    # The model goes by capitals, which people leave out or hold down.
-    start = span[0]
-    shown = list(text[span[0] : span[1]])
-    for word in suspects:
-        if len(word[0].title()) == len(word[0]) and (word[0].islower() or word[0].isupper()):
-            shown[word.start() - start : word.end() - start] = word[0].title()
-    found = model.read("".join(shown))
-    readings = [found.get(word.start() - start, _NOTHING) for word in words]
-    for index, word in enumerate(words):
-        beside = range(max(0, index - 1), min(len(words), index + 2))
-        has_partner = any(readings[n].label == "PER" and not is_ordinary(words[n][0]) for n in beside)
-        is_candidate = word[0][0].isupper() or word in suspects or readings[index].person > 0.6
-        if is_candidate and not is_label(word[0]) and _is_name(word, readings[index], is_prose, has_partner, model):
+    words = sentence.words
+    found = model.read(_with_capitals(text, span, sentence.suspects))
+    readings = [found.get(word.start() - span[0], _NOTHING) for word in words]
+    for index in range(len(words)):
+        if _is_name(sentence, readings, index, model):
             name = words[_name_start(words, index) : extend(text, words, index)]
             if not names_a_thing(text, name[0].start(), name[-1].end()):
                 yield from with_initials(text, name[0].start())
                 yield from (Found(*part.span(), "NAME") for part in name)
 
 
-def is_a_word_here(word: str, written: Container[str]) -> bool:
-    """Says whether a capitalised word is nobody's listed name, and is among those `written` in lower case nearby."""
-    return word.lower() in written and is_ordinary(word) and not is_given_name(word) and not is_family_name(word)
+def _with_capitals(text: str, span: Extent, suspects: list[Word]) -> str:
+    """The model goes by capitals, which people leave out or hold down."""
+    start, end = span
+    shown = list(text[start:end])
+    for word in suspects:
+        if len(word[0].title()) == len(word[0]) and (word[0].islower() or word[0].isupper()):
+            shown[word.start() - start : word.end() - start] = word[0].title()
+    return "".join(shown)
 
 
-def _is_a_brand(word: str) -> bool:
-    return word.lower() in _WAYS_TO_PAY or bool(_CAMEL_CASE.match(word) and not word.startswith("Mac"))
-
-
-def _is_everyday(word: str, model: NameModel) -> bool:
-    return is_ordinary(word) and model.knows(word.lower())
-
-
-def _is_inside_a_sentence(word: Word) -> bool:
-    return bool(_AFTER_A_WORD.search(word.string, max(0, word.start() - 3), word.start()))
-
-
-def _is_used_as_a_word(match: re.Match[str]) -> bool:
-    """Says whether it is a unit or a caption, as in "20mAh" and "Reason:"."""
+def _is_name(sentence: Sentence, readings: list[Reading], index: int, model: NameModel) -> bool:
+    match = sentence.words[index]
     word = match[0]
-    text = match.string
-    if match.start() and text[match.start() - 1].isdigit() and not word.istitle() and len(word) < 4:
-        return True
-    if not text.startswith(":", match.end()) or word.lower() not in plain_words():
+    reading = readings[index]
+    is_candidate = word[0].isupper() or reading.person > 0.6 or match in sentence.suspects
+    if not is_candidate or _is_something_else(match):
         return False
-    return not is_family_name(word) or bool(_FIGURE.match(text, match.end() + 1))
-
-
-def _is_suspect(match: re.Match[str], is_prose: bool, model: NameModel) -> bool:
-    word = match[0]
-    text = match.string
-    if (
-        len(word) < 2
-        or word.lower() in NEVER
-        or is_no_name(word)
-        or _JOINED.match(text, match.end())
-        or _is_a_brand(word)
-    ):
-        return False
-    if is_label(word) or _is_used_as_a_word(match):
-        return False
-    listed = is_given_name(word) or is_family_name(word)
-    if word.islower() or word.isupper():  # A word in capitals is mostly a code.
-        if word.islower() and is_chiefly_a_name(word):
-            return is_prose
-        if len(word) < 4 or _is_everyday(word, model) or not (is_prose or word.isupper()):
-            return False
-        if listed:
-            return is_prose or not is_ordinary(word)
-        is_mostly_capitalised = model.knows(word.title()) and not model.knows(word.lower())
-        return is_prose and word.islower() and (is_mostly_capitalised or not is_ordinary(word))
-    return (
-        not is_ordinary(word)
-        or is_popular_given_name(word)
-        or (listed and is_prose)
-        or (is_prose and (not model.knows(word.lower()) or _is_inside_a_sentence(match)))
-    )
-
-
-def _is_name(match: re.Match[str], reading: Reading, is_prose: bool, has_partner: bool, model: NameModel) -> bool:
-    word = match[0]
-    if word.lower() in NEVER or is_no_name(word) or len(word) < 2 or BEFORE_A_STATE.match(match.string, match.end()):
-        return False
-    listed = is_given_name(word) or is_family_name(word)
-    everyday = _is_everyday(word, model)
     if word.islower():
-        return reading.person > (0.3 if listed and not everyday else 0.7)
-    if (word.isupper() and len(word) < 4 and reading.person < 0.5) or _is_a_brand(word):
+        needed = 0.3 if is_listed_name(word) and not is_everyday(word, model) else 0.7
+        return reading.person > needed and not is_kin(word)
+    if (word.isupper() and len(word) < 4 and reading.person < 0.5) or is_a_brand(word):
         return False
-    if reading.label == "PER":
-        return (
-            not is_ordinary(word)
-            or has_partner
-            or is_popular_given_name(word)
-            or (is_prose and (listed or not everyday or reading.person > 0.6))
-        )
-    # It often takes a bare name for a company or a product; its second guess and the name lists settle those.
-    if everyday or len(word) < 3:
-        return is_prose and reading.person > 0.25 and (listed or _is_inside_a_sentence(match))
-    if reading.label != "LOC" and is_given_name(word):
+    if reading.label != "LOC" and _begins_a_rare_pair(sentence.words[index : index + 2], model):
         return True
-    is_rare = reading.label != "O" and not model.knows(word) and word.istitle()
-    is_treated_as_a_person = is_rare and bool(_AS_A_PERSON.match(match.string, match.end()))
-    stands_alone = not _CAPITAL_AFTER.match(match.string, match.end()) and _is_inside_a_sentence(match)
-    is_treated_as_a_person |= is_rare and is_prose and stands_alone and reading.label != "LOC"
+    if reading.label == "PER":
+        has_partner = _has_partner(sentence.words, readings, index)
+        return _is_rightly_a_person(match, reading, sentence.is_prose, has_partner, model)
+    return _is_a_person_after_all(match, reading, sentence.is_prose, model)
+
+
+def _is_something_else(match: Word) -> bool:
+    word = match[0]
+    if len(word) < 2 or word.lower() in NEVER or is_no_name(word) or is_label(word) or is_in_a_compound(match):
+        return True
+    if _AMONG_CODES.match(match.string, match.end()) and not is_listed_name(word):
+        return True
+    return any(pattern.match(match.string, match.end()) for pattern in (REST_OF_A_CODE, BEFORE_A_STATE))
+
+
+def _begins_a_rare_pair(pair: list[Word], model: NameModel) -> bool:
+    """The model takes two capitalised words that it has never seen for a company, though most are a person."""
+    if len(pair) < 2 or pair[0].end() + 1 != pair[1].start():
+        return False
+    spelt = [word[0] for word in pair]
+    return all(word.istitle() and len(word) > 3 and not is_ordinary(word) and not model.knows(word) for word in spelt)
+
+
+def _has_partner(words: list[Word], readings: list[Reading], index: int) -> bool:
+    """Says whether the word, with those beside it, reads as a person's full name."""
+    beside = range(max(0, index - 1), min(len(words), index + 2))
+    of_a_person = [words[place][0] for place in beside if readings[place].label == "PER"]
+    are_all_likely = len(of_a_person) > 1 and any(map(is_listed_name, of_a_person)) and readings[index].person > 0.75
+    return are_all_likely or not all(map(is_ordinary, of_a_person))
+
+
+def _is_rightly_a_person(match: Word, reading: Reading, is_prose: bool, has_partner: bool, model: NameModel) -> bool:
+    """The model also takes dictionary words for people, above all where a capital tells nothing."""
+    word = match[0]
+    is_only_a_word = is_everyday(word, model) and not is_listed_name(word)
+    if is_only_a_word and not is_inside_a_sentence(match):
+        return (has_partner and _follows_a_capital(match)) or (is_prose and reading.person > 0.9)
+    if not is_ordinary(word) or has_partner or is_popular_given_name(word):
+        return True
+    return is_prose and (not is_only_a_word or reading.person > 0.6)
+
+
+def _is_a_person_after_all(match: Word, reading: Reading, is_prose: bool, model: NameModel) -> bool:
+    """The model often takes a bare name for a company or a product. Its second guess and the lists settle those."""
+    word = match[0]
+    if is_everyday(word, model) and is_prose and is_popular_given_name(word) and _stands_alone(match):
+        return reading.person > 0.03
+    if is_everyday(word, model) or len(word) < 3:
+        return is_prose and reading.person > 0.25 and (is_listed_name(word) or is_inside_a_sentence(match))
+    if reading.label != "LOC" and is_given_name(word) and (reading.person >= _RULED_OUT or _is_no_thing(match, model)):
+        return True
     if is_ordinary(word):
         return is_prose and reading.person > 0.15
-    return is_treated_as_a_person or reading.person > (0.03 if is_prose else 0.2)
+    is_rare = reading.label != "O" and not model.knows(word) and word.istitle() and reading.person >= _RULED_OUT
+    if is_rare and _AS_A_PERSON.match(match.string, match.end()):
+        return True
+    is_mentioned = is_prose and is_inside_a_sentence(match) and _stands_alone(match) and reading.label != "LOC"
+    return (is_rare and is_mentioned) or reading.person > (0.03 if is_prose else 0.2)
+
+
+def _is_no_thing(given_name: Word, model: NameModel) -> bool:
+    """A name that is a word too, or a well-known one among other capitals, may well be a company's."""
+    word = given_name[0]
+    if is_ordinary(word):
+        return is_popular_given_name(word) and _stands_alone(given_name)
+    return not model.knows(word) or _stands_alone(given_name)
+
+
+def _stands_alone(word: Word) -> bool:
+    return not _CAPITAL_AFTER.match(word.string, word.end()) and not _follows_a_capital(word)
+
+
+def _follows_a_capital(word: Word) -> bool:
+    return bool(_CAPITAL_BEFORE.search(word.string, max(0, word.start() - 24), word.start()))
 
 
 def _name_start(words: list[Word], index: int) -> int:
-    """Returns the index of a name's first word. An unknown capitalised word just before a name is part of it."""
-    if index == 0:
+    """Returns the index of a name's first word. An unknown word just before a name, and in its case, is part of it."""
+    if index == 0 or words[index - 1].end() + 1 != words[index].start():
         return index
-    before = words[index - 1]
-    is_adjacent = before.end() + 1 == words[index].start()
-    if (
-        is_adjacent
-        and before[0].istitle()
-        and before[0].lower() not in NEVER
-        and not is_ordinary(before[0])
-        and not is_label(before[0])
-    ):
-        return index - 1
-    return index
+    before = words[index - 1][0]
+    if before.lower() in NEVER or is_label(before):
+        return index
+    if before.istitle():
+        belongs = not is_ordinary(before) or (len(before) < 3 and is_popular_given_name(before))
+    else:
+        belongs = before.islower() and words[index][0].islower() and len(before) > 4 and not is_ordinary(before)
+    return index - 1 if belongs else index

@@ -3,16 +3,25 @@
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.chat_names import is_no_name
+from samplers.deidentify.chat_names import is_kin, is_no_name
 from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
 from samplers.deidentify.screen import Screen
-from samplers.deidentify.words import WORD, is_family_name, is_given_name, is_ordinary, plain_words
+from samplers.deidentify.things import names_a_thing
+from samplers.deidentify.words import (
+    WORD,
+    is_family_name,
+    is_given_name,
+    is_ordinary,
+    is_popular_given_name,
+    plain_words,
+)
 
 _SURE_CUE = Screen(
     re.compile(
         r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
         r"| was|'s|:)|\b(?:first|last|full) name\?"
+        r"|\b(?:first|last) name(?= (?-i:[A-Z]{3}))"
         r"|\bsurname(?: is|:)|\b(?:mr|mrs|ms|miss|mx|dr|prof)\.?|\bunder the name(?: of)?)[\s*\"']{1,4}",
         re.IGNORECASE,
     )
@@ -24,25 +33,16 @@ _LIKELY_CUE = re.compile(
     re.IGNORECASE,
 )
 _ASKS_NAME = re.compile(r"\b(?:your|first|last|full|passenger'?s?) names?\b", re.IGNORECASE)
-_PARTICLES = {"van", "von", "de", "der", "den", "del", "da", "di", "la", "le", "bin", "al", "el", "dos"}
-_TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof"}
+_PARTICLES = {"van", "von", "de", "der", "den", "del", "da", "di", "la", "le", "bin", "al", "el", "dos", "binti", "ibn"}
+_TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "madam", "doña", "señor", "señora", "herr", "frau"}
 _SMALL_WORDS = "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can"
 NEVER = _TITLES | set(_SMALL_WORDS.split())  # None of these is ever taken for a name.
 # Before a state or an airport code, Charlotte is a city.
 BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
-_MONTHS = {"Jan", "January", "Mar", "March", "Apr", "April", "May", "Jun", "June", "Aug", "August", "Sep", "Sept"}
-_THING_BEFORE = re.compile(
-    r"\b(?:St\.?|Saint|San|Hotel|Chez|Fort|Mount|Lake|Port|Santa|Monte|Rio|New|Banco|Banque|Storm|Hurricane|MV) $"
-)
-_THING_AFTER = re.compile(
-    r"(?: (?:&|[A-Z][\w']+)){0,2},? (?:University|College|School|Academy|Hospital|Clinic|Bank|Savings|Holdings?"
-    r"|Capital|Group|Fund"
-    r"|Inc|LLC|LLP|Ltd|Corp|Corporation|Company|GmbH|Foundation|Institute|Insurance|Airport|Stadium|Museum|Cent(?:er|re)"
-    r"|Hotel|Award|Prize|Scholarship|Act|Exchange|County|COUNTY|Bakery|KG|AG|PLC|Sons)\b|'s (?:disease|syndrome)"
-)
+REST_OF_A_CODE = re.compile(r"(?<=[A-Z]{2})\d[A-Z\d]")
 _INITIALS = re.compile(
-    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|[bcefghjlpqvwz] ){0,3}(?:(?i:lil|van|von|de[nr]?|el|al|bin|ten)[ -]"
-    r"|o'){0,2}$"
+    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[bcefghjlpqvz] |[dkmrstw] (?=[a-z] )){0,3}"
+    r"(?:(?i:lil|van|von|de[nr]?|el|al|bin|ten)[ -]|o'){0,2}$"
 )
 # Airlines write a passenger as FAMILY/GIVEN, after a number or before a title.
 _AIRLINE = re.compile(
@@ -52,6 +52,7 @@ _AIRLINE = re.compile(
 _FAMILY_THEN_GIVEN = re.compile(r"\b(?P<family>[A-Z]{3,30})(?:[*^]|, ?)(?P<given>[A-Z]{3,30})\b(?:\^[A-Z]\b)?")
 _WITH_INITIALS = re.compile(
     r"(?<![\w.'&/-])(?:(?P<dot>(?:[A-Z]\. ?){2,3})|(?:[B-HJ-Z]\.? ){1,2})(?P<family>[A-Z][A-Za-z]{2,30})\b"
+    r"(?:-[A-Z][a-z]{2,30}\b)?"
 )
 _IN_RECORDS = Screen(_AIRLINE, _FAMILY_THEN_GIVEN, _WITH_INITIALS)
 _IDENTIFIER = Screen(re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.I | re.ASCII))
@@ -70,16 +71,6 @@ def is_label(word: str) -> bool:
     return type_of_label(word) is not None and not is_family_name(word) and not is_given_name(word)
 
 
-def names_a_thing(text: str, start: int, end: int) -> bool:
-    """Says whether the words around a name make it that of a company, a place or a date."""
-    before = text[max(0, start - 12) : start]
-    is_date = text[start:end] in _MONTHS and (
-        re.search(r"\d[ /-]$", before) or re.match(r"[ /-]\d", text[end : end + 2])
-    )
-    is_suffixed = text[start:end].endswith((" LLC", " KG", " Ltd", " Inc", " GmbH"))
-    return bool(is_date or _THING_BEFORE.search(before) or _THING_AFTER.match(text, end) or is_suffixed)
-
-
 def with_initials(text: str, start: int) -> Iterator[Found]:
     """Yields the initials and the particles just before a name."""
     window = max(0, start - 24)
@@ -95,8 +86,12 @@ def extend(text: str, words: list[re.Match[str]], index: int) -> int:
         following = words[end + 1][0] if end + 1 < len(words) and _continues(text, words[end], words[end + 1]) else ""
         if word in _PARTICLES or (len(word) == 1 and word != "a"):  # These count only on the way to more of the name.
             belongs = (len(following) > 1 and not is_ordinary(following)) or (word.isupper() and word != "I")
-        elif word.lower() in NEVER or is_no_name(word) or is_label(word):
+        elif (
+            word.lower() in NEVER or is_no_name(word) or is_label(word) or REST_OF_A_CODE.match(text, words[end].end())
+        ):
             belongs = False
+        elif text[words[end].start() - 1] == "-" and word.istitle() and len(words[end - 1][0]) > 1:
+            belongs = True
         elif text[words[end].start() - 1] == "-" and word.islower() and words[index][0][0].isupper():
             belongs = len(word) <= 5 and not (is_ordinary(word) and len(word) > 3)  # This is as in Min-jun.
         elif word[0].isupper():
@@ -169,9 +164,10 @@ def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model
     ordinary = is_ordinary(word)
     given = is_given_name(word)
     listed = given or is_family_name(word)
-    if given and len(words) > 1 and (not ordinary or (_is_only_a_name(last) and word not in ("will", "may"))):
+    if given and len(words) > 1 and (not ordinary or _is_a_word_as_a_name(word, last)):
         return len(word) > 1
-    if given and not ordinary and len(word) > 3 and not (has_model and word.istitle()):  # The model can tell a city.
+    may_be_a_city = word.istitle() or before.endswith((" to ", " from ", " at ", " in ", " the "))
+    if given and not ordinary and len(word) > 3 and not (has_model and may_be_a_city):  # The model can tell a city.
         return not BEFORE_A_STATE.match(words[0].string, words[0].end())
     if is_answer and len(word) > 1 and (not ordinary or (listed and word.istitle())):
         return True
@@ -179,3 +175,10 @@ def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model
         return False
     likely = len(word) > 1 and ((listed and not ordinary) or (given and word.istitle()))
     return is_announced or bool(likely and _LIKELY_CUE.search(before))
+
+
+def _is_a_word_as_a_name(word: str, last: str) -> bool:
+    """Some locale has nearly any word as a given name, so "said Gladys" and "son Marcin" must not be full names."""
+    if not _is_only_a_name(last) or word in ("will", "may") or is_kin(word.lower()):
+        return False
+    return not word.islower() or (last.islower() and (is_popular_given_name(word) or not is_given_name(last)))

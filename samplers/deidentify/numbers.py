@@ -16,6 +16,7 @@ _RUN = re.compile(
 )
 _DATE = re.compile(
     r"(?:19|20)\d\d([-/.])\d\d?\1\d\d?(?!\d)|\d\d?([-/.])\d\d?\2(?:19|20)\d\d(?!\d)|(?:19|20)\d\d ?- ?(?:19|20)\d\d$"
+    r"|\d\d/\d\d/\d\d (?=\d{1,6}$)"
 )
 _AMOUNT = re.compile(r"\d+\.\d+(?:(?: - |[ /-])\d+(?:\.\d+)?)*|\d{1,3}(?:\.\d{1,3}){3}")
 _CARD_PREFIX = re.compile(r"[3-6]|2[2-7]|2131|1800")
@@ -33,7 +34,8 @@ _ABOUT_BANKING = re.compile(r"\b(?:ach|aba|wire|bank|bk|fedwire|rdfi|routing|dep
 # The cue nearest to the number decides. Each may be followed by a few words, but not by the end of a sentence.
 _CUES = {
     "KEEP": r"\b(?:orders?|items?|products?|tracking|invoice|ticket|reference|ref|sku|isbn|serial|transaction|booking"
-    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price)(?![a-z])|[单编]号|订单|流水|货号|运单|条码",
+    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price|cost code|tag)(?![a-z])"
+    r"|[单编]号|订单|流水|货号|运单|条码",
     "CARD": r"\b(?:card|visa|mastercard|amex|cc)(?![a-z])|卡号?",
     "PHONE": r"\b(?:(?:tele|cell)?phone|tel|mobile|cell|fax|call(?:ed|ing)?|text|sms|messages?|whatsapp|reach(?:ed)?"
     r"|dial|ring"

@@ -22,13 +22,16 @@ _SPELLED_EMAIL = re.compile(
     r"| dot )){1,4}[a-z]{2,6}\b",
     re.IGNORECASE | re.ASCII,
 )
-_HANDLE = re.compile(r"(?<![\w@.])@(?P<value>[A-Za-z_]\w{2,30})(?![\w/]| ?=)", re.ASCII)
+_HANDLE = re.compile(
+    r"(?<![\w@.])@(?!(?:type|context|graph|vocab|param|timestamp)\b)(?P<value>[A-Za-z_]\w{2,30})(?![\w/]| ?=)", re.ASCII
+)
 _IPV4 = re.compile(r"(?<![\d.vV])(?<![a-z]/)(?<!version )(?<!Version )\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)")
 _IPV6 = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9A-Fa-f]{0,4}:){2,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9A-Fa-f]{1,4}|:?)(?![A-Za-z0-9])"
 )
 _MAC = re.compile(r"\b[0-9A-Fa-f]{2}(?:[:-][0-9A-Fa-f]{2}){5}\b", re.ASCII)
 _IBAN = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])")
+_NEW_ZEALAND_ACCOUNT = re.compile(r"(?<![\w-])\d\d-\d{4}-\d{7}-\d{2,3}(?![\w-])")
 # This matches China's resident id, and Britain's national insurance number.
 _RESIDENT_ID = re.compile(
     r"(?<![\dA-Za-z])[1-9]\d{5}[ -]?(?:19|20)\d\d[ -]?(?:0[1-9]|1[0-2])[0-3]\d[ -]?\d{3}[\dXx](?!\d)"
@@ -47,6 +50,7 @@ _IN_TRANSIT = re.compile(
     re.ASCII,
 )
 _PREFIXED_KEY = re.compile(r"\b[a-z]{2,8}_(?:live|test|prod|secret)_(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
+_ASSIGNED_KEY = re.compile(r"""(?i:[a-z]_key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]*\d)[A-Za-z\d]{20,})""")
 _IN_URL = re.compile(r"://(?P<value>[^\s/:@]{0,64}:[^\s/@]{1,128})@")
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -56,8 +60,8 @@ DATE = (
     rf"|(?:{_MONTH} {_DAY}|{_DAY}(?: of)? {_MONTH})(?:,? \d{{4}})?|\d\d?月\d\d?[日号]"
 )
 _CODE = (
-    r"(?:(?-i:[A-Z]{1,3}) (?=\d))?(?=[A-Za-z-]{0,12}\d|(?-i:[A-Z]{1,4}-[A-Z]{6}))"
-    r"[A-Za-z0-9]{1,34}(?:(?:[./-]| (?=\d))[A-Za-z0-9]{1,20}){0,6}"
+    r"(?:(?-i:(?!ID|NO|DOB|SSN)[A-Z]{1,3}) (?=\d))?(?=[A-Za-z-]{0,12}\d|(?-i:[A-Z]{1,4}-[A-Z]{6}))"
+    r"[A-Za-z0-9]{1,34}(?:(?!/[A-Z]{4}/)(?:[./-]| (?=\d))[A-Za-z0-9]{1,20}){0,6}"
 )
 
 
@@ -74,18 +78,18 @@ _ID_LABELS = (
     r"ssn|social security|passport|driv(?:er'?s?|ing) licen[sc]e|licen[sc]e (?:number|no|plate|is)|national (?:id"
     r"|insurance|identity)"
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
-    r"|government id"
+    r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|CUI[LT]|SS ?#)|alien (?:registration )?number"
     r"|medical record|aadhaar|(?:health plan|insurance|medicare|certificate) (?:id|number)|身[份分]证|身[份分]證"
     r"|护照|護照|台胞证|通行证|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
 )
 _BANK_LABELS = (
     r"iban|bban|(?:account|acct|a/c)[.,]? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
-    r"|sort(?:ing)? code"
+    r"|sort(?:ing)? code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
     r"|银行账[号户]"
 )
 _SECRET_LABELS = (
     r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
-    r"|digits on the back|验证码|安全码|密码"
+    r"|(?:digits|code|number) on the back|验证码|安全码|密码"
 )
 _POSTCODE = r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b"
 # Each pattern has its type, and the length of the shortest value that counts.
@@ -101,7 +105,8 @@ _SECRET = re.compile(
     r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
     r"|identified by"
     r"|密码|密钥|口令)(?:(?![a-z])|(?<![a-z]))"
-    r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|是|为|改成)|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
+    r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|[\u4e00-\u9fff]{0,3}?(?:是|为|改成))"""
+    r"""|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
     r"""[\s"'`*]{0,4}"""
     r"(?P<value>(?![>_])(?:(?!</)[!-~]){4,}+)",
     re.IGNORECASE,
@@ -126,8 +131,9 @@ _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
 _SURE_SHAPES = {
     **dict.fromkeys((_EMAIL, _SPELLED_EMAIL), "EMAIL"),
     _HANDLE: "USERNAME",
-    **dict.fromkeys((CREDENTIAL, _PREFIXED_KEY, _IN_TRANSIT, _IN_URL), "SECRET"),
+    **dict.fromkeys((CREDENTIAL, _PREFIXED_KEY, _ASSIGNED_KEY, _IN_TRANSIT, _IN_URL), "SECRET"),
     _MAC: "IP",
+    _NEW_ZEALAND_ACCOUNT: "BANK",
 }
 _SHAPES = Screen(*_SURE_SHAPES, _IPV4, _IPV6, _RESIDENT_ID, _IBAN)
 _AFTER_LABELS = Screen(*_LABELLED, _SECRET, _USERNAME)

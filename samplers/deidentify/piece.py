@@ -13,6 +13,7 @@ class Piece:
     siblings: Sequence[str] = ()
     is_key: bool = False
     quote: str = ""  # This must go around a number's placeholder, to keep the JSON valid.
+    is_whole: bool = False  # It stood in quotes, so all of it is the value.
 
 
 def piece_of(text: str, start: int, end: int, key: str = "", parent_key: str = "") -> Piece:

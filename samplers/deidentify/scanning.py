@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from samplers.deidentify import addresses, chinese, names, numbers, patterns
 from samplers.deidentify.chat_names import find_chat_names
+from samplers.deidentify.fields import is_a_company
 from samplers.deidentify.found import Found, coverage
 from samplers.deidentify.labels import KEEP
+from samplers.deidentify.messages import find_in_messages
 from samplers.deidentify.national_ids import find_national_ids
 from samplers.deidentify.words import HAN, WORD
 
@@ -40,13 +42,13 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     if kind == KEEP:
         found = [item for item in found if item.type not in ("ID", "IP")]
     found += patterns.find_labelled(text, asked)
-    if _HAS_DIGIT.search(text):
-        found += addresses.find_addresses(text)
-        if kind != KEEP:
-            checked = [*find_national_ids(text), *numbers.find_routing_numbers(text)]
-            found += [item for item in checked if not patterns.follows_order_label(text, item.start)]
-            covered = coverage(found, len(text))
-            found += [item for item in numbers.find_numbers(text, asked) if not all(covered[item.start : item.end])]
+    found += _in_messages(text)
+    found += addresses.find_addresses(text)
+    if kind != KEEP and _HAS_DIGIT.search(text):
+        checked = [*find_national_ids(text), *numbers.find_routing_numbers(text)]
+        found += [item for item in checked if not patterns.follows_order_label(text, item.start)]
+        covered = coverage(found, len(text))
+        found += [item for item in numbers.find_numbers(text, asked) if not all(covered[item.start : item.end])]
     has_han = _has_han(text)
     if has_han:
         found += chinese.find_chinese(text, asked)
@@ -62,6 +64,14 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
                 mentioned += [name, *names.with_initials(text, name.start)]
         found += [item for item in mentioned if not covered[item.start]]
     return found
+
+
+def _in_messages(text: str) -> Iterator[Found]:
+    for item in find_in_messages(text):
+        if item.type != "NAME":
+            yield item
+        elif not is_a_company(text[item.start : item.end]):
+            yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, item.start, item.end))
 
 
 def may_mention_names(text: str, kind: str | None) -> bool:

@@ -22,11 +22,11 @@ WORD = re.compile(rf"(?:{_LETTERS})(?:{_LETTERS}|[\u0300-\u036f])*+(?:(?<=\b[OD]
 # Faker has formal names. These are the short forms, and the names that are words.
 _SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray
     ron russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave
-    deb ed fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus"""
+    deb ed fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus joss gaz baz kev trev jez mick"""
 _WORD_NAMES = """rose lily ivy daisy violet poppy holly hazel heather iris jasmine olive willow hope faith grace joy
     destiny harmony melody summer autumn dawn sky skye river brook ruby pearl amber jade crystal penny ginger sage
     robin hunter mason carter cooper parker tanner chase grant drew miles mark cliff clay dale glen heath lance wade
-    earl"""
+    earl june"""
 _OTHER_WORDS = """will rob pat sue max bill jack frank art chuck ray cam dan don guy gene herb may april june carol
     christian colon candy sandy misty randy perry chad drake reed ross tiffany victoria virginia georgia jordan
     austin"""
@@ -92,6 +92,10 @@ def is_given_name(word: str) -> bool:
 
 def is_family_name(word: str) -> bool:
     return word.lower() in _names("last_names", "last_romanized_names")
+
+
+def is_listed_name(word: str) -> bool:
+    return is_given_name(word) or is_family_name(word)
 
 
 def is_popular_given_name(word: str) -> bool:

@@ -63,12 +63,14 @@ def _business_number(piece: Piece) -> re.Match[str] | None:
 def _name_of_a_thing(piece: Piece) -> re.Match[str] | None:
     """A label of several words, as in "the driver of the car: Ann Lee", may end a sentence about a person."""
     name = _PLAIN_NAME.match(piece.text)
-    if not name or not (is_thing(piece.key) or is_thing(piece.parent_key)):
+    if not name or "'s " in name[0] or not (is_thing(piece.key) or is_thing(piece.parent_key)):
         return None
     return name if piece.key.count(" ") < 2 else None
 
 
 def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
+    if piece.is_whole and kind == "SECRET" and " " in piece.text and field_type(piece):
+        yield Found(piece.positions[0], piece.positions[-1], kind)
     at = 0
     while extent := value_in(piece.text[at:], kind):
         start, end = (at + place for place in extent)

@@ -47,14 +47,14 @@ def read_markup(text: str) -> Iterator[Piece]:
             yield replace(piece_of(text, *tag.span("name")), is_key=True)
         at = tag.end()
     reader.add_text(at, None)
+    reader.end_table()
     yield from reader.pieces
-    yield from labelled_cells(reader.rows)
 
 
 class _MarkupReader:
     def __init__(self, text: str) -> None:
         self.pieces: list[Piece] = []
-        self.rows: list[Row] = []
+        self._rows: list[Row] = []
         self._text = text
         self._open: list[tuple[str, str]] = []  # Each open element has its name, and the label that it gives.
         self._labels: list[str] = []
@@ -77,11 +77,13 @@ class _MarkupReader:
                 self._add(piece_of(self._text, *attribute.span("value"), own, name))
         if name.lower() in ("input", "select"):
             self._caption = ""
-        if name.lower() == "tr":
+        if name.lower() == "table" and not self._is_in_cell:
+            self.end_table()
+        elif name.lower() == "tr":
             self._end_row()  # HTML lets the closing tags of rows and cells be left out.
-            self.rows.append([])
-        elif name.lower() in ("td", "th") and self.rows:
-            self.rows[-1].append(Piece("", range(1)))
+            self._rows.append([])
+        elif name.lower() in ("td", "th") and self._rows:
+            self._rows[-1].append(Piece("", range(1)))
             self._is_in_cell = True
         if name.lower() not in _VOID and not tag[0].endswith("/>"):
             self._open.append((name, label))
@@ -98,8 +100,8 @@ class _MarkupReader:
         piece = piece_of(self._text, start, next_tag.start() if next_tag else len(self._text))
         if not piece.text.strip(":"):
             return
-        if self._is_in_cell and not self.rows[-1][-1].text:
-            self.rows[-1][-1] = piece
+        if self._is_in_cell and not self._rows[-1][-1].text:
+            self._rows[-1][-1] = piece
         *_, parent, label = ["", "", *(label for _, label in self._open[-2:])]
         if not self._open and next_tag and next_tag["closes"]:  # The opening tag was cut off.
             label = next_tag["name"]
@@ -114,9 +116,15 @@ class _MarkupReader:
             self._add(replace(piece, key=key, parent_key=parent))
         self._caption = piece.text if is_caption else ""
 
+    def end_table(self) -> None:
+        """A page may keep the header in a table of its own, and then the next table is under it."""
+        if len(self._rows) != 1 or not is_header(self._rows[0]):
+            self.pieces += labelled_cells(self._rows)
+            self._rows = []
+
     def _end_row(self) -> None:
         self._is_in_cell = False
-        if self.rows and is_header(self.rows[-1]):
+        if self._rows and is_header(self._rows[-1]):
             self._caption = ""
 
     def _add(self, piece: Piece) -> None:

@@ -8,8 +8,8 @@ from samplers.deidentify.piece import Piece, piece_of
 
 _LONGEST_VALUE = 200
 _SEPARATOR = re.compile(
-    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| -+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"])"
-    r"|(?<=['\"]), ?(?=['\"]))"
+    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| [-—]+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"])"
+    r"|(?<=['\"]), ?(?=['\"])|(?<=[a-z])\((?=['\"]))"
     r"[ \t*_.]*"
 )
 # It reads a text from its end, since searching for an end would try every start.
@@ -20,10 +20,10 @@ _QUOTED = re.compile(
     re.MULTILINE,
 )
 _END_OF_VALUE = re.compile(
-    r"[\n|\t\ufffc]|; |;\s*$|</|<br| {2}|&\w+=|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
+    r"[\n|\t\ufffc]|; |;\s*$|</|<br| {2}|&\w+=|' -|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
 )
 _NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
-_CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")
+_CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|(?!ID|NO)[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")
 _LINKS = re.compile(r"(?:[ ,#/]|\b(?:is|was|are|were|being|of|as|reads|now|seen|to)\b)+$")
 _TOO_COMMON_IN_PROSE = ("social", "national", "transit", "portable", "handy", "sin", "tin", "ein", "cell", "RFC", "HP")
 _IN_PROSE = {"PHONE", "BANK", "ID"}
@@ -78,6 +78,7 @@ def _value(text: str, start: int, label: str, parent: str, labels: list[str]) ->
     rest = text[start : start + _LONGEST_VALUE]
     if quoted := _QUOTED.match(rest):
         piece = piece_of(text, start + quoted.start("value"), start + quoted.end("value"), label, parent)
+        piece.is_whole = quoted.end() > quoted.end("value")
     else:
         ending = _END_OF_VALUE.search(rest)
         piece = piece_of(text, start, start + (ending.start() if ending else len(rest)), label, parent)

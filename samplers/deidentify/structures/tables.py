@@ -15,6 +15,7 @@ _RULE = re.compile(r"[\s|:+=-]*")
 # A delimiter is chosen for each line: the first of these that it has.
 _CELLS = {
     "|": re.compile(r"(?:^\s*\|)?(?P<cell>[^|]*)(?:\||$)"),
+    " / ": re.compile(r"(?P<cell>(?:(?! / ).)*)(?: / |$)"),
     "\t": re.compile(r"(?P<cell>[^\t]*)(?:\t|$)"),
     "  ": re.compile(r"(?P<cell>\S+(?: \S+)*)"),
     ";": re.compile(r' *(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<cell>[^;]*))(?:;|$)'),
@@ -97,6 +98,8 @@ def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
                     replace(cell, is_key=True) for cell in row if is_label(cell.text) and len(cell.positions) > 1
                 )
             continue
+        if header and len(row) == len(header) + 1 and row[0].text.isdigit():
+            row = row[1:]  # A data frame prints its index with no header.
         left = ""
         for place, cell in enumerate(row):
             # A caption in the first column may stand for a value in each of the others.

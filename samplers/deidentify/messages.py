@@ -1,0 +1,38 @@
+"""Finds values in the standard messages of banks, traders and hospitals, where a code or a place stands for a label."""
+
+import re
+from collections.abc import Iterator
+
+from samplers.deidentify.found import Found, matches
+from samplers.deidentify.screen import Screen
+
+_NAME = r"(?P<value>[^\W\d_](?:[^\W\d_]|[ .'-]){1,60})"
+_TYPE_OF = {
+    re.compile(pattern): kind
+    for pattern, kind in (
+        # ANSI X12 puts a qualifier before each number. NM1 with a 1 is a person, and 34 a social security number.
+        (r"\*(?:DA|SG)\*(?P<value>\d{4,17})(?=[*~])", "BANK"),
+        (r"\*(?:TE|CP|HP|FX)\*(?P<value>\d{7,15})", "PHONE"),
+        (r"\*(?:34|SY)\*(?P<value>\d{9})(?=[*~])", "ID"),
+        (r"\bNM1\*\w{2,3}\*1\*(?P<value>[A-Za-z '-]{1,60}(?:\*[A-Za-z '-]{1,35}){0,2})", "NAME"),
+        # EDIFACT puts it after the number.
+        (r"\bCOM\+(?P<value>[\d ?+-]{7,25}):(?:TE|AL|FX)", "PHONE"),
+        # In FIX, tag 1 is the account.
+        (r"[|\x01]1=(?P<value>[A-Z-]{0,6}\d[\w-]{4,30})(?=[|\x01])", "BANK"),
+        # SWIFT has a party's account after a slash, and its name on the next line. A statement has codes in slashes.
+        (r":(?:25:|5[09][A-Z]?:/)(?P<value>[A-Z]{0,2}\d[A-Z\d/]{5,34})", "BANK"),
+        (rf":5[09][A-Z]?:/\w{{5,34}}\r?\n(?:1/)?{_NAME}(?=\r?\n|$)", "NAME"),
+        (rf"/NAME/{_NAME}(?=/|\r?\n|$)", "NAME"),
+        # Fedwire has the beneficiary under 4200, and the sender under 5000.
+        (r"\{(?:4200|5000)\}D(?P<value>\d{4,17})", "BANK"),
+        # HL7 writes a person as FAMILY^GIVEN.
+        (r"(?<=\|)(?P<value>[A-Z][A-Za-z'-]{2,30}\^[A-Z][A-Za-z'-]{1,30})(?=[|^])", "NAME"),
+    )
+}
+_FIELDS = Screen(*_TYPE_OF)
+
+
+def find_in_messages(text: str) -> Iterator[Found]:
+    """A name may be that of a company."""
+    for pattern in _FIELDS.passed_by(text):
+        yield from matches(pattern, text, _TYPE_OF[pattern])

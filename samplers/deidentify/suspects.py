@@ -1,0 +1,147 @@
+"""Chooses the sentences for the name model. It is slow, so it reads only those with a word that nothing explains."""
+
+import functools
+import re
+from collections.abc import Container
+from typing import NamedTuple
+
+from samplers.deidentify.chat_names import is_no_name
+from samplers.deidentify.model import NameModel
+from samplers.deidentify.names import NEVER, is_label
+from samplers.deidentify.words import (
+    WORD,
+    is_chiefly_a_name,
+    is_family_name,
+    is_listed_name,
+    is_ordinary,
+    is_popular_given_name,
+    plain_words,
+)
+
+Extent = tuple[int, int]
+Word = re.Match[str]
+
+_SENTENCE = re.compile(
+    r"[^\n]{1,600}?(?:(?<=[^\W\d_]{3})[.!?](?=\s)|[!?](?=\s)|$|(?=\n))|[^\n]{1,600}(?!\S)|[^\n]{1,600}"
+)
+# This matches a generated token, such as a call's id.
+_TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
+_CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]|[a-z]+[A-Z][a-z]+[A-Z]")
+_JOINED = re.compile(r"[\d_/@]|\.\w|'t|=[^\s>=]")  # It is a part of a code, or the name of an argument.
+_METHOD = re.compile(r"[\w)]\.\w+\(")
+_FIGURE = re.compile(r"[ *]*(?:[$€£¥]|\.{3})")  # The dots stand for a figure that has been blanked.
+_AFTER_A_WORD = re.compile(r"[a-z],? $")
+_AFTER_A_LETTER = re.compile(r"(?<=\b[A-Z]-)")
+_WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
+
+
+class Sentence(NamedTuple):
+    words: list[Word]
+    suspects: list[Word]  # These words may be names.
+    is_prose: bool
+
+
+def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Extent]:
+    """Returns the sentences that have a word which may be a name and is not covered yet."""
+    if _TOKEN.fullmatch(text):
+        return []
+    extents = [match.span() for match in _SENTENCE.finditer(text)]
+    return [extent for extent in extents if read_sentence(text, extent, covered, model).suspects]
+
+
+def read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel) -> Sentence:
+    words = list(WORD.finditer(text, *span))
+    spelt = [word[0] for word in words]
+    # A list of products is all capitals and no grammar, and there the model takes a Desk Lamp for a person.
+    lower_case_words = sum(map(str.islower, spelt))
+    is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
+    suspects = []
+    harmless = _harmless_words(model)
+    for word, spelling in zip(words, spelt, strict=True):
+        if spelling not in harmless and not covered[word.start()] and _is_suspect(word, is_prose, model):
+            suspects.append(word)
+    return Sentence(words, suspects, is_prose)
+
+
+def is_a_word_here(word: str, written: Container[str]) -> bool:
+    """Says whether a capitalised word is nobody's listed name, and is among those `written` in lower case nearby."""
+    return word.istitle() and word.lower() in written and is_ordinary(word) and not is_listed_name(word)
+
+
+def is_a_brand(word: str) -> bool:
+    return word.lower() in _WAYS_TO_PAY or bool(_CAMEL_CASE.match(word) and not word.startswith("Mac"))
+
+
+def is_everyday(word: str, model: NameModel) -> bool:
+    return is_ordinary(word) and model.knows(word.lower())
+
+
+def is_inside_a_sentence(word: Word) -> bool:
+    return bool(_AFTER_A_WORD.search(word.string, max(0, word.start() - 3), word.start()))
+
+
+def is_in_a_compound(word: Word) -> bool:
+    """Says whether it is a dictionary word after a letter and a hyphen, as in "T-Shirt"."""
+    return bool(_AFTER_A_LETTER.match(word.string, word.start())) and is_ordinary(word[0])
+
+
+@functools.cache
+def _harmless_words(model: NameModel) -> frozenset[str]:
+    """Returns the words that are no suspects in any sentence, which most words are."""
+    everyday = [word for word in model.words if word.islower() and is_ordinary(word) and not is_chiefly_a_name(word)]
+    return frozenset([*everyday, *NEVER, *map(str.title, NEVER)])
+
+
+def _is_suspect(match: Word, is_prose: bool, model: NameModel) -> bool:
+    word = match[0]
+    if len(word) < 2 or word.lower() in NEVER:
+        return False
+    if word.islower():
+        may_be_a_name = is_prose and _may_be_a_name_in_lower_case(word, model)
+    elif word.isupper():
+        may_be_a_name = _may_be_a_name_in_capitals(word, is_prose, model)
+    elif not is_ordinary(word) or is_popular_given_name(word):
+        may_be_a_name = True
+    else:
+        is_unusual = is_listed_name(word) or not model.knows(word.lower()) or is_inside_a_sentence(match)
+        may_be_a_name = is_prose and is_unusual
+    return may_be_a_name and not _is_explained(match)
+
+
+def _may_be_a_name_in_lower_case(word: str, model: NameModel) -> bool:
+    if is_chiefly_a_name(word):
+        return True
+    if len(word) < 4 or is_everyday(word, model):
+        return False
+    is_mostly_capitalised = model.knows(word.title()) and not model.knows(word)
+    return is_listed_name(word) or is_mostly_capitalised or not is_ordinary(word)
+
+
+def _may_be_a_name_in_capitals(word: str, is_prose: bool, model: NameModel) -> bool:
+    """Such a word is mostly a code."""
+    if len(word) < 4:
+        return False
+    if is_chiefly_a_name(word.lower()):
+        return True
+    return is_listed_name(word) and not is_everyday(word, model) and (is_prose or not is_ordinary(word))
+
+
+def _is_explained(match: Word) -> bool:
+    word = match[0]
+    is_in_a_code = _JOINED.match(match.string, match.end()) is not None
+    return is_in_a_code or is_no_name(word) or is_a_brand(word) or is_label(word) or _is_used_as_a_word(match)
+
+
+def _is_used_as_a_word(match: Word) -> bool:
+    """Says whether it is a unit, a method or a caption, as in "20mAh", "page.goto(" and "Reason:"."""
+    word = match[0]
+    text = match.string
+    if match.start() and text[match.start() - 1].isdigit() and not word.istitle() and len(word) < 4:
+        return True
+    if is_in_a_compound(match):
+        return True
+    if word[0].islower() and _METHOD.match(text, max(0, match.start() - 2)):
+        return True
+    if not text.startswith(":", match.end()) or word.lower() not in plain_words():
+        return False
+    return not is_family_name(word) or bool(_FIGURE.match(text, match.end() + 1))

@@ -1,0 +1,77 @@
+"""Payment messages, addresses abroad, chat, and the things that are called after people."""
+
+import pytest
+
+from tests.samplers.test_deidentify import masker, shape
+
+
+@pytest.fixture(scope="module")
+def with_model():
+    return masker(model="dslim/distilbert-NER")
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("BPR*C*10*C*ACH*CCP*01*1*DA*73019284~", "BPR*C*10*C*ACH*CCP*01*1*DA*<BANK>~"),
+        ("NM1*IL*1*QUARTEY*ABENA****34*401927736~", "NM1*IL*1*<NAME>*<NAME>****34*<ID>~"),
+        ("COM+00441130496021:TE'", "COM+<PHONE>:TE'"),
+        ("8=FIX.4.4|11=A77|1=40917726|55=IBM|", "8=FIX.4.4|11=A77|1=<BANK>|55=IBM|"),
+        (":59:/00917736\nTAVITA LEOTA\n", ":59:/<BANK>\n<NAME> <NAME>\n"),
+        (":86:/NAME/OKSANA HRYTSENKO/REMI/RENT", ":86:/NAME/<NAME> <NAME>/REMI/RENT"),
+        (":86:/NAME/NORTH TRADING LTD/REMI/RENT", ":86:/NAME/NORTH TRADING LTD/REMI/RENT"),
+        ("PID|1||77||MBEKI^THANDEKA||", "PID|1||77||<NAME>^<NAME>||"),
+        ("paid from 06-0541-0738291-00", "paid from <BANK>"),
+        ("Calle de Toledo 40, 4º C", "<ADDRESS>, <ADDRESS>"),
+        ("Keeper's note: Ivy Cottage, Pound Lane", "Keeper's note: <ADDRESS>"),
+        ("National ID 512-40-7731", "National ID <ID>"),
+        ('b.sortCode("20-45-77")', 'b.sortCode("<BANK>")'),
+        ('password: "open the 7 doors", role: x', 'password: "<SECRET>", role: x'),
+        ('MAPS_KEY = "9f41c07be2d54a68b1c3e0a7"', 'MAPS_KEY = "<SECRET>"'),
+        ("   ssn   age  size\n0  509318842   1  2", "   ssn   age  size\n0  <ID>   1  2"),
+        ('{"device": "Sarah Johnson\'s phone"}', '{"device": "<NAME> <NAME>\'s phone"}'),
+        ('{"reference": "Sarah Johnson rent"}', '{"reference": "<NAME> <NAME> rent"}'),
+        ("my name is fintan spindle, hello", "my name is <NAME> <NAME>, hello"),
+        ("ask for mrs banks tomorrow", "ask for mrs <NAME> tomorrow"),
+        ("ngozika ezeokafor", "<NAME> <NAME>"),
+        ("my son Marcin is coming", "my son <NAME> is coming"),
+    ],
+)
+def test_is_masked(text, masked, with_model):
+    assert shape(text, with_model) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "After that the agent will not be able to change it.",
+        "You have two orders in your account: #W1200457 and #W8800123.",
+        "Your bookings are ZK4P2Q, RQWZXT, HBTU7C.",
+        "It was signed on 3 August 2021, and is due on Sunday.",
+        "We hold Morgan Stanley and Philip Morris.",
+        "It was audited by Wilson Baker LLP.",
+        '{"@context": "https://schema.org", "@type": "Offer"}',
+        "I want to change the T-Shirt for a V-Neck.",
+        "await page.goto(url)",
+        "<table><tr><th>Passport</th><th>Age</th></tr><tr><td>-</td><td>4</td></tr></table>"
+        "<table><tr><td>SKU-88120</td><td>2</td></tr></table>",
+    ],
+)
+def test_stays(text, with_model):
+    assert shape(text, with_model) == text
+
+
+def test_a_name_that_the_model_takes_for_a_company_is_masked(with_model):
+    assert shape("Ltd  ABN 53\n\nPanagiota Vlachopoulou   Employee", with_model).endswith("<NAME> <NAME>   Employee")
+
+
+def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_model, monkeypatch):
+    asked = []
+    monkeypatch.setattr(with_model._model, "read", lambda sentence: asked.append(sentence) or {})
+    with_model.mask("s", ["I want the Kettle back."])
+    assert len(asked) == 1
+    with_model.mask("s", ["My kettle broke today.", "I want the Kettle back."])
+    with_model.mask("s", ['{"title": "Kettle"}', "I want the Kettle back."])
+    assert len(asked) == 1
+    with_model.mask("s", ["It is a brown one today.", "I want to ask Brown about it."])
+    assert len(asked) == 2
