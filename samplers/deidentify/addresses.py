@@ -15,7 +15,7 @@ _LINK = (
     r"(?:de|dei|degli|del|della|delle|des|y|yr|du|di|da|do|dos|das|la|las|le|los|el|van|von|der|den|of|the|al|[dl]')"
 )
 _WORDS = rf"(?:{_LINK} ?){{0,2}}{_WORD}(?: (?:{_LINK} ?){{0,2}}{_WORD}){{0,4}}"
-_NUMBER = r"\d{1,6}[A-Za-z]?(?:[/-]\d{1,4})?(?![\w:%])(?![.,]\d)"
+_NUMBER = r"\d{1,6}[A-Za-z]?(?:[/-]\d{1,4}){0,2}(?:-?(?:bis|I{1,3})\b)?(?![\w:%])(?![.,]\d)"
 _START = r"(?<![\w$#:/.-])"
 _COMMON_KINDS = (
     "street|st|str|road|rd|avenue|ave|av|boulevard|blvd|lane|ln|drive|dr|court|ct|place|pl|terrace|highway|hwy|parkway|pkwy"
@@ -31,22 +31,22 @@ _TITLED_KINDS = {
 _KINDS = "|".join(sorted({*_TITLED_KINDS, *map(str.upper, _TITLED_KINDS)}, key=lambda kind: (-len(kind), kind)))
 _DIRECTION = r"(?: (?:[NS][EW]?|[EW]|North|South|East|West)\b)?"
 _KIND_FIRST = (
-    r"rue|avenue|av\.|avda\.|avenida|boulevard|bd\.?|chemin|quai|cours|impasse|allée|via|viale|corso|piazza|largo|vicolo|strada"
+    r"rue|avenue|av\.|avda\.|avenida|boulevard|bd\.?|chemin|quai|cours|impasse|all[ée]e|via|viale|corso|piazza|largo|vicolo|strada"
     r"|calle|c/|paseo|plaza|camino|carrer|carretera|ctra\.|rua|praça|travessa|estrada|ul\.|ulica|al\.|jalan|jl\.|οδός|λεωφόρος|ул\."
     r"|str\.|jr\.|heol|ffordd"
 )
 _KIND_GLUED = (
-    "stra(?:ss|ß)e|str\\.|gasse|weg|platz|allee|damm|ring|laan|straat|plein|gracht|dreef|vej|gade|stræde|vænget|gatan|vägen|väg"
-    "|veien|vegen|gata|gate|katu|tie|kuja|polku|vegur|braut|straeti|mnt"
+    "stra(?:ss|ß)e|str\\.|gasse|weg|platz|allee|damm|ring|laan|straat|plein|gracht|dreef|vej|vejen|gade|stræde|vænget|gatan|vägen|väg"
+    "|veien|vegen|gata|gate|katu|tie|kuja|polku|vegur|braut|straeti|mnt|iela|gatvė|ulice"
 )
-_UNIT_NUMBER = r"[A-Za-z]?-?\d{1,5}(?:-\d{1,4}|[A-Za-z])?\b"
+_UNIT_NUMBER = r"[A-Za-z]?-?\d{1,5}(?:[/-]\d{1,4}|[A-Za-z])?\b"
 _UNIT = rf"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|room|rm|building|bldg)\b\.? ?#?|# ?){_UNIT_NUMBER}"
 # These are units only straight after a street. The last are a floor and a door, as in Spain, Portugal and Denmark.
 _FURTHER_UNIT = (
     rf"(?:{_UNIT}|(?i:lot|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
     r"|\d\d?[º°](?: ?(?:\dª|[A-D]\b|(?i:esq|dto|izq|dcha)\w{0,6}))?|\d\. ?(?:tv|th|mf)\b)"
 )
-_HOUSE = rf"(?:The )?(?:{_WORD} ){{1,2}}(?:House|Cottage|Lodge|Farm|Barn|Forge|Mill|Mansions)"
+_HOUSE = rf"(?:{_WORD} ){{1,3}}(?i:House|Cottage|Lodge|Farm|Barn|Forge|Mill|Mansions|Rectory|Vicarage)"
 _BRITISH_POSTCODE = r"[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}\b"
 _LEAD = rf"(?:{_NUMBER},? ){{0,2}}"
 
@@ -72,7 +72,8 @@ _STREET = re.compile(
             rf"{_WORDS} {_NUMBER}(?=(?:, |\n)\d{{4,5}} {_WORD}(?:[,\n]|$))",
             rf"(?!19\d\d|20\d\d){_NUMBER} {_WORDS} {_NUMBER}(?<!19\d\d)(?<!20\d\d)(?=,|\.?\s*$|\n)",
             rf"{_NUMBER} (?:Route|Highway|County Road) \d{{1,4}}{_DIRECTION}",
-            r"(?:(?:Lot|Blk|Block|House) \d{1,4}[A-Z]?,? ){1,2}(?:Road \d{1,3}\b|(?=[A-Z\d]))",
+            r"(?:(?:Lot|Blk|Block|House|Villa|VILLA) \d{1,4}[A-Z]?,? ){1,2}"
+            r"(?:(?i:road|street|block) [A-Z\d]{1,4}\b|(?=[A-Z\d]))",
             r"(?:Route|RR) \d{1,3},? Box \d{1,5}",
             r"(?i:(?:p\.? ?o\.? box|postbox|postfach) \d{1,6})",
             r"(?i:(?:(?:psc|unit) \d{1,5},? box \d{1,5}|(?:uss|usns|usnv|uscgc) \w{1,20})[,\s]{1,3}[adf]po a[aep]"
@@ -86,11 +87,12 @@ _LOWER_CASE = re.compile(
     rf"{_START}(?:{_UNIT},? )?\d{{1,6}}[a-z]? "
     r"(?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?|miles?|days?)\b)"
     r"(?:[a-z]{1,20}|\d{1,3}(?:st|nd|rd|th)) ){1,3}(?:street|st|road|rd|avenue|ave|boulevard|blvd|lane|ln|drive"
-    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens)\b"
+    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens|(?:close|court|place|way)(?=[,.]|$))\b"
 )
 # After words that announce an address, any run of names that has a house number is one.
 _ANNOUNCED = re.compile(
-    r"(?i:\baddress(?: is| was| to|:)|\b(?:live[sd]?|living|located|resides?|residing|resident|domiciled|staying"
+    r"(?i:\baddress(?: is| was| to|:|(?= \d))"
+    r"|\b(?:live[sd]?|living|located|resides?|residing|resident|domiciled|staying"
     r"|is) (?:at|on)|\b(?:ship|send"
     r"|sent|deliver|mail)"
     r"(?:ed|ped)?(?: \w{1,10}){0,3} to|\bmoved to)[\s:]{1,4}"

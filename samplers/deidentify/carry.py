@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from samplers.deidentify.found import Found
+from samplers.deidentify.names import leading_parts
 from samplers.deidentify.words import is_ordinary
 
 _NUMERIC = ("PHONE", "CARD", "BANK", "ID")
@@ -88,6 +89,8 @@ class Carried:
                 # Someone named Brown does not make every brown jacket personal.
                 if kind != "NAME" or beside_another or not (value.islower() and is_ordinary(value)):
                     yield Found(start, end, kind)
+                    if kind == "NAME" and not beside_another and text[start - 1 : start] == " ":
+                        yield from leading_parts(text, start)
 
 
 def _is_edge(text: str, at: int) -> bool:

@@ -24,6 +24,7 @@ _KIN = (
     "|technician|engineer|doctor|nurse|teacher|guest|passenger|recipient|holder|contact|law|guy|lady|woman|man"
 )
 _ONE_OF_KIN = re.compile(_KIN)
+_AFTER_KIN = re.compile(rf"\bmy (?:{_KIN}) $")
 # After one of these, a word that can be a name is one.
 _INTRODUCES = re.compile(
     rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by|signed(?: by)?"
@@ -45,8 +46,12 @@ _ENDS_THE_CLAUSE = re.compile(r"$|[,.!?]")
 _AND_ANOTHER = re.compile(r"\w and $")
 _GREETING = re.compile(r"\b(?:hi|hey|hello|morning),? $", re.IGNORECASE)
 _TITLE = re.compile(r"(?<!\d )\b(?:mrs?|ms|dr) $", re.IGNORECASE)
-_MAY_NAME_ANY_WORD = re.compile(r" (?:here\b|(?:mrs?|ms|dr) )")
+_MAY_NAME_ANY_WORD = re.compile(r" (?:here\b|(?:mrs?|ms|dr) )|name is ")
 _ONLY_WORDS = re.compile(r"(?:[^\W\d_]|[ -])+\.?")
+_PART_OF_A_NAME_IS = re.compile(r"\b(?:maiden |last |family |sur)name is $")
+_SAID_OF_A_NAME = re.compile(
+    r"\w+(?:ed|ing|ly|elt)|wrong|(?:in)?correct|different|now|also|too|that|this|what|cut|blank|short|like|same|under"
+)
 _NOT_A_SPEAKER = {"anyone", "anybody", "someone", "somebody", "everyone", "customer", "support", "from", "over", "its"}
 _NAMED = re.compile(r"\b(?:not|put|under|for|to|with|by|and) $")
 _ACTS = re.compile(
@@ -63,7 +68,8 @@ _AFTER_AN_AUXILIARY = re.compile(r" (?:not|i|he|she|need|proceed|exceed|back|abo
 _SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can
     his her im ive youve youre shes hes theyre thats dont cant wont didnt isnt pls plz thx btw dr mr mrs ms lol idk asap
     tho ur just here there sure sorry fine good done back still new well only very any all else one long young happy
-    ready late early home true free right left lost first last other more mine hiya heya tonite xmas tryna"""
+    ready late early home true free right left lost first last other more mine hiya heya tonite xmas tryna
+    congrats appt acct bc nada"""
 _NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
     r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope"
@@ -94,7 +100,7 @@ def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
     for index, word in enumerate(words):
         if word[0] in plain or index < end or not word[0].islower() or len(word[0]) < 2:
             continue
-        if _speaks_as(text, word) or _follows_a_title(text, word):
+        if _speaks_as(text, word) or _follows_a_title(text, word) or _is_announced(text, word):
             yield Found(*word.span(), "NAME")
         if not _can_be_given(word[0]):
             continue
@@ -120,6 +126,13 @@ def _speaks_as(text: str, word: re.Match[str]) -> bool:
 
 def _follows_a_title(text: str, word: re.Match[str]) -> bool:
     return is_family_name(word[0]) and bool(_TITLE.search(text, max(0, word.start() - 8), word.start()))
+
+
+def _is_announced(text: str, word: re.Match[str]) -> bool:
+    """After "my maiden name is" a word is a name, unless it says something of the name, as "misspelt" does."""
+    if not _PART_OF_A_NAME_IS.search(text, max(0, word.start() - 20), word.start()) or is_no_name(word[0]):
+        return False
+    return not _SAID_OF_A_NAME.fullmatch(word[0])
 
 
 def _can_be_given(word: str) -> bool:
@@ -176,6 +189,8 @@ def _is_name(text: str, name: list[re.Match[str]]) -> bool:
 
     if _INTRODUCES.search(before):
         is_plausible = is_given or is_family_name(last) or len(name) > 1
+        is_no_word = len(first) > 2 and not is_ordinary(first) and not first.endswith(("ed", "ing", "ly", "s", "t"))
+        is_plausible |= is_no_word and bool(_AFTER_KIN.search(before))
         is_sure = is_full or is_only_a_name or _follows_a_title(text, name[0])
         return is_sure or (is_popular and is_no_verb) or (is_plausible and stands_alone)
     is_unknown_word = len(first) > 2 and not is_ordinary(first)

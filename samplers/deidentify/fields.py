@@ -14,11 +14,13 @@ _NOT_A_VALUE = {
     *("true", "false", "null", "none", "n/a", "na", "unknown", "yes", "no", "string", "required", "invalid"),
     *("tbd", "tbc", "optional", "redacted", "pending", "not provided", "same as above"),
 }
+_DAY = r"(?:19|20)\d\d-[01]\d-[0-3]\d"
 # A value must have this to be of the type, so that `"email": "sent"` and `"card": "visa"` stay.
 _NEEDS = {
-    **dict.fromkeys(("CARD", "BIRTHDATE", "POSTCODE", "IP"), re.compile(r"\d")),
-    **dict.fromkeys(("PHONE", "BANK"), re.compile(r"^(?![$€£¥]|-?[\d,]+\.\d\d$)(?:\D*\d){4}")),
-    "ID": re.compile(r"^(?=.{5})(?![A-Za-z-]+-\d\.\d).*\d"),
+    **dict.fromkeys(("BIRTHDATE", "POSTCODE", "IP"), re.compile(r"\d")),
+    "CARD": re.compile(r"\d\D*\d"),
+    **dict.fromkeys(("PHONE", "BANK"), re.compile(rf"^(?![$€£¥]|-?[\d,]+\.\d\d$|{_DAY}$)(?:\D*\d){{4}}")),
+    "ID": re.compile(rf"^(?=.{{5}})(?![A-Za-z-]+-\d\.\d|{_DAY}$).*\d"),
     "EMAIL": re.compile(r"@|\bat\b"),
 }
 _COMPANY = re.compile(
@@ -29,6 +31,7 @@ _COMPANY = re.compile(
 )
 
 _AFTER_A_NAME = {"MR", "MRS", "MS", "MD", "RN", "CPA", "PhD", "Esq"}
+_INITIAL_FIRST = re.compile(r"[A-Z]\. ?[A-Z][a-z]")
 _TWO_WORDS = re.compile(r"[^\W\d] [^\W\d]{2}")
 
 _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
@@ -96,11 +99,13 @@ def _looks_like_a_name(value: str) -> bool:
     match = _EXTENTS["NAME"].fullmatch(value)
     if not match or not value[0].isupper() or _COMPANY.search(value):
         return False
+    if _INITIAL_FIRST.match(match["value"]):
+        return True
     words = WORD.findall(match["value"])
     if len(words) == 1:
         return is_given_name(words[0]) and not is_ordinary(words[0])
-    are_listed = [len(word) == 1 or is_listed_name(word) or not is_ordinary(word) for word in words]
-    is_unusual = len(words[0]) == 1 or any(not is_ordinary(word) and word.istitle() for word in words)
+    are_listed = [is_listed_name(word) or not is_ordinary(word) for word in words]
+    is_unusual = any(not is_ordinary(word) and word.istitle() for word in words)
     return (is_unusual and 2 * sum(are_listed) >= len(words)) or (all(are_listed) and is_given_name(words[0]))
 
 

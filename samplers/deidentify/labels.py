@@ -31,14 +31,14 @@ _TYPES = {
     "PHONE": r"(\w*phone|mobile|mob|cell|tel|ph|fax|msisdn|whats_?app|landline|gsm|tel[eé]fon[eo]?|handy|mobil|tlf"
     rf"|portable)({_NUMBER})?"
     r"|hp|cb|ctc|(contact|callback|home|emergency)_?(number|num|no)|\w*(电话|手机)(号码?)?|联系方式",
-    "SECRET": r"\w*pass(word|wd|phrase|code|wort)|pass|pwd?|secret(_key)?|(api|access|private)_?key|authorization"
-    r"|cookie"
+    "SECRET": r"\w*pass(word|wd|phrase|code|wort)|pass|pwd?|secret(_key)?"
+    r"|(api|access|private|transaction|signing)_?key|authorization|cookie"
     r"|pin(_?(code|number))?|(access|refresh|auth|id|api|bearer|session|security)_?token|^token|cv[vc]2?|csc|otp"
     r"|credentials?|(security|verification|access|recovery|lockbox|safe|door|gate|alarm)_?(code|answer)|mot_de_passe|contraseña|\w*密码|验证码",
     "CARD": rf"(credit_?|debit_?)?(?<!id_)(?<!identity_)(?<!residence_)(?<!green_)card({_NUMBER})?|cc({_NUMBER})?|pan"
     r"|\w*卡号",
     "BANK": r"(iban|bban|routing|aba|rtn|bsb|clabe|transit|bank_?acc(oun)?t|a_c|dda|loan|checking|savings"
-    rf"|ira)({_NUMBER})?|sort(ing)?_?code"
+    rf"|ifsc|acctid|bankid|ira)({_NUMBER})?|sort(ing)?_?code"
     r"|(account|acct|acc)(_?(number|num|nbr|no|nr))?|kontonummer|\w*账[号户]",
     "ID": r"(\w*passport|passeport|pasaporte|reisepass|(\w*driv(er|ing)s?_?)?lic(en[sc]e)?|dl|\w*ssn|sin|nino?"
     r"|kennitala|secu|[ie]?tin|ein"
@@ -46,7 +46,7 @@ _TYPES = {
     r"|(nat(ional|l)?|tax(payer)?|gov(ernment|t)?|state|personal|citizen|resident|voter|photo|patient)_?id(entification)?"
     r"|id(entity|entification)?_?(card|doc(ument)?)|travel_?document|residence_?card|emirates_?id|identity|identification|tax(payer)?_?(file|reference)|utr|tfn|nhs|medicare"
     r"|medical_?record|mrn|(residence|work)_?permit|green_?card|aadhaa?r|cpf|dni|nie|nif|curp|rfc|rut|nric|hkid|bsn"
-    r"|cui[lt]|t_c|kimlik"
+    r"|cui[lt]|t_c|kimlik|ni[ck]|cdl|rg|hk_id"
     rf"|pesel|personnummer|jmbg|tckn|egn|cnp|afm|amka|hetu|cedula|sv_nr|cpr|nir|ppsn?|oib|codice_?fiscale|steuer_?id|(personal)?ausweis(nummer)?)({_NUMBER})?"
     r"|(id|tax|ni|ss|ic|personal|visa|alien|insurance|doc)_?(number|num|no|nr)|(tax|fiscal|personal)_?code"
     r"|\w*(身份证|护照|证件|驾驶证|社保|台胞证|通行证)(号码?)?",

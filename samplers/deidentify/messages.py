@@ -17,12 +17,14 @@ _TYPE_OF = {
         (r"\bNM1\*\w{2,3}\*1\*(?P<value>[A-Za-z '-]{1,60}(?:\*[A-Za-z '-]{1,35}){0,2})", "NAME"),
         # EDIFACT puts it after the number.
         (r"\bCOM\+(?P<value>[\d ?+-]{7,25}):(?:TE|AL|FX)", "PHONE"),
-        # In FIX, tag 1 is the account.
-        (r"[|\x01]1=(?P<value>[A-Z-]{0,6}\d[\w-]{4,30})(?=[|\x01])", "BANK"),
+        # In FIX, tag 1 is the account and 554 the password.
+        (r"[|^\x01]1=(?P<value>[A-Z-]{0,6}\d[\w-]{4,30})(?=[|^\x01])", "BANK"),
+        (r"[|^\x01]554=(?P<value>[^|^\x01\s]{4,64})", "SECRET"),
         # SWIFT has a party's account after a slash, and its name on the next line. A statement has codes in slashes.
         (r":(?:25:|5[09][A-Z]?:/)(?P<value>[A-Z]{0,2}\d[A-Z\d/]{5,34})", "BANK"),
         (rf":5[09][A-Z]?:/\w{{5,34}}\r?\n(?:1/)?{_NAME}(?=\r?\n|$)", "NAME"),
         (rf"/NAME/{_NAME}(?=/|\r?\n|$)", "NAME"),
+        (r"(?m)^ {0,8}/(?P<value>\d{8,20})\r?$", "BANK"),
         # Fedwire has the beneficiary under 4200, and the sender under 5000.
         (r"\{(?:4200|5000)\}D(?P<value>\d{4,17})", "BANK"),
         # HL7 writes a person as FAMILY^GIVEN.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from samplers.deidentify.chat_names import is_kin, is_no_name
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
-from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, with_initials
+from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, leading_parts
 from samplers.deidentify.suspects import (
     Extent,
     Sentence,
@@ -42,7 +42,7 @@ def find_by_model(
         if _is_name(sentence, readings, index, model):
             name = words[_name_start(words, index) : extend(text, words, index)]
             if not names_a_thing(text, name[0].start(), name[-1].end()):
-                yield from with_initials(text, name[0].start())
+                yield from leading_parts(text, name[0].start())
                 yield from (Found(*part.span(), "NAME") for part in name)
 
 

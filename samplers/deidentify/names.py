@@ -10,8 +10,10 @@ from samplers.deidentify.screen import Screen
 from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import (
     WORD,
+    is_chiefly_a_name,
     is_family_name,
     is_given_name,
+    is_listed_name,
     is_ordinary,
     is_popular_given_name,
     plain_words,
@@ -21,13 +23,13 @@ _SURE_CUE = Screen(
     re.compile(
         r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
         r"| was|'s|:)|\b(?:first|last|full) name\?"
-        r"|\b(?:first|last) name(?= (?-i:[A-Z]{3}))"
+        r"|\b(?:first|last|family|given|sur) ?names?(?= (?-i:[A-Z]{3}))"
         r"|\bsurname(?: is|:)|\b(?:mr|mrs|ms|miss|mx|dr|prof)\.?|\bunder the name(?: of)?)[\s*\"']{1,4}",
         re.IGNORECASE,
     )
 )
 _LIKELY_CUE = re.compile(
-    r"(?:\b(?:i am|i'm|im|this is|it's|named|called|calls? me|name(?: is|'s)?|dear|hi|hello|hey|thanks|thank you"
+    r"(?:\b(?:i am|i'm|im|this is|it's|named|called:?|calls? me|name(?: is|'s)?|dear|hi|hello|hey|thanks|thank you"
     r"|regards|sincerely"
     r"|welcome|attn|signed by|wife|husband|son|daughter|mother|father|friend|brother|sister)[,:]?)[\s*\"']{1,4}$",
     re.IGNORECASE,
@@ -35,7 +37,9 @@ _LIKELY_CUE = re.compile(
 _ASKS_NAME = re.compile(r"\b(?:your|first|last|full|passenger'?s?) names?\b", re.IGNORECASE)
 _PARTICLES = {"van", "von", "de", "der", "den", "del", "da", "di", "la", "le", "bin", "al", "el", "dos", "binti", "ibn"}
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "madam", "doña", "señor", "señora", "herr", "frau"}
-_SMALL_WORDS = "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can"
+_SMALL_WORDS = (
+    "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can add"
+)
 NEVER = _TITLES | set(_SMALL_WORDS.split())  # None of these is ever taken for a name.
 # Before a state or an airport code, Charlotte is a city.
 BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
@@ -44,6 +48,7 @@ _INITIALS = re.compile(
     r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[bcefghjlpqvz] |[dkmrstw] (?=[a-z] )){0,3}"
     r"(?:(?i:lil|van|von|de[nr]?|el|al|bin|ten)[ -]|o'){0,2}$"
 )
+_WORD_BEFORE = re.compile(r"(?<![\w'./-])([^\W\d_]{3,20}) $")
 # Airlines write a passenger as FAMILY/GIVEN, after a number or before a title.
 _AIRLINE = re.compile(
     r"(?:(?<=\d\.)|(?<=\d\. )|(?<=NM1)|(?<=PAX )|(?<=PAX: ))[A-Z'-]{2,30}/[A-Z]{2,30}\b"
@@ -59,7 +64,7 @@ _IDENTIFIER = Screen(re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})
 
 
 def _is_only_a_name(word: str) -> bool:
-    return not is_ordinary(word) and (is_given_name(word) or is_family_name(word))
+    return not is_ordinary(word) and is_listed_name(word)
 
 
 def _continues(text: str, previous: re.Match[str], word: re.Match[str]) -> bool:
@@ -68,14 +73,24 @@ def _continues(text: str, previous: re.Match[str], word: re.Match[str]) -> bool:
 
 
 def is_label(word: str) -> bool:
-    return type_of_label(word) is not None and not is_family_name(word) and not is_given_name(word)
+    """Some labels are names too, as Iban and Nino are, but only with a capital and small letters."""
+    kind = type_of_label(word)
+    return kind is not None and (not is_listed_name(word) or (not word.istitle() and kind in ("ID", "BANK")))
 
 
-def with_initials(text: str, start: int) -> Iterator[Found]:
-    """Yields the initials and the particles just before a name."""
+def leading_parts(text: str, start: int) -> Iterator[Found]:
+    """Yields the initials, the particles or the given name just before a name."""
     window = max(0, start - 24)
-    if leading := _INITIALS.search(text, window, start):
+    if (leading := _INITIALS.search(text, window, start)) and leading[0]:
         yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *leading.span()))
+    elif (before := _WORD_BEFORE.search(text, window, start)) and _is_its_given_name(before[1], text[start]):
+        yield Found(*before.span(1), "NAME")
+
+
+def _is_its_given_name(word: str, next_letter: str) -> bool:
+    if word[0].isupper() != next_letter.isupper() or word.lower() in NEVER or is_label(word):
+        return False
+    return is_given_name(word) and (not is_ordinary(word) or is_chiefly_a_name(word.lower()))
 
 
 def extend(text: str, words: list[re.Match[str]], index: int) -> int:
@@ -95,7 +110,7 @@ def extend(text: str, words: list[re.Match[str]], index: int) -> int:
         elif text[words[end].start() - 1] == "-" and word.islower() and words[index][0][0].isupper():
             belongs = len(word) <= 5 and not (is_ordinary(word) and len(word) > 3)  # This is as in Min-jun.
         elif word[0].isupper():
-            belongs = not is_ordinary(word) or is_family_name(word) or is_given_name(word)
+            belongs = not is_ordinary(word) or is_listed_name(word)
         else:
             is_second_word = end == index + 1
             starts_in_lower_case = words[index][0].islower()
@@ -153,7 +168,7 @@ def find_by_rules(text: str, words: list[re.Match[str]], asked: str, has_model: 
         is_in_a_code = before.endswith(("_", "/")) or after.isdigit()
         if not is_in_a_code and _is_name(name, before, is_answer, has_model, is_announced):
             if not names_a_thing(text, match.start(), name[-1].end()):
-                yield from with_initials(text, match.start())
+                yield from leading_parts(text, match.start())
                 yield from (Found(*part.span(), "NAME") for part in name)
             end = index + len(name)
 
@@ -163,7 +178,7 @@ def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model
     last = words[-1][0]
     ordinary = is_ordinary(word)
     given = is_given_name(word)
-    listed = given or is_family_name(word)
+    listed = is_listed_name(word)
     if given and len(words) > 1 and (not ordinary or _is_a_word_as_a_name(word, last)):
         return len(word) > 1
     may_be_a_city = word.istitle() or before.endswith((" to ", " from ", " at ", " in ", " the "))

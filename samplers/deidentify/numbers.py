@@ -24,7 +24,7 @@ _CARD_GROUPS = re.compile(
     r"(?<!\d)(?:\d{4}([ -])\d{4}\1\d{4}\1\d{4}(?:\1\d{3}(?![\d/]))?|\d{4}([ -])\d{6}\2\d{4,5})(?!\d)"
 )
 _SURE_PHONE = re.compile(
-    r"(?<!\d)(?:(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+    r"(?<!\d)(?:(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?|\d{3}[ ./-])\d{3}[ .-]\d{4}"
     r"|(?:(?:00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4})(?!\d)"
 )
 _SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d{2}\1\d{4}(?![\d-])")
@@ -34,8 +34,8 @@ _ABOUT_BANKING = re.compile(r"\b(?:ach|aba|wire|bank|bk|fedwire|rdfi|routing|dep
 # The cue nearest to the number decides. Each may be followed by a few words, but not by the end of a sentence.
 _CUES = {
     "KEEP": r"\b(?:orders?|items?|products?|tracking|invoice|ticket|reference|ref|sku|isbn|serial|transaction|booking"
-    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price|cost code|tag)(?![a-z])"
-    r"|[单编]号|订单|流水|货号|运单|条码",
+    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price|cost code|tag"
+    r"|waybill|offset)(?![a-z])|[单编]号|订单|流水|货号|运单|条码",
     "CARD": r"\b(?:card|visa|mastercard|amex|cc)(?![a-z])|卡号?",
     "PHONE": r"\b(?:(?:tele|cell)?phone|tel|mobile|cell|fax|call(?:ed|ing)?|text|sms|messages?|whatsapp|reach(?:ed)?"
     r"|dial|ring"
@@ -43,6 +43,7 @@ _CUES = {
 }
 _CUE = re.compile("|".join(f"(?P<{kind}>{words})" for kind, words in _CUES.items()), re.IGNORECASE | re.ASCII)
 _SENTENCE_END = re.compile(r"(?<!\bno)(?<!\btel)[.!?;]\s|。", re.IGNORECASE)
+_PARTS_FROM_ITS_LABEL = re.compile(r"[,\d]|[\u4e00-\u9fff]{3}")
 _LABEL_AFTER = re.compile(r"[ (-]{1,2}(?:office|fax|mobile|cell|home|work)\b", re.IGNORECASE)
 
 _CODE_BEFORE = re.compile(r"(?s)(?:[A-Za-z]-?|.[A-Za-z])\Z")
@@ -116,7 +117,7 @@ def _nearest_cue(before: str) -> str | None:
     nearest = cues[-1]
     between = before[nearest.end() :]
     # An id follows its label closely; "my order is late, 415 555 0142" is a phone.
-    if nearest.lastgroup == "KEEP" and (len(between) > 16 or re.search(r"[,\d]", between)):
+    if nearest.lastgroup == "KEEP" and (len(between) > 16 or _PARTS_FROM_ITS_LABEL.search(between)):
         return None
     if _SENTENCE_END.search(between) or re.search(r"\d{5}", between):
         return None
@@ -154,7 +155,7 @@ def _classify(run: str, cue: str | None, is_id: bool) -> str | None:
         return "ID"
     if cue == "PHONE" and 7 <= size <= 15 and not is_timestamp:
         return "PHONE"
-    return "PHONE" if _is_grouped_like_a_phone(run, groups) or re.fullmatch(r"0[1-9]\d{9}", run) else None
+    return "PHONE" if _is_grouped_like_a_phone(run, groups) or re.fullmatch(r"0[1-9]\d{9}|0[67]\d{8}", run) else None
 
 
 def _is_grouped_like_a_phone(run: str, groups: list[str]) -> bool:

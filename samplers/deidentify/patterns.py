@@ -30,7 +30,9 @@ _IPV6 = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9A-Fa-f]{0,4}:){2,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9A-Fa-f]{1,4}|:?)(?![A-Za-z0-9])"
 )
 _MAC = re.compile(r"\b[0-9A-Fa-f]{2}(?:[:-][0-9A-Fa-f]{2}){5}\b", re.ASCII)
-_IBAN = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])")
+_IBAN = re.compile(
+    r"(?:(?<![A-Za-z0-9])|(?<=\?31))[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])"
+)
 _NEW_ZEALAND_ACCOUNT = re.compile(r"(?<![\w-])\d\d-\d{4}-\d{7}-\d{2,3}(?![\w-])")
 # This matches China's resident id, and Britain's national insurance number.
 _RESIDENT_ID = re.compile(
@@ -39,7 +41,8 @@ _RESIDENT_ID = re.compile(
     re.ASCII,
 )
 _ORDER_LABEL = re.compile(
-    r"(?:[单编]号|订单|流水号?|\b(?:order|booking|invoice|tracking|ticket|reservation|confirmation|transaction|item|product"
+    r"(?:[单编]号|订单|流水号?|\b(?:order|booking|invoice|tracking|ticket|reservation|confirmation|transaction"
+    r"|item|product"
     r"|case|claim|sku)s?\W{0,3}(?:id|ref(?:erence)?|code)?\W{0,3}(?:number|no)?s?(?: is| was| are)?)\W{0,4}是?$",
     re.IGNORECASE,
 )
@@ -50,7 +53,20 @@ _IN_TRANSIT = re.compile(
     re.ASCII,
 )
 _PREFIXED_KEY = re.compile(r"\b[a-z]{2,8}_(?:live|test|prod|secret)_(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
-_ASSIGNED_KEY = re.compile(r"""(?i:[a-z]_key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]*\d)[A-Za-z\d]{20,})""")
+_ASSIGNED_KEY = re.compile(r"""(?i:[a-z]_?key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]*\d)[A-Za-z\d]{20,})""")
+# A long run of random letters and digits, a few words after a word for a key.
+_MENTIONED_KEY = re.compile(
+    r"(?i:key|token"
+    r"|secret)\b[^.\n]{1,40}?(?<![\w/-])(?P<value>(?:[a-z]{2,6}_)?(?=\w*\d\w*[a-z]\w*\d)[A-Za-z\d]{24,})(?![\w/-])",
+    re.ASCII,
+)
+# A word with a digit and a mark such as ! or # inside it is a password, unless it is a cell such as Sheet!A1.
+_LIKE_A_PASSWORD = re.compile(
+    r"""(?<![^\s"'=/:(\[])(?=[\w!#$&*]{8})(?=[\w!#$&*]*\d)(?!(?i:order|item|ticket|case|inv|ref|no|pr|issue|sheet))"""
+    r"""[A-Za-z\d]{0,20}[a-z][A-Za-z\d]{0,20}(?!![A-Z]{1,2}\d+\b)[!#&][A-Za-z\d][A-Za-z\d!#$&*]{1,24}+(?![\w="""
+    r"""(;/-]|\.\w)""",
+    re.ASCII,
+)
 _IN_URL = re.compile(r"://(?P<value>[^\s/:@]{0,64}:[^\s/@]{1,128})@")
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -69,7 +85,9 @@ def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
     """Returns a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
     between = rf"(?:[^\d.!?。]|(?<=no)\.){{0,{gap}}}?"
     # A Chinese label may touch a letter.
-    whole = rf"(?:(?<![a-z])|(?![a-z]))(?:{labels})(?:(?![a-z])|(?<![a-z])){between}(?<![a-z0-9$#])#?(?P<value>{value})"
+    whole = (
+        rf"(?:(?<![a-z])|(?![a-z]))(?:{labels})(?:(?![a-z])|(?<![a-z])){between}(?<![a-z0-9$£€#])#?(?P<value>{value})"
+    )
     return re.compile(whole, re.IGNORECASE)
 
 
@@ -78,18 +96,19 @@ _ID_LABELS = (
     r"ssn|social security|passport|driv(?:er'?s?|ing) licen[sc]e|licen[sc]e (?:number|no|plate|is)|national (?:id"
     r"|insurance|identity)"
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
-    r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|CUI[LT]|SS ?#)|alien (?:registration )?number"
+    r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|NI[CK]|CDL|CUI[LT]|SS ?#)"
+    r"|alien (?:registration )?number|identifying number"
     r"|medical record|aadhaar|(?:health plan|insurance|medicare|certificate) (?:id|number)|身[份分]证|身[份分]證"
     r"|护照|護照|台胞证|通行证|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
 )
 _BANK_LABELS = (
     r"iban|bban|(?:account|acct|a/c)[.,]? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
-    r"|sort(?:ing)? code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
+    r"|sort(?:ing)? code|branch code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
     r"|银行账[号户]"
 )
 _SECRET_LABELS = (
     r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
-    r"|(?:digits|code|number) on the back|验证码|安全码|密码"
+    r"|(?:digits|code|number) on the back|[34]-digit code|验证码|安全码|密码"
 )
 _POSTCODE = r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b"
 # Each pattern has its type, and the length of the shortest value that counts.
@@ -97,18 +116,19 @@ _LABELLED = {
     _labelled(_BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
     _labelled(_ID_LABELS, _CODE, 40): ("ID", 6),
     _labelled(_BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30): ("BANK", 6),
-    _labelled("account|账[号户]", r"\d(?:[ -]?\d){6,20}", 4): ("BANK", 7),
+    _labelled(r"licen[sc]e|(?-i:DNI|RG)", _CODE, 4): ("ID", 7),
+    _labelled("account(?: is| was)?|账[号户]", r"\d(?:[ -]?\d){6,20}", 4): ("BANK", 7),
     _labelled(_SECRET_LABELS, r"\d{3,8}(?![a-z\d])", 16): ("SECRET", 3),
     _labelled(r"zip(?: ?code)?|post(?:al)? ?code|邮编", _POSTCODE, 16): ("POSTCODE", 4),
 }
 _SECRET = re.compile(
-    r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
+    r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd?|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
     r"|identified by"
     r"|密码|密钥|口令)(?:(?![a-z])|(?<![a-z]))"
     r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|[\u4e00-\u9fff]{0,3}?(?:是|为|改成))"""
     r"""|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
     r"""[\s"'`*]{0,4}"""
-    r"(?P<value>(?![>_])(?:(?!</)[!-~]){4,}+)",
+    r"(?P<value>(?![>_])(?:(?!</|&\w{1,20}=)[!-~]){4,}+)",
     re.IGNORECASE,
 )
 _USERNAME = re.compile(
@@ -132,6 +152,7 @@ _SURE_SHAPES = {
     **dict.fromkeys((_EMAIL, _SPELLED_EMAIL), "EMAIL"),
     _HANDLE: "USERNAME",
     **dict.fromkeys((CREDENTIAL, _PREFIXED_KEY, _ASSIGNED_KEY, _IN_TRANSIT, _IN_URL), "SECRET"),
+    **dict.fromkeys((_MENTIONED_KEY, _LIKE_A_PASSWORD), "SECRET"),
     _MAC: "IP",
     _NEW_ZEALAND_ACCOUNT: "BANK",
 }
@@ -159,12 +180,19 @@ def find_shapes(text: str) -> Iterator[Found]:
 
 def _ibans(text: str) -> Iterator[Found]:
     for match in _IBAN.finditer(text):
-        # The pattern may have taken in short words that follow, so they are dropped until the checksum holds.
+        # The pattern may have taken in short words that follow, so they are dropped until it has its country's form.
         candidate = match[0]
-        while candidate and not iban.is_valid(candidate, check_country=False):
+        while candidate and not _is_an_iban(candidate):
             candidate, _, _ = candidate.rpartition(" ")
         if candidate:
             yield Found(match.start(), match.start() + len(candidate), "BANK")
+
+
+def _is_an_iban(number: str) -> bool:
+    """One in capitals counts even with wrong check digits, since a mistyped number gives as much away."""
+    if number[:2].isupper() and len(number) > 14:
+        number = number[:2] + iban.calc_check_digits(number) + number[4:]
+    return bool(iban.is_valid(number, check_country=False))
 
 
 def _is_ip(text: str) -> bool:

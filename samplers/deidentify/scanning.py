@@ -10,6 +10,7 @@ from samplers.deidentify.found import Found, coverage
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.messages import find_in_messages
 from samplers.deidentify.national_ids import find_national_ids
+from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import HAN, WORD
 
 _HAS_HAN = re.compile(HAN)
@@ -61,7 +62,8 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
         mentioned = [*names.find_by_rules(text, words, asked, has_model), *names.find_in_records(text)]
         if kind is None and " " in text:
             for name in find_chat_names(text, words):
-                mentioned += [name, *names.with_initials(text, name.start)]
+                if not names_a_thing(text, name.start, name.end):
+                    mentioned += [name, *names.leading_parts(text, name.start)]
         found += [item for item in mentioned if not covered[item.start]]
     return found
 

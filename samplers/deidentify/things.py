@@ -11,7 +11,7 @@ _THING_BEFORE = re.compile(
     r"\b(?:St\.?|Saint|San|Hotel|Chez|Fort|Mount|Lake|Port|Santa|Monte|Rio|New|Banco|Banque|Storm|Hurricane|MV"
     r"|Suite|Maison) $"
 )
-_LEGAL_FORMS = r"Inc|LLC|LLP|Ltd|LTD|Limited|Corp|Corporation|Company|Co\.|GmbH|KG|AG|PLC|plc|Pty|PTE|Pte"
+_LEGAL_FORMS = r"Inc|LLC|LLP|Ltd|LTD|Limited|Corp|Corporation|Company|Co\.|GmbH|KG|AG|PLC|plc|Pty|PTE|Pte|BV|ApS|SAS"
 _KINDS = (
     "University|College|School|Academy|Hospital|Clinic|Bank|Savings|Holdings?|Capital|Group|Fund|Foundation|Institute"
     "|Insurance|Airport|Stadium|Museum|Cent(?:er|re)|Hotel|Award|Prize|Scholarship|Act|Exchange|County|COUNTY|Bakery"
@@ -19,7 +19,7 @@ _KINDS = (
 )
 _THING_AFTER = re.compile(
     rf"(?: (?:&|[A-Z][\w']+)){{0,3}},? (?:{_LEGAL_FORMS})(?!\w)|(?: (?:&|[A-Z][\w']+)){{0,2}} (?:{_KINDS})\b"
-    r"|'s (?:disease|syndrome)| (?:branch|airport|flight)\b"
+    r"|'s (?:disease|syndrome|cyst|palsy|lymphoma)| (?:branch|airport|flight)\b"
 )
 _ENDS_AS_A_THING = re.compile(rf" (?:{_LEGAL_FORMS}|{_KINDS})$")
 _ENDS_IN_A_LEGAL_FORM = re.compile(rf" (?:{_LEGAL_FORMS})\.?$")

@@ -4,6 +4,7 @@ import functools
 import importlib
 import pkgutil
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
@@ -42,7 +43,7 @@ def _ordinary() -> frozenset[str]:
 
 @functools.cache
 def _names(*attributes: str) -> frozenset[str]:
-    return _kept("faker", attributes[0], lambda: _read_the_locales(attributes))
+    return _kept("faker", f"all-{attributes[0]}", lambda: _read_the_locales(attributes))
 
 
 def _kept(package: str, name: str, read: Callable[[], Iterable[str]]) -> frozenset[str]:
@@ -72,7 +73,9 @@ def _read_the_locales(attributes: Iterable[str]) -> set[str]:
             listed = getattr(provider, attribute, ())
             if not isinstance(listed, property):
                 names.update(name.lower() for name in listed)
-    return names
+    # People leave out accents. That makes words of some names, and those are left out.
+    unaccented = (re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)) for name in names)
+    return names | {name for name in unaccented if name.isascii() and name not in _ordinary()}
 
 
 @functools.cache

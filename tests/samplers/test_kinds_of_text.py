@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.samplers.test_deidentify import masker, shape
+from tests.samplers.test_deidentify import RULES, masker, shape
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,16 @@ def with_model():
         ("my name is fintan spindle, hello", "my name is <NAME> <NAME>, hello"),
         ("ask for mrs banks tomorrow", "ask for mrs <NAME> tomorrow"),
         ("ngozika ezeokafor", "<NAME> <NAME>"),
+        ("it opens with Acorn&Frost19.", "it opens with <SECRET>."),
+        ("the bot runs with key zQ4mB81xLp7Ty3Vw0Ce6RdKs92Hn today", "the bot runs with key <SECRET> today"),
+        ("it reads SMITH751084JD9AB here", "it reads <ID> here"),
+        ("pay GB00NWBK60161331926819 now", "pay <BANK> now"),
+        ("<ACCTID>400172639<ACCTTYPE>X", "<ACCTID><BANK><ACCTTYPE>X"),
+        ("my maiden name is chandler if that helps", "my maiden name is <NAME> if that helps"),
+        ("订单里留的13900170245打不通", "订单里留的<PHONE>打不通"),
+        ("客户欧阳来电投诉", "客户<NAME>来电投诉"),
+        ("令狐总找您", "<NAME>总找您"),
+        ("住户钟小满和卞国强昨天来电", "住户<NAME>和<NAME>昨天来电"),
         ("my son Marcin is coming", "my son <NAME> is coming"),
     ],
 )
@@ -52,6 +62,9 @@ def test_is_masked(text, masked, with_model):
         "It was audited by Wilson Baker LLP.",
         '{"@context": "https://schema.org", "@type": "Offer"}',
         "I want to change the T-Shirt for a V-Neck.",
+        '{"name": "T-Shirt", "range": "Volunteers!A1:D4"}',
+        "my last name is misspelt on the ticket",
+        "帮我查物流，再查天气",
         "await page.goto(url)",
         "<table><tr><th>Passport</th><th>Age</th></tr><tr><td>-</td><td>4</td></tr></table>"
         "<table><tr><td>SKU-88120</td><td>2</td></tr></table>",
@@ -63,6 +76,11 @@ def test_stays(text, with_model):
 
 def test_a_name_that_the_model_takes_for_a_company_is_masked(with_model):
     assert shape("Ltd  ABN 53\n\nPanagiota Vlachopoulou   Employee", with_model).endswith("<NAME> <NAME>   Employee")
+
+
+def test_a_known_surname_takes_its_initials_with_it():
+    _, later = RULES.mask("s", ['{"last_name": "Quorn"}', "Signed, B. T. Quorn"])
+    assert later.count("<NAME_") == 3
 
 
 def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_model, monkeypatch):

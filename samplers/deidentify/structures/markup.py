@@ -26,7 +26,7 @@ _NAMING = (
     "type",
 )
 _HOLDING = ("value", "content", "v")
-_INLINE = {"a", "b", "i", "em", "strong", "span", "p", "div", "li", "code", "string", "item", "value"}
+_INLINE = {"a", "b", "i", "em", "strong", "span", "p", "div", "li", "code", "string", "item", "value", "AttributeValue"}
 _VOID = {"input", "br", "hr", "img", "meta", "link"}
 _NOT_LABELS = {"html", "head", "title", "label", "button", "option", "th", "dt", "key", "col", "time"}
 

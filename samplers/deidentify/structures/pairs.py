@@ -8,8 +8,8 @@ from samplers.deidentify.piece import Piece, piece_of
 
 _LONGEST_VALUE = 200
 _SEPARATOR = re.compile(
-    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| [-—]+ |\t| {2}|\.{3,}|\*\*(?= [^\s:-])| (?i:i?like) (?=['\"])"
-    r"|(?<=['\"]), ?(?=['\"])|(?<=[a-z])\((?=['\"]))"
+    r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->| [-—]+ |\t| {2}|\.{3,}|__+|\*\*(?= [^\s:-])"
+    r"| (?i:i?like) (?=['\"])|(?<=['\"]), ?(?=['\"])|(?<=[a-z])\((?=['\"]))"
     r"[ \t*_.]*"
 )
 # It reads a text from its end, since searching for an end would try every start.
@@ -20,7 +20,7 @@ _QUOTED = re.compile(
     re.MULTILINE,
 )
 _END_OF_VALUE = re.compile(
-    r"[\n|\t\ufffc]|; |;\s*$|</|<br| {2}|&\w+=|' -|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
+    r"[\n|\t\ufffc]|__|; |;\s*$|</|<br| {2}|&\w+=|' -|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
 )
 _NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
 _CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|(?!ID|NO)[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")

@@ -15,13 +15,13 @@ _VALUE = re.compile(
     r"""\s*(?:N?'(?P<single>(?:[^'\\]|''|\\.)*+)'?|"(?P<double>[^"]*+)"?|(?P<bare>(?:[^,()']|\([^()]*\)|'[^']*')*+))"""
     r"(?:::\w+)?\s*(?P<then>[,)]|$)"
 )
-_ALIAS = re.compile(rf"'(?P<value>[^'\n]{{1,150}})' as (?P<column>{_NAME})", re.IGNORECASE)
+_ALIAS = re.compile(rf"'(?P<value>[^'\n]{{1,150}})' (?:as )?(?P<column>{_NAME})", re.IGNORECASE)
 _NEXT_ROW = re.compile(r"\s*,?\s*(?:--[^\n]*\s*)?\(")
 
 
 def read_sql(text: str) -> Iterator[Piece]:
     lowered = text.lower()
-    if "' as " in lowered:
+    if "' as " in lowered or "select '" in lowered:
         yield from (piece_of(text, *alias.span("value"), alias["column"]) for alias in _ALIAS.finditer(text))
     if "values" in lowered:
         yield from _inserted(text)

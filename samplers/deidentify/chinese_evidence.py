@@ -1,0 +1,187 @@
+"""Weighs whether a surname and the characters after it are a name, where no label says so."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from samplers.deidentify.chinese_characters import FREQUENT_SURNAMES, GIVEN, ONLY_IN_NAMES, ROLES
+from samplers.deidentify.chinese_words import Tags
+
+# These are log odds times four. `benchmarks/chinese_weights.py` fits them, and must be run after any change of a sign.
+_WEIGHTS = {
+    "any candidate": -18,
+    "a compound surname": 11,
+    "a frequent surname": 4,
+    "a surname that is also grammar": -3,
+    "one usual character": 8,
+    "two usual characters": 18,
+    "only the first is usual": 5,
+    "only the second is usual": 6,
+    "neither of two is usual": 2,
+    "a character that only names have": 2,
+    "the form of a village's name": -4,
+    "it starts inside a word": -11,
+    "it ends inside a word": -14,
+    "the dictionary has it as a name": -7,
+    "the dictionary has the two as a name": -3,
+    "the dictionary has it as a place or a term": 0,
+    "the dictionary has it as a plain word": -2,
+    "it starts with a plain word": -2,
+    "the surname stands apart": 5,
+    "the surname is tagged as one": 3,
+    "the given name is a common word": -2,
+    "the last character is a verb or grammar": -8,
+    "jieba guesses this name": 8,
+    "jieba guesses a longer name": -2,
+    "after a role": 8,
+    "after a word that takes a person": 6,
+    "after counting or buying": -5,
+    "at the start of a clause": 5,
+    "after a verb": 3,
+    "beside personal data": 7,
+    "before a word for a place or a product": -6,
+    "before what a person does": 9,
+    "at the end of a clause": 6,
+    "before grammar": 6,
+    "before a verb": 5,
+    "before a character that only names have": -14,
+    "before a lone usual character": -10,
+}
+
+ALSO_GRAMMAR = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别祝"
+_AFTER_A_ROLE = re.compile(rf'(?:{ROLES}|老人|实习生|隔壁|尊敬的|亲爱的)[:,“"(]?$')
+_TAKES_A_PERSON = re.compile(
+    r"(?:[给由与和跟同把向对叫请让找替被据]|通知|提醒|联系上?|告知|建议|委托|转交|变更为|[换改]成|回访|回复|确认|核实"
+    r"|安排|陪同|答复|接待|协助|[劝帮告])了?$"
+)
+_LINKS = re.compile("[是为在到及经]了?$")
+_COUNTS_OR_BUYS = re.compile("[买卖吃喝穿]了?$|[盆束瓶盒双件款条斤袋箱份片朵套]$")
+_ACTS = re.compile(
+    "[说称已曾因]|声称|本人|今[天年日]|[上下本]周|上个?月|昨|目前|表示|反映|来电|申请|购买|提[出交供到]|要求|投诉|咨询|办理|负责"
+    "|联系|签[收字]|委托|同意|希望|预[约订]|名下|致电|留言|认为|询问|夫妇|一家|家[的里]|母[子女]|父[子女]|等[人\\d二三四两]"
+)
+_GOES_ON = re.compile("[的是在于将和与向把被为也就还正从对给则又等要想没未不住系持、]")
+_NAMES_A_THING = re.compile(
+    "[路街镇村牌店市省县区]|公司|集团|大厦|酒店|超市|医院|大学|银行|旗舰店|专柜|品牌|天气|附近|景区|这[款双件个]|那款"
+)
+_A_PLACE = re.compile(".家[界庄嘴口港湾屯村汇]|.府井")
+DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费条])|电话|電話|手机|手機|身份证|\+?\d{3}[\d -]{5})")
+_DATA_BEFORE = re.compile(r"\d{4}[\s,]{0,2}$")
+
+
+class Candidate(NamedTuple):
+    start: int
+    given_start: int
+    end: int
+
+
+class Reading(NamedTuple):
+    """This is a text as jieba splits it, by its dictionary alone and with its guesses."""
+
+    text: str
+    tags: Tags
+    guessed: Tags
+
+
+def evidence(reading: Reading, candidate: Candidate) -> int:
+    """Above zero, the candidate is taken for a name."""
+    return sum(_WEIGHTS[sign] for sign in signs(reading, candidate))
+
+
+def signs(reading: Reading, candidate: Candidate) -> Iterator[str]:
+    yield "any candidate"
+    yield from _of_the_characters(reading.text, candidate)
+    yield from _of_the_splitting(reading, candidate)
+    yield from _before(reading, candidate.start)
+    yield from _after(reading, candidate.end)
+
+
+def _of_the_characters(text: str, candidate: Candidate) -> Iterator[str]:
+    surname = text[candidate.start : candidate.given_start]
+    given = text[candidate.given_start : candidate.end]
+    if len(surname) > 1:
+        yield "a compound surname"
+    if surname in FREQUENT_SURNAMES:
+        yield "a frequent surname"
+    if surname in ALSO_GRAMMAR:
+        yield "a surname that is also grammar"
+    usual = [character in GIVEN for character in given]
+    if usual and all(usual):
+        yield "one usual character" if len(given) == 1 else "two usual characters"
+    elif any(usual):
+        yield "only the first is usual" if usual[0] else "only the second is usual"
+    elif len(given) == 2:
+        yield "neither of two is usual"
+    if any(character in ONLY_IN_NAMES for character in given):
+        yield "a character that only names have"
+    if _A_PLACE.match(text, candidate.start):
+        yield "the form of a village's name"
+
+
+def _of_the_splitting(reading: Reading, candidate: Candidate) -> Iterator[str]:
+    start, given_start, end = candidate
+    tags = reading.tags
+    first = tags[start]
+    if not first.word:
+        yield "it starts inside a word"
+    if end < len(reading.text) and not tags[end].word:
+        yield "it ends inside a word"
+    if len(first.word) == end - start and first.is_a_name:
+        yield "the dictionary has it as a name" if end - start > 2 else "the dictionary has the two as a name"
+    elif len(first.word) == end - start == 2 and not first.is_common:
+        yield "the dictionary has it as a place or a term"
+    elif len(first.word) == end - start:
+        yield "the dictionary has it as a plain word"
+    elif len(first.word) == 2 and end - start == 3 and first.is_common:
+        yield "it starts with a plain word"
+    elif len(first.word) == given_start - start:
+        yield "the surname stands apart"
+        if first.is_a_name:
+            yield "the surname is tagged as one"
+    if tags[given_start].is_common and given_start + len(tags[given_start].word) >= end:
+        yield "the given name is a common word"
+    if end - given_start == 2 and len(tags[end - 1].word) == 1 and tags[end - 1].tag[:1] in "vpdcurfmq":
+        yield "the last character is a verb or grammar"
+    guess = reading.guessed[start]
+    if guess.is_a_name and len(guess.word) == end - start:
+        yield "jieba guesses this name"
+    elif guess.is_a_name and len(guess.word) > end - start:
+        yield "jieba guesses a longer name"
+
+
+def _before(reading: Reading, start: int) -> Iterator[str]:
+    before = reading.text[max(0, start - 6) : start]
+    previous = reading.tags.ending_at(start)
+    if _AFTER_A_ROLE.search(before):
+        yield "after a role"
+    elif _TAKES_A_PERSON.search(before):
+        yield "after a word that takes a person"
+    elif _COUNTS_OR_BUYS.search(before):
+        yield "after counting or buying"
+    elif not before[-1:].isalpha():
+        yield "at the start of a clause"
+    elif _LINKS.search(before) or previous.tag == "v":
+        yield "after a verb"
+    if _DATA_BEFORE.search(before):
+        yield "beside personal data"
+
+
+def _after(reading: Reading, end: int) -> Iterator[str]:
+    text = reading.text
+    following = reading.tags[end]
+    if DATA_AFTER.match(text, end):
+        yield "beside personal data"
+    elif _NAMES_A_THING.match(text, end):
+        yield "before a word for a place or a product"
+    elif _ACTS.match(text, end):
+        yield "before what a person does"
+    elif not text[end : end + 1].isalpha():
+        yield "at the end of a clause"
+    elif _GOES_ON.match(text, end) or following.tag in ("d", "p", "t"):
+        yield "before grammar"
+    elif following.tag == "v":
+        yield "before a verb"
+    if end < len(text) and text[end] in ONLY_IN_NAMES:
+        yield "before a character that only names have"
+    elif end < len(text) and text[end] in GIVEN and len(following.word) < 2:
+        yield "before a lone usual character"
