@@ -65,6 +65,7 @@ def test_is_masked(text, masked, with_model):
         '{"name": "T-Shirt", "range": "Volunteers!A1:D4"}',
         "my last name is misspelt on the ticket",
         "帮我查物流，再查天气",
+        "Please give your full name  and the address  for this order.",
         "await page.goto(url)",
         "<table><tr><th>Passport</th><th>Age</th></tr><tr><td>-</td><td>4</td></tr></table>"
         "<table><tr><td>SKU-88120</td><td>2</td></tr></table>",

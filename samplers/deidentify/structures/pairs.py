@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from samplers.deidentify.labels import KEEP, ROLE, type_of_label
+from samplers.deidentify.names import NEVER
 from samplers.deidentify.piece import Piece, piece_of
+from samplers.deidentify.words import plain_words
 
 _LONGEST_VALUE = 200
 _SEPARATOR = re.compile(
@@ -28,6 +30,7 @@ _LINKS = re.compile(r"(?:[ ,#/]|\b(?:is|was|are|were|being|of|as|reads|now|seen|
 _TOO_COMMON_IN_PROSE = ("social", "national", "transit", "portable", "handy", "sin", "tin", "ein", "cell", "RFC", "HP")
 _IN_PROSE = {"PHONE", "BANK", "ID"}
 _IN_A_TAG = re.compile(r"<\w[^<>]*\sname$")
+_WORD_AND_MORE = re.compile(r"([a-z]+)[,.?!]? {1,2}[A-Za-z]")
 _OWN_LABEL = re.compile(r"[^\n:]{1,40}:(?!\d)")
 
 
@@ -36,6 +39,8 @@ def read_pairs(text: str) -> Iterator[Piece]:
     heading = ""
     heading_indent = 0
     for separator in _SEPARATOR.finditer(text):
+        if separator[0] == "  " and _goes_on_as_prose(text, separator.end()):
+            continue
         before = text[max(0, separator.start() - 60) : separator.start()].rstrip(" \"'*`]")
         label = _label_ending(before)
         if not label:
@@ -58,6 +63,12 @@ def read_pairs(text: str) -> Iterator[Piece]:
     if "\n" in text:
         yield from _under_headings(text, labels)
     yield from _before_codes(text)
+
+
+def _goes_on_as_prose(text: str, at: int) -> bool:
+    """Two spaces part a form's label from its value, but people also type them inside a sentence."""
+    word = _WORD_AND_MORE.match(text, at)
+    return word is not None and (word[1] in plain_words() or word[1] in NEVER)
 
 
 def _indent_at(text: str, at: int) -> int:

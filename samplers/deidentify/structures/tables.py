@@ -23,6 +23,7 @@ _CELLS = {
 }
 _LIKE_A_LABEL = re.compile(r"[^\W\d](?:[^\d@,:=]|\d(?!\d)){0,39}:?")
 _COPY = re.compile(r"\(([^()]*)\) FROM stdin;$")
+_RUN_OF_WORDS = re.compile(r" [a-z]++ {1,2}[a-z]++ {1,2}[a-z]++ ")
 _LONGEST_LINE = 2000
 
 
@@ -41,7 +42,7 @@ def read_tables(text: str) -> Iterator[Piece]:
             delimiter = "\t"
             continue
         goes_on = delimiter and delimiter in content and rows and is_header(rows[0])
-        own = delimiter if goes_on else next((mark for mark in _CELLS if mark in content), "")
+        own = delimiter if goes_on else _delimiter_of(content)
         if own != delimiter:
             yield from labelled_cells(rows)
             rows = []
@@ -53,6 +54,13 @@ def read_tables(text: str) -> Iterator[Piece]:
                 rows = []
             rows.append(row)
     yield from labelled_cells(rows)
+
+
+def _delimiter_of(line: str) -> str:
+    """Returns the delimiter of a line that is under no header. A sentence has none, whatever its commas and spaces."""
+    delimiter = next((mark for mark in _CELLS if mark in line), "")
+    is_a_sentence = delimiter in ("  ", ",") and line[-1] in ".?!:" and bool(_RUN_OF_WORDS.search(line))
+    return "" if is_a_sentence else delimiter
 
 
 def _cells(text: str, line: re.Match[str], delimiter: str) -> Row:
