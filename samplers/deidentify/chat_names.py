@@ -73,6 +73,7 @@ _SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he 
 _NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
     r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope"
+    r"|yep|yup|wow|yikes|oops|eek"
     r"|(?:has|have|had|was|were|are|does|[wc]ould|should|ai)nt|(?:else|what|there|here|where|who|let)s|\w*(\w)\1\1\w*",
     re.I,
 )

@@ -12,8 +12,9 @@ from typing import Any
 import re2
 
 _ASCII = "".join(map(chr, range(128)))
-# Any other character is encoded as this one, and it passes for whatever a pattern wants.
+# Any other character is encoded as this one, which passes wherever such a character might.
 _WILDCARD = "?"
+_WITH_FOREIGN_CASES = "iksIKS"  # Ignoring case, these also match İ, ı, the Kelvin sign and the long s.
 _MOST_COUNTED = 6  # Counting further would multiply RE2's states.
 
 Node = tuple[Any, Any]  # This is an operator of a parsed pattern, with its argument.
@@ -51,6 +52,8 @@ def _loosen(nodes: Any, flags: int, is_last: bool) -> str:
 def _loosen_node(node: Node, flags: int, is_last: bool) -> str:
     operator, argument = node
     match str(operator), argument:
+        case ("LITERAL", code) if code < 128 and chr(code) not in _WITH_FOREIGN_CASES:
+            return f"(?i:\\x{code:02x})" if flags & re.IGNORECASE else f"\\x{code:02x}"
         case ("LITERAL" | "NOT_LITERAL" | "ANY", _):
             return _one_character((operator, argument), flags)
         case ("IN", members):

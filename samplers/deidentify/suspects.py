@@ -33,6 +33,8 @@ _FIGURE = re.compile(r"[ *]*(?:[$€£¥]|\.{3})")  # The dots stand for a figur
 _AFTER_A_WORD = re.compile(r"[a-z],? $")
 _AFTER_A_LETTER = re.compile(r"(?<=\b[A-Z]-)")
 _WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
+_TECHNOLOGIES = {"wi", "fi", "wifi", "bluetooth", "ethernet", "android", "google", "wechat", "whatsapp"}
+_BRANDS = _WAYS_TO_PAY | _TECHNOLOGIES
 
 
 class Sentence(NamedTuple):
@@ -69,7 +71,7 @@ def is_a_word_here(word: str, written: Container[str]) -> bool:
 
 
 def is_a_brand(word: str) -> bool:
-    return word.lower() in _WAYS_TO_PAY or bool(_CAMEL_CASE.match(word) and not word.startswith("Mac"))
+    return word.lower() in _BRANDS or bool(_CAMEL_CASE.match(word) and not word.startswith("Mac"))
 
 
 def is_everyday(word: str, model: NameModel) -> bool:

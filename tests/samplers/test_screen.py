@@ -9,7 +9,7 @@ import samplers.deidentify.masker  # noqa: F401
 from samplers.deidentify.screen import Screen
 from tests.support import ROOT
 
-LITERALS = ("a", "k", "é", "1", "中", r"\?", r"\n")
+LITERALS = ("a", "k", "i", "S", "é", "1", "中", r"\?", r"\n")
 ATOMS = (*LITERALS, r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", ".", "[^a]", "[a-c]", r"[^\W\d]", "[é1]")
 ASSERTIONS = [r"^", r"$", r"\b", r"\B", r"\Z", r"(?<!a)", r"(?<=\d)", r"(?!1)"]
 GROUPS = ("(?:{})", "({}|{})", "(?={})", "(?i:{})", "(?-i:{})", "(?:{})?", "(?:{}){{2,9}}", "(?:{})++", "(?:{})*?")
@@ -32,7 +32,7 @@ def test_no_pattern_that_matches_is_screened_out():
     screen = Screen(*patterns)
     screened_out = 0
     for _ in range(400):
-        text = "".join(chance.choices("aAkK\u212abéÉ1٣ \n\x1c\v?中_\ud800", k=chance.randint(0, 6)))
+        text = "".join(chance.choices("aAkK\u212aiİsſbéÉ1٣ \n\x1c\v?中_\ud800", k=chance.randint(0, 6)))
         passed = screen.passed_by(text)
         assert not [pattern for pattern in patterns if pattern.search(text) and pattern not in passed], repr(text)
         screened_out += len(patterns) - len(passed)
