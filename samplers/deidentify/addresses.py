@@ -43,7 +43,8 @@ _UNIT_NUMBER = r"[A-Za-z]?-?\d{1,5}(?:[/-]\d{1,4}|[A-Za-z])?\b"
 _UNIT = rf"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|room|rm|building|bldg)\b\.? ?#?|# ?){_UNIT_NUMBER}"
 # These are units only straight after a street. The last are a floor and a door, as in Spain, Portugal and Denmark.
 _FURTHER_UNIT = (
-    rf"(?:{_UNIT}|(?i:lot|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
+    rf"(?:{_UNIT}|(?i:unit|apt|flat) [A-Hb-h]\b|\d\d?(?:st|nd|rd|th) (?i:floor)"
+    rf"|(?i:lot|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
     r"|\d\d?[º°](?: ?(?:\dª|[A-D]\b|(?i:esq|dto|izq|dcha)\w{0,6}))?|\d\. ?(?:tv|th|mf)\b)"
 )
 _HOUSE = rf"(?:{_WORD} ){{1,3}}(?i:House|Cottage|Lodge|Farm|Barn|Forge|Mill|Mansions|Rectory|Vicarage)"
@@ -74,6 +75,7 @@ _STREET = re.compile(
             rf"{_NUMBER} (?:Route|Highway|County Road) \d{{1,4}}{_DIRECTION}",
             r"(?:(?:Lot|Blk|Block|House|Villa|VILLA) \d{1,4}[A-Z]?,? ){1,2}"
             r"(?:(?i:road|street|block) [A-Z\d]{1,4}\b|(?=[A-Z\d]))",
+            r"\d{1,5} [NSEW] \d{2,5} [NSEW]\b",
             r"(?:Route|RR) \d{1,3},? Box \d{1,5}",
             r"(?i:(?:p\.? ?o\.? box|postbox|postfach) \d{1,6})",
             r"(?i:(?:(?:psc|unit) \d{1,5},? box \d{1,5}|(?:uss|usns|usnv|uscgc) \w{1,20})[,\s]{1,3}[adf]po a[aep]"
@@ -87,7 +89,7 @@ _LOWER_CASE = re.compile(
     rf"{_START}(?:{_UNIT},? )?\d{{1,6}}[a-z]? "
     r"(?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?|miles?|days?)\b)"
     r"(?:[a-z]{1,20}|\d{1,3}(?:st|nd|rd|th)) ){1,3}(?:street|st|road|rd|avenue|ave|boulevard|blvd|lane|ln|drive"
-    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens|(?:close|court|place|way)(?=[,.]|$))\b"
+    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens|(?:close|court|place|way)(?=[,.]|$| in | and ))\b"
 )
 # After words that announce an address, any run of names that has a house number is one.
 _ANNOUNCED = re.compile(
@@ -133,6 +135,7 @@ def _further_parts(text: str, end: int) -> Iterator[Found]:
 
     Each part is a value of its own, so that it gets the placeholder that it has in a tool's JSON.
     """
+    has_postcode = False
     for _ in range(_MAX_PARTS):
         part = _NEXT_PART.match(text, end)
         if not part or not part.lastgroup:
@@ -143,13 +146,18 @@ def _further_parts(text: str, end: int) -> Iterator[Found]:
         value = part[kind].rstrip(".")
         if kind == "place":
             begins_a_line_of_its_own = "\n" in part[0] and _GOES_ON_AS_A_LINE.match(text, part.end())
-            if begins_a_line_of_its_own or type_of_label(value) not in (None, ROLE):
+            if (
+                begins_a_line_of_its_own
+                or (has_postcode and "\n\n" in part[0])
+                or type_of_label(value) not in (None, ROLE)
+            ):
                 return
             if part[0].startswith(". ") and not _IS_STREET.search(text[max(0, end - 5) : end]):
                 return  # The full stop ends a sentence, and not an abbreviation such as "St."
             before_full_stop, _, _ = value.partition(". ")
-            if len(before_full_stop) > 3:
+            if len(before_full_stop) > 3 or (len(before_full_stop) == 2 and before_full_stop.isupper()):
                 value = before_full_stop
+        has_postcode |= kind == "postcode"
         start = part.start(kind)
         end = start + len(value)
         yield Found(

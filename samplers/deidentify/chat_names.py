@@ -19,7 +19,7 @@ from samplers.deidentify.words import (
 
 _KIN = (
     "mum|mom|mother|dad|father|wife|husband|partner|son|daughter|brother|sister|uncle|aunt|auntie|cousin|nephew|niece"
-    r"|grand\w+|step(?:son|daughter|dad|mum|mom|\w+ther)|nan|gran|friend|mate|(?:boy|girl)friend|bf|gf|fianc[eé]e?|ex|kid|child|baby|twin|(?:room|flat|house)mate"
+    r"|grand\w+|step(?:son|daughter|dad|mum|mom|\w+ther)|nan|gran|friend|mate|(?:boy|girl)friend|bf|gf|fianc[eé]e?|ex|kid|child|baby|twins?|(?:room|flat|house)mate"
     "|neighbou?r|landlord|landlady|tenant|colleague|coworker|boss|manager|assistant|carer|agent|rep|driver|courier"
     "|technician|engineer|doctor|nurse|teacher|guest|passenger|recipient|holder|contact|law|guy|lady|woman|man"
 )
@@ -27,7 +27,8 @@ _ONE_OF_KIN = re.compile(_KIN)
 _AFTER_KIN = re.compile(rf"\bmy (?:{_KIN}) $")
 # After one of these, a word that can be a name is one.
 _INTRODUCES = re.compile(
-    rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by|signed(?: by)?"
+    rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by|spelt|spelled"
+    r"|signed(?: by)?"
     r"|i'?m|i am|this is|(?:hi|hey|hello|yes|yeah|btw),? it'?s|^it'?s|attn:?|care of|c/o|dear|mrs?|ms|miss|dr) \(?$"
 )
 # After one of these, it is one unless the words around it use it as a word.
@@ -41,7 +42,7 @@ _ONLY_A_PERSON = re.compile(
     r"|(?:sp\w+|talk\w*|chat\w*|booked) (?:to|with)|cc),? $"
 )
 _ADDRESSES_SOMEONE = re.compile(r"\b(?:ask for|cheers,|regards,|thanks,) $")
-_NAME_IS = re.compile(r"\bname(?:'s| is|:) $")
+_NAME_IS = re.compile(r"\bname(?:'s| is|:|d) $")
 _ENDS_THE_CLAUSE = re.compile(r"$|[,.!?]")
 _AND_ANOTHER = re.compile(r"\w and $")
 _GREETING = re.compile(r"\b(?:hi|hey|hello|morning),? $", re.IGNORECASE)
@@ -69,7 +70,7 @@ _SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he 
     his her im ive youve youre shes hes theyre thats dont cant wont didnt isnt pls plz thx btw dr mr mrs ms lol idk asap
     tho ur just here there sure sorry fine good done back still new well only very any all else one long young happy
     ready late early home true free right left lost first last other more mine hiya heya tonite xmas tryna
-    congrats appt acct bc nada"""
+    congrats appt acct bc nada tues weds thurs"""
 _NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
     r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope"

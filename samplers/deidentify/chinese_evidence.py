@@ -9,61 +9,64 @@ from samplers.deidentify.chinese_words import Tags
 
 # These are log odds times four. `benchmarks/chinese_weights.py` fits them, and must be run after any change of a sign.
 _WEIGHTS = {
-    "any candidate": -18,
+    "any candidate": -20,
     "a compound surname": 11,
-    "a frequent surname": 4,
+    "a frequent surname": 5,
     "a surname that is also grammar": -3,
     "one usual character": 8,
-    "two usual characters": 18,
+    "two usual characters": 19,
     "only the first is usual": 5,
-    "only the second is usual": 6,
+    "only the second is usual": 7,
     "neither of two is usual": 2,
     "a character that only names have": 2,
     "the form of a village's name": -4,
-    "it starts inside a word": -11,
-    "it ends inside a word": -14,
-    "the dictionary has it as a name": -7,
-    "the dictionary has the two as a name": -3,
+    "it starts inside a word": -10,
+    "it ends inside a word": -15,
+    "the dictionary has it as a name": -6,
+    "the dictionary has the two as a name": -2,
     "the dictionary has it as a place or a term": 0,
     "the dictionary has it as a plain word": -2,
-    "it starts with a plain word": -2,
-    "the surname stands apart": 5,
-    "the surname is tagged as one": 3,
+    "it starts with a plain word": -1,
+    "the surname stands apart": 6,
+    "the surname is tagged as one": 2,
     "the given name is a common word": -2,
-    "the last character is a verb or grammar": -8,
+    "the last character is a verb or grammar": -7,
     "jieba guesses this name": 8,
-    "jieba guesses a longer name": -2,
-    "after a role": 8,
-    "after a word that takes a person": 6,
+    "jieba guesses a longer name": -3,
+    "after a role": 9,
+    "after a word that takes a person": 7,
     "after counting or buying": -5,
     "at the start of a clause": 5,
-    "after a verb": 3,
+    "after a verb": 4,
     "beside personal data": 7,
-    "before a word for a place or a product": -6,
-    "before what a person does": 9,
+    "before a word for a place or a product": -7,
+    "before what a person does": 10,
     "at the end of a clause": 6,
     "before grammar": 6,
+    "a he or a she follows": 2,
     "before a verb": 5,
-    "before a character that only names have": -14,
+    "before a character that only names have": -15,
     "before a lone usual character": -10,
 }
 
 ALSO_GRAMMAR = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别祝"
-_AFTER_A_ROLE = re.compile(rf'(?:{ROLES}|老人|实习生|隔壁|尊敬的|亲爱的)[:,“"(]?$')
+_AFTER_A_ROLE = re.compile(rf'(?:{ROLES}|老人|师傅|实习生|隔壁|尊敬的|亲爱的)[:,“"(]?$')
 _TAKES_A_PERSON = re.compile(
     r"(?:[给由与和跟同把向对叫请让找替被据]|通知|提醒|联系上?|告知|建议|委托|转交|变更为|[换改]成|回访|回复|确认|核实"
-    r"|安排|陪同|答复|接待|协助|[劝帮告])了?$"
+    r"|安排|陪同|答复|接待|协助|接到|找到|对于|交给|[劝帮告听])了?$"
 )
 _LINKS = re.compile("[是为在到及经]了?$")
 _COUNTS_OR_BUYS = re.compile("[买卖吃喝穿]了?$|[盆束瓶盒双件款条斤袋箱份片朵套]$")
 _ACTS = re.compile(
     "[说称已曾因]|声称|本人|今[天年日]|[上下本]周|上个?月|昨|目前|表示|反映|来电|申请|购买|提[出交供到]|要求|投诉|咨询|办理|负责"
-    "|联系|签[收字]|委托|同意|希望|预[约订]|名下|致电|留言|认为|询问|夫妇|一家|家[的里]|母[子女]|父[子女]|等[人\\d二三四两]"
+    "|联系|签[收字]|委托|同意|希望|预[约订]|名下|致电|留言|认为|询问|报修|下单|证明"
+    "|夫妇|一家|家[的里]|母[子女]|父[子女]|等[人\\d二三四两]"
 )
 _GOES_ON = re.compile("[的是在于将和与向把被为也就还正从对给则又等要想没未不住系持、]")
 _NAMES_A_THING = re.compile(
     "[路街镇村牌店市省县区]|公司|集团|大厦|酒店|超市|医院|大学|银行|旗舰店|专柜|品牌|天气|附近|景区|这[款双件个]|那款"
 )
+_HE_OR_SHE = re.compile("(?<!其)[他她](?![们人])")
 _A_PLACE = re.compile(".家[界庄嘴口港湾屯村汇]|.府井")
 DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费条])|电话|電話|手机|手機|身份证|\+?\d{3}[\d -]{5})")
 _DATA_BEFORE = re.compile(r"\d{4}[\s,]{0,2}$")
@@ -181,6 +184,8 @@ def _after(reading: Reading, end: int) -> Iterator[str]:
         yield "before grammar"
     elif following.tag == "v":
         yield "before a verb"
+    if _HE_OR_SHE.search(text, end, end + 24):
+        yield "a he or a she follows"
     if end < len(text) and text[end] in ONLY_IN_NAMES:
         yield "before a character that only names have"
     elif end < len(text) and text[end] in GIVEN and len(following.word) < 2:

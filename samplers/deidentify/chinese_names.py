@@ -55,7 +55,7 @@ _FAMILIAR = re.compile(f"[小老阿](?P<value>[{''.join(sorted(FREQUENT_SURNAMES
 # Among friends a name has no surname, as in 小雯, 婷婷, 杰哥 and 嘉欣.
 _GIVEN_ALONE = re.compile(f"[小阿][{ONLY_IN_NAMES}]|[{ONLY_IN_NAMES}][哥姐妹{ONLY_IN_NAMES}]")
 _NOT_NAMES = re.compile(
-    "顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|安静|宝贝|宝宝|麻烦|马上|邮费|居民|安全|[由向于]客户"
+    "信息|顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|安静|宝贝|宝宝|麻烦|马上|邮费|居民|安全|[由向于]客户"
 )
 
 
@@ -68,7 +68,13 @@ def find_names(text: str, asked: str) -> Iterator[Found]:
     found += _with_titles(text, tags)
     found += (item for item in matches(_FOREIGN, text, "NAME") if _is_a_foreign_name(tags, item))
     found += (item for item in matches(_GIVEN_ALONE, text, "NAME") if _is_no_other_word(tags, item))
-    return (item for item in found if not _NOT_NAMES.match(text, item.start))
+    return (item for item in found if not _is_an_everyday_word(text, item))
+
+
+def _is_an_everyday_word(text: str, item: Found) -> bool:
+    """A name may begin with such a word, as 黄金凤 does."""
+    word = _NOT_NAMES.match(text, item.start)
+    return word is not None and (word.end() >= item.end or text[item.end - 1] not in GIVEN)
 
 
 def _dotted(text: str, tags: Tags) -> Iterator[Found]:
@@ -193,8 +199,9 @@ def _follows_its_surname(tags: Tags, start: int) -> bool:
 
 
 def _takes_one_more(text: str, tags: Tags, name: Candidate) -> bool:
-    """A usual character that stands by itself belongs to a name with room for it. Two surnames make more room."""
+    """A usual character that begins no plain word belongs to a name with room for it. Two surnames make more room."""
     room = 2 + (text[name.given_start : name.given_start + 1] in FREQUENT_SURNAMES)
     following = text[name.end : name.end + 1]
-    is_lone = following in GIVEN and len(tags[name.end].word) < 2 and not _CLOSES.match(text, name.end)
+    is_free = not tags[name.end].is_common or name.given_start - name.start > 1
+    is_lone = following in GIVEN and is_free and not _CLOSES.match(text, name.end)
     return 0 < name.end - name.given_start < room and is_lone

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from samplers.deidentify.labels import KEEP, ROLE, is_a_reference, snake, type_of_label
 from samplers.deidentify.patterns import DATE
 from samplers.deidentify.piece import Piece
-from samplers.deidentify.things import has_a_legal_form
+from samplers.deidentify.things import is_an_organisation
 from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_listed_name, is_ordinary
 
 _PERSONAL = {"EMAIL", "PHONE", "BIRTHDATE", "ID", "ADDRESS"}
 _NOT_A_VALUE = {
     *("true", "false", "null", "none", "n/a", "na", "unknown", "yes", "no", "string", "required", "invalid"),
-    *("tbd", "tbc", "optional", "redacted", "pending", "not provided", "same as above"),
+    *("tbd", "tbc", "optional", "redacted", "pending", "not provided", "same as above", "to be confirmed"),
 }
 _DAY = r"(?:19|20)\d\d-[01]\d-[0-3]\d"
 # A value must have this to be of the type, so that `"email": "sent"` and `"card": "visa"` stay.
@@ -32,6 +32,7 @@ _COMPANY = re.compile(
 
 _AFTER_A_NAME = {"MR", "MRS", "MS", "MD", "RN", "CPA", "PhD", "Esq"}
 _INITIAL_FIRST = re.compile(r"[A-Z]\. ?[A-Z][a-z]")
+_CONTRACTION = re.compile(r"\w+'(?:m|ll|d|ve|re|t)\b")
 _TWO_WORDS = re.compile(r"[^\W\d] [^\W\d]{2}")
 
 _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
@@ -65,7 +66,7 @@ def field_type(piece: Piece) -> str | None:
     value = piece.text.strip()
     if value.lower() in _NOT_A_VALUE or (kind in _NEEDS and not _NEEDS[kind].search(value)):
         return None
-    if kind == "NAME" and has_a_legal_form(value):
+    if kind == "NAME" and is_an_organisation(value):
         return None
     if kind == ROLE:
         return "NAME" if _looks_like_a_name(value) else None
@@ -98,6 +99,8 @@ def _has_personal_label(labels: Sequence[str]) -> bool:
 def _looks_like_a_name(value: str) -> bool:
     match = _EXTENTS["NAME"].fullmatch(value)
     if not match or not value[0].isupper() or _COMPANY.search(value):
+        return False
+    if _CONTRACTION.match(value):  # In a chat's log a role is the speaker, and its value is what was said.
         return False
     if _INITIAL_FIRST.match(match["value"]):
         return True

@@ -16,7 +16,7 @@ _PEOPLE = (
     "|dependant|dependent|tenant|landlord|resident|borrower|guarantor|debtor|insured|claimant|witness|signatory|nominee"
     "|plaintiff|defendant|petitioner|respondent|taxpayer|subscriber|donor|volunteer|visitor|doctor|physician|nurse"
     "|teacher|manager|supervisor|officer|advis[eo]r|attorney|trustee|executor|remitter|investor|assignee|referee"
-    "|renter|lessee|lessor|grantor|grantee|depositor|shareholder|director|clerk|pt"
+    "|renter|lessee|lessor|grantor|grantee|depositor|shareholder|director|clerk|pt|approver|player"
 )
 _THINGS = (
     "(colou?r|brand|company|organi[sz]ation|org|employer|merchant|vendor|supplier|manufacturer|store|shop|restaurant|hotel"
@@ -79,6 +79,7 @@ _PARTS_OF = {
 }
 _BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\W+")
 _NO_PART_OF_IT = re.compile(r"\([^()]*\)|\[[^\]]*\]|'s\b")
+_ABBREVIATION = re.compile(r"\(([A-Z]{2,6})\)")  # It may be known where the label's words are not.
 _TAIL = re.compile(
     r"(?:_?\d++|_(?:(?<=[a-z]{4}_)[a-d]|(?<=_no_)state|abroad|details?|info|value|text|input|field|txt|str))+$"
 )
@@ -121,7 +122,8 @@ def type_of_label(label: str, parent: str = "") -> str | None:
         return "NAME"
     if words in ("name", "nm") and _THING.search(parent):
         return KEEP
-    return _type_of_words(words)
+    note = _ABBREVIATION.search(label)
+    return _type_of_words(words) or (_type_of_words(snake(note[1])) if note else None)
 
 
 def is_business_number(label: str) -> bool:

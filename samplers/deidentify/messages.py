@@ -28,7 +28,7 @@ _TYPE_OF = {
         # Fedwire has the beneficiary under 4200, and the sender under 5000.
         (r"\{(?:4200|5000)\}D(?P<value>\d{4,17})", "BANK"),
         # HL7 writes a person as FAMILY^GIVEN.
-        (r"(?<=\|)(?P<value>[A-Z][A-Za-z'-]{2,30}\^[A-Z][A-Za-z'-]{1,30})(?=[|^])", "NAME"),
+        (r"(?:(?<=\|)|(?<=\d\^))(?P<value>[A-Z][A-Za-z'-]{2,30}\^[A-Z][A-Za-z'-]{1,30})(?=[|^\r\n])", "NAME"),
     )
 }
 _FIELDS = Screen(*_TYPE_OF)

@@ -45,7 +45,7 @@ NEVER = _TITLES | set(_SMALL_WORDS.split())  # None of these is ever taken for a
 BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
 REST_OF_A_CODE = re.compile(r"(?<=[A-Z]{2})\d[A-Z\d]")
 _INITIALS = re.compile(
-    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[bcefghjlpqvz] |[dkmrstw] (?=[a-z] )){0,3}"
+    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[b-hj-mp-tvz] ){0,3}"
     r"(?:(?i:lil|van|von|de[nr]?|el|al|bin|ten)[ -]|o'){0,2}$"
 )
 _WORD_BEFORE = re.compile(r"(?<![\w'./-])([^\W\d_]{3,20}) $")
@@ -99,7 +99,9 @@ def extend(text: str, words: list[re.Match[str]], index: int) -> int:
     while end < min(len(words), index + 5) and _continues(text, words[end - 1], words[end]):
         word = words[end][0]
         following = words[end + 1][0] if end + 1 < len(words) and _continues(text, words[end], words[end + 1]) else ""
-        if word in _PARTICLES or (len(word) == 1 and word != "a"):  # These count only on the way to more of the name.
+        if word in _PARTICLES or (
+            len(word) == 1 and word not in "anu"
+        ):  # These count only on the way to more of the name.
             belongs = (len(following) > 1 and not is_ordinary(following)) or (word.isupper() and word != "I")
         elif (
             word.lower() in NEVER or is_no_name(word) or is_label(word) or REST_OF_A_CODE.match(text, words[end].end())

@@ -56,8 +56,8 @@ _PREFIXED_KEY = re.compile(r"\b[a-z]{2,8}_(?:live|test|prod|secret)_(?=[A-Za-z]*
 _ASSIGNED_KEY = re.compile(r"""(?i:[a-z]_?key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]*\d)[A-Za-z\d]{20,})""")
 # A long run of random letters and digits, a few words after a word for a key.
 _MENTIONED_KEY = re.compile(
-    r"(?i:key|token"
-    r"|secret)\b[^.\n]{1,40}?(?<![\w/-])(?P<value>(?:[a-z]{2,6}_)?(?=\w*\d\w*[a-z]\w*\d)[A-Za-z\d]{24,})(?![\w/-])",
+    r"(?i:key|token|secret)\b[^.]{1,40}?(?<![\w/-])"
+    r"(?P<value>(?:[a-z]{2,6}_)?(?=\w*\d\w*[a-z]\w*\d)[A-Za-z\d]{24,})(?![\w/-])",
     re.ASCII,
 )
 # A word with a digit and a mark such as ! or # inside it is a password, unless it is a cell such as Sheet!A1.
@@ -145,6 +145,8 @@ _ANSWERS = {
 }
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 _CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # This is an attribute of a tag, or a call.
+# In the log of a chat, a question is followed by the next speaker and the first sentence of their answer.
+_EXCHANGE = re.compile(r"\?\n[^\n]{0,30}?: (?P<answer>(?:[^\n.]|\.(?!\s)){1,59})")
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
 
 # A match of one of these needs no further check.
@@ -214,8 +216,20 @@ def find_labelled(text: str, asked: str) -> Iterator[Found]:
             )
         else:
             yield from _values_after_labels(text, pattern)
-    questions = [question for question in _QUESTIONS.passed_by(asked) if question.search(asked)] if asked else []
-    if _ASKS_BIRTH in questions or "birth" in text.lower():
+    if "birth" in text.lower():
+        yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
+    if asked:
+        yield from _answers(text, asked)
+    for exchange in _EXCHANGE.finditer(text) if "?\n" in text else ():
+        at = exchange.start("answer")
+        question = text[max(0, exchange.start() - 120) : exchange.start()].rpartition("\n")[2]
+        for found in _answers(exchange["answer"], question):
+            yield found._replace(start=at + found.start, end=at + found.end)
+
+
+def _answers(text: str, asked: str) -> Iterator[Found]:
+    questions = [question for question in _QUESTIONS.passed_by(asked) if question.search(asked)]
+    if _ASKS_BIRTH in questions:
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
     for question in questions:
         if question in _ANSWERS and len(text) < 60:

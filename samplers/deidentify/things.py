@@ -2,10 +2,12 @@
 
 import re
 
-_MONTHS = r"Jan(?:uary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|Aug(?:ust)?|Sept?|JANUARY|APRIL|AUGUST"
+_MONTHS = r"Jan(?:uary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|Aug(?:ust)?|Sept?|November|December|JANUARY|APRIL|AUGUST"
 _WEEKDAYS = r"(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tues?|Thu|Fri|Sun"
 _CALENDAR = re.compile(rf"(?:{_WEEKDAYS})(?: (?:{_MONTHS}))?|{_MONTHS}")
-_BEFORE_A_DATE = re.compile(r"(?:\d[ /-]|\b(?:in|on|since|until|last|next|every|early|late|mid|during)[ -])$", re.I)
+_BEFORE_A_DATE = re.compile(
+    r"(?:\d[ /-]|\b(?:in|on|since|until|last|next|every|early|late|mid|during|into)[ -])$", re.I
+)
 _AFTER_A_DATE = re.compile(r"[ /-] ?\d|,? [A-Z][a-z]{2,8} \d")
 _THING_BEFORE = re.compile(
     r"\b(?:St\.?|Saint|San|Hotel|Chez|Fort|Mount|Lake|Port|Santa|Monte|Rio|New|Banco|Banque|Storm|Hurricane|MV"
@@ -15,13 +17,14 @@ _LEGAL_FORMS = r"Inc|LLC|LLP|Ltd|LTD|Limited|Corp|Corporation|Company|Co\.|GmbH|
 _KINDS = (
     "University|College|School|Academy|Hospital|Clinic|Bank|Savings|Holdings?|Capital|Group|Fund|Foundation|Institute"
     "|Insurance|Airport|Stadium|Museum|Cent(?:er|re)|Hotel|Award|Prize|Scholarship|Act|Exchange|County|COUNTY|Bakery"
-    "|Sons|Dental|Associates|Partners|Industries|Logistics|Motors|Publishing|Consulting"
+    "|Sons|Dental|Associates|Partners|Industries|Logistics|Motors|Publishing|Consulting|Society|Freight|Management"
+    "|Theatre|Room"
 )
 _THING_AFTER = re.compile(
     rf"(?: (?:&|[A-Z][\w']+)){{0,3}},? (?:{_LEGAL_FORMS})(?!\w)|(?: (?:&|[A-Z][\w']+)){{0,2}} (?:{_KINDS})\b"
     r"|'s (?:disease|syndrome|cyst|palsy|lymphoma)| (?:branch|airport|flight)\b"
 )
-_ENDS_AS_A_THING = re.compile(rf" (?:{_LEGAL_FORMS}|{_KINDS})$")
+_ENDS_AS_A_THING = re.compile(rf" (?:{_LEGAL_FORMS}|{_KINDS}|branch|airport)$")
 _ENDS_IN_A_LEGAL_FORM = re.compile(rf" (?:{_LEGAL_FORMS})\.?$")
 _BEGINS_AS_A_THING = re.compile(r"(?:Hotel|Chez|Fort|Mount|Banco|Banque|Hurricane|Suite|Maison) ")
 # These are far more often a firm, a brand or a method than a customer.
@@ -38,8 +41,10 @@ _FAMOUS = re.compile(
 _LONGEST_FAMOUS = 24
 
 
-def has_a_legal_form(name: str) -> bool:
-    return bool(_ENDS_IN_A_LEGAL_FORM.search(name[-20:]))
+def is_an_organisation(name: str) -> bool:
+    """Says so of a value that is labelled as a name. Someone may be called Ann Bank, so that takes three words."""
+    ending = name[-20:]
+    return bool(_ENDS_IN_A_LEGAL_FORM.search(ending) or (name.count(" ") > 1 and _ENDS_AS_A_THING.search(ending)))
 
 
 def names_a_thing(text: str, start: int, end: int) -> bool:

@@ -44,6 +44,12 @@ def with_model():
         ("客户欧阳来电投诉", "客户<NAME>来电投诉"),
         ("令狐总找您", "<NAME>总找您"),
         ("住户钟小满和卞国强昨天来电", "住户<NAME>和<NAME>昨天来电"),
+        (
+            "Agent: Your account number?\nCaller: 70419928. Thanks",
+            "Agent: Your account number?\nCaller: <BANK>. Thanks",
+        ),
+        ("Service number (BSN): 204817736", "Service number (BSN): <ID>"),
+        ("黄金凤来电投诉", "<NAME>来电投诉"),
         ("my son Marcin is coming", "my son <NAME> is coming"),
     ],
 )
@@ -66,6 +72,7 @@ def test_is_masked(text, masked, with_model):
         "my last name is misspelt on the ticket",
         "帮我查物流，再查天气",
         "Please give your full name  and the address  for this order.",
+        "Adviser: I'm sorry about that.",
         "await page.goto(url)",
         "<table><tr><th>Passport</th><th>Age</th></tr><tr><td>-</td><td>4</td></tr></table>"
         "<table><tr><td>SKU-88120</td><td>2</td></tr></table>",

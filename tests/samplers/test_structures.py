@@ -48,12 +48,12 @@ def test_each_trace_shape(folder):
 @pytest.mark.parametrize(
     ("name", "least"),
     [
-        ("forms", 0.93),
-        ("payloads", 0.93),
-        ("finance", 0.88),
+        ("forms", 0.97),
+        ("payloads", 0.97),
+        ("finance", 0.97),
         ("support-chat", 0.95),
-        ("chinese-prose", 0.93),
-        ("chinese-support", 0.93),
+        ("chinese-prose", 0.96),
+        ("chinese-support", 0.95),
     ],
 )
 def test_recall(name, least):
