@@ -89,7 +89,7 @@ _LOWER_CASE = re.compile(
     rf"{_START}(?:{_UNIT},? )?\d{{1,6}}[a-z]? "
     r"(?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?|miles?|days?)\b)"
     r"(?:[a-z]{1,20}|\d{1,3}(?:st|nd|rd|th)) ){1,3}(?:street|st|road|rd|avenue|ave|boulevard|blvd|lane|ln|drive"
-    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens|(?:close|court|place|way)(?=[,.]|$| in | and ))\b"
+    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens|(?:close|court|place|way|row|walk)(?=[,.]|$| in | and ))\b"
 )
 # After words that announce an address, any run of names that has a house number is one.
 _ANNOUNCED = re.compile(

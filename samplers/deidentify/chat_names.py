@@ -19,7 +19,8 @@ from samplers.deidentify.words import (
 
 _KIN = (
     "mum|mom|mother|dad|father|wife|husband|partner|son|daughter|brother|sister|uncle|aunt|auntie|cousin|nephew|niece"
-    r"|grand\w+|step(?:son|daughter|dad|mum|mom|\w+ther)|nan|gran|friend|mate|(?:boy|girl)friend|bf|gf|fianc[eé]e?|ex|kid|child|baby|twins?|(?:room|flat|house)mate"
+    r"|grand\w+|step(?:son|daughter|dad|mum|mom|\w+ther)|nan|gran|friend|mate|(?:boy|girl)friend|bf|gf|fianc[eé]e?|ex"
+    "|kid|child|baby|twins?|(?:room|flat|house)mate"
     "|neighbou?r|landlord|landlady|tenant|colleague|coworker|boss|manager|assistant|carer|agent|rep|driver|courier"
     "|technician|engineer|doctor|nurse|teacher|guest|passenger|recipient|holder|contact|law|guy|lady|woman|man"
 )
@@ -27,9 +28,10 @@ _ONE_OF_KIN = re.compile(_KIN)
 _AFTER_KIN = re.compile(rf"\bmy (?:{_KIN}) $")
 # After one of these, a word that can be a name is one.
 _INTRODUCES = re.compile(
-    rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by|spelt|spelled"
-    r"|signed(?: by)?"
-    r"|i'?m|i am|this is|(?:hi|hey|hello|yes|yeah|btw),? it'?s|^it'?s|attn:?|care of|c/o|dear|mrs?|ms|miss|dr) \(?$"
+    rf"\b(?:(?:{_KIN})(?:'?s name)?(?: is|,|:)?|names?(?:'s| is| was|:)?|called|named|call me|i go by"
+    r"|spelt|spelled|signed(?: by)?"
+    r"|i'?m|i am|this is|(?:hi|hey|hello|yes|yeah|yo|btw|typo),? it'?s|^it'?s"
+    r"|attn:?|care of|c/o|dear|mrs?|ms|miss|dr) \(?$"
 )
 # After one of these, it is one unless the words around it use it as a word.
 _TAKES_A_PERSON = re.compile(
@@ -47,11 +49,12 @@ _ENDS_THE_CLAUSE = re.compile(r"$|[,.!?]")
 _AND_ANOTHER = re.compile(r"\w and $")
 _GREETING = re.compile(r"\b(?:hi|hey|hello|morning),? $", re.IGNORECASE)
 _TITLE = re.compile(r"(?<!\d )\b(?:mrs?|ms|dr) $", re.IGNORECASE)
-_MAY_NAME_ANY_WORD = re.compile(r" (?:here\b|(?:mrs?|ms|dr) )|name is ")
+_MAY_NAME_ANY_WORD = re.compile(r" (?:here\b|(?:mrs?|ms|dr) )|name (?:is|[a-z]) |surname ")
 _ONLY_WORDS = re.compile(r"(?:[^\W\d_]|[ -])+\.?")
-_PART_OF_A_NAME_IS = re.compile(r"\b(?:maiden |last |family |sur)name is $")
+_PART_OF_A_NAME_IS = re.compile(r"\b(?:(?:maiden |last |family |sur)name is|surname|name(?: is)?(?: [a-z]){2,3}) $")
 _SAID_OF_A_NAME = re.compile(
     r"\w+(?:ed|ing|ly|elt)|wrong|(?:in)?correct|different|now|also|too|that|this|what|cut|blank|short|like|same|under"
+    r"|has|was|needs|should|too|please|change|field|but"
 )
 _NOT_A_SPEAKER = {"anyone", "anybody", "someone", "somebody", "everyone", "customer", "support", "from", "over", "its"}
 _NAMED = re.compile(r"\b(?:not|put|under|for|to|with|by|and) $")
@@ -70,17 +73,18 @@ _SMALL_WORDS = """i a an and the is not no yes so to in on at of or it my me he 
     his her im ive youve youre shes hes theyre thats dont cant wont didnt isnt pls plz thx btw dr mr mrs ms lol idk asap
     tho ur just here there sure sorry fine good done back still new well only very any all else one long young happy
     ready late early home true free right left lost first last other more mine hiya heya tonite xmas tryna
-    congrats appt acct bc nada tues weds thurs"""
+    congrats appt acct bc nada sim tues weds thurs"""
 _NO_NAMES = frozenset(_SMALL_WORDS.split())
 _CHAT_SLANG = re.compile(
-    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda|hmm|ugh|nope"
-    r"|yep|yup|wow|yikes|oops|eek"
+    r"lo+l|lmf?ao+|omg|smh|bru?[ao]?h?|a?(?:h+[ae]+){2,9}h*|alot|lotta|kinda|sorta|yall|aka|ftw|(?:w|c|sh)oulda"
+    r"|hmm|ugh|nope|yep|yup|wow|yikes|oops|eek"
     r"|(?:has|have|had|was|were|are|does|[wc]ould|should|ai)nt|(?:else|what|there|here|where|who|let)s|\w*(\w)\1\1\w*",
     re.I,
 )
-_ALSO_GRAMMAR = {"will", "may", "hope", "mark", "bill", "grant", "chase", "sue", "rob", "pat", "drew", "max", "art"}
-_ALSO_GRAMMAR |= {"april", "june"}
+ALSO_GRAMMAR = {"will", "may", "hope", "mark", "bill", "grant", "chase", "sue", "rob", "pat", "drew", "max", "art"}
+ALSO_GRAMMAR |= {"april", "june"}
 _VERBS_THAT_ARE_SURNAMES = {"said", "hung", "will", "may", "rang", "came", "went", "sent"}
+_SHORT_SURNAMES = {"le", "vo", "ng", "li", "wu", "xu", "yu", "ho", "lu", "hu", "ko", "lim", "min", "tan", "lam"}
 _PARTICLES = {"van", "von", "de", "der", "al", "el", "bin", "da", "di", "la", "le", "o", "mc", "abu"}
 
 
@@ -151,6 +155,8 @@ def _length(text: str, words: list[re.Match[str]], index: int) -> int:
         if word in _VERBS_THAT_ARE_SURNAMES or (type_of_label(word) and not is_family_name(word)):
             break
         is_listed = is_family_name(word) or (is_given_name(word) and not is_ordinary(word))
+        if word in _SHORT_SURNAMES and length == 1:
+            length = place - index + 1
         if word in _PARTICLES:
             continue
         follows_a_particle = words[place - 1][0] in _PARTICLES and place > index + 1
@@ -187,7 +193,7 @@ def _is_name(text: str, name: list[re.Match[str]]) -> bool:
     is_full = len(name) > 1 and is_given
     is_an_auxiliary = last in ("will", "may") and bool(_AFTER_AN_AUXILIARY.match(after))
     stands_alone = bool(_ENDS_THERE.match(after)) and not is_an_auxiliary
-    is_no_verb = first not in _ALSO_GRAMMAR or stands_alone
+    is_no_verb = first not in ALSO_GRAMMAR or stands_alone
 
     if _INTRODUCES.search(before):
         is_plausible = is_given or is_family_name(last) or len(name) > 1
@@ -209,7 +215,7 @@ def _is_name(text: str, name: list[re.Match[str]]) -> bool:
     is_beside_a_name = bool(_AND_ANOTHER.search(before)) and is_given_name(before.split()[-2]) and stands_alone
     if is_beside_a_name or _ACTS.match(after) or (_ONLY_A_PERSON.search(before) and is_no_verb):
         return is_only_a_name or is_popular
-    ends_the_clause = after[:1] in ("", ",", ".") and first not in _ALSO_GRAMMAR and is_popular
+    ends_the_clause = after[:1] in ("", ",", ".") and first not in ALSO_GRAMMAR and is_popular
     return (is_only_a_name and (len(first) > 3 or is_popular)) or (
         ends_the_clause and _NAMED.search(before) is not None
     )

@@ -24,8 +24,8 @@ _NOT_GIVEN = (
     "我你他她们不没有已下买寄退帮对与及或号身本先女个用卡票单款费些仍"
 )
 _GIVEN = f"(?:(?![{_NOT_GIVEN}]){HAN})"
-_NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|有(?=[福才财志德为])){{1,2}})")
-_AT_A_SURNAME = re.compile(f"(?=(?P<surname>{_SURNAME})(?P<given>(?:{_GIVEN}|有(?=[福才财志德为])){{0,2}}))")
+_NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|有(?=[福才财志德为根])){{1,2}})")
+_AT_A_SURNAME = re.compile(f"(?=(?P<surname>{_SURNAME})(?P<given>(?:{_GIVEN}|有(?=[福才财志德为根])){{0,2}}))")
 _SURE_CUE = re.compile(
     "(?:(?:我|他|她|人|名字?)叫[做作]?|姓名|名字|户名|戶名|署名|户主|机主|车主"
     "|(?:收[件货貨款]|寄件|发件|联系|聯繫|聯絡|乘[机车客]|持卡|申请|投保|被保|入住|签收|开户|负责|经办)人)"

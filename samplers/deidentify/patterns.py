@@ -104,7 +104,7 @@ _ID_LABELS = (
 _BANK_LABELS = (
     r"iban|bban|(?:account|acct|a/c)[.,]? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
     r"|sort(?:ing)? code|branch code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
-    r"|银行账[号户]"
+    r"|银行账[号户]|存折"
 )
 _SECRET_LABELS = (
     r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"

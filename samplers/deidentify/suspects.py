@@ -5,7 +5,7 @@ import re
 from collections.abc import Container
 from typing import NamedTuple
 
-from samplers.deidentify.chat_names import is_no_name
+from samplers.deidentify.chat_names import ALSO_GRAMMAR, is_no_name
 from samplers.deidentify.model import NameModel
 from samplers.deidentify.names import NEVER, is_label
 from samplers.deidentify.words import (
@@ -58,9 +58,12 @@ def read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel)
     lower_case_words = sum(map(str.islower, spelt))
     is_prose = len(words) > 1 and 2 * lower_case_words >= len(words) and text.find("**", *span) < 0
     suspects = []
+    is_in_lower_case = is_prose and lower_case_words >= len(words) - spelt.count("I") and spelt[0].islower()
     harmless = _harmless_words(model)
     for word, spelling in zip(words, spelt, strict=True):
-        if spelling not in harmless and not covered[word.start()] and _is_suspect(word, is_prose, model):
+        if spelling in harmless or covered[word.start()]:
+            continue
+        if _is_suspect(word, is_prose, model) or (is_in_lower_case and _is_a_short_or_plain_name(word, model)):
             suspects.append(word)
     return Sentence(words, suspects, is_prose)
 
@@ -90,7 +93,9 @@ def is_in_a_compound(word: Word) -> bool:
 @functools.cache
 def _harmless_words(model: NameModel) -> frozenset[str]:
     """Returns the words that are no suspects in any sentence, which most words are."""
-    everyday = [word for word in model.words if word.islower() and is_ordinary(word) and not is_chiefly_a_name(word)]
+    everyday = [
+        word for word in model.words if word.islower() and is_ordinary(word) and not is_popular_given_name(word)
+    ]
     return frozenset([*everyday, *NEVER, *map(str.title, NEVER)])
 
 
@@ -117,6 +122,14 @@ def _may_be_a_name_in_lower_case(word: str, model: NameModel) -> bool:
         return False
     is_mostly_capitalised = model.knows(word.title()) and not model.knows(word)
     return is_listed_name(word) or is_mostly_capitalised or not is_ordinary(word)
+
+
+def _is_a_short_or_plain_name(match: Word, model: NameModel) -> bool:
+    """From someone who types no capitals, even "jon" or "amber" may be a name."""
+    word = match[0]
+    if len(word) < 3 or word in ALSO_GRAMMAR or _is_explained(match):
+        return False
+    return is_popular_given_name(word) or (is_listed_name(word) and not is_everyday(word, model))
 
 
 def _may_be_a_name_in_capitals(word: str, is_prose: bool, model: NameModel) -> bool:

@@ -44,7 +44,8 @@ def _ordinary() -> frozenset[str]:
 
 @functools.cache
 def _names(*attributes: str) -> frozenset[str]:
-    return _kept("faker", f"all-{attributes[0]}", lambda: _read_the_locales(attributes))
+    # The number is raised whenever the reading changes, so that an older file is not used.
+    return _kept("faker", f"{attributes[0]}-2", lambda: _read_the_locales(attributes))
 
 
 def _kept(package: str, name: str, read: Callable[[], Iterable[str]]) -> frozenset[str]:
@@ -74,9 +75,9 @@ def _read_the_locales(attributes: Iterable[str]) -> set[str]:
             listed = getattr(provider, attribute, ())
             if not isinstance(listed, property):
                 names.update(name.lower() for name in listed)
-    # People leave out accents. That makes words of some names, and those are left out.
+    # People leave out accents. That makes words of some names, such as Ibán, and those are left out.
     unaccented = (re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)) for name in names)
-    return names | {name for name in unaccented if name.isascii() and name not in _ordinary()}
+    return names | {name for name in unaccented if name.isascii() and name not in _ordinary()} - {"iban"}
 
 
 @functools.cache
