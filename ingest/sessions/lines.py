@@ -96,6 +96,12 @@ def _voice(agent: str, is_guarded: bool, opening: str, model: str) -> Voice:
     return Voice(agent, is_guarded, model=model)
 
 
+def forget_prompts() -> None:
+    """Empties the caches of prompts' openings, which may name a user."""
+    _voice.cache_clear()
+    signs.is_a_side_task.cache_clear()
+
+
 def find_lines(traces: Sequence[Turn]) -> list[Line]:
     """Returns the lines of the calls that are not yet known to be internal, in order of their start."""
     lines: list[Line] = []

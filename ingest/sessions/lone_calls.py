@@ -5,6 +5,7 @@ in the same service, in a conversation with another prompt. It joins that when e
 """
 
 from collections import deque
+from collections.abc import Container
 from typing import NamedTuple
 
 from ingest.model import Operation, SessionKey, Turn
@@ -68,6 +69,11 @@ class LoneCalls:
             if left := [pair for pair in self._pairs_of.pop(key, ()) if closing not in pair]:
                 self._pairs_of[key] = left
         return pairs
+
+    def keep_only(self, sessions: Container[SessionKey]) -> None:
+        """Lets go of the words of all other sessions."""
+        self._lone = deque((seen for seen in self._lone if seen.session in sessions), _REMEMBERED)
+        self._exchanges = deque((seen for seen in self._exchanges if seen.session in sessions), _REMEMBERED)
 
     def _pair(self, lone: _Sighting, host: _Sighting) -> None:
         for key in (lone.session, host.session):

@@ -43,11 +43,11 @@ _EXPLAINS = re.compile("reason|explan|rationale|justif|why|thought", re.IGNORECA
 
 def has_side_task(call: Operation) -> bool:
     """Says whether its prompt or its agent's name tells it to classify, check, rewrite or sum up what was said."""
-    return _is_a_side_task(prompt_of(call)[:_OPENING], call.agent)
+    return is_a_side_task(prompt_of(call)[:_OPENING], call.agent)
 
 
 @functools.lru_cache(256)  # A service has few prompts.
-def _is_a_side_task(opening: str, agent: str) -> bool:
+def is_a_side_task(opening: str, agent: str) -> bool:
     return bool(_SIDE_TASK.search(opening) or _SIDE_AGENT.search(agent))
 
 

@@ -126,6 +126,12 @@ def type_of_label(label: str, parent: str = "") -> str | None:
     return _type_of_words(words) or (_type_of_words(snake(note[1])) if note else None)
 
 
+def forget_labels() -> None:
+    """Empties the caches, since any few words of a text may have been tried as a label."""
+    for cached in (snake, _type_of_words, type_of_label):
+        cached.cache_clear()
+
+
 def is_business_number(label: str) -> bool:
     """Says whether a label surely names no person's number. A bare `id` may."""
     return len(label) <= LONGEST_LABEL and bool(_BUSINESS_NUMBER.search(snake(label)))

@@ -1,6 +1,7 @@
 """One `forget` erases its subject everywhere, and touches nobody else."""
 
 import errno
+import gc
 
 import pytest
 
@@ -32,6 +33,27 @@ def test_forget_erases_and_holds_against_a_replay(start, who):
     app.converse("a later visit", GOOD, root={"user.id": "u1"})
     app.flush()
     assert app.get("/api/stats")["sessions"] == 2
+
+
+def test_no_cache_keeps_the_words_of_someone_forgotten(start):
+    def holders():
+        """The word is written backwards, so that this file's own constants do not hold it."""
+        word = "xolvuq"[::-1]
+        gc.collect()
+        reached = [*gc.get_objects()]
+        # The collector does not list tuples and dicts of plain strings, so those are followed by hand.
+        for _ in range(3):
+            reached = [item for item in gc.get_referents(*reached) if not gc.is_tracked(item)]
+            yield from (item for item in reached if isinstance(item, str) and word in item and item is not word)
+
+    app = start(sampling={"rate": 1})
+    said = "xolvuq"[::-1] + " note: hello there"
+    app.converse("mine", [{"role": "system", "content": said}, user(said), says("Hi.")], root={"user.id": "u1"})
+    del said
+    app.flush()
+    assert any(holders())
+    app.post("/api/forget", {"user": "u1"})
+    assert not list(holders())
 
 
 def test_the_forget_command(serve):

@@ -20,6 +20,7 @@ from ingest.otlp.spans import read_log_events, read_spans
 from ingest.sessions.assembler import Assembler, OpenPart
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.work import Work
+from samplers.deidentify.labels import forget_labels
 from tracejury.common.errors import UserError, add_position
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
@@ -127,6 +128,7 @@ class Pipeline:
             self._posts.comments.keep_only(
                 lambda comment: not scrubber.covers(comment.row.service, comment.raw_session_id)
             )
+            forget_labels()
             return found
 
     def drain(self) -> None:
