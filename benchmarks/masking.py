@@ -39,8 +39,9 @@ def figures(rows, found):
 
 
 def labelled_sets():
-    files = sorted((ROOT / "tests" / "fixtures" / "masking").glob("*.jsonl"))
-    own = {file.stem: read_rows(file) for file in files if file.stem != "shapes"}
+    folder = ROOT / "tests" / "fixtures" / "masking"
+    files = [file for file in sorted(folder.rglob("*.jsonl")) if file.stem != "shapes"]
+    own = {str(file.relative_to(folder).with_suffix("")): read_rows(file) for file in files}
     sets = {name: read_rows(options.data / name / "texts.jsonl") for name in ("pii-en-presidio", "pii-en-kiji")}
     for rows in sets.values():  # the scoring script does not count these in English
         for row in rows:

@@ -44,7 +44,7 @@ _UNIT = rf"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|room|rm|building|bldg)
 # These are units only straight after a street. The last are a floor and a door, as in Spain, Portugal and Denmark.
 _FURTHER_UNIT = (
     rf"(?:{_UNIT}|(?i:unit|apt|flat) [A-Hb-h]\b|\d\d?(?:st|nd|rd|th) (?i:floor)"
-    rf"|(?i:lot|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
+    rf"|(?i:lot|level|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
     r"|\d\d?[º°](?: ?(?:\dª|[A-D]\b|(?i:esq|dto|izq|dcha)\w{0,6}))?|\d\. ?(?:tv|th|mf)\b)"
 )
 _HOUSE = rf"(?:{_WORD} ){{1,3}}(?i:House|Cottage|Lodge|Farm|Barn|Forge|Mill|Mansions|Rectory|Vicarage)"
@@ -70,11 +70,11 @@ _STREET = re.compile(
             # Any words and numbers count, where a unit, or a town with its postcode, follows.
             rf"(?:{_NUMBER} {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})(?=[,\s>]{{1,4}}(?:(?!#){_UNIT}"
             rf"|{_WORDS}(?:, [A-Z]{{2}},? \d{{5}}|,? {_BRITISH_POSTCODE})))",
-            rf"{_WORDS} {_NUMBER}(?=(?:, |\n)\d{{4,5}} {_WORD}(?:[,\n]|$))",
+            rf"{_WORDS} {_NUMBER}(?=(?:, |\n)(?!19\d\d |20\d\d )\d{{4,5}} {_WORD}(?:[,\n]|$))",
             rf"(?!19\d\d|20\d\d){_NUMBER} {_WORDS} {_NUMBER}(?<!19\d\d)(?<!20\d\d)(?=,|\.?\s*$|\n)",
             rf"{_NUMBER} (?:Route|Highway|County Road) \d{{1,4}}{_DIRECTION}",
             r"(?:(?:Lot|Blk|Block|House|Villa|VILLA) \d{1,4}[A-Z]?,? ){1,2}"
-            r"(?:(?i:road|street|block) [A-Z\d]{1,4}\b|(?=[A-Z\d]))",
+            rf"(?:(?i:road|street|block) [A-Z\d]{{1,4}}\b|{_WORDS}(?: {_NUMBER})?|(?=\d))",
             r"\d{1,5} [NSEW] \d{2,5} [NSEW]\b",
             r"(?:Route|RR) \d{1,3},? Box \d{1,5}",
             r"(?i:(?:p\.? ?o\.? box|postbox|postfach) \d{1,6})",
@@ -89,7 +89,9 @@ _LOWER_CASE = re.compile(
     rf"{_START}(?:{_UNIT},? )?\d{{1,6}}[a-z]? "
     r"(?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?|miles?|days?)\b)"
     r"(?:[a-z]{1,20}|\d{1,3}(?:st|nd|rd|th)) ){1,3}(?:street|st|road|rd|avenue|ave|boulevard|blvd|lane|ln|drive"
-    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens|(?:close|court|place|way|row|walk)(?=[,.]|$| in | and ))\b"
+    r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens)\b"
+    # These are everyday words too, so they count only with one word before them, after "at", "to" or a flat's number.
+    r"|(?:(?<=\bat )|(?<=\bto )|(?<=\d, ))\d{1,3} (?!star\b|km\b|mile)[a-z]{4,20} (?:close|court|place|way|row)\b"
 )
 # After words that announce an address, any run of names that has a house number is one.
 _ANNOUNCED = re.compile(

@@ -12,6 +12,7 @@ from samplers.deidentify.words import (
     is_chiefly_a_name,
     is_family_name,
     is_given_name,
+    is_listed_name,
     is_ordinary,
     is_popular_given_name,
     plain_words,
@@ -50,11 +51,11 @@ _AND_ANOTHER = re.compile(r"\w and $")
 _GREETING = re.compile(r"\b(?:hi|hey|hello|morning),? $", re.IGNORECASE)
 _TITLE = re.compile(r"(?<!\d )\b(?:mrs?|ms|dr) $", re.IGNORECASE)
 _MAY_NAME_ANY_WORD = re.compile(r" (?:here\b|(?:mrs?|ms|dr) )|name (?:is|[a-z]) |surname ")
-_ONLY_WORDS = re.compile(r"(?:[^\W\d_]|[ -])+\.?")
-_PART_OF_A_NAME_IS = re.compile(r"\b(?:(?:maiden |last |family |sur)name is|surname|name(?: is)?(?: [a-z]){2,3}) $")
+_MY_SURNAME_IS = re.compile(r"\b(?:my|her|his) (?:maiden |last |family |sur)name is $")
+_BEFORE_A_SURNAME = re.compile(r"\b(?:surname|name(?: is)?(?: [a-z]){2,3}) $")
 _SAID_OF_A_NAME = re.compile(
     r"\w+(?:ed|ing|ly|elt)|wrong|(?:in)?correct|different|now|also|too|that|this|what|cut|blank|short|like|same|under"
-    r"|has|was|needs|should|too|please|change|field|but"
+    r"|has|was|needs|should|please|change|field|but|empty|null"
 )
 _NOT_A_SPEAKER = {"anyone", "anybody", "someone", "somebody", "everyone", "customer", "support", "from", "over", "its"}
 _NAMED = re.compile(r"\b(?:not|put|under|for|to|with|by|and) $")
@@ -97,10 +98,14 @@ def is_kin(word: str) -> bool:
     return bool(_ONE_OF_KIN.fullmatch(word))
 
 
+def is_introduced(word: re.Match[str]) -> bool:
+    """Says whether a name is to be expected here, as after "my daughter" or "ask"."""
+    before = word.string[max(0, word.start() - 32) : word.start()].lower()
+    return bool(_INTRODUCES.search(before) or _ONLY_A_PERSON.search(before))
+
+
 def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
     """`words` are all the words of the text."""
-    if 2 <= len(words) <= 3 and text.islower() and all(map(_is_unknown, words)) and _ONLY_WORDS.fullmatch(text):
-        yield from (Found(*word.span(), "NAME") for word in words)  # The whole message is a name.
     end = 0
     plain = frozenset() if _MAY_NAME_ANY_WORD.search(text) else plain_words()
     for index, word in enumerate(words):
@@ -119,10 +124,6 @@ def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
             yield from (Found(*part.span(), "NAME") for part in words[index:end])
 
 
-def _is_unknown(word: re.Match[str]) -> bool:
-    return len(word[0]) > 3 and not is_ordinary(word[0]) and not is_no_name(word[0])
-
-
 def _speaks_as(text: str, word: re.Match[str]) -> bool:
     """Says whether it is the one word in "hello, ... here", which is a name whatever else it may mean."""
     if not text.startswith(" here", word.end()) or is_no_name(word[0]) or word[0] in _NOT_A_SPEAKER:
@@ -136,9 +137,11 @@ def _follows_a_title(text: str, word: re.Match[str]) -> bool:
 
 def _is_announced(text: str, word: re.Match[str]) -> bool:
     """After "my maiden name is" a word is a name, unless it says something of the name, as "misspelt" does."""
-    if not _PART_OF_A_NAME_IS.search(text, max(0, word.start() - 20), word.start()) or is_no_name(word[0]):
+    before = text[max(0, word.start() - 24) : word.start()]
+    if is_no_name(word[0]) or _SAID_OF_A_NAME.fullmatch(word[0]):
         return False
-    return not _SAID_OF_A_NAME.fullmatch(word[0])
+    is_plausible = is_listed_name(word[0]) or not is_ordinary(word[0])
+    return bool(_MY_SURNAME_IS.search(before) or (is_plausible and _BEFORE_A_SURNAME.search(before)))
 
 
 def _can_be_given(word: str) -> bool:

@@ -32,6 +32,11 @@ GIVEN = frozenset(
     "勋伯妹仓犇苇鹃娣萱芊曼缨苓昉旻珏璟玺骞骐鋆喆堃玮祎筠"
     "偉麗強軍豔傑濤蘭剛華國輝紅鵬凱寧龍穎瑩潔悅榮夢曉詩軒澤陽楊蓮語諾藝義禮慶貴寶銘鋒錦興遠長廣雲風東衛樂愛賢鳳漢學書誠達進亞維儀"
 )
+# These often follow a name, and are all but unknown inside one.
+NOT_GIVEN = (
+    "的了是在和跟给把被说吗呢吧啊呀哦嘛就也都还要去到让请电手地收订这那"
+    "我你他她们不没有已下买寄发退帮对与及或号身本先女个用卡票单款费些仍"
+)
 # These are seldom words by themselves.
 ONLY_IN_NAMES = (
     "伟芳娜娟涛霞玲燕萍鹏鑫斌宇浩凯俊帆旭欣佳怡婷琳倩颖慧莉莹璐瑶薇蕾茜妍媛婧悦菲琪琦瑜瑾璇珊琴芬梓嘉涵轩泽睿昊皓晨辰"

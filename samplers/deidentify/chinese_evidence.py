@@ -4,39 +4,39 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from samplers.deidentify.chinese_characters import FREQUENT_SURNAMES, GIVEN, ONLY_IN_NAMES, ROLES
+from samplers.deidentify.chinese_characters import FREQUENT_SURNAMES, GIVEN, NOT_GIVEN, ONLY_IN_NAMES, ROLES
 from samplers.deidentify.chinese_words import Tags
 
 # These are log odds times four. `benchmarks/chinese_weights.py` fits them, and must be run after any change of a sign.
 _WEIGHTS = {
-    "any candidate": -21,
-    "a compound surname": 12,
+    "any candidate": -24,
+    "a compound surname": 13,
     "a frequent surname": 6,
     "a surname that is also grammar": -3,
-    "one usual character": 8,
-    "two usual characters": 20,
+    "one usual character": 9,
+    "two usual characters": 21,
     "only the first is usual": 5,
     "only the second is usual": 7,
-    "neither of two is usual": 2,
+    "neither of two is usual": 3,
     "a character that only names have": 2,
     "the form of a village's name": -4,
-    "it starts inside a word": -10,
+    "it starts inside a word": -8,
     "it ends inside a word": -15,
-    "the dictionary has it as a name": -7,
-    "the dictionary has the two as a name": -2,
-    "the dictionary has it as a place or a term": 0,
-    "the dictionary has it as a plain word": -1,
-    "it starts with a plain word": 0,
-    "the surname stands apart": 6,
-    "the surname is tagged as one": 2,
+    "the dictionary has it as a name": -6,
+    "the dictionary has the two as a name": 0,
+    "the dictionary has it as a place or a term": 2,
+    "the dictionary has it as a plain word": 1,
+    "it starts with a plain word": 2,
+    "the surname stands apart": 8,
+    "the surname is tagged as one": 3,
     "the given name is a common word": -2,
     "the last character is a verb or grammar": -8,
     "jieba guesses this name": 9,
     "jieba guesses a longer name": -2,
-    "after a role": 9,
+    "after a role": 8,
     "after a word that takes a person": 6,
     "after counting or buying": -5,
-    "at the start of a clause": 5,
+    "at the start of a clause": 6,
     "after a verb": 4,
     "beside personal data": 7,
     "before a word for a place or a product": -7,
@@ -45,15 +45,15 @@ _WEIGHTS = {
     "before grammar": 6,
     "a he or a she follows": 2,
     "before a verb": 5,
-    "before a character that only names have": -15,
-    "before a lone usual character": -10,
+    "before a character that only names have": -16,
+    "before a lone usual character": -12,
 }
 
-ALSO_GRAMMAR = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别祝"
+GRAMMAR_SURNAMES = "于由向时万成常曾单应过全付查谢从来连经能却路年高多后包车计米明通边别祝"
 _AFTER_A_ROLE = re.compile(rf'(?:{ROLES}|老人|师傅|实习生|隔壁|尊敬的|亲爱的)[:,“"(]?$')
 _TAKES_A_PERSON = re.compile(
     r"(?:[给由与和跟同把向对叫请让找替被据]|通知|提醒|联系上?|告知|建议|委托|转交|变更为|[换改]成|回访|回复|确认|核实"
-    r"|安排|陪同|答复|接待|协助|接到|找到|对于|交给|[劝帮告听])了?$"
+    r"|安排|陪同|答复|接待|协助|一下|接到|找到|对于|交给|[劝帮告听])了?$"
 )
 _LINKS = re.compile("[是为在到及经]了?$")
 _COUNTS_OR_BUYS = re.compile("[买卖吃喝穿]了?$|[盆束瓶盒双件款条斤袋箱份片朵套]$")
@@ -91,6 +91,10 @@ def evidence(reading: Reading, candidate: Candidate) -> int:
     return sum(_WEIGHTS[sign] for sign in signs(reading, candidate))
 
 
+def is_spoken_of_as_a_person(text: str, start: int, end: int) -> bool:
+    return bool(_AFTER_A_ROLE.search(text, max(0, start - 6), start) or _ACTS.match(text, end))
+
+
 def signs(reading: Reading, candidate: Candidate) -> Iterator[str]:
     yield "any candidate"
     yield from _of_the_characters(reading.text, candidate)
@@ -106,7 +110,7 @@ def _of_the_characters(text: str, candidate: Candidate) -> Iterator[str]:
         yield "a compound surname"
     if surname in FREQUENT_SURNAMES:
         yield "a frequent surname"
-    if surname in ALSO_GRAMMAR:
+    if surname in GRAMMAR_SURNAMES:
         yield "a surname that is also grammar"
     usual = [character in GIVEN for character in given]
     if usual and all(usual):
@@ -125,7 +129,8 @@ def _of_the_splitting(reading: Reading, candidate: Candidate) -> Iterator[str]:
     start, given_start, end = candidate
     tags = reading.tags
     first = tags[start]
-    if not first.word:
+    before = reading.text[max(0, start - 6) : start]
+    if not first.word and not _AFTER_A_ROLE.search(before) and not _TAKES_A_PERSON.search(before):
         yield "it starts inside a word"
     if end < len(reading.text) and not tags[end].word:
         yield "it ends inside a word"
@@ -188,5 +193,5 @@ def _after(reading: Reading, end: int) -> Iterator[str]:
         yield "a he or a she follows"
     if end < len(text) and text[end] in ONLY_IN_NAMES:
         yield "before a character that only names have"
-    elif end < len(text) and text[end] in GIVEN and len(following.word) < 2:
+    elif end < len(text) and text[end] in GIVEN and text[end] not in NOT_GIVEN and len(following.word) < 2:
         yield "before a lone usual character"

@@ -8,24 +8,28 @@ from samplers.deidentify.chinese_characters import (
     FREQUENT_SURNAMES,
     GIVEN,
     NAME_PARTS,
+    NOT_GIVEN,
     OF_SOUNDS,
     ONLY_IN_NAMES,
     SURNAMES,
 )
-from samplers.deidentify.chinese_evidence import ALSO_GRAMMAR, DATA_AFTER, Candidate, Reading, evidence
+from samplers.deidentify.chinese_evidence import (
+    DATA_AFTER,
+    GRAMMAR_SURNAMES,
+    Candidate,
+    Reading,
+    evidence,
+    is_spoken_of_as_a_person,
+)
 from samplers.deidentify.chinese_words import Tags, tag_words
 from samplers.deidentify.found import Found, matches
 from samplers.deidentify.words import HAN
 
 _SURNAME = f"(?:{COMPOUND_SURNAMES}|[{SURNAMES}])"
-# These characters often follow a name, and are all but unknown inside one.
-_NOT_GIVEN = (
-    "的了是在和跟给把被说吗呢吧啊呀哦嘛就也都还要去到让请电手地收订这那"
-    "我你他她们不没有已下买寄退帮对与及或号身本先女个用卡票单款费些仍"
-)
-_GIVEN = f"(?:(?![{_NOT_GIVEN}]){HAN})"
-_NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|有(?=[福才财志德为根])){{1,2}})")
-_AT_A_SURNAME = re.compile(f"(?=(?P<surname>{_SURNAME})(?P<given>(?:{_GIVEN}|有(?=[福才财志德为根])){{0,2}}))")
+_GIVEN = f"(?:(?![{NOT_GIVEN}]){HAN})"
+_GIVEN_AT_TIMES = "有(?=[福才财志德为根])|发(?=[、,。的和与]|$)"
+_NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|{_GIVEN_AT_TIMES}){{1,2}})")
+_AT_A_SURNAME = re.compile(f"(?=(?P<surname>{_SURNAME})(?P<given>(?:{_GIVEN}|{_GIVEN_AT_TIMES}){{0,2}}))")
 _SURE_CUE = re.compile(
     "(?:(?:我|他|她|人|名字?)叫[做作]?|姓名|名字|户名|戶名|署名|户主|机主|车主"
     "|(?:收[件货貨款]|寄件|发件|联系|聯繫|聯絡|乘[机车客]|持卡|申请|投保|被保|入住|签收|开户|负责|经办)人)"
@@ -41,7 +45,7 @@ _TITLE = (
 )
 _A_TITLE = re.compile(f"{_TITLE}|总(?![是共计额部结数体价监裁经])")
 _TITLED = re.compile(rf"{_SURNAME}{_GIVEN}{{0,2}}?(?= ?(?:{_TITLE}))|{_SURNAME}(?={_A_TITLE.pattern})")
-_NAMED_SURNAME = re.compile(f"(?<=[我贵免位他她个]姓){_SURNAME}|(?<=姓)(?!名){HAN}(?=的)")
+_NAMED_SURNAME = re.compile(f"(?<=[我贵免位他她个]姓){_SURNAME}|(?<=姓)(?![名们氏]){HAN}(?=的)")
 _BETWEEN_DATA = re.compile(rf"(?<=[\d号室栋楼][\s,])(?P<value>{HAN}{{2,4}})(?=[\s,]1[3-9]\d{{9}})")
 _DOTTED = re.compile(f"{HAN}{{2,5}}[·•]{HAN}{{2,5}}")
 _FOREIGN = re.compile(f"[{OF_SOUNDS}]{{3,8}}")
@@ -55,7 +59,7 @@ _FAMILIAR = re.compile(f"[小老阿](?P<value>[{''.join(sorted(FREQUENT_SURNAMES
 # Among friends a name has no surname, as in 小雯, 婷婷, 杰哥 and 嘉欣.
 _GIVEN_ALONE = re.compile(f"[小阿][{ONLY_IN_NAMES}]|[{ONLY_IN_NAMES}][哥姐妹{ONLY_IN_NAMES}]")
 _NOT_NAMES = re.compile(
-    "信息|顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|安静|宝贝|宝宝|麻烦|马上|邮费|居民|安全|[由向于]客户"
+    "信息|高峰[时期段]|顾客|白领|谢谢|謝謝|多谢|支付宝|余额宝|明白|白金|黄金|金额|顺丰|高铁|安静|宝贝|宝宝|麻烦|马上|邮费|居民|安全|[由向于]客户"
 )
 
 
@@ -66,7 +70,7 @@ def find_names(text: str, asked: str) -> Iterator[Found]:
     found += (item for item in matches(_FAMILIAR, text, "NAME") if _is_familiar_name(tags, item))
     found += [item for item in matches(_BETWEEN_DATA, text, "NAME") if not DATA_AFTER.match(text, item.end - 2)]
     found += _with_titles(text, tags)
-    found += (item for item in matches(_FOREIGN, text, "NAME") if _is_a_foreign_name(tags, item))
+    found += (item for item in matches(_FOREIGN, text, "NAME") if _is_a_foreign_name(text, tags, item))
     found += (item for item in matches(_GIVEN_ALONE, text, "NAME") if _is_no_other_word(tags, item))
     return (item for item in found if not _is_an_everyday_word(text, item))
 
@@ -81,9 +85,9 @@ def _dotted(text: str, tags: Tags) -> Iterator[Found]:
     """Yields names such as 艾力·买买提, without the plain words that touch them."""
     for match in _DOTTED.finditer(text):
         dot = match.start() + max(match[0].find("·"), match[0].find("•"))
-        plain = [start for start in tags if match.start() - 1 <= start < match.end() and tags[start].is_common]
+        plain = [start for start in range(match.start() - 1, match.end()) if tags[start].is_common]
         start = max([match.start(), *(at + len(tags[at].word) for at in plain if at + len(tags[at].word) < dot - 1)])
-        grammar = [at for at in range(dot + 3, match.end()) if text[at] in _NOT_GIVEN]
+        grammar = [at for at in range(dot + 3, match.end()) if text[at] in NOT_GIVEN]
         end = min([match.end(), *grammar, *(at for at in plain if at > dot + 2)])
         is_foreign = text[dot + 1] in OF_SOUNDS and text[dot + 2] in OF_SOUNDS
         if is_foreign and tags[dot - 2].word:
@@ -155,9 +159,11 @@ def _is_familiar_name(tags: Tags, item: Found) -> bool:
     return prefix.is_a_name or prefix.tag == "r"
 
 
-def _is_a_foreign_name(tags: Tags, item: Found) -> bool:
+def _is_a_foreign_name(text: str, tags: Tags, item: Found) -> bool:
+    """Brands and medicines are written by their sound too, so the words around it must fit a person."""
     first = tags[item.start]
-    return first.is_a_name and len(first.word) > 1 and len(tags.ending_at(item.end).word) > 0
+    is_whole = first.is_a_name and len(first.word) > 1 and bool(tags.ending_at(item.end).word)
+    return is_whole and is_spoken_of_as_a_person(text, item.start, item.end)
 
 
 def _is_no_other_word(tags: Tags, item: Found) -> bool:
@@ -195,7 +201,9 @@ def _by_context(text: str, asked: str, tags: Tags) -> Iterator[Found]:
 def _follows_its_surname(tags: Tags, start: int) -> bool:
     """Many given names begin with a surname's character, and a married woman may have two surnames."""
     before = tags[start - 1]
-    return len(before.word) == 1 and before.word in SURNAMES and before.word not in ALSO_GRAMMAR and before.is_a_name
+    return (
+        len(before.word) == 1 and before.word in SURNAMES and before.word not in GRAMMAR_SURNAMES and before.is_a_name
+    )
 
 
 def _takes_one_more(text: str, tags: Tags, name: Candidate) -> bool:
@@ -203,5 +211,5 @@ def _takes_one_more(text: str, tags: Tags, name: Candidate) -> bool:
     room = 2 + (text[name.given_start : name.given_start + 1] in FREQUENT_SURNAMES)
     following = text[name.end : name.end + 1]
     is_free = not tags[name.end].is_common or name.given_start - name.start > 1
-    is_lone = following in GIVEN and is_free and not _CLOSES.match(text, name.end)
+    is_lone = following in GIVEN and following not in NOT_GIVEN and is_free and not _CLOSES.match(text, name.end)
     return 0 < name.end - name.given_start < room and is_lone

@@ -106,8 +106,10 @@ def _value(whole: Piece, token: re.Match[str], kind: str, inside: Container, quo
         return _split(Piece(*_content(whole, token), inside.key, inside.parent_key, inside.keys), quote, depth + 1)
     if kind == "constant" or not text.strip():
         return []
-    needed_quote = quote if kind == "number" else ""
-    return [Piece(text, _positions(whole, token), inside.key, inside.parent_key, inside.keys, False, needed_quote)]
+    value = Piece(text, _positions(whole, token), inside.key, inside.parent_key, inside.keys)
+    if kind == "number":
+        value.quote = quote
+    return [value]
 
 
 def _positions(whole: Piece, token: re.Match[str]) -> Sequence[int]:

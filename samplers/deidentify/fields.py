@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from samplers.deidentify.labels import KEEP, ROLE, is_a_reference, snake, type_of_label
 from samplers.deidentify.patterns import DATE
 from samplers.deidentify.piece import Piece
-from samplers.deidentify.things import is_an_organisation
+from samplers.deidentify.things import has_a_legal_form, may_be_a_company
 from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_listed_name, is_ordinary
 
 _PERSONAL = {"EMAIL", "PHONE", "BIRTHDATE", "ID", "ADDRESS"}
@@ -23,16 +23,11 @@ _NEEDS = {
     "ID": re.compile(rf"^(?=.{{5}})(?![A-Za-z-]+-\d\.\d|{_DAY}$).*\d"),
     "EMAIL": re.compile(r"@|\bat\b"),
 }
-_COMPANY = re.compile(
-    r"\b(?:inc|llc|llp|ltd|limited|plc|gmbh|ag|sa|bv|corp|corporation|co|company|group|bank|holdings|services|team"
-    r"|trust|fund|partners|insurance|hospital|clinic|university|school|department|support|kg|pty|pte|sons|bakery|dental"
-    r"|trading|exporters|imports|logistics|nv)\b",
-    re.IGNORECASE,
-)
 
 _AFTER_A_NAME = {"MR", "MRS", "MS", "MD", "RN", "CPA", "PhD", "Esq"}
 _INITIAL_FIRST = re.compile(r"[A-Z]\. ?[A-Z][a-z]")
 _CONTRACTION = re.compile(r"\w+'(?:m|ll|d|ve|re|t)\b")
+_ON_SALE = re.compile("product|item|brand", re.IGNORECASE)
 _TWO_WORDS = re.compile(r"[^\W\d] [^\W\d]{2}")
 
 _TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
@@ -66,7 +61,7 @@ def field_type(piece: Piece) -> str | None:
     value = piece.text.strip()
     if value.lower() in _NOT_A_VALUE or (kind in _NEEDS and not _NEEDS[kind].search(value)):
         return None
-    if kind == "NAME" and is_an_organisation(value):
+    if kind == "NAME" and snake(piece.key) == "name" and has_a_legal_form(value):
         return None
     if kind == ROLE:
         return "NAME" if _looks_like_a_name(value) else None
@@ -85,11 +80,9 @@ def label_type(piece: Piece) -> str | None:
 
 def _may_name_someone(piece: Piece) -> bool:
     """A device may be "Ann Lee's phone", and a payment's reference "Ann Lee rent"."""
-    return "'s " in piece.text or (is_a_reference(piece.key) and bool(_TWO_WORDS.search(piece.text)))
-
-
-def is_a_company(name: str) -> bool:
-    return bool(_COMPANY.search(name))
+    if "'s " in piece.text:
+        return not _ON_SALE.search(f"{piece.parent_key} {piece.key}")
+    return is_a_reference(piece.key) and bool(_TWO_WORDS.search(piece.text))
 
 
 def _has_personal_label(labels: Sequence[str]) -> bool:
@@ -98,7 +91,7 @@ def _has_personal_label(labels: Sequence[str]) -> bool:
 
 def _looks_like_a_name(value: str) -> bool:
     match = _EXTENTS["NAME"].fullmatch(value)
-    if not match or not value[0].isupper() or _COMPANY.search(value):
+    if not match or not value[0].isupper() or may_be_a_company(value):
         return False
     if _CONTRACTION.match(value):  # In a chat's log a role is the speaker, and its value is what was said.
         return False
@@ -120,7 +113,7 @@ def value_in(text: str, kind: str) -> tuple[int, int] | None:
         return None
     start, end = match.span("value")
     if kind in ("NAME", ROLE):
-        return None if _COMPANY.search(text[: end + 6]) and kind == ROLE else (start, _end_of_name(text, start, end))
+        return None if may_be_a_company(text[: end + 6]) and kind == ROLE else (start, _end_of_name(text, start, end))
     if kind == "ADDRESS" and not _looks_like_an_address(match["value"]):
         return None
     return start, start + len(match["value"].rstrip(" ,;"))

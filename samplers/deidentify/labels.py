@@ -21,7 +21,7 @@ _PEOPLE = (
 _THINGS = (
     "(colou?r|brand|company|organi[sz]ation|org|employer|merchant|vendor|supplier|manufacturer|store|shop|restaurant|hotel"
     "|bank|branch|school|university|product|item|device|model|plan|course|venue|vehicle|vessel|hall"
-    "|scheme|fund|equipment|app|station|program(me)?|campaign|trading|tariff?|caterer)(_?name)?"
+    "|scheme|fund|equipment|app|station|program(me)?|campaign|tariff?)(_?name)?"
 )
 _NUMBER = r"_?(number|num|nbr|no|nr|id|code)"
 # Each is matched against the end of the label, written in snake case. The first that matches decides.
@@ -46,7 +46,7 @@ _TYPES = {
     r"|(nat(ional|l)?|tax(payer)?|gov(ernment|t)?|state|personal|citizen|resident|voter|photo|patient)_?id(entification)?"
     r"|id(entity|entification)?_?(card|doc(ument)?)|travel_?document|residence_?card|emirates_?id|identity|identification|tax(payer)?_?(file|reference)|utr|tfn|nhs|medicare"
     r"|medical_?record|mrn|(residence|work)_?permit|green_?card|aadhaa?r|cpf|dni|nie|nif|curp|rfc|rut|nric|hkid|bsn"
-    r"|cui[lt]|t_c|kimlik|ni[ck]|cdl|rg|hk_id"
+    r"|cui[lt]|t_c|kimlik|nik|cdl|hk_id"
     rf"|pesel|personnummer|jmbg|tckn|egn|cnp|afm|amka|hetu|cedula|sv_nr|cpr|nir|ppsn?|oib|codice_?fiscale|steuer_?id|(personal)?ausweis(nummer)?)({_NUMBER})?"
     r"|(id|tax|ni|ss|ic|personal|visa|alien|insurance|doc)_?(number|num|no|nr)|(tax|fiscal|personal)_?code"
     r"|\w*(身份证|护照|证件|驾驶证|社保|台胞证|通行证)(号码?)?",
@@ -60,7 +60,8 @@ _TYPES = {
     rf"|billing|shipping|profile|cust|{_PEOPLE})s?_?(name|nm)|name_on_(card|account)|(card|account)_?holder"
     r"|nom|pr[ée]nom|apellido|nombre|(vor|nach|familien)name|cognome|^(given|family)|imi[eę]|nazwisko|\w*姓名|收[件货]人|联系人|寄件人|乘机人|持卡人",
     KEEP: r"(?<!user_)(?<!customer_)ids?|sku|ean|upc|isbn|gtin|barcode|(order|tracking|invoice|ticket|serial|item"
-    r"|product|quote|claim|reference|ref|transaction|confirmation|booking|reservation)(_?(number|num|no|code))?|qty|dept|price|amount|total|balance|cost"
+    r"|product|quote|claim|reference|ref|transaction|confirmation|booking)(_?(number|num|no|code))?|reservations"
+    r"|qty|price|amount|total|balance|cost"
     rf"|time(stamp)?|city|state|country|origin|destination|{_THINGS}"
     r"|ts|at|date|created|updated|ms|size|count|version|\w*(单号|编号)",
     ROLE: rf"{_PEOPLE}|name|nm|\w+e[dn]_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",

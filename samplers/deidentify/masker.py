@@ -21,7 +21,7 @@ from samplers.deidentify.model import NameModel
 from samplers.deidentify.piece import Piece
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
 from samplers.deidentify.structures import blanked, read_structures
-from samplers.deidentify.suspects import Extent
+from samplers.deidentify.suspects import Extent, Word
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
@@ -45,6 +45,7 @@ class _ScannedPiece:
     found: list[Found]
     doubts: list[Extent]
     blanks: list[Extent]
+    kind: str | None = None  # Its key says that it is this.
 
 
 def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
@@ -77,9 +78,8 @@ def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
 
 
 def _plainly_written(by_text: list[list[_ScannedPiece]]) -> set[str]:
-    """Returns the words of the prose as they are, and in lower case those of the fields that are not personal."""
-    pieces_seen = [scanned.piece for scanned_pieces in by_text for scanned in scanned_pieces if not scanned.doubts]
-    fields = {piece.text for piece in pieces_seen if piece.key}
+    """Returns the words of the prose as they are, and in lower case those of fields that are labelled as things."""
+    fields = {scanned.piece.text for scanned_pieces in by_text for scanned in scanned_pieces if scanned.kind == KEEP}
     prose = {scanned_pieces[-1].piece.text for scanned_pieces in by_text if scanned_pieces}
     return {*" ".join(fields).lower().split(), *" ".join(prose).split()}
 
@@ -143,8 +143,8 @@ class Masker:
         # The model comes last, so that it is not asked about a name that the session has already given away.
         written = _plainly_written(by_text) if in_doubt else set()
 
-        def is_settled(word: str) -> bool:
-            return carried.is_name(word) or suspects.is_a_word_here(word, written)
+        def is_settled(word: Word) -> bool:
+            return carried.is_name(word[0]) or suspects.is_a_word_here(word, written)
 
         for scanned in in_doubt:
             if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
@@ -181,7 +181,7 @@ class Masker:
                 self._cache.clear()
             detection = self._detect(piece, kind, asked)
             self._cache[cache_key] = detection
-        return _ScannedPiece(piece, *detection)
+        return _ScannedPiece(piece, *detection, kind)
 
     def _detect(self, piece: Piece, kind: str | None, asked: str) -> _Detection:
         """Runs the rules on a piece. `kind` is what its JSON key says that it is, if anything."""
@@ -205,7 +205,7 @@ class Masker:
         return _Detection(merge(self._not_allowed(text, found)), doubts, blanks)
 
     def _ask_model(
-        self, scanned: _ScannedPiece, is_settled: Callable[[str], bool], unaffordable: set[str], deadline: float
+        self, scanned: _ScannedPiece, is_settled: Callable[[Word], bool], unaffordable: set[str], deadline: float
     ) -> list[Found]:
         assert self._model
         text = blanked(scanned.piece.text, scanned.blanks)

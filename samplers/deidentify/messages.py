@@ -7,6 +7,9 @@ from samplers.deidentify.found import Found, matches
 from samplers.deidentify.screen import Screen
 
 _NAME = r"(?P<value>[^\W\d_](?:[^\W\d_]|[ .'-]){1,60})"
+# HL7 writes a person as FAMILY^GIVEN.
+_HL7_NAME = r"(?:(?<=\|)|(?<=\d\^))(?P<value>[A-Z][A-Za-z'-]{2,30}\^[A-Z][A-Za-z'-]{1,30})(?=[|^\r\n])"
+_HL7_SEGMENT = re.compile(r"\b(?:MSH|PID|NK1|PV1|GT1|IN1)\|")
 _TYPE_OF = {
     re.compile(pattern): kind
     for pattern, kind in (
@@ -21,14 +24,13 @@ _TYPE_OF = {
         (r"[|^\x01]1=(?P<value>[A-Z-]{0,6}\d[\w-]{4,30})(?=[|^\x01])", "BANK"),
         (r"[|^\x01]554=(?P<value>[^|^\x01\s]{4,64})", "SECRET"),
         # SWIFT has a party's account after a slash, and its name on the next line. A statement has codes in slashes.
-        (r":(?:25:|5[09][A-Z]?:/)(?P<value>[A-Z]{0,2}\d[A-Z\d/]{5,34})", "BANK"),
+        (r"(?m)^:(?:25:|5[09][A-Z]?:/)(?P<value>[A-Z]{0,2}\d[A-Z\d/]{5,34})", "BANK"),
         (rf":5[09][A-Z]?:/\w{{5,34}}\r?\n(?:1/)?{_NAME}(?=\r?\n|$)", "NAME"),
-        (rf"/NAME/{_NAME}(?=/|\r?\n|$)", "NAME"),
+        (rf"(?:(?<=:)|(?<=[A-Z\d]))/NAME/{_NAME}(?=/|\r?\n|$)", "NAME"),
         (r"(?m)^ {0,8}/(?P<value>\d{8,20})\r?$", "BANK"),
         # Fedwire has the beneficiary under 4200, and the sender under 5000.
         (r"\{(?:4200|5000)\}D(?P<value>\d{4,17})", "BANK"),
-        # HL7 writes a person as FAMILY^GIVEN.
-        (r"(?:(?<=\|)|(?<=\d\^))(?P<value>[A-Z][A-Za-z'-]{2,30}\^[A-Z][A-Za-z'-]{1,30})(?=[|^\r\n])", "NAME"),
+        (_HL7_NAME, "NAME"),
     )
 }
 _FIELDS = Screen(*_TYPE_OF)
@@ -37,4 +39,5 @@ _FIELDS = Screen(*_TYPE_OF)
 def find_in_messages(text: str) -> Iterator[Found]:
     """A name may be that of a company."""
     for pattern in _FIELDS.passed_by(text):
-        yield from matches(pattern, text, _TYPE_OF[pattern])
+        if pattern.pattern != _HL7_NAME or _HL7_SEGMENT.search(text):
+            yield from matches(pattern, text, _TYPE_OF[pattern])

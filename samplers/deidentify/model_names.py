@@ -29,11 +29,11 @@ _NOTHING = Reading("O", 0.0)
 
 
 def find_by_model(
-    text: str, span: Extent, covered: bytearray, model: NameModel, is_settled: Callable[[str], bool]
+    text: str, span: Extent, covered: bytearray, model: NameModel, is_settled: Callable[[Word], bool]
 ) -> Iterator[Found]:
     """Yields the names that the model finds in one sentence. It is not run if every suspect is already settled."""
     sentence = read_sentence(text, span, covered, model)
-    if all(is_settled(word[0]) for word in sentence.suspects):
+    if all(map(is_settled, sentence.suspects)):
         return
     words = sentence.words
     found = model.read(_with_capitals(text, span, sentence.suspects))
@@ -68,7 +68,7 @@ def _is_name(sentence: Sentence, readings: list[Reading], index: int, model: Nam
         return reading.person > needed and not is_kin(word)
     if (word.isupper() and len(word) < 4 and reading.person < 0.5) or is_a_brand(word):
         return False
-    if reading.label != "LOC" and _begins_a_rare_pair(sentence.words[index : index + 2], model):
+    if _begins_a_rare_pair(sentence.words[index : index + 2], model):
         return True
     if reading.label == "PER":
         has_partner = _has_partner(sentence.words, readings, index)
@@ -86,7 +86,7 @@ def _is_something_else(match: Word) -> bool:
 
 
 def _begins_a_rare_pair(pair: list[Word], model: NameModel) -> bool:
-    """The model takes two capitalised words that it has never seen for a company, though most are a person."""
+    """The model takes two capitalised words that it has never seen for a firm or a place. Most are a person."""
     if len(pair) < 2 or pair[0].end() + 1 != pair[1].start():
         return False
     spelt = [word[0] for word in pair]

@@ -37,15 +37,13 @@ _LIKELY_CUE = re.compile(
 _ASKS_NAME = re.compile(r"\b(?:your|first|last|full|passenger'?s?) names?\b", re.IGNORECASE)
 _PARTICLES = {"van", "von", "de", "der", "den", "del", "da", "di", "la", "le", "bin", "al", "el", "dos", "binti", "ibn"}
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "madam", "doña", "señor", "señora", "herr", "frau"}
-_SMALL_WORDS = (
-    "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can add"
-)
-NEVER = _TITLES | set(_SMALL_WORDS.split())  # None of these is ever taken for a name.
+_GRAMMAR = "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can add"
+NEVER = _TITLES | set(_GRAMMAR.split())  # None of these is ever taken for a name.
 # Before a state or an airport code, Charlotte is a city.
 BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
 REST_OF_A_CODE = re.compile(r"(?<=[A-Z]{2})\d[A-Z\d]")
 _INITIALS = re.compile(
-    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[b-hj-mp-tvz] ){0,3}"
+    r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[b-hj-mp-tvz] |[a-z]\. ){0,3}"
     r"(?:(?i:lil|van|von|de[nr]?|el|al|bin|ten)[ -]|o'){0,2}$"
 )
 _WORD_BEFORE = re.compile(r"(?<![\w'./-])([^\W\d_]{3,20}) $")
@@ -183,7 +181,7 @@ def _is_name(words: list[re.Match[str]], before: str, is_answer: bool, has_model
     listed = is_listed_name(word)
     if given and len(words) > 1 and (not ordinary or _is_a_word_as_a_name(word, last)):
         return len(word) > 1
-    may_be_a_city = word.istitle() or before.endswith((" to ", " from ", " at ", " in ", " the "))
+    may_be_a_city = word.istitle() or before.endswith((" to ", " from ", " at ", " in "))
     if given and not ordinary and len(word) > 3 and not (has_model and may_be_a_city):  # The model can tell a city.
         return not BEFORE_A_STATE.match(words[0].string, words[0].end())
     if is_answer and len(word) > 1 and (not ordinary or (listed and word.istitle())):

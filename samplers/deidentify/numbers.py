@@ -34,7 +34,7 @@ _ABOUT_BANKING = re.compile(r"\b(?:ach|aba|wire|bank|bk|fedwire|rdfi|routing|dep
 # The cue nearest to the number decides. Each may be followed by a few words, but not by the end of a sentence.
 _CUES = {
     "KEEP": r"\b(?:orders?|items?|products?|tracking|invoice|ticket|reference|ref|sku|isbn|serial|transaction|booking"
-    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price|cost code|tag"
+    r"|confirmation|timestamp|case|claim|quote|dispute|accession|shipment|total|amount|price|cost code"
     r"|waybill|offset)(?![a-z])|[单编]号|订单|流水|货号|运单|条码",
     "CARD": r"\b(?:card|visa|mastercard|amex|cc)(?![a-z])|卡号?",
     "PHONE": r"\b(?:(?:tele|cell)?phone|tel|mobile|cell|fax|call(?:ed|ing)?|text|sms|messages?|whatsapp|reach(?:ed)?"

@@ -53,18 +53,22 @@ _IN_TRANSIT = re.compile(
     re.ASCII,
 )
 _PREFIXED_KEY = re.compile(r"\b[a-z]{2,8}_(?:live|test|prod|secret)_(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
-_ASSIGNED_KEY = re.compile(r"""(?i:[a-z]_?key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]*\d)[A-Za-z\d]{20,})""")
-# A long run of random letters and digits, a few words after a word for a key.
+# A hash is often called a key too, so the words before `key` must not say what it is the key of.
+_ASSIGNED_KEY = re.compile(
+    r"(?<![A-Za-z])(?!(?i:cache|idempotency|primary|foreign|partition|sort|row|object|routing|dedup|public))"
+    r"""[A-Za-z]{1,30}_?(?i:key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]{0,60}\d)[A-Za-z\d]{20,})"""
+)
+# This is a long run of letters and digits soon after a word for a key. A hash has no prefix and only one case.
 _MENTIONED_KEY = re.compile(
-    r"(?i:key|token|secret)\b[^.]{1,40}?(?<![\w/-])"
-    r"(?P<value>(?:[a-z]{2,6}_)?(?=\w*\d\w*[a-z]\w*\d)[A-Za-z\d]{24,})(?![\w/-])",
+    r"(?i:key|token|secret)\b[^.]{1,40}?(?<![\w/-])(?=\w{0,40}\d)"
+    r"(?P<value>(?:[a-z]{2,6}_|(?=\w{0,40}[a-z])(?=\w{0,40}[A-Z]))[A-Za-z\d]{24,200}+)(?![\w/-])",
     re.ASCII,
 )
-# A word with a digit and a mark such as ! or # inside it is a password, unless it is a cell such as Sheet!A1.
+# A word with a digit and a mark inside it is a password, unless it is like ticket#7, flags&0x1 or Sheet!A1.
 _LIKE_A_PASSWORD = re.compile(
-    r"""(?<![^\s"'=/:(\[])(?=[\w!#$&*]{8})(?=[\w!#$&*]*\d)(?!(?i:order|item|ticket|case|inv|ref|no|pr|issue|sheet))"""
-    r"""[A-Za-z\d]{0,20}[a-z][A-Za-z\d]{0,20}(?!![A-Z]{1,2}\d+\b)[!#&][A-Za-z\d][A-Za-z\d!#$&*]{1,24}+(?![\w="""
-    r"""(;/-]|\.\w)""",
+    r"""(?<![^\s"'=/:(\[])(?=[\w!#$&*]{8})(?=[\w!#$&*]{0,60}\d)(?![A-Za-z][a-z]{0,30}#)"""
+    r"[A-Za-z\d]{0,20}[a-z][A-Za-z\d]{0,20}(?!![A-Z]{1,2}\d+\b|&0x)[!#&][A-Za-z\d][A-Za-z\d!#$&*]{1,24}+"
+    r"(?![\w=(;/-]|\.\w)",
     re.ASCII,
 )
 _IN_URL = re.compile(r"://(?P<value>[^\s/:@]{0,64}:[^\s/@]{1,128})@")
@@ -96,7 +100,7 @@ _ID_LABELS = (
     r"ssn|social security|passport|driv(?:er'?s?|ing) licen[sc]e|licen[sc]e (?:number|no|plate|is)|national (?:id"
     r"|insurance|identity)"
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
-    r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|NI[CK]|CDL|CUI[LT]|SS ?#)"
+    r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|NIK|CDL|CUI[LT]|SS ?#)"
     r"|alien (?:registration )?number|identifying number"
     r"|medical record|aadhaar|(?:health plan|insurance|medicare|certificate) (?:id|number)|身[份分]证|身[份分]證"
     r"|护照|護照|台胞证|通行证|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
@@ -116,7 +120,7 @@ _LABELLED = {
     _labelled(_BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
     _labelled(_ID_LABELS, _CODE, 40): ("ID", 6),
     _labelled(_BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30): ("BANK", 6),
-    _labelled(r"licen[sc]e|(?-i:DNI|RG)", _CODE, 4): ("ID", 7),
+    _labelled(r"licen[sc]e|(?-i:DNI|RG|NIC)", rf"(?=[\w.-]{{0,8}}\d\d\.?\d\d){_CODE}", 4): ("ID", 7),
     _labelled("account(?: is| was)?|账[号户]", r"\d(?:[ -]?\d){6,20}", 4): ("BANK", 7),
     _labelled(_SECRET_LABELS, r"\d{3,8}(?![a-z\d])", 16): ("SECRET", 3),
     _labelled(r"zip(?: ?code)?|post(?:al)? ?code|邮编", _POSTCODE, 16): ("POSTCODE", 4),
@@ -128,7 +132,7 @@ _SECRET = re.compile(
     r"""(?P<link>(?:["'*]{0,2} ?(?:[:=]|(?:is|was|to)\b:?|[\u4e00-\u9fff]{0,3}?(?:是|为|改成))"""
     r"""|(?: [a-z]{1,12}){1,4}? (?:is|to)\b:?)?)"""
     r"""[\s"'`*]{0,4}"""
-    r"(?P<value>(?![>_])(?:(?!</|&\w{1,20}=)[!-~]){4,}+)",
+    r"(?P<value>(?![>_])(?:(?!</)[!-~]){4,}+)",
     re.IGNORECASE,
 )
 _USERNAME = re.compile(

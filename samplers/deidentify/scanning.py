@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from samplers.deidentify import addresses, chinese, names, numbers, patterns
 from samplers.deidentify.chat_names import find_chat_names
-from samplers.deidentify.fields import is_a_company
 from samplers.deidentify.found import Found, coverage
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.messages import find_in_messages
 from samplers.deidentify.national_ids import find_national_ids
-from samplers.deidentify.things import names_a_thing
+from samplers.deidentify.things import is_famous, may_be_a_company
 from samplers.deidentify.words import HAN, WORD
 
 _HAS_HAN = re.compile(HAN)
@@ -62,7 +61,7 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
         mentioned = [*names.find_by_rules(text, words, asked, has_model), *names.find_in_records(text)]
         if kind is None and " " in text:
             for name in find_chat_names(text, words):
-                if not names_a_thing(text, name.start, name.end):
+                if not is_famous(text, name.start, name.end):
                     mentioned += [name, *names.leading_parts(text, name.start)]
         found += [item for item in mentioned if not covered[item.start]]
     return found
@@ -72,7 +71,7 @@ def _in_messages(text: str) -> Iterator[Found]:
     for item in find_in_messages(text):
         if item.type != "NAME":
             yield item
-        elif not is_a_company(text[item.start : item.end]):
+        elif not may_be_a_company(text[item.start : item.end]):
             yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, item.start, item.end))
 
 

@@ -2,6 +2,7 @@
 
 Python tries a pattern at each position in turn, and most patterns match nowhere. RE2 reads a text once for all of them,
 but cannot look around. So it is given each pattern in a looser form, which matches wherever the pattern does.
+That form is made with the private parser of `re`, which a property test holds to its present behaviour.
 """
 
 import functools

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container
 from typing import NamedTuple
 
-from samplers.deidentify.chat_names import ALSO_GRAMMAR, is_no_name
+from samplers.deidentify.chat_names import ALSO_GRAMMAR, is_introduced, is_no_name
 from samplers.deidentify.model import NameModel
 from samplers.deidentify.names import NEVER, is_label
 from samplers.deidentify.words import (
@@ -27,7 +27,7 @@ _SENTENCE = re.compile(
 # This matches a generated token, such as a call's id.
 _TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
 _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]|[a-z]+[A-Z][a-z]+[A-Z]")
-_JOINED = re.compile(r"[\d_/@]|\.\w|'t|=[^\s>=]")  # It is a part of a code, or the name of an argument.
+_JOINED = re.compile(r"[\d_/@]|\.\w|'t")  # It is a part of a code.
 _METHOD = re.compile(r"[\w)]\.\w+\(")
 _FIGURE = re.compile(r"[ *]*(?:[$€£¥]|\.{3})")  # The dots stand for a figure that has been blanked.
 _AFTER_A_WORD = re.compile(r"[a-z],? $")
@@ -68,9 +68,11 @@ def read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel)
     return Sentence(words, suspects, is_prose)
 
 
-def is_a_word_here(word: str, written: Container[str]) -> bool:
+def is_a_word_here(match: Word, written: Container[str]) -> bool:
     """Says whether a capitalised word is nobody's listed name, and is among those `written` in lower case nearby."""
-    return word.istitle() and word.lower() in written and is_ordinary(word) and not is_listed_name(word)
+    word = match[0]
+    is_a_word = word.istitle() and word.lower() in written and is_ordinary(word) and not is_listed_name(word)
+    return is_a_word and not is_introduced(match)
 
 
 def is_a_brand(word: str) -> bool:
@@ -148,14 +150,14 @@ def _is_explained(match: Word) -> bool:
 
 
 def _is_used_as_a_word(match: Word) -> bool:
-    """Says whether it is a unit, a method or a caption, as in "20mAh", "page.goto(" and "Reason:"."""
+    """Says whether it is a unit, code or a caption, as in "20mAh", "page.goto(", "kwargs=" and "Reason:"."""
     word = match[0]
     text = match.string
     if match.start() and text[match.start() - 1].isdigit() and not word.istitle() and len(word) < 4:
         return True
     if is_in_a_compound(match):
         return True
-    if word[0].islower() and _METHOD.match(text, max(0, match.start() - 2)):
+    if word[0].islower() and (text.startswith("=", match.end()) or _METHOD.match(text, max(0, match.start() - 2))):
         return True
     if not text.startswith(":", match.end()) or word.lower() not in plain_words():
         return False

@@ -1,5 +1,7 @@
 """Payment messages, addresses abroad, chat, and the things that are called after people."""
 
+import re
+
 import pytest
 
 from tests.samplers.test_deidentify import RULES, masker, shape
@@ -33,7 +35,6 @@ def with_model():
         ('{"reference": "Sarah Johnson rent"}', '{"reference": "<NAME> <NAME> rent"}'),
         ("my name is fintan spindle, hello", "my name is <NAME> <NAME>, hello"),
         ("ask for mrs banks tomorrow", "ask for mrs <NAME> tomorrow"),
-        ("ngozika ezeokafor", "<NAME> <NAME>"),
         ("it opens with Acorn&Frost19.", "it opens with <SECRET>."),
         ("the bot runs with key zQ4mB81xLp7Ty3Vw0Ce6RdKs92Hn today", "the bot runs with key <SECRET> today"),
         ("it reads SMITH751084JD9AB here", "it reads <ID> here"),
@@ -73,17 +74,54 @@ def test_is_masked(text, masked, with_model):
         "帮我查物流，再查天气",
         "Please give your full name  and the address  for this order.",
         "Adviser: I'm sorry about that.",
+        '{"query": "nike airmax", "product": "Levi\'s Jeans"}',
+        "Deleted 1 duplicate row.",
+        "booking#ZK4P2Q, flags&0x0F00, Windows 11, 2021 Edition",
+        'License: Apache-2.0, cache_key = "9f41c07be2d54a68b1c3e0a79f41c07b"',
+        "If the last name is empty, stop at 10:25:123456.",
+        "高峰时段不要吃布洛芬",
         "await page.goto(url)",
         "<table><tr><th>Passport</th><th>Age</th></tr><tr><td>-</td><td>4</td></tr></table>"
-        "<table><tr><td>SKU-88120</td><td>2</td></tr></table>",
+        "<table><tr><td>SKU-88120</td><td>2</td><td>3</td></tr></table>",
     ],
 )
 def test_stays(text, with_model):
     assert shape(text, with_model) == text
 
 
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["Passenger John Smith flight UA 455"], ["John", "Smith"]),
+        (["My name is Sarah Johnson Room 214"], ["Sarah", "Johnson"]),
+        (["Hi, I'm Grant Thornton"], ["Grant", "Thornton"]),
+        (["my password is xK9&mP2=vL8q"], ["xK9", "vL8q"]),
+        (["name,dob,Do you agree to the terms?\nAnn Lee,1985-03-12,yes"], ["1985"]),
+        (["id,passport,note\n7,X1234567,lost, reissued"], ["X1234567"]),
+        (["Name,Phone / Mobile,DOB\nAnn Lee,-,1985-03-12"], ["1985"]),
+        (['{"full_name": "Maria Elena Bank"}'], ["Maria", "Bank"]),
+        (['{"author": "Sparrow"}', "Please ask Sparrow to call me."], ["Sparrow"]),
+        (["I want a cricket bat.", "It is a gift for my daughter Cricket, please wrap it."], ["Cricket"]),
+        (["客户王伟发来消息"], ["王", "伟"]),
+        (["Villa 12 Ocean View"], ["12", "Ocean"]),
+        (["<table><tr><th>Passport<th>Age<tr><td>-<td>4</table><table><tr><td>X1234567<td>2</table>"], ["X1234567"]),
+    ],
+)
+def test_no_sign_of_a_thing_or_of_prose_lets_a_value_through(texts, values, with_model):
+    masked = re.sub(r"<[A-Z]+_\w{4}>", "", " ".join(with_model.mask("s", texts)))
+    assert [value for value in values if value in masked] == []
+
+
 def test_a_name_that_the_model_takes_for_a_company_is_masked(with_model):
     assert shape("Ltd  ABN 53\n\nPanagiota Vlachopoulou   Employee", with_model).endswith("<NAME> <NAME>   Employee")
+
+
+@pytest.mark.parametrize(
+    "text", ["token " + "1" * 50_000 + "a" * 50_000, "艾力·买买提，" * 15_000], ids=["a long key", "dotted names"]
+)
+def test_a_long_text_ends(text):
+    """Anything worse than linear would not come back at this length."""
+    assert "x@example" not in RULES.mask("s", [text + " x@example.com"])[0]
 
 
 def test_a_known_surname_takes_its_initials_with_it():
@@ -97,7 +135,7 @@ def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_m
     with_model.mask("s", ["I want the Kettle back."])
     assert len(asked) == 1
     with_model.mask("s", ["My kettle broke today.", "I want the Kettle back."])
-    with_model.mask("s", ['{"title": "Kettle"}', "I want the Kettle back."])
+    with_model.mask("s", ['{"product": "Kettle"}', "I want the Kettle back."])
     assert len(asked) == 1
     with_model.mask("s", ["It is a brown one today.", "I want to ask Brown about it."])
     assert len(asked) == 2

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from samplers.deidentify.labels import KEEP, type_of_label
 from samplers.deidentify.piece import Piece, piece_of
@@ -47,14 +48,15 @@ def read_markup(text: str) -> Iterator[Piece]:
             yield replace(piece_of(text, *tag.span("name")), is_key=True)
         at = tag.end()
     reader.add_text(at, None)
-    reader.end_table()
     yield from reader.pieces
+    yield from reader.cells()
 
 
 class _MarkupReader:
     def __init__(self, text: str) -> None:
         self.pieces: list[Piece] = []
         self._rows: list[Row] = []
+        self._table_starts: list[int] = []  # Each table has here the number of its first row.
         self._text = text
         self._open: list[tuple[str, str]] = []  # Each open element has its name, and the label that it gives.
         self._labels: list[str] = []
@@ -77,8 +79,8 @@ class _MarkupReader:
                 self._add(piece_of(self._text, *attribute.span("value"), own, name))
         if name.lower() in ("input", "select"):
             self._caption = ""
-        if name.lower() == "table" and not self._is_in_cell:
-            self.end_table()
+        if name.lower() == "table":
+            self._table_starts.append(len(self._rows))
         elif name.lower() == "tr":
             self._end_row()  # HTML lets the closing tags of rows and cells be left out.
             self._rows.append([])
@@ -116,11 +118,12 @@ class _MarkupReader:
             self._add(replace(piece, key=key, parent_key=parent))
         self._caption = piece.text if is_caption else ""
 
-    def end_table(self) -> None:
-        """A page may keep the header in a table of its own, and then the next table is under it."""
-        if len(self._rows) != 1 or not is_header(self._rows[0]):
-            self.pieces += labelled_cells(self._rows)
-            self._rows = []
+    def cells(self) -> Iterator[Piece]:
+        """A table with as many columns as the one before it may go on from that one, under its header."""
+        rows = self._rows
+        starts = [at for at in self._table_starts if 0 < at < len(rows) and len(rows[at]) != len(rows[at - 1])]
+        for start, end in pairwise([0, *starts, len(rows)]):
+            yield from labelled_cells(rows[start:end])
 
     def _end_row(self) -> None:
         self._is_in_cell = False

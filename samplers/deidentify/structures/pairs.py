@@ -22,7 +22,7 @@ _QUOTED = re.compile(
     re.MULTILINE,
 )
 _END_OF_VALUE = re.compile(
-    r"[\n|\t\ufffc]|__|; |;\s*$|</|<br| {2}|&\w+=|' -|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
+    r"[\n|\t\ufffc]|__(?!\w)|; |;\s*$|</|<br| {2}|&\w+=|' -|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
 )
 _NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
 _CODE = re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|(?!ID|NO)[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})")
@@ -30,7 +30,7 @@ _LINKS = re.compile(r"(?:[ ,#/]|\b(?:is|was|are|were|being|of|as|reads|now|seen|
 _TOO_COMMON_IN_PROSE = ("social", "national", "transit", "portable", "handy", "sin", "tin", "ein", "cell", "RFC", "HP")
 _IN_PROSE = {"PHONE", "BANK", "ID"}
 _IN_A_TAG = re.compile(r"<\w[^<>]*\sname$")
-_WORD_AND_MORE = re.compile(r"([a-z]+)[,.?!]? {1,2}[A-Za-z]")
+_WORD_AND_MORE = re.compile(r"([a-z]+)[,.?!]? {1,2}[A-Za-z*#]{2}")
 _OWN_LABEL = re.compile(r"[^\n:]{1,40}:(?!\d)")
 
 

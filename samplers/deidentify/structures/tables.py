@@ -15,15 +15,16 @@ _RULE = re.compile(r"[\s|:+=-]*")
 # A delimiter is chosen for each line: the first of these that it has.
 _CELLS = {
     "|": re.compile(r"(?:^\s*\|)?(?P<cell>[^|]*)(?:\||$)"),
-    " / ": re.compile(r"(?P<cell>(?:(?! / ).)*)(?: / |$)"),
     "\t": re.compile(r"(?P<cell>[^\t]*)(?:\t|$)"),
     "  ": re.compile(r"(?P<cell>\S+(?: \S+)*)"),
     ";": re.compile(r' *(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<cell>[^;]*))(?:;|$)'),
     ",": re.compile(r' *(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<cell>[^,]*))(?:,|$)'),
+    " / ": re.compile(r"(?P<cell>(?:(?! / ).)*)(?: / |$)"),
 }
 _LIKE_A_LABEL = re.compile(r"[^\W\d](?:[^\d@,:=]|\d(?!\d)){0,39}:?")
 _COPY = re.compile(r"\(([^()]*)\) FROM stdin;$")
 _RUN_OF_WORDS = re.compile(r" [a-z]++ {1,2}[a-z]++ {1,2}[a-z]++ ")
+_WITH_DIGITS = ("ID", "PHONE", "CARD", "BANK")
 _LONGEST_LINE = 2000
 
 
@@ -49,6 +50,8 @@ def read_tables(text: str) -> Iterator[Piece]:
             delimiter = own
         if own and len(content) <= _LONGEST_LINE:
             row = _cells(text, line, own)
+            if goes_on and own == "  " and len(row) == len(rows[0]) + 1 and row[0].text.isdigit():
+                row = row[1:]  # A data frame prints its index with no header.
             if _begins_a_table(row, has_header=bool(rows) and is_header(rows[0])):
                 yield from labelled_cells(rows)
                 rows = []
@@ -57,10 +60,10 @@ def read_tables(text: str) -> Iterator[Piece]:
 
 
 def _delimiter_of(line: str) -> str:
-    """Returns the delimiter of a line that is under no header. A sentence has none, whatever its commas and spaces."""
+    """Returns the delimiter of a line that is under no header. A sentence's stray spaces are none."""
     delimiter = next((mark for mark in _CELLS if mark in line), "")
-    is_a_sentence = delimiter in ("  ", ",") and line[-1] in ".?!:" and bool(_RUN_OF_WORDS.search(line))
-    return "" if is_a_sentence else delimiter
+    is_a_sentence = delimiter == "  " and line[-1] in ".?!:" and bool(_RUN_OF_WORDS.search(line))
+    return "" if is_a_sentence and not is_label(line.partition("  ")[0]) else delimiter
 
 
 def _cells(text: str, line: re.Match[str], delimiter: str) -> Row:
@@ -78,6 +81,8 @@ def is_header(row: Row) -> bool:
         return False
     places = [place for place, cell in enumerate(row) if is_label(cell.text)]
     are_pairs = len(row) % 2 == 0 and places == list(range(0, len(row), 2))
+    if len(row) == 2 and type_of_label(row[0].text) in _WITH_DIGITS:
+        are_pairs = False  # A word cannot be this label's value.
     others = [word for cell in row[1:] if not is_label(cell.text) for word in WORD.findall(cell.text) if len(word) > 1]
     if len(places) == 1 and not all(map(is_ordinary, others)):
         return False
@@ -106,8 +111,6 @@ def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
                     replace(cell, is_key=True) for cell in row if is_label(cell.text) and len(cell.positions) > 1
                 )
             continue
-        if header and len(row) == len(header) + 1 and row[0].text.isdigit():
-            row = row[1:]  # A data frame prints its index with no header.
         left = ""
         for place, cell in enumerate(row):
             # A caption in the first column may stand for a value in each of the others.
