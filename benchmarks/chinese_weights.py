@@ -7,7 +7,7 @@ from common import ROOT, arguments, read_rows
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from samplers.deidentify.chinese_evidence import _WEIGHTS, Reading, signs
+from samplers.deidentify.chinese_evidence import _WEIGHTS, SplitText, signs
 from samplers.deidentify.chinese_names import candidates
 from samplers.deidentify.chinese_words import tag_words
 from samplers.deidentify.decode import _PLAIN
@@ -21,7 +21,7 @@ def examples(rows):
     """Yields the signs of each candidate, and whether it is exactly a name."""
     for row in rows:
         text = row["text"].translate(_PLAIN)
-        reading = Reading(text, tag_words(text, guesses=False), tag_words(text, guesses=True))
+        split = SplitText(text, tag_words(text, guesses=False), tag_words(text, guesses=True))
         spans = [(span["start"], span["end"], span["type"].lower()) for span in row["spans"]]
         names = {(start, end) for start, end, kind in spans if kind in ("person", "name", "per.nam")}
         # Other rules find addresses, handles and long names, so what lies in those is no example.
@@ -30,7 +30,7 @@ def examples(rows):
         for candidate in candidates(text):
             is_name = (candidate.start, candidate.end) in names
             if is_name or not any(start <= candidate.start and candidate.end <= end for start, end in others):
-                yield set(signs(reading, candidate)), is_name
+                yield set(signs(split, candidate)), is_name
 
 
 def fit(features, labels, shares):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey, Turn
-from ingest.sessions import lines
 from ingest.sessions.deadlines import Deadlines
 from ingest.sessions.lone_calls import LoneCalls
 from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
@@ -102,7 +101,6 @@ class SessionPool:
             self._close(key, now)
         self.closed = [session for session in self.closed if session.key not in keys]
         self._lone_calls.keep_only(self.open)
-        lines.forget_prompts()
 
     def take_closed(self) -> list[OpenSession]:
         closed = self.closed

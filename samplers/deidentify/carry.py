@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from samplers.deidentify.found import Found
+from samplers.deidentify.found import NUMBERED, Found
 from samplers.deidentify.names import leading_parts
 from samplers.deidentify.words import is_ordinary
 
-_NUMERIC = ("PHONE", "CARD", "BANK", "ID")
 _MAX_LENGTH = 200
 _RUN = re.compile(r"\d+|[A-Z]*[^\W\d_A-Z\u2e80-\U0010ffff]+|[A-Z]+|\S")
 
@@ -49,7 +48,7 @@ class Carried:
             self._whole.setdefault(value, found.type)
         if found.carry == "anywhere" and not too_common and len(value) <= _MAX_LENGTH:
             self._anywhere.setdefault(value, found.type)
-            if found.type in _NUMERIC and len(digits := re.sub(r"\D", "", value)) >= 7:
+            if found.type in NUMBERED and len(digits := re.sub(r"\D", "", value)) >= 7:
                 self._anywhere.setdefault(digits[-10:] if found.type == "PHONE" else digits, found.type)
 
     def type_of(self, value: str) -> str | None:

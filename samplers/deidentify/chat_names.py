@@ -138,10 +138,9 @@ def _follows_a_title(text: str, word: re.Match[str]) -> bool:
 def _is_announced(text: str, word: re.Match[str]) -> bool:
     """After "my maiden name is" a word is a name, unless it says something of the name, as "misspelt" does."""
     before = text[max(0, word.start() - 24) : word.start()]
-    if is_no_name(word[0]) or _SAID_OF_A_NAME.fullmatch(word[0]):
-        return False
     is_plausible = is_listed_name(word[0]) or not is_ordinary(word[0])
-    return bool(_MY_SURNAME_IS.search(before) or (is_plausible and _BEFORE_A_SURNAME.search(before)))
+    is_expected = _MY_SURNAME_IS.search(before) or (is_plausible and _BEFORE_A_SURNAME.search(before))
+    return bool(is_expected) and not is_no_name(word[0]) and not _SAID_OF_A_NAME.fullmatch(word[0])
 
 
 def _can_be_given(word: str) -> bool:

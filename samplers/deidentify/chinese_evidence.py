@@ -72,13 +72,13 @@ DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费条])|电话
 _DATA_BEFORE = re.compile(r"\d{4}[\s,]{0,2}$")
 
 
-class Candidate(NamedTuple):
+class PossibleName(NamedTuple):
     start: int
     given_start: int
     end: int
 
 
-class Reading(NamedTuple):
+class SplitText(NamedTuple):
     """This is a text as jieba splits it, by its dictionary alone and with its guesses."""
 
     text: str
@@ -86,24 +86,28 @@ class Reading(NamedTuple):
     guessed: Tags
 
 
-def evidence(reading: Reading, candidate: Candidate) -> int:
+def evidence(split: SplitText, candidate: PossibleName) -> int:
     """Above zero, the candidate is taken for a name."""
-    return sum(_WEIGHTS[sign] for sign in signs(reading, candidate))
+    return sum(_WEIGHTS[sign] for sign in signs(split, candidate))
 
 
 def is_spoken_of_as_a_person(text: str, start: int, end: int) -> bool:
     return bool(_AFTER_A_ROLE.search(text, max(0, start - 6), start) or _ACTS.match(text, end))
 
 
-def signs(reading: Reading, candidate: Candidate) -> Iterator[str]:
+def signs(split: SplitText, candidate: PossibleName) -> Iterator[str]:
+    before = list(_before(split, candidate.start))
+    is_expected = "after a role" in before or "after a word that takes a person" in before
     yield "any candidate"
-    yield from _of_the_characters(reading.text, candidate)
-    yield from _of_the_splitting(reading, candidate)
-    yield from _before(reading, candidate.start)
-    yield from _after(reading, candidate.end)
+    if not split.tags[candidate.start].word and not is_expected:
+        yield "it starts inside a word"
+    yield from _of_the_characters(split.text, candidate)
+    yield from _of_the_splitting(split, candidate)
+    yield from before
+    yield from _after(split, candidate.end)
 
 
-def _of_the_characters(text: str, candidate: Candidate) -> Iterator[str]:
+def _of_the_characters(text: str, candidate: PossibleName) -> Iterator[str]:
     surname = text[candidate.start : candidate.given_start]
     given = text[candidate.given_start : candidate.end]
     if len(surname) > 1:
@@ -125,14 +129,11 @@ def _of_the_characters(text: str, candidate: Candidate) -> Iterator[str]:
         yield "the form of a village's name"
 
 
-def _of_the_splitting(reading: Reading, candidate: Candidate) -> Iterator[str]:
+def _of_the_splitting(split: SplitText, candidate: PossibleName) -> Iterator[str]:
     start, given_start, end = candidate
-    tags = reading.tags
+    tags = split.tags
     first = tags[start]
-    before = reading.text[max(0, start - 6) : start]
-    if not first.word and not _AFTER_A_ROLE.search(before) and not _TAKES_A_PERSON.search(before):
-        yield "it starts inside a word"
-    if end < len(reading.text) and not tags[end].word:
+    if end < len(split.text) and not tags[end].word:
         yield "it ends inside a word"
     if len(first.word) == end - start and first.is_a_name:
         yield "the dictionary has it as a name" if end - start > 2 else "the dictionary has the two as a name"
@@ -150,16 +151,16 @@ def _of_the_splitting(reading: Reading, candidate: Candidate) -> Iterator[str]:
         yield "the given name is a common word"
     if end - given_start == 2 and len(tags[end - 1].word) == 1 and tags[end - 1].tag[:1] in "vpdcurfmq":
         yield "the last character is a verb or grammar"
-    guess = reading.guessed[start]
+    guess = split.guessed[start]
     if guess.is_a_name and len(guess.word) == end - start:
         yield "jieba guesses this name"
     elif guess.is_a_name and len(guess.word) > end - start:
         yield "jieba guesses a longer name"
 
 
-def _before(reading: Reading, start: int) -> Iterator[str]:
-    before = reading.text[max(0, start - 6) : start]
-    previous = reading.tags.ending_at(start)
+def _before(split: SplitText, start: int) -> Iterator[str]:
+    before = split.text[max(0, start - 6) : start]
+    previous = split.tags.ending_at(start)
     if _AFTER_A_ROLE.search(before):
         yield "after a role"
     elif _TAKES_A_PERSON.search(before):
@@ -174,9 +175,9 @@ def _before(reading: Reading, start: int) -> Iterator[str]:
         yield "beside personal data"
 
 
-def _after(reading: Reading, end: int) -> Iterator[str]:
-    text = reading.text
-    following = reading.tags[end]
+def _after(split: SplitText, end: int) -> Iterator[str]:
+    text = split.text
+    following = split.tags[end]
     if DATA_AFTER.match(text, end):
         yield "beside personal data"
     elif _NAMES_A_THING.match(text, end):

@@ -16,8 +16,8 @@ from samplers.deidentify.chinese_characters import (
 from samplers.deidentify.chinese_evidence import (
     DATA_AFTER,
     GRAMMAR_SURNAMES,
-    Candidate,
-    Reading,
+    PossibleName,
+    SplitText,
     evidence,
     is_spoken_of_as_a_person,
 )
@@ -27,9 +27,9 @@ from samplers.deidentify.words import HAN
 
 _SURNAME = f"(?:{COMPOUND_SURNAMES}|[{SURNAMES}])"
 _GIVEN = f"(?:(?![{NOT_GIVEN}]){HAN})"
-_GIVEN_AT_TIMES = "有(?=[福才财志德为根])|发(?=[、,。的和与]|$)"
-_NAME = re.compile(f"{_SURNAME}(?P<given>(?:{_GIVEN}|{_GIVEN_AT_TIMES}){{1,2}})")
-_AT_A_SURNAME = re.compile(f"(?=(?P<surname>{_SURNAME})(?P<given>(?:{_GIVEN}|{_GIVEN_AT_TIMES}){{0,2}}))")
+_OF_A_GIVEN_NAME = f"(?:{_GIVEN}|有(?=[福才财志德为根])|发(?=[、,。的和与]|$))"
+_NAME = re.compile(f"{_SURNAME}(?P<given>{_OF_A_GIVEN_NAME}{{1,2}})")
+_AT_A_SURNAME = re.compile(f"(?=(?P<surname>{_SURNAME})(?P<given>{_OF_A_GIVEN_NAME}{{0,2}}))")
 _SURE_CUE = re.compile(
     "(?:(?:我|他|她|人|名字?)叫[做作]?|姓名|名字|户名|戶名|署名|户主|机主|车主"
     "|(?:收[件货貨款]|寄件|发件|联系|聯繫|聯絡|乘[机车客]|持卡|申请|投保|被保|入住|签收|开户|负责|经办)人)"
@@ -119,8 +119,8 @@ def _with_its_carry(name: Found) -> Found:
 
 def _is_plain_word(tags: Tags, start: int) -> bool:
     """Says whether a word of several characters starts here that jieba does not take for a name."""
-    word, tag = tags[start]
-    return len(word) > 1 and not tag.startswith("nr") and not re.match(COMPOUND_SURNAMES, word)
+    first = tags[start]
+    return len(first.word) > 1 and not first.is_a_name and not re.match(COMPOUND_SURNAMES, first.word)
 
 
 def _name_end(text: str, tags: Tags, start: int) -> int:
@@ -168,13 +168,13 @@ def _is_a_foreign_name(text: str, tags: Tags, item: Found) -> bool:
 
 def _is_no_other_word(tags: Tags, item: Found) -> bool:
     """Says whether jieba takes the characters for a name, or leaves each of them by itself."""
-    word, tag = tags[item.start]
-    if len(word) == item.end - item.start:
-        return tag.startswith("nr")
+    first = tags[item.start]
+    if len(first.word) == item.end - item.start:
+        return first.is_a_name
     return all(len(tags[at].word) == 1 for at in range(item.start, item.end))
 
 
-def candidates(text: str) -> Iterator[Candidate]:
+def candidates(text: str) -> Iterator[PossibleName]:
     """Yields each surname with one and with two characters after it. One of two characters may also stand alone."""
     for surname in _AT_A_SURNAME.finditer(text):
         start, given_start = surname.span("surname")
@@ -182,14 +182,14 @@ def candidates(text: str) -> Iterator[Candidate]:
         title = _A_TITLE.search(text, given_start, given_start + 3)
         longest = min(len(surname["given"]), title.start() - given_start if title else 2)
         for length in range(shortest, longest + 1):
-            yield Candidate(start, given_start, given_start + length)
+            yield PossibleName(start, given_start, given_start + length)
 
 
 def _by_context(text: str, asked: str, tags: Tags) -> Iterator[Found]:
     """Of candidates that overlap, the one with most evidence is the name."""
-    reading = Reading(text, tags, tag_words(text, guesses=True))
+    split = SplitText(text, tags, tag_words(text, guesses=True))
     is_answer = len(text) < 8 and _ASKS_NAME.search(asked)
-    weighed = [(evidence(reading, candidate), candidate) for candidate in candidates(text)]
+    weighed = [(evidence(split, candidate), candidate) for candidate in candidates(text)]
     taken = bytearray(len(text))
     for weight, candidate in sorted(weighed, reverse=True):
         start, _, end = candidate
@@ -206,7 +206,7 @@ def _follows_its_surname(tags: Tags, start: int) -> bool:
     )
 
 
-def _takes_one_more(text: str, tags: Tags, name: Candidate) -> bool:
+def _takes_one_more(text: str, tags: Tags, name: PossibleName) -> bool:
     """A usual character that begins no plain word belongs to a name with room for it. Two surnames make more room."""
     room = 2 + (text[name.given_start : name.given_start + 1] in FREQUENT_SURNAMES)
     following = text[name.end : name.end + 1]

@@ -56,8 +56,10 @@ _EXTENTS = {
 def field_type(piece: Piece) -> str | None:
     """Returns the type that a piece's label gives it, or None if the label says nothing or the value does not fit."""
     kind = label_type(piece)
-    if kind is None or kind == KEEP:
-        return None if kind and " " in piece.text and _may_name_someone(piece) else kind
+    if kind is None:
+        return None
+    if kind == KEEP:
+        return None if " " in piece.text and _may_name_someone(piece) else KEEP
     value = piece.text.strip()
     if value.lower() in _NOT_A_VALUE or (kind in _NEEDS and not _NEEDS[kind].search(value)):
         return None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+NUMBERED = ("PHONE", "CARD", "BANK", "ID")  # A value of one of these types has digits.
+
 
 class Found(NamedTuple):
     start: int

@@ -140,12 +140,12 @@ class Masker:
                 if scanned.doubts:
                     in_doubt.append(scanned)
         unaffordable = _past_the_budget(in_doubt, model_budget)
-        # The model comes last, so that it is not asked about a name that the session has already given away.
         written = _plainly_written(by_text) if in_doubt else set()
 
         def is_settled(word: Word) -> bool:
             return carried.is_name(word[0]) or suspects.is_a_word_here(word, written)
 
+        # The model comes last, so that it is not asked about a name that the session has already given away.
         for scanned in in_doubt:
             if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
                 carried.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])

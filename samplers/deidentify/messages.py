@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from samplers.deidentify.found import Found, matches
+from samplers.deidentify.names import words_of_a_name
 from samplers.deidentify.screen import Screen
+from samplers.deidentify.things import may_be_a_company
 
 _NAME = r"(?P<value>[^\W\d_](?:[^\W\d_]|[ .'-]){1,60})"
 # HL7 writes a person as FAMILY^GIVEN.
@@ -37,7 +39,11 @@ _FIELDS = Screen(*_TYPE_OF)
 
 
 def find_in_messages(text: str) -> Iterator[Found]:
-    """A name may be that of a company."""
     for pattern in _FIELDS.passed_by(text):
-        if pattern.pattern != _HL7_NAME or _HL7_SEGMENT.search(text):
-            yield from matches(pattern, text, _TYPE_OF[pattern])
+        if pattern.pattern == _HL7_NAME and not _HL7_SEGMENT.search(text):
+            continue
+        for item in matches(pattern, text, _TYPE_OF[pattern]):
+            if item.type != "NAME":
+                yield item
+            elif not may_be_a_company(text[item.start : item.end]):
+                yield from words_of_a_name(text, item.start, item.end)

@@ -76,11 +76,15 @@ def is_label(word: str) -> bool:
     return kind is not None and (not is_listed_name(word) or (not word.istitle() and kind in ("ID", "BANK")))
 
 
+def words_of_a_name(text: str, start: int, end: int) -> Iterator[Found]:
+    return (Found(*word.span(), "NAME") for word in WORD.finditer(text, start, end))
+
+
 def leading_parts(text: str, start: int) -> Iterator[Found]:
     """Yields the initials, the particles or the given name just before a name."""
     window = max(0, start - 24)
     if (leading := _INITIALS.search(text, window, start)) and leading[0]:
-        yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *leading.span()))
+        yield from words_of_a_name(text, *leading.span())
     elif (before := _WORD_BEFORE.search(text, window, start)) and _is_its_given_name(before[1], text[start]):
         yield Found(*before.span(1), "NAME")
 
@@ -97,13 +101,11 @@ def extend(text: str, words: list[re.Match[str]], index: int) -> int:
     while end < min(len(words), index + 5) and _continues(text, words[end - 1], words[end]):
         word = words[end][0]
         following = words[end + 1][0] if end + 1 < len(words) and _continues(text, words[end], words[end + 1]) else ""
-        if word in _PARTICLES or (
-            len(word) == 1 and word not in "anu"
-        ):  # These count only on the way to more of the name.
+        is_an_initial = len(word) == 1 and word not in "anu"
+        is_in_a_code = REST_OF_A_CODE.match(text, words[end].end())
+        if word in _PARTICLES or is_an_initial:  # These count only on the way to more of the name.
             belongs = (len(following) > 1 and not is_ordinary(following)) or (word.isupper() and word != "I")
-        elif (
-            word.lower() in NEVER or is_no_name(word) or is_label(word) or REST_OF_A_CODE.match(text, words[end].end())
-        ):
+        elif word.lower() in NEVER or is_no_name(word) or is_label(word) or is_in_a_code:
             belongs = False
         elif text[words[end].start() - 1] == "-" and word.istitle() and len(words[end - 1][0]) > 1:
             belongs = True
@@ -134,7 +136,7 @@ def find_in_records(text: str) -> Iterator[Found]:
     """Yields names as airlines, hospitals and banks write them."""
     for match in _IN_RECORDS.finditer(text):
         if _is_a_recorded_name(match):
-            yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, *match.span()))
+            yield from words_of_a_name(text, *match.span())
 
 
 def _is_a_recorded_name(match: re.Match[str]) -> bool:

@@ -42,8 +42,8 @@ _RESIDENT_ID = re.compile(
 )
 _ORDER_LABEL = re.compile(
     r"(?:[单编]号|订单|流水号?|\b(?:order|booking|invoice|tracking|ticket|reservation|confirmation|transaction"
-    r"|item|product"
-    r"|case|claim|sku)s?\W{0,3}(?:id|ref(?:erence)?|code)?\W{0,3}(?:number|no)?s?(?: is| was| are)?)\W{0,4}是?$",
+    r"|item|product|case|claim|sku)s?"
+    r"\W{0,3}(?:id|ref(?:erence)?|code)?\W{0,3}(?:number|no)?s?(?: is| was| are)?)\W{0,4}是?$",
     re.IGNORECASE,
 )
 
@@ -224,7 +224,7 @@ def find_labelled(text: str, asked: str) -> Iterator[Found]:
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
     if asked:
         yield from _answers(text, asked)
-    for exchange in _EXCHANGE.finditer(text) if "?\n" in text else ():
+    for exchange in _EXCHANGE.finditer(text):
         at = exchange.start("answer")
         question = text[max(0, exchange.start() - 120) : exchange.start()].rpartition("\n")[2]
         for found in _answers(exchange["answer"], question):

@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 
+from samplers.deidentify.found import NUMBERED
 from samplers.keys import Hasher
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{1,40}_[0-9a-f]{4}>")
@@ -36,7 +37,7 @@ def _normalize(kind: str, value: str) -> str:
     if kind == "SECRET":
         return value
     value = unicodedata.normalize("NFC", value).casefold()
-    separators = r"[\s().+-]" if kind in ("PHONE", "CARD", "BANK", "ID") else r"\s"
+    separators = r"[\s().+-]" if kind in NUMBERED else r"\s"
     value = re.sub(separators, "", value)
     if kind == "PHONE":
         return value[-10:]  # A number is the same with its country code and without.

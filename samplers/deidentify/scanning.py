@@ -9,7 +9,7 @@ from samplers.deidentify.found import Found, coverage
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.messages import find_in_messages
 from samplers.deidentify.national_ids import find_national_ids
-from samplers.deidentify.things import is_famous, may_be_a_company
+from samplers.deidentify.things import is_famous
 from samplers.deidentify.words import HAN, WORD
 
 _HAS_HAN = re.compile(HAN)
@@ -42,7 +42,7 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     if kind == KEEP:
         found = [item for item in found if item.type not in ("ID", "IP")]
     found += patterns.find_labelled(text, asked)
-    found += _in_messages(text)
+    found += find_in_messages(text)
     found += addresses.find_addresses(text)
     if kind != KEEP and _HAS_DIGIT.search(text):
         checked = [*find_national_ids(text), *numbers.find_routing_numbers(text)]
@@ -65,14 +65,6 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
                     mentioned += [name, *names.leading_parts(text, name.start)]
         found += [item for item in mentioned if not covered[item.start]]
     return found
-
-
-def _in_messages(text: str) -> Iterator[Found]:
-    for item in find_in_messages(text):
-        if item.type != "NAME":
-            yield item
-        elif not may_be_a_company(text[item.start : item.end]):
-            yield from (Found(*word.span(), "NAME") for word in WORD.finditer(text, item.start, item.end))
 
 
 def may_mention_names(text: str, kind: str | None) -> bool:

@@ -24,7 +24,7 @@ WORD = re.compile(rf"(?:{_LETTERS})(?:{_LETTERS}|[\u0300-\u036f])*+(?:(?<=\b[OD]
 _SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray
     ron russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave
     deb ed fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus joss gaz baz kev trev jez mick
-    bex dre col vik stu raf gabe nate zach izzy ollie"""
+    bex dre col vik raf gabe nate zach izzy ollie"""
 _WORD_NAMES = """rose lily ivy daisy violet poppy holly hazel heather iris jasmine olive willow hope faith grace joy
     destiny harmony melody summer autumn dawn sky skye river brook ruby pearl amber jade crystal penny ginger sage
     robin hunter mason carter cooper parker tanner chase grant drew miles mark cliff clay dale glen heath lance wade

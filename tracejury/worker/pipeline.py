@@ -18,6 +18,7 @@ from ingest.log.kafka import KafkaLog
 from ingest.otlp.requests import BadRequest
 from ingest.otlp.spans import read_log_events, read_spans
 from ingest.sessions.assembler import Assembler, OpenPart
+from ingest.sessions.lines import forget_prompts
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.work import Work
 from samplers.deidentify.labels import forget_labels
@@ -129,6 +130,7 @@ class Pipeline:
                 lambda comment: not scrubber.covers(comment.row.service, comment.raw_session_id)
             )
             forget_labels()
+            forget_prompts()
             return found
 
     def drain(self) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from samplers.deidentify import scanning
 from samplers.deidentify.fields import field_type, label_type, value_in
-from samplers.deidentify.found import Found
+from samplers.deidentify.found import NUMBERED, Found
 from samplers.deidentify.labels import KEEP, ROLE, is_business_number, is_thing
 from samplers.deidentify.names import is_label
 from samplers.deidentify.numbers import is_personal_whatever_its_label
@@ -26,7 +26,6 @@ _ONE_TOKEN = re.compile(r"#?\w+(?:\.\d+)?")
 _PLAIN_CODE = re.compile(r"[#$€£¥]?[A-Z-]{0,6}\d[A-Z\d.,/-]{2,40}(?<![.,])(?![\w@]| \d)")
 _PLAIN_NAME = re.compile(r"(?:\d{4} )?[A-Z][^\W\d]*(?:[ '&.-]+[A-Z][^\W\d]*){0,4}(?=$|,| \d)")
 _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and )?")
-_LISTED = ("PHONE", "CARD", "BANK", "ID")
 
 
 class Structured(NamedTuple):
@@ -82,7 +81,7 @@ def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
         for item in scanning.whole_field(value, sure_kind):
             yield item._replace(start=offset + item.start, end=offset + item.end)
         separator = _NEXT_IN_A_LIST.match(piece.text, end)
-        if kind not in _LISTED or not separator:
+        if kind not in NUMBERED or not separator:
             return
         at = separator.end()
         if not piece.text[at : at + 1].isdigit() and not re.match(r"[+(]|[A-Z]{1,3}\d", piece.text[at:]):

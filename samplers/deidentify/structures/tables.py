@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from samplers.deidentify.found import NUMBERED
 from samplers.deidentify.labels import ROLE, type_of_label
 from samplers.deidentify.piece import Piece, piece_of
 from samplers.deidentify.words import WORD, is_ordinary
@@ -24,7 +25,6 @@ _CELLS = {
 _LIKE_A_LABEL = re.compile(r"[^\W\d](?:[^\d@,:=]|\d(?!\d)){0,39}:?")
 _COPY = re.compile(r"\(([^()]*)\) FROM stdin;$")
 _RUN_OF_WORDS = re.compile(r" [a-z]++ {1,2}[a-z]++ {1,2}[a-z]++ ")
-_WITH_DIGITS = ("ID", "PHONE", "CARD", "BANK")
 _LONGEST_LINE = 2000
 
 
@@ -81,7 +81,7 @@ def is_header(row: Row) -> bool:
         return False
     places = [place for place, cell in enumerate(row) if is_label(cell.text)]
     are_pairs = len(row) % 2 == 0 and places == list(range(0, len(row), 2))
-    if len(row) == 2 and type_of_label(row[0].text) in _WITH_DIGITS:
+    if len(row) == 2 and type_of_label(row[0].text) in NUMBERED:
         are_pairs = False  # A word cannot be this label's value.
     others = [word for cell in row[1:] if not is_label(cell.text) for word in WORD.findall(cell.text) if len(word) > 1]
     if len(places) == 1 and not all(map(is_ordinary, others)):
