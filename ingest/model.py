@@ -118,6 +118,13 @@ class Turn:
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
 
+    def copy(self) -> "Turn":
+        """The copy shares its operations with this turn."""
+        return Turn(*_fields_of_a_turn(self))
+
+
+_fields_of_a_turn = attrgetter(*(item.name for item in fields(Turn)))
+
 
 class SessionKey(NamedTuple):
     service: str

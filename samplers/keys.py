@@ -6,14 +6,14 @@ import hmac
 
 class Hasher:
     def __init__(self, key: bytes) -> None:
-        self._key = key
+        self._keyed = hmac.new(key, digestmod=hashlib.sha256)  # Copying this is quicker than keying anew.
 
     def digest(self, purpose: str, *parts: str) -> bytes:
-        message = b""
+        keyed = self._keyed.copy()
         for part in (purpose, *parts):
             data = part.encode(errors="replace")
-            message += b"%d:%s" % (len(data), data)  # The length keeps ("ab", "c") apart from ("a", "bc").
-        return hmac.digest(self._key, message, hashlib.sha256)
+            keyed.update(b"%d:%s" % (len(data), data))  # The length keeps ("ab", "c") apart from ("a", "bc").
+        return keyed.digest()
 
     def session_id(self, session_id: str) -> str:
         return self.digest("session", session_id)[:16].hex()

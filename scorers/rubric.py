@@ -45,6 +45,7 @@ class Rubric:
             if criterion.rule:
                 self._rules.append(_RuleCriterion(criterion, criterion.rule.chosen, criterion.asked_of))
                 self.versions[criterion.name] = rule_version(criterion)
+        self._levels = {rule.level for rule in self._rules}
 
     def score(self, session: Session, earlier: Sequence[Verdict] = (), news_is_whole: bool = True) -> list[Verdict]:
         """Returns a verdict for each rule. A rule that raises gets an `error` verdict, and the others still run.
@@ -56,10 +57,11 @@ class Rubric:
         for verdict in earlier:
             earlier_findings[verdict.criterion, verdict.scorer_version].append(verdict.finding)
         indexed = IndexedSession(session)
+        shared_scopes = {level: indexed.scopes(level) for level in self._levels}
         verdicts = []
         for criterion, rule, level in self._rules:
             version = self.versions[criterion.name]
-            scopes = indexed.scopes(level, criterion.when)
+            scopes = indexed.scopes(level, criterion.when) if criterion.when else shared_scopes[level]
             by_scope = [_check(criterion.name, rule, scope) for scope in scopes]
             findings = list(itertools.chain.from_iterable(by_scope))
             finding = worst(findings)

@@ -37,7 +37,6 @@ class IndexedSession:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.seconds_spent: dict[str, float] = defaultdict(float)  # This has the time of each Python scorer so far.
-        self._scopes: dict[Level, list[Scope]] = {}
 
     @cached_property
     def operations(self) -> dict[str, Operation]:
@@ -126,13 +125,11 @@ class IndexedSession:
 
     def scopes(self, level: Level, when: When | None = None) -> list["Scope"]:
         """Returns the session's parts at a level, in order, leaving out those for which `when` does not hold."""
-        if level not in self._scopes:
-            self._scopes[level] = self._split(level)
         if when is None:
-            return self._scopes[level]
+            return self._split(level)
         if not _holds_for_session(when, self.session):
             return []
-        narrowed = [replace(scope, agents=when.agent) for scope in self._scopes[level]]
+        narrowed = [replace(scope, agents=when.agent) for scope in self._split(level)]
         return [scope for scope in narrowed if _holds_for_scope(when, scope)]
 
     def _split(self, level: Level) -> list["Scope"]:

@@ -1,5 +1,6 @@
 """Has one file for each way of writing GenAI spans. Each says what a span is, and where its facts are."""
 
+import functools
 import re
 
 from ingest.common.values import first
@@ -36,6 +37,7 @@ _KIND_KEYS = (
     "gen_ai.operation.name",
 )
 _GUARDRAIL_KINDS = re.compile("guardrail|evaluator|reranker", re.IGNORECASE)
+_LONGEST_KINDS = 200
 _SIGNS_OF_AN_ANSWER = {
     *(
         "gen_ai.usage.output_tokens",
@@ -63,7 +65,13 @@ def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
 
 def is_guardrail(span: Span) -> bool:
     """Says whether a span's own kind is that of a check around the conversation."""
-    return any(_GUARDRAIL_KINDS.search(str(span.attributes[key])) for key in _KIND_KEYS if key in span.attributes)
+    declared = [str(span.attributes[key]) for key in _KIND_KEYS if key in span.attributes]
+    return _names_a_check(" ".join(declared)[:_LONGEST_KINDS])
+
+
+@functools.lru_cache(256)
+def _names_a_check(kinds: str) -> bool:
+    return bool(_GUARDRAIL_KINDS.search(kinds))
 
 
 def may_have_answer(span: Span) -> bool:

@@ -1,5 +1,6 @@
 """Reads the OpenTelemetry GenAI conventions. This dialect fills only what another dialect has left empty."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -27,6 +28,14 @@ _KINDS: dict[str, OperationKind] = {
 
 def _kind(span: Span) -> OperationKind | None:
     return _KINDS.get(str(span.attributes.get("gen_ai.operation.name")))
+
+
+def read_input_early(span: Span, history: HistoryReader) -> None:
+    """Puts a model call's messages in place of their text, which is most of a span and mostly resent."""
+    text = span.attributes.get("gen_ai.input.messages")
+    if isinstance(text, str) and text.startswith("[") and _kind(span) == "model":
+        with contextlib.suppress(Exception):  # It fails again when its trace is read, and is counted then.
+            span.attributes["gen_ai.input.messages"] = history.read(text)
 
 
 def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:

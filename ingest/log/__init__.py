@@ -19,6 +19,7 @@ class RecordKind(IntEnum):
     TURNS = 6
     COLLECTED_TRACES = 7  # These come from a Collector's topic, and have not been through the receiver.
     COLLECTED_LOGS = 8
+    COMPRESSED = 9  # In a file of the embedded log, this wraps a record of another kind. No reader is given it.
 
     @classmethod
     def _missing_(cls, value: object) -> "RecordKind":

@@ -8,7 +8,7 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from ingest.log import LogFull, Record, RecordKind
-from ingest.log.frames import Frame, pack, stretches
+from ingest.log.frames import Frame, compress, decompress, pack, stretches
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +37,15 @@ def replace_file(path: Path, content: bytes) -> None:
     finally:
         draft.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+def _changed(frame: Frame, change: Callable[[RecordKind, bytes], bytes]) -> Frame:
+    kind, payload = decompress(frame)
+    changed = change(kind, payload)
+    if changed == payload:
+        return frame
+    stored_kind, stored = compress(kind, changed)
+    return Frame(stored_kind, frame.time, stored)
 
 
 class EmbeddedLog:
@@ -69,11 +78,12 @@ class EmbeddedLog:
 
     def append(self, kind: RecordKind, payload: bytes) -> int:
         """Returns the record's position once it is on disk."""
+        stored_kind, stored = compress(kind, payload)
         with self._lock:
             # A flush is what empties a full log, so it is always let in.
-            if kind != RecordKind.FLUSH and sum(self._sizes.values()) + len(payload) > self._max_bytes:
+            if kind != RecordKind.FLUSH and sum(self._sizes.values()) + len(stored) > self._max_bytes:
                 raise LogFull("the log is full (log.max_size)")
-            frame = pack(Frame(kind, self._now(), payload))
+            frame = pack(Frame(stored_kind, self._now(), stored))
             position = self._writing
             try:
                 self._write(frame)
@@ -125,7 +135,7 @@ class EmbeddedLog:
         for number in numbers:
             path = self._path(number)
             frames = [frame for frame, _, _ in stretches(path.read_bytes()) if frame]
-            changed = [frame._replace(payload=change(RecordKind(frame.kind), frame.payload)) for frame in frames]
+            changed = [_changed(frame, change) for frame in frames]
             if changed != frames:
                 try:
                     replace_file(path, b"".join(map(pack, changed)))
@@ -188,17 +198,19 @@ class EmbeddedLog:
 
     def _read_file(self, size: int) -> list[Record]:
         records = []
-        stop = self._offset + _READ_BYTES
+        read_bytes = 0
         with self._path(self._reading).open("rb") as file, mmap(file.fileno(), size, access=ACCESS_READ) as content:
             for frame, end, lost in stretches(content, self._offset):
                 if frame:
-                    records.append(Record(RecordKind(frame.kind), frame.payload, frame.time, self._reading))
+                    kind, payload = decompress(frame)
+                    records.append(Record(kind, payload, frame.time, self._reading))
+                    read_bytes += len(payload)
                 elif lost:
                     self.lost += lost
                     logger.error("Log file %d is damaged, and %d of its records are lost", self._reading, lost)
                 else:
                     logger.warning("Log file %d ends in a record that was never completed", self._reading)
                 self._offset = end
-                if end >= stop:
+                if read_bytes >= _READ_BYTES:
                     break
         return records

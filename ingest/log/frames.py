@@ -7,6 +7,12 @@ from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
 
+import zstandard
+
+from ingest.log import RecordKind
+
+_WORTH_COMPRESSING = 64 * 2**10  # A request of this size is mostly resent history, and shrinks tenfold or more.
+_QUICK = -5  # This level of Zstandard finds the repeats, and does little else.
 _CHECKSUM = struct.Struct("<I")
 _HEADER = struct.Struct("<IdB")  # It holds the payload's length, the log time and the kind.
 _OVERHEAD = _CHECKSUM.size + _HEADER.size
@@ -28,6 +34,20 @@ class Stretch(NamedTuple):
     frame: Frame | None
     end: int
     lost: int = 0
+
+
+def compress(kind: int, payload: bytes) -> tuple[int, bytes]:
+    """Returns a record's kind and payload as they are stored. A compressed payload ends with its own kind."""
+    if len(payload) < _WORTH_COMPRESSING:
+        return kind, payload
+    return RecordKind.COMPRESSED, zstandard.compress(payload, level=_QUICK) + bytes([kind])
+
+
+def decompress(frame: Frame) -> tuple[RecordKind, bytes]:
+    """Returns a record's kind and payload as they were appended."""
+    if frame.kind != RecordKind.COMPRESSED:
+        return RecordKind(frame.kind), frame.payload
+    return RecordKind(frame.payload[-1]), zstandard.decompress(frame.payload[:-1])
 
 
 def pack(frame: Frame) -> bytes:

@@ -1,7 +1,7 @@
 """Reads the inputs of a session's model calls, without parsing the resent history again."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -10,10 +10,15 @@ from ingest.model import Message
 from ingest.providers.messages import read_messages
 
 
+class Input(NamedTuple):
+    messages: tuple[Message, ...]
+    is_cut: bool  # The newest messages are missing.
+
+
 class HistoryReader:
     """Reads the inputs of one session's model calls. Most of each is the one before, and is not parsed again."""
 
-    __slots__ = ("_digest", "_length", "_messages", "_shared", "_text")
+    __slots__ = ("__weakref__", "_digest", "_length", "_messages", "_shared", "_text")
 
     def __init__(self) -> None:
         self._text = ""  # This is the last input, without its closing bracket.
@@ -28,10 +33,12 @@ class HistoryReader:
             self._digest = hash(self._text)
             self._text = ""
 
-    def read(self, value: Any) -> tuple[tuple[Message, ...], bool]:
-        """Returns the messages of an input, and whether the newest were cut off."""
+    def read(self, value: Any) -> Input:
+        """Reads an input, unless that was done when its span arrived."""
+        if isinstance(value, Input):
+            return value
         if not isinstance(value, str):
-            return self.share(read_messages(value)), False
+            return Input(self.share(read_messages(value)), False)
         if self._extends_last_input(value):
             try:
                 added = orjson.loads("[" + value[self._length + 1 :])
@@ -40,16 +47,16 @@ class HistoryReader:
             else:
                 messages = self._messages + self.share(read_messages(added))
                 self._remember(value, messages)
-                return messages, False
+                return Input(messages, False)
         items, cut = parse(value)
         if cut and isinstance(items, list):
             # The message in which the cut fell is kept only if some of its text came through.
             last = [message for message in read_messages(items[-1:]) if message.text and message.role != "assistant"]
-            return self.share(read_messages(items[:-1]) + last), True
+            return Input(self.share(read_messages(items[:-1]) + last), True)
         messages = self.share(read_messages(items))
         if isinstance(items, list) and items:
             self._remember(value, messages)
-        return messages, cut
+        return Input(messages, cut)
 
     def share(self, messages: Iterable[Message]) -> tuple[Message, ...]:
         """Returns the session's one copy of each message, however often it is resent."""

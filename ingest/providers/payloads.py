@@ -129,9 +129,11 @@ def read_answer(items: Any, cut: bool = False) -> Message | None:
     """Returns a model's answer. Of several choices, agents use the first; the items of one response are joined."""
     items = items if isinstance(items, list) else [items]
     # What a model says on the way to its final answer is marked as commentary.
-    if any(first(item, "phase") == "final_answer" for item in items):
+    if len(items) > 1 and any(first(item, "phase") == "final_answer" for item in items):
         items = [item for item in items if first(item, "phase") != "commentary"]
     messages = read_messages(items, "assistant")
+    if len(messages) == 1 and messages[0].role == "assistant" and not cut:
+        return messages[0]
     said = [_as_answer(message) for message in messages if _may_be_answer(message)]
     if not said:
         only_reasoned = bool(items) and not messages and not cut and items != [None]

@@ -27,17 +27,20 @@ class Place(NamedTuple):
     is_named_aside: bool = False
 
 
+_AT_THE_TOP = Place()
+
+
 def places(classified: ClassifiedSpans, trace: dict[str, Span], side_calls: SideCalls) -> dict[str, Place]:
     """Returns the place of each GenAI span, and of the spans above them."""
     found: dict[str, Place] = {}
     for span_id in classified:
         path = []
         while span_id in trace and span_id not in found:
-            found[span_id] = Place()  # This also ends a cycle of parents.
+            found[span_id] = _AT_THE_TOP  # This also ends a cycle of parents.
             path.append(trace[span_id])
             span_id = trace[span_id].parent_id
         for span in reversed(path):
-            found[span.id] = _place(span, found.get(span.parent_id, Place()), classified, side_calls)
+            found[span.id] = _place(span, found.get(span.parent_id, _AT_THE_TOP), classified, side_calls)
     return found
 
 

@@ -4,9 +4,11 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from ingest import dialects
 from ingest.config import SessionsConfig
+from ingest.dialects.genai import read_input_early
 from ingest.formats.turns import AddressedTurn
 from ingest.model import SessionKey, Turn
 from ingest.otlp.evaluations import EVALUATION, Evaluation, read_evaluation
@@ -61,6 +63,8 @@ class Assembler:
         self.tally: Counter[str] = Counter() if tally is None else tally
         self._traces = TracePool(config, self.tally)
         self.sessions = SessionPool(config, self.tally, is_urgent)
+        # Until a session opens, its traces share a reader of its history, which lives only as long as they do.
+        self._first_histories: WeakValueDictionary[SessionKey, HistoryReader] = WeakValueDictionary()
         self.evaluations: list[tuple[Evaluation, float]] = []
         self.dropped_calls: Counter[DroppedCall] = Counter()
         self.to_forward: list[AddressedTurn] = []
@@ -156,6 +160,15 @@ class Assembler:
                 trace.seen = self.now
                 self._read_trace(trace)
                 self._traces.empty(trace)
+        if trace.session and trace.spans:
+            trace.history = self._history_of(trace.session)
+            for span in spans:
+                read_input_early(span, trace.history)
+
+    def _history_of(self, key: SessionKey) -> HistoryReader:
+        if session := self.sessions.open.get(key):
+            return session.history
+        return self._first_histories.get(key) or self._first_histories.setdefault(key, HistoryReader())
 
     def _add_piece(self, piece: AddressedTurn, position: int) -> None:
         trace_key = SessionKey(piece.service, piece.environment, piece.turn.trace_id)
@@ -214,8 +227,7 @@ class Assembler:
             self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))
             return
         # It is read before a session is opened for it, so that a failure leaves no empty session behind.
-        known = self.sessions.open.get(trace_key._replace(id=session_id or trace.id))
-        history = known.history if known else HistoryReader()
+        history = self._history_of(trace_key._replace(id=session_id or trace.id))
         turn = turn or read(history)
         session = self.sessions.get_or_open(trace_key, session_id, trace.opened, trace.position)
         if not session.turns:

@@ -1,7 +1,6 @@
 """Joins the traces of a session into one conversation."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ingest.model import Session, SessionKey, Turn
 from ingest.sessions.exchanges import split_into_turns
@@ -46,4 +45,6 @@ def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
 
 
 def _ordered_copy(trace: Turn) -> Turn:
-    return replace(trace, operations=[operation.copy() for operation in order_operations(trace.operations)])
+    copy = trace.copy()
+    copy.operations = [operation.copy() for operation in order_operations(trace.operations)]
+    return copy

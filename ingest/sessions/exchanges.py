@@ -57,8 +57,10 @@ def _split(trace: Turn) -> list[Turn]:
 
 
 def _user_spoke_between(before: Operation, call: Operation) -> bool:
+    if asks_for_tools(before) or call.input_cut:
+        return False
     newest_role = next((message.role for message in reversed(call.input) if message.role != "system"), None)
-    if asks_for_tools(before) or call.input_cut or newest_role != "user":
+    if newest_role != "user":
         return False
     question = question_of(call)
     is_greeting = not question_of(before)

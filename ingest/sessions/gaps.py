@@ -51,6 +51,8 @@ def gaps_of_call(call: Operation, span: Span) -> tuple[str, ...]:
     found = {name for message in messages for name in message.unknown}
     if call.finish_reason and not ending_of(call.finish_reason):
         found.add(f"finish:{call.finish_reason}")
+    if not (found or span.trace_state):
+        return ()
     named = [f"{kind}:{as_label(detail)}" for kind, _, detail in (name.partition(":") for name in sorted(found))]
     if span.trace_state and (share := _sampled_share(span.trace_state)) < 1:
         named.append(f"sampled:{100 * share:.2g}%")

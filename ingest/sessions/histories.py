@@ -23,7 +23,10 @@ def prompt_of(call: Operation) -> str:
 
 def question_of(call: Operation) -> str:
     """Returns the newest thing that the user's role said to a model or an agent."""
-    return next((message.text or "" for message in reversed(call.input) if message.role == "user"), "").strip()
+    for message in reversed(call.input):
+        if message.role == "user":
+            return (message.text or "").strip()
+    return ""
 
 
 def answer_of(call: Operation) -> str:
@@ -33,7 +36,7 @@ def answer_of(call: Operation) -> str:
 def gist(answer: Message) -> Hashable:
     """Returns what stays the same when a library puts an answer in the history, respacing arguments and text."""
     if answer.requests:
-        return tuple((request.name, request.call_id) for request in answer.requests)
+        return tuple([(request.name, request.call_id) for request in answer.requests])
     return (answer.text or "").strip()
 
 

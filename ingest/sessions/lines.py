@@ -29,8 +29,6 @@ class Line:
     voice: Voice
     source: "Line | None"  # This line's answer is the last one in the history that the first call was given.
     calls: list[Operation] = field(default_factory=list)
-    followers: list["Line"] = field(default_factory=list)  # These lines of the same trace have it as their source.
-    latest_heir: "Line | None" = None  # This is the last line of a later trace that has it as its source.
     is_shown: bool = False  # A later trace has its answer in the history, or the agent around it gave that answer.
     is_skipped: bool = False  # A later trace goes on from its source, and not from it.
     ran_tools: bool = False
@@ -113,18 +111,21 @@ def find_lines(traces: Sequence[Turn]) -> list[Line]:
             if call.kind != "model" or call.is_internal:
                 continue
             source = _source_of(call, by_answer)
-            line = _line_that_goes_on(call, source, number, latest)
+            voice = voice_of(call)
+            line = _line_that_goes_on(call, voice, source, number, latest)
             if line is None:
-                line = _new_line(call, source, number)
+                line = _new_line(call, voice, source, number)
                 lines.append(line)
             elif asks_for_tools(line.calls[-1]):
                 line.ran_tools = True
             line.calls.append(call)
-            latest[voice_of(call)] = line
+            latest[voice] = line
             if call.output:
                 by_answer[gist(call.output)] = line
-                by_answer.update({("call", request.call_id): line for request in call.output.requests})
+                for request in call.output.requests:
+                    by_answer["call", request.call_id] = line
         _note_what_the_trace_shows(trace, lines[first_of_trace:])
+    _note_what_later_traces_show(lines)
     return lines
 
 
@@ -137,8 +138,9 @@ def _source_of(call: Operation, by_answer: dict[Hashable, Line]) -> Line | None:
     return by_answer.get(("call", results[0].call_id)) if results else None
 
 
-def _line_that_goes_on(call: Operation, source: Line | None, trace: int, latest: dict[Voice, Line]) -> Line | None:
-    voice = voice_of(call)
+def _line_that_goes_on(
+    call: Operation, voice: Voice, source: Line | None, trace: int, latest: dict[Voice, Line]
+) -> Line | None:
     if source and source.trace == trace:
         if asks_for_tools(source.calls[-1]):  # After a handoff, another voice takes the line on.
             return source
@@ -164,23 +166,26 @@ def _has_voice_of(source: Line, call: Operation) -> bool:
     return is_same and not prompt_of(call)
 
 
-def _new_line(call: Operation, source: Line | None, trace: int) -> Line:
-    voice = source.voice if source and source.trace != trace and _has_voice_of(source, call) else voice_of(call)
-    line = Line(trace, voice, source)
-    if source and source.trace == trace:
-        source.followers.append(line)
-    elif source:
-        source.is_shown = True
-        if source.latest_heir:
-            source.latest_heir.is_skipped = True
-        source.latest_heir = line
-    return line
+def _new_line(call: Operation, voice: Voice, source: Line | None, trace: int) -> Line:
+    if source and source.trace != trace and _has_voice_of(source, call):
+        return Line(trace, source.voice, source)
+    return Line(trace, voice, source)
+
+
+def _note_what_later_traces_show(lines: list[Line]) -> None:
+    latest_heirs: dict[Line, Line] = {}
+    for line in lines:
+        if line.source and line.source.trace != line.trace:
+            line.source.is_shown = True
+            if line.source in latest_heirs:
+                latest_heirs[line.source].is_skipped = True
+            latest_heirs[line.source] = line
 
 
 def _note_what_the_trace_shows(trace: Turn, lines: list[Line]) -> None:
     tools_run = {operation.name for operation in trace.operations if operation.kind == "tool"}
     agents = {operation.span_id: operation for operation in trace.operations if operation.kind == "agent"}
-    lines_under = Counter(line.calls[-1].within for line in lines)
+    lines_under = Counter(line.calls[-1].within for line in lines) if agents else {}
     for line in lines:
         last = line.calls[-1]
         requests = last.output.requests if last.output else ()

@@ -13,7 +13,7 @@ from ingest.sessions.side_calls import mark_side_calls
 
 def ids_by_call(classified: ClassifiedSpans, trace: dict[str, Span], keys: Mapping[str, None]) -> dict[str, str]:
     """Returns the conversation id of each model call, or nothing if the trace has at most one id."""
-    values = {str(span.attributes[key]) for span in trace.values() for key in span.attributes.keys() & keys.keys()}
+    values = {str(value) for span in trace.values() for key, value in span.attributes.items() if key in keys}
     if len(values) < 2:
         return {}
     calls = [item.span for item in classified.values() if item.kind == "model"]

@@ -35,6 +35,7 @@ def _side_lines(lines: list[Line]) -> set[Line]:
     has_plain_reply = any(not line.voice.is_guarded and not line.is_suspect for line in lines)
 
     side: set[Line] = set()
+    followed: set[Line] = set()  # A line of the same trace goes on from each of these, and stays.
     # The later lines are settled first, since a line stays if one that stays goes on from it.
     for line in reversed(lines):
         if line.voice.is_guarded:
@@ -42,12 +43,14 @@ def _side_lines(lines: list[Line]) -> set[Line]:
             is_side = line.is_verdict or (has_plain_reply and line.voice not in shown_voices)
         elif line.is_verdict and line.voice in passed_over:
             is_side = True  # It has no rival in a turn that it blocked.
-        elif not line.is_verdict and not side.issuperset(line.followers):
+        elif not line.is_verdict and line in followed:
             is_side = False
         else:
             is_side = any(_loses(line, rival, passed_over) for rival in rivals[line] if rival not in side)
         if is_side:
             side.add(line)
+        elif line.source and line.source.trace == line.trace:
+            followed.add(line.source)
     return side
 
 

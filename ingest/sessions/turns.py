@@ -79,6 +79,9 @@ def _parents_first(spans: list[Span], place_of: dict[str, Place]) -> list[Span]:
     by_id = {span.id: span for span in spans}
     ordered: dict[str, Span] = {}
     for span in spans:
+        if place_of[span.id].parent in ordered:
+            ordered.setdefault(span.id, span)
+            continue
         waiting: dict[str, None] = {}
         span_id = span.id
         while span_id and span_id not in ordered and span_id not in waiting:
@@ -106,8 +109,8 @@ def _placed(operation: Operation, span: Span, place: Place, within: str, side_ca
     operation.guarded = place.is_guarded
     operation.aside |= place.is_named_aside
     if operation.kind == "model":
-        models = (operation.name, str(span.attributes.get("gen_ai.request.model") or ""))
-        operation.aside |= any(matches(model, side_calls.models) for model in models)
+        asked_for = str(span.attributes.get("gen_ai.request.model") or "")
+        operation.aside |= matches(operation.name, side_calls.models) or matches(asked_for, side_calls.models)
         operation.gaps = gaps_of_call(operation, span)
     return operation
 

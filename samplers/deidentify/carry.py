@@ -24,7 +24,6 @@ class Carried:
     def __init__(self) -> None:
         self._anywhere: dict[str, str] = {}
         self._whole: dict[str, str] = {}
-        self._found: dict[tuple[str, bool], list[Found]] = {}
         self._searcher: AhoCorasick | None = None
 
     def add_all(self, text: str, found: list[Found]) -> None:
@@ -55,28 +54,25 @@ class Carried:
         return self._whole.get(fold(value))
 
     def find(self, text: str, is_key: bool) -> list[Found]:
-        """Returns where a text has any of the values. Results are cached, so every `add_all` must come first."""
-        found = self._found.get((text, is_key))
-        if found is None:
-            found = list(self._find(text, is_key))
-            self._found[text, is_key] = found
-        return found
-
-    def _find(self, text: str, is_key: bool) -> Iterator[Found]:
+        """Returns where a text has any of the values. Every `add_all` must come before the first search."""
         folded = fold(text)
+        found = []
         if folded in self._whole:
             is_plain_word = is_ordinary(text) and (text.islower() or is_key)
             is_small_number = text.isdigit() and len(text) < 5
             if not is_plain_word and not is_small_number:
-                yield Found(0, len(text), self._whole[folded])
+                found.append(Found(0, len(text), self._whole[folded]))
         if not self._anywhere:
-            return
+            return found
         self._searcher = self._searcher or AhoCorasick(
             list(self._anywhere), MatchKind.LeftmostLongest, implementation=Implementation.ContiguousNFA
         )
-        if not (matches := self._searcher.find_matches_as_indexes(folded)):
-            return
-        hits = [(start, end) for _, start, end in matches]
+        if matches := self._searcher.find_matches_as_indexes(folded):
+            found += self._whole_words(text, folded, [(start, end) for _, start, end in matches])
+        return found
+
+    def _whole_words(self, text: str, folded: str, hits: list[tuple[int, int]]) -> Iterator[Found]:
+        """Yields the hits that are the value itself, and not a part of another word or number."""
         starts = {start for start, _ in hits}
         ends = {end for _, end in hits}
         for start, end in hits:

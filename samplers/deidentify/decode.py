@@ -13,7 +13,8 @@ from samplers.deidentify.piece import Piece
 
 _MAX_DEPTH = 8
 _GAP = "\ufffc"  # This stands in the prose for JSON that was taken out of it.
-_OPENING = re.compile(r"""^\s*\[(?=\s*(?:["'{\[]|-?\d+\s*[,\]]))|\{(?=\s*["'])""")
+_OPENS_A_LIST = re.compile(r"""\s*\[(?=\s*(?:["'{\[]|-?\d+\s*[,\]]))""")  # It counts only at a text's start.
+_OPENS_AN_OBJECT = re.compile(r"""\{(?=\s*["'])""")
 _TOKEN = re.compile(
     r"""\s*+(?:
         (?:[,:]\s*+)?"(?:(?P<key>[ !#$'-Z\]-z|}~]*+)"\s*:|(?P<plain>[ !#$'-Z\]-z|}~]*+)")  # These need no decoding.
@@ -27,8 +28,9 @@ _COLON = re.compile(r"\s*:")
 _UNICODE = r"u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}"
 _IN_STRING = re.compile(rf"\\(?:{_UNICODE}|x[0-9a-fA-F]{{2}}|.)", re.DOTALL)
 # Prose has escapes that nobody decoded, URL encoding, entities, and the invisible characters of pasted text.
+# Where each alternative begins with one fixed character, `re` skips quickly to the next of them.
 _IN_PROSE = re.compile(
-    rf"""\\{{1,8}}(?:{_UNICODE}|[nrt"])|%(?:40|2[027bBcCfF]|3[aA])|[\u200b-\u200d\u2060\ufeff\xad]"""
+    rf"""\\\\{{0,7}}(?:{_UNICODE}|[nrt"])|%(?:40|2[027bBcCfF]|3[aA])|\u200b|\u200c|\u200d|\u2060|\ufeff|\xad"""
     r"|&(?:amp;){0,3}(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});"
 )
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});")
@@ -53,9 +55,11 @@ def _split(whole: Piece, quote: str, depth: int) -> list[Piece]:
     found: list[Piece] = []
     between = []
     at = 0
-    while depth < _MAX_DEPTH and (opening := _OPENING.search(text, at)):
+    opening = _OPENS_A_LIST.match(text) or _OPENS_AN_OBJECT.search(text)
+    while opening and depth < _MAX_DEPTH:
         between.append((at, opening.start()))
         at = _read_json(whole, opening.start(), found, quote, depth)
+        opening = _OPENS_AN_OBJECT.search(text, at)
     between.append((at, len(text)))
     if depth < _MAX_DEPTH and "&" in text and any(_ESCAPED_OPENING.search(text, *extent) for extent in between):
         unescaped = _decoded(whole, between, _ENTITY)  # Markup holds this JSON.
@@ -71,8 +75,9 @@ def _read_json(whole: Piece, at: int, found: list[Piece], quote: str, depth: int
         at = token.end()
         kind = token.lastgroup
         if kind == "key":
-            stack[-1].name_next(token[kind])
-            found.append(Piece(token[kind], _positions(whole, token), is_key=True))
+            key = Piece(token[kind], _positions(whole, token), is_key=True)
+            stack[-1].name_next(key.text)
+            found.append(key)
         elif kind == "string" and _COLON.match(whole.text, at):
             key = Piece(*_content(whole, token), is_key=True)
             stack[-1].name_next(key.text)

@@ -42,7 +42,8 @@ def merge(found: Iterable[Found]) -> list[Found]:
     merged: list[Found] = []
     for item in sorted(found, key=lambda item: (item.start, -item.end)):
         if merged and item.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(item.end, merged[-1].end))
+            if item.end > merged[-1].end:
+                merged[-1] = merged[-1]._replace(end=item.end)
         elif item.start < item.end:
             merged.append(item)
     return merged

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,13 +39,20 @@ class _Detection(NamedTuple):
     blanks: list[Extent]  # A label says that these are not personal.
 
 
+# It is given a piece, what its key says that it is, and the question before it.
+_Detect = Callable[[Piece, str | None, str], _Detection]
+
+
 @dataclass(slots=True)
 class _ScannedPiece:
+    """It stands for all the equal pieces of a session. Most of those are keys of JSON, and ids."""
+
     piece: Piece
+    kind: str | None  # Its key says that it is this.
     found: list[Found]
     doubts: list[Extent]
     blanks: list[Extent]
-    kind: str | None = None  # Its key says that it is this.
+    occurrences: list[tuple[int, Sequence[int]]]  # Each has the number of a text, and the piece's positions in it.
 
 
 def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
@@ -57,10 +64,10 @@ def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
     return ordered
 
 
-def _recalled(by_text: list[list[_ScannedPiece]], remembered: Fingerprints) -> Carried:
+def _recalled(scanned_pieces: list[_ScannedPiece], remembered: Fingerprints) -> Carried:
     carried = Carried()
     if remembered:
-        for text in dict.fromkeys(scanned.piece.text for scanned_pieces in by_text for scanned in scanned_pieces):
+        for text in dict.fromkeys(scanned.piece.text for scanned in scanned_pieces):
             carried.add_all(text, list(remembered.find(text)))
     return carried
 
@@ -77,11 +84,36 @@ def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
     return unaffordable
 
 
-def _plainly_written(by_text: list[list[_ScannedPiece]]) -> set[str]:
+def _plainly_written(scanned_pieces: list[_ScannedPiece]) -> set[str]:
     """Returns the words of the prose as they are, and in lower case those of fields that are labelled as things."""
-    fields = {scanned.piece.text for scanned_pieces in by_text for scanned in scanned_pieces if scanned.kind == KEEP}
-    prose = {scanned_pieces[-1].piece.text for scanned_pieces in by_text if scanned_pieces}
+    fields = [scanned.piece.text for scanned in scanned_pieces if scanned.kind == KEEP]
+    prose = [scanned.piece.text for scanned in scanned_pieces if not (scanned.piece.key or scanned.piece.is_key)]
     return {*" ".join(fields).lower().split(), *" ".join(prose).split()}
+
+
+def _nothing_found(piece: Piece, kind: str | None, asked: str) -> _Detection:
+    return _Detection([], [], [])
+
+
+def _scan_texts(texts: Sequence[str], detect: _Detect, deadline: float) -> list[_ScannedPiece]:
+    """Returns the distinct pieces of the texts, in the order in which they first occur."""
+    distinct: dict[tuple[object, ...], _ScannedPiece] = {}
+    question = ""
+    for number, text in enumerate(texts):
+        _keep_to(deadline)
+        own = pieces(text)
+        for piece in own:
+            kind = field_type(piece) if piece.key else None
+            asked = "" if piece.key or piece.is_key else question
+            identity = piece.text, kind, asked, piece.is_key, piece.quote
+            scanned = distinct.get(identity)
+            if scanned is None:
+                scanned = _ScannedPiece(piece, kind, *detect(piece, kind, asked), occurrences=[])
+                distinct[identity] = scanned
+            scanned.occurrences.append((number, piece.positions))
+        may_be_question = len(text) < 2000 and len(own) == 1 and not own[0].key
+        question = text[-400:] if may_be_question else ""
+    return list(distinct.values())
 
 
 def _keep_to(deadline: float) -> None:
@@ -130,17 +162,14 @@ class Masker:
         that it should have read is replaced whole. When `time.monotonic` passes `deadline`, this raises TooSlow.
         """
         remembered = Fingerprints(self._hasher, session_id, fingerprints)
-        by_text = self._scan_texts(texts, deadline)
-        carried = _recalled(by_text, remembered)
-        in_doubt = []
-        for scanned_pieces in by_text:
-            for scanned in scanned_pieces:
-                if scanned.found:
-                    carried.add_all(scanned.piece.text, scanned.found)
-                if scanned.doubts:
-                    in_doubt.append(scanned)
+        scanned_pieces = _scan_texts(texts, self._detect_or_recall, deadline)
+        carried = _recalled(scanned_pieces, remembered)
+        for scanned in scanned_pieces:
+            if scanned.found:
+                carried.add_all(scanned.piece.text, scanned.found)
+        in_doubt = [scanned for scanned in scanned_pieces if scanned.doubts]
         unaffordable = _past_the_budget(in_doubt, model_budget)
-        written = _plainly_written(by_text) if in_doubt else set()
+        written = _plainly_written(scanned_pieces) if in_doubt else set()
 
         def is_settled(word: Word) -> bool:
             return carried.is_name(word[0]) or suspects.is_a_word_here(word, written)
@@ -150,30 +179,17 @@ class Masker:
             if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
                 carried.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
                 scanned.found = merge([*scanned.found, *names])
-        return Findings(self._all_replacements(session_id, by_text, carried), remembered.with_those_of(carried))
+        by_text = self._replacements(session_id, len(texts), scanned_pieces, carried)
+        return Findings(by_text, remembered.with_those_of(carried))
 
     def mask_remembered(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str]) -> list[str]:
         """Masks these values and no others, in texts that were masked before they were known."""
-        by_text = [[_ScannedPiece(piece, [], [], []) for piece in pieces(text)] for text in texts]
-        carried = _recalled(by_text, Fingerprints(self._hasher, session_id, fingerprints))
-        return list(map(apply, texts, self._all_replacements(session_id, by_text, carried)))
+        scanned_pieces = _scan_texts(texts, _nothing_found, math.inf)
+        carried = _recalled(scanned_pieces, Fingerprints(self._hasher, session_id, fingerprints))
+        return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, carried)))
 
-    def _scan_texts(self, texts: Sequence[str], deadline: float) -> list[list[_ScannedPiece]]:
-        by_text = []
-        asked = ""
-        for text in texts:
-            _keep_to(deadline)
-            scanned = [self._scan_piece(piece, asked) for piece in pieces(text)]
-            by_text.append(scanned)
-            may_be_question = len(text) < 2000 and len(scanned) == 1 and not scanned[0].piece.key
-            asked = text[-400:] if may_be_question else ""
-        return by_text
-
-    def _scan_piece(self, piece: Piece, asked: str) -> _ScannedPiece:
-        kind = field_type(piece) if piece.key else None
-        if piece.key or piece.is_key:
-            asked = ""
-        # System prompts, keys and stock phrases repeat. The cache holds positions, and no text.
+    def _detect_or_recall(self, piece: Piece, kind: str | None, asked: str) -> _Detection:
+        """System prompts, keys and stock phrases repeat across sessions. The cache holds positions, and no text."""
         cache_key = hash(piece.text), len(piece.text), kind, hash(asked), piece.is_key
         detection = self._cache.get(cache_key)
         if detection is None:
@@ -181,7 +197,7 @@ class Masker:
                 self._cache.clear()
             detection = self._detect(piece, kind, asked)
             self._cache[cache_key] = detection
-        return _ScannedPiece(piece, *detection, kind)
+        return detection
 
     def _detect(self, piece: Piece, kind: str | None, asked: str) -> _Detection:
         """Runs the rules on a piece. `kind` is what its JSON key says that it is, if anything."""
@@ -220,33 +236,31 @@ class Masker:
                 names += model_names.find_by_model(text, (start, end), covered, self._model, is_settled)
         return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
 
-    def _all_replacements(
-        self, session_id: str, by_text: list[list[_ScannedPiece]], carried: Carried
-    ) -> list[list[Replacement]]:
-        placeholders = Placeholders(self._hasher, session_id)
-        return [_in_order(self._replacements(scanned_pieces, carried, placeholders)) for scanned_pieces in by_text]
-
     def _replacements(
-        self, scanned_pieces: list[_ScannedPiece], carried: Carried, placeholders: Placeholders
-    ) -> Iterator[Replacement]:
-        """Yields the replacements for the pieces of one text, at their positions in that text."""
+        self, session_id: str, texts: int, scanned_pieces: list[_ScannedPiece], carried: Carried
+    ) -> list[list[Replacement]]:
+        """Returns the replacements for each of so many texts, at their positions in it."""
+        placeholders = Placeholders(self._hasher, session_id)
+        by_text: list[list[Replacement]] = [[] for _ in range(texts)]
         for scanned in scanned_pieces:
             piece = scanned.piece
-            found = scanned.found
-            from_elsewhere = carried.find(piece.text, piece.is_key)
-            if from_elsewhere and not (piece.quote and field_type(piece) == KEEP):
-                found = merge([*found, *self._not_allowed(piece.text, from_elsewhere)])
-            if piece.quote and found:  # A JSON number is replaced whole, or the JSON would be invalid.
-                found = [found[0]._replace(start=0, end=len(piece.text))]
-            for item in found:
+            for item in self._found_here_or_elsewhere(scanned, carried):
                 value = piece.text[item.start : item.end]
                 kind = carried.type_of(value) or item.type
-                yield Replacement(
-                    start=piece.positions[item.start],
-                    end=piece.positions[item.end],
-                    type=kind,
-                    placeholder=piece.quote + placeholders.get(kind, value) + piece.quote,
-                )
+                placeholder = piece.quote + placeholders.get(kind, value) + piece.quote
+                for number, positions in scanned.occurrences:
+                    by_text[number].append(Replacement(positions[item.start], positions[item.end], kind, placeholder))
+        return [_in_order(replacements) if replacements else [] for replacements in by_text]
+
+    def _found_here_or_elsewhere(self, scanned: _ScannedPiece, carried: Carried) -> list[Found]:
+        piece = scanned.piece
+        found = scanned.found
+        from_elsewhere = carried.find(piece.text, piece.is_key)
+        if from_elsewhere and not (piece.quote and scanned.kind == KEEP):
+            found = merge([*found, *self._not_allowed(piece.text, from_elsewhere)])
+        if piece.quote and found:  # A JSON number is replaced whole, or the JSON would be invalid.
+            return [found[0]._replace(start=0, end=len(piece.text))]
+        return found
 
     def _not_allowed(self, text: str, found: list[Found]) -> list[Found]:
         """Drops the findings that lie wholly inside a placeholder or something that the config allows."""
@@ -255,5 +269,7 @@ class Masker:
         spared = list(PLACEHOLDER.finditer(text))
         if self._allowed:
             spared += self._allowed.finditer(text)
+        if not spared:
+            return found
         covered = coverage((Found(match.start(), match.end(), "") for match in spared), len(text))
         return [item for item in found if not all(covered[item.start : item.end])]

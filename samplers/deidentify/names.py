@@ -159,7 +159,8 @@ def find_by_rules(text: str, words: list[re.Match[str]], asked: str, has_model: 
         if word in plain:
             continue
         is_announced = match.start() in announced
-        if not (is_announced or is_answer or is_given_name(word) or _is_only_a_name(word)):
+        is_expected = is_announced or is_answer
+        if not is_expected and (word.lower() in plain or not (is_given_name(word) or _is_only_a_name(word))):
             continue
         is_plain_word = word.islower() and is_ordinary(word) and not is_given_name(word)
         if index < end or is_plain_word or word.lower() in NEVER or is_label(word):

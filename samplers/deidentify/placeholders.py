@@ -1,6 +1,5 @@
 """Makes the placeholder of a value, which is the same however the value is written."""
 
-import functools
 import re
 import unicodedata
 
@@ -11,16 +10,18 @@ PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{1,40}_[0-9a-f]{4}>")
 
 
 class Placeholders:
-    """These are the placeholders of one session.
-
-    `get(kind, value)` returns a value's own, and makes it on first use.
-    """
+    """These are the placeholders of one session."""
 
     def __init__(self, hasher: Hasher, session_id: str) -> None:
         self._hasher = hasher
         self._session_id = session_id
         self._value_of: dict[str, str] = {}
-        self.get = functools.cache(self._make)
+        self._made: dict[tuple[str, str], str] = {}
+
+    def get(self, kind: str, value: str) -> str:
+        if (kind, value) not in self._made:
+            self._made[kind, value] = self._make(kind, value)
+        return self._made[kind, value]
 
     def _make(self, kind: str, value: str) -> str:
         value = _normalize(kind, value)

@@ -14,7 +14,8 @@ from samplers.deidentify.words import HAN, WORD
 
 _HAS_HAN = re.compile(HAN)
 _HAS_DIGIT = re.compile(r"\d")
-_CHAT_APP = re.compile("wx|wechat|weixin|qq", re.IGNORECASE)
+_CHAT_APP = re.compile("wx|wechat|weixin|qq")
+_ONLY_DIGITS = re.compile("[0-9]{1,30}")
 _PLAIN_NUMBER = re.compile(r"#?[A-Z]?[0-9.]{1,30}")
 
 
@@ -39,6 +40,8 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     if kind == KEEP and _PLAIN_NUMBER.fullmatch(text):
         return []
     found = list(patterns.find_shapes(text))
+    if kind is None and not asked and _ONLY_DIGITS.fullmatch(text):  # It has no label and no name.
+        return [*found, *find_national_ids(text), *numbers.find_numbers(text, asked)]
     if kind == KEEP:
         found = [item for item in found if item.type not in ("ID", "IP")]
     found += patterns.find_labelled(text, asked)
@@ -52,7 +55,7 @@ def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found
     has_han = _has_han(text)
     if has_han:
         found += chinese.find_chinese(text, asked)
-    if has_han or _CHAT_APP.search(text) or _has_han(asked):
+    if has_han or _CHAT_APP.search(text.lower()) or _has_han(asked):
         found += chinese.find_chat_ids(text, asked)
     found += names.find_in_identifiers(text)
     if may_mention_names(text, kind):

@@ -27,7 +27,7 @@ class Screen:
         self._loosened = re2.Set.SearchSet()
         for pattern in patterns:
             self._loosened.Add(_loosen(_parser.parse(pattern.pattern, pattern.flags), pattern.flags, is_last=True))
-        self._loosened.Add("")  # RE2 answers a failure as it does no match, so one pattern always matches.
+        self._loosened.Add(r"\A")  # RE2 answers a failure as it does no match, so one pattern always matches.
         self._loosened.Compile()
 
     def passed_by(self, text: str) -> list[re.Pattern[str]]:

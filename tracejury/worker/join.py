@@ -2,7 +2,6 @@
 twice.
 """
 
-import copy
 import logging
 from dataclasses import dataclass, replace
 
@@ -51,7 +50,7 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
     strays = _strays_of(closed, key, batch)
     arrived = [turn for row in strays for turn in load_ledger(row.ledger)]
     arrived += closed.turns.values()
-    brought_news = [add_turn(turns, copy.copy(turn)) for turn in arrived]
+    brought_news = [add_turn(turns, turn.copy()) for turn in arrived]
     if not any(brought_news) and not strays:
         return None
 

@@ -16,6 +16,7 @@ from ingest.log.embedded import replace_file
 HANDS = ("pipeline", "masking")  # Each is a thread that works on one thing at a time.
 _NAME_BYTES = 16
 _EMPTY = bytes(_NAME_BYTES)
+_PLACE_OF = {hand: slice(number * _NAME_BYTES, (number + 1) * _NAME_BYTES) for number, hand in enumerate(HANDS)}
 _FATAL_STRIKES = 2  # Once may be chance, since a process can be killed at any moment.
 _STRIKES_LAST = 7 * 86400
 
@@ -43,11 +44,11 @@ class Journal:
         return bool(self._strikes) and len(self._strikes.get(name.hex(), ())) >= _FATAL_STRIKES
 
     def is_busy(self, hand: str) -> bool:
-        return self._notes[_place_of(hand)] != _EMPTY
+        return self._notes[_PLACE_OF[hand]] != _EMPTY
 
     @contextlib.contextmanager
     def holding(self, hand: str, name: bytes) -> Iterator[None]:
-        outer = self._notes[_place_of(hand)]
+        outer = self._notes[_PLACE_OF[hand]]
         self._note(hand, name)
         try:
             yield
@@ -63,7 +64,7 @@ class Journal:
 
     def _note(self, hand: str, name: bytes) -> None:
         if not self._is_closed:
-            self._notes[_place_of(hand)] = name
+            self._notes[_PLACE_OF[hand]] = name
             self.moves[hand] += 1
 
     def _strikes_so_far(self) -> dict[str, list[float]]:
@@ -72,16 +73,11 @@ class Journal:
         stored = orjson.loads(self._strikes_path.read_bytes()) if self._strikes_path.exists() else {}
         strikes = {name: times for name, times in stored.items() if now - times[-1] < _STRIKES_LAST}
         for hand in filter(self.is_busy, HANDS):
-            strikes.setdefault(self._notes[_place_of(hand)].hex(), []).append(now)
+            strikes.setdefault(self._notes[_PLACE_OF[hand]].hex(), []).append(now)
             self._note(hand, _EMPTY)
         if strikes != stored:
             replace_file(self._strikes_path, orjson.dumps(strikes))
         return strikes
-
-
-def _place_of(hand: str) -> slice:
-    start = HANDS.index(hand) * _NAME_BYTES
-    return slice(start, start + _NAME_BYTES)
 
 
 def _first_free(folder: Path) -> tuple[FileLock, Path]:
