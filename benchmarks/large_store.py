@@ -118,7 +118,7 @@ def measure(service, rows, total):
     closes = []
     looks = []
     for _ in range(5):
-        for body, _ in requests(serving, total // DAYS // 1440, seed=time.time(), ago=400, over=60):
+        for body, _ in requests(serving, total // DAYS // 1440, seed=time.time(), ago=400, over=60, in_one_hour=False):
             service.log.append(RecordKind.TRACES, body)
         began = time.perf_counter()
         service.pipeline.flush()

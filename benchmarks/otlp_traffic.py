@@ -91,10 +91,13 @@ def vary(messages, chance, people):
     return [messages[0], *varied]
 
 
-def requests(rows, sessions, repeat=1, at_once=50, seed=0, ago=2400, over=1200):
+def requests(rows, sessions, repeat=1, at_once=50, seed=0, ago=2400, over=1200, in_one_hour=True):
     """Batches of 256 spans, in which the turns of some sessions are interleaved, as an exporter would send them."""
     chance = random.Random(seed)
     waiting = defaultdict(list)
+    start = time.time() - ago
+    if in_one_hour:  # Quotas start afresh on the hour, so otherwise the time of day would decide how much is picked.
+        start -= max(0, start % 3600 + over + 60 - 3600)
     people = [list(names) for names in (Names.first_names, Names.last_names)]
     for first in range(0, sessions, at_once):
         group = []
@@ -103,7 +106,7 @@ def requests(rows, sessions, repeat=1, at_once=50, seed=0, ago=2400, over=1200):
             messages = row["messages"][:1] + [
                 m for _ in range(repeat) for m in vary(row["messages"], chance, people)[1:]
             ]
-            spans = encode(messages, f"{MARK.decode()}-{seed}-{number}", time.time() - ago + over * number / sessions)
+            spans = encode(messages, f"{MARK.decode()}-{seed}-{number}", start + over * number / sessions)
             group.append([(row["agent_version"], list(turn)) for _, turn in groupby(spans, lambda span: span.trace_id)])
         for version, turn in filter(None, chain.from_iterable(zip_longest(*group))):
             waiting[version] += turn

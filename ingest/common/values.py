@@ -55,7 +55,7 @@ def as_text(value: Any) -> str | None:
 def as_count(value: Any) -> int:
     """Reads a token count. Anything that cannot be one is 0."""
     try:
-        count = int(value)
+        count = int(value or 0)
     except (TypeError, ValueError, OverflowError):
         return 0
     return count if 0 <= count < 2**32 else 0

@@ -28,6 +28,8 @@ _DIALECTS = (
     *(module.DIALECT for module in (openinference, litellm, openllmetry, vercel, langfuse, adk, langsmith)),
     *(spring.DIALECT, claude_code.DIALECT, voice.LIVEKIT, voice.PIPECAT, genai.DIALECT),
 )
+_MARKS = {mark for dialect in _DIALECTS for mark in dialect.marks}
+_WITHOUT_MARKS = tuple(dialect for dialect in _DIALECTS if not dialect.marks)
 
 SESSION_KEYS = dict.fromkeys(key for dialect in (genai.DIALECT, *_DIALECTS) for key in dialect.session_keys)
 USER_KEYS = dict.fromkeys(key for dialect in (genai.DIALECT, *_DIALECTS) for key in dialect.user_keys)
@@ -56,7 +58,8 @@ _ADK_PAUSE = "requires confirmation, please approve or reject"
 
 def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
     """Returns what a span is and the first dialect that knows it, or None if it is no GenAI span."""
-    for dialect in _DIALECTS:
+    is_plain = not (span.events or span.lost_attributes) and _MARKS.isdisjoint(span.attributes)
+    for dialect in _WITHOUT_MARKS if is_plain else _DIALECTS:
         if kind := dialect.kind(span):
             is_no_call = (kind == "tool" and adk.sums_up_others(span)) or langsmith.is_template(span)
             return None if is_no_call else (kind, dialect)

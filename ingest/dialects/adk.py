@@ -47,4 +47,9 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         fill_usage(operation, first(response, "usage_metadata"))
 
 
-DIALECT = Dialect(kind=_kind, fill=_fill, session_keys=(_PREFIX + "session_id",))
+DIALECT = Dialect(
+    kind=_kind,
+    fill=_fill,
+    marks=(_PREFIX + "tool_call_args", _PREFIX + "llm_request"),
+    session_keys=(_PREFIX + "session_id",),
+)

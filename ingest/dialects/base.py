@@ -29,6 +29,9 @@ class Dialect:
     `kind` says what a span is, or returns None to leave it to the next dialect. It is called when a span arrives and
     again when its trace is read, for spans of every library, so it must be cheap and must not raise.
 
+    `marks` are the attributes of which `kind` needs at least one. They save time: a span with no dialect's mark is
+    offered only to the dialects that list none, unless it has events or has lost attributes.
+
     `fill` copies the facts of a span that `kind` accepted into its operation, when the trace is read. If it raises,
     the span is counted as unreadable and its operation keeps only its kind and its times.
 
@@ -41,6 +44,7 @@ class Dialect:
     kind: Callable[[Span], OperationKind | None]
     fill: Callable[[Operation, Span, HistoryReader], None]
     agent_name: Callable[[Span, OperationKind], Any] = lambda span, kind: None
+    marks: tuple[str, ...] = ()
     session_keys: tuple[str, ...] = ()
     user_keys: tuple[str, ...] = ()
 

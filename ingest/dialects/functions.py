@@ -46,10 +46,14 @@ def call_arguments(value: Any) -> str | None:
 
 def fill_result(operation: Operation, returned: Any) -> None:
     """Fills in a tool's result, which may be quoted, a list of blocks, or one of LangChain's messages."""
-    text = content_text(returned) or ""
+    content = content_text(returned)
+    text = content or ""
     if text.startswith(('{"graph"', '{"output":{"graph"', '{"output": {"graph"')):
         return  # A LangGraph handoff returns the graph's whole state. The history has the result.
     is_wrapped = text.startswith(('"', *_BLOCK_LIST_STARTS)) or "tool_call_id" in text or '"kwargs"' in text
+    if isinstance(returned, str) and not is_wrapped:
+        operation.result = content
+        return
     value, cut = parse(returned) if is_wrapped else (returned, False)
     if isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
         value = returned = value["output"]

@@ -69,6 +69,7 @@ DIALECT = Dialect(
     kind=_kind,
     fill=_fill,
     agent_name=_agent_name,
+    marks=("langfuse.observation.type",),
     session_keys=("langfuse.session.id",),
     user_keys=("langfuse.user.id",),
 )

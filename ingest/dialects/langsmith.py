@@ -49,6 +49,7 @@ DIALECT = Dialect(
     kind=_kind,
     fill=_fill,
     agent_name=lambda span, kind: span.attributes.get(_METADATA + "lc_agent_name"),
+    marks=("langsmith.span.kind",),
     session_keys=tuple(_METADATA + name for name in SESSION_NAMES),
     user_keys=tuple(_METADATA + name for name in USER_NAMES),
 )

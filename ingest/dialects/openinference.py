@@ -150,4 +150,4 @@ def _agent_name(span: Span, kind: OperationKind) -> Any:
     return span.name if attributes.get("openinference.span.kind") == "AGENT" else None
 
 
-DIALECT = Dialect(kind=_kind, fill=_fill, agent_name=_agent_name)
+DIALECT = Dialect(kind=_kind, fill=_fill, agent_name=_agent_name, marks=("openinference.span.kind",))

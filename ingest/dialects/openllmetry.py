@@ -79,6 +79,7 @@ DIALECT = Dialect(
     kind=_kind,
     fill=_fill,
     agent_name=_agent_name,
+    marks=("llm.request.type", "gen_ai.completion.0.role", "gen_ai.prompt.0.role", "traceloop.span.kind"),
     session_keys=tuple(_PROPERTY + name for name in SESSION_NAMES),
     user_keys=tuple(_PROPERTY + name for name in USER_NAMES),
 )

@@ -34,4 +34,6 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         operation.input = (Message("user", content_text(question)),)
 
 
-DIALECT = Dialect(kind=_kind, fill=_fill, session_keys=("spring.ai.chat.client.conversation.id",))
+DIALECT = Dialect(
+    kind=_kind, fill=_fill, marks=("spring.ai.kind",), session_keys=("spring.ai.chat.client.conversation.id",)
+)

@@ -49,6 +49,7 @@ DIALECT = Dialect(
     kind=_kind,
     fill=_fill,
     agent_name=lambda span, kind: span.attributes.get("ai.telemetry.functionId"),
+    marks=("ai.operationId",),
     session_keys=tuple(prefix + name for prefix in _METADATA for name in SESSION_NAMES),
     user_keys=tuple(prefix + name for prefix in _METADATA for name in USER_NAMES),
 )

@@ -52,4 +52,4 @@ def _fill_pipecat(operation: Operation, span: Span, history: HistoryReader) -> N
 
 
 LIVEKIT = Dialect(kind=_livekit_kind, fill=_fill_livekit)
-PIPECAT = Dialect(kind=_pipecat_kind, fill=_fill_pipecat, session_keys=("conversation.id",))
+PIPECAT = Dialect(kind=_pipecat_kind, fill=_fill_pipecat, marks=("input",), session_keys=("conversation.id",))

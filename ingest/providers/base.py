@@ -77,7 +77,7 @@ def call_id(part: dict[str, Any]) -> str:
 
 
 def request(part: dict[str, Any]) -> ToolRequest:
-    function = first(part, "function", "custom") or part
+    function = part.get("function") or part.get("custom") or part
     name = first(function, "name", "toolName", "tool_name")
     arguments = first(function, "arguments", "input", "args", "server_tool_call", "inputs")
     return ToolRequest(str(name or ""), call_id(part), content_text(arguments))
@@ -100,7 +100,7 @@ def result(part: dict[str, Any]) -> list[Part]:
 def result_message(part: dict[str, Any]) -> Message:
     value = first(part, "response", "result", "output", "outputs", "content", "server_tool_call_response", "error")
     failed = bool(first(part, "is_error", "isError", "error", "exception")) or part.get("status") in ("error", "failed")
-    # Anthropic's own tools and the AI SDK tell of a failure by the type of the value.
-    value_type = str(first(value, "type"))
-    failed = failed or value_type.endswith("_error") or value_type.startswith("error-")
+    if isinstance(value, dict):  # Anthropic's own tools and the AI SDK tell of a failure by the type of the value.
+        value_type = str(value.get("type"))
+        failed = failed or value_type.endswith("_error") or value_type.startswith("error-")
     return Message("tool", result_text(value), call_id=call_id(part), is_error=failed)

@@ -10,7 +10,7 @@ from ingest.model import Message
 from ingest.providers.messages import read_messages
 
 
-class Input(NamedTuple):
+class CallInput(NamedTuple):
     messages: tuple[Message, ...]
     is_cut: bool  # The newest messages are missing.
 
@@ -33,12 +33,12 @@ class HistoryReader:
             self._digest = hash(self._text)
             self._text = ""
 
-    def read(self, value: Any) -> Input:
+    def read(self, value: Any) -> CallInput:
         """Reads an input, unless that was done when its span arrived."""
-        if isinstance(value, Input):
+        if isinstance(value, CallInput):
             return value
         if not isinstance(value, str):
-            return Input(self.share(read_messages(value)), False)
+            return CallInput(self.share(read_messages(value)), False)
         if self._extends_last_input(value):
             try:
                 added = orjson.loads("[" + value[self._length + 1 :])
@@ -47,16 +47,16 @@ class HistoryReader:
             else:
                 messages = self._messages + self.share(read_messages(added))
                 self._remember(value, messages)
-                return Input(messages, False)
+                return CallInput(messages, False)
         items, cut = parse(value)
         if cut and isinstance(items, list):
             # The message in which the cut fell is kept only if some of its text came through.
             last = [message for message in read_messages(items[-1:]) if message.text and message.role != "assistant"]
-            return Input(self.share(read_messages(items[:-1]) + last), True)
+            return CallInput(self.share(read_messages(items[:-1]) + last), True)
         messages = self.share(read_messages(items))
         if isinstance(items, list) and items:
             self._remember(value, messages)
-        return Input(messages, cut)
+        return CallInput(messages, cut)
 
     def share(self, messages: Iterable[Message]) -> tuple[Message, ...]:
         """Returns the session's one copy of each message, however often it is resent."""

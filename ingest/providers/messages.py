@@ -24,16 +24,9 @@ def read_messages(items: Any, default_role: Role = "user") -> list[Message]:
 
 
 def _read_item(item: Any, default_role: Role) -> Sequence[Message]:
+    if isinstance(item, dict) and (message := _read_common_form(item)):
+        return [message]
     match item:
-        # The first four cases are the commonest shapes, which need none of the general reader's work.
-        case {"role": "user", "parts": [{"type": "text", "content": str(said)}]} if len(item) == 2:
-            return [Message("user", content_text(said))]
-        case {"role": "assistant", "parts": [{"type": "text", "content": str(said)}]} if "tool_calls" not in item:
-            return [Message("assistant", content_text(said))]
-        case {"role": "assistant", "parts": [{"type": "tool_call"} as part]} if len(item) == 2:
-            return [Message("assistant", "", (request(part),))]
-        case {"role": "tool", "parts": [{"type": "tool_call_response"} as part]}:
-            return [result_message(part)]
         case {"role": role} if role:
             return _read_message(item)
         case dict():
@@ -46,6 +39,23 @@ def _read_item(item: Any, default_role: Role) -> Sequence[Message]:
             return []
         case _:
             return [Message(default_role, content_text(item))]
+
+
+def _read_common_form(item: dict[str, Any]) -> Message | None:
+    """Reads the standard's messages of one part, which are the commonest, without the general reader's work."""
+    parts = item.get("parts")
+    if not (isinstance(parts, list) and len(parts) == 1 and isinstance(parts[0], dict)):
+        return None
+    (part,) = parts
+    form = item.get("role"), part.get("type")
+    said = part.get("content")
+    if form == ("user", "text") and isinstance(said, str) and len(item) == 2:
+        return Message("user", content_text(said))
+    if form == ("assistant", "text") and isinstance(said, str) and "tool_calls" not in item:
+        return Message("assistant", content_text(said))
+    if form == ("assistant", "tool_call") and item.keys() <= {"role", "parts", "finish_reason"}:
+        return Message("assistant", "", (request(part),))
+    return result_message(part) if form == ("tool", "tool_call_response") else None
 
 
 def _read_roleless(item: dict[str, Any], default_role: Role) -> Sequence[Message]:

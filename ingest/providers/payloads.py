@@ -84,10 +84,10 @@ def fill_response(operation: Operation, value: Any) -> None:
 
 def _is_in_the_standards_form(value: Any) -> bool:
     """This is the commonest form, and has nothing of what the providers' own are searched for."""
-    match value:
-        case [{"role": "assistant", "parts": list()} as message]:
-            return bool(message.keys() <= {"role", "parts", "finish_reason"})
-    return False
+    message = value[0] if isinstance(value, list) and len(value) == 1 else None
+    if not isinstance(message, dict) or not message.keys() <= {"role", "parts", "finish_reason"}:
+        return False
+    return message.get("role") == "assistant" and isinstance(message.get("parts"), list)
 
 
 def is_whole_response(value: Any) -> bool:

@@ -29,6 +29,8 @@ def _side_lines(lines: list[Line]) -> set[Line]:
     rivals = {}
     for place, line in enumerate(lines):
         nearby = lines[max(0, place - _REACH) : place + _REACH + 1]
+        if not line.is_suspect:  # An ordinary call is never about another turn of its own voice.
+            nearby = [other for other in nearby if other.trace == line.trace or other.voice != line.voice]
         rivals[line] = [other for other in nearby if other is not line and _is_about(line, other)]
     shown_voices = {line.voice for line in lines if line.is_shown}
     passed_over = {line.voice for line in lines if any(rival.is_shown for rival in rivals[line])} - shown_voices
@@ -60,8 +62,6 @@ def _is_about(line: Line, other: Line) -> bool:
     if not (line.question and other.question):  # The text of one was not captured, or is no longer kept.
         takes_the_talk_on = not is_same_trace and last_answer(line.calls[0].input) >= 0 and not line.has_side_task
         return line.is_suspect and not other.is_suspect and not takes_the_talk_on
-    if line.voice == other.voice and not (is_same_trace or line.is_suspect):
-        return False
     if line.has_side_task and (is_same_trace or line.quotes(other.question) or line.quotes(other.answer)):
         return True
     if is_same_trace and (line.is_verdict or line.shares_an_agent_with(other) or line.is_given_the_answer_of(other)):

@@ -94,6 +94,8 @@ class RepeatedCall(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         yield NO_CONTENT if scope.hides_tool_calls() else PASS
         calls = scope.own("tool")
+        if len(calls) < 2:
+            return
         calls_by_name = Counter(step.name for step in calls)
         last_outcomes: dict[tuple[str, str], tuple[str | None, bool]] = {}
         for step in calls:

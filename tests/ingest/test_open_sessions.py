@@ -2,12 +2,13 @@
 
 import pytest
 
+from ingest import dialects
 from ingest.config import SessionsConfig
 from ingest.otlp.spans import read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from ingest.sessions.open_session import OpenSession
-from tests.support import CAPTURES, sessions_in
+from tests.support import CAPTURES, FIXTURES, sessions_in
 from tests.support.traffic import START, TOOL_FAILS, TWO_TURNS, request, turns
 
 
@@ -46,3 +47,35 @@ def test_every_dialects_turns_survive_being_written_and_read(capture):
         held.turns.update({turn.trace_id: turn for turn in session.turns})
         held.pack()
         assert list(held.turns.values()) == session.turns
+
+
+def test_traces_that_wait_hold_one_copy_of_their_sessions_history():
+    assembler = Assembler(SessionsConfig())
+    for turn in turns("s", TWO_TURNS + TOOL_FAILS):
+        assembler.add_spans(read_spans(request(turn)), START + 100, 0)
+    spans = [span for trace in assembler._traces.open.values() for span in trace.spans.values()]
+    inputs = [span.attributes["gen_ai.input.messages"] for span in spans if "gen_ai.input.messages" in span.attributes]
+    assert len(inputs) > 3 and len({id(given.messages[0]) for given in inputs}) == 1
+
+
+def every_input():
+    folders = [*CAPTURES.iterdir(), *(FIXTURES / "recorded").glob("*/parallel"), *FIXTURES.glob("recorded/*/window")]
+    shapes = [path for path in FIXTURES.glob("trace-shapes/*/input.*") if not path.parent.name.startswith("mask-")]
+    found = [sorted(folder.glob("*.pb*")) for folder in folders if folder.is_dir()] + [[path] for path in shapes]
+    return [
+        [(session.key, session.steps, session.counts()) for session in sessions_in(*files)] for files in found if files
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shortcut", "without_it"),
+    [
+        ("ingest.sessions.assembler.read_input_early", lambda span, history: None),
+        ("ingest.dialects._WITHOUT_MARKS", dialects._DIALECTS),
+        ("ingest.providers.messages._read_common_form", lambda item: None),
+    ],
+)
+def test_no_shortcut_in_reading_changes_a_session(monkeypatch, shortcut, without_it):
+    with_it = every_input()
+    monkeypatch.setattr(shortcut, without_it)
+    assert len(with_it) > 50 and every_input() == with_it

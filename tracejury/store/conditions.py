@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import orjson
+
 from alerts.config import MEASURED_SIGNALS, SignalConfig
 
 _IDS_PER_QUERY = 2000  # A server limits the length of a parameter.
@@ -11,6 +13,8 @@ _IDS_PER_QUERY = 2000  # A server limits the length of a parameter.
 IN_DEPLOYMENT = "service = {service:String} AND environment = {environment:String}"
 IN_PERIOD = f"{IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND started_at <= {{until:UInt32}}"
 IN_MINUTES = f"{IN_DEPLOYMENT} AND started_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60"
+# Ids are sent as JSON, since the driver and the engine take three times as long over an array.
+IDS = "JSONExtract({ids:String}, 'Array(String)')"
 BY_CURRENT_SCORER = "has({current_scorers:Array(String)}, criterion || scorer_version)"
 
 
@@ -81,3 +85,8 @@ def batches(ids: Collection[str], size: int = _IDS_PER_QUERY) -> Iterator[list[s
     """Splits ids into lists that are short enough to be a query's parameter."""
     listed = list(ids)
     return (listed[at : at + size] for at in range(0, len(listed), size))
+
+
+def json_batches(ids: Collection[str]) -> Iterator[str]:
+    """Splits ids into parameters for `IDS`."""
+    return (orjson.dumps(batch).decode() for batch in batches(ids))

@@ -12,7 +12,7 @@ from typing import Protocol
 from ingest.model import SessionKey
 from samplers.keys import Hasher
 from tracejury.common.errors import UserError
-from tracejury.store.conditions import batches
+from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Store
 
 FOREVER = 4_000_000_000.0
@@ -52,7 +52,7 @@ _REPLACED_FILES = """SELECT table, name FROM system.parts
 ErasedSessions = dict[SessionKey, set[str]]
 
 
-class OfASession(Protocol):
+class ErasableRow(Protocol):
     @property
     def service(self) -> str: ...
 
@@ -77,8 +77,8 @@ def mark_of(key: SessionKey) -> str:
 
 def erased_until(store: Store, keys: Collection[str]) -> dict[str, float]:
     """Returns the stored ids, of users or sessions, that were erased. What began before the time stays erased."""
-    sql = "SELECT key, max(until_at) AS until_at FROM erased_rows WHERE key IN {keys:Array(String)} GROUP BY key"
-    return {row["key"]: row["until_at"] for batch in batches(keys) for row in store.rows(sql, keys=batch)}
+    sql = f"SELECT key, max(until_at) AS until_at FROM erased_rows WHERE key IN {IDS} GROUP BY key"
+    return {row["key"]: row["until_at"] for batch in json_batches(keys) for row in store.rows(sql, ids=batch)}
 
 
 def mark(store: Store, keys: Collection[str], until: float, now: float) -> None:
@@ -135,7 +135,7 @@ def finish_recent_erasures(store: Store, hasher: Hasher, now: float) -> None:
     delete_marked(store, hasher, keys, now)
 
 
-def insert_unless_erased(store: Store, table: str, rows: Sequence[OfASession]) -> None:
+def insert_unless_erased(store: Store, table: str, rows: Sequence[ErasableRow]) -> None:
     marks = [{row.session_id, mark_of(SessionKey(row.service, row.environment, row.session_id))} for row in rows]
     possible = set().union(*marks)
     erased = erased_until(store, possible).keys()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ingest.formats.transcript import load_steps
 from ingest.model import Session, SessionKey, Step
 from scorers.verdict import Finding, Status, Verdict
-from tracejury.store.conditions import batches
+from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Row, Store
 
 # Each item of a session's `setup` begins with one of these.
@@ -169,8 +169,8 @@ def ids_holding(store: Store, trace_starts: Mapping[str, float]) -> set[str]:
 def find_sessions(store: Store, ids: Collection[str]) -> list[SessionRow]:
     """Returns the latest revision of each session with one of the ids, even if it is removed."""
     stored_ids = set()
-    for batch in batches(ids):
-        stored_ids.update(store.column("SELECT id FROM place_rows WHERE id IN {ids:Array(String)}", ids=batch))
+    for asked in json_batches(ids):
+        stored_ids.update(store.column(f"SELECT id FROM place_rows WHERE id IN {IDS}", ids=asked))
     source = """session_rows WHERE id IN {ids:Array(String)}
         AND started_at IN (SELECT started_at FROM place_rows WHERE id IN {ids:Array(String)})
         ORDER BY rank DESC LIMIT 1 BY service, environment, id"""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from alerts.config import MEASURED_SIGNALS, SignalConfig
-from tracejury.store.conditions import batches
+from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 
@@ -81,10 +81,10 @@ def offline_scores(store: Store) -> dict[str, list[OfflineScoreRow]]:
 
 def find_signals(store: Store, services: Collection[str], session_ids: Collection[str]) -> list[SignalRow]:
     """Returns the sessions' signals oldest first, so that the last one of a name has its value."""
-    source = """signal_rows WHERE service IN {services:Array(String)} AND session_id IN {ids:Array(String)}
+    source = f"""signal_rows WHERE service IN {{services:Array(String)}} AND session_id IN {IDS}
         ORDER BY sequence, comment != '', stored_at"""
     rows = []
-    for batch in batches(session_ids):
+    for batch in json_batches(session_ids):
         rows += store.select(SignalRow, source, services=list(services), ids=batch)
     return rows
 

@@ -33,9 +33,10 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
 
 
 def _tune_the_interpreter() -> None:
-    # Open sessions are millions of objects with no cycles, and each full collection would walk them all.
+    # Open sessions are millions of objects with no cycles. Young ones are quick to walk, as they are still in the
+    # processor's cache, but each collection of older ones is a pause.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(1000, 1000, 100)
     # A request needs the interpreter many times over, and by default waits 5 ms for the pipeline each time.
     sys.setswitchinterval(0.0005)
 
