@@ -13,7 +13,7 @@ import orjson
 
 from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
-from samplers.deidentify.budget import OVER_BUDGET, Budget, TooSlow, beginning, longest_affordable
+from samplers.deidentify.budget import OVER_BUDGET, MaskingBudget, TooSlow, beginning, longest_affordable
 from samplers.deidentify.found import Replacement, apply
 from samplers.deidentify.unread import labelled_lines, without_words_from
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 WITHHELD = "(withheld)"
-SESSION_BUDGET = Budget(rules=1_000_000, model=100_000)
+SESSION_BUDGET = MaskingBudget(rules=1_000_000, model=100_000)
 _REST_WITHHELD = f" <{OVER_BUDGET}: the rest was over the budget for masking>"
 _LABEL_FIELDS = ("name", "agent", "finish_reason", "call_id")
 _TEXT_FIELDS = ("text", "arguments", "error", *_LABEL_FIELDS)
@@ -57,7 +57,7 @@ def deidentify(
     session: Session,
     seen: dict[str, str],
     background: Background,
-    budget: Budget = SESSION_BUDGET,
+    budget: MaskingBudget = SESSION_BUDGET,
     deadline: float = math.inf,
 ) -> Transcript:
     """Returns a session's steps and attributes masked, or with all their text withheld if masking fails.

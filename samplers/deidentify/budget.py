@@ -7,7 +7,7 @@ OVER_BUDGET = "WITHHELD"  # This is the type of a sentence that the model had no
 
 
 @dataclass(slots=True, frozen=True)
-class Budget:
+class MaskingBudget:
     """Both are in characters, and not in seconds, so that a replay withholds the same text."""
 
     rules: int

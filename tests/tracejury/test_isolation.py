@@ -12,7 +12,7 @@ from ingest.config import SessionsConfig
 from ingest.otlp.spans import Event, LogEvent, read_spans
 from ingest.sessions import assembler
 from samplers.config import DeidentifyConfig
-from samplers.deidentify.budget import Budget
+from samplers.deidentify.budget import MaskingBudget
 from samplers.deidentify.labels import snake
 from samplers.transcript import Background, deidentify
 from scorers.citations import find_ids
@@ -204,7 +204,7 @@ def test_a_session_that_is_slow_to_mask_holds_up_no_other(start, monkeypatch, cr
 
 
 def test_what_is_over_the_budget_is_withheld_and_marked_and_short_texts_stay_whole(start, monkeypatch):
-    monkeypatch.setattr(closing, "SESSION_BUDGET", Budget(rules=20_000, model=0))
+    monkeypatch.setattr(closing, "SESSION_BUDGET", MaskingBudget(rules=20_000, model=0))
     app = start(sampling={"rate": 1})
     app.export(bad_inputs.large_results("s", turns=3, lines=1000))
     app.flush()
@@ -221,7 +221,7 @@ def test_a_value_that_only_the_unread_part_labels_is_not_kept_where_it_is_repeat
     record = '"password": "tulip-harbor-91",\npassport: X4471902\naccount number: 8823 1904\nguest | Quuxington'
     reply = "In worker.py, Quuxington logs in with tulip-harbor-91, travels on X4471902 and pays from 8823 1904."
     said = [user("Whose?"), *uses("read", log + record), *uses("list", "X4471902\n" + log), says(reply)]
-    steps = deidentify(masker(), "s", session_of(said), {}, Background(), Budget(rules=2000, model=0)).steps
+    steps = deidentify(masker(), "s", session_of(said), {}, Background(), MaskingBudget(rules=2000, model=0)).steps
     kept = "In worker.py, <WITHHELD> logs in with <SECRET>, travels on <ID> and pays from <BANK>."
     assert re.sub(r"_\w{4}>", ">", steps[-1].text) == kept and "X4471902" not in str(steps)
 
@@ -261,7 +261,7 @@ def test_a_sentence_that_the_model_has_no_time_for_is_withheld():
     prose = " ".join(f"Yesterday Oluwa{letter}ilare went home early." for letter in "bcdfg")
     session = session_of([user(prose), says("Then Brzezinski left.")])
     full = masker(model=DeidentifyConfig().model)
-    asked, answered = deidentify(full, "s", session, {}, Background(), Budget(rules=1000, model=130)).steps
+    asked, answered = deidentify(full, "s", session, {}, Background(), MaskingBudget(rules=1000, model=130)).steps
     assert asked.cut and asked.text.count("<WITHHELD_") >= 1 and "went home" in asked.text and "Oluwa" not in asked.text
     assert not answered.cut and answered.text.startswith("Then <NAME_")
 

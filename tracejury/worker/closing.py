@@ -5,11 +5,11 @@ import functools
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
-from ingest.model import SessionKey
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.work import Work
-from samplers.deidentify.budget import Budget, TooSlow
+from samplers.deidentify.budget import MaskingBudget, TooSlow
 from samplers.transcript import SESSION_BUDGET, Transcript
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
@@ -28,8 +28,15 @@ from tracejury.worker.write import is_stored_twice, write_batch
 
 _QUICK_SECONDS = 1.0  # A session that takes longer to mask goes to the masking lane.
 _QUICK_CHARACTERS = 200_000
-_WHILE_THE_LANE_IS_FULL = Budget(rules=100_000, model=5000)
-_NOTHING = Budget(rules=0, model=0)
+_WHILE_THE_LANE_IS_FULL = MaskingBudget(rules=100_000, model=5000)
+_NOTHING = MaskingBudget(rules=0, model=0)
+
+
+class _Unwritten(NamedTuple):
+    """These rows have been made, and their write has not yet succeeded."""
+
+    sessions: list[OpenSession]
+    batch: Batch
 
 
 class Closer:
@@ -46,22 +53,13 @@ class Closer:
         self._journal = journal
         self._scorer = SessionScorer(config, masker.hasher, masker)
         self._picker = Picker(config, store, masker.hasher)
-        self._lane = MaskingLane(journal)
-        self._deferred: dict[SessionKey, Deferred] = {}
-        self._unwritten: tuple[list[OpenSession], Batch] | None = None
+        self.masking_lane = MaskingLane(journal)
         self.waiting: list[OpenSession] = []
-
-    def wait_for_masking(self, seconds: float) -> None:
-        for deferred in list(self._deferred.values())[:1]:
-            deferred.done.wait(seconds)
+        self._unwritten: _Unwritten | None = None
 
     def still_waiting(self, sessions: list[OpenSession]) -> list[OpenSession]:
         waiting = set(map(id, self.waiting))
         return [session for session in sessions if id(session) in waiting]
-
-    @property
-    def has_masked(self) -> bool:
-        return any(deferred.done.is_set() for deferred in list(self._deferred.values()))
 
     def take(self, closed: list[OpenSession], lane: Hashable) -> None:
         for session in closed:
@@ -76,12 +74,12 @@ class Closer:
 
         If it raises, call it again. It keeps their rows, so that none is picked twice.
         """
-        ready = self._unwritten[0] if self._unwritten else list(filter(self._is_ready, self.waiting))[:most]
+        ready = self._unwritten.sessions if self._unwritten else self._not_being_masked()[:most]
         if not ready:
             return False
         try:
-            self._unwritten = self._unwritten or (ready, self._make_rows(ready))
-            _, batch = self._unwritten
+            self._unwritten = self._unwritten or _Unwritten(ready, self._make_rows(ready))
+            batch = self._unwritten.batch
             self._write(ready, batch)
         except Exception as error:
             if is_an_outage(error):
@@ -89,26 +87,22 @@ class Closer:
             batch = self._write_one_by_one(ready)
         self._unwritten = None
         tally.update(batch.tally)
-        finished = {id(session) for session in ready if not self._is_left_waiting(session, batch)}
+        finished = {id(session) for session in ready if not batch.leaves_waiting(session)}
         self.keep_only(lambda session: id(session) not in finished)
         return True
 
     def keep_only(self, is_kept: Callable[[OpenSession], bool]) -> None:
         self.waiting = list(filter(is_kept, self.waiting))
-        self._deferred = {key: deferred for key, deferred in self._deferred.items() if is_kept(deferred.closed)}
+        self.masking_lane.keep_only(is_kept)
 
-    def _is_ready(self, session: OpenSession) -> bool:
-        deferred = self._deferred.get(session.key)
-        return deferred is None or deferred.done.is_set()
-
-    def _is_left_waiting(self, session: OpenSession, batch: Batch) -> bool:
-        return any(session is other for other in batch.left_waiting)
+    def _not_being_masked(self) -> list[OpenSession]:
+        return [session for session in self.waiting if not self.masking_lane.is_busy_with(session.key)]
 
     def _write(self, closed: list[OpenSession], batch: Batch) -> None:
         write_batch(self._store, batch)
         # Another worker may just have stored a part of one of these traces. Whoever looks last sees both.
         if self._config.log.kafka and is_stored_twice(self._store, batch, closed):
-            again = self._make_rows([session for session in closed if not self._is_left_waiting(session, batch)])
+            again = self._make_rows([session for session in closed if not batch.leaves_waiting(session)])
             write_batch(self._store, again)
             batch.left_waiting += again.left_waiting
         # Someone may have been forgotten since the batch was loaded, or before signals about them were stored.
@@ -135,10 +129,8 @@ class Closer:
         batch = load_batch(self._store, self._hasher, closed)
         self._picker.prepare(closed, batch)
         for session in closed:
-            deferred = self._deferred.get(session.key)
-            is_behind_one = (
-                deferred and deferred.closed is not session and self._is_left_waiting(deferred.closed, batch)
-            )
+            deferred = self.masking_lane.of(session.key)
+            is_behind_one = deferred and deferred.closed is not session and batch.leaves_waiting(deferred.closed)
             if is_behind_one:  # A session's revisions are stored in order.
                 batch.left_waiting.append(session)
             else:
@@ -157,7 +149,7 @@ class Closer:
         if joined is None:
             return True
         row, verdicts = self._scorer.score(joined)
-        deferred = self._deferred.get(closed.key)
+        deferred = self.masking_lane.of(closed.key)
         if deferred and deferred.name != _masking_name(row):
             deferred = None
         self._picker.pick(row, joined, verdicts, batch, deferred.pick if deferred else None)
@@ -185,12 +177,12 @@ class Closer:
         if job.size <= _QUICK_CHARACTERS:
             with contextlib.suppress(TooSlow), self._journal.holding("pipeline", name):
                 return job.run(SESSION_BUDGET, deadline=time.monotonic() + _QUICK_SECONDS)
-        if self._lane.is_full:
+        if self.masking_lane.is_full:
             return job.run(_WHILE_THE_LANE_IS_FULL)
-        self._deferred[closed.key] = Deferred(closed, pick_of(row), name, functools.partial(job.run, SESSION_BUDGET))
+        deferred = Deferred(closed, pick_of(row), name, functools.partial(job.run, SESSION_BUDGET))
         failed = {rule.criterion for rule in row.rules if rule.status == "fail"}
         is_urgent = any(item.priority == "P0" and item.name in failed for item in self._config.criteria)
-        self._lane.start(self._deferred[closed.key], is_urgent)
+        self.masking_lane.start(deferred, is_urgent)
         return None
 
 

@@ -37,6 +37,9 @@ class Batch:
     def stored_key(self, key: SessionKey) -> SessionKey:
         return key._replace(id=self.stored_ids[key.id])
 
+    def leaves_waiting(self, session: OpenSession) -> bool:
+        return any(session is other for other in self.left_waiting)
+
     def remember(self, row: SessionRow) -> None:
         self.sessions[row.key] = row
         if row.removed:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ingest.formats.transcript import dump_steps
 from ingest.model import Session
 from ingest.sessions.revisions import restore_text
-from samplers.deidentify.budget import Budget
+from samplers.deidentify.budget import MaskingBudget
 from samplers.deidentify.masker import Masker
 from samplers.transcript import Background, Transcript, deidentify, masked_again, texts_of
 from scorers.verdict import Verdict, seen_by_criterion
@@ -37,7 +37,7 @@ class MaskingJob:
         self._background = Background(config.own_names, known, history)
         self.size = sum(map(len, {*texts_of(joined.session), *history}))
 
-    def run(self, budget: Budget, deadline: float = math.inf) -> Transcript:
+    def run(self, budget: MaskingBudget, deadline: float = math.inf) -> Transcript:
         return deidentify(self._masker, self._session_id, self._session, self._seen, self._background, budget, deadline)
 
 

@@ -142,7 +142,7 @@ class Pipeline:
     def _step_and_commit(self) -> None:
         self._next_commit = 0.0
         if not self.step():
-            self._closer.wait_for_masking(seconds=0.1)
+            self._closer.masking_lane.wait_for_the_oldest(seconds=0.1)
 
     def _read_and_commit(self) -> bool:
         if not (self._unread or self._must_commit):
@@ -156,7 +156,8 @@ class Pipeline:
         assemblers = self._assemblers.values()
         waiting = len(self._posts)
         waiting += sum(len(assembler.sessions.closed) + len(assembler.to_forward) for assembler in assemblers)
-        is_urgent = self._closer.has_masked or any(assembler.sessions.closed_urgently for assembler in assemblers)
+        is_urgent = any(assembler.sessions.closed_urgently for assembler in assemblers)
+        is_urgent |= self._closer.masking_lane.has_finished_any
         if self._must_commit or is_urgent or waiting >= _BATCH_SESSIONS or self._clock() >= self._next_commit:
             self._commit()
             self._next_commit = self._clock() + (_BATCH_SECONDS if waiting else _IDLE_SECONDS)
