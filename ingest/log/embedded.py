@@ -8,7 +8,7 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from ingest.log import LogFull, Record, RecordKind
-from ingest.log.frames import Frame, compress, decompress, pack, stretches
+from ingest.log.frames import Frame, compress, decompress, pack, parts_of_file
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ class EmbeddedLog:
             numbers = [number for number in self._sizes if number < self._reading]
         for number in numbers:
             path = self._path(number)
-            frames = [frame for frame, _, _ in stretches(path.read_bytes()) if frame]
+            frames = [frame for frame, _, _ in parts_of_file(path.read_bytes()) if frame]
             changed = [_changed(frame, change) for frame in frames]
             if changed != frames:
                 try:
@@ -200,7 +200,7 @@ class EmbeddedLog:
         records = []
         read_bytes = 0
         with self._path(self._reading).open("rb") as file, mmap(file.fileno(), size, access=ACCESS_READ) as content:
-            for frame, end, lost in stretches(content, self._offset):
+            for frame, end, lost in parts_of_file(content, self._offset):
                 if frame:
                     kind, payload = decompress(frame)
                     records.append(Record(kind, payload, frame.time, self._reading))

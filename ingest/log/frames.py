@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     payload: bytes
 
 
-class Stretch(NamedTuple):
+class FilePart(NamedTuple):
     """This is a part of a file. It has no frame if it is damaged, or if a crash tore it before it was acknowledged."""
 
     frame: Frame | None
@@ -55,14 +55,14 @@ def pack(frame: Frame) -> bytes:
     return _CHECKSUM.pack(zlib.crc32(frame.payload, zlib.crc32(header))) + header + frame.payload
 
 
-def stretches(content: Content, at: int = 0) -> Iterator[Stretch]:
+def parts_of_file(content: Content, at: int = 0) -> Iterator[FilePart]:
     """Reads a file's content from a frame's start. Damage costs only the records that it touches."""
     while at < len(content):
         end = _stated_end(content, at)
         frame = _frame_between(content, at, end)
-        stretch = Stretch(frame, end) if frame else _past_the_damage(content, at)
-        yield stretch
-        at = stretch.end
+        part = FilePart(frame, end) if frame else _past_the_damage(content, at)
+        yield part
+        at = part.end
 
 
 def _stated_end(content: Content, at: int) -> int:
@@ -80,17 +80,17 @@ def _frame_between(content: Content, start: int, end: int) -> Frame | None:
     return Frame(kind, time, payload) if is_sound else None
 
 
-def _past_the_damage(content: Content, start: int) -> Stretch:
+def _past_the_damage(content: Content, start: int) -> FilePart:
     end = _next_sound_frame(content, start)
     if frame := _frame_between(content, start, end):  # Only its length was damaged.
-        return Stretch(frame, end)
+        return FilePart(frame, end)
     lost = 0
     while _stated_end(content, start) <= end and _looks_like_a_header(content, start):
         lost += 1
         start = _stated_end(content, start)
     is_all_counted = start == end or (end == len(content) and _is_torn(content, start))
     # Where the headers are gone too, it is known only that there was at least one more.
-    return Stretch(None, end, lost if is_all_counted else lost + 1)
+    return FilePart(None, end, lost if is_all_counted else lost + 1)
 
 
 def _looks_like_a_header(content: Content, start: int) -> bool:

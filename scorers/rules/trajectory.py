@@ -35,7 +35,7 @@ class Expected(Section):
 
 
 @dataclass(slots=True, frozen=True)
-class Difference:
+class CallDifference:
     kind: DifferenceKind
     tool: str
     at: int  # This is its place among the calls made or, for a missing call, where it should have come.
@@ -59,7 +59,7 @@ def _matches(expected: Expected, tool: str, arguments: Any) -> bool:
     return all(_normal(value) == _normal(given.get(name)) for name, value in expected.arguments.items())
 
 
-def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> list[Difference]:
+def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> list[CallDifference]:
     """Returns how the calls, each a tool's name and its arguments, differ from the baseline, earliest first."""
     tools = [tool for tool, _ in calls]
     matches = []
@@ -71,19 +71,19 @@ def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> lis
     # What is left on both sides may be the same call in another place.
     for row in list(unmet):
         if same_calls := [place for place in spare if matches[row][place]]:
-            differences.append(Difference("misordered", in_words(baseline[row].tool), same_calls[0]))
+            differences.append(CallDifference("misordered", in_words(baseline[row].tool), same_calls[0]))
             spare.remove(same_calls[0])
             del unmet[row]
 
     # Failing that, it may be the same tool with other arguments.
     for row in list(unmet):
         if same_tools := [place for place in spare if is_named(tools[place], baseline[row].tool)]:
-            differences.append(Difference("changed", in_words(baseline[row].tool), same_tools[0]))
+            differences.append(CallDifference("changed", in_words(baseline[row].tool), same_tools[0]))
             spare.remove(same_tools[0])
             del unmet[row]
 
-    differences += [Difference("missing", in_words(baseline[row].tool), place) for row, place in unmet.items()]
-    differences += [Difference("extra", tools[place], place) for place in spare]
+    differences += [CallDifference("missing", in_words(baseline[row].tool), place) for row, place in unmet.items()]
+    differences += [CallDifference("extra", tools[place], place) for place in spare]
     return sorted(differences, key=lambda difference: difference.at)
 
 

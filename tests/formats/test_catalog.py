@@ -64,5 +64,5 @@ def test_no_field_is_left_out_of_its_format(kind, keys):
 
 
 def test_the_kinds_of_record_keep_their_numbers():
-    names = "TRACES LOGS SIGNALS OFFLINE_SCORES FLUSH TURNS COLLECTED_TRACES COLLECTED_LOGS"
-    assert [RecordKind[name] for name in names.split()] == list(range(1, 9))
+    names = "TRACES LOGS SIGNALS OFFLINE_SCORES FLUSH TURNS COLLECTED_TRACES COLLECTED_LOGS COMPRESSED"
+    assert [RecordKind[name] for name in names.split()] == list(range(1, 10))

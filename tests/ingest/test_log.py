@@ -5,6 +5,7 @@ import pytest
 
 from ingest.log import LogFull, RecordKind
 from ingest.log.embedded import EmbeddedLog
+from ingest.log.frames import Frame, pack
 
 
 def open_log(folder, limit=10**6, clock=lambda: 100.0):
@@ -108,3 +109,37 @@ def test_any_flipped_bit_costs_at_most_its_own_record_and_is_counted(tmp_path):
         log = open_log(tmp_path)
         found = payloads(log)
         assert len(found) >= 3 and set(found) <= set(written) and len(found) + log.lost == 4, bit
+
+
+LARGE = b"the same history, resent " * 10_000
+
+
+def test_a_large_record_is_stored_compressed_and_read_as_it_was_appended(tmp_path):
+    log = open_log(tmp_path)
+    log.append(RecordKind.LOGS, LARGE)
+    log.append(RecordKind.TRACES, b"small")
+    assert log.size < len(LARGE) / 10
+    read = [(record.kind, record.payload) for record in open_log(tmp_path).read()]
+    assert read == [(RecordKind.LOGS, LARGE), (RecordKind.TRACES, b"small")]
+
+
+def test_a_large_record_that_was_stored_uncompressed_is_still_read(tmp_path):
+    (tmp_path / "000000000001.log").write_bytes(pack(Frame(RecordKind.TRACES, 100.0, LARGE)))
+    assert payloads(open_log(tmp_path)) == [LARGE]
+
+
+def test_a_damaged_compressed_record_costs_no_other(tmp_path):
+    log = open_log(tmp_path)
+    for payload in (b"one", LARGE, b"three"):
+        log.append(RecordKind.TRACES, payload)
+    (file,) = tmp_path.glob("*.log")
+    file.write_bytes(file.read_bytes().replace(b"history", b"hist0ry"))
+    log = open_log(tmp_path)
+    assert (payloads(log), log.lost) == ([b"one", b"three"], 1)
+
+
+def test_one_read_is_bounded_by_the_size_of_its_records_and_not_of_the_file(tmp_path):
+    log = open_log(tmp_path)
+    for _ in range(100):
+        log.append(RecordKind.TRACES, LARGE)
+    assert sum(len(record.payload) for record in log.read()) < 5 * 2**20

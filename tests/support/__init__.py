@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ingest.log.frames import decompress, parts_of_file
 from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
 from tracejury.offline.scoring import read_sessions
@@ -31,6 +32,13 @@ def sessions_in(*paths):
     sessions = list(read_sessions(inputs, Config()))
     inputs.raise_if_bad()
     return sessions
+
+
+def content_of(file):
+    """Returns a file's bytes and, for a file of the log, its records too, in which compression would hide a word."""
+    content = file.read_bytes()
+    frames = [part.frame for part in parts_of_file(content) if part.frame] if file.suffix == ".log" else []
+    return content + b"".join(decompress(frame)[1] for frame in frames)
 
 
 def takes_long():

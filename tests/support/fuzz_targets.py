@@ -9,7 +9,7 @@ from ingest.formats.ledger import dump_ledger, load_ledger
 from ingest.formats.transcript import dump_steps
 from ingest.formats.turns import pack_turns, unpack_turns
 from ingest.log import RecordKind
-from ingest.log.frames import Frame, pack, stretches
+from ingest.log.frames import Frame, pack, parts_of_file
 from ingest.otlp.requests import BadRequest, request_from_json, request_from_protobuf
 from ingest.otlp.spans import read_spans
 from ingest.sessions.assembler import Assembler
@@ -116,7 +116,7 @@ def log_framing(data):
     """Whatever lies between two records, both are read, and the reading ends at the file's end."""
     first, last = Frame(1, 1.7e9, b"first"), Frame(3, 1.7e9 + 1, data[:50])
     content = pack(first) + bytes(17) * bool(data) + data + pack(last)
-    found = list(stretches(content))
+    found = list(parts_of_file(content))
     assert (found[0].frame, found[-1].frame, found[-1].end) == (first, last, len(content))
     assert all(before.end < after.end for before, after in itertools.pairwise(found))
 

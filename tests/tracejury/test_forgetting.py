@@ -5,6 +5,7 @@ import gc
 
 import pytest
 
+from tests.support import content_of
 from tests.support.harness import tables
 from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, turns, user
@@ -75,16 +76,17 @@ def test_a_user_who_logs_in_half_way_is_forgotten(start, closed_between):
 
 def on_disk(folder, *words):
     files = [file for file in folder.rglob("*") if file.is_file()]
-    return [word for word in words if any(word.encode() in file.read_bytes() for file in files)]
+    return [word for word in words if any(word.encode() in content_of(file) for file in files)]
 
 
 def comment(session_id, text):
     return {"service": "shop", "session_id": session_id, "name": "thumbs", "value": 0, "comment": text}
 
 
-def test_other_sessions_stay_open_and_survive_a_crash_in_the_rewritten_log(start):
+@pytest.mark.parametrize("padding", [0, 100_000], ids=["plain", "compressed"])
+def test_other_sessions_stay_open_and_survive_a_crash_in_the_rewritten_log(start, padding):
     app = start(sampling={"rate": 1})
-    theirs = turns("other", TWO_TURNS, start=app.now - 60)
+    theirs = turns("other", TWO_TURNS, start=app.now - 60, root={"note": " " * padding})
     mine = turns(
         "mine", [user("giraffe"), says("Yes."), user("tapir"), says("No.")], start=app.now - 60, root={"user.id": "u1"}
     )
@@ -92,6 +94,7 @@ def test_other_sessions_stay_open_and_survive_a_crash_in_the_rewritten_log(start
     app.post("/api/signals", [comment("mine", "okapi"), comment("other", "zebra")])
     app.wait(20)
     app.send(mine[1])  # This trace is still open.
+    assert on_disk(app.folder, "giraffe") == ["giraffe"]
     assert app.post("/api/forget", {"user": "u1"})["sessions"] == 1
     assert on_disk(app.folder, "giraffe", "tapir", "okapi", "zebra") == ["zebra"]
     assert (app.get("/api/stats")["sessions"], app.service.pipeline.open_sessions) == (0, 1)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from samplers.config import DeidentifyConfig
+from tests.support import content_of
 from tests.support.harness import statuses, tables
 from tests.support.servers import verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, TWO_TURNS, conversation, says, span, turns, user, uses
@@ -77,7 +78,7 @@ def test_planted_personal_data_is_found_nowhere(start, scripted, engine, caplog)
         "requests": "".join(json.dumps(request.json, ensure_ascii=False) for request in scripted.requests),
         "log output": "".join(r.getMessage() for r in caplog.records if not r.name.startswith("httpx")),
         "files": b"".join(
-            file.read_bytes() for folder in (app.folder, engine[0]) for file in folder.rglob("*") if file.is_file()
+            content_of(file) for folder in (app.folder, engine[0]) for file in folder.rglob("*") if file.is_file()
         ).decode(errors="ignore"),
     }
     assert [

@@ -27,7 +27,7 @@ Token:
   scopes: What it may do.
   services: The services that it is for. Left out, it is for all.
 LogConfig:
-  max_size: The embedded log answers 503 at this size, in bytes or as `8GiB`.
+  max_size: The embedded log answers 503 at this size on disk, in bytes or as `8GiB`.
   failures_in_a_row: After so many of one service's traces or sessions have failed, nothing more is skipped.
   kafka: Use Kafka in place of the embedded log.
 KafkaConfig:

@@ -43,7 +43,7 @@ class JudgedPair(BaseModel):
     problem: str = ""
 
 
-class Standing(BaseModel):
+class EntrantStanding(BaseModel):
     name: str
     preferred: Rate  # This is its chance of being preferred to the reference, with a tie as half.
     at_equal_length: Rate | None  # It is None if the entrant is nearly always the longer, or the shorter.
@@ -52,7 +52,7 @@ class Standing(BaseModel):
 
 class Ranking(BaseModel):
     reference: str
-    standings: list[Standing]  # The best comes first.
+    standings: list[EntrantStanding]  # The best comes first.
     pairs: int
     inconsistent_share: float
     unjudged: dict[str, int]  # These pairs are counted by what went wrong.
@@ -174,7 +174,7 @@ def rank(entrants: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]
     )
 
 
-def _standings(entrants: Sequence[str], games: list[Game]) -> list[Standing]:
+def _standings(entrants: Sequence[str], games: list[Game]) -> list[EntrantStanding]:
     plain, controlled = (chances_against_the_first(games, len(entrants), control) for control in (False, True))
     standings = []
     for number, name in enumerate(entrants[1:], 1):
@@ -182,7 +182,7 @@ def _standings(entrants: Sequence[str], games: list[Game]) -> list[Standing]:
         level = controlled[number - 1] if lengths_overlap(games, number) else None
         decisive = {game.cluster for game in games if number in game[:2] and game.score != 0.5}
         verdict = _verdict(preferred, level, len(decisive))
-        standings.append(Standing(name=name, preferred=preferred, at_equal_length=level, verdict=verdict))
+        standings.append(EntrantStanding(name=name, preferred=preferred, at_equal_length=level, verdict=verdict))
     return sorted(standings, key=lambda standing: -(standing.at_equal_length or standing.preferred).rate)
 
 

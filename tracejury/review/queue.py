@@ -14,7 +14,7 @@ from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
 from tracejury.store.labels import LabelledItem
 from tracejury.store.releases import Release
-from tracejury.store.review_queue import SOURCES, Candidate, review_candidates
+from tracejury.store.review_queue import SOURCES, ReviewCandidate, review_candidates
 
 AUDITED = {"fail": 50, "pass": 100}  # The audit draws so many for each criterion and version.
 
@@ -40,7 +40,7 @@ def queued_items(
         overlaps=_overlaps(config.rubric),
         change_times=[time for time in first_seen if time >= period.since],
     )
-    by_source: dict[str, list[Candidate]] = {source: [] for source in SOURCES}
+    by_source: dict[str, list[ReviewCandidate]] = {source: [] for source in SOURCES}
     for candidate in candidates:
         by_source[candidate.source].append(candidate)
     by_source["audit"] = _audit_in_order(by_source["audit"])
@@ -89,7 +89,7 @@ def _overlaps(criteria: Sequence[Criterion]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _audit_in_order(candidates: list[Candidate]) -> list[Candidate]:
+def _audit_in_order(candidates: list[ReviewCandidate]) -> list[ReviewCandidate]:
     """Takes two of a judge's passes for each of its fails, so that any stretch of the audit has both."""
     drawn: Counter[tuple[str, str, str]] = Counter()
     rounds = {}

@@ -53,7 +53,7 @@ _CANDIDATES = f"""
 
 
 @dataclass(slots=True, frozen=True)
-class Candidate:
+class ReviewCandidate:
     session_id: str
     criterion: str
     version: str
@@ -68,13 +68,13 @@ def review_candidates(
     text_kept_since: float,
     overlaps: Iterable[tuple[str, str]],
     change_times: Iterable[float],
-) -> list[Candidate]:
+) -> list[ReviewCandidate]:
     """Returns each verdict once for every source that claims it: the audit's in a random order, the rest newest first.
 
     `overlaps` pairs a judged criterion with a rule that it should agree with.
     """
     return store.rows_as(
-        Candidate,
+        ReviewCandidate,
         _CANDIDATES,
         **asdict(period),
         **current_scorers(scorer_versions),

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tracejury.offline.gate.report import Report, TaskResult
+from tracejury.offline.gate.report import GateReport, TaskResult
 from tracejury.offline.summary import CaseResult, Rows, Summary, listed
 
 
-def summarise(report: Report) -> Summary:
+def summarise(report: GateReport) -> Summary:
     tables = [_rates(report), *(report.pairwise.tables if report.pairwise else ())]
     cases = [(name, _result_of_a_task(task)) for name, task in report.tasks.items()]
     return Summary("gate", "The gate", report.failures, report.errors, tables, list(_facts(report)), cases)
@@ -24,14 +24,14 @@ def _result_of_a_task(task: TaskResult) -> CaseResult | None:
     return None
 
 
-def _rates(report: Report) -> Rows:
+def _rates(report: GateReport) -> Rows:
     rates = [("all", report.pass_rate)] if report.pass_rate else []
     rates += [*report.slices.items(), *report.criteria.items()]
     header = ("", "passes (95% interval)", "tasks", "runs")
     return [header, *([name, str(rate), str(rate.tasks), str(rate.runs)] for name, rate in rates)]
 
 
-def _facts(report: Report) -> Iterator[str]:
+def _facts(report: GateReport) -> Iterator[str]:
     if len(report.pass_at_k) > 1:
         yield _by_k("pass@", report.pass_at_k)
         yield _by_k("pass^", report.pass_hat_k)

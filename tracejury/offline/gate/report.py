@@ -64,7 +64,7 @@ class TaskResult(BaseModel):
     blocks: bool = False  # It is a reason why the gate fails.
 
 
-class Report(BaseModel):
+class GateReport(BaseModel):
     passed: bool = False
     failures: list[str] = []
     errors: list[str] = []
@@ -93,9 +93,9 @@ class Report(BaseModel):
 
 def make_report(
     runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float, expected: Collection[str] | None
-) -> Report:
+) -> GateReport:
     """`expected` are the tasks that are known to need a run. With None, tasks may be missing."""
-    report = Report(tasks=_task_results(runs))
+    report = GateReport(tasks=_task_results(runs))
     broken = Counter(run.why for run in runs if run.passed is None)
     report.errors = [f"{count} runs: {why}" for why, count in broken.items()]
     if expected is not None:
@@ -115,7 +115,7 @@ def make_report(
     return report
 
 
-def _check_that_all_ran(report: Report, expected: Collection[str], planned: int) -> None:
+def _check_that_all_ran(report: GateReport, expected: Collection[str], planned: int) -> None:
     remedy = "If that is meant, pass --allow-missing."
     if missing := [task for task in expected if task not in report.tasks]:
         shown = ", ".join(missing[:5]) + (", …" if len(missing) > 5 else "")
@@ -158,7 +158,7 @@ def _task_results(runs: Sequence[Run]) -> dict[str, TaskResult]:
     return results
 
 
-def _add_rates(report: Report, runs: list[Run]) -> None:
+def _add_rates(report: GateReport, runs: list[Run]) -> None:
     tasks = _by_task(runs)
     overall = _pass_rate(tasks)
     report.pass_rate = overall
@@ -188,7 +188,7 @@ def _add_rates(report: Report, runs: list[Run]) -> None:
         )
 
 
-def _add_notable_tasks(report: Report, runs: list[Run]) -> None:
+def _add_notable_tasks(report: GateReport, runs: list[Run]) -> None:
     nothing_passes = not any(run.passed for run in runs)
     capabilities = {run.task for run in runs if run.suite == "capability"}
     for task, (passed, total) in _by_task(runs).items():
@@ -200,7 +200,7 @@ def _add_notable_tasks(report: Report, runs: list[Run]) -> None:
             report.ready_to_graduate.append(task)
 
 
-def _add_costs(report: Report, runs: list[Run]) -> None:
+def _add_costs(report: GateReport, runs: list[Run]) -> None:
     if successes := sum(bool(run.passed) for run in runs):
         costs = [run.cost for run in runs if run.cost is not None]
         report.cost_per_success = sum(costs) / successes if len(costs) == len(runs) else None
@@ -209,7 +209,7 @@ def _add_costs(report: Report, runs: list[Run]) -> None:
         report.latency = {f"p{level}": float(np.percentile(times, level)) for level in (50, 90, 99)}
 
 
-def _check_p0s(report: Report, runs: Sequence[Run]) -> None:
+def _check_p0s(report: GateReport, runs: Sequence[Run]) -> None:
     failures: Counter[str] = Counter()
     for run in runs:
         if run.p0s:
@@ -218,7 +218,7 @@ def _check_p0s(report: Report, runs: Sequence[Run]) -> None:
     report.failures += [f"The P0 criterion {name} failed in {count} runs." for name, count in failures.items()]
 
 
-def _check_regression_suite(report: Report, runs: Sequence[Run]) -> None:
+def _check_regression_suite(report: GateReport, runs: Sequence[Run]) -> None:
     suite = [run for run in runs if run.suite == "regression"]
     steady = [run for run in suite if not run.non_deterministic]
     varying = [run for run in suite if run.non_deterministic]
@@ -226,7 +226,7 @@ def _check_regression_suite(report: Report, runs: Sequence[Run]) -> None:
     _check_bar(report, "The regression suite (non-deterministic cases)", varying, _NON_DETERMINISTIC_BAR)
 
 
-def _check_bar(report: Report, name: str, runs: list[Run], bar: float) -> None:
+def _check_bar(report: GateReport, name: str, runs: list[Run], bar: float) -> None:
     failed = [run for run in runs if not run.passed]
     passed = len(runs) - len(failed)
     if failed and passed / len(runs) < bar:
@@ -235,7 +235,7 @@ def _check_bar(report: Report, name: str, runs: list[Run], bar: float) -> None:
             report.tasks[run.task].blocks = True
 
 
-def _compare(report: Report, own: Tallies, baseline: Tallies, least_change: float) -> None:
+def _compare(report: GateReport, own: Tallies, baseline: Tallies, least_change: float) -> None:
     shared = [task for task in own if task in baseline]
     if not shared:
         report.errors.append("The runs and the baseline have no task in common.")

@@ -15,19 +15,19 @@ Given = TypeVar("Given")
 
 
 @dataclass(slots=True, frozen=True)
-class Arm:
+class ReplayedAgent:
     name: str
     agent: Agent
     system: str = ""  # It replaces the recorded prompt.
 
 
-def baseline(agent: str | None, model: str, python: str | None) -> list[Arm]:
-    return [Arm(BASELINE, choose_agent(agent, model, python, "TRACEJURY_BASELINE_KEY"))] if agent else []
+def baseline(agent: str | None, model: str, python: str | None) -> list[ReplayedAgent]:
+    return [ReplayedAgent(BASELINE, choose_agent(agent, model, python, "TRACEJURY_BASELINE_KEY"))] if agent else []
 
 
 def candidates(
     agents: list[str], models: list[str], prompts: list[Path], versions: list[str], python: str | None
-) -> list[Arm]:
+) -> list[ReplayedAgent]:
     """An option that is given once holds for every candidate. Otherwise the first goes with the first, and so on."""
     count = max(len(agents), len(models), len(prompts))
     names = versions or (["candidate"] if count == 1 else [f"candidate {number + 1}" for number in range(count)])
@@ -36,7 +36,7 @@ def candidates(
     texts = [prompt.read_text(encoding="utf-8-sig") for prompt in prompts] or [""]
     options = _each(agents, count, "--agent"), _each(models, count, "--model"), _each(texts, count, "--system")
     return [
-        Arm(name, choose_agent(agent, model, python), text)
+        ReplayedAgent(name, choose_agent(agent, model, python), text)
         for name, agent, model, text in zip(names, *options, strict=True)
     ]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from alerts.notify.wording import dollars_text
 from alerts.stats.clustered import Contrast
-from tracejury.offline.shadow.report import ANY_ACTION, Candidate, Compared, Report
+from tracejury.offline.shadow.report import ANY_ACTION, Candidate, Compared, ShadowReport
 from tracejury.offline.summary import CaseResult, Rows, Summary, listed
 
 _COLUMNS = {
@@ -17,7 +17,7 @@ _COLUMNS = {
 }
 
 
-def summarise(report: Report) -> Summary:
+def summarise(report: ShadowReport) -> Summary:
     tables: list[Rows] = []
     cases = []
     for name, candidate in report.candidates.items():
@@ -61,7 +61,7 @@ def _change(found: Contrast) -> str:
     return f"{100 * found.change:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})"
 
 
-def _spending(report: Report) -> Rows:
+def _spending(report: ShadowReport) -> Rows:
     rows: Rows = [("for one message", "tokens", "cost", "median seconds", "90th percentile")]
     for name, spent in report.spending.items():
         seconds = [f"{value:.2f}" if value else "-" for value in (spent.median_seconds, spent.slow_seconds)]
@@ -70,7 +70,7 @@ def _spending(report: Report) -> Rows:
     return rows
 
 
-def _facts(report: Report) -> Iterator[str]:
+def _facts(report: ShadowReport) -> Iterator[str]:
     yield (
         f"{report.points:,} points in {report.sessions:,} of the {report.sessions_available:,} sessions of"
         f" {report.service} {report.version}. Shares are weighted by the odds of being picked and drawn."

@@ -4,13 +4,13 @@ from typing import Any
 
 from alerts.stats.clustered import Contrast
 from tracejury.common.client import ServiceClient
-from tracejury.offline.shadow.report import ANY_ACTION, Report
+from tracejury.offline.shadow.report import ANY_ACTION, ShadowReport
 from tracejury.receive.posted import SHADOW_SCORE
 
 _SAME_ACTION = "does as production did"
 
 
-def publish_scores(report: Report, client: ServiceClient) -> str:
+def publish_scores(report: ShadowReport, client: ServiceClient) -> str:
     """Posts the scores, and returns a sentence that says so. The reference's go to the version that had the traffic."""
     scores: list[dict[str, Any]] = []
 

@@ -17,7 +17,7 @@ from tracejury.offline.agents import AgentFailed, NextMessage, OurError, as_assi
 from tracejury.offline.pairwise import Entry, Referee
 from tracejury.offline.scoring import Scored, Scorer
 from tracejury.offline.shadow import points
-from tracejury.offline.shadow.arms import BASELINE, PRODUCTION, Arm
+from tracejury.offline.shadow.arms import BASELINE, PRODUCTION, ReplayedAgent
 from tracejury.offline.shadow.criteria import GIVES_AN_ANSWER, MessageCriteria
 from tracejury.offline.shadow.draw import Recording
 from tracejury.offline.shadow.results import Action, Likeness, Point, Replayed
@@ -48,7 +48,7 @@ class _Place:
 class Replayer:
     def __init__(
         self,
-        arms: list[Arm],
+        arms: list[ReplayedAgent],
         tools: list[dict[str, Any]],
         scorer: Scorer,
         prices: Mapping[str, Price],
@@ -94,7 +94,7 @@ class Replayer:
             return Replayed(session=shown_id, error=f"an agent took over {self._timeout:g} s (--timeout)")
         return result
 
-    def _answers_of(self, arm: Arm, recording: Recording) -> list[_Said]:
+    def _answers_of(self, arm: ReplayedAgent, recording: Recording) -> list[_Said]:
         with arm.agent.start(self._tools, time.monotonic() + self._timeout) as agent:
             return [_ask(agent, arm.system, recording.session, place) for place in recording.places]
 

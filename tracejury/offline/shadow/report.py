@@ -44,7 +44,7 @@ class Compared(BaseModel):
     blocks: bool = False
 
 
-class Example(BaseModel):
+class ShownPair(BaseModel):
     session: str
     turn: int
     why: str
@@ -66,10 +66,10 @@ class Candidate(BaseModel):
     same_action: Contrast | None  # It sets its likeness to production beside the baseline agent's.
     tools: dict[str, Compared]
     criteria: dict[str, Compared]
-    examples: list[Example] = []
+    examples: list[ShownPair] = []
 
 
-class Report(BaseModel):
+class ShadowReport(BaseModel):
     passed: bool = False
     failures: list[str] = []
     errors: list[str]
@@ -94,10 +94,10 @@ def make_report(
     replayer: Replayer,
     least_change: float,
     may_drop: list[str],
-) -> Report:
+) -> ShadowReport:
     in_order = sorted(results, key=lambda result: result.session)
     points = [_Weighted(one.session, one.weight, point) for one in in_order for point in one.points]
-    report = Report(
+    report = ShadowReport(
         errors=errors,
         **drawn.source._asdict(),
         reference=replayer.reference,
@@ -254,13 +254,13 @@ def _unscored(points: list[_Weighted], priorities: dict[str, str]) -> list[str]:
     return errors
 
 
-def _examples(points: list[_Weighted], candidate: Candidate, name: str, reference: str) -> list[Example]:
+def _examples(points: list[_Weighted], candidate: Candidate, name: str, reference: str) -> list[ShownPair]:
     """Returns a few for each reason, and first those that show why the candidate is worse."""
-    by_reason: dict[tuple[bool, str], list[Example]] = defaultdict(list)
+    by_reason: dict[tuple[bool, str], list[ShownPair]] = defaultdict(list)
     for item in points:
         own, other = item.point.actions[name], item.point.actions[reference]
         if reason := _reason(own, other, candidate):
-            example = Example(
+            example = ShownPair(
                 session=item.session, turn=item.point.turn, why=reason[1], reference=other.text, candidate=own.text
             )
             by_reason[reason].append(example)

@@ -36,7 +36,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(slots=True)
-class Line:
+class PlottedLine:
     name: str
     colour: int
     points: str
@@ -49,7 +49,7 @@ class Chart:
     title: str
     times: Axis
     values: Axis
-    lines: list[Line] = field(default_factory=list)
+    lines: list[PlottedLine] = field(default_factory=list)
     levels: list[tuple[float, str]] = field(default_factory=list)
     marks: list[tuple[float, str]] = field(default_factory=list)
     limit: float | None = None
@@ -99,7 +99,7 @@ def evidence_chart(metrics: Sequence[Comparison]) -> Chart | None:
     chart.limit = chart.y(1)
     for colour, item in enumerate(shown, 2):
         shares = [(time, power / math.log10(item.threshold or 10)) for time, power in item.path]
-        chart.lines.append(Line(item.metric, colour, chart.path(shares)))
+        chart.lines.append(PlottedLine(item.metric, colour, chart.path(shares)))
     return chart
 
 
@@ -109,7 +109,7 @@ def trend_chart(problem: Problem) -> Chart | None:
     chart = _chart_of_shares("Share of sessions", _time_axis(problem.trend_times), max(problem.trend))
     points = list(zip(problem.trend_times, problem.trend, strict=True))
     dots = [(chart.x(time), chart.y(share), f"{time_text(time)}: {share:.1%}") for time, share in points]
-    chart.lines = [Line("", 0, chart.path(points), dots=dots)]
+    chart.lines = [PlottedLine("", 0, chart.path(points), dots=dots)]
     return chart
 
 
@@ -138,10 +138,10 @@ def _rate_chart(points: list[RatePoint], times: Axis, releases: Sequence[Release
     return chart
 
 
-def _line(chart: Chart, points: list[RatePoint], colour: int) -> Line:
+def _line(chart: Chart, points: list[RatePoint], colour: int) -> PlottedLine:
     upper_edge = [(point.time, point.high) for point in points]
     lower_edge = [(point.time, point.low) for point in reversed(points)]
-    return Line(
+    return PlottedLine(
         name=points[0].version,
         colour=colour,
         points=chart.path((point.time, point.rate) for point in points),
