@@ -53,6 +53,7 @@ class _ScannedPiece:
     doubts: list[Extent]
     blanks: list[Extent]
     occurrences: list[tuple[int, Sequence[int]]]  # Each has the number of a text, and the piece's positions in it.
+    ends_a_text: bool = False  # A text's prose is its last piece.
 
 
 def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
@@ -87,7 +88,7 @@ def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
 def _plainly_written(scanned_pieces: list[_ScannedPiece]) -> set[str]:
     """Returns the words of the prose as they are, and in lower case those of fields that are labelled as things."""
     fields = [scanned.piece.text for scanned in scanned_pieces if scanned.kind == KEEP]
-    prose = [scanned.piece.text for scanned in scanned_pieces if not (scanned.piece.key or scanned.piece.is_key)]
+    prose = [scanned.piece.text for scanned in scanned_pieces if scanned.ends_a_text]
     return {*" ".join(fields).lower().split(), *" ".join(prose).split()}
 
 
@@ -111,6 +112,7 @@ def _scan_texts(texts: Sequence[str], detect: _Detect, deadline: float) -> list[
                 scanned = _ScannedPiece(piece, kind, *detect(piece, kind, asked), occurrences=[])
                 distinct[identity] = scanned
             scanned.occurrences.append((number, piece.positions))
+            scanned.ends_a_text |= piece is own[-1]
         may_be_question = len(text) < 2000 and len(own) == 1 and not own[0].key
         question = text[-400:] if may_be_question else ""
     return list(distinct.values())
@@ -237,11 +239,11 @@ class Masker:
         return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
 
     def _replacements(
-        self, session_id: str, texts: int, scanned_pieces: list[_ScannedPiece], carried: Carried
+        self, session_id: str, text_count: int, scanned_pieces: list[_ScannedPiece], carried: Carried
     ) -> list[list[Replacement]]:
         """Returns the replacements for each of so many texts, at their positions in it."""
         placeholders = Placeholders(self._hasher, session_id)
-        by_text: list[list[Replacement]] = [[] for _ in range(texts)]
+        by_text: list[list[Replacement]] = [[] for _ in range(text_count)]
         for scanned in scanned_pieces:
             piece = scanned.piece
             for item in self._found_here_or_elsewhere(scanned, carried):

@@ -224,6 +224,11 @@ def test_the_model_finds_names_that_no_rule_knows_and_leaves_things_alone():
     assert full.mask("s", STAYS) == STAYS
 
 
+def test_an_item_of_a_list_does_not_explain_a_name_away():
+    text = '["saffron", "blue"] Saffron called about the order.'
+    assert "<NAME> called" in shape(text, masker(model=DeidentifyConfig().model))
+
+
 def test_redact_gives_offsets_into_its_input_and_names_a_bad_line(tmp_path):
     (tmp_path / "tracejury.yaml").write_text("deidentify: {model: none}")
     result = cli("redact", input='\ufeff{"text": "😀 a@example.com"}\r\n\r\n{"txt": 1}\r\n', cwd=tmp_path)
