@@ -18,7 +18,7 @@ class CallInput(NamedTuple):
 class HistoryReader:
     """Reads the inputs of one session's model calls. Most of each is the one before, and is not parsed again."""
 
-    __slots__ = ("__weakref__", "_digest", "_length", "_messages", "_shared", "_text")
+    __slots__ = ("_digest", "_length", "_messages", "_shared", "_text")
 
     def __init__(self) -> None:
         self._text = ""  # This is the last input, without its closing bracket.
@@ -34,7 +34,7 @@ class HistoryReader:
             self._text = ""
 
     def read(self, value: Any) -> CallInput:
-        """Reads an input, unless that was done when its span arrived."""
+        """Reads an input, unless that was done early."""
         if isinstance(value, CallInput):
             return value
         if not isinstance(value, str):

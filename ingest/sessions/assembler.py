@@ -3,8 +3,6 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from ingest import dialects
 from ingest.config import SessionsConfig
@@ -15,22 +13,16 @@ from ingest.otlp.evaluations import EVALUATION, Evaluation, read_evaluation
 from ingest.otlp.spans import Event, LogEvent, Resource, Span
 from ingest.providers.history import HistoryReader
 from ingest.sessions.ancestry import ClassifiedSpans
-from ingest.sessions.attributes import find_session_id
 from ingest.sessions.gaps import DroppedCall
-from ingest.sessions.naming import id_of_main_call, ids_by_call
+from ingest.sessions.naming import conversation_id, has_several_ids
+from ingest.sessions.open_parts import OpenPart, part_of_session, parts_of_trace
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.session_pool import IsUrgent, SessionPool
 from ingest.sessions.trace_pool import TracePool
-from ingest.sessions.turns import outermost_first, read_turn
+from ingest.sessions.turns import read_turn
 from ingest.sessions.work import Attempt, Work, attempt_plainly
 
 MAX_SPANS_IN_TRACE = 10_000
-
-
-class OpenPart(NamedTuple):
-    key: SessionKey
-    user_ids: tuple[str, ...]
-    trace_ids: tuple[str, ...]
 
 
 class Assembler:
@@ -63,8 +55,8 @@ class Assembler:
         self.tally: Counter[str] = Counter() if tally is None else tally
         self._traces = TracePool(config, self.tally)
         self.sessions = SessionPool(config, self.tally, is_urgent)
-        # Until a session opens, its traces share a reader of its history, which lives only as long as they do.
-        self._first_histories: WeakValueDictionary[SessionKey, HistoryReader] = WeakValueDictionary()
+        # Until a session opens, its traces share a reader. That holds raw text, so it goes with the first of them.
+        self._first_histories: dict[SessionKey | None, HistoryReader] = {}
         self.evaluations: list[tuple[Evaluation, float]] = []
         self.dropped_calls: Counter[DroppedCall] = Counter()
         self.to_forward: list[AddressedTurn] = []
@@ -132,9 +124,9 @@ class Assembler:
     def open_parts(self) -> Iterator[OpenPart]:
         """Yields what is held of each session, be it in turns or still in spans."""
         for session in (*self.sessions.open.values(), *self.sessions.closed):
-            yield OpenPart(session.key, session.user_ids, tuple(session.trace_ids))
+            yield part_of_session(session)
         for trace in self._traces.open.values():
-            yield OpenPart(trace.session or SessionKey(trace.service(), "", trace.id), (trace.user_id(),), (trace.id,))
+            yield from parts_of_trace(trace, self._session_keys, self._config)
 
     def open_session_names(self) -> set[tuple[str, str]]:
         """Returns the service and the id of each session that has anything open."""
@@ -144,11 +136,12 @@ class Assembler:
     def discard(self, keys: Collection[SessionKey], trace_ids: Collection[str]) -> None:
         """Lets go of these sessions and traces, unread and unstored."""
         for trace_id in self._traces.open.keys() & trace_ids:
-            self._traces.take(trace_id)
+            self._first_histories.pop(self._traces.take(trace_id).session, None)
         self.sessions.discard(keys, self.now)
 
     def _add_to_trace(self, spans: list[Span], position: int) -> None:
         trace = self._traces.get_or_open(spans[0].trace_id, self.now, position)
+        had_root = trace.has_root
         for span in spans:
             trace.add(span, self._session_keys)
             for event in span.events:
@@ -160,15 +153,19 @@ class Assembler:
                 trace.seen = self.now
                 self._read_trace(trace)
                 self._traces.empty(trace)
-        if trace.session and trace.spans:
-            trace.history = self._history_of(trace.session)
-            for span in spans:
-                read_input_early(span, trace.history)
+        if trace.has_root and not had_root:
+            self._read_inputs_early(trace)
 
-    def _history_of(self, key: SessionKey) -> HistoryReader:
-        if session := self.sessions.open.get(key):
-            return session.history
-        return self._first_histories.get(key) or self._first_histories.setdefault(key, HistoryReader())
+    def _read_inputs_early(self, trace: OpenTrace) -> None:
+        """Frees the resent history of a trace that only waits out its grace, if its session is beyond doubt."""
+        key = trace.session
+        if key is None or has_several_ids(trace.spans, self._session_keys):
+            return
+        session = self.sessions.open.get(key)
+        history = session.history if session else self._first_histories.setdefault(key, HistoryReader())
+        for span in trace.spans.values():
+            if span.resource.service == key.service:
+                read_input_early(span, history)
 
     def _add_piece(self, piece: AddressedTurn, position: int) -> None:
         trace_key = SessionKey(piece.service, piece.environment, piece.turn.trace_id)
@@ -199,6 +196,7 @@ class Assembler:
 
     def _read_trace(self, trace: OpenTrace) -> None:
         """Reads a turn for each service in the trace, and forwards it or joins it to its session."""
+        self._first_histories.pop(trace.session, None)
         work = Work("trace", trace.service(), trace.id, trace.position)
         self._attempt(work, functools.partial(self._read_services, trace))
 
@@ -214,21 +212,19 @@ class Assembler:
         def read(history: HistoryReader) -> Turn:
             return read_turn(classified, trace.spans, history, self._config, trace.seen, self.tally)
 
-        # The outermost span names the conversation; a sub-agent or a guardrail may have one of its own.
-        ids = ids_by_call(classified, trace.spans, self._session_keys)
-        turn = read(HistoryReader()) if self._forwards or len(set(ids.values())) > 1 else None
-        session_id = id_of_main_call(turn, ids) if turn and ids else next(iter(ids.values()), "")
-        session_id = session_id or find_session_id(outermost_first(classified), self._session_keys)
+        session_id = conversation_id(classified, trace.spans, self._session_keys, self._config)
         if session_id:
             trace.session = trace_key._replace(id=session_id)
         elif trace.session:
             session_id = trace.session.id
-        if turn and self._forwards:
+        if self._forwards:
+            turn = read(HistoryReader())
             self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))
             return
         # It is read before a session is opened for it, so that a failure leaves no empty session behind.
-        history = self._history_of(trace_key._replace(id=session_id or trace.id))
-        turn = turn or read(history)
+        known = self.sessions.open.get(trace_key._replace(id=session_id or trace.id))
+        history = known.history if known else HistoryReader()
+        turn = read(history)
         session = self.sessions.get_or_open(trace_key, session_id, trace.opened, trace.position)
         if not session.turns:
             session.history = history

@@ -70,6 +70,12 @@ class LoneCalls:
                 self._pairs_of[key] = left
         return pairs
 
+    def drop_oldest(self, open_sessions: Container[SessionKey]) -> None:
+        """Lets go of words that have outlived their session, which a quiet service would otherwise hold for days."""
+        for sightings in (self._lone, self._exchanges):
+            while sightings and sightings[0].session not in open_sessions:
+                sightings.popleft()
+
     def keep_only(self, sessions: Container[SessionKey]) -> None:
         """Lets go of the words of all other sessions."""
         self._lone = deque((seen for seen in self._lone if seen.session in sessions), _REMEMBERED)

@@ -1,28 +1,48 @@
-"""Chooses the conversation that a trace belongs to, where its model calls name several."""
+"""Chooses the conversation that a trace belongs to. A sub-agent or a guardrail may have an id of its own."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
+from ingest.config import SessionsConfig
 from ingest.model import Turn
 from ingest.otlp.spans import Span
+from ingest.providers.history import HistoryReader
 from ingest.sessions.ancestry import ClassifiedSpans, lineage
 from ingest.sessions.attributes import find_session_id
+from ingest.sessions.lone_calls import is_lone_call
 from ingest.sessions.ordering import order_operations
 from ingest.sessions.side_calls import mark_side_calls
+from ingest.sessions.turns import outermost_first, read_turn
 
 
-def ids_by_call(classified: ClassifiedSpans, trace: dict[str, Span], keys: Mapping[str, None]) -> dict[str, str]:
-    """Returns the conversation id of each model call, or nothing if the trace has at most one id."""
-    values = {str(value) for span in trace.values() for key, value in span.attributes.items() if key in keys}
-    if len(values) < 2:
-        return {}
-    calls = [item.span for item in classified.values() if item.kind == "model"]
-    return {call.id: find_session_id(lineage(call, trace), keys) for call in calls}
+def has_several_ids(trace: dict[str, Span], keys: Mapping[str, None]) -> bool:
+    return len({str(value) for span in trace.values() for key, value in span.attributes.items() if key in keys}) > 1
 
 
-def id_of_main_call(turn: Turn, ids: dict[str, str]) -> str:
-    """Returns the id under which the user was answered. A guardrail may have run under a passing one."""
-    operations = [replace(operation) for operation in order_operations(turn.operations)]
-    mark_side_calls([replace(turn, operations=operations)])
-    main_ids = [ids.get(call.span_id, "") for call in operations if not call.is_internal]
+def conversation_id(
+    classified: ClassifiedSpans, trace: dict[str, Span], keys: Mapping[str, None], config: SessionsConfig
+) -> str:
+    """Returns the id under which the user was answered, or else that of the outermost span that has one."""
+    calls = [item.span for item in classified.values() if item.kind == "model"] if has_several_ids(trace, keys) else []
+    ids = {call.id: find_session_id(lineage(call, trace), keys) for call in calls}
+    if len(set(ids.values())) > 1:
+        of_the_calls = _id_of_main_call(_trial_turn(classified, trace, config), ids)
+    else:
+        of_the_calls = next(iter(ids.values()), "")
+    return of_the_calls or find_session_id(outermost_first(classified), keys)
+
+
+def is_only_a_side_call(classified: ClassifiedSpans, trace: dict[str, Span], config: SessionsConfig) -> bool:
+    return is_lone_call(_trial_turn(classified, trace, config))
+
+
+def _trial_turn(classified: ClassifiedSpans, trace: dict[str, Span], config: SessionsConfig) -> Turn:
+    """Reads a turn that is only looked at, so nothing of it is counted."""
+    return read_turn(classified, trace, HistoryReader(), config, received=0.0, tally=Counter())
+
+
+def _id_of_main_call(turn: Turn, ids: dict[str, str]) -> str:
+    turn.operations = order_operations(turn.operations)
+    mark_side_calls([turn])
+    main_ids = [ids.get(call.span_id, "") for call in turn.operations if not call.is_internal]
     return next(filter(None, main_ids), "")

@@ -9,7 +9,6 @@ from ingest import dialects
 from ingest.dialects.events import is_content
 from ingest.model import SessionKey
 from ingest.otlp.spans import Event, Resource, Span
-from ingest.providers.history import HistoryReader
 from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, lineage
 from ingest.sessions.attributes import find_attribute, find_session_id
 from ingest.sessions.gaps import DroppedCall, as_label
@@ -34,7 +33,6 @@ class OpenTrace:
     has_root: bool = False
     has_genai: bool = False
     session: SessionKey | None = None
-    history: HistoryReader | None = None  # This has read some of its inputs already.
     spans: dict[str, Span] = field(default_factory=dict)
     # The key is `LogEvent.identity`, so that a resent record counts once.
     events: dict[tuple[int, int], PendingEvent] = field(default_factory=dict)

@@ -126,6 +126,7 @@ class SessionPool:
             self._session_of_trace.pop(key._replace(id=trace_id), None)
         session.closed = time
         self.closed.append(session)
+        self._lone_calls.drop_oldest(self.open)
 
     def _move_lone_call(self, lone_key: SessionKey, host_key: SessionKey) -> None:
         lone = self.open.get(lone_key)

@@ -1,15 +1,19 @@
 """What keeps the memory of open sessions bounded must change none of them."""
 
+import gc
+import pickle
+
 import pytest
 
 from ingest import dialects
 from ingest.config import SessionsConfig
+from ingest.model import Message
 from ingest.otlp.spans import read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from ingest.sessions.open_session import OpenSession
 from tests.support import CAPTURES, FIXTURES, sessions_in
-from tests.support.traffic import START, TOOL_FAILS, TWO_TURNS, request, turns
+from tests.support.traffic import START, TOOL_FAILS, TWO_TURNS, request, says, turns, user
 
 
 def interleaved(max_open):
@@ -79,3 +83,29 @@ def test_no_shortcut_in_reading_changes_a_session(monkeypatch, shortcut, without
     with_it = every_input()
     monkeypatch.setattr(shortcut, without_it)
     assert len(with_it) > 50 and every_input() == with_it
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_overlapping_traces_under_one_id_do_not_keep_old_text_alive(forwards):
+    assembler = Assembler(SessionsConfig(max_age=60), forwards=forwards)
+    for second in range(200):
+        (spans,) = turns("constant", [user(f"okapi {forwards} {second}"), says("Yes.")], start=START + second)
+        for item in spans:
+            item.trace_id = (second + 1).to_bytes(16)
+        assembler.add_spans(read_spans(request(spans)), START + second, 0)
+        assembler.sessions.take_closed()
+        assembler.to_forward.clear()
+    held = {item.text for item in gc.get_objects() if isinstance(item, Message)}
+    assert f"okapi {forwards} 199" in held and f"okapi {forwards} 0" not in held
+
+
+def test_an_assembler_with_nothing_open_holds_nobodys_words():
+    assembler = Assembler(SessionsConfig())
+    for name in "ab":
+        (spans,) = turns(name, [user("Where is my okapi?"), says("It is on its way to you.")])
+        assembler.add_spans(read_spans(request(spans)), START + 100, 0)
+    assembler.advance(START + 120)
+    assert b"okapi" in pickle.dumps(vars(assembler.sessions._lone_calls))
+    assembler.advance(START + 86400)
+    assert len(assembler.sessions.take_closed()) == 2
+    assert b"okapi" not in pickle.dumps(vars(assembler.sessions._lone_calls)) and not assembler._first_histories

@@ -8,7 +8,7 @@ import pytest
 from tests.support import content_of
 from tests.support.harness import tables
 from tests.support.servers import cli, verdict
-from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, turns, user
+from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, span, turns, user
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.store.erasure import finish_recent_erasures, mark
 from tracejury.store.given_ids import stored_id
@@ -222,3 +222,31 @@ def test_a_turn_under_way_is_erased_once_its_root_names_it(start):
     app.send(second[-1:])
     app.flush()
     assert app.get("/api/stats")["sessions"] == 0 and "giraffe" not in tables(app)
+
+
+def guarded_turn(name, start):
+    """A guardrail's call comes first, under an id that every conversation's guardrail has."""
+    question = user(f"Where is my {name}?")
+    (spans,) = turns(name, [question, says("It is on its way to you.")], start=start, root={"user.id": f"u-{name}"})
+    values = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": "guard",
+        "user.id": f"u-{name}",
+        "gen_ai.input.messages": [{"role": "system", "content": "Classify the message."}, question],
+        "gen_ai.output.messages": [says("safe")],
+    }
+    return [span((name, 0), "guard", values, start, 0.1, parent="root"), *spans]
+
+
+@pytest.mark.parametrize(
+    ("who", "arrived"), [({"user": "u-okapi"}, 3), ({"session": "okapi"}, 3), ({"user": "u-okapi"}, 1)]
+)
+def test_a_guardrails_id_on_open_traces_neither_hides_the_subject_nor_takes_others_along(start, who, arrived):
+    app = start()
+    traces = [guarded_turn(name, app.now - 60) for name in ("okapi", "tapir")]
+    app.send([item for trace in traces for item in trace[:arrived]])
+    app.post("/api/forget", who)
+    assert on_disk(app.folder, "okapi", "tapir") == ["tapir"]
+    app.send([item for trace in traces for item in trace[arrived:]])
+    app.flush()
+    assert app.get("/api/stats")["sessions"] == 1 and app.session("tapir")["model_calls"] == 2

@@ -17,8 +17,9 @@ from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
 from ingest.otlp.requests import BadRequest
 from ingest.otlp.spans import read_log_events, read_spans
-from ingest.sessions.assembler import Assembler, OpenPart
+from ingest.sessions.assembler import Assembler
 from ingest.sessions.lines import forget_prompts
+from ingest.sessions.open_parts import part_of_session
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.work import Work
 from samplers.deidentify.labels import forget_labels
@@ -109,9 +110,7 @@ class Pipeline:
         """Drops a marked subject from memory and from the embedded log, and returns its sessions that were open."""
         with self.lock:
             parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
-            parts += [
-                OpenPart(session.key, session.user_ids, tuple(session.trace_ids)) for session in self._closer.waiting
-            ]
+            parts += map(part_of_session, self._closer.waiting)
             theirs = parts_of(subject_id, stored, parts, self._hasher)
             found: ErasedSessions = {}
             for part in theirs:

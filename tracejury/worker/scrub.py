@@ -11,7 +11,7 @@ from ingest.log import RecordKind
 from ingest.otlp.evaluations import EVALUATION
 from ingest.otlp.requests import REQUEST_TYPES, item_lists
 from ingest.otlp.spans import service_of
-from ingest.sessions.assembler import OpenPart
+from ingest.sessions.open_parts import OpenPart
 from samplers.keys import Hasher
 from tracejury.store.erasure import ErasedSessions
 
@@ -21,11 +21,15 @@ _LONGEST_ID = 1000
 def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], hasher: Hasher) -> list[OpenPart]:
     """Returns every part of the subject's sessions, of which one part may name the user, or the store."""
     theirs = set()
+    single_traces = []
     for part in parts:
         key = part.key._replace(id=hasher.session_id(part.key.id))
-        if key in stored or subject_id in (key.id, *map(hasher.user_id, part.user_ids)):
+        names_the_user = subject_id in map(hasher.user_id, part.user_ids)
+        if key in stored or subject_id == key.id or (names_the_user and not part.has_passing_id):
             theirs.add(part.key)
-    return [part for part in parts if part.key in theirs]
+        elif names_the_user:  # Other people's traces may have the same id, so this one goes by its own.
+            single_traces.append(part._replace(key=part.key._replace(id=part.trace_ids[0])))
+    return [part for part in parts if part.key in theirs] + single_traces
 
 
 class Scrubber:
