@@ -1,6 +1,5 @@
 """Has one file for each way of writing GenAI spans. Each says what a span is, and where its facts are."""
 
-import functools
 import re
 
 from ingest.common.values import first
@@ -39,7 +38,6 @@ _KIND_KEYS = (
     "gen_ai.operation.name",
 )
 _GUARDRAIL_KINDS = re.compile("guardrail|evaluator|reranker", re.IGNORECASE)
-_LONGEST_KINDS = 200
 _SIGNS_OF_AN_ANSWER = {
     *(
         "gen_ai.usage.output_tokens",
@@ -68,13 +66,7 @@ def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
 
 def is_guardrail(span: Span) -> bool:
     """Says whether a span's own kind is that of a check around the conversation."""
-    declared = [str(span.attributes[key]) for key in _KIND_KEYS if key in span.attributes]
-    return _names_a_check(" ".join(declared)[:_LONGEST_KINDS])
-
-
-@functools.lru_cache(256)
-def _names_a_check(kinds: str) -> bool:
-    return bool(_GUARDRAIL_KINDS.search(kinds))
+    return any(_GUARDRAIL_KINDS.search(str(span.attributes[key])) for key in _KIND_KEYS if key in span.attributes)
 
 
 def may_have_answer(span: Span) -> bool:
