@@ -250,3 +250,18 @@ def test_a_guardrails_id_on_open_traces_neither_hides_the_subject_nor_takes_othe
     app.send([item for trace in traces for item in trace[arrived:]])
     app.flush()
     assert app.get("/api/stats")["sessions"] == 1 and app.session("tapir")["model_calls"] == 2
+
+
+@pytest.mark.parametrize(("earlier_user", "left"), [({}, []), ({"user.id": "u-tapir"}, ["giraffe"])])
+def test_a_user_named_only_by_a_guardrail_takes_its_conversation_along_unless_that_is_anothers(
+    start, earlier_user, left
+):
+    app = start()
+    (earlier,) = turns("guard", [user("giraffe"), says("Yes.")], start=app.now - 90, root=earlier_user)
+    app.send(earlier)
+    app.wait(20)
+    app.send(guarded_turn("okapi", app.now - 5)[:1])
+    app.post("/api/forget", {"user": "u-okapi"})
+    assert on_disk(app.folder, "giraffe", "okapi") == left
+    app.flush()
+    assert app.get("/api/stats")["sessions"] == len(left)
