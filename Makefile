@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/runnable
 READY := .venv/ready
+# The tests start many processes, and each would compile the whole product again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo quick test lint lock reference
 
@@ -11,8 +13,9 @@ demo: $(RUNNABLE)
 quick: $(READY)
 	TRACEJURY_TEST_QUICK=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -rfE $(ARGS)
 
+# Many of these tests wait for another process, so three at a time keep two cores busy.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

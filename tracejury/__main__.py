@@ -1,5 +1,6 @@
 """This is the entry point of the `tracejury` command."""
 
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -8,6 +9,9 @@ _OUR_OTHER_PACKAGES = ("ingest", "alerts", "samplers", "scorers")
 
 
 def main() -> None:
+    # Modules and open sessions are millions of objects that are no garbage. Young ones are quick to walk, as they are
+    # still in the processor's cache, but each collection of older ones is a pause.
+    gc.set_threshold(1000, 1000, 100)
     _import_our_packages()
     from tracejury.cli import run
 

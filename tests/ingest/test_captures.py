@@ -51,18 +51,20 @@ def test_with_no_session_id_each_trace_is_a_session_and_none_fails():
     assert not [v for session in sessions for v in RUBRIC.score(session) if v.finding.status == "fail"]
 
 
-def test_through_the_service_with_everything_resent_and_a_close_after_each_request(start):
+def test_every_capture_is_found():
     assert len(NAMED) == 19
-    closed_often = ["otel-openai-v2-latest", "google-adk-v1", "openinference-langgraph"]
-    for close_often, captures in ((False, NAMED), (True, closed_often)):
-        for capture in captures:
-            app = start(sampling={"rate": 1})
-            app.replay(CAPTURES / capture, app.service.pipeline.flush if close_often else None)
-            app.replay(CAPTURES / capture)
-            app.service.pipeline.flush()
-            session = app.session("conv-1001")
-            assert (counts(session), len(session["messages"])) == ((2, 4, 2, 720, 74), 9), (
-                capture,
-                session["messages"],
-            )
-            assert app.get("/api/stats")["sessions"] == 1
+
+
+@pytest.mark.parametrize(
+    ("capture", "closes_after_each_request"),
+    [(name, False) for name in NAMED]
+    + [(name, True) for name in ("otel-openai-v2-latest", "google-adk-v1", "openinference-langgraph")],
+)
+def test_through_the_service_with_everything_resent(start, capture, closes_after_each_request):
+    app = start(sampling={"rate": 1})
+    app.replay(CAPTURES / capture, app.service.pipeline.flush if closes_after_each_request else None)
+    app.replay(CAPTURES / capture)
+    app.service.pipeline.flush()
+    session = app.session("conv-1001")
+    assert (counts(session), len(session["messages"])) == ((2, 4, 2, 720, 74), 9)
+    assert app.get("/api/stats")["sessions"] == 1

@@ -148,8 +148,11 @@ def test_a_limited_token_learns_nothing_of_another_service_on_any_route(start):
     pages = [route.path for module in (release_pages, review_pages, session_pages) for route in module.router.routes]
     paths = {*app.get("/openapi.json")["paths"], *pages}
     seen = ""
-    for path, kind in itertools.product(paths, ("cases", "labels")):
-        url = path.replace(":path", "").format(**values, kind=kind, silence_id="x", case_id="x")
+    urls = {
+        path.replace(":path", "").format(**values, kind=kind, silence_id="x", case_id="x")
+        for path, kind in itertools.product(paths, ("cases", "labels"))
+    }
+    for url in sorted(urls):
         for query in ("", "?service=", "?service=bank", "?service=shop&service=bank", "?service=bank&service=shop"):
             seen += app.http.get(url + query).text
     for path in ("/api/labels", "/api/cases"):

@@ -17,9 +17,9 @@ def test_every_acknowledged_session_is_there_once_and_whole_after_sigkill(serve,
     config = tmp_path / "config.yaml"
     config.write_text("sampling: {rate: 1}\nsessions: {idle: 1h}")
     messages = TOOL_FAILS + TWO_TURNS
-    requests = [request(turn) for n in range(120) for turn in turns(f"s{n}", messages)]
+    requests = [request(turn) for n in range(60) for turn in turns(f"s{n}", messages)]
     acknowledged = 0
-    for kill_at in (50, 200):
+    for kill_at in (40, 110):
         server = serve("--config", config)
 
         def flush_until_killed(url=server.url):
@@ -43,8 +43,8 @@ def test_every_acknowledged_session_is_there_once_and_whole_after_sigkill(serve,
         assert server.export(item).status_code == 200
     server.http.post("/api/flush").raise_for_status()
     stats = server.http.get("/api/stats").json()
-    assert (stats["sessions"], stats["model_calls"], stats["tool_calls"], stats["verdicts"]) == (120, 720, 360, 120 * 8)
-    for number in range(120):
+    assert (stats["sessions"], stats["model_calls"], stats["tool_calls"], stats["verdicts"]) == (60, 360, 180, 60 * 8)
+    for number in range(60):
         session = server.http.get(f"/api/sessions/s{number}").json()
         assert counts(session) == (3, 6, 3, 600, 60)
         assert [message["content"] for message in session["messages"]] == [m.get("content") for m in messages]

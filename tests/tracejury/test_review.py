@@ -100,18 +100,16 @@ def test_only_the_audit_corrects_the_rate_and_it_draws_by_weight(start, scripted
     """The judge misses half of the failures. High-risk sessions, all bad and all missed, are always picked."""
     app = judged(start, scripted, sampling={"rate": 0.25, "quota": 0, "high_risk": {"tools": ["issue_refund"]}})
     rollout = Rollout(app)
-    for messages, each in ((saying("Welcome"), 16), (saying("Go away"), 2), ([*HASTY[:-1], says("Whatever")], 2)):
-        rollout.serve("1", 0, 80, messages, each=each)
+    good = set(map(app.service.hasher.session_id, rollout.serve("1", 0, 80, saying("Welcome"), each=16)))
+    for messages in (saying("Go away"), [*HASTY[:-1], says("Whatever")]):
+        rollout.serve("1", 0, 80, messages, each=2)
     app.flush()
     audit = [item for item in app.get("/api/review")["items"] if item["source"] == "audit"]
     doubtful = [item for item in app.get("/api/review")["items"] if item["source"] != "audit"]
     for item in doubtful[:10]:
         label(app, item, "fail")
     assert app.get("/api/rates")["items"][0]["corrected"] is None
-    given = [
-        label(app, item, "pass" if app.session(item["session_id"])["messages"][-1]["content"] == "Welcome" else "fail")
-        for item in audit[:75]
-    ]
+    given = [label(app, item, "pass" if item["session_id"] in good else "fail") for item in audit[:75]]
     assert sum(row["verdict"] == "fail" for row in given) in (24, 25, 26)
     (rate,) = app.get("/api/rates")["items"]
     corrected = rate["corrected"]

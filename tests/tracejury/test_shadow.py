@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import zlib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -19,21 +20,25 @@ from tests.tracejury.test_gate import gate, run, write
 from tracejury.demo.run import CRITERIA
 from tracejury.demo.traffic import TracedAgent
 
+# Each session starts the agent anew, so it reads only the recordings that open with the same words.
 REPLAYS = """
-import gzip, json, zlib
+import json, zlib
 
 def spoken(messages):
-    return tuple((message["role"], message.get("content") or "") for message in messages[1:])
+    return [(message["role"], message.get("content") or "") for message in messages[1:]]
 
-rows = [row for row in map(json.loads, gzip.open(PATH)) if row["agent_version"] == "baseline"]
-RECORDED = {spoken(row["messages"][:place]): row for row in rows for place in range(len(row["messages"]))}
+def recording_of(messages):
+    opening = next(message["content"] for message in messages if message["role"] == "user")
+    with open(f"{zlib.crc32(opening.encode())}.recorded") as lines:
+        rows = [row for row in map(json.loads, lines) if spoken(row["messages"][: len(messages)]) == spoken(messages)]
+    return rows[-1]
 
 def faithful(messages):
-    return RECORDED[spoken(messages)]["messages"][len(messages)]
+    return recording_of(messages)["messages"][len(messages)]
 
 def forgetful(messages):
     message = faithful(messages)
-    skips = zlib.crc32(RECORDED[spoken(messages)]["id"].encode()) % 5 == 0
+    skips = zlib.crc32(recording_of(messages)["id"].encode()) % 5 == 0
     return "I will see to it." if skips and "get_order_details" in str(message.get("tool_calls")) else message
 """
 
@@ -64,9 +69,13 @@ def careful(sent):
 
 
 def test_replaying_the_recordings_shows_no_difference_and_a_skipped_look_up_is_named():
-    public_rows("tau-retail-two-versions")
+    for row in public_rows("tau-retail-two-versions"):
+        if row["agent_version"] == "baseline":
+            opening = next(message["content"] for message in row["messages"] if message["role"] == "user")
+            with open(f"{zlib.crc32(opening.encode())}.recorded", "a") as recordings:
+                print(json.dumps(row), file=recordings)
     traffic = DATA / "tau-retail-two-versions/conversations.jsonl.gz"
-    Path("replays.py").write_text(f"PATH = {str(traffic)!r}\n{REPLAYS}")
+    Path("replays.py").write_text(REPLAYS)
     agents = ["--agent", "replays.py:faithful", "--agent", "replays.py:forgetful"]
     code, report = shadow(traffic, "--from-version", "baseline", *agents, "--version", "same", "--version", "skips")
     same, skips = report["candidates"].values()

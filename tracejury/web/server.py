@@ -33,10 +33,7 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
 
 
 def _tune_the_interpreter() -> None:
-    # Open sessions are millions of objects with no cycles. Young ones are quick to walk, as they are still in the
-    # processor's cache, but each collection of older ones is a pause.
-    gc.freeze()
-    gc.set_threshold(1000, 1000, 100)
+    gc.freeze()  # What exists by now lasts as long as the process, so the collector need not walk it.
     # A request needs the interpreter many times over, and by default waits 5 ms for the pipeline each time.
     sys.setswitchinterval(0.0005)
 
