@@ -121,24 +121,32 @@ def throughput():
     print(f"{options.sessions} sessions, each of {spans_in(batches) / options.sessions:.0f} spans and {size:.0f} KB\n")
     fewer = list(requests(rows, options.sessions // 10))
     contenders = {
-        "the floor: parse, and read the attributes": lambda: (np.median([floor(batches) for _ in range(3)]), None),
         "default settings": lambda: run({}, batches),
         "`model: none`": lambda: run(NO_MODEL, batches),
         "100% sampling": lambda: run({"sampling": {"rate": 1}}, fewer),
     }
     if options.phoenix:
         contenders["Phoenix"] = lambda: (phoenix(options.phoenix, batches[:21]), 1)
-    # A virtual machine's speed wanders, so they take turns, and each one's middle round counts.
-    rounds = [[measure() for measure in contenders.values()] for _ in range(3)]
-    middle = [sorted(own)[1] for own in zip(*rounds, strict=True)]
-    least, _ = middle[0]
-    print_table(
-        ["", "Spans per CPU-second", "CPU against the floor", "Sessions kept as text"],
-        *(
-            [name, f"{speed:,.0f}", f"{least / speed:,.1f}×", f"{kept:.1%}" if kept else ""]
-            for name, (speed, kept) in zip(contenders, middle, strict=True)
-        ),
-    )
+
+    def floor_now():
+        return np.median([floor(batches) for _ in range(3)])
+
+    # A virtual machine's speed wanders, so each run is set against the floor just before it and just after it.
+    floors = [floor_now()]
+    runs = {name: [] for name in contenders}
+    for _ in range(options.rounds):
+        for name, measure in contenders.items():
+            speed, kept = measure()
+            floors.append(floor_now())
+            runs[name].append((speed, np.mean(floors[-2:]) / speed, kept))
+    table = [["the floor: parse, and read the attributes", f"{np.median(floors):,.0f}", "1×", "", ""]]
+    for name, own in runs.items():
+        speed, ratio, kept = np.median(own, axis=0)
+        ratios = [ratio for _, ratio, _ in own]
+        table.append(
+            [name, f"{speed:,.0f}", f"{ratio:,.1f}×", f"{min(ratios):,.1f} to {max(ratios):,.1f}", f"{kept:.1%}"]
+        )
+    print_table(["", "Spans per CPU-second", "CPU against the floor", "Range", "Sessions kept as text"], *table)
 
 
 def latency():
@@ -259,6 +267,7 @@ PARTS = {part.__name__: part for part in (throughput, latency, memory, scaling, 
 parser = arguments(__doc__)
 parser.add_argument("--phoenix", help="the python of a venv that has arize-phoenix")
 parser.add_argument("--sessions", type=int, default=2000)
+parser.add_argument("--rounds", type=int, default=5, help="of the throughput, of which the medians are given")
 parser.add_argument("--stored", type=int, default=10_000_000)
 parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
 options = parser.parse_args()

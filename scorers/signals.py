@@ -48,7 +48,6 @@ _AGREES = re.compile(
     r"\W*(yes|yeah|yep|ok|okay|sure|no|thanks?|great|perfect|i confirm|confirm)\b|\W*(是的|好的|对|确认|可以|谢谢)"
 )
 _WORDS = re.compile(r"[一-鿿]|[^\W一-鿿]+")
-_ASCII_WORDS = re.compile("[a-z0-9_]+")  # This finds the same words in such text, in half the time.
 _LEAST_WORDS = 4
 _LEAST_SHARED_WORDS = 0.8
 _MESSAGES_REMEMBERED = 4
@@ -77,7 +76,7 @@ def derive_signals(session: Session) -> dict[str, float]:
 
 def _joined(steps: list[Step]) -> bytes:
     # RE2 reads bytes, and given text it spends longer on offsets than on the search.
-    return "\n".join(step.text or "" for step in steps).lower().replace("’", "'").encode()
+    return "\n".join(step.text or "" for step in steps).replace("’", "'").encode().lower()
 
 
 def _repeats(user_steps: list[Step]) -> bool:
@@ -87,7 +86,7 @@ def _repeats(user_steps: list[Step]) -> bool:
         text = (step.text or "")[:_CHARACTERS_COMPARED].lower()
         if _AGREES.match(text):
             continue
-        words = set((_ASCII_WORDS if text.isascii() else _WORDS).findall(text))
+        words = set(_WORDS.findall(text))
         if len(words) < _LEAST_WORDS:
             continue
         for turn, earlier_words in recent:

@@ -14,7 +14,7 @@ from ingest.otlp.spans import Event, LogEvent, Resource, Span
 from ingest.providers.history import HistoryReader
 from ingest.sessions.ancestry import ClassifiedSpans
 from ingest.sessions.gaps import DroppedCall
-from ingest.sessions.naming import conversation_id, has_several_ids
+from ingest.sessions.naming import conversation_id
 from ingest.sessions.open_parts import OpenPart, part_of_session, parts_of_trace
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.session_pool import IsUrgent, SessionPool
@@ -159,7 +159,7 @@ class Assembler:
     def _read_inputs_early(self, trace: OpenTrace) -> None:
         """Frees the resent history of a trace that only waits out its grace, if its session is beyond doubt."""
         key = trace.session
-        if key is None or has_several_ids(trace.spans, self._session_keys):
+        if key is None or trace.has_several_ids:
             return
         session = self.sessions.open.get(key)
         history = session.history if session else self._first_histories.setdefault(key, HistoryReader())
@@ -212,7 +212,7 @@ class Assembler:
         def read(history: HistoryReader) -> Turn:
             return read_turn(classified, trace.spans, history, self._config, trace.seen, self.tally)
 
-        session_id = conversation_id(classified, trace.spans, self._session_keys, self._config)
+        session_id = conversation_id(classified, trace, self._session_keys, self._config)
         if session_id:
             trace.session = trace_key._replace(id=session_id)
         elif trace.session:

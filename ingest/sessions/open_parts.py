@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey
-from ingest.sessions.naming import conversation_id, has_several_ids, is_only_a_side_call
+from ingest.sessions.naming import conversation_id, is_only_a_side_call
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.open_trace import OpenTrace
 
@@ -26,11 +26,11 @@ def parts_of_trace(trace: OpenTrace, keys: Mapping[str, None], config: SessionsC
     """Names a trace's sessions as they would be named if it were read now. Its first id may be a guardrail's."""
     users = (trace.user_id(),)
     parts = []
-    if trace.session and (not trace.has_root or has_several_ids(trace.spans, keys)):
+    if trace.session and (not trace.has_root or trace.has_several_ids):
         with contextlib.suppress(Exception):  # A trace that cannot be read must not stop an erasure.
             for (service, environment), classified in trace.classify_by_service().items():
-                session_id = conversation_id(classified, trace.spans, keys, config) or trace.id
-                is_passing = not trace.has_root and is_only_a_side_call(classified, trace.spans, config)
+                session_id = conversation_id(classified, trace, keys, config) or trace.id
+                is_passing = not trace.has_root and is_only_a_side_call(classified, trace, config)
                 key = SessionKey(service, environment, session_id)
                 parts.append(OpenPart(key, users, (trace.id,), is_passing))
     return parts or [OpenPart(trace.session or SessionKey(trace.service(), "", trace.id), users, (trace.id,))]

@@ -33,6 +33,7 @@ class OpenTrace:
     has_root: bool = False
     has_genai: bool = False
     session: SessionKey | None = None
+    given_ids: set[str] = field(default_factory=set)  # These are all the conversation ids that its spans have.
     spans: dict[str, Span] = field(default_factory=dict)
     # The key is `LogEvent.identity`, so that a resent record counts once.
     events: dict[tuple[int, int], PendingEvent] = field(default_factory=dict)
@@ -43,7 +44,13 @@ class OpenTrace:
         self.has_genai = self.has_genai or dialects.classify(span) is not None
         if self.session is None and (session_id := find_session_id([span], session_keys)):
             self.session = SessionKey(span.resource.service, span.resource.environment, session_id)
+        for key in session_keys.keys() & span.attributes.keys():
+            self.given_ids.add(str(span.attributes[key]))
         self.spans.setdefault(span.id, span)
+
+    @property
+    def has_several_ids(self) -> bool:
+        return len(self.given_ids) > 1
 
     def attach_events(self) -> None:
         """Gives each span the events of its log records, in order of time.

@@ -81,6 +81,7 @@ class TracePool:
         self._held_bytes -= trace.size
         trace.size = 0
         trace.spans = {}
+        trace.given_ids = set()
         trace.events = {}
 
     def remember(self, trace: OpenTrace) -> None:
