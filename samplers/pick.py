@@ -44,6 +44,8 @@ class Past:
     tools: set[str] = field(default_factory=set)
     hours: dict[int, Hour] = field(default_factory=lambda: defaultdict(Hour))
     undecided: Undecided | None = None  # It is None where no judge could help a decision.
+    # A worker that sees one session in so many counts each so many times, so that all together keep to the limits.
+    one_in: int = 1
 
 
 def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
@@ -81,15 +83,16 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
     probability = max(base_rate, _rounded(high_risk_rate))
 
     picked = lot < probability
-    hour.sessions[minute][version] += 1
-    hour.reasons.update((version, reason) for reason in reasons)
-    past.versions[version] += 1
+    hour.sessions[minute][version] += past.one_in
+    for reason in reasons:
+        hour.reasons[version, reason] += past.one_in
+    past.versions[version] += past.one_in
     past.tools |= risk.tools
     if not picked:
         return Pick(False, probability, base_rate, tuple(reasons))
-    hour.picked += 1
+    hour.picked += past.one_in
     if extra and past.undecided and lot >= max(uniform_rate, high_risk_rate):
-        past.undecided.spend(extra.release, day=minute // 1440)
+        past.undecided.spend(extra.release, day=minute // 1440, picks=past.one_in)
         reasons.append(UNDECIDED_REASON + extra.release)
     return Pick(True, probability, base_rate, tuple(reasons or ["random"]))
 

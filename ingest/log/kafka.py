@@ -147,6 +147,11 @@ class KafkaLog:
         return getattr(lane, "topic", "") == self._spans_topic
 
     @property
+    def one_session_in(self) -> int:
+        """Says that this worker gets about one session in so many."""
+        return self._reader.one_session_in if self._reader else 1
+
+    @property
     def lost(self) -> int:
         return self._lost_earlier + (self._reader.lost if self._reader else 0)
 

@@ -109,6 +109,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._joining = True
         self._ticked = 0.0
         self.lost = 0
+        self.one_session_in = 1
         self._consumer = KafkaConsumer(
             **client_options(config),
             group_id=config.prefix,
@@ -175,6 +176,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     start = self._consumer.beginning_offsets([partition], 10_000)[partition]
                 self._lanes[partition] = Lane(partition.topic, partition.partition, start)
             self._consumer.seek(partition, self._lanes[partition].next)
+        _, turns_topic = self._own_topics
+        if owned := sum(partition.topic == turns_topic for partition in self._lanes):
+            self.one_session_in = max(1, round(len(self._consumer.partitions_for_topic(turns_topic)) / owned))
         del self._assigned[:seen]
 
     def _record(self, lane: Lane, message: Any) -> Record | None:

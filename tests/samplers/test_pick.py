@@ -10,11 +10,12 @@ from samplers.pick import Past, equal_split, pick
 from samplers.risk import Risk
 
 
-def run(sessions, per_minute=30, **config):
+def run(sessions, per_minute=30, workers=1, **config):
     chance = random.Random(1)
-    past = Past()
+    pasts = [Past(one_in=workers) for _ in range(workers)]
+    sampling = SamplingConfig(**config)
     return [
-        pick(risk, version, number * 60 / per_minute, chance.random(), past, SamplingConfig(**config))
+        pick(risk, version, number * 60 / per_minute, chance.random(), pasts[number % workers], sampling)
         for number, (risk, version) in enumerate(sessions)
     ]
 
@@ -26,8 +27,9 @@ def test_an_equal_split_spends_the_budget_exactly(counts, budget):
     assert all(0 < rate <= 1 for rate in rates.values())
 
 
-def test_a_common_reason_picks_twenty_for_each_version_and_hour():
-    picks = run([(Risk(common=("error",)), "1")] * 3600)
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a_common_reason_picks_twenty_for_each_version_and_hour(workers):
+    picks = run([(Risk(common=("error",)), "1")] * 3600, workers=workers)
     assert [n for n, chosen in enumerate(picks) if "error" in chosen.reasons] == [*range(20), *range(1800, 1820)]
     assert [n for n, chosen in enumerate(picks) if "new_version" in chosen.reasons] == list(range(20))
     assert {chosen.probability for chosen in picks[20:1800]} == {0.05}
@@ -48,8 +50,9 @@ def test_a_small_canary_gets_as_many_picks_as_its_baseline_for_the_same_bill():
     assert (picks[-1].base_rate, picks[-2].base_rate) == (0.25, 0.028)
 
 
-def test_a_budget_lowers_the_odds_and_the_weights_still_add_up():
-    picks = run([(Risk(), "1"), (Risk(always=("p0:x",)), "1")] * 90_000, budget=200)
+@pytest.mark.parametrize("workers", [1, 5])
+def test_a_budget_lowers_the_odds_and_the_weights_still_add_up(workers):
+    picks = run([(Risk(), "1"), (Risk(always=("p0:x",)), "1")] * 90_000, workers=workers, budget=200)
     for hour_start in range(0, len(picks), 1800):
         assert sum(chosen.picked for chosen in picks[hour_start : hour_start + 1800]) <= 203
     assert all(chosen.probability >= chosen.base_rate > 0 for chosen in picks)

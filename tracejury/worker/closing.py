@@ -52,7 +52,7 @@ class Closer:
         self._isolation = isolation
         self._journal = journal
         self._scorer = SessionScorer(config, masker.hasher, masker)
-        self._picker = Picker(config, store, masker.hasher)
+        self.picker = Picker(config, store, masker.hasher)
         self.masking_lane = MaskingLane(journal)
         self.waiting: list[OpenSession] = []
         self._unwritten: _Unwritten | None = None
@@ -127,7 +127,7 @@ class Closer:
 
     def _make_rows(self, closed: list[OpenSession]) -> Batch:
         batch = load_batch(self._store, self._hasher, closed)
-        self._picker.prepare(closed, batch)
+        self.picker.prepare(closed, batch)
         for session in closed:
             deferred = self.masking_lane.of(session.key)
             is_behind_one = deferred and deferred.closed is not session and batch.leaves_waiting(deferred.closed)
@@ -152,7 +152,7 @@ class Closer:
         deferred = self.masking_lane.of(closed.key)
         if deferred and deferred.name != _masking_name(row):
             deferred = None
-        self._picker.pick(row, joined, verdicts, batch, deferred.pick if deferred else None)
+        self.picker.pick(row, joined, verdicts, batch, deferred.pick if deferred else None)
         masked = deferred.masked if deferred else None
         if row.has_text and masked is None:
             job = MaskingJob(row.id, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)

@@ -33,6 +33,7 @@ class Picker:
         self._store = store
         self._hasher = hasher
         self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
+        self.one_in = 1  # This worker closes one session in so many.
         self._pasts: dict[DeploymentKey, Past] = {}
         self._meanings: SignalMeanings = signal_meanings(store, {})
         self._decisions_read_at: dict[DeploymentKey, float] = {}
@@ -48,6 +49,7 @@ class Picker:
         for deployment, starts in minutes.items():
             if deployment not in self._pasts:
                 self._pasts[deployment] = load_past(self._store, deployment)
+            self._pasts[deployment].one_in = self.one_in
             load_hours(self._store, deployment, self._pasts[deployment], starts)
             self._read_decisions(deployment, min(starts), now=closed[-1].closed)
 
