@@ -30,8 +30,8 @@ class Hour:
     """
 
     sessions: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    reasons: Counter[tuple[str, str]] = field(default_factory=Counter)
-    picked: int = 0
+    reasons: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
+    picked: float = 0
     rates: dict[tuple[int, str], float] = field(default_factory=dict)
     extra_rates: dict[tuple[int, str], list[ExtraRate]] = field(default_factory=dict)
 
@@ -40,12 +40,12 @@ class Hour:
 class Past:
     """This is what one service has had so far in one environment."""
 
-    versions: Counter[str] = field(default_factory=Counter)
+    versions: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     tools: set[str] = field(default_factory=set)
     hours: dict[int, Hour] = field(default_factory=lambda: defaultdict(Hour))
     undecided: Undecided | None = None  # It is None where no judge could help a decision.
     # A worker that sees one session in so many counts each so many times, so that all together keep to the limits.
-    one_in: int = 1
+    one_in: float = 1
 
 
 def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
@@ -83,7 +83,7 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
     probability = max(base_rate, _rounded(high_risk_rate))
 
     picked = lot < probability
-    hour.sessions[minute][version] += past.one_in
+    hour.sessions[minute][version] += round(past.one_in)
     for reason in reasons:
         hour.reasons[version, reason] += past.one_in
     past.versions[version] += past.one_in
@@ -92,7 +92,7 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
         return Pick(False, probability, base_rate, tuple(reasons))
     hour.picked += past.one_in
     if extra and past.undecided and lot >= max(uniform_rate, high_risk_rate):
-        past.undecided.spend(extra.release, day=minute // 1440, picks=past.one_in)
+        past.undecided.spend(extra.release, day=minute // 1440, picks=round(past.one_in))
         reasons.append(UNDECIDED_REASON + extra.release)
     return Pick(True, probability, base_rate, tuple(reasons or ["random"]))
 

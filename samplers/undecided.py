@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
@@ -41,7 +41,7 @@ class ExtraRate(NamedTuple):
 
 
 def extra_rates(
-    version: str, recent: Sequence[Counter[str]], seen: Counter[str], undecided: Undecided, allowance: Allowance
+    version: str, recent: Sequence[Counter[str]], seen: Mapping[str, float], undecided: Undecided, allowance: Allowance
 ) -> list[ExtraRate]:
     """Returns the rate that each undecided release asks of a version, as the release itself or as its baseline.
 
@@ -63,7 +63,7 @@ def extra_rates(
     return sorted(rates, reverse=True)
 
 
-def _baseline_of(release: str, serving: set[str], seen: Counter[str], undecided: Undecided) -> str | None:
+def _baseline_of(release: str, serving: set[str], seen: Mapping[str, float], undecided: Undecided) -> str | None:
     """Until the monitor has seen a version, it is taken for a canary of the sound one that has had most sessions."""
     if release in undecided.known:
         return undecided.baselines.get(release)

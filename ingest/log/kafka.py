@@ -147,9 +147,9 @@ class KafkaLog:
         return getattr(lane, "topic", "") == self._spans_topic
 
     @property
-    def one_session_in(self) -> int:
+    def one_in(self) -> float:
         """Says that this worker gets about one session in so many."""
-        return self._reader.one_session_in if self._reader else 1
+        return self._reader.one_in if self._reader else 1
 
     @property
     def lost(self) -> int:

@@ -109,7 +109,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._joining = True
         self._ticked = 0.0
         self.lost = 0
-        self.one_session_in = 1
+        self.one_in = 1.0
         self._consumer = KafkaConsumer(
             **client_options(config),
             group_id=config.prefix,
@@ -178,7 +178,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.seek(partition, self._lanes[partition].next)
         _, turns_topic = self._own_topics
         if owned := sum(partition.topic == turns_topic for partition in self._lanes):
-            self.one_session_in = max(1, round(len(self._consumer.partitions_for_topic(turns_topic)) / owned))
+            self.one_in = max(1.0, len(self._consumer.partitions_for_topic(turns_topic)) / owned)
         del self._assigned[:seen]
 
     def _record(self, lane: Lane, message: Any) -> Record | None:

@@ -159,13 +159,15 @@ def test_a_worker_joins_and_one_leaves_on_sigterm_while_sessions_are_open(cluste
 
 
 def test_two_workers_share_a_quota(cluster):
-    cluster.config["sampling"] = {"rate": 1e-9, "quota": 10}
+    cluster.config["sampling"] = {"rate": 1e-9, "quota": 12}
+    cluster.config["log"]["kafka"]["partitions"] = 3
     workers = [cluster.run("--role", "receiver,worker") for _ in range(2)]
     send(workers[0], [request([span for number in range(60) for span in conversation(f"s{number}", GOOD)])])
     wait_until(lambda: 0 < metric(workers[1], "open_sessions") == 60 - metric(workers[0], "open_sessions") < 60)
     flush(workers[0])
     picks = [round(metric(worker, "pick_rate") * metric(worker, "sessions_total")) for worker in workers]
-    assert max(picks) == 5  # The later one may find the other's picks in the store, and take fewer.
+    # Their parts are 4 and 8. The later one takes fewer if it finds the other's picks in the store.
+    assert sorted(picks) in ([4, 8], [2, 8], [4, 6])
 
 
 def test_the_broker_restarted(cluster, broker, undisturbed):

@@ -167,7 +167,7 @@ class Pipeline:
         if self._assemblers.keys() == set(lanes):
             return
         if self._kafka:
-            self._closer.picker.one_in = self._kafka.one_session_in
+            self._closer.picker.one_in = self._kafka.one_in
         for lane in self._assemblers.keys() - set(lanes):
             del self._assemblers[lane]  # Its new owner reads it again from the last commit.
             self._last_read.pop(lane, None)
