@@ -133,11 +133,11 @@ class Assembler:
         keys = [*self.sessions.open, *(trace.session for trace in self._traces.open.values() if trace.session)]
         return {(key.service, key.id) for key in keys}
 
-    def discard(self, keys: Collection[SessionKey], trace_ids: Collection[str]) -> None:
-        """Lets go of these sessions and traces, unread and unstored."""
+    def discard(self, trace_ids: set[str]) -> None:
+        """Lets go of these traces, and of the sessions that have no others, unread and unstored."""
         for trace_id in self._traces.open.keys() & trace_ids:
             self._first_histories.pop(self._traces.take(trace_id).session, None)
-        self.sessions.discard(keys, self.now)
+        self.sessions.discard(trace_ids)
 
     def _add_to_trace(self, spans: list[Span], position: int) -> None:
         trace = self._traces.get_or_open(spans[0].trace_id, self.now, position)

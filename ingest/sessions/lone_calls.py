@@ -5,10 +5,10 @@ in the same service, in a conversation with another prompt. It joins that when e
 """
 
 from collections import deque
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from ingest.model import Operation, SessionKey, Turn
+from ingest.model import SessionKey, Turn
 from ingest.sessions.histories import answer_of, prompt_of, question_of
 from ingest.sessions.signs import has_side_task, is_asked_about_the_talk, is_verdict
 
@@ -48,10 +48,9 @@ class LoneCalls:
         self._pairs_of: dict[SessionKey, list[tuple[SessionKey, SessionKey]]] = {}
 
     def note(self, session: SessionKey, turn: Turn, is_lone: bool) -> None:
-        calls = [call for call in turn.operations if call.kind == "model" and not call.inside_tool]
-        if not calls:
+        seen = _sighting(session, turn, is_lone)
+        if seen is None:
             return
-        seen = _sighting(session, turn, calls[-1], is_lone)
         if not is_lone:
             self._exchanges.append(seen)
             for lone in [lone for lone in self._lone if _is_about(lone, seen)]:
@@ -86,7 +85,18 @@ class LoneCalls:
             self._pairs_of.setdefault(key, []).append((lone.session, host.session))
 
 
-def _sighting(session: SessionKey, turn: Turn, call: Operation, is_lone: bool) -> _Sighting:
+def is_about_any(session: SessionKey, lone: Turn, talk: Iterable[tuple[SessionKey, Turn]]) -> bool:
+    """Says whether a lone call is about one of these turns, each of which comes with its session."""
+    seen = _sighting(session, lone, is_lone=True)
+    exchanges = (_sighting(key, turn, is_lone=False) for key, turn in talk)
+    return any(seen and exchange and _is_about(seen, exchange) for exchange in exchanges)
+
+
+def _sighting(session: SessionKey, turn: Turn, is_lone: bool) -> _Sighting | None:
+    calls = [call for call in turn.operations if call.kind == "model" and not call.inside_tool]
+    if not calls:
+        return None
+    call = calls[-1]
     prompt = prompt_of(call)
     # A lone call may have been given the words in any role. Of an exchange, the opening words are enough to seek.
     given = "\n".join(message.text or "" for message in call.input[-3:])[:20_000] if is_lone else ""

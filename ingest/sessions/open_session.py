@@ -28,6 +28,7 @@ class OpenSession:
     _turns: dict[str, Turn] = field(default_factory=dict)
     _packed: PackedTurns | None = None
     _packed_traces: tuple[str, ...] = ()
+    _packed_is_lone_call: bool = False
 
     @property
     def turns(self) -> dict[str, Turn]:
@@ -48,10 +49,13 @@ class OpenSession:
 
     @property
     def is_lone_call(self) -> bool:
+        if self._packed:
+            return self._packed_is_lone_call
         return len(self.turns) == 1 and all(map(is_lone_call, self.turns.values()))
 
     def pack(self) -> None:
         """Compresses its turns until they are next asked for."""
+        self._packed_is_lone_call = self.is_lone_call
         self._packed = pack_turns(self.turns.values())
         self._packed_traces = tuple(self._turns)
         self._turns = {}

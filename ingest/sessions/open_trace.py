@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ingest import dialects
@@ -51,6 +51,14 @@ class OpenTrace:
     @property
     def has_several_ids(self) -> bool:
         return len(self.given_ids) > 1
+
+    def copy(self) -> "OpenTrace":
+        """Reading changes spans, so a trace that stays open is read from a copy."""
+        spans = {
+            span.id: replace(span, attributes=dict(span.attributes), events=list(span.events))
+            for span in self.spans.values()
+        }
+        return replace(self, spans=spans)
 
     def attach_events(self) -> None:
         """Gives each span the events of its log records, in order of time.

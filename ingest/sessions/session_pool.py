@@ -1,7 +1,7 @@
 """Holds the sessions that may still get turns, and closes each when it is idle, urgent or full."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey, Turn
@@ -96,10 +96,13 @@ class SessionPool:
             self._close(key, now)
         self.deadlines.clear()
 
-    def discard(self, keys: Collection[SessionKey], now: float) -> None:
-        for key in self.open.keys() & keys:
-            self._close(key, now)
-        self.closed = [session for session in self.closed if session.key not in keys]
+    def discard(self, trace_ids: set[str]) -> None:
+        """Lets go of the sessions that have no other traces than these."""
+        for session in list(self.open.values()):
+            if trace_ids.issuperset(session.trace_ids):
+                self._lone_calls.take_pairs(session.key)
+                self._take(session.key)
+        self.closed = [session for session in self.closed if not trace_ids.issuperset(session.trace_ids)]
         self._lone_calls.keep_only(self.open)
 
     def take_closed(self) -> list[OpenSession]:
@@ -121,9 +124,7 @@ class SessionPool:
             self._move_lone_call(lone_key, host_key)
         if key not in self.open:
             return
-        session = self._remove(key)
-        for trace_id in session.trace_ids:
-            self._session_of_trace.pop(key._replace(id=trace_id), None)
+        session = self._take(key)
         session.closed = time
         self.closed.append(session)
         self._lone_calls.drop_oldest(self.open)
@@ -140,6 +141,13 @@ class SessionPool:
                 operation.aside = True
             add_turn(host.turns, turn)
             self._session_of_trace[host_key._replace(id=turn.trace_id)] = host_key
+
+    def _take(self, key: SessionKey) -> OpenSession:
+        """Takes a session out for good, so that no later piece of its traces is led to it."""
+        session = self._remove(key)
+        for trace_id in session.trace_ids:
+            self._session_of_trace.pop(key._replace(id=trace_id), None)
+        return session
 
     def _remove(self, key: SessionKey) -> OpenSession:
         self._unpacked.pop(key, None)

@@ -4,6 +4,7 @@ import errno
 import gc
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from tests.support import content_of
 from tests.support.harness import tables
@@ -224,22 +225,26 @@ def test_a_turn_under_way_is_erased_once_its_root_names_it(start):
     assert app.get("/api/stats")["sessions"] == 0 and "giraffe" not in tables(app)
 
 
-def guarded_turn(name, start):
-    """A guardrail's call comes first, under an id that every conversation's guardrail has."""
-    question = user(f"Where is my {name}?")
-    (spans,) = turns(name, [question, says("It is on its way to you.")], start=start, root={"user.id": f"u-{name}"})
+def guardrail(name, trace, start, more, **place):
+    """Every conversation's guardrail has the same id, unless `more` gives another."""
     values = {
         "gen_ai.operation.name": "chat",
         "gen_ai.conversation.id": "guard",
-        "user.id": f"u-{name}",
-        "gen_ai.input.messages": [{"role": "system", "content": "Classify the message."}, question],
+        "gen_ai.input.messages": [{"role": "system", "content": "Classify the message."}, user(f"Where is my {name}?")],
         "gen_ai.output.messages": [says("safe")],
     }
-    return [span((name, 0), "guard", values, start, 0.1, parent="root"), *spans]
+    return span(trace, "guard", values | more, start, 0.1, **place)
+
+
+def guarded_turn(name, start, named=True):
+    """Its spans are the guardrail's call, the main call and the root."""
+    who = {"user.id": f"u-{name}"} if named else {}
+    (spans,) = turns(name, [user(f"Where is my {name}?"), says("It is on its way to you.")], start=start, root=who)
+    return [guardrail(name, (name, 0), start, who, parent="root"), *spans]
 
 
 @pytest.mark.parametrize(
-    ("who", "arrived"), [({"user": "u-okapi"}, 3), ({"session": "okapi"}, 3), ({"user": "u-okapi"}, 1)]
+    ("who", "arrived"), [({"session": "okapi"}, 3), *(({"user": "u-okapi"}, arrived) for arrived in (1, 2, 3))]
 )
 def test_a_guardrails_id_on_open_traces_neither_hides_the_subject_nor_takes_others_along(start, who, arrived):
     app = start()
@@ -265,3 +270,120 @@ def test_a_user_named_only_by_a_guardrail_takes_its_conversation_along_unless_th
     assert on_disk(app.folder, "giraffe", "okapi") == left
     app.flush()
     assert app.get("/api/stats")["sessions"] == len(left)
+
+
+def sessions_and_calls(app):
+    return app.store.column("SELECT model_calls FROM sessions ORDER BY model_calls")
+
+
+@pytest.mark.parametrize("arrived", [1, 2])
+def test_an_anonymous_turn_under_a_guardrails_id_is_not_taken_along(start, arrived):
+    app = start()
+    mine = guarded_turn("okapi", app.now - 60)
+    anonymous = guarded_turn("tapir", app.now - 60, named=False)
+    app.send(mine[:arrived] + anonymous[:2])
+    app.post("/api/forget", {"user": "u-okapi"})
+    assert on_disk(app.folder, "okapi", "tapir") == ["tapir"]
+    app.send(mine[arrived:] + anonymous[2:])
+    app.flush()
+    assert sessions_and_calls(app) == [2]
+
+
+def test_a_stored_session_under_a_guardrails_id_takes_no_other_users_turn_along(start):
+    app = start()
+    app.send(guarded_turn("okapi", app.now - 60)[:1])
+    app.flush()
+    other = guarded_turn("tapir", app.now - 30)
+    app.send(other[:2])
+    assert app.post("/api/forget", {"user": "u-okapi"})["sessions"] == 1
+    app.send(other[2:])
+    app.flush()
+    assert sessions_and_calls(app) == [2] and "okapi" not in tables(app)
+
+
+def test_the_rest_of_an_erased_trace_takes_its_conversation_along(start):
+    app = start()
+    earlier, later = turns("okapi", [*GOOD, user("Where is my okapi?"), says("Here.")], start=app.now - 60)
+    app.send(earlier)
+    app.flush()
+    app.send([guardrail("okapi", ("okapi", len(GOOD)), app.now - 5, {"user.id": "u-okapi"}, parent="root")])
+    app.post("/api/forget", {"user": "u-okapi"})
+    app.restart()
+    app.send(later)
+    app.flush()
+    assert sessions_and_calls(app) == [] and "okapi" not in tables(app)
+
+
+@pytest.mark.parametrize("waited", [0, 20], ids=["in traces", "in sessions"])
+@pytest.mark.parametrize("who", [{"user": "u-okapi"}, {"session": "okapi"}])
+def test_a_guardrail_in_a_trace_of_its_own_goes_with_the_conversation_that_it_is_about(start, who, waited):
+    app = start()
+    for name in ("okapi", "tapir"):
+        _, *spans = guarded_turn(name, app.now - 60)
+        app.send([guardrail(name, (name, "apart"), app.now - 60, {"gen_ai.conversation.id": name[0]}), *spans])
+    app.wait(waited)
+    app.post("/api/forget", who)
+    assert on_disk(app.folder, "okapi", "tapir") == ["tapir"]
+    app.flush()
+    assert sessions_and_calls(app) == [2] and "okapi" not in tables(app)
+
+
+@pytest.mark.parametrize(
+    ("answer", "place"),
+    [("safe", {}), ("It is on its way to you.", {"parent": "root"})],
+    ids=["one that looks like a guardrail's", "one whose root never comes"],
+)
+def test_a_first_turn_of_one_call_takes_its_comment_along(start, answer, place):
+    app = start()
+    values = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": "mine",
+        "user.id": "u1",
+        "gen_ai.input.messages": [user("Where is my giraffe?")],
+        "gen_ai.output.messages": [says(answer)],
+    }
+    app.send([span(("mine", 0), "call", values, app.now - 5, 1, **place)])
+    app.post("/api/signals", comment("mine", "okapi"))
+    app.post("/api/forget", {"user": "u1"})
+    assert on_disk(app.folder, "giraffe", "okapi") == []
+
+
+def test_a_guardrail_whose_words_are_in_a_log_record_goes_with_its_conversation(start):
+    app = start()
+    _, *spans = guarded_turn("okapi", app.now - 60)
+    check = guardrail("okapi", "apart", app.now - 60, {})
+    content = [item for item in check.attributes if item.key.endswith(".messages")]
+    logs = ExportLogsServiceRequest()
+    group = logs.resource_logs.add(resource=request([]).resource_spans[0].resource)
+    group.scope_logs.add().log_records.add(
+        trace_id=check.trace_id,
+        span_id=check.span_id,
+        event_name="gen_ai.client.inference.operation.details",
+        attributes=content,
+    )
+    for item in content:
+        check.attributes.remove(item)
+    app.send([check, *spans])
+    app.export(logs, "/v1/logs")
+    app.post("/api/forget", {"user": "u-okapi"})
+    assert on_disk(app.folder, "okapi") == []
+
+
+def test_an_erasure_leaves_other_open_traces_as_they_were(start):
+    """A call that lost attributes may take them from its parent, but not once it turns out to have a sibling."""
+
+    def messages_of(name, erase):
+        values = {"openinference.span.kind": "LLM", "session.id": name}
+        said = {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "Hello."}
+        damaged = span(name, "first", values | said, app.now - 9, parent="step")
+        damaged.dropped_attributes_count = 1
+        step = span(name, "step", {"input.value": {"messages": [user("Of the whole step.")]}}, app.now - 9, 5)
+        app.send([damaged, step])
+        if erase:
+            app.post("/api/forget", {"user": "somebody else"})
+        app.send([span(name, "second", values | said, app.now - 7, parent="step")])
+        app.flush()
+        return app.session(name)["messages"]
+
+    app = start(sampling={"rate": 1})
+    assert messages_of("beside an erasure", erase=True) == messages_of("undisturbed", erase=False) != []

@@ -81,6 +81,10 @@ def erased_until(store: Store, keys: Collection[str]) -> dict[str, float]:
     return {row["key"]: row["until_at"] for batch in json_batches(keys) for row in store.rows(sql, ids=batch)}
 
 
+def marked_since(store: Store, since: float) -> set[str]:
+    return set(store.column("SELECT key FROM erased_rows WHERE marked_at > {since:Int64}", since=int(since)))
+
+
 def mark(store: Store, keys: Collection[str], until: float, now: float) -> None:
     store.insert("erased_rows", [_ErasedRow(key, until, now) for key in keys])
 
@@ -131,8 +135,7 @@ def delete_marked(store: Store, hasher: Hasher, keys: Collection[str], now: floa
 
 def finish_recent_erasures(store: Store, hasher: Hasher, now: float) -> None:
     """Deletes what is left where a process died in an erasure, or between its insert and its look for marks."""
-    keys = store.column("SELECT key FROM erased_rows WHERE marked_at > {since:UInt32}", since=int(now) - 86400)
-    delete_marked(store, hasher, keys, now)
+    delete_marked(store, hasher, marked_since(store, now - 86400), now)
 
 
 def insert_unless_erased(store: Store, table: str, rows: Sequence[ErasableRow]) -> None:

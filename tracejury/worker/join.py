@@ -78,14 +78,15 @@ def assemble(key: SessionKey, turns: list[Turn]) -> Session:
 
 
 def _is_erased(closed: OpenSession, batch: Batch) -> bool:
-    if not batch.erased_until:
+    if not (batch.erased_until or batch.recent_marks):
         return False
     key = batch.stored_key(closed.key)
     if key.id in batch.erased_until or mark_of(key) in batch.erased_until:
         return True
     for turn in closed.turns.values():
         user_erased_until = batch.erased_until.get(batch.stored_user_ids[turn.user_id], 0)
-        if start_of(turn) < user_erased_until:
+        trace_mark = mark_of(key._replace(id=batch.stored_ids[turn.trace_id]))
+        if start_of(turn) < user_erased_until or trace_mark in batch.recent_marks:
             return True
     return False
 

@@ -8,9 +8,11 @@ from ingest.otlp.evaluations import response_key
 from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.store.connection import Store
-from tracejury.store.erasure import ErasedSessions, erased_until, mark_of
+from tracejury.store.erasure import ErasedSessions, erased_until, mark_of, marked_since
 from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts, ids_holding
 from tracejury.store.signals import SignalRow, find_signals
+
+_LONGEST_TURN = 3600  # The rest of a trace that was erased half-way is expected within so many seconds.
 
 
 @dataclass(slots=True)
@@ -24,6 +26,7 @@ class Batch:
     stored_user_ids: dict[str, str]
     subjects: set[str]  # These are the stored ids of the sessions and of their users.
     erased_until: dict[str, float]
+    recent_marks: set[str] = field(default_factory=set)  # Among them are the traces that were erased while open.
     erased: ErasedSessions = field(default_factory=dict)  # These were dropped.
     sessions: dict[SessionKey, SessionRow] = field(default_factory=dict)
     transcripts: dict[SessionKey, TranscriptRow] = field(default_factory=dict)
@@ -71,6 +74,7 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     subjects = own_ids.union(stored_user_ids.values())
     subjects.update(mark_of(session.key._replace(id=stored_ids[session.key.id])) for session in closed)
     batch = Batch(stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
+    batch.recent_marks = marked_since(store, min(session.opened for session in closed) - _LONGEST_TURN)
 
     holders = ids_holding(store, unsure_trace_starts(closed))
     for row in find_sessions(store, holders.union(stored_ids.values())):

@@ -31,10 +31,11 @@ from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
 from tracejury.store.connection import Store
 from tracejury.store.erasure import ErasedSessions, mark_sessions
 from tracejury.worker.closing import Closer
+from tracejury.worker.erased_parts import parts_of
 from tracejury.worker.isolation import Isolation
 from tracejury.worker.journal import Journal
 from tracejury.worker.posts import PendingPosts
-from tracejury.worker.scrub import Scrubber, parts_of
+from tracejury.worker.scrub import Scrubber
 from tracejury.worker.urgency import Urgency
 
 logger = logging.getLogger(__name__)
@@ -121,10 +122,9 @@ class Pipeline:
             scrubber = Scrubber(subject_id, stored | found, self._hasher)
             if isinstance(self._log, EmbeddedLog):
                 self._log.rewrite(scrubber.scrub)
-            keys = {part.key for part in theirs}
             for assembler in self._assemblers.values():
-                assembler.discard(keys, scrubber.trace_ids)
-            self._closer.keep_only(lambda session: session.key not in keys)
+                assembler.discard(scrubber.trace_ids)
+            self._closer.keep_only(lambda session: not scrubber.trace_ids.issuperset(session.trace_ids))
             self._posts.comments.keep_only(
                 lambda comment: not scrubber.covers(comment.row.service, comment.raw_session_id)
             )

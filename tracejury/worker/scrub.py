@@ -1,4 +1,4 @@
-"""Finds an erased subject's raw data: its open sessions, and its spans, log records and signals in the log."""
+"""Takes an erased subject's spans, log records and signals out of the records of the log."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,31 +11,10 @@ from ingest.log import RecordKind
 from ingest.otlp.evaluations import EVALUATION
 from ingest.otlp.requests import REQUEST_TYPES, item_lists
 from ingest.otlp.spans import service_of
-from ingest.sessions.open_parts import OpenPart
 from samplers.keys import Hasher
 from tracejury.store.erasure import ErasedSessions
 
 _LONGEST_ID = 1000
-
-
-def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], hasher: Hasher) -> list[OpenPart]:
-    """Returns every part of the subject's sessions, of which one part may name the user, or the store."""
-    users = [{hasher.user_id(user) for user in part.user_ids if user} for part in parts]
-    # A side call's id is to be trusted if a conversation has it too, in which nobody else is named.
-    trusted = {
-        part.key for part, own in zip(parts, users, strict=True) if not part.has_passing_id and own <= {subject_id}
-    }
-    theirs = set()
-    single_traces = []
-    for part, own in zip(parts, users, strict=True):
-        key = part.key._replace(id=hasher.session_id(part.key.id))
-        names_the_user = subject_id in own
-        has_its_sessions_id = not part.has_passing_id or part.key in trusted
-        if key in stored or subject_id == key.id or (names_the_user and has_its_sessions_id):
-            theirs.add(part.key)
-        elif names_the_user:  # Other people's traces may have the same id, so this one goes by its own.
-            single_traces.append(part._replace(key=part.key._replace(id=part.trace_ids[0])))
-    return [part for part in parts if part.key in theirs] + single_traces
 
 
 class Scrubber:
