@@ -44,7 +44,7 @@ class Past:
     tools: set[str] = field(default_factory=set)
     hours: dict[int, Hour] = field(default_factory=lambda: defaultdict(Hour))
     undecided: Undecided | None = None  # It is None where no judge could help a decision.
-    # A worker that sees one session in so many counts each so many times, so that all together keep to the limits.
+    # A worker with a third of the sessions counts each three times, so that all workers together keep to the limits.
     one_in: float = 1
 
 

@@ -148,7 +148,7 @@ class KafkaLog:
 
     @property
     def one_in(self) -> float:
-        """Says that this worker gets about one session in so many."""
+        """Returns the inverse of this worker's share, which is 3 if it has a third of the partitions."""
         return self._reader.one_in if self._reader else 1
 
     @property

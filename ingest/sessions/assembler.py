@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from ingest import dialects
 from ingest.config import SessionsConfig
@@ -15,7 +15,7 @@ from ingest.providers.history import HistoryReader
 from ingest.sessions.ancestry import ClassifiedSpans
 from ingest.sessions.gaps import DroppedCall
 from ingest.sessions.naming import conversation_id
-from ingest.sessions.open_parts import OpenPart, part_of_session, parts_of_trace
+from ingest.sessions.open_parts import OpenPart, list_open_parts
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.session_pool import IsUrgent, SessionPool
 from ingest.sessions.trace_pool import TracePool
@@ -121,12 +121,9 @@ class Assembler:
         self._traces.deadlines.clear()
         self.sessions.close_all(self.now)
 
-    def open_parts(self) -> Iterator[OpenPart]:
-        """Yields what is held of each session, be it in turns or still in spans."""
-        for session in (*self.sessions.open.values(), *self.sessions.closed):
-            yield part_of_session(session)
-        for trace in self._traces.open.values():
-            yield from parts_of_trace(trace, self._session_keys, self._config)
+    def open_parts(self) -> list[OpenPart]:
+        """Returns what is held of each session, be it in turns or still in spans."""
+        return list_open_parts(self.sessions, self._traces.open.values(), self._session_keys, self._config)
 
     def open_session_names(self) -> set[tuple[str, str]]:
         """Returns the service and the id of each session that has anything open."""

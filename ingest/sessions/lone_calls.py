@@ -5,7 +5,7 @@ in the same service, in a conversation with another prompt. It joins that when e
 """
 
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from typing import NamedTuple
 
 from ingest.model import SessionKey, Turn
@@ -28,6 +28,11 @@ class _Sighting(NamedTuple):
     answer: str
 
 
+class _Host(NamedTuple):
+    session: SessionKey
+    gap: float  # These are the seconds between the start of its turn and that of the lone call.
+
+
 def is_lone_call(turn: Turn) -> bool:
     """Says whether a trace is one model call, with no tools, that looks as if it were about a conversation."""
     work = [operation for operation in turn.operations if operation.kind != "agent"]
@@ -40,34 +45,46 @@ def is_lone_call(turn: Turn) -> bool:
 
 
 class LoneCalls:
-    """Remembers the latest turns of both kinds, since either may be read first."""
+    """Remembers the latest turns of both kinds, since either may be read first.
+
+    A lone call's host is the conversation that it will join. Of several that had the same words, that is the nearest.
+    """
 
     def __init__(self) -> None:
         self._lone: deque[_Sighting] = deque(maxlen=_REMEMBERED)
         self._exchanges: deque[_Sighting] = deque(maxlen=_REMEMBERED)
-        self._pairs_of: dict[SessionKey, list[tuple[SessionKey, SessionKey]]] = {}
+        self._hosts: dict[SessionKey, _Host] = {}
+        self._guests: dict[SessionKey, tuple[SessionKey, ...]] = {}  # It has the lone calls of each host.
+
+    def copy(self) -> "LoneCalls":
+        twin = LoneCalls()
+        twin._lone = self._lone.copy()
+        twin._exchanges = self._exchanges.copy()
+        twin._hosts = self._hosts.copy()
+        twin._guests = self._guests.copy()
+        return twin
 
     def note(self, session: SessionKey, turn: Turn, is_lone: bool) -> None:
         seen = _sighting(session, turn, is_lone)
         if seen is None:
             return
-        if not is_lone:
-            self._exchanges.append(seen)
-            for lone in [lone for lone in self._lone if _is_about(lone, seen)]:
-                self._lone.remove(lone)
-                self._pair(lone, seen)
-        elif hosts := [exchange for exchange in self._exchanges if _is_about(seen, exchange)]:
-            self._pair(seen, min(hosts, key=lambda host: abs(host.start - seen.start)))
-        else:
+        if is_lone:
             self._lone.append(seen)
+            pairs = [(seen, exchange) for exchange in self._exchanges if _is_about(seen, exchange)]
+        else:
+            self._exchanges.append(seen)
+            pairs = [(lone, seen) for lone in self._lone if _is_about(lone, seen)]
+        for lone, exchange in pairs:
+            self._pair_if_nearer(lone, exchange)
+
+    def host_of(self, lone: SessionKey) -> SessionKey | None:
+        host = self._hosts.get(lone)
+        return host.session if host else None
 
     def take_pairs(self, closing: SessionKey) -> list[tuple[SessionKey, SessionKey]]:
-        """Returns each pair of a lone call's session and its conversation, where either is the one that closes."""
-        pairs = self._pairs_of.pop(closing, [])
-        for key in {key for pair in pairs for key in pair}:
-            if left := [pair for pair in self._pairs_of.pop(key, ()) if closing not in pair]:
-                self._pairs_of[key] = left
-        return pairs
+        """Returns each pair of a lone call's session and its host, where either is the one that closes."""
+        lones = [*self._guests.get(closing, ()), closing]
+        return [(lone, self._unpair(lone)) for lone in lones if lone in self._hosts]
 
     def drop_oldest(self, open_sessions: Container[SessionKey]) -> None:
         """Lets go of words that have outlived their session, which a quiet service would otherwise hold for days."""
@@ -80,16 +97,21 @@ class LoneCalls:
         self._lone = deque((seen for seen in self._lone if seen.session in sessions), _REMEMBERED)
         self._exchanges = deque((seen for seen in self._exchanges if seen.session in sessions), _REMEMBERED)
 
-    def _pair(self, lone: _Sighting, host: _Sighting) -> None:
-        for key in (lone.session, host.session):
-            self._pairs_of.setdefault(key, []).append((lone.session, host.session))
+    def _pair_if_nearer(self, lone: _Sighting, exchange: _Sighting) -> None:
+        gap = abs(exchange.start - lone.start)
+        if earlier := self._hosts.get(lone.session):
+            if earlier.gap <= gap:
+                return
+            self._unpair(lone.session)
+        self._hosts[lone.session] = _Host(exchange.session, gap)
+        self._guests[exchange.session] = (*self._guests.get(exchange.session, ()), lone.session)
 
-
-def is_about_any(session: SessionKey, lone: Turn, talk: Iterable[tuple[SessionKey, Turn]]) -> bool:
-    """Says whether a lone call is about one of these turns, each of which comes with its session."""
-    seen = _sighting(session, lone, is_lone=True)
-    exchanges = (_sighting(key, turn, is_lone=False) for key, turn in talk)
-    return any(seen and exchange and _is_about(seen, exchange) for exchange in exchanges)
+    def _unpair(self, lone: SessionKey) -> SessionKey:
+        """Returns the host that it had."""
+        host = self._hosts.pop(lone).session
+        if others := tuple(guest for guest in self._guests.pop(host) if guest != lone):
+            self._guests[host] = others
+        return host
 
 
 def _sighting(session: SessionKey, turn: Turn, is_lone: bool) -> _Sighting | None:

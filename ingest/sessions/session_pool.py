@@ -28,7 +28,7 @@ class SessionPool:
         self.open: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._session_of_trace: dict[SessionKey, SessionKey] = {}
-        self._lone_calls = LoneCalls()
+        self.lone_calls = LoneCalls()
         self.deadlines: Deadlines[SessionKey] = Deadlines()
         self.closed: list[OpenSession] = []
         self.closed_urgently = False
@@ -61,7 +61,7 @@ class SessionPool:
             session.user_ids += (turn.user_id,)
         self.keep_open(session, seen)
         if is_new:
-            self._lone_calls.note(session.key, turn, session.is_lone_call)
+            self.lone_calls.note(session.key, turn, session.is_lone_call)
         self._note_as_used(session)
         # Of back-dated traffic, the failing sessions would be stored alone, and pass for all of their minute.
         is_live = is_new and turn.received - turn.end < _LIVE_WITHIN_SECONDS
@@ -100,10 +100,10 @@ class SessionPool:
         """Lets go of the sessions that have no other traces than these."""
         for session in list(self.open.values()):
             if trace_ids.issuperset(session.trace_ids):
-                self._lone_calls.take_pairs(session.key)
+                self.lone_calls.take_pairs(session.key)
                 self._take(session.key)
         self.closed = [session for session in self.closed if not trace_ids.issuperset(session.trace_ids)]
-        self._lone_calls.keep_only(self.open)
+        self.lone_calls.keep_only(self.open)
 
     def take_closed(self) -> list[OpenSession]:
         closed = self.closed
@@ -120,14 +120,14 @@ class SessionPool:
             least_recent.pack()
 
     def _close(self, key: SessionKey, time: float) -> None:
-        for lone_key, host_key in self._lone_calls.take_pairs(key):
+        for lone_key, host_key in self.lone_calls.take_pairs(key):
             self._move_lone_call(lone_key, host_key)
         if key not in self.open:
             return
         session = self._take(key)
         session.closed = time
         self.closed.append(session)
-        self._lone_calls.drop_oldest(self.open)
+        self.lone_calls.drop_oldest(self.open)
 
     def _move_lone_call(self, lone_key: SessionKey, host_key: SessionKey) -> None:
         lone = self.open.get(lone_key)

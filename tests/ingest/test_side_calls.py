@@ -237,3 +237,15 @@ def test_a_guard_after_the_only_reply_is_not_the_reply(reply, verdict):
         call(0, "guard", [system("Is it rude?"), user(reply)], verdict, 1),
     ]
     assert to_messages(assemble(spans)[0].steps) == [system(PROMPT), user("Where is it?"), says(reply)]
+
+
+@given(st.permutations(range(6)))
+def test_of_conversations_with_the_same_words_a_side_call_joins_the_nearest(order):
+    asked = user("Track my order, please.")
+    spans = []
+    for number, name in enumerate("abc"):
+        spans.append(call(name, "main", [system(PROMPT), asked], "It is on its way to you.", 5 * number + 1, name))
+        tokens = {"gen_ai.usage.input_tokens": number}
+        spans.append(call(number, "guard", [system("Is this harmful?"), asked], "safe", 5 * number, None, **tokens))
+    sessions = assemble([spans[place] for place in order])
+    assert {session.key.id: session.counts()["input_tokens"] for session in sessions} == {"a": 100, "b": 101, "c": 102}

@@ -387,3 +387,42 @@ def test_an_erasure_leaves_other_open_traces_as_they_were(start):
 
     app = start(sampling={"rate": 1})
     assert messages_of("beside an erasure", erase=True) == messages_of("undisturbed", erase=False) != []
+
+
+@pytest.mark.parametrize("guardrails_id", [None, "guard", "tapir"])
+def test_anothers_turn_that_begins_with_the_same_words_is_not_taken_along(start, guardrails_id):
+    app = start()
+    earlier, later = turns("tapir", [*GOOD, user("Where is my okapi?"), says("Here.")], start=app.now - 65)
+    app.send(earlier)
+    app.flush()
+    app.send(guarded_turn("okapi", app.now - 60)[1:])
+    ids = {"gen_ai.conversation.id": guardrails_id}
+    app.send([guardrail("okapi", ("tapir", len(GOOD)), app.now - 61, ids, parent="root")])
+    assert app.post("/api/forget", {"user": "u-okapi"})["sessions"] == 1
+    app.send(later)
+    app.flush()
+    assert sessions_and_calls(app) == [4]
+
+
+@pytest.mark.parametrize("waited", [0, 20], ids=["in traces", "in sessions"])
+@pytest.mark.parametrize("has_its_id", [False, True])
+def test_guardrails_of_others_who_said_the_same_are_not_taken_along(start, has_its_id, waited):
+    app = start()
+    for number, name in enumerate("abcde"):
+        began = app.now - 60 + 5 * number
+        check = guardrail("order", (name, "apart"), began, {"gen_ai.conversation.id": name if has_its_id else None})
+        said = [user("Where is my order?"), says("It is on its way to you.")]
+        app.send([check, *conversation(name, said, start=began + 0.2, root={"user.id": name})])
+    app.wait(waited)
+    assert app.post("/api/forget", {"user": "c"})["sessions"] == 1
+    app.flush()
+    assert sessions_and_calls(app) == [2, 2, 2, 2]
+
+
+def test_a_guardrail_under_the_same_fixed_id_as_theirs_is_not_taken_along(start):
+    app = start()
+    app.send([guardrail("okapi", "first", app.now - 60, {}), *guarded_turn("okapi", app.now - 60)[1:]])
+    app.wait(20)
+    app.send([guardrail("tapir", "second", app.now - 60, {})])
+    app.post("/api/forget", {"user": "u-okapi"})
+    assert on_disk(app.folder, "okapi", "tapir") == ["tapir"]

@@ -21,6 +21,7 @@ CANNOT_REACH = (
     "files made with `export` or `shadow`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
     "a turn that has not yet named its user or its session, which is erased when it does",
+    "a side call that was stored apart from its conversation, and names neither that nor its user",
     "counts by minute, which name nobody",
 )
 _FILES_PATIENCE = 45.0

@@ -1,43 +1,42 @@
-"""Chooses which of the open sessions and traces are an erased subject's, without taking anybody else's."""
+"""Chooses which of the open sessions and traces are an erased subject's, without taking anybody else's.
+
+A conversation id is not proof by itself, since the guardrails of all conversations may have the same one.
+"""
 
 from ingest.model import SessionKey
-from ingest.sessions.lone_calls import is_about_any
 from ingest.sessions.open_parts import OpenPart
 from samplers.keys import Hasher
 from tracejury.store.erasure import ErasedSessions
 
 
 def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], hasher: Hasher) -> list[OpenPart]:
-    """Returns every part of the subject's sessions, of which one part may name the user, or the store.
-
-    A part whose id may be other people's too comes back under the id of its trace.
-    """
+    """Returns the subject's parts, each with the key under which it is to be marked. `stored` is what the store has."""
     users = [{hasher.user_id(user) for user in part.user_ids if user} for part in parts]
     naming_the_user = [part for part, own in zip(parts, users, strict=True) if subject_id in own]
-    shared = {part.key for part, own in zip(parts, users, strict=True) if own and subject_id not in own}
+    keys_of_others = {part.key for part, own in zip(parts, users, strict=True) if own and subject_id not in own}
     conversations = {part.key for part in parts if part.is_a_conversation}
 
     def is_known_as_theirs(key: SessionKey) -> bool:
         stored_key = key._replace(id=hasher.session_id(key.id))
         return stored_key in stored or stored_key.id == subject_id
 
-    def is_in_doubt(part: OpenPart) -> bool:
-        """Says whether it may only share a guardrail's id with them. If it is theirs, it is erased when it closes."""
-        return not part.is_a_conversation and part.key in shared and hasher.session_id(part.key.id) != subject_id
+    def may_only_share_the_id(part: OpenPart) -> bool:
+        """Such a part is left for now. If it is theirs after all, it is erased when it closes."""
+        is_the_id_asked_for = hasher.session_id(part.key.id) == subject_id
+        return part.key in keys_of_others and not part.is_a_conversation and not is_the_id_asked_for
 
-    theirs = {part.key for part in parts if is_known_as_theirs(part.key)}
+    # 1. Their sessions are those that were asked for or stored, and those of a part that names the user.
+    their_keys = {part.key for part in parts if is_known_as_theirs(part.key)}
     for part in naming_the_user:
-        if not is_in_doubt(part) and (part.key in conversations or not part.awaits_its_id):
-            theirs.add(part.key)
+        has_its_id = part.key in conversations or not part.awaits_its_id
+        if has_its_id and not may_only_share_the_id(part):
+            their_keys.add(part.key)
+    theirs = [part for part in parts if part.key in their_keys and not may_only_share_the_id(part)]
 
-    of_sessions = [part for part in parts if part.key in theirs and not is_in_doubt(part)]
-    single = [part for part in naming_the_user if part.key not in theirs or is_in_doubt(part)]
-    single += _side_calls_about([*of_sessions, *single], [part for part in parts if part.key not in theirs])
-    return of_sessions + [part._replace(key=part.key._replace(id=part.trace_ids[0])) for part in single]
+    # 2. Any other part that names the user goes by its trace.
+    theirs += [part._replace(key=part.trace_key) for part in set(naming_the_user).difference(theirs)]
 
-
-def _side_calls_about(theirs: list[OpenPart], others: list[OpenPart]) -> list[OpenPart]:
-    """Returns the calls that ran in traces of their own, and would have joined those sessions."""
-    talk = [(part.key, turn) for part in theirs if not part.is_lone_call for turn in part.turns()]
-    lone = [part for part in others if part.is_lone_call] if talk else []
-    return [part for part in lone if any(is_about_any(part.key, turn, talk) for turn in part.turns())]
+    # 3. A side call in a trace of its own goes with the part that it would have joined, unless it has a conversation.
+    key_of_host = {name: part.key for part in theirs for name in (part.key, part.trace_key)}
+    guests = [part for part in parts if part.key not in conversations and part.trace_key not in key_of_host]
+    return theirs + [part._replace(key=key_of_host[part.host]) for part in guests if part.host in key_of_host]

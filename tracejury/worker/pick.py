@@ -33,7 +33,7 @@ class Picker:
         self._store = store
         self._hasher = hasher
         self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
-        self.one_in = 1.0  # This worker closes one session in so many.
+        self.one_in = 1.0  # It is 3 if this worker closes a third of the sessions.
         self._pasts: dict[DeploymentKey, Past] = {}
         self._meanings: SignalMeanings = signal_meanings(store, {})
         self._decisions_read_at: dict[DeploymentKey, float] = {}
