@@ -13,6 +13,7 @@ from samplers.deidentify import model_names, scanning, suspects, words
 from samplers.deidentify.budget import OVER_BUDGET, TooSlow
 from samplers.deidentify.carry import Carried
 from samplers.deidentify.decode import pieces
+from samplers.deidentify.explained import Word
 from samplers.deidentify.fields import field_type
 from samplers.deidentify.fingerprints import Fingerprints
 from samplers.deidentify.found import Found, Replacement, apply, coverage, merge
@@ -21,7 +22,7 @@ from samplers.deidentify.model import NameModel
 from samplers.deidentify.piece import Piece
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
 from samplers.deidentify.structures import blanked, read_structures
-from samplers.deidentify.suspects import Extent, Word
+from samplers.deidentify.suspects import Extent
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from samplers.deidentify.cache import cached_file
 
 _FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"]
-_GRAPH_FORMAT = 1
+_GRAPH_FORMAT = 2
 _MAX_TOKENS = 510
 _CACHED_SENTENCES = 20_000
 # Each token costs time. So a number is shown by its first digits, and a run of one mark by that mark.
@@ -23,6 +23,11 @@ _TOKEN = re.compile(
 class Reading(NamedTuple):
     label: str  # It is PER, LOC, ORG, MIS or O.
     person: float  # This is the probability of PER.
+
+
+class _Token(NamedTuple):
+    id: int
+    word_start: int | None  # Only a word's first token has one, and only such tokens are labelled.
 
 
 class ModelUnavailable(Exception):
@@ -103,21 +108,29 @@ class NameModel:
         return word in self._vocabulary
 
     def _run(self, sentence: str) -> dict[int, Reading]:
-        import numpy as np  # Masking by rules alone starts sooner without it.
-
-        words = [(match.start(), match[match.lastgroup or 0]) for match in _TOKEN.finditer(sentence)]
-        tokens = [(start, token) for start, word in words for token in self._word_pieces(word)]
+        tokens = []
+        for match in _TOKEN.finditer(sentence):
+            first, *rest = self._word_pieces(match[match.lastgroup or 0])
+            tokens.append(_Token(first, match.start() if match["word"] else None))
+            tokens += (_Token(piece, None) for piece in rest)
         labels: dict[int, Reading] = {}
         for at in range(0, len(tokens), _MAX_TOKENS):
-            starts, ids = zip(*tokens[at : at + _MAX_TOKENS], strict=True)
-            framed = np.array([[self._vocabulary["[CLS]"], *ids, self._vocabulary["[SEP]"]]])
-            (batch,) = self._session.run(None, {"ids": framed, "positions": np.arange(framed.size)[None]})
-            logits = batch[0, 1:-1]  # The first and last rows are those of [CLS] and [SEP].
-            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-            person = odds[:, np.equal(self._labels, "PER")].sum(axis=1) / odds.sum(axis=1)
-            for start, best, probability in zip(starts, logits.argmax(axis=1), person.tolist(), strict=True):
-                labels.setdefault(start, Reading(self._labels[best], probability))
+            labels |= self._read_tokens(tokens[at : at + _MAX_TOKENS])
         return {start: reading for start, reading in labels.items() if reading.label != "O" or reading.person > 0.05}
+
+    def _read_tokens(self, tokens: list[_Token]) -> dict[int, Reading]:
+        import numpy as np  # Masking by rules alone starts sooner without it.
+
+        ids = [self._vocabulary["[CLS]"], *(token.id for token in tokens), self._vocabulary["[SEP]"]]
+        starts = {place: token.word_start for place, token in enumerate(tokens, 1) if token.word_start is not None}
+        if not starts:
+            return {}
+        given = {"ids": np.array([ids]), "positions": np.arange(len(ids))[None], "asked": np.array(list(starts))}
+        ((logits,),) = self._session.run(None, given)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        person = odds[:, np.equal(self._labels, "PER")].sum(axis=1) / odds.sum(axis=1)
+        best = [self._labels[number] for number in logits.argmax(axis=1)]
+        return dict(zip(starts.values(), map(Reading, best, person.tolist()), strict=True))
 
     def _word_pieces(self, word: str) -> list[int]:
         """Splits a word greedily, as BERT does. The tokenizers library does not give the offsets that masking needs."""

@@ -4,19 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 
 from samplers.deidentify.chat_names import is_kin, is_no_name
+from samplers.deidentify.explained import Word, is_a_brand, is_everyday, is_in_a_compound, is_inside_a_sentence
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
 from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, leading_parts
-from samplers.deidentify.suspects import (
-    Extent,
-    Sentence,
-    Word,
-    is_a_brand,
-    is_everyday,
-    is_in_a_compound,
-    is_inside_a_sentence,
-    read_sentence,
-)
+from samplers.deidentify.suspects import Extent, Sentence, read_sentence
 from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import is_given_name, is_listed_name, is_ordinary, is_popular_given_name
 

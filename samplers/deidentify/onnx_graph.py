@@ -25,6 +25,7 @@ _MICROSOFT = "com.microsoft"
 
 
 def build_graph(folder: Path) -> bytes:
+    """The graph takes the `ids` and `positions` of tokens, and gives logits for those whose places are in `asked`."""
     config = json.loads((folder / "config.json").read_bytes())
     family = config["model_type"]
     if family not in _LAYERS:
@@ -73,16 +74,20 @@ def build_graph(folder: Path) -> bytes:
     x = norm(node("Cast", words, to=TensorProto.FLOAT), node("Gather", places, "positions"), "embeddings.LayerNorm")
     stem, parts = _LAYERS[family]
     heads = config.get("n_heads") or config["num_attention_heads"]
-    for layer in range(config.get("n_layers") or config["num_hidden_layers"]):
+    layers = config.get("n_layers") or config["num_hidden_layers"]
+    for layer in range(layers):
         query, key, value, out, first_norm, up, down, second_norm = (f"{stem}.{layer}.{part}" for part in parts.split())
-        projected = (linear(x, name) for name in (query, key, value))
-        attended = node("MultiHeadAttention", *projected, num_heads=heads, domain=_MICROSOFT)
+        context = linear(x, key), linear(x, value)
+        if layer == layers - 1:  # The other tokens have now given all that they can.
+            x = node("Gather", x, "asked", axis=1)
+        attended = node("MultiHeadAttention", linear(x, query), *context, num_heads=heads, domain=_MICROSOFT)
         x = norm(linear(attended, out), x, first_norm)
         activated = node("Gelu", linear(x, up), domain=_MICROSOFT)
         x = norm(linear(activated, down), x, second_norm)
     logits = node("Add", node("MatMul", x, floats("classifier.weight").T), floats("classifier.bias"))
 
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, [1, "length"]) for name in ("ids", "positions")]
+    inputs.append(helper.make_tensor_value_info("asked", TensorProto.INT64, ["count"]))
     outputs = [helper.make_tensor_value_info(logits, TensorProto.FLOAT, None)]
     graph = helper.make_graph(nodes, "names", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_MICROSOFT, 1)]

@@ -5,36 +5,25 @@ import re
 from collections.abc import Container
 from typing import NamedTuple
 
-from samplers.deidentify.chat_names import ALSO_GRAMMAR, is_introduced, is_no_name
+from samplers.deidentify.chat_names import ALSO_GRAMMAR, is_introduced
+from samplers.deidentify.explained import Word, is_everyday, is_explained, is_inside_a_sentence
 from samplers.deidentify.model import NameModel
-from samplers.deidentify.names import NEVER, is_label
+from samplers.deidentify.names import NEVER
 from samplers.deidentify.words import (
     WORD,
     is_chiefly_a_name,
-    is_family_name,
     is_listed_name,
     is_ordinary,
     is_popular_given_name,
-    plain_words,
 )
 
 Extent = tuple[int, int]
-Word = re.Match[str]
 
-_SENTENCE = re.compile(
-    r"[^\n]{1,600}?(?:(?<=[^\W\d_]{3})[.!?](?=\s)|[!?](?=\s)|$|(?=\n))|[^\n]{1,600}(?!\S)|[^\n]{1,600}"
-)
+# A full stop after one or two letters may follow an initial or a title. One after a figure or a bracket does not.
+_SENTENCE_END = r"""(?<=[^\W\d_]{3})\.(?=\s)|[!?](?=\s)|(?:(?<=[\d.]{2})|(?<=[)"*]))\.(?= +[A-Z])|$|(?=\n)"""
+_SENTENCE = re.compile(rf"[^\n]{{1,600}}?(?:{_SENTENCE_END})|[^\n]{{1,600}}(?!\S)|[^\n]{{1,600}}")
 # This matches a generated token, such as a call's id.
 _TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
-_CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]|[a-z]+[A-Z][a-z]+[A-Z]")
-_JOINED = re.compile(r"[\d_/@]|\.\w|'t")  # It is a part of a code.
-_METHOD = re.compile(r"[\w)]\.\w+\(")
-_FIGURE = re.compile(r"[ *]*(?:[$€£¥]|\.{3})")  # The dots stand for a figure that has been blanked.
-_AFTER_A_WORD = re.compile(r"[a-z],? $")
-_AFTER_A_LETTER = re.compile(r"(?<=\b[A-Z]-)")
-_WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
-_TECHNOLOGIES = {"wi", "fi", "wifi", "bluetooth", "ethernet", "android", "google", "wechat", "whatsapp"}
-_BRANDS = _WAYS_TO_PAY | _TECHNOLOGIES
 
 
 class Sentence(NamedTuple):
@@ -75,23 +64,6 @@ def is_a_word_here(match: Word, written: Container[str]) -> bool:
     return is_a_word and not is_introduced(match)
 
 
-def is_a_brand(word: str) -> bool:
-    return word.lower() in _BRANDS or bool(_CAMEL_CASE.match(word) and not word.startswith("Mac"))
-
-
-def is_everyday(word: str, model: NameModel) -> bool:
-    return is_ordinary(word) and model.knows(word.lower())
-
-
-def is_inside_a_sentence(word: Word) -> bool:
-    return bool(_AFTER_A_WORD.search(word.string, max(0, word.start() - 3), word.start()))
-
-
-def is_in_a_compound(word: Word) -> bool:
-    """Says whether it is a dictionary word after a letter and a hyphen, as in "T-Shirt"."""
-    return bool(_AFTER_A_LETTER.match(word.string, word.start())) and is_ordinary(word[0])
-
-
 @functools.cache
 def _harmless_words(model: NameModel) -> frozenset[str]:
     """Returns the words that are no suspects in any sentence, which most words are."""
@@ -114,7 +86,7 @@ def _is_suspect(match: Word, is_prose: bool, model: NameModel) -> bool:
     else:
         is_unusual = is_listed_name(word) or not model.knows(word.lower()) or is_inside_a_sentence(match)
         may_be_a_name = is_prose and is_unusual
-    return may_be_a_name and not _is_explained(match)
+    return may_be_a_name and not is_explained(match, model)
 
 
 def _may_be_a_name_in_lower_case(word: str, model: NameModel) -> bool:
@@ -129,7 +101,7 @@ def _may_be_a_name_in_lower_case(word: str, model: NameModel) -> bool:
 def _is_a_short_or_plain_name(match: Word, model: NameModel) -> bool:
     """From someone who types no capitals, even "jon" or "amber" may be a name."""
     word = match[0]
-    if len(word) < 3 or word in ALSO_GRAMMAR or _is_explained(match):
+    if len(word) < 3 or word in ALSO_GRAMMAR or is_explained(match, model):
         return False
     return is_popular_given_name(word) or (is_listed_name(word) and not is_everyday(word, model))
 
@@ -141,24 +113,3 @@ def _may_be_a_name_in_capitals(word: str, is_prose: bool, model: NameModel) -> b
     if is_chiefly_a_name(word.lower()):
         return True
     return is_listed_name(word) and not is_everyday(word, model) and (is_prose or not is_ordinary(word))
-
-
-def _is_explained(match: Word) -> bool:
-    word = match[0]
-    is_in_a_code = _JOINED.match(match.string, match.end()) is not None
-    return is_in_a_code or is_no_name(word) or is_a_brand(word) or is_label(word) or _is_used_as_a_word(match)
-
-
-def _is_used_as_a_word(match: Word) -> bool:
-    """Says whether it is a unit, code or a caption, as in "20mAh", "page.goto(", "kwargs=" and "Reason:"."""
-    word = match[0]
-    text = match.string
-    if match.start() and text[match.start() - 1].isdigit() and not word.istitle() and len(word) < 4:
-        return True
-    if is_in_a_compound(match):
-        return True
-    if word[0].islower() and (text.startswith("=", match.end()) or _METHOD.match(text, max(0, match.start() - 2))):
-        return True
-    if not text.startswith(":", match.end()) or word.lower() not in plain_words():
-        return False
-    return not is_family_name(word) or bool(_FIGURE.match(text, match.end() + 1))

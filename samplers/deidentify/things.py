@@ -60,13 +60,21 @@ def names_a_thing(text: str, start: int, end: int) -> bool:
     before = text[max(0, start - 16) : start]
     if _ANNOUNCES_A_PERSON.search(before):
         return False
-    if _CALENDAR.fullmatch(name):
-        is_a_day = name.endswith("day") and _BEFORE_A_DAY.search(before)
-        if is_a_day or _BEFORE_A_DATE.search(before) or _AFTER_A_DATE.match(text, end):
-            return True
+    if is_in_a_date(text, start, end):
+        return True
     if _THING_BEFORE.search(before) or _THING_AFTER.match(text, end) or has_a_legal_form(name):
         return True
     return is_famous(text, start, end)
+
+
+def is_in_a_date(text: str, start: int, end: int) -> bool:
+    """Says whether a word such as May or April is a month or a day here."""
+    name = text[start:end]
+    before = text[max(0, start - 16) : start]
+    if not _CALENDAR.fullmatch(name) or _ANNOUNCES_A_PERSON.search(before):
+        return False
+    is_a_day = name.endswith("day") and _BEFORE_A_DAY.search(before)
+    return bool(is_a_day or _BEFORE_A_DATE.search(before) or _AFTER_A_DATE.match(text, end))
 
 
 def is_famous(text: str, start: int, end: int) -> bool:
