@@ -2,7 +2,9 @@
 
 import re
 
-from samplers.deidentify.chat_names import is_no_name
+from faker.providers.address.en_US import Provider as Addresses
+
+from samplers.deidentify.chat_names import is_introduced, is_no_name
 from samplers.deidentify.model import NameModel
 from samplers.deidentify.names import BEFORE_A_STATE, is_label
 from samplers.deidentify.things import is_in_a_date
@@ -21,6 +23,8 @@ _TECHNOLOGIES = {"wi", "fi", "wifi", "bluetooth", "ethernet", "android", "google
 _BRANDS = _WAYS_TO_PAY | _TECHNOLOGIES
 _AFTER_AN_ARTICLE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Yy]our|[Oo]ur) +$")
 _AFTER_IN = re.compile(r"\bin +$")
+_AFTER_A_DIRECTION = re.compile(r"\b(?:in|to|from) +$")
+_REGIONS = frozenset([*Addresses.states, *Addresses.countries])
 _BEFORE_A_CAPITAL = re.compile(r"[ -]+[A-Z]")
 _INFLECTED = re.compile(r"(?:ly|ing|ed|s|ion|ment|able)$")
 # These open many sentences, and some are on the name lists, which cover the whole world.
@@ -104,12 +108,15 @@ def _is_a_common_noun(match: Word, model: NameModel) -> bool:
 
 
 def _is_a_place(match: Word, model: NameModel) -> bool:
-    """Says it of a well-known proper name before a state, or after "in" if no list has it as a person's."""
+    """Says it of a well-known proper name before a state's code, or after a word that leads to a place."""
     word = match[0]
     if not word.istitle() or not model.knows(word) or is_popular_given_name(word):
         return False
-    is_before_a_state = BEFORE_A_STATE.match(match.string, match.end()) is not None
-    return is_before_a_state or (_follows(_AFTER_IN, match) and not is_listed_name(word))
+    if BEFORE_A_STATE.match(match.string, match.end()):
+        return True
+    if word in _REGIONS and not is_family_name(word):
+        return _follows(_AFTER_A_DIRECTION, match) and not is_introduced(match)
+    return _follows(_AFTER_IN, match) and not is_listed_name(word)
 
 
 def _follows(pattern: re.Pattern[str], word: Word) -> bool:

@@ -1,5 +1,6 @@
 """Replaces personal data with placeholders that stay the same throughout a session."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -100,10 +101,11 @@ def _nothing_found(piece: Piece, kind: str | None, asked: str) -> _Detection:
 def _scan_texts(texts: Sequence[str], detect: _Detect, deadline: float) -> list[_ScannedPiece]:
     """Returns the distinct pieces of the texts, in the order in which they first occur."""
     distinct: dict[tuple[object, ...], _ScannedPiece] = {}
+    pieces_of = functools.cache(pieces)  # The names of tools and models come again at every step.
     question = ""
     for number, text in enumerate(texts):
         _keep_to(deadline)
-        own = pieces(text)
+        own = pieces_of(text)
         for piece in own:
             kind = field_type(piece) if piece.key else None
             asked = "" if piece.key or piece.is_key else question
@@ -172,10 +174,10 @@ class Masker:
                 carried.add_all(scanned.piece.text, scanned.found)
         in_doubt = [scanned for scanned in scanned_pieces if scanned.doubts]
         unaffordable = _past_the_budget(in_doubt, model_budget)
-        written = _plainly_written(scanned_pieces) if in_doubt else set()
+        written = functools.cache(lambda: _plainly_written(scanned_pieces))
 
         def is_settled(word: Word) -> bool:
-            return carried.is_name(word[0]) or suspects.is_a_word_here(word, written)
+            return carried.is_name(word[0]) or (suspects.may_be_a_word(word) and word[0].lower() in written())
 
         # The model comes last, so that it is not asked about a name that the session has already given away.
         for scanned in in_doubt:

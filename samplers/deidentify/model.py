@@ -5,6 +5,7 @@ import json
 import os
 import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,9 @@ _FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.jso
 _GRAPH_FORMAT = 2
 _MAX_TOKENS = 510
 _CACHED_SENTENCES = 20_000
-# Each token costs time. So a number is shown by its first digits, and a run of one mark by that mark.
+# Each token costs time. So a number or a code is shown up to its second digit, and a run of one mark by that mark.
 _TOKEN = re.compile(
-    r"(?P<number>\d\d?)\d*(?:[.,:]\d+)*(?![^\W_])|(?P<word>[^\W_\u2e80-\U0010ffff]+)|(?P<mark>\S)(?P=mark)*"
+    r"(?P<number>[A-Z]{0,3}\d\d?)\d*(?:[.,:]\d+)*(?![^\W_])|(?P<word>[^\W_\u2e80-\U0010ffff]+)|(?P<mark>\S)(?P=mark)*"
 )
 
 
@@ -27,7 +28,7 @@ class Reading(NamedTuple):
 
 class _Token(NamedTuple):
     id: int
-    word_start: int | None  # Only a word's first token has one, and only such tokens are labelled.
+    word_start: int | None  # Only the first token of a word that was asked about has one, and is labelled.
 
 
 class ModelUnavailable(Exception):
@@ -93,13 +94,13 @@ class NameModel:
         self._is_cased = "The" in self._vocabulary
         self._cache: dict[bytes, dict[int, Reading]] = {}
 
-    def read(self, sentence: str) -> dict[int, Reading]:
-        """Returns the reading of each word, by its start. Words that are plainly no name are left out."""
-        key = hashlib.blake2b(sentence.encode(errors="replace"), digest_size=16).digest()  # The cache holds no text.
+    def read(self, sentence: str, starts: Collection[int]) -> dict[int, Reading]:
+        """Returns the readings of the words at these places. Words that are plainly no name are left out."""
+        key = hashlib.blake2b(ascii((sentence, starts)).encode(), digest_size=16).digest()  # The cache holds no text.
         if (labels := self._cache.get(key)) is None:
             if len(self._cache) >= _CACHED_SENTENCES:
                 self._cache.clear()
-            labels = self._run(sentence)
+            labels = self._run(sentence, starts)
             self._cache[key] = labels
         return labels
 
@@ -107,11 +108,11 @@ class NameModel:
         """Says whether the word is frequent enough to have a token of its own."""
         return word in self._vocabulary
 
-    def _run(self, sentence: str) -> dict[int, Reading]:
+    def _run(self, sentence: str, starts: Collection[int]) -> dict[int, Reading]:
         tokens = []
         for match in _TOKEN.finditer(sentence):
             first, *rest = self._word_pieces(match[match.lastgroup or 0])
-            tokens.append(_Token(first, match.start() if match["word"] else None))
+            tokens.append(_Token(first, match.start() if match.start() in starts else None))
             tokens += (_Token(piece, None) for piece in rest)
         labels: dict[int, Reading] = {}
         for at in range(0, len(tokens), _MAX_TOKENS):

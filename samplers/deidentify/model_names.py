@@ -8,7 +8,7 @@ from samplers.deidentify.explained import Word, is_a_brand, is_everyday, is_in_a
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
 from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, leading_parts
-from samplers.deidentify.suspects import Extent, Sentence, read_sentence
+from samplers.deidentify.suspects import Extent, Sentence, read_sentence, worth_a_reading
 from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import is_given_name, is_listed_name, is_ordinary, is_popular_given_name
 
@@ -28,7 +28,8 @@ def find_by_model(
     if all(map(is_settled, sentence.suspects)):
         return
     words = sentence.words
-    found = model.read(_with_capitals(text, span, sentence.suspects))
+    starts = [word.start() - span[0] for word in worth_a_reading(words, model)]
+    found = model.read(_with_capitals(text, span, sentence.suspects), starts)
     readings = [found.get(word.start() - span[0], _NOTHING) for word in words]
     for index in range(len(words)):
         if _is_name(sentence, readings, index, model):

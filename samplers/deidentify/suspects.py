@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Container
+from itertools import pairwise
 from typing import NamedTuple
 
 from samplers.deidentify.chat_names import ALSO_GRAMMAR, is_introduced
@@ -19,9 +19,14 @@ from samplers.deidentify.words import (
 
 Extent = tuple[int, int]
 
-# A full stop after one or two letters may follow an initial or a title. One after a figure or a bracket does not.
-_SENTENCE_END = r"""(?<=[^\W\d_]{3})\.(?=\s)|[!?](?=\s)|(?:(?<=[\d.]{2})|(?<=[)"*]))\.(?= +[A-Z])|$|(?=\n)"""
-_SENTENCE = re.compile(rf"[^\n]{{1,600}}?(?:{_SENTENCE_END})|[^\n]{{1,600}}(?!\S)|[^\n]{{1,600}}")
+# A full stop after one or two letters may follow an initial or a title, and so ends no sentence by itself.
+_SENTENCE_END = re.compile(
+    r"""\n | [!?](?=\s) | \.(?<=[^\W\d_]{3}\.)(?=\s)
+    | \.(?:(?<=[\d.]{2}\.) | (?<=[)"*]\.) | (?<=\b(?:it|me|us|up|on|in|to|so|do|is)\.))(?=[ ]+[A-Z])
+    | "(?<=[.!?]")(?=[ ]+[A-Z])""",
+    re.VERBOSE,
+)
+_STRETCH = re.compile(r".{1,600}(?!\S)|.{1,600}")  # The model reads a longer sentence in parts.
 # This matches a generated token, such as a call's id.
 _TOKEN = re.compile(r"(?:[a-z]{2,8}_)?(?=.{0,60}(?:\d[A-Za-z]|[A-Z]{3}))[A-Za-z0-9]{20,64}")
 
@@ -36,8 +41,14 @@ def in_doubt(text: str, covered: bytearray, model: NameModel) -> list[Extent]:
     """Returns the sentences that have a word which may be a name and is not covered yet."""
     if _TOKEN.fullmatch(text):
         return []
-    extents = [match.span() for match in _SENTENCE.finditer(text)]
+    harmless = _harmless_words(model)
+    extents = (extent for extent in _sentences(text) if not harmless.issuperset(WORD.findall(text, *extent)))
     return [extent for extent in extents if read_sentence(text, extent, covered, model).suspects]
+
+
+def _sentences(text: str) -> list[Extent]:
+    edges = [0, *(end.end() for end in _SENTENCE_END.finditer(text)), len(text)]
+    return [part.span() for extent in pairwise(edges) for part in _STRETCH.finditer(text, *extent)]
 
 
 def read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel) -> Sentence:
@@ -57,11 +68,17 @@ def read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel)
     return Sentence(words, suspects, is_prose)
 
 
-def is_a_word_here(match: Word, written: Container[str]) -> bool:
-    """Says whether a capitalised word is nobody's listed name, and is among those `written` in lower case nearby."""
+def worth_a_reading(words: list[Word], model: NameModel) -> list[Word]:
+    """Leaves out each harmless word that stands among others. Beside a name, even "van" may be a part of it."""
+    harmless = _harmless_words(model)
+    spelt = [word[0] for word in words]
+    return [word for at, word in enumerate(words) if not harmless.issuperset(spelt[max(0, at - 1) : at + 2])]
+
+
+def may_be_a_word(match: Word) -> bool:
+    """Says whether a capitalised word is settled if the session also has it in lower case."""
     word = match[0]
-    is_a_word = word.istitle() and word.lower() in written and is_ordinary(word) and not is_listed_name(word)
-    return is_a_word and not is_introduced(match)
+    return word.istitle() and is_ordinary(word) and not is_listed_name(word) and not is_introduced(match)
 
 
 @functools.cache

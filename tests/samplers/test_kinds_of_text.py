@@ -131,7 +131,7 @@ def test_a_known_surname_takes_its_initials_with_it():
 
 def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
     with_model.mask("s", ["I want the Kettle back."])
     assert len(asked) == 1
     with_model.mask("s", ["My kettle broke today.", "I want the Kettle back."])
@@ -150,13 +150,14 @@ def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_m
         "The flight leaves on May 14 in the morning.",
         "We have a shop in Seattle as well.",
         "It was sent from Denver, CO last night.",
+        "It was sent to Texas by mistake.",
         "Your grill is on its way.",
         "This is the one that you chose (Price: $20).",
     ],
 )
 def test_the_model_is_not_asked_about_a_word_that_its_neighbours_explain(text, with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
     assert with_model.mask("s", [text]) == [text] and not asked
 
 
@@ -167,19 +168,20 @@ def test_the_model_is_not_asked_about_a_word_that_its_neighbours_explain(text, w
         ("May said that she would call back.", "May"),
         ("Please check in Nguyen and his son.", "Nguyen"),
         ("The parcel is for the okonjo family next door.", "okonjo"),
+        ("I spoke to Kenya about the refund.", "Kenya"),
         ("Manning said that he would pay.", "Manning"),
         ("Patience: she told me that it was paid.", "Patience"),
     ],
 )
 def test_it_is_still_asked_where_the_same_signs_may_go_with_a_name(text, name, with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
     (masked,) = with_model.mask("s", [text])
     assert name not in masked or name.title() in "".join(asked)
 
 
 def test_a_sentence_ends_after_a_figure_but_not_after_an_initial(with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
     with_model.mask("s", ["It costs $12.50. We sent it to St. Quillon by post."])
     assert asked == [" We sent it to St. Quillon by post."]
