@@ -16,7 +16,7 @@ _ASCII = "".join(map(chr, range(128)))
 # Any other character is encoded as this one, which passes wherever such a character might.
 _WILDCARD = "?"
 _WITH_FOREIGN_CASES = "iksIKS"  # Ignoring case, these also match İ, ı, the Kelvin sign and the long s.
-_MOST_COUNTED = 6  # Counting further would multiply RE2's states.
+_MOST_COUNTED = 2  # Counting further would multiply RE2's states.
 
 Node = tuple[Any, Any]  # This is an operator of a parsed pattern, with its argument.
 
