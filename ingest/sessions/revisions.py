@@ -6,20 +6,25 @@ from dataclasses import replace
 from ingest.model import Step
 
 
-def restore_text(steps: list[Step], stored: list[Step]) -> list[Step]:
-    """Returns a revision's steps with the text of the stored transcript. A fragment never replaces a fuller text."""
+def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> list[Step]:
+    """Returns a revision's steps with the text of the stored transcript. A fragment never replaces a fuller text.
+
+    `arrived` has the ids of the spans that brought this revision.
+    """
     stored_by_id = {step.id: step for step in stored}
     stored_inputs: dict[str, list[Step]] = defaultdict(list)
     for step in stored:
         if step.before:
             stored_inputs[step.before].append(step)
     followers = _followers(steps, stored)
+    # Any input that these calls now have was guessed from a later history, and is wrong if a turn is missing.
+    settled = {step.id for step in stored if step.text is not None} - arrived
 
     restored = followers[""]
     previous_is_new = False
     for step in steps:
         if step.before:
-            if step.before not in stored_inputs:
+            if step.before not in stored_inputs and step.before not in settled:
                 restored.append(step)
             continue
         for given in stored_inputs[step.id]:

@@ -111,6 +111,19 @@ def test_a_late_turn_with_windowed_history_gives_the_verdict_of_a_session_that_c
     assert statuses(app.session("cut"))["empty_reply"] == expected
 
 
+@pytest.mark.parametrize("is_resent", [False, True])
+def test_a_turn_that_overtakes_another_puts_no_words_into_a_stored_one(start, is_resent):
+    app = start(sampling=ALL)
+    refund = [user("Refund order 7."), *uses("issue_refund", order="7"), says("Done.")]
+    messages = [refund[0], *uses("get_order_status", order="7"), *refund[1:], *refund, *GOOD]
+    app.converse("in order", messages)
+    first, second, third = turns("overtaken", messages, start=app.now - 60)
+    for spans in (first, first + third if is_resent else third, second):
+        app.send(spans)
+        app.flush()
+    assert app.session("overtaken")["messages"] == app.session("in order")["messages"]
+
+
 def test_a_late_turn_never_changes_the_pick(start):
     app = start(sampling={"rate": 1e-9, "quota": 0, "high_risk": {"tools": ["issue_refund"]}}, criteria=[ORDER])
     for turn in turns("s", TWO_TURNS):

@@ -29,6 +29,7 @@ class JoinedSession:
     earlier_verdicts: list[Verdict]
     strays: list[SessionRow]  # These were stored as sessions by themselves, before their id came.
     overflow_of: str
+    arrived: set[str]  # These are the ids of the spans in the turns that brought news.
     news_is_whole: bool  # The turns that have just come lack no content.
 
 
@@ -48,10 +49,10 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
     earlier = batch.sessions.get(key)
     turns = {turn.trace_id: turn for turn in load_ledger(earlier.ledger)} if earlier else {}
     strays = _strays_of(closed, key, batch)
-    arrived = [turn for row in strays for turn in load_ledger(row.ledger)]
-    arrived += closed.turns.values()
-    brought_news = [add_turn(turns, turn.copy()) for turn in arrived]
-    if not any(brought_news) and not strays:
+    joining = [turn for row in strays for turn in load_ledger(row.ledger)]
+    joining += closed.turns.values()
+    with_news = [turn for turn in joining if add_turn(turns, turn.copy())]
+    if not with_news and not strays:
         return None
 
     stored_rows = [earlier, *strays] if earlier else strays
@@ -63,6 +64,7 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         earlier_verdicts=[rule.as_verdict() for row in stored_rows for rule in row.rules],
         strays=strays,
         overflow_of=closed.overflow_of,
+        arrived={operation.span_id for turn in with_news for operation in turn.operations},
         news_is_whole=all(map(has_whole_content, closed.turns.values())),
     )
 

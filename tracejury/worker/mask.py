@@ -55,7 +55,7 @@ def transcript_row(
         stored_steps = earlier.read_steps()
         if newly_known := set(masked.fingerprints) - set(earlier.fingerprints):
             stored_steps = masked_again(masker, row.id, stored_steps, newly_known)
-        steps = restore_text(steps, stored_steps)
+        steps = restore_text(steps, stored_steps, joined.arrived)
     created_at = earlier.created_at if earlier else joined.closed_at
     return TranscriptRow(
         *row.key,
