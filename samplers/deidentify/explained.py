@@ -2,9 +2,7 @@
 
 import re
 
-from faker.providers.address.en_US import Provider as Addresses
-
-from samplers.deidentify.chat_names import is_introduced, is_no_name
+from samplers.deidentify.chat_names import is_no_name
 from samplers.deidentify.model import NameModel
 from samplers.deidentify.names import BEFORE_A_STATE, is_label
 from samplers.deidentify.things import is_in_a_date
@@ -23,15 +21,16 @@ _TECHNOLOGIES = {"wi", "fi", "wifi", "bluetooth", "ethernet", "android", "google
 _BRANDS = _WAYS_TO_PAY | _TECHNOLOGIES
 _AFTER_AN_ARTICLE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Yy]our|[Oo]ur) +$")
 _AFTER_IN = re.compile(r"\bin +$")
-_AFTER_A_DIRECTION = re.compile(r"\b(?:in|to|from) +$")
-_REGIONS = frozenset([*Addresses.states, *Addresses.countries])
-_BEFORE_A_CAPITAL = re.compile(r"[ -]+[A-Z]")
+_GOES_ON = re.compile(r" +[a-z]")
+_INTERJECTION = re.compile(r"(?:Ah|Oh|Uh|Um|Nah|Yeah|Huh|Aw|Whoa|Alright),")
+AS_A_PERSON = re.compile(
+    r" ?' ?s\b| (?:is|was|has|had|did|can|could|would|will|and|said|told|[a-z]{2,}(?:ed|s))\b| ?[,?!]"
+)
 _INFLECTED = re.compile(r"(?:ly|ing|ed|s|ion|ment|able)$")
 # These open many sentences, and some are on the name lists, which cover the whole world.
 _OPENERS = """each every she they their these those this that among via upon about after before during since until
     within without both either neither some many most such then when where while which what however furthermore
-    moreover therefore otherwise meanwhile nevertheless nonetheless besides hence thus ah oh uh um nah yeah huh aw
-    whoa alright"""
+    moreover therefore otherwise meanwhile nevertheless nonetheless besides hence thus"""
 _OPENING_WORDS = frozenset(_OPENERS.title().split())
 
 
@@ -94,10 +93,16 @@ def _is_a_caption(match: Word, model: NameModel) -> bool:
 def _only_opens_a_sentence(match: Word, model: NameModel) -> bool:
     """Says whether its capital is that of a sentence's first word, as in "Each item" and "Refunds take a week"."""
     word = match[0]
-    if is_inside_a_sentence(match) or _BEFORE_A_CAPITAL.match(match.string, match.end()):
+    text = match.string
+    if is_inside_a_sentence(match):
         return False
-    is_only_a_word = is_ordinary(word) and not is_listed_name(word) and not model.knows(word)
-    return word in _OPENING_WORDS or (is_only_a_word and word.istitle() and bool(_INFLECTED.search(word)))
+    goes_on = _GOES_ON.match(text, match.end()) is not None
+    if word in _OPENING_WORDS:
+        return goes_on or text.startswith(",", match.end())
+    is_only_a_word = word.istitle() and is_ordinary(word) and not is_listed_name(word) and not model.knows(word)
+    if is_only_a_word and _INFLECTED.search(word):
+        return goes_on and not AS_A_PERSON.match(text, match.end())
+    return _INTERJECTION.match(text, match.start()) is not None
 
 
 def _is_a_common_noun(match: Word, model: NameModel) -> bool:
@@ -108,15 +113,12 @@ def _is_a_common_noun(match: Word, model: NameModel) -> bool:
 
 
 def _is_a_place(match: Word, model: NameModel) -> bool:
-    """Says it of a well-known proper name before a state's code, or after a word that leads to a place."""
+    """Says it of a well-known proper name before a state's code, or after "in" if no list has it as a person's."""
     word = match[0]
     if not word.istitle() or not model.knows(word) or is_popular_given_name(word):
         return False
-    if BEFORE_A_STATE.match(match.string, match.end()):
-        return True
-    if word in _REGIONS and not is_family_name(word):
-        return _follows(_AFTER_A_DIRECTION, match) and not is_introduced(match)
-    return _follows(_AFTER_IN, match) and not is_listed_name(word)
+    is_before_a_state = BEFORE_A_STATE.match(match.string, match.end()) is not None
+    return is_before_a_state or (_follows(_AFTER_IN, match) and not is_listed_name(word))
 
 
 def _follows(pattern: re.Pattern[str], word: Word) -> bool:

@@ -15,9 +15,9 @@ _FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.jso
 _GRAPH_FORMAT = 2
 _MAX_TOKENS = 510
 _CACHED_SENTENCES = 20_000
-# Each token costs time. So a number or a code is shown up to its second digit, and a run of one mark by that mark.
+# Each token costs time. So a number is shown by its first digits, and a run of one mark by that mark.
 _TOKEN = re.compile(
-    r"(?P<number>[A-Z]{0,3}\d\d?)\d*(?:[.,:]\d+)*(?![^\W_])|(?P<word>[^\W_\u2e80-\U0010ffff]+)|(?P<mark>\S)(?P=mark)*"
+    r"(?P<number>\d\d?)\d*(?:[.,:]\d+)*(?![^\W_])|(?P<word>[^\W_\u2e80-\U0010ffff]+)|(?P<mark>\S)(?P=mark)*"
 )
 
 

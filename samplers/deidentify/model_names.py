@@ -4,7 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 
 from samplers.deidentify.chat_names import is_kin, is_no_name
-from samplers.deidentify.explained import Word, is_a_brand, is_everyday, is_in_a_compound, is_inside_a_sentence
+from samplers.deidentify.explained import (
+    AS_A_PERSON,
+    Word,
+    is_a_brand,
+    is_everyday,
+    is_in_a_compound,
+    is_inside_a_sentence,
+)
 from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
 from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, leading_parts
@@ -13,7 +20,6 @@ from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import is_given_name, is_listed_name, is_ordinary, is_popular_given_name
 
 _AMONG_CODES = re.compile(r"(?<=\b[A-Z]{6}), (?=[A-Z]{0,5}\d)[A-Z\d]{6}\b")  # Booking codes have six characters.
-_AS_A_PERSON = re.compile(r" ?' ?s\b| (?:is|was|has|had|did|does|can|could|would|will|and|[a-z]{2,}(?:ed|s))\b| ?[,?!]")
 _CAPITAL_AFTER = re.compile(" (?:& )?[A-Z]")
 _CAPITAL_BEFORE = re.compile(r"[A-Z]\w+ (?:& )?$")
 _RULED_OUT = 0.01  # Under this probability, the model is seldom wrong that a word is no name.
@@ -117,7 +123,7 @@ def _is_a_person_after_all(match: Word, reading: Reading, is_prose: bool, model:
     if is_ordinary(word):
         return is_prose and reading.person > 0.15
     is_rare = reading.label != "O" and not model.knows(word) and word.istitle() and reading.person >= _RULED_OUT
-    if is_rare and _AS_A_PERSON.match(match.string, match.end()):
+    if is_rare and AS_A_PERSON.match(match.string, match.end()):
         return True
     is_mentioned = is_prose and is_inside_a_sentence(match) and _stands_alone(match) and reading.label != "LOC"
     return (is_rare and is_mentioned) or reading.person > (0.03 if is_prose else 0.2)

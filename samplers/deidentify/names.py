@@ -39,8 +39,13 @@ _PARTICLES = {"van", "von", "de", "der", "den", "del", "da", "di", "la", "le", "
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "madam", "doña", "señor", "señora", "herr", "frau"}
 _GRAMMAR = "i a an and the is not no yes so to in on at of or it my me he we you be do go ok hi as if us for can add"
 NEVER = _TITLES | set(_GRAMMAR.split())  # None of these is ever taken for a name.
-# Before a state or an airport code, Charlotte is a city.
-BEFORE_A_STATE = re.compile(r", ?[A-Z]{2}\b| \([A-Z]{3}\)")
+# Before a state or an airport code, Charlotte is a city. Codes that are also degrees, such as MD and PA, are left out.
+_STATES = (
+    "A[BKLRZ]|BC|C[AOT]|D[CE]|FL|GA|HI|I[ALN]|K[SY]|LA|M[BEINOT]|N[BCDEHJMSVY]|O[HKNR]|QC|RI|S[CDK]|T[NX]|U[KST]|V[AT]"
+    "|W[AIVY]"
+)
+_TITLES_OF_PEOPLE = "C[A-Z]O|[AES]VP|VIP|CPA|MBA|PHD|DDS|MRS|ADT|CHD|INF"
+BEFORE_A_STATE = re.compile(rf", ?(?:{_STATES})\b| \((?!{_TITLES_OF_PEOPLE})[A-Z]{{3}}\)")
 REST_OF_A_CODE = re.compile(r"(?<=[A-Z]{2})\d[A-Z\d]")
 _INITIALS = re.compile(
     r"(?<![\w.'/-])(?:[B-HJ-Z]\.? |[A-Z] ?\. ?|(?i:[a-z]j) |[b-hj-mp-tvz] |[a-z]\. ){0,3}"

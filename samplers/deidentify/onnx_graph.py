@@ -78,7 +78,7 @@ def build_graph(folder: Path) -> bytes:
     for layer in range(layers):
         query, key, value, out, first_norm, up, down, second_norm = (f"{stem}.{layer}.{part}" for part in parts.split())
         context = linear(x, key), linear(x, value)
-        if layer == layers - 1:  # The other tokens have now given all that they can.
+        if layer == layers - 1:  # No layer follows, so only the rows that were asked for are worked out.
             x = node("Gather", x, "asked", axis=1)
         attended = node("MultiHeadAttention", linear(x, query), *context, num_heads=heads, domain=_MICROSOFT)
         x = norm(linear(attended, out), x, first_norm)

@@ -19,12 +19,15 @@ from samplers.deidentify.words import (
 
 Extent = tuple[int, int]
 
-# A full stop after one or two letters may follow an initial or a title, and so ends no sentence by itself.
+_SIGNATURE = r"[ ]+[A-Z]\w*(?:,?[ ][A-Z]\w*)?\.?[ \r]*$"
+# The model judges a name by the words around it, so a signature stays with the sentence before it.
 _SENTENCE_END = re.compile(
-    r"""\n | [!?](?=\s) | \.(?<=[^\W\d_]{3}\.)(?=\s)
-    | \.(?:(?<=[\d.]{2}\.) | (?<=[)"*]\.) | (?<=\b(?:it|me|us|up|on|in|to|so|do|is)\.))(?=[ ]+[A-Z])
-    | "(?<=[.!?]")(?=[ ]+[A-Z])""",
-    re.VERBOSE,
+    rf"""\n
+    | [!?](?=\s)(?!{_SIGNATURE})
+    | \.(?<=[^\W\d_]{{3}}\.)(?=\s)(?!{_SIGNATURE})  # After fewer letters, it may be that of an initial or a title.
+    | \.(?<=[\d.)]\.)(?<=.{{40}})(?=[ ]+[A-Z][^\n.!?]{{30}})  # After a figure, it parts only two long sentences.
+    """,
+    re.VERBOSE | re.MULTILINE,
 )
 _STRETCH = re.compile(r".{1,600}(?!\S)|.{1,600}")  # The model reads a longer sentence in parts.
 # This matches a generated token, such as a call's id.
@@ -69,7 +72,7 @@ def read_sentence(text: str, span: Extent, covered: bytearray, model: NameModel)
 
 
 def worth_a_reading(words: list[Word], model: NameModel) -> list[Word]:
-    """Leaves out each harmless word that stands among others. Beside a name, even "van" may be a part of it."""
+    """Leaves out a harmless word unless its neighbour is not one, since "van" may then be a part of a name."""
     harmless = _harmless_words(model)
     spelt = [word[0] for word in words]
     return [word for at, word in enumerate(words) if not harmless.issuperset(spelt[max(0, at - 1) : at + 2])]

@@ -150,7 +150,6 @@ def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_m
         "The flight leaves on May 14 in the morning.",
         "We have a shop in Seattle as well.",
         "It was sent from Denver, CO last night.",
-        "It was sent to Texas by mistake.",
         "Your grill is on its way.",
         "This is the one that you chose (Price: $20).",
     ],
@@ -168,7 +167,7 @@ def test_the_model_is_not_asked_about_a_word_that_its_neighbours_explain(text, w
         ("May said that she would call back.", "May"),
         ("Please check in Nguyen and his son.", "Nguyen"),
         ("The parcel is for the okonjo family next door.", "okonjo"),
-        ("I spoke to Kenya about the refund.", "Kenya"),
+        ("Marvellous will pick up the parcel.", "Marvellous"),
         ("Manning said that he would pay.", "Manning"),
         ("Patience: she told me that it was paid.", "Patience"),
     ],
@@ -180,8 +179,24 @@ def test_it_is_still_asked_where_the_same_signs_may_go_with_a_name(text, name, w
     assert name not in masked or name.title() in "".join(asked)
 
 
-def test_a_sentence_ends_after_a_figure_but_not_after_an_initial(with_model, monkeypatch):
+def test_two_long_sentences_are_parted_after_a_figure_but_not_after_a_title(with_model, monkeypatch):
     asked = []
     monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
-    with_model.mask("s", ["It costs $12.50. We sent it to St. Quillon by post."])
-    assert asked == [" We sent it to St. Quillon by post."]
+    second = " We sent it by post some days ago to St. Quillon."
+    with_model.mask("s", ["With the wrapping and the stamps it costs $12.50." + second])
+    assert asked == [second]
+
+
+@pytest.mark.parametrize("name", ["Smith", "Wang", "Khan", "Murphy"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My order number is 48213. {}",
+        "Please look at my order. {}",
+        "She was seen by {}, MD on Tuesday.",
+        "I spoke to {}, IT support, about it.",
+        "It was approved by {} (CEO) last week.",
+    ],
+)
+def test_a_name_is_masked_as_a_signature_and_before_a_title(text, name, with_model):
+    assert shape(text.format(name), with_model) == text.format("<NAME>")
