@@ -30,7 +30,7 @@ class _Sighting(NamedTuple):
 
 class _Host(NamedTuple):
     session: SessionKey
-    gap: float  # These are the seconds between the start of its turn and that of the lone call.
+    fit: tuple[int, float]  # Of two hosts, that with the greater fit is the likelier.
 
 
 def is_lone_call(turn: Turn) -> bool:
@@ -47,7 +47,8 @@ def is_lone_call(turn: Turn) -> bool:
 class LoneCalls:
     """Remembers the latest turns of both kinds, since either may be read first.
 
-    A lone call's host is the conversation that it will join. Of several that had the same words, that is the nearest.
+    A lone call's host is the conversation that it will join. That is the one of which it has most words, and
+    of those the nearest in time.
     """
 
     def __init__(self) -> None:
@@ -75,7 +76,7 @@ class LoneCalls:
             self._exchanges.append(seen)
             pairs = [(lone, seen) for lone in self._lone if _is_about(lone, seen)]
         for lone, exchange in pairs:
-            self._pair_if_nearer(lone, exchange)
+            self._pair_if_likelier(lone, exchange)
 
     def host_of(self, lone: SessionKey) -> SessionKey | None:
         host = self._hosts.get(lone)
@@ -97,13 +98,15 @@ class LoneCalls:
         self._lone = deque((seen for seen in self._lone if seen.session in sessions), _REMEMBERED)
         self._exchanges = deque((seen for seen in self._exchanges if seen.session in sessions), _REMEMBERED)
 
-    def _pair_if_nearer(self, lone: _Sighting, exchange: _Sighting) -> None:
-        gap = abs(exchange.start - lone.start)
+    def _pair_if_likelier(self, lone: _Sighting, exchange: _Sighting) -> None:
+        # A check of the question runs near a turn's start, and a check of the answer near its end.
+        gap = min(abs(lone.start - exchange.start), abs(lone.start - exchange.end))
+        fit = _characters_given(lone, exchange), -gap
         if earlier := self._hosts.get(lone.session):
-            if earlier.gap <= gap:
+            if earlier.fit >= fit:
                 return
             self._unpair(lone.session)
-        self._hosts[lone.session] = _Host(exchange.session, gap)
+        self._hosts[lone.session] = _Host(exchange.session, fit)
         self._guests[exchange.session] = (*self._guests.get(exchange.session, ()), lone.session)
 
     def _unpair(self, lone: SessionKey) -> SessionKey:
@@ -137,15 +140,21 @@ def _sighting(session: SessionKey, turn: Turn, is_lone: bool) -> _Sighting | Non
 def _is_about(lone: _Sighting, exchange: _Sighting) -> bool:
     if lone.start > exchange.end + _NEAR_SECONDS or exchange.start > lone.end + _NEAR_SECONDS:
         return False
+    if not _characters_given(lone, exchange):
+        return False
     if lone.session[:2] != exchange.session[:2] or lone.session == exchange.session:
         return False
     if lone.version != exchange.version or lone.user_id not in ("", exchange.user_id):
         return False
-    if any(own and own == theirs for own, theirs in zip(lone.prompt_ends, exchange.prompt_ends, strict=True)):
-        return False
-    return any(words and _has_words(lone.question, words) for words in (exchange.question, exchange.answer))
+    return not any(own and own == theirs for own, theirs in zip(lone.prompt_ends, exchange.prompt_ends, strict=True))
 
 
-def _has_words(text: str, words: str) -> bool:
-    """A short message, such as "no", is found inside any text, so it must be the end of this one."""
-    return words in text if len(words) >= 12 else text.rstrip("\"'` \n").endswith(words)
+def _characters_given(lone: _Sighting, exchange: _Sighting) -> int:
+    """Returns how much of an exchange the lone call was given."""
+    return _length_in(lone.question, exchange.question) + _length_in(lone.question, exchange.answer)
+
+
+def _length_in(text: str, words: str) -> int:
+    """A short message, such as "no", is found inside any text, so it counts only at the end of this one."""
+    is_given = words in text and (len(words) >= 12 or text.rstrip("\"'` \n").endswith(words))
+    return len(words) if is_given else 0

@@ -249,3 +249,16 @@ def test_of_conversations_with_the_same_words_a_side_call_joins_the_nearest(orde
         spans.append(call(number, "guard", [system("Is this harmful?"), asked], "safe", 5 * number, None, **tokens))
     sessions = assemble([spans[place] for place in order])
     assert {session.key.id: session.counts()["input_tokens"] for session in sessions} == {"a": 100, "b": 101, "c": 102}
+
+
+@given(st.permutations(range(3)))
+def test_a_side_call_joins_the_conversation_whose_answer_it_has_though_another_is_nearer(order):
+    asked = user("Where is my order?")
+    answer = "The okapi medicine left the depot today."
+    spans = [
+        call("a", "main", [system(PROMPT), asked], answer, 0, "a"),
+        call("b", "main", [system(PROMPT), asked], "It is on its way to you.", 5, "b"),
+        call("c", "check", [system("Rate it."), asked, says(answer), user("Rate.")], '{"rude": false}', 4, None),
+    ]
+    sessions = assemble([spans[place] for place in order])
+    assert {session.key.id: session.counts()["model_calls"] for session in sessions} == {"a": 2, "b": 1}

@@ -37,6 +37,7 @@ def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], has
     theirs += [part._replace(key=part.trace_key) for part in set(naming_the_user).difference(theirs)]
 
     # 3. A side call in a trace of its own goes with the part that it would have joined, unless it has a conversation.
-    key_of_host = {name: part.key for part in theirs for name in (part.key, part.trace_key)}
-    guests = [part for part in parts if part.key not in conversations and part.trace_key not in key_of_host]
-    return theirs + [part._replace(key=key_of_host[part.host]) for part in guests if part.host in key_of_host]
+    marked_as = {name: part.key for part in theirs for name in (part.key, part.trace_key)}
+    others = [part for part in parts if part.trace_key not in marked_as]
+    side_calls = [part for part in others if part.host in marked_as and part.key not in conversations]
+    return theirs + [part._replace(key=marked_as[part.host]) for part in side_calls if part.host]
