@@ -38,6 +38,8 @@ def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], has
 
     # 3. A side call in a trace of its own goes with the part that it would have joined, unless it has a conversation.
     marked_as = {name: part.key for part in theirs for name in (part.key, part.trace_key)}
-    others = [part for part in parts if part.trace_key not in marked_as]
-    side_calls = [part for part in others if part.host in marked_as and part.key not in conversations]
-    return theirs + [part._replace(key=marked_as[part.host]) for part in side_calls if part.host]
+    for part in parts:
+        is_adrift = part.trace_key not in marked_as and part.key not in conversations
+        if is_adrift and part.host in marked_as:
+            theirs.append(part._replace(key=marked_as[part.host]))
+    return theirs
