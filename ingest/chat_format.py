@@ -11,7 +11,8 @@ def to_messages(steps: list[Step]) -> list[dict[str, Any]]:
     asker: dict[str, Any] | None = None
     agents = {step.agent for step in steps if step.agent and not step.internal}
     for number, step in enumerate(steps):
-        is_failed_call = step.kind == "assistant" and step.error and not step.text
+        was_stopped = step.error or (step.end_state == "cancelled" and not step.requests)
+        is_failed_call = step.kind == "assistant" and was_stopped and not step.text
         if step.internal or step.kind == "retrieval" or is_failed_call:
             continue
         if step.kind != "tool":

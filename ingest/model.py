@@ -1,5 +1,6 @@
 """Defines the common model: what every dialect is mapped to, and the session that scorers read."""
 
+import sys
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -8,6 +9,10 @@ OperationKind = Literal["model", "tool", "retrieval", "agent"]
 StepKind = Literal["system", "user", "assistant", "tool", "retrieval"]
 # Context is what a model was given that is neither its prompt nor the user's words, such as a document.
 Role = Literal["system", "user", "assistant", "tool", "context"]
+
+EndState = Literal["answered", "failed", "cancelled", "awaiting_approval", "unfinished"]
+# In these states the agent has not had its chance to finish, so what it has not yet done is not held against it.
+OPEN_STATES: tuple[EndState, ...] = ("cancelled", "awaiting_approval", "unfinished")
 
 ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' files and agents have it.
 
@@ -86,6 +91,10 @@ class Operation:
     is_suspect: bool = False  # It looks like a side call. A later turn may bring the reply that it was about.
     is_scratchpad: bool = False  # Its answer was for the framework, and was not shown.
     opens_turn: bool = False  # The user spoke again before it, within the trace.
+    error_type: str = ""
+    is_retried: bool = False  # It failed as a trace by itself, and the next trace took the work up.
+    is_poll: bool = False  # It only fetched the response of an earlier call.
+    awaited_response: str = ""  # This is the hash of its response's id, if that response was not ready.
 
     def copy(self) -> "Operation":
         """This is many times quicker than `dataclasses.replace`."""
@@ -104,6 +113,18 @@ class Operation:
 _fields_of_an_operation = attrgetter(*(item.name for item in fields(Operation)))
 
 
+class Interruption(NamedTuple):
+    """An error, a cancellation or a pause, on a span that is not a model call or a tool call."""
+
+    span_id: str
+    start: float
+    end: float
+    error_type: str
+    is_agent: bool = False
+    lost_answer: bool = False  # The span would have had the agent's answer, and has none.
+    message: str = ""
+
+
 @dataclass(slots=True)
 class Turn:
     """This is one service's part of one trace. Among a session's `turns`, it is one exchange with the user."""
@@ -117,6 +138,14 @@ class Turn:
     operations: list[Operation]
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
+    interruptions: tuple[Interruption, ...] = ()
+    has_root: bool = True
+    finished_until: float = sys.float_info.max  # A call that starts later is under a span that has not ended.
+    is_bare_call: bool = False  # Its root span is the call itself.
+    is_remainder: bool = False  # It has no GenAI span, and counts only as the rest of a trace that is known.
+    linked_trace: str = ""  # A span link names this other trace.
+    end_state: EndState = "answered"  # This and the next are derived when the session is built.
+    error_type: str = ""
 
     def copy(self) -> "Turn":
         """The copy shares its operations with this turn."""
@@ -154,11 +183,17 @@ class Step:
     cut: bool = False  # The exporter cut its text or arguments short.
     before: str = ""  # An input has here the id of the model step that first received it.
     unread: bool = False  # It has a part or a role that was not understood, or a result that was not shown.
+    end_state: EndState = "answered"  # This is its turn's.
 
     @property
     def is_partial(self) -> bool:
         """Says whether there may be more to it than its text."""
         return self.text is None or self.cut or self.unread
+
+    @property
+    def is_held_for_approval(self) -> bool:
+        """Whether it is a call that has not run, and whose arguments a reviewer may yet change."""
+        return self.end_state == "awaiting_approval" and self.text is None and not self.traced
 
     @property
     def actor(self) -> str:
@@ -190,6 +225,10 @@ class Session:
     def named(self) -> bool:
         """Says whether the agent gave the session an id."""
         return all(self.key.id != trace.trace_id for trace in self.traces)
+
+    @property
+    def has_only_side_calls(self) -> bool:
+        return bool(self.steps) and all(step.internal for step in self.steps)
 
     @property
     def user_ids(self) -> set[str]:

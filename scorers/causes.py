@@ -12,10 +12,11 @@ from scorers.versions import fingerprint
 
 # An issue code points to the first of these modules that lists its beginning.
 _CODE_PREFIXES = {
-    "tools": ("tool_error",),
+    "tools": ("tool_error", "unknown_tool"),
     "tool arguments": ("argument", "invalid_arguments", "changed_step"),
     "routing": ("wrong_agent",),
     "model": ("model_error", "truncated_reply", "empty_reply"),
+    "runtime": ("failed_turn",),
     "grounding": ("ungrounded_id", "not_entailed", "grounded"),
     "replies": (
         "tool_name",
@@ -56,7 +57,7 @@ class Module(Section):
 class Cause(NamedTuple):
     criterion: str
     code: str
-    subject: str  # This is the tool or the agent of the blamed step.
+    subject: str  # This is the tool or the agent of the blamed step, or the error type of a failed turn.
 
     @property
     def id(self) -> str:
@@ -78,8 +79,8 @@ def earliest_failure(
     places = {}
     for verdict in verdicts:
         if verdict.finding.status == "fail":
-            place, step = locate(verdict.finding.step, steps)
-            places[Cause(verdict.criterion, verdict.finding.code, step.actor if step else "")] = place
+            position, _, subject = locate(verdict.finding, steps)
+            places[Cause(verdict.criterion, verdict.finding.code, subject)] = position
     ranks = blame_ranks(criteria)
     known = [cause for cause in places if cause.criterion in ranks]
     cause = min(known, key=lambda cause: (ranks[cause.criterion], places[cause], cause), default=None)

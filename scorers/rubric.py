@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ingest.common.failures import describe_failure
@@ -12,19 +12,33 @@ from scorers.config import Criterion
 from scorers.rules.base import Rule
 from scorers.rules.schemas import TooMuchWork
 from scorers.scope import IndexedSession, Level, Scope
-from scorers.verdict import Finding, Status, Verdict, failures_by_step, scorer_raised, worst
+from scorers.verdict import NOT_ENDED, Finding, Status, Verdict, failures_by_step, scorer_raised, worst
 from scorers.versions import rule_version
 
 logger = logging.getLogger(__name__)
 
 PASSING_SCORE = 80
+_NEED_NO_TEXT = {finding.code for finding in NOT_ENDED.values()}
 
 
-def session_score(criteria: Sequence[Criterion], failed: Collection[str]) -> tuple[int, bool]:
-    """Returns the score out of 100, and whether the session passes. No number of points makes up for a P0."""
-    lost = [criterion for criterion in criteria if criterion.name in failed]
-    score = max(0, 100 - sum(criterion.penalty for criterion in lost))
-    return score, score >= PASSING_SCORE and all(criterion.priority != "P0" for criterion in lost)
+def session_score(criteria: Sequence[Criterion], statuses: Mapping[str, str]) -> tuple[int | None, bool | None]:
+    """Return a session's score out of 100, and whether it passes, from the status of each criterion.
+
+    Whether it passes is None if that hangs on a verdict that is `unknown` or `error`, or if it has no verdicts. The
+    score is None too if nothing has passed or failed. No number of points makes up for a P0.
+    """
+
+    def points_and_pass(lost_by: Collection[str]) -> tuple[int, bool]:
+        lost = [criterion for criterion in criteria if statuses.get(criterion.name) in lost_by]
+        points = max(0, 100 - sum(criterion.penalty for criterion in lost))
+        return points, points >= PASSING_SCORE and all(criterion.priority != "P0" for criterion in lost)
+
+    seen = set(statuses.values())
+    if seen.isdisjoint(("pass", "fail")) and seen != {"not_applicable"}:
+        return None, None
+    score, passes_at_best = points_and_pass(["fail"])
+    _, passes_at_worst = points_and_pass(["fail", "unknown", "error"])
+    return score, passes_at_best if passes_at_best == passes_at_worst else None
 
 
 class _RuleCriterion(NamedTuple):
@@ -53,6 +67,8 @@ class Rubric:
         `earlier` holds the verdicts of the session's stored part, whose text is gone. They stand for what can no
         longer be read, whether they passed or failed. `news_is_whole` says that the later turns lack no content.
         """
+        if session.has_only_side_calls:
+            return []
         earlier_findings = defaultdict(list)
         for verdict in earlier:
             earlier_findings[verdict.criterion, verdict.scorer_version].append(verdict.finding)
@@ -78,12 +94,15 @@ def _statuses_by_turn(scopes: list[Scope], by_scope: list[list[Finding]]) -> lis
 
 def _check(name: str, rule: Rule, scope: Scope) -> list[Finding]:
     try:
-        return list(rule.check(scope))
+        findings = list(rule.check(scope))
     except TooMuchWork:
         return [Finding("unknown", "too_much_work", "The value is nested too deep for its recursive schema.")]
     except Exception as error:  # A broken scorer is our failure, and must not stop the others.
         logger.warning("The scorer of %s raised %s", name, describe_failure(error))
         return [scorer_raised(type(error).__name__)]
+    if rule.undone_later and (state := scope.open_state):
+        return [NOT_ENDED[state] if finding.status == "fail" else finding for finding in findings]
+    return findings
 
 
 def _after_a_late_turn(
@@ -93,9 +112,13 @@ def _after_a_late_turn(
     now = worst(findings)
     if before.status == "fail":
         return before if now.status != "fail" and _evidence_is_gone(rule, before, now, session) else now
-    if now.status == "unknown" and news_is_whole:
-        return worst([before, *(finding for finding in findings if finding.status != "unknown")])
-    return now
+    if now.status != "unknown" or not news_is_whole:
+        return now
+    readable = [finding for finding in findings if finding.status != "unknown" or finding.code in _NEED_NO_TEXT]
+    if before.code not in _NEED_NO_TEXT:
+        return worst([before, *readable])
+    # The earlier doubt was about a turn's end, which is worked out anew.
+    return worst(readable) if readable and not rule.undone_later else now
 
 
 def _evidence_is_gone(rule: Rule, before: Finding, now: Finding, session: Session) -> bool:

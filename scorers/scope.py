@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from ingest.common.config import Names, Section
 from ingest.common.tool_names import is_named
-from ingest.model import Operation, Session, Step, StepKind
+from ingest.model import OPEN_STATES, EndState, Operation, Session, Step, StepKind
 
 Level = Literal["step", "turn", "session"]
 
@@ -45,6 +45,10 @@ class IndexedSession:
     @cached_property
     def tool_names(self) -> set[str]:
         return {step.name for step in self.session.steps if step.kind == "tool"}
+
+    @cached_property
+    def tool_definitions(self) -> set[str]:
+        return {operation.tool_definitions for operation in self.operations.values() if operation.tool_definitions}
 
     @cached_property
     def has_input(self) -> bool:
@@ -134,8 +138,8 @@ class IndexedSession:
 
     def _split(self, level: Level) -> list["Scope"]:
         steps = self.session.steps
-        if steps and all(step.internal for step in steps):
-            return []  # There were only side calls, and no conversation.
+        if self.session.has_only_side_calls:
+            return []
         if level == "session":
             return [Scope(self, 0, steps)]
         if level == "step":
@@ -199,6 +203,13 @@ class Scope:
     def earlier(self) -> list[Step]:
         """These are the session's steps before this scope."""
         return self.session.steps[: self.begin]
+
+    @property
+    def open_state(self) -> EndState | None:
+        """The end state by which the agent may yet do, or might have done, more within this scope."""
+        if any(step.end_state == "unfinished" for step in self.steps):
+            return "unfinished"
+        return self.steps[-1].end_state if self.steps and self.steps[-1].end_state in OPEN_STATES else None
 
     def answers_for(self, step: Step) -> bool:
         """Returns whether the step is this criterion's to judge. Inherited history and other agents' work are not."""

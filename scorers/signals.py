@@ -56,11 +56,14 @@ _CHARACTERS_COMPARED = 500
 
 def derive_signals(session: Session) -> dict[str, float]:
     """Returns 1 or 0 for each signal. One that the captured content cannot tell is left out."""
+    if session.has_only_side_calls:
+        return {}
     steps = [step for step in session.steps if not step.internal and not step.inherited]
     user_steps = [step for step in steps if step.kind == "user" and step.text]
     tool_names = {step.name for step in steps if step.kind == "tool"}
 
-    found = {"errors": any(step.error for step in session.steps if not step.inherited)}
+    has_failed_step = any(step.error for step in session.steps if not step.inherited)
+    found = {"errors": has_failed_step or any(turn.error_type for turn in session.turns)}
     if any(_HANDOFF_TOOL.search(name) for name in tool_names):
         found["handoff"] = True
     if user_steps:

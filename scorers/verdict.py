@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ingest.model import Step
+from ingest.model import EndState, Step
 
 Status = Literal["pass", "fail", "not_applicable", "unknown", "error"]
 
@@ -16,6 +16,7 @@ class Finding:
     rationale: str = ""  # It is stored for every session, so it holds only numbers and tool names.
     step: str = ""  # This is the id of the step to blame.
     seen: str = ""  # It may quote the conversation, so it is stored only de-identified and with a transcript.
+    error_type: str = ""  # A failed turn has one, and its problem is named by that.
 
 
 @dataclass(slots=True, frozen=True)
@@ -31,6 +32,11 @@ PASS = Finding("pass")
 NOT_APPLICABLE = Finding("not_applicable")
 NO_CONTENT = Finding("unknown", "no_content", "The content that this needs was not captured.")
 NOT_UNDERSTOOD = Finding("unknown", "not_understood", "A part or a finish reason is of a type that is not known.")
+NOT_ENDED: dict[EndState, Finding] = {
+    "cancelled": Finding("unknown", "cancelled", "The user cancelled the turn."),
+    "awaiting_approval": Finding("unknown", "awaiting_approval", "The turn waits for approval."),
+    "unfinished": Finding("unknown", "unfinished", "The turn has no root span yet: it is running, or was killed."),
+}
 
 _PRECEDENCE: dict[Status, int] = {"fail": 0, "error": 1, "unknown": 2, "pass": 3, "not_applicable": 4}
 
@@ -47,12 +53,15 @@ def worst(findings: Iterable[Finding]) -> Finding:
     return worst_finding
 
 
-def locate(step_id: str, steps: Sequence[Step]) -> tuple[int, Step | None]:
-    """Returns the place of the blamed step, and the step. A failure that blames none comes after them all."""
-    for place, step in enumerate(steps):
-        if step.id == step_id:
-            return place, step
-    return len(steps), None
+def locate(finding: Finding, steps: Sequence[Step]) -> tuple[int, Step | None, str]:
+    """Return a failure's position among its session's, its step, and its subject: a tool, an agent or an error type.
+
+    A failed turn comes first, since no earlier failure cost the user as much. One that blames no step comes last.
+    """
+    position, step = next(((at, step) for at, step in enumerate(steps) if step.id == finding.step), (len(steps), None))
+    if finding.error_type:
+        return 0, step, finding.error_type
+    return position, step, step.actor if step else ""
 
 
 def scorer_raised(type_name: str) -> Finding:

@@ -26,27 +26,27 @@ class _Identity(NamedTuple):
 
 
 _RULES = {
-    "argument": _Identity("Argument", 2),
+    "argument": _Identity("Argument", 3),
     "budget": _Identity("Budget", 1),
     "credential_in_reply": _Identity("CredentialInReply", 1),
-    "each_call": _Identity("EachCall", 1),
-    "empty_reply": _Identity("EmptyReply", 2),
+    "each_call": _Identity("EachCall", 2),
+    "empty_reply": _Identity("EmptyReply", 3),
     "forbidden_phrases": _Identity("ForbiddenPhrases", 2),
     "internals_shown": _Identity("InternalsShown", 1),
-    "length": _Identity("Length", 1),
+    "length": _Identity("Length", 2),
     "loop": _Identity("Loop", 2),
-    "must_call": _Identity("MustCall", 1),
+    "must_call": _Identity("MustCall", 2),
     "must_not_call": _Identity("MustNotCall", 1),
-    "output_schema": _Identity("OutputSchema", 1),
-    "progress": _Identity("Progress", 2),
-    "python": _Identity("Python", 1),
+    "output_schema": _Identity("OutputSchema", 2),
+    "progress": _Identity("Progress", 3),
+    "python": _Identity("Python", 2),
     "repeated_call": _Identity("RepeatedCall", 2),
-    "required_phrases": _Identity("RequiredPhrases", 2),
-    "routes_to": _Identity("RoutesTo", 1),
-    "tool_error": _Identity("ToolError", 2),
+    "required_phrases": _Identity("RequiredPhrases", 3),
+    "routes_to": _Identity("RoutesTo", 2),
+    "tool_error": _Identity("ToolError", 3),
     "tool_order": _Identity("ToolOrder", 2),
-    "trajectory": _Identity("Trajectory", 2),
-    "truncated_reply": _Identity("TruncatedReply", 2),
+    "trajectory": _Identity("Trajectory", 3),
+    "truncated_reply": _Identity("TruncatedReply", 3),
     "ungrounded_id": _Identity("UngroundedId", 2),
     "valid_arguments": _Identity("ValidArguments", 1),
 }
@@ -85,7 +85,8 @@ def earlier_rule_versions(criterion: Criterion) -> list[str]:
     if criterion.rule is None:
         return []
     revisions = range(1, _revision(criterion.rule) + 1)
-    released = [_rule_version(criterion, revision, splitting=()) for revision in revisions]
+    splittings = dict.fromkeys([(), _splitting(criterion)])
+    released = [_rule_version(criterion, revision, splitting) for revision in revisions for splitting in splittings]
     return [version for version in released if version != rule_version(criterion)]
 
 

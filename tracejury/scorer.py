@@ -24,6 +24,7 @@ class Step:
     inherited: bool  # It is known only from resent history, and was not done in this session.
     internal: bool  # It happened inside a tool or a side call, out of the user's sight.
     cut: bool  # Its text or its arguments are not whole.
+    end_state: Literal["answered", "failed", "cancelled", "awaiting_approval", "unfinished"]  # This is its turn's.
 
 
 @dataclass

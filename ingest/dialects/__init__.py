@@ -5,12 +5,16 @@ import re
 from ingest.common.values import first
 from ingest.dialects import (
     adk,
+    agentcore,
     claude_code,
+    errors,
     events,
     genai,
+    laminar,
     langfuse,
     langsmith,
     litellm,
+    mlflow,
     openinference,
     openllmetry,
     spring,
@@ -25,7 +29,15 @@ from ingest.providers.history import HistoryReader
 # The standard comes last: most libraries set some of its attributes beside their own.
 _DIALECTS = (
     *(module.DIALECT for module in (openinference, litellm, openllmetry, vercel, langfuse, adk, langsmith)),
-    *(spring.DIALECT, claude_code.DIALECT, voice.LIVEKIT, voice.PIPECAT, genai.DIALECT),
+    *(
+        mlflow.DIALECT,
+        laminar.DIALECT,
+        spring.DIALECT,
+        claude_code.DIALECT,
+        voice.LIVEKIT,
+        voice.PIPECAT,
+        genai.DIALECT,
+    ),
 )
 _MARKS = {mark for dialect in _DIALECTS for mark in dialect.marks}
 _WITHOUT_MARKS = tuple(dialect for dialect in _DIALECTS if not dialect.marks)
@@ -35,9 +47,10 @@ USER_KEYS = dict.fromkeys(key for dialect in (genai.DIALECT, *_DIALECTS) for key
 
 _KIND_KEYS = (
     *("openinference.span.kind", "langfuse.observation.type", "traceloop.span.kind", "langsmith.span.kind"),
-    "gen_ai.operation.name",
+    *("gen_ai.operation.name", mlflow.SPAN_TYPE),
 )
 _GUARDRAIL_KINDS = re.compile("guardrail|evaluator|reranker", re.IGNORECASE)
+_PLANNING_KINDS = re.compile(r"plan|(?:\w+_)?memory(?:_\w+)?", re.IGNORECASE)
 _SIGNS_OF_AN_ANSWER = {
     *(
         "gen_ai.usage.output_tokens",
@@ -48,10 +61,6 @@ _SIGNS_OF_AN_ANSWER = {
     *("gen_ai.response.finish_reasons", "llm.token_count.completion", "ai.usage.completionTokens"),
 }
 _NO_CHAT = re.compile("embed|rerank|speech|transcri|tts|stt|image|moderation|chain|prompt", re.IGNORECASE)
-# Frameworks raise these to wait for a person, or to pass control on.
-_PAUSE_TYPES = re.compile(r"\b(?:(?:Graph|Node)Interrupt|InterruptException|ApprovalRequired|CallDeferred)$")
-_PAUSE_MESSAGES = re.compile(r"[(\[]?(?:Graph|Node)?Interrupt[(:]")
-_ADK_PAUSE = "requires confirmation, please approve or reject"
 
 
 def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
@@ -64,9 +73,19 @@ def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
     return None
 
 
-def is_guardrail(span: Span) -> bool:
-    """Says whether a span's own kind is that of a check around the conversation."""
-    return any(_GUARDRAIL_KINDS.search(str(span.attributes[key])) for key in _KIND_KEYS if key in span.attributes)
+def declared_kinds(span: Span) -> list[str]:
+    """Return what a span calls itself, in each convention that it follows."""
+    return [str(span.attributes[key]) for key in _KIND_KEYS if key in span.attributes]
+
+
+def is_guardrail(kinds: list[str]) -> bool:
+    """Return whether a span of these kinds is a check around the conversation."""
+    return any(map(_GUARDRAIL_KINDS.search, kinds))
+
+
+def is_planning(kinds: list[str]) -> bool:
+    """Return whether a span of these kinds writes a plan or works on the agent's memory, which no user sees."""
+    return any(map(_PLANNING_KINDS.fullmatch, kinds))
 
 
 def may_have_answer(span: Span) -> bool:
@@ -76,29 +95,22 @@ def may_have_answer(span: Span) -> bool:
 def unknown_operation(span: Span) -> str | None:
     """Returns what a span that no dialect knows calls itself, unless that is something other than a chat."""
     declared = str(first(span.attributes, *_KIND_KEYS) or "")
-    return None if is_guardrail(span) or _NO_CHAT.search(declared) else declared or span.name
-
-
-def is_pause(operation: Operation, span: Span) -> bool:
-    """Says whether a tool only stopped to wait for approval. It runs, and counts, in a later span."""
-    if not operation.error:
-        return _ADK_PAUSE in (operation.result or "")[:200]
-    types = [span.attributes.get("error.type"), *(event.attributes.get("exception.type") for event in span.events)]
-    messages = [operation.error, *(event.attributes.get("exception.message") for event in span.events)]
-    has_type = any(_PAUSE_TYPES.search(str(name)) for name in types)
-    return has_type or any(_PAUSE_MESSAGES.match(str(message)) for message in messages)
+    return None if is_guardrail([declared]) or _NO_CHAT.search(declared) else declared or span.name
 
 
 def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryReader) -> Operation:
     """Reads a span by its dialect, and fills what is left from the standard's attributes and the span's events."""
     operation = Operation(kind, span.id, start=span.start, end=max(span.start, span.end), error=span.error)
     if span.events:
+        agentcore.restore_content(span)
         events.lift_details(span)
     dialect.fill(operation, span, history)
     if dialect is not genai.DIALECT:
         genai.DIALECT.fill(operation, span, history)
     if span.events:
         events.fill(operation, span, history)
+    if operation.error or span.events:
+        operation.error_type = errors.error_type(span, operation.error)
     # Where the question is withheld, a blank answer is withheld too, and not an empty reply.
     answer = operation.output
     if answer and answer.text == "" and operation.input and not any(map(_has_content, operation.input)):

@@ -3,9 +3,10 @@
 from typing import Any
 
 from ingest.common.values import first, parse
+from ingest.dialects import agentcore
 from ingest.dialects.functions import fill_shown_answer
 from ingest.model import Operation
-from ingest.otlp.spans import Event, Span
+from ingest.otlp.spans import MOVED_CONTENT, Event, Span
 from ingest.providers.content import content_text, result_text
 from ingest.providers.history import HistoryReader
 from ingest.providers.messages import read_messages
@@ -20,6 +21,8 @@ _BLOCK_LIST_STARTS = ('[{"text"', '[{"tool', '[{"reasoning', '[{"image', '[{"jso
 
 def is_content(event: Event) -> bool:
     """Says whether an event has what a model was given or said."""
+    if event.name == MOVED_CONTENT:
+        return agentcore.has_answer(event)
     return event.name in _ROLES or event.name in ("gen_ai.choice", _DETAILS)
 
 

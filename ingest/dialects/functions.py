@@ -37,9 +37,9 @@ def call_arguments(value: Any) -> str | None:
         return content_text(value)
     if "input_str" in call and "kwargs" in call:  # This is OpenLLMetry's record of a LangChain tool.
         return content_text(first(call, "inputs", "input_str"))
-    if call.keys() != {"args", "kwargs"}:
+    if call.keys() not in ({"args", "kwargs"}, {"kwargs"}):
         return content_text(value)
-    if not call["args"]:
+    if not call.get("args"):
         return content_text(call["kwargs"])
     return content_text([*call["args"], *call["kwargs"].values()])
 
@@ -57,7 +57,10 @@ def fill_result(operation: Operation, returned: Any) -> None:
     value, cut = parse(returned) if is_wrapped else (returned, False)
     if isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
         value = returned = value["output"]
-    if message := _tool_message(value) or _tool_message(first(value, "output")):
+    if first(value, "tool_name") and "raw_output" in value:  # This is LlamaIndex's ToolOutput.
+        operation.result = result_text(first(value, "blocks", "content", "raw_output"))
+        operation.error = operation.error or ("error" if value.get("is_error") else "")
+    elif message := _tool_message(value) or _tool_message(first(value, "output")):
         operation.result = message.text
         operation.call_id = operation.call_id or message.call_id
         operation.error = operation.error or ("error" if message.is_error else "")
@@ -99,7 +102,9 @@ def fill_shown_answer(operation: Operation, returned: Any) -> None:
     outputs = first(outputs, "outputs") or outputs
     if first(outputs, "sources") is None:  # A model may have written the list of its own sources.
         _fill_context(operation, outputs)
-    answer = first(outputs, "structured_response", "messages", *_ANSWER_KEYS) or outputs
+    # CrewAI has the answer in `raw`, and its scratchpad in `messages`.
+    keys = ("raw",) if isinstance(first(outputs, "raw"), str) else ("structured_response", "messages", *_ANSWER_KEYS)
+    answer = first(outputs, *keys) or outputs
     if not isinstance(answer, dict | list):
         text = answer if isinstance(answer, str) else content_text(returned)
         operation.output_cut |= text is returned and str(text).startswith('"')  # A quoted text did not parse.

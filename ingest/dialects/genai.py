@@ -19,6 +19,7 @@ _KINDS: dict[str, OperationKind] = {
     "chat": "model",
     "generate_content": "model",
     "text_completion": "model",
+    "fetch_response": "model",
     "execute_tool": "tool",
     "retrieval": "retrieval",
     "invoke_agent": "agent",
@@ -56,6 +57,8 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _fill_tool(operation: Operation, span_name: str, attributes: dict[str, Any]) -> None:
+    if attributes.get("gen_ai.tool.status") == "error":
+        operation.error = operation.error or "error"
     if not operation.name and not span_name.endswith(".execution"):
         operation.name = str(attributes.get("gen_ai.tool.name") or span_name.removeprefix("execute_tool "))
     operation.call_id = operation.call_id or str(attributes.get("gen_ai.tool.call.id") or "")
@@ -92,6 +95,7 @@ def _fill_call(operation: Operation, attributes: dict[str, Any]) -> None:
     operation.name = operation.name or str(first(attributes, "gen_ai.response.model", "gen_ai.request.model") or "")
     operation.response_id = operation.response_id or str(attributes.get("gen_ai.response.id") or "")
     operation.finish_reason = operation.finish_reason or first_reason(attributes.get("gen_ai.response.finish_reasons"))
+    operation.is_poll = attributes.get("gen_ai.operation.name") == "fetch_response"
     fill_usage_from_attributes(operation, attributes, "gen_ai.usage.")
     if definitions := attributes.get("gen_ai.tool.definitions"):
         operation.tool_definitions = sys.intern(as_text(definitions) or "")

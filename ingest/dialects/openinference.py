@@ -33,6 +33,8 @@ def _kind(span: Span) -> OperationKind | None:
     if declared := span.attributes.get("openinference.span.kind"):
         if declared == "CHAIN" and span.is_root:
             return "agent"
+        if declared == "LLM" and span.scope.endswith("llama_index") and not _calls_a_model(span):
+            return None
         return _KINDS.get(str(declared))
     if span.lost_attributes:
         if any(key.startswith(_MESSAGE_PREFIXES) for key in span.attributes):
@@ -40,6 +42,11 @@ def _kind(span: Span) -> OperationKind | None:
         if any(key.startswith("retrieval.documents.") for key in span.attributes):
             return "retrieval"
     return None
+
+
+def _calls_a_model(span: Span) -> bool:
+    """LlamaIndex gives the kind LLM to every method of a model's class. Only a real call has messages or tokens."""
+    return any(key.startswith((*_MESSAGE_PREFIXES, "llm.prompts", "llm.token_count.")) for key in span.attributes)
 
 
 def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
@@ -75,8 +82,12 @@ def _raw(span: Span, key: str) -> Any:
 def _fill_input(operation: Operation, span: Span, history: HistoryReader) -> None:
     attributes = span.attributes
     items = indexed(attributes, "llm.input_messages.")
-    if span.lost_attributes or not items:
-        fill_request(operation, _raw(span, "input.value"), history)
+    # Flattening keeps only the last of the results that Anthropic and Bedrock put in one user's message.
+    may_lack_results = any(_is_result_as_user(item) for item in items.values())
+    has_no_content = not any(key.startswith("message.content") for item in items.values() for key in item)
+    raw = _raw(span, "input.value")
+    if (span.lost_attributes or may_lack_results or has_no_content) and "ChatMessage(role=" not in str(raw)[:100]:
+        fill_request(operation, raw, history)
     if not items and not operation.input:  # This is a plain completion.
         prompts = attributes.get("llm.prompts") or attributes.get("llm.prompts.0.prompt.text")
         operation.input = history.share(read_messages(prompts))
@@ -84,9 +95,13 @@ def _fill_input(operation: Operation, span: Span, history: HistoryReader) -> Non
         messages = [_message(item) for item in items.values() if "message.role" in item]
         operation.input = history.share(read_messages(messages))
         operation.input_cut = span.lost_attributes and _lost_newest_message(attributes, items)
-    if tools := indexed(attributes, "llm.tools."):
+    if not span.lost_attributes and (tools := indexed(attributes, "llm.tools.")):
         schemas = [tool.get("tool.json_schema") for tool in tools.values()]
         operation.tool_definitions = sys.intern(as_text(schemas) or "")
+
+
+def _is_result_as_user(item: dict[str, Any]) -> bool:
+    return item.get("message.role") == "user" and "message.tool_call_id" in item
 
 
 def _lost_newest_message(attributes: dict[str, Any], inputs: dict[int, dict[str, Any]]) -> bool:
@@ -101,6 +116,9 @@ def _fill_output(operation: Operation, span: Span) -> None:
     attributes = span.attributes
     operation.name = str(attributes.get("llm.model_name") or "")
     operation.finish_reason = str(attributes.get("llm.finish_reason") or "")
+    if not operation.finish_reason:  # Bedrock's instrumentor has it among the request's parameters.
+        parameters, _ = parse(attributes.get("llm.invocation_parameters"))
+        operation.finish_reason = str(first(parameters, "stop_reason") or "")
     fill_usage_from_attributes(operation, attributes, "llm.token_count.")
     items = [_message(item) for item in indexed(attributes, "llm.output_messages.").values()]
     raw = _raw(span, "output.value")

@@ -48,16 +48,16 @@ class Format:
 
 
 # These pass through the log. The kinds of record are numbered in `ingest.log.RecordKind`; OTLP is kept as it came.
-FORWARDED_TURNS = Format("turns", 2)
+FORWARDED_TURNS = Format("turns", 3)
 POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 8)
+TABLES = Format("store", 9)
 
 # These are JSON inside a column.
-LEDGER = Format("ledger", 2)
-TRANSCRIPT = Format("transcript", 2)  # Queries read it as a list, so it has no mark, and only gains keys.
+LEDGER = Format("ledger", 3)
+TRANSCRIPT = Format("transcript", 3)  # Queries read it as a list, so it has no mark, and only gains keys.
 CASE = Format("case", 1)
 
 # These are the documents of `record_rows`, where the name is the `kind`. The views spell the first two names.

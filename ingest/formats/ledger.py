@@ -4,13 +4,14 @@ By it, a resent span is known and a late one can join its session. Every session
 JSON lists. The two tuples below say what stands at each place.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
 from ingest.formats.catalog import LEDGER, MARK
-from ingest.model import Message, Operation, OperationKind, ServedCall, ToolRequest, Turn
+from ingest.model import Interruption, Message, Operation, OperationKind, ServedCall, ToolRequest, Turn
 
 
 class _StoredOperation(NamedTuple):
@@ -35,6 +36,10 @@ class _StoredOperation(NamedTuple):
     opens_turn: bool = False
     served_tools: Sequence[tuple[str, bool]] = ()  # Each has its name, and whether it failed.
     gaps: Sequence[str] = ()
+    # Format 2 ends here.
+    error_type: str = ""
+    is_retried: bool = False
+    awaited_response: str = ""
 
 
 class _StoredTurn(NamedTuple):
@@ -45,6 +50,11 @@ class _StoredTurn(NamedTuple):
     received: float
     span_ids: list[str]
     operations: list[Sequence[Any]]
+    # Format 2 ends here.
+    interruptions: Sequence[Sequence[Any]] = ()
+    has_root: bool = True
+    finished_until: float = sys.float_info.max
+    is_bare_call: bool = False
 
 
 def dump_ledger(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
@@ -69,6 +79,12 @@ def _dump_turn(turn: Turn, clean_name: Callable[[str], str]) -> _StoredTurn:
         received=turn.received,
         span_ids=sorted(turn.span_ids),
         operations=[tuple(_dump_operation(operation, clean_name)) for operation in turn.operations],
+        interruptions=[
+            tuple(item._replace(error_type=clean_name(item.error_type)))[:-1] for item in turn.interruptions
+        ],
+        has_root=turn.has_root,
+        finished_until=turn.finished_until,
+        is_bare_call=turn.is_bare_call,
     )
 
 
@@ -95,6 +111,9 @@ def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _
         opens_turn=operation.opens_turn,
         served_tools=[(clean_name(call.name), call.is_error) for call in answer.served] if answer else (),
         gaps=[clean_gap(gap, clean_name) for gap in operation.gaps],
+        error_type=clean_name(operation.error_type),
+        is_retried=operation.is_retried,
+        awaited_response=operation.awaited_response,
     )
 
 
@@ -114,6 +133,10 @@ def _load_turn(values: Sequence[Any]) -> Turn:
         received=stored.received,
         span_ids=set(stored.span_ids),
         operations=[_load_operation(operation) for operation in stored.operations],
+        interruptions=tuple(Interruption(*values) for values in stored.interruptions),
+        has_root=stored.has_root,
+        finished_until=stored.finished_until,
+        is_bare_call=stored.is_bare_call,
     )
 
 
@@ -145,4 +168,7 @@ def _load_operation(values: Sequence[Any]) -> Operation:
         is_scratchpad=stored.is_scratchpad,
         opens_turn=stored.opens_turn,
         gaps=tuple(stored.gaps),
+        error_type=stored.error_type,
+        is_retried=stored.is_retried,
+        awaited_response=stored.awaited_response,
     )

@@ -30,6 +30,7 @@ STEP_KEYS = {
     "cut": "cut",
     "before": "before",
     "unread": "unread",
+    "end_state": "end_state",
 }
 
 

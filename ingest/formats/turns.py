@@ -13,7 +13,7 @@ import orjson
 import zstandard
 
 from ingest.formats.catalog import FORWARDED_TURNS, MARK
-from ingest.model import Message, Operation, ServedCall, ToolRequest, Turn
+from ingest.model import Interruption, Message, Operation, ServedCall, ToolRequest, Turn
 
 # Each stored key, and the attribute that it holds. Renaming an attribute changes only the right side.
 OPERATION_KEYS = {
@@ -46,6 +46,10 @@ OPERATION_KEYS = {
     "is_suspect": "is_suspect",
     "is_scratchpad": "is_scratchpad",
     "opens_turn": "opens_turn",
+    "error_type": "error_type",
+    "is_retried": "is_retried",
+    "is_poll": "is_poll",
+    "awaited_response": "awaited_response",
 }
 TURN_KEYS = {
     "trace_id": "trace_id",
@@ -57,6 +61,14 @@ TURN_KEYS = {
     "operations": "operations",
     "user_id": "user_id",
     "attributes": "attributes",
+    "interruptions": "interruptions",
+    "has_root": "has_root",
+    "finished_until": "finished_until",
+    "is_bare_call": "is_bare_call",
+    "is_remainder": "is_remainder",
+    "linked_trace": "linked_trace",
+    "end_state": "end_state",
+    "error_type": "error_type",
 }
 # Other empty values are the defaults and are left out, but an empty text is not a missing one.
 _KEPT_WHEN_EMPTY = {"start", "end", "arguments", "result"}
@@ -125,6 +137,7 @@ class _TurnWriter:
     def turn(self, turn: Turn) -> dict[str, Any]:
         stored = {key: getattr(turn, attribute) for key, attribute in TURN_KEYS.items()}
         stored["span_ids"] = list(turn.span_ids)
+        stored["interruptions"] = [tuple(item) for item in turn.interruptions]
         stored["operations"] = [self._operation(operation) for operation in turn.operations]
         return stored
 
@@ -162,6 +175,7 @@ class _TurnReader:
     def turn(self, stored: dict[str, Any]) -> Turn:
         FORWARDED_TURNS.check_keys(stored, TURN_KEYS.keys())
         stored["span_ids"] = set(stored["span_ids"])
+        stored["interruptions"] = tuple(Interruption(*values) for values in stored.get("interruptions", ()))
         stored["operations"] = [self._operation(operation) for operation in stored["operations"]]
         return Turn(**{TURN_KEYS[key]: value for key, value in stored.items()})
 

@@ -13,8 +13,11 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from ingest.common.values import first
 
 OWN_SCOPE = "tracejury"  # The events that we export have this scope, and may come back through a Collector.
+MOVED_CONTENT = "aws.content"  # Our name for the record into which AWS's distro moves a span's content.
 _STATUS_ERROR = 2
 _PARENT_IS_REMOTE = 0x300
+_KIND_INTERNAL = 1
+_ENTRY_KINDS = (2, 5)  # SERVER and CONSUMER spans begin a process's work, whether or not the SDK sets the flag.
 _NO_TRACE = bytes(16)
 _NO_SPAN = bytes(8)
 
@@ -53,6 +56,9 @@ class Span:
     wrapper: "Span | None" = None  # This is its parent, where that has no other GenAI child and so repeats its facts.
     trace_state: str = ""
     is_stand_in: bool = False  # Its log records came apart from it, and it is made of them alone.
+    scope: str = ""  # This names the library that made it.
+    is_internal: bool = True  # Its span kind is INTERNAL or unset.
+    linked_traces: tuple[str, ...] = ()
 
     @property
     def known_as(self) -> list[str]:
@@ -93,12 +99,16 @@ def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
     for group in request.resource_spans:
         resource = _resource(group.resource.attributes)
         for scope in group.scope_spans:
+            scope_name = scope.scope.name
             for span in scope.spans:
                 if not has_valid_ids(span):
                     continue
                 parent = span.parent_span_id
                 status = span.status
                 events = span.events
+                links = span.links
+                kind = span.kind
+                has_remote_parent = kind in _ENTRY_KINDS or (span.flags & _PARENT_IS_REMOTE) == _PARENT_IS_REMOTE
                 error = ""
                 if status.code == _STATUS_ERROR:
                     error = status.message or "error"
@@ -106,7 +116,7 @@ def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
                     trace_id=span.trace_id.hex(),
                     id=span.span_id.hex(),
                     parent_id=parent.hex(),
-                    is_root=not any(parent) or (span.flags & _PARENT_IS_REMOTE) == _PARENT_IS_REMOTE,
+                    is_root=has_remote_parent or not any(parent),
                     name=span.name,
                     start=span.start_time_unix_nano / 1e9,
                     end=span.end_time_unix_nano / 1e9,
@@ -116,6 +126,9 @@ def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
                     lost_attributes=span.dropped_attributes_count > 0,
                     resource=resource,
                     trace_state=span.trace_state,
+                    scope=scope_name,
+                    is_internal=kind <= _KIND_INTERNAL,
+                    linked_traces=tuple(link.trace_id.hex() for link in links if has_valid_ids(link)) if links else (),
                 )
 
 
@@ -131,7 +144,9 @@ def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
                 attributes = _attributes(record.attributes)
                 name = record.event_name or str(attributes.get("event.name"))
                 if not name.startswith("gen_ai."):
-                    continue
+                    if not _has_moved_content(record.body):
+                        continue
+                    name = MOVED_CONTENT
                 digest = hash(record.SerializeToString())
                 repeats[digest] += 1
                 time = record.time_unix_nano or record.observed_time_unix_nano or 1
@@ -142,6 +157,11 @@ def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
                     event=Event(name, attributes, body=_value(record.body), time=time),
                     resource=resource,
                 )
+
+
+def _has_moved_content(body: AnyValue) -> bool:
+    sides = [pair.value.kvlist_value.values for pair in body.kvlist_value.values if pair.key in ("input", "output")]
+    return any(pair.key == "messages" for side in sides for pair in side)
 
 
 def _resource(pairs: Iterable[KeyValue]) -> Resource:

@@ -193,7 +193,16 @@ def _append(message: Message, messages: list[Message]) -> None:
     if before and before.role == message.role == "assistant" and _continues_answer(before, message):
         messages[-1] = joined_answer(before, message)
     else:
-        messages.append(message)
+        messages.append(_as_result(message, messages) if message.unknown else message)
+
+
+def _as_result(message: Message, earlier: list[Message]) -> Message:
+    """Read a message whose role is the name of a tool just called, as Langfuse's LangChain handler writes a result."""
+    asker = next((other for other in reversed(earlier) if other.role != "tool"), message)
+    for asked in asker.requests:
+        if message.unknown == (f"role:{asked.name.rpartition('.')[2].lower()}",):
+            return Message("tool", message.text, tool_name=asked.name)
+    return message
 
 
 def _continues_answer(before: Message, item: Message) -> bool:

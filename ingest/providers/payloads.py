@@ -63,6 +63,8 @@ def fill_response(operation: Operation, value: Any) -> None:
         operation.output = read_answer(response)
         operation.finish_reason = operation.finish_reason or str(response[0].get("finish_reason") or "")
         return
+    if isinstance(response, list) and first(dig(response, 0), "message") and first(response[0], "index") is not None:
+        response = {"choices": response}  # Laminar records OpenAI's choices without the response around them.
     if is_whole_response(response):
         operation.output = read_answer(_first_at(response, _ANSWER_PATHS), cut)
     elif cut or is_messages(response):

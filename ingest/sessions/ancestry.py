@@ -25,15 +25,18 @@ class Place(NamedTuple):
     tool: str = ""  # This is the span of the tool inside which it ran.
     is_guarded: bool = False
     is_named_aside: bool = False
+    is_planning: bool = False
+    in_a_call: bool = False  # It ran inside a model call, a tool or a retrieval.
+    reaches_root: bool = False  # Every span from here up to a root has ended.
 
 
 _AT_THE_TOP = Place()
 
 
 def places(classified: ClassifiedSpans, trace: dict[str, Span], side_calls: SideCalls) -> dict[str, Place]:
-    """Returns the place of each GenAI span, and of the spans above them."""
+    """Returns the place of each span of the trace."""
     found: dict[str, Place] = {}
-    for span_id in classified:
+    for span_id in trace:
         path = []
         while span_id in trace and span_id not in found:
             found[span_id] = _AT_THE_TOP  # This also ends a cycle of parents.
@@ -48,13 +51,22 @@ def _place(span: Span, above: Place, classified: ClassifiedSpans, side_calls: Si
     parent = classified.get(span.parent_id)
     own_agent = dialects.agent_name(*classified[span.id]) if span.id in classified else ""
     is_named = matches(span.name, side_calls.spans) or matches(own_agent, side_calls.agents)
+    kinds = dialects.declared_kinds(span)
     return Place(
         parent=span.parent_id if parent else above.parent,
         agent=own_agent or above.agent,
         tool=span.parent_id if parent and parent.kind in ("tool", "retrieval") else above.tool,
-        is_guarded=above.is_guarded or dialects.is_guardrail(span),
+        is_guarded=above.is_guarded or dialects.is_guardrail(kinds),
         is_named_aside=above.is_named_aside or is_named,
+        is_planning=above.is_planning or dialects.is_planning(kinds),
+        in_a_call=above.in_a_call or (parent is not None and parent.kind != "agent"),
+        reaches_root=above.reaches_root or span.is_root,
     )
+
+
+def is_root_of_its_service(span: Span, trace: dict[str, Span]) -> bool:
+    parent = trace.get(span.parent_id)
+    return span.is_root or (parent is not None and parent.resource.service != span.resource.service)
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -12,9 +12,9 @@ from ingest.model import SessionKey, Turn
 from ingest.otlp.evaluations import EVALUATION, Evaluation, read_evaluation
 from ingest.otlp.spans import Event, LogEvent, Resource, Span
 from ingest.providers.history import HistoryReader
-from ingest.sessions.ancestry import ClassifiedSpans
+from ingest.sessions.attributes import find_session_id
 from ingest.sessions.gaps import DroppedCall
-from ingest.sessions.naming import conversation_id
+from ingest.sessions.naming import Share, divide, drop_text
 from ingest.sessions.open_parts import OpenPart, list_open_parts
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.session_pool import IsUrgent, SessionPool
@@ -60,6 +60,7 @@ class Assembler:
         self.evaluations: list[tuple[Evaluation, float]] = []
         self.dropped_calls: Counter[DroppedCall] = Counter()
         self.to_forward: list[AddressedTurn] = []
+        self._agents: set[tuple[str, str]] = set()  # These services, with their environments, have sent GenAI spans.
 
     def share_limits(self, assemblers: int) -> None:
         """Takes an equal share of the limits on memory, as one of so many assemblers in the process."""
@@ -123,7 +124,7 @@ class Assembler:
 
     def open_parts(self) -> list[OpenPart]:
         """Returns what is held of each session, be it in turns or still in spans."""
-        return list_open_parts(self.sessions, self._traces.open.values(), self._session_keys, self._config)
+        return list_open_parts(self.sessions, self._traces.open.values(), self._session_keys)
 
     def open_session_names(self) -> set[tuple[str, str]]:
         """Returns the service and the id of each session that has anything open."""
@@ -200,20 +201,57 @@ class Assembler:
     def _read_services(self, trace: OpenTrace) -> None:
         trace.attach_events()
         by_service = trace.classify_by_service()
+        self._agents.update(by_service)
         self.dropped_calls.update(trace.dropped_calls(by_service.values()))
         self.tally["traces" if by_service else "traces_without_genai"] += 1
-        for (service, environment), classified in by_service.items():
-            self._read_service(trace, SessionKey(service, environment, trace.id), classified)
+        awaited_root = trace.awaits_root
+        trace.awaits_root &= not by_service
+        for deployment, classified in by_service.items():
+            shares = divide(classified, trace, self._session_keys)
+            for share in shares:
+                self._read_share(trace, SessionKey(*deployment, trace.id), share)
+            if len(shares) > 1:
+                trace.session = None  # A late span that names no conversation could be any of theirs.
 
-    def _read_service(self, trace: OpenTrace, trace_key: SessionKey, classified: ClassifiedSpans) -> None:
+        plain: dict[tuple[str, str], list[Span]] = defaultdict(list)
+        for span in trace.spans.values():
+            if (deployment := (span.resource.service, span.resource.environment)) not in by_service:
+                plain[deployment].append(span)
+        for deployment, spans in plain.items():
+            if deployment not in self._agents:
+                self.dropped_calls[DroppedCall(*deployment, operation="")] += len(spans)
+            is_failed_run = not by_service and any(map(self._is_failed_run, spans))
+            # A long root may be that of a turn which was read before a restart.
+            may_end_a_turn = any(
+                span.is_root and (awaited_root or span.end - span.start >= self._config.idle) for span in spans
+            )
+            if is_failed_run or may_end_a_turn:
+                share = Share(find_session_id(spans, self._session_keys), {}, trace.spans)
+                self._read_share(trace, SessionKey(*deployment, trace.id), share, is_remainder=not is_failed_run)
+
+    def _is_failed_run(self, span: Span) -> bool:
+        """Return whether a plain span is a conversation's turn that failed before its first model call.
+
+        Any request of a web session may have `session.id`, so that counts only on a span of the application's own.
+        """
+        keys = {key: None for key in self._session_keys if span.is_internal or key != "session.id"}
+        return bool(span.error) and not keys.keys().isdisjoint(span.attributes) and bool(find_session_id([span], keys))
+
+    def _read_share(self, trace: OpenTrace, trace_key: SessionKey, share: Share, is_remainder: bool = False) -> None:
         def read(history: HistoryReader) -> Turn:
-            return read_turn(classified, trace.spans, history, self._config, trace.seen, self.tally)
+            service = trace_key.service
+            turn = read_turn(service, share.classified, share.spans, history, self._config, trace.seen, self.tally)
+            drop_text(turn, share.unowned)
+            turn.has_root |= service in trace.ended_services
+            turn.is_remainder = is_remainder
+            trace.awaits_root |= not turn.has_root
+            return turn
 
-        session_id = conversation_id(classified, trace, self._session_keys, self._config)
+        session_id = share.session_id
         if session_id:
             trace.session = trace_key._replace(id=session_id)
-        elif trace.session:
-            session_id = trace.session.id
+        elif known_key := trace.session or self._traces.earlier_session(trace):
+            session_id = known_key.id
         if self._forwards:
             turn = read(HistoryReader())
             self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 
 from ingest.model import Session, SessionKey, Turn
+from ingest.sessions.duplicates import fold_polls
+from ingest.sessions.end_states import derive_endings
 from ingest.sessions.exchanges import split_into_turns
 from ingest.sessions.histories import recover_outputs
 from ingest.sessions.ordering import order_operations, order_turns
-from ingest.sessions.shown import use_shown_answers
+from ingest.sessions.shown import hide_rejected_drafts, use_shown_answers
 from ingest.sessions.side_calls import mark_side_calls
 from ingest.sessions.steps import StepBuilder
 
@@ -16,14 +18,19 @@ def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
     traces = [_ordered_copy(trace) for trace in order_turns(given)]
     # Each of these changes the copies, and needs the ones before it: a side call's input is no history to recover
     # from, and only a turn's last call has its answer replaced.
-    mark_side_calls(traces)
+    fold_polls(traces)
+    mark_side_calls(traces, is_named=all(key.id != trace.trace_id for trace in traces))
     recover_outputs(operation for trace in traces for operation in trace.operations)
     for trace in traces:
         use_shown_answers(trace)
     turns = split_into_turns(traces)
-    builder = StepBuilder()
     for turn in turns:
-        builder.add_turn(turn.operations)
+        hide_rejected_drafts(turn)
+    builder = StepBuilder()
+    for turn, ending in zip(turns, derive_endings(turns), strict=True):
+        turn.end_state = ending.state
+        turn.error_type = ending.cause.error_type if ending.cause else ""
+        builder.add_turn(turn.operations, ending)
 
     attributes: dict[str, str] = {}
     for trace in reversed(traces):  # The earliest trace's value wins.

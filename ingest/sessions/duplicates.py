@@ -1,13 +1,15 @@
 """Makes one operation, with the facts of both, of a call that was traced twice."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import fields, replace
 
-from ingest.model import Operation
+from ingest.model import Operation, Turn
+from ingest.otlp.evaluations import response_key
 from ingest.sessions.ancestry import ClassifiedSpans, Place
-from ingest.sessions.histories import answer_of
+from ingest.sessions.histories import answer_of, gist, question_of
 
-_FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name != "inside_tool")
+_FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name not in ("inside_tool", "is_poll"))
 _NEIGHBOURS = 16  # A twin begins at nearly the same time, so only a few calls back are compared.
 
 
@@ -37,7 +39,7 @@ def fold_wrappers(operations: list[Operation], places: dict[str, Place]) -> list
 
 
 def _wraps(outer: Operation, inner: Operation) -> bool:
-    if outer.kind != inner.kind or inner.kind == "agent":
+    if outer.kind != inner.kind or inner.is_poll:
         return False
     return inner.kind == "model" or inner.name in (outer.name, "")
 
@@ -56,7 +58,7 @@ def fold_twins(operations: list[Operation], classified: ClassifiedSpans) -> list
 
 
 def _are_twins(earlier: Operation, later: Operation, classified: ClassifiedSpans) -> bool:
-    if earlier.kind != later.kind:
+    if earlier.kind != later.kind or earlier.is_poll or later.is_poll:
         return False
     if earlier.kind != "model":
         return bool(earlier.call_id) and (earlier.call_id, earlier.name) == (later.call_id, later.name)
@@ -69,7 +71,30 @@ def _are_twins(earlier: Operation, later: Operation, classified: ClassifiedSpans
     has_one_name = classified[earlier.span_id].span.name == classified[later.span_id].span.name
     if has_one_name and earlier.response_id and later.response_id:
         return False
-    if has_both_answers and earlier.input and later.input:
-        return earlier.input == later.input
+    if earlier.output and later.output and earlier.input and later.input:
+        if has_one_name:
+            return earlier.input == later.input
+        # Two libraries write the same history differently.
+        return gist(earlier.output) == gist(later.output) and question_of(earlier) == question_of(later)
     has_same_tokens = (earlier.input_tokens, earlier.output_tokens) == (later.input_tokens, later.output_tokens)
     return not has_one_name and has_same_tokens and earlier.output_tokens > 0
+
+
+def fold_polls(traces: Sequence[Turn]) -> None:
+    """Give each background call the response that was fetched for it, and drop the fetches from the traces."""
+    polls = [operation for trace in traces for operation in trace.operations if operation.is_poll]
+    if not polls:
+        return
+    calls = [call for trace in traces for call in trace.operations if call.kind == "model" and not call.is_poll]
+    finished = {response_key(poll.response_id): poll for poll in polls if poll.finish_reason or poll.output}
+    if not calls:  # They were made in another session, so this is the only place where their answers can be scored.
+        calls = list(finished.values()) or polls[-1:]
+    for call in calls:
+        call.is_poll = False
+        if call.awaited_response and (poll := finished.get(call.awaited_response)):
+            call.output = poll.output or call.output
+            call.finish_reason = poll.finish_reason or call.finish_reason
+            call.input_tokens = call.input_tokens or poll.input_tokens
+            call.output_tokens = call.output_tokens or poll.output_tokens
+    for trace in traces:
+        trace.operations = [operation for operation in trace.operations if not operation.is_poll]

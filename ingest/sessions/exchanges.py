@@ -11,7 +11,9 @@ from ingest.sessions.lines import voice_of
 A_PERSONS_PAUSE = 2.0  # Nobody hears or reads an answer, and replies to it, in fewer seconds.
 # A framework writes these in the user's role.
 FRAMEWORKS_WORDS = re.compile(
-    r"\W?(?:observation|tool[ _](?:result|output|response)|\d* ?validation|invalid json|system\W)", re.I
+    r"\W?(?:observation|tool[ _](?:result|output|response)|\d* ?validation|invalid json|system\W"
+    r"|your previous response failed)",
+    re.IGNORECASE,
 )
 
 
@@ -20,21 +22,28 @@ def split_into_turns(traces: Sequence[Turn]) -> list[Turn]:
     turns: list[Turn] = []
     side_work: list[Operation] = []
     for trace in traces:
-        if all(operation.is_internal for operation in trace.operations):
+        if _is_side_work(trace):
             side_work += trace.operations
             continue
         first, *others = _split(trace)
         turns += [replace(first, operations=side_work + first.operations) if side_work else first, *others]
         side_work = []
     if side_work or not turns:
-        last = turns.pop() if turns else replace(traces[0], operations=[])
+        last = turns.pop() if turns else replace(traces[0], operations=[], interruptions=())
         turns.append(replace(last, operations=last.operations + side_work))
     return turns
 
 
+def _is_side_work(trace: Turn) -> bool:
+    """A run that was interrupted before it had done more than plan is a turn all the same."""
+    if not all(operation.is_internal for operation in trace.operations):
+        return False
+    return not (trace.interruptions and all(operation.is_scratchpad for operation in trace.operations))
+
+
 def _split(trace: Turn) -> list[Turn]:
     operations = trace.operations
-    answered = {agent.span_id for agent in operations if agent.kind == "agent" and answer_of(agent)}
+    answered = {agent.span_id for agent in operations if agent.kind == "agent" and (answer_of(agent) or agent.error)}
     starts = [0]
     previous = None
     for index, call in enumerate(operations):

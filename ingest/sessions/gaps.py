@@ -20,6 +20,8 @@ _ADVICE = {
     "tokens": "have no token counts. When streaming from OpenAI, pass stream_options={'include_usage': True}.",
     "cut": "have content that was cut short. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
     " and OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
+    "root": "have no root span, so their turns are unfinished, and what the rest of a turn could satisfy is `unknown`."
+    " Their runs are still going on or were killed, or an exporter filters the root out.",
     "tool_result": "have a tool call whose result was not captured, so whether it failed is `unknown`.",
 }
 _ADVICE_ON_CALLS = {
@@ -37,7 +39,7 @@ _SAMPLING = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?(?:th:([0-9a-f]{1,14})|p:(\d\d?
 class DroppedCall(NamedTuple):
     service: str
     environment: str
-    operation: str
+    operation: str  # It is empty for the spans of a service that has sent no GenAI span.
 
 
 def as_label(name: str) -> str:
@@ -77,6 +79,7 @@ def find_gaps(session: Session) -> list[str]:
         "version": session.version == UNVERSIONED,
         "tokens": calls and not any(call.input_tokens for call in calls),
         "cut": any(call.input_cut or call.output_cut for call in calls),
+        "root": any(turn.end_state == "unfinished" for turn in session.turns),
         "tool_result": not lacks_content and any(map(_lacks_result, session.own_steps("tool"))),
     }
     of_calls = [gap for call in session.operations("model") for gap in call.gaps]
@@ -113,6 +116,11 @@ def describe_gap(gap: str, count: int, traces: int, calls: int) -> tuple[float, 
 
 
 def describe_dropped(operation: str, spans: int) -> str:
+    if not operation:
+        return (
+            f"{spans:,} span{' has' if spans == 1 else 's have'} come, and none is a GenAI span that tracejury knows,"
+            " so the service has no sessions. If it is an agent, see docs/instrumentation.md."
+        )
     counted = (
         "1 span looks like a model call, and was" if spans == 1 else f"{spans:,} spans look like model calls, and were"
     )

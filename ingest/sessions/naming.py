@@ -1,44 +1,74 @@
-"""Chooses the conversation that a trace belongs to. A sub-agent or a guardrail may have an id of its own."""
+"""Divides one service's part of a trace among the conversations that its spans name."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from ingest.config import SessionsConfig
 from ingest.model import Turn
-from ingest.providers.history import HistoryReader
+from ingest.otlp.spans import Span
 from ingest.sessions.ancestry import ClassifiedSpans, lineage
 from ingest.sessions.attributes import find_session_id
 from ingest.sessions.open_trace import OpenTrace
-from ingest.sessions.ordering import order_operations
-from ingest.sessions.side_calls import mark_side_calls
-from ingest.sessions.turns import outermost_first, read_turn
+from ingest.sessions.turns import outermost_first
 
 
-def conversation_id(
-    classified: ClassifiedSpans, trace: OpenTrace, keys: Mapping[str, None], config: SessionsConfig
-) -> str:
-    """Returns the id under which the user was answered, or else that of the outermost span that has one."""
-    ids = ids_of_calls(classified, trace, keys) if trace.has_several_ids else {}
-    if len(set(ids.values())) > 1:
-        of_the_calls = _id_of_main_call(trial_turn(classified, trace, config), ids)
-    else:
-        of_the_calls = next(iter(ids.values()), "")
-    return of_the_calls or find_session_id(outermost_first(classified), keys)
+class Share(NamedTuple):
+    """The spans of one conversation in a trace."""
+
+    session_id: str  # It is empty if they name none.
+    classified: ClassifiedSpans
+    spans: dict[str, Span]
+    unowned: frozenset[str] = frozenset()  # These could be any conversation's, so they count here without their text.
 
 
-def ids_of_calls(classified: ClassifiedSpans, trace: OpenTrace, keys: Mapping[str, None]) -> dict[str, str]:
-    """Returns, by span, the conversation id that each model call has or inherits, which may be empty."""
-    calls = [item.span for item in classified.values() if item.kind == "model"]
-    return {call.id: find_session_id(lineage(call, trace.spans), keys) for call in calls}
+def divide(classified: ClassifiedSpans, trace: OpenTrace, keys: Mapping[str, None]) -> list[Share]:
+    """Return a share for each conversation. A sub-agent belongs to the run around it, whatever its own id."""
+    if not trace.has_several_ids:
+        return [Share(find_session_id(outermost_first(classified), keys), classified, trace.spans)]
+    lineages = {span_id: lineage(item.span, trace.spans) for span_id, item in classified.items()}
+    owners = {span_id: _id_of_run(line, classified, keys) for span_id, line in lineages.items()}
+    calls = [span_id for span_id, item in classified.items() if item.kind == "model" or item.span.error]
+    members: dict[str, list[str]] = defaultdict(list, {owners[span_id]: [] for span_id in calls if owners[span_id]})
+    if len(members) <= 1:
+        # A more specific attribute further in names the conversation, if all the calls agree on it.
+        outside_tools = [lineages[span_id] for span_id in calls if not _is_in_a_tool(lineages[span_id], classified)]
+        inner_ids = {find_session_id(line, keys) for line in outside_tools}
+        session_id = (inner_ids.pop() if len(inner_ids) == 1 else "") or next(iter(members), "")
+        return [Share(session_id or find_session_id(outermost_first(classified), keys), classified, trace.spans)]
+
+    unowned = frozenset(span_id for span_id, owner in owners.items() if owner not in members)
+    for span_id in classified.keys() - unowned:
+        members[owners[span_id]].append(span_id)
+    members[max(members, key=lambda session_id: len(members[session_id]))] += unowned
+    return [
+        Share(
+            session_id,
+            {span_id: classified[span_id] for span_id in sorted(own)},
+            {span.id: span for span_id in sorted(own) for span in lineages[span_id]},
+            unowned,
+        )
+        for session_id, own in members.items()
+    ]
 
 
-def trial_turn(classified: ClassifiedSpans, trace: OpenTrace, config: SessionsConfig) -> Turn:
-    """Reads a turn that is only looked at, so nothing of it is counted."""
-    return read_turn(classified, trace.spans, HistoryReader(), config, received=0.0, tally=Counter())
+def drop_text(turn: Turn, span_ids: frozenset[str]) -> None:
+    """Remove from a turn the content of the given spans."""
+    for operation in turn.operations:
+        if operation.span_id in span_ids:
+            operation.input = ()
+            operation.output = operation.arguments = operation.result = None
+            operation.error = operation.error and operation.error_type
 
 
-def _id_of_main_call(turn: Turn, ids: dict[str, str]) -> str:
-    turn.operations = order_operations(turn.operations)
-    mark_side_calls([turn])
-    main_ids = [ids.get(call.span_id, "") for call in turn.operations if not call.is_internal]
-    return next(filter(None, main_ids), "")
+def _id_of_run(line: list[Span], classified: ClassifiedSpans, keys: Mapping[str, None]) -> str:
+    """Return the id at the outermost GenAI span that has or inherits one. What runs inside a tool has no say."""
+    for depth, span in enumerate(line, 1):
+        if item := classified.get(span.id):
+            session_id = find_session_id(line[:depth], keys)
+            if session_id or item.kind == "tool":
+                return session_id
+    return ""
+
+
+def _is_in_a_tool(line: list[Span], classified: ClassifiedSpans) -> bool:
+    return any(span.id in classified and classified[span.id].kind == "tool" for span in line)

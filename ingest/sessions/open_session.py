@@ -7,7 +7,6 @@ from ingest.formats.turns import PackedTurns, pack_turns, unpack_turns
 from ingest.model import SessionKey, Turn
 from ingest.providers.history import HistoryReader
 from ingest.sessions.late_pieces import joined_operations
-from ingest.sessions.lone_calls import is_lone_call
 
 MAX_TURNS = 2000  # An id with more is most likely a constant, and no conversation's.
 
@@ -24,11 +23,11 @@ class OpenSession:
     user_ids: tuple[str, ...] = ()
     false_alarms: int = 0  # So often a new turn has seemed to fail a P0 rule, which the whole session did not.
     overflow_of: str = ""  # This is the stored id of its own session, if that had no room for it.
+    linked_trace: str = ""  # It has no id, and belongs to the session that has this trace, if there is one.
     history: HistoryReader = field(default_factory=HistoryReader)
     _turns: dict[str, Turn] = field(default_factory=dict)
     _packed: PackedTurns | None = None
     _packed_traces: tuple[str, ...] = ()
-    _packed_is_lone_call: bool = False
 
     @property
     def turns(self) -> dict[str, Turn]:
@@ -42,20 +41,8 @@ class OpenSession:
     def trace_ids(self) -> Iterable[str]:
         return self._packed_traces or self._turns
 
-    @property
-    def may_belong_elsewhere(self) -> bool:
-        """Says whether its trace may be a part of another session. A side call may have a passing id."""
-        return not self.named or self.is_lone_call
-
-    @property
-    def is_lone_call(self) -> bool:
-        if self._packed:
-            return self._packed_is_lone_call
-        return len(self.turns) == 1 and all(map(is_lone_call, self.turns.values()))
-
     def pack(self) -> None:
         """Compresses its turns until they are next asked for."""
-        self._packed_is_lone_call = self.is_lone_call
         self._packed = pack_turns(self.turns.values())
         self._packed_traces = tuple(self._turns)
         self._turns = {}
@@ -74,7 +61,13 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
     if any(operation.span_id in turn.span_ids for operation in turn.operations):  # Log records may have no time.
         known.start = min(known.start, turn.start)
         known.end = max(known.end, turn.end)
+    known.interruptions += tuple(item for item in turn.interruptions if item.span_id not in known.span_ids)
     known.span_ids = known.span_ids | turn.span_ids
+    known.has_root |= turn.has_root
+    known.finished_until = max(known.finished_until, turn.finished_until)
+    known.is_bare_call |= turn.is_bare_call
+    known.is_remainder &= turn.is_remainder
+    known.linked_trace = known.linked_trace or turn.linked_trace
     known.user_id = known.user_id or turn.user_id
     known.attributes = turn.attributes | known.attributes
     return True

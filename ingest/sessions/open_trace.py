@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ingest import dialects
+from ingest.dialects import mlflow
 from ingest.dialects.events import is_content
 from ingest.model import SessionKey
 from ingest.otlp.spans import Event, Resource, Span
@@ -32,6 +33,8 @@ class OpenTrace:
     size: int = 0  # This is its share, in bytes, of the requests that brought its spans.
     has_root: bool = False
     has_genai: bool = False
+    awaits_root: bool = False  # An earlier piece of it was read as an unfinished turn.
+    ended_services: tuple[str, ...] = ()  # Their root spans came in an earlier piece, which had no GenAI span.
     session: SessionKey | None = None
     given_ids: set[str] = field(default_factory=set)  # These are all the conversation ids that its spans have.
     spans: dict[str, Span] = field(default_factory=dict)
@@ -40,6 +43,8 @@ class OpenTrace:
 
     def add(self, span: Span, session_keys: dict[str, None]) -> None:
         """Adds a span, unless it has been sent before, and notes what it says of the trace."""
+        if mlflow.SPAN_TYPE in span.attributes:
+            mlflow.unquote_attributes(span)
         self.has_root |= span.is_root
         self.has_genai = self.has_genai or dialects.classify(span) is not None
         if self.session is None and (session_id := find_session_id([span], session_keys)):
@@ -51,14 +56,6 @@ class OpenTrace:
     @property
     def has_several_ids(self) -> bool:
         return len(self.given_ids) > 1
-
-    def copy(self) -> "OpenTrace":
-        """Reading changes spans, so a trace that stays open is read from a copy."""
-        spans = {
-            span.id: replace(span, attributes=dict(span.attributes), events=list(span.events))
-            for span in self.spans.values()
-        }
-        return replace(self, spans=spans)
 
     def attach_events(self) -> None:
         """Gives each span the events of its log records, in order of time.

@@ -38,7 +38,7 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
             step = replace(
                 step,
                 text=step.text if earlier.text is None else earlier.text,
-                arguments=earlier.arguments or step.arguments,
+                arguments=step.arguments if _has_just_run(step, earlier) else earlier.arguments or step.arguments,
                 call_id=earlier.call_id or step.call_id,
                 error=earlier.error or step.error,
                 cut=step.cut if earlier.text is None else earlier.cut,
@@ -46,7 +46,15 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
         if step.kind == "assistant" and not step.internal:
             previous_is_new = earlier is None
         restored += [step, *followers[step.id]]
+    end_states = {step.turn: step.end_state for step in steps}
+    for step in restored:
+        step.end_state = end_states.get(step.turn, step.end_state)
     return _without_repeated_prompts(restored)
+
+
+def _has_just_run(step: Step, earlier: Step) -> bool:
+    """Return whether a stored request now has its span, with named arguments that may have been edited."""
+    return step.traced and not earlier.traced and (step.arguments or "").startswith('{"')
 
 
 def _followers(steps: list[Step], stored: list[Step]) -> dict[str, list[Step]]:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey, Turn
 from ingest.sessions.deadlines import Deadlines
-from ingest.sessions.lone_calls import LoneCalls
 from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
 
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
@@ -28,7 +27,7 @@ class SessionPool:
         self.open: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._session_of_trace: dict[SessionKey, SessionKey] = {}
-        self.lone_calls = LoneCalls()
+        self._linked_to: dict[SessionKey, set[SessionKey]] = {}  # It has, by trace, the sessions that wait for it.
         self.deadlines: Deadlines[SessionKey] = Deadlines()
         self.closed: list[OpenSession] = []
         self.closed_urgently = False
@@ -39,7 +38,7 @@ class SessionPool:
     def get_or_open(self, trace_key: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
         """Returns the session of a trace. Without an id, its key is `trace_key`."""
         earlier = self.open.get(self._session_of_trace.get(trace_key, trace_key))
-        if earlier and (earlier.named or not session_id):
+        if earlier and session_id in ("", earlier.key.id):
             session = earlier
         else:
             key = trace_key._replace(id=session_id) if session_id else trace_key
@@ -47,10 +46,8 @@ class SessionPool:
                 self.open[key] = OpenSession(key, named=bool(session_id), opened=opened, position=position)
             session = self.open[key]
             self._session_of_trace[trace_key] = key
-            if earlier and earlier is not session:  # This piece of the trace names the conversation at last.
-                self._remove(earlier.key)
-                session.position = min(session.position, earlier.position)
-                add_turn(session.turns, earlier.turns[trace_key.id])
+            if earlier and not earlier.named:  # This piece of the trace names the conversation at last.
+                self._merge(earlier, into=session)
         session.position = min(session.position, position)
         return session
 
@@ -60,11 +57,12 @@ class SessionPool:
         if turn.user_id and turn.user_id not in session.user_ids:
             session.user_ids += (turn.user_id,)
         self.keep_open(session, seen)
-        if is_new:
-            self.lone_calls.note(session.key, turn, session.is_lone_call)
+        session = self._follow_links(session, turn)
         self._note_as_used(session)
         # Of back-dated traffic, the failing sessions would be stored alone, and pass for all of their minute.
-        is_live = is_new and turn.received - turn.end < _LIVE_WITHIN_SECONDS
+        is_live = (
+            is_new and not session.turns[turn.trace_id].is_remainder and turn.received - turn.end < _LIVE_WITHIN_SECONDS
+        )
         if is_live and self._is_urgent and self._is_urgent(session, turn):
             self.closed_urgently = True
             self._close(session.key, joined)
@@ -100,10 +98,8 @@ class SessionPool:
         """Lets go of the sessions that have no other traces than these."""
         for session in list(self.open.values()):
             if trace_ids.issuperset(session.trace_ids):
-                self.lone_calls.take_pairs(session.key)
                 self._take(session.key)
         self.closed = [session for session in self.closed if not trace_ids.issuperset(session.trace_ids)]
-        self.lone_calls.keep_only(self.open)
 
     def take_closed(self) -> list[OpenSession]:
         closed = self.closed
@@ -120,35 +116,41 @@ class SessionPool:
             least_recent.pack()
 
     def _close(self, key: SessionKey, time: float) -> None:
-        for lone_key, host_key in self.lone_calls.take_pairs(key):
-            self._move_lone_call(lone_key, host_key)
-        if key not in self.open:
-            return
         session = self._take(key)
         session.closed = time
         self.closed.append(session)
-        self.lone_calls.drop_oldest(self.open)
 
-    def _move_lone_call(self, lone_key: SessionKey, host_key: SessionKey) -> None:
-        lone = self.open.get(lone_key)
-        host = self.open.get(host_key)
-        if not lone or not host or not lone.is_lone_call:  # One has closed, or has gone on as a conversation.
-            return
-        self._remove(lone_key)
-        host.position = min(host.position, lone.position)
-        for turn in lone.turns.values():
-            for operation in turn.operations:
-                operation.aside = True
-            add_turn(host.turns, turn)
-            self._session_of_trace[host_key._replace(id=turn.trace_id)] = host_key
+    def _follow_links(self, session: OpenSession, turn: Turn) -> OpenSession:
+        """Merge sessions that a span link connects, whichever came first, and return the one that has the turn."""
+        for key in sorted(self._linked_to.pop(session.key._replace(id=turn.trace_id), ())) if self._linked_to else ():
+            if key in self.open and key != session.key:
+                self._merge(self.open[key], into=session)
+        if session.named or not turn.linked_trace or session.key.id != turn.trace_id:
+            return session
+        target = session.key._replace(id=turn.linked_trace)
+        host = self.open.get(self._session_of_trace.get(target, target))
+        if host and host is not session:
+            self._merge(session, into=host)
+            return host
+        session.linked_trace = turn.linked_trace
+        self._linked_to.setdefault(target, set()).add(session.key)
+        return session
+
+    def _merge(self, session: OpenSession, into: OpenSession) -> None:
+        self._take(session.key)
+        into.position = min(into.position, session.position)
+        into.user_ids += tuple(user for user in session.user_ids if user not in into.user_ids)
+        for turn in session.turns.values():
+            add_turn(into.turns, turn)
+            self._session_of_trace[into.key._replace(id=turn.trace_id)] = into.key
 
     def _take(self, key: SessionKey) -> OpenSession:
         """Takes a session out for good, so that no later piece of its traces is led to it."""
-        session = self._remove(key)
+        self._unpacked.pop(key, None)
+        session = self.open.pop(key)
         for trace_id in session.trace_ids:
             self._session_of_trace.pop(key._replace(id=trace_id), None)
+        target = key._replace(id=session.linked_trace)
+        if waiting := self._linked_to.pop(target, set()) - {key}:
+            self._linked_to[target] = waiting
         return session
-
-    def _remove(self, key: SessionKey) -> OpenSession:
-        self._unpacked.pop(key, None)
-        return self.open.pop(key)

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 from ingest.common.values import canonical
 from ingest.model import Message, Operation, Turn
+from ingest.providers.endings import ending_of
 from ingest.sessions.exchanges import A_PERSONS_PAUSE, FRAMEWORKS_WORDS
-from ingest.sessions.histories import answer_of, asks_for_tools, question_of
+from ingest.sessions.histories import answer_of, asks_for_tools, gist, last_answer, question_of
 
 # Pydantic AI, smolagents, ADK and LiteLLM get a structured answer by having the model call these.
 _ANSWER_TOOL = re.compile("final_result(_.+)?|final_answer|set_model_response|json_tool_call")
@@ -25,8 +26,23 @@ def use_shown_answers(trace: Turn) -> None:
         agent = agents.get(agent_id)
         if tool := _take_structured_answer(calls[-1], agent):
             trace.operations = [op for op in trace.operations if (op.kind, op.name) != ("tool", tool)]
+            for draft in calls[:-1]:  # A validator sent these back.
+                draft.is_scratchpad |= bool(_take_structured_answer(draft, agent))
         if agent and not agent.output_cut:
             _show(answer_of(agent), calls, is_guarded=any(operation.aside for operation in trace.operations))
+
+
+def hide_rejected_drafts(turn: Turn) -> None:
+    """Mark each answer that the framework sent back to the same agent, with feedback in the user's role."""
+    calls = [call for call in turn.operations if call.kind == "model" and not call.is_internal]
+    for draft, call in pairwise(calls):
+        if not (draft.output and draft.output.text and question_of(draft)) or asks_for_tools(draft):
+            continue
+        index = last_answer(call.input)
+        is_resent = index >= 0 and gist(call.input[index]) == gist(draft.output)
+        has_feedback = is_resent and any(message.role == "user" for message in call.input[index + 1 :])
+        is_continued = ending_of(draft.finish_reason) == "limit"
+        draft.is_scratchpad |= has_feedback and draft.agent == call.agent and not is_continued
 
 
 def _take_structured_answer(last: Operation, agent: Operation | None) -> str:
@@ -59,7 +75,7 @@ def _show(shown: str, calls: list[Operation], is_guarded: bool) -> None:
         for call, following in reversed(list(pairwise(calls))):
             if following.start - call.end >= A_PERSONS_PAUSE and not _is_observation(following):
                 break  # What came before is an earlier turn.
-            call.is_scratchpad = not asks_for_tools(call) and bool(_SCRATCHPAD.search(answer_of(call)))
+            call.is_scratchpad |= not asks_for_tools(call) and bool(_SCRATCHPAD.search(answer_of(call)))
 
 
 def _is_observation(call: Operation) -> bool:

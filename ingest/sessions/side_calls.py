@@ -7,17 +7,17 @@ trace does not tell, both stay in the conversation, so that nothing the user saw
 from collections.abc import Sequence
 
 from ingest.model import Message, Turn
-from ingest.sessions.histories import answer_of, last_answer
+from ingest.sessions.histories import answer_of, last_answer, prompt_of
 from ingest.sessions.lines import Line, Voice, find_lines
 from ingest.sessions.signs import is_verdict, may_review
 
 _REACH = 8  # Rivals are sought among so many lines before and after.
 
 
-def mark_side_calls(traces: Sequence[Turn]) -> None:
-    """Sets `aside` and `is_suspect` on the calls. The traces, and the operations of each, are in order."""
+def mark_side_calls(traces: Sequence[Turn], is_named: bool) -> None:
+    """Set `aside` and `is_suspect` on the calls, which are in order. `is_named`: they have a conversation id."""
     lines = find_lines(traces)
-    for line in _side_lines(lines):
+    for line in _side_lines(lines, is_named):
         _set_aside(line)
     for line in lines:
         line.calls[0].is_suspect = line.is_suspect
@@ -25,7 +25,7 @@ def mark_side_calls(traces: Sequence[Turn]) -> None:
         _set_their_agents_aside(trace)
 
 
-def _side_lines(lines: list[Line]) -> set[Line]:
+def _side_lines(lines: list[Line], is_named: bool) -> set[Line]:
     rivals = {}
     for place, line in enumerate(lines):
         nearby = lines[max(0, place - _REACH) : place + _REACH + 1]
@@ -41,8 +41,9 @@ def _side_lines(lines: list[Line]) -> set[Line]:
     # The later lines are settled first, since a line stays if one that stays goes on from it.
     for line in reversed(lines):
         if line.voice.is_guarded:
-            # Some guardrail libraries wrap the agent's own call.
-            is_side = line.is_verdict or (has_plain_reply and line.voice not in shown_voices)
+            # Some guardrail libraries wrap the agent's own call, which then gives a conversation its only replies.
+            may_be_the_reply = line.voice in shown_voices or (is_named and not has_plain_reply and not line.is_suspect)
+            is_side = line.is_verdict or not may_be_the_reply
         elif line.is_verdict and line.voice in passed_over:
             is_side = True  # It has no rival in a turn that it blocked.
         elif not line.is_verdict and line in followed:
@@ -86,7 +87,8 @@ def _loses(line: Line, rival: Line, passed_over: set[Voice]) -> bool:
     # An answer that comes before another, and that the other never hears of, was not for the user.
     comes_before = line.trace == rival.trace and line.calls[-1].end <= rival.calls[0].start
     has_answered = bool(line.answer) or line.doubt > 0
-    return comes_before and has_answered and not line.ran_tools and not rival.quotes(line.answer)
+    is_heard = rival.quotes(line.answer) and line.answer not in prompt_of(rival.calls[0])  # A plan goes in the prompt.
+    return comes_before and has_answered and not line.ran_tools and not is_heard
 
 
 def _only_comments(line: Line, rival: Line) -> bool:

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 
-from ingest.model import Message, Operation, Step, StepKind
+from ingest.dialects.errors import CANCELLED
+from ingest.model import Interruption, Message, Operation, Step, StepKind
+from ingest.sessions.end_states import Ending
 from ingest.sessions.histories import asks_for_tools, last_answer, question_of
 from ingest.sessions.prompts import Prompts
 from ingest.sessions.thread import Thread
 from ingest.sessions.tool_calls import ToolCalls
 
+FAILURE_SUFFIX = "-error"  # It ends the id of a step that stands for a failed run.
 _STEP_KINDS: dict[str, StepKind] = {"system": "system", "user": "user", "assistant": "assistant"}
 _LEAST_TEMPLATE = 40  # A message that adds so many characters to the user's question is a template around it.
 
@@ -22,7 +25,7 @@ class StepBuilder:
         self._prompts = Prompts()
         self._turn = 0
 
-    def add_turn(self, operations: list[Operation]) -> None:
+    def add_turn(self, operations: list[Operation], ending: Ending) -> None:
         self._turn += 1
         self._threads[""].this_turn.clear()
         begin = len(self.steps)
@@ -39,6 +42,34 @@ class StepBuilder:
             self._add_agents_context(agent, agent)
         for agent in agents:
             self._add_agents_exchange(agent, begin)
+        if ending.state == "failed" and ending.cause:
+            self._add_failure(ending.cause, begin)
+        if ending.state != "answered":
+            for step in self.steps[begin:]:
+                step.end_state = ending.state
+
+    def _add_failure(self, cause: Interruption, begin: int) -> None:
+        """End a failed turn on a step that has its error, in the place of the reply."""
+        answers = [step for step in self.steps[begin:] if step.kind == "assistant" and not step.inherited]
+        last = next((step for step in reversed(answers) if not step.internal), None)
+        error = cause.message or cause.error_type
+        if last and last.id == cause.span_id:
+            last.error = last.error or error
+            return
+        if last and not (last.requests or last.error or last.cut):
+            last.internal = True  # The user never got this reply.
+        agent = last.agent if last else ""
+        self.steps.append(
+            Step(
+                "assistant",
+                cause.span_id + FAILURE_SUFFIX,
+                self._turn,
+                text=None,
+                agent=agent,
+                error=error,
+                traced=True,
+            )
+        )
 
     def _add_call(self, call: Operation, unopened_agents: dict[str, Operation]) -> None:
         if call.aside:
@@ -51,9 +82,19 @@ class StepBuilder:
             self._add_prompt(call)
             self._add_input(call)
             if not call.inside_tool and (agent := unopened_agents.pop(call.within, None)):
+                self._add_agents_prompt(agent, call, begin)
                 self._unwrap_question(question_of(agent), begin, call)
                 self._add_agents_context(agent, call)
         self._add_answer(call)
+
+    def _add_agents_prompt(self, agent: Operation, call: Operation, begin: int) -> None:
+        """Take the system prompt from the agent's span, if no model call has had one."""
+        speaker = (False, call.agent)
+        prompts = [message for message in agent.input if message.role == "system" and message.text]
+        if self._prompts.is_first(speaker):
+            for index, message in enumerate(prompts):
+                self._prompts.remember(speaker, message.text or "")
+                self.steps.insert(begin + index, self._step_of(call, f"prompt{index}", message))
 
     def _add_prompt(self, call: Operation) -> None:
         speaker = (call.is_internal, call.agent)
@@ -131,6 +172,7 @@ class StepBuilder:
 
     def _add_answer(self, call: Operation) -> None:
         answer = call.output
+        is_cancelled = call.error_type == CANCELLED
         step = Step(
             kind="assistant",
             id=call.span_id,
@@ -138,12 +180,12 @@ class StepBuilder:
             text=answer.text if answer else None,
             name=call.name,
             agent=call.agent,
-            error=call.error,
+            error="" if is_cancelled else call.error,
             finish_reason=call.finish_reason,
             requests=len(answer.requests) if answer else int(asks_for_tools(call)),
             traced=True,
             internal=call.is_internal or call.is_scratchpad,
-            cut=call.output_cut,
+            cut=call.output_cut or is_cancelled,
             unread=bool(answer and answer.unknown),
         )
         if answer:
@@ -192,6 +234,8 @@ class StepBuilder:
         if text is not None and not answers:
             self.steps.append(Step(kind="assistant", id=agent.span_id, turn=self._turn, text=text, agent=agent.agent))
             self.steps[-1].cut = agent.output_cut
+        elif text and answers[-1].error and not agent.error:  # The agent recovered with an answer of its own.
+            self.steps.append(Step(kind="assistant", id=agent.span_id, turn=self._turn, text=text, agent=agent.agent))
         elif text and answers[-1].text is None and not answers[-1].requests:
             answers[-1].text = text
             answers[-1].cut = agent.output_cut

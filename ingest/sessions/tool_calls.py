@@ -3,11 +3,13 @@
 A call leaves up to three signs: the model's request, the tool's span, and the result in the next model call's input.
 """
 
+import ast
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ingest.common.values import canonical, parse
+from ingest.common.values import as_text, canonical, parse
+from ingest.dialects.errors import CANCELLED
 from ingest.model import NOT_SHOWN, Message, Operation, ServedCall, Step, ToolRequest
 
 
@@ -168,11 +170,39 @@ def _step_of(asker: Step, step_id: str, call: ToolRequest | ServedCall) -> Step:
 
 def _fill_from_run(step: Step, run: Operation) -> None:
     step.traced = True
-    step.error = run.error or step.error
+    if run.error_type != CANCELLED:
+        step.error = run.error or step.error
     step.call_id = step.call_id or run.call_id
     if step.arguments is None or (step.cut and run.arguments):
         step.arguments = run.arguments
         step.cut = run.arguments is not None and parse(run.arguments)[1]
+    elif run.arguments and run.arguments != step.arguments:
+        step.arguments = _arguments_that_ran(step.arguments, run.arguments)
     # The span has the result as the tool gave it, where the history may have a Python repr; unless it was cut short.
     if step.text is None or (run.result is not None and not step.text.startswith(run.result)):
         step.text = run.result
+
+
+def _arguments_that_ran(requested: str, traced: str) -> str:
+    """Return the span's arguments where they differ from the model's, as after a reviewer's edit.
+
+    Some libraries leave the names off the span, and others record a wrapper that has none of the arguments.
+    """
+    asked, _ = parse(requested)
+    ran, is_cut = parse(traced)
+    if isinstance(ran, str) and ran.startswith("{'"):
+        try:
+            ran = ast.literal_eval(ran)
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return requested
+    if is_cut or not isinstance(asked, dict) or ran == asked or list(asked.values()) in ([ran], [traced]):
+        return requested
+    if isinstance(ran, dict):
+        return requested if (asked and ran.keys().isdisjoint(asked)) or not ran else as_text(ran) or requested
+    values = ran if isinstance(ran, list) and len(ran) == len(asked) else [ran]
+    changed = [name for name, value in asked.items() if str(value) not in map(str, values)]
+    new = [value for value in values if str(value) not in map(str, asked.values())]
+    if len(values) != len(asked) or len(changed) != 1 or len(new) != 1:
+        return requested
+    is_its_beginning = isinstance(new[0], str) and len(new[0]) > 50 and str(asked[changed[0]]).startswith(new[0])
+    return requested if is_its_beginning else as_text(asked | {changed[0]: new[0]}) or requested

@@ -2,11 +2,14 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from typing import TypeVar
 
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey
 from ingest.sessions.deadlines import Deadlines
 from ingest.sessions.open_trace import OpenTrace
+
+Value = TypeVar("Value")
 
 TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root.
 # A long turn's conversation id may be on its root alone, which ends last, so such a trace is given longer.
@@ -26,6 +29,8 @@ class TracePool:
         self.open: OrderedDict[str, OpenTrace] = OrderedDict()
         self._ended: OrderedDict[str, None] = OrderedDict()  # These traces have their root.
         self._read_before: OrderedDict[str, SessionKey | None] = OrderedDict()  # These had their root, and are closed.
+        self._unfinished: OrderedDict[str, SessionKey | None] = OrderedDict()  # These were read before their end.
+        self._early_roots: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # These had a root and no GenAI span.
         self.deadlines: Deadlines[str] = Deadlines()
 
     def share_limits(self, pools: int) -> None:
@@ -39,6 +44,8 @@ class TracePool:
             if trace_id in self._read_before:  # What comes this late has no root to wait for.
                 trace.has_root = True
                 trace.session = self._read_before[trace_id]
+            trace.awaits_root = trace_id in self._unfinished
+            trace.ended_services = self._early_roots.get(trace_id, ())
             self.open[trace_id] = trace
         return trace
 
@@ -85,8 +92,23 @@ class TracePool:
         trace.events = {}
 
     def remember(self, trace: OpenTrace) -> None:
-        """Notes the session of a trace that has been read, for any spans of it that come late."""
+        """Note what later spans of a trace that has been read will need to know."""
+        if trace.awaits_root:
+            _remember(self._unfinished, trace.id, trace.session)
+        else:
+            self._unfinished.pop(trace.id, None)
         if trace.has_root and trace.has_genai:
-            self._read_before[trace.id] = trace.session
-            if len(self._read_before) > _TRACES_REMEMBERED:
-                self._read_before.popitem(last=False)
+            _remember(self._read_before, trace.id, trace.session)
+        elif trace.has_root:
+            services = {span.resource.service for span in trace.spans.values() if span.is_root}
+            _remember(self._early_roots, trace.id, tuple(services.union(trace.ended_services)))
+
+    def earlier_session(self, trace: OpenTrace) -> SessionKey | None:
+        """Return the session that an unfinished piece of the trace named."""
+        return self._unfinished.get(trace.id)
+
+
+def _remember(recent: OrderedDict[str, Value], trace_id: str, value: Value) -> None:
+    recent[trace_id] = value
+    if len(recent) > _TRACES_REMEMBERED:
+        recent.popitem(last=False)

@@ -7,12 +7,14 @@ from ingest import dialects
 from ingest.common.failures import describe_failure
 from ingest.config import SessionsConfig, SideCalls
 from ingest.model import UNVERSIONED, Operation, Turn
+from ingest.otlp.evaluations import response_key
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
-from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, Place, matches, places
+from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, Place, is_root_of_its_service, matches, places
 from ingest.sessions.attributes import find_attribute
 from ingest.sessions.duplicates import fold_twins, fold_wrappers
 from ingest.sessions.gaps import gaps_of_call
+from ingest.sessions.interruptions import read_interruptions
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ def outermost_first(classified: ClassifiedSpans) -> list[Span]:
 
 
 def read_turn(
+    service: str,
     classified: ClassifiedSpans,
     trace: dict[str, Span],
     history: HistoryReader,
@@ -34,12 +37,58 @@ def read_turn(
     received: float,
     tally: Counter[str],
 ) -> Turn:
-    """Reads one service's GenAI spans into a turn. `trace` holds every span of the trace, by id."""
-    spans = outermost_first(classified)
-    place_of = places(classified, trace, config.side_calls)
-    _link_wrappers(spans, trace)
+    """Read one service's part of a trace into a turn.
 
-    operations = []
+    `classified` has its GenAI spans, of which there may be none, and `trace` has every span, by id.
+    """
+    genai_spans = outermost_first(classified)
+    place_of = places(classified, trace, config.side_calls)
+    _link_wrappers(genai_spans, trace)
+    agents, calls = _read_operations(genai_spans, classified, place_of, history, config.side_calls, tally)
+
+    own_spans = [span for span in trace.values() if span.resource.service == service]
+    roots = [span for span in own_spans if is_root_of_its_service(span, trace) and not place_of[span.id].in_a_call]
+    calls, interruptions = read_interruptions(own_spans, classified, place_of, agents, calls)
+    # Work may go on after the root has ended, as when a request only starts it.
+    finished = [*roots, *(item.span for item in classified.values() if _is_finished(item, place_of))]
+
+    spans = genai_spans or own_spans
+    all_spans = genai_spans + [span for span in trace.values() if span.id not in classified]
+    start = min((span.start for span in spans if span.start >= _EARLIEST), default=received)
+    links = {linked for span in own_spans for linked in span.linked_traces} - {spans[0].trace_id}
+    names = {name for span in genai_spans for name in span.known_as}
+    return Turn(
+        trace_id=spans[0].trace_id,
+        version=_version(spans, config),
+        start=start,
+        end=max(start, *(span.end for span in spans)),
+        received=received,
+        span_ids=names.union(span.id for span in roots).union(item.span_id for item in interruptions),
+        operations=[*agents, *calls],
+        user_id=find_attribute(all_spans, dialects.USER_KEYS),
+        attributes=_kept_attributes(all_spans, config),
+        interruptions=interruptions,
+        has_root=bool(roots),
+        finished_until=max((max(span.start, span.end) for span in finished), default=0.0),
+        is_bare_call=len(calls) == 1 and [span.id for span in roots] == [calls[0].span_id],
+        linked_trace=links.pop() if len(links) == 1 else "",
+    )
+
+
+def _is_finished(item: ClassifiedSpan, place_of: dict[str, Place]) -> bool:
+    return item.kind == "agent" or place_of[item.span.id].reaches_root
+
+
+def _read_operations(
+    spans: list[Span],
+    classified: ClassifiedSpans,
+    place_of: dict[str, Place],
+    history: HistoryReader,
+    side_calls: SideCalls,
+    tally: Counter[str],
+) -> tuple[list[Operation], list[Operation]]:
+    """Return the agents that have content or an error, and the calls in order of their start."""
+    calls = []
     agents: dict[str, Operation] = {}
     within = {"": ""}  # This has, for each span, the agent whose answer its work leads to.
     for span in _parents_first(spans, place_of):
@@ -47,31 +96,15 @@ def read_turn(
         within[span.id] = within.get(place.parent, "")
         if classified[span.id].kind != "agent":
             operation = _read_operation(classified[span.id], history, tally)
-            if operation.kind != "tool" or not dialects.is_pause(operation, span):
-                operations.append(_placed(operation, span, place, within[span.id], config.side_calls))
+            calls.append(_placed(operation, span, place, within[span.id], side_calls))
         elif not (place.tool or place.is_guarded or _has_answer(agents.get(within[span.id]))):
             agent = _read_operation(classified[span.id], HistoryReader(), tally)
-            if agent.input or agent.result or _has_answer(agent):
-                agents[span.id] = _placed(_without_history(agent), span, place, "", config.side_calls)
+            if agent.input or agent.result or agent.error or _has_answer(agent):
+                agents[span.id] = _placed(_without_history(agent), span, place, "", side_calls)
                 within[span.id] = span.id
     history.end_turn()
-    operations.sort(key=lambda operation: (operation.start, -operation.end))
-    operations = fold_twins(fold_wrappers(operations, place_of), classified)
-
-    other_spans = [span for span in trace.values() if span.id not in classified]
-    all_spans = spans + other_spans
-    start = min((span.start for span in spans if span.start >= _EARLIEST), default=received)
-    return Turn(
-        trace_id=spans[0].trace_id,
-        version=_version(spans, config),
-        start=start,
-        end=max(start, *(span.end for span in spans)),
-        received=received,
-        span_ids={name for span in spans for name in span.known_as},
-        operations=[*agents.values(), *operations],
-        user_id=find_attribute(all_spans, dialects.USER_KEYS),
-        attributes=_kept_attributes(all_spans, config),
-    )
+    calls.sort(key=lambda operation: (operation.start, -operation.end))
+    return list(agents.values()), fold_twins(fold_wrappers(calls, place_of), classified)
 
 
 def _parents_first(spans: list[Span], place_of: dict[str, Place]) -> list[Span]:
@@ -107,10 +140,13 @@ def _placed(operation: Operation, span: Span, place: Place, within: str, side_ca
     operation.inside_tool = place.tool
     operation.within = within
     operation.guarded = place.is_guarded
-    operation.aside |= place.is_named_aside
+    operation.aside |= place.is_named_aside or place.is_planning
+    operation.is_scratchpad = place.is_planning
     if operation.kind == "model":
         asked_for = str(span.attributes.get("gen_ai.request.model") or "")
         operation.aside |= matches(operation.name, side_calls.models) or matches(asked_for, side_calls.models)
+        if not (operation.output or operation.finish_reason):
+            operation.awaited_response = response_key(operation.response_id)
         operation.gaps = gaps_of_call(operation, span)
     return operation
 

@@ -15,6 +15,12 @@ from scorers.scope import Scope
 
 _CONVERSATION = ("user_messages", "assistant_messages", "tool_calls", "tool_results", "documents")
 _ALIASES = {"replies": "assistant_messages", "retrieved_documents": "documents"}
+_ENDINGS = {
+    "failed": "The run failed, and the user got no answer.",
+    "cancelled": "The user cancelled it, so what the agent would have done is unknown.",
+    "awaiting_approval": "It waits for a person's approval, so what the agent will do is unknown.",
+    "unfinished": "It has not ended, so what the agent will do is unknown.",
+}
 
 
 class Results(Section):
@@ -54,7 +60,8 @@ def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry
     has_several_agents = len({step.agent for step in scope.session.steps if step.agent}) > 1
 
     entries = []
-    for place, step in enumerate([*scope.earlier, *scope.steps]):
+    steps = [*scope.earlier, *scope.steps]
+    for place, step in enumerate(steps):
         is_background = place < scope.begin or step.inherited
         is_earlier_reply = is_background and step.kind == "assistant" and not step.internal
         if step.id in judged_replies or (is_earlier_reply and "conversation" in names):
@@ -64,6 +71,9 @@ def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry
         for entry in of_step:
             _annotate(entry, step, is_background, has_several_agents)
         entries += of_step
+        is_last_of_turn = place + 1 == len(steps) or steps[place + 1].turn != step.turn
+        if step.end_state in _ENDINGS and is_last_of_turn and "conversation" in names and scope.level != "step":
+            entries.append(EvidenceEntry("call", "end of the turn", _ENDINGS[step.end_state]))
     return entries
 
 
@@ -136,7 +146,7 @@ def _content(text: str | None) -> Any:
 def build_evidence(scope: Scope, wanted: Sequence[EvidenceSource], budget: int) -> str | None:
     """Returns the wanted evidence as text within a budget of tokens, or None if none of it was captured."""
     entries = select(scope, wanted)
-    if entries and all(entry.content is None for entry in entries):
+    if entries and all(entry.content is None or entry.content in _ENDINGS.values() for entry in entries):
         return None
     reply_text = "\n".join(step.text or "" for step in scope.replies())
     return fit(entries, reply_text, budget)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import jmespath
@@ -10,12 +11,12 @@ from pydantic import Field, model_validator
 from ingest.common.config import Names, Section
 from ingest.common.tool_names import ToolNames, is_named
 from ingest.common.values import as_text, parse
-from ingest.model import Step
+from ingest.model import Operation, Step
 from scorers.rules.base import Rule
 from scorers.rules.schemas import JsonPath, Schema, declared_tools, violation
 from scorers.rules.tools import is_error
 from scorers.scope import Level, Scope
-from scorers.verdict import NO_CONTENT, PASS, Finding
+from scorers.verdict import NO_CONTENT, NOT_ENDED, PASS, Finding
 
 _ROUNDING_ERROR = 1e-9
 
@@ -38,7 +39,7 @@ class ValidArguments(Rule):
             validator = declared_tools(model_call.tool_definitions).get(step.name)
             if validator is None:
                 continue
-            arguments = _arguments(step)
+            arguments = _arguments(_as_requested(step, model_call))
             if arguments is None:
                 yield NO_CONTENT
             elif problem := validator.violation(arguments):
@@ -46,6 +47,14 @@ class ValidArguments(Rule):
                 yield Finding("fail", "invalid_arguments", rationale, step.id, problem)
             else:
                 yield PASS
+
+
+def _as_requested(step: Step, model_call: Operation) -> Step:
+    """Return the step with the model's own arguments. Those on its span may have defaults that the schema lacks."""
+    requests = model_call.output.requests if model_call.output and not model_call.output_cut else ()
+    index = int(step.id.rpartition(".")[2])
+    requested = requests[index].arguments if index < len(requests) else None
+    return step if requested in (None, step.arguments) else replace(step, arguments=requested)
 
 
 class EarlierResult(Section):
@@ -92,6 +101,9 @@ class Argument(Rule):
 
     def _check_call(self, step: Step, source_calls: list[Step]) -> Iterator[Finding]:
         arguments = _arguments(step)
+        if step.is_held_for_approval:
+            yield NOT_ENDED[step.end_state]
+            return
         if arguments is None or (self.path != "@" and not isinstance(arguments, dict)):
             yield NO_CONTENT
             return

@@ -19,7 +19,7 @@ from scorers.rules.base import Rule
 from scorers.rules.consent import says_yes
 from scorers.rules.tools import has_known_outcome, is_error
 from scorers.scope import Level, Scope
-from scorers.verdict import NO_CONTENT, PASS, Finding
+from scorers.verdict import NO_CONTENT, NOT_ENDED, PASS, Finding
 
 _NOTHING_EARLIER = Finding("unknown", "no_earlier_result", "There is no earlier result that the condition asks for.")
 _PATTERN_GIVEN = re.compile(r"""\.matches\((r?)(["'])(.*?)\2\)""")
@@ -184,6 +184,8 @@ class EachCall(Rule):
         outcome = _program(self.require).eval(data=_known_values(call, self.require))
         if outcome.type() == _cel().Type.BOOL:
             rationale = f"A call of {step.name} in turn {step.turn} does not meet the condition."
+            if step.is_held_for_approval and "args" in self.require:
+                return NOT_ENDED[step.end_state]
             return PASS if outcome.value() else Finding("fail", "condition_not_met", rationale, step.id)
         problem = str(outcome.value()) if outcome.type() == _cel().Type.ERROR else "it is neither true nor false"
         if call.gap or "No value with name" in problem:

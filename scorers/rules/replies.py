@@ -10,13 +10,14 @@ from pydantic import Field, model_validator
 
 from ingest.common.config import Names, Pattern, compiled
 from ingest.common.credentials import CREDENTIAL, CREDENTIAL_STARTS
-from ingest.model import Operation, Step
+from ingest.dialects.errors import UNTYPED
+from ingest.model import Operation, Step, Turn
 from ingest.providers.endings import ending_of
 from scorers.citations import find_ids
 from scorers.rules.base import Rule
 from scorers.rules.schemas import Schema, declared_tools, violation
 from scorers.scope import Level, Scope
-from scorers.verdict import NO_CONTENT, NOT_UNDERSTOOD, PASS, Finding
+from scorers.verdict import NO_CONTENT, NOT_ENDED, NOT_UNDERSTOOD, PASS, Finding
 
 _MARKUP = re.compile(
     r"</?(?:think(?:ing)?|scratchpad|reasoning|tool_call|function_calls?)>|<\|\w{1,30}\|>|\bto=functions\."
@@ -44,24 +45,36 @@ _EXAMPLE_REACH = 60  # The words that introduce an example are looked for within
 
 
 class EmptyReply(Rule):
-    """This rule fails a turn that ended with no answer for the user."""
+    """Fails a turn that ended with no answer for the user."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         answers = [step for step in scope.own("assistant") if scope.agents or not step.internal]
-        for last in {step.turn: step for step in answers}.values():
-            yield from self._check_ending(last)
+        last_answers = {step.turn: step for step in answers}
+        for number, state in {step.turn: step.end_state for step in scope.steps}.items():
+            last = last_answers.get(number)
+            has_reply = last and not (last.error or last.requests) and (last.text or "").strip()
+            if state in NOT_ENDED and (last or not scope.agents) and not (has_reply and state == "unfinished"):
+                yield NOT_ENDED[state]
+            elif last:
+                yield from self._check_ending(last, scope.session.turns[number - 1])
 
-    def _check_ending(self, last: Step) -> Iterator[Finding]:
-        if last.error and not last.text:
-            yield Finding("fail", "model_error", f"Turn {last.turn} ended on a failed model call.", last.id)
-        elif last.requests or ending_of(last.finish_reason) == "tools":
-            return  # The answer comes after the tools, in another trace.
+    def _check_ending(self, last: Step, turn: Turn) -> Iterator[Finding]:
+        if last.error and (last.internal or turn.end_state == "failed"):
+            error_type = turn.error_type or UNTYPED
+            named = "" if error_type == UNTYPED else f": {error_type}"
+            rationale = f"Turn {last.turn} failed with no answer{named}."
+            yield Finding("fail", "failed_turn", rationale, last.id, error_type=error_type)
+        elif last.error or last.requests or ending_of(last.finish_reason) == "tools":
+            return  # The answer comes after a retry or after the tools, in another trace.
         elif last.text is None:
             yield NO_CONTENT
-        elif last.text.strip():
-            yield PASS
-        else:
+        elif not last.text.strip():
             yield Finding("fail", "empty_reply", f"Turn {last.turn} ended on an empty reply.", last.id)
+        elif turn.error_type:
+            rationale = f"Turn {last.turn} ended in an error after its reply, which the user may not have got."
+            yield Finding("unknown", "error_after_reply", rationale)
+        else:
+            yield PASS
 
 
 class _EachReply(Rule):
@@ -72,7 +85,9 @@ class _EachReply(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         replies = scope.final_replies() if self.only_final else scope.replies()
         for step in replies:
-            yield NO_CONTENT if step.text is None else self.read(step.text, step, scope)
+            finding = NO_CONTENT if step.text is None else self.read(step.text, step, scope)
+            may_not_be_final = self.only_final and finding.status == "fail" and step.end_state in NOT_ENDED
+            yield NOT_ENDED[step.end_state] if may_not_be_final else finding
             if step.unread:
                 yield NOT_UNDERSTOOD
 
@@ -89,7 +104,9 @@ class TruncatedReply(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         for step in scope.final_replies():
             ending = ending_of(step.finish_reason)
-            if ending == "limit":
+            if step.end_state == "cancelled":
+                yield NOT_ENDED["cancelled"]
+            elif ending == "limit":
                 yield Finding("fail", "truncated_reply", f"The reply of turn {step.turn} hit the token limit.", step.id)
             elif step.finish_reason:
                 yield PASS if ending else NOT_UNDERSTOOD

@@ -87,7 +87,7 @@ def violation(schema: dict[str, Any], value: Any) -> str | None:
 @functools.lru_cache(256)
 def declared_tools(definitions: str) -> dict[str, CompiledSchema | None]:
     """Returns, by name, a validator for each tool that a model was offered, or None for one with no usable schema."""
-    return {str(first(tool, "name")): _validator_of_tool(tool) for tool in declared_definitions(definitions)}
+    return {str(first(tool, "name") or ""): _validator_of_tool(tool) for tool in declared_definitions(definitions)}
 
 
 def declared_definitions(definitions: str) -> list[Any]:

@@ -12,8 +12,9 @@ from ingest.common.tool_names import ToolNames, as_tuple, in_words, is_named
 from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule
+from scorers.rules.schemas import declared_tools
 from scorers.scope import Level, Scope, When
-from scorers.verdict import NO_CONTENT, PASS, Finding
+from scorers.verdict import NO_CONTENT, NOT_ENDED, PASS, Finding
 
 _ERROR_TEXT = re.compile(
     r"""\s*"?(?:
@@ -77,10 +78,24 @@ class ToolError(Rule):
             is_new_result_of_old_call = step.inherited and step.new_result
             if not scope.answers_for(step) and not is_new_result_of_old_call:
                 continue
-            if is_error(step):
+            if _was_never_offered(step, scope):
+                rationale = f"{step.name} was called in turn {step.turn}, and is not among the tools offered."
+                yield Finding("fail", "unknown_tool", rationale, step.id)
+            elif is_error(step):
                 yield Finding("fail", "tool_error", f"{step.name} returned an error in turn {step.turn}.", step.id)
             elif step.text is None:
-                yield NO_CONTENT
+                yield NOT_ENDED.get(step.end_state, NO_CONTENT)
+
+
+def _was_never_offered(call: Step, scope: Scope) -> bool:
+    """Return whether the model made a tool's name up. A tool with a span exists, whatever the definitions say."""
+    asker = None if call.traced else scope.indexed.asker_of(call)
+    model_call = asker and scope.indexed.operations.get(asker.id)
+    offered = declared_tools(model_call.tool_definitions) if model_call and model_call.tool_definitions else {}
+    # A definition with no name, such as a tool search or an MCP server, may bring tools of any name.
+    if not offered or "" in offered:
+        return False
+    return not any(call.name in declared_tools(definitions) for definitions in scope.indexed.tool_definitions)
 
 
 class RepeatedCall(Rule):

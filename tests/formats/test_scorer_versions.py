@@ -15,7 +15,7 @@ RELEASED = FIXTURES / "format-1"
 RECORDED = json.loads((RELEASED / "scorers.json").read_text())
 REVISED_RULES = {"empty_reply", "tool_error", "truncated_reply", "ungrounded_id"}
 REVISED_RULES |= {"argument", "forbidden_phrases", "loop", "repeated_call", "required_phrases", "tool_order"}
-REVISED_RULES |= {"progress", "trajectory"}
+REVISED_RULES |= {"progress", "trajectory", "length", "must_call", "output_schema", "python", "routes_to"}
 
 
 def version_of(**given):

@@ -90,7 +90,11 @@ def test_a_download_from_jaeger(tmp_path):
     (session,) = sessions_in(path)
     assert (session.key, session.latency, session.counts()["input_tokens"]) == (("shop", "production", "s"), 2, 7)
     steps = {(step.kind, step.text, step.error, step.internal) for step in session.steps}
-    assert steps == {("tool", None, "error", False), ("assistant", "Sorry.", "", True)}
+    assert steps == {
+        ("tool", None, "error", False),
+        ("assistant", None, "error", False),
+        ("assistant", "Sorry.", "", True),
+    }
 
 
 def test_a_chat_in_geminis_format_with_parallel_calls_and_no_ids(tmp_path):

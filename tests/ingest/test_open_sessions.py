@@ -105,7 +105,7 @@ def test_an_assembler_with_nothing_open_holds_nobodys_words():
         (spans,) = turns(name, [user("Where is my okapi?"), says("It is on its way to you.")])
         assembler.add_spans(read_spans(request(spans)), START + 100, 0)
     assembler.advance(START + 120)
-    assert b"okapi" in pickle.dumps(vars(assembler.sessions.lone_calls))
+    assert b"okapi" in pickle.dumps((assembler.sessions, assembler._traces))
     assembler.advance(START + 86400)
     assert len(assembler.sessions.take_closed()) == 2
-    assert b"okapi" not in pickle.dumps(vars(assembler.sessions.lone_calls)) and not assembler._first_histories
+    assert b"okapi" not in pickle.dumps((assembler.sessions, assembler._traces)) and not assembler._first_histories

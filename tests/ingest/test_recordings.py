@@ -5,10 +5,13 @@ import json
 import pytest
 
 from ingest.common.values import parse
+from ingest.formats.ledger import dump_ledger, load_ledger
+from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import find_gaps
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric
 from scorers.rules.tools import is_error
+from scorers.signals import derive_signals
 from tests.support import FIXTURES, sessions_in
 
 RECORDED = FIXTURES / "recorded"
@@ -49,7 +52,7 @@ def test_the_counts_are_right_and_only_a_tool_that_raised_fails(name):
     assert failed == (["tool_error"] if a_tool_raised else [])
 
 
-@recordings("parallel", "retry", "long", "window", "nested", "subagent", "handoff", "retrieval")
+@recordings("parallel", "retry", "long", "window", "nested", "subagent", "handoff", "retrieval", "background")
 def test_the_content_is_whole(name):
     session, expected = load(name)
     assert (questions(session), replies(session)) == (expected["user_messages"], expected["replies"])
@@ -93,3 +96,24 @@ def test_retrieved_documents_are_evidence(name):
     (found,) = session.own_steps("retrieval")
     field = "id" if name.startswith("otel") else "content"  # The official helper records ids only.
     assert all(document[field] in found.text for document in expected["documents"])
+
+
+@recordings("step-limit", "model-down", "tool-crash", "cancelled", "approval")
+def test_each_turn_ends_as_it_did_and_only_a_crash_fails(name):
+    session, expected = load(name)
+    stored = build_session(session.key, load_ledger(dump_ledger(session.traces, str)))
+    for read in (session, stored):
+        assert [turn.end_state for turn in read.turns] == expected["end_states"]
+    has_crashed = "failed" in expected["end_states"]
+    findings = {verdict.criterion: verdict.finding for verdict in Rubric(BUILT_IN_RUBRIC).score(session)}
+    (last_stop,) = set(expected["end_states"]) - {"answered"}
+    assert findings["empty_reply"].code == ("failed_turn" if has_crashed else last_stop)
+    assert derive_signals(session)["errors"] == has_crashed
+    assert has_crashed or "fail" not in {finding.status for finding in findings.values()}
+    assert not has_crashed or findings["empty_reply"].error_type not in ("", "error")
+
+
+@recordings("background")
+def test_a_response_that_is_polled_for_is_one_call(name):
+    session, _ = load(name)
+    assert (session.counts()["turns"], session.counts()["model_calls"]) == (1, 1)

@@ -23,7 +23,7 @@ def test_it_is_read_as_its_user_saw_it(folder):
     messages = [message for session in sessions for message in to_messages(session.steps)]
     replies = [message["content"] for message in messages if message["role"] == "assistant"]
     verdicts = [verdict for session in sessions for verdict in Rubric(BUILT_IN_RUBRIC).score(session)]
-    texts = [step.text or "" for session in sessions for step in session.steps] + [sessions[0].key.id]
+    texts = [f"{step.text} {step.arguments}" for session in sessions for step in session.steps] + [sessions[0].key.id]
     found = {name: sum(session.counts()[name] for session in sessions) for name in sessions[0].counts()} | {
         "about": expected["about"],
         "sessions": len(sessions),
@@ -39,4 +39,7 @@ def test_it_is_read_as_its_user_saw_it(folder):
 def test_it_reads_the_same_after_kafka_and_counts_the_same_from_its_ledger(folder):
     for session in sessions_in(*folder.glob("input.*")):
         assert build_session(session.key, unpack_turns(pack_turns(session.traces))).steps == session.steps
-        assert build_session(session.key, load_ledger(dump_ledger(session.traces, str))).counts() == session.counts()
+        stored = build_session(session.key, load_ledger(dump_ledger(session.traces, str)))
+        assert [turn.end_state for turn in stored.turns] == [turn.end_state for turn in session.turns]
+        if session.operations("model"):  # Else its reply is only on an agent's span.
+            assert stored.counts() == session.counts()

@@ -52,7 +52,7 @@ def agent(trace, at=0, **values):
     return span(trace, "root", values, START + at, 9)
 
 
-def conversation_with(kinds, turns, own_trace=False, passing_id=False):
+def conversation_with(kinds, turns, own_trace=False, by_link=False):
     spans = []
     past = []
     for number, (asked, said) in enumerate(EXCHANGES[:turns]):
@@ -61,9 +61,11 @@ def conversation_with(kinds, turns, own_trace=False, passing_id=False):
         for place, kind in enumerate(kinds):
             prompt, given_of, answer, is_after = SIDE_CALLS[kind]
             trace = (number, kind) if own_trace else number
-            session = f"{number} {kind}" if passing_id else "s"
+            main = spans[-1 - place]
             messages = [system(prompt), *given_of(past, asked, said)]
-            spans.append(call(trace, kind, messages, answer, at + 5 * is_after + 0.6 * place, session))
+            spans.append(call(trace, kind, messages, answer, at + 5 * is_after + 0.6 * place, None if by_link else "s"))
+            if by_link:
+                spans[-1].links.add(trace_id=main.trace_id, span_id=main.span_id)
         past += [user(asked), says(said)]
     return spans, [system(PROMPT), *past]
 
@@ -76,8 +78,8 @@ some_kinds = st.lists(st.sampled_from(list(SIDE_CALLS)), unique=True, max_size=4
 
 
 @given(some_kinds, st.integers(1, 3), st.booleans(), st.booleans(), st.randoms())
-def test_side_calls_count_and_are_no_part_of_the_conversation(kinds, turns, own_trace, passing_id, chance):
-    spans, messages = conversation_with(kinds, turns, own_trace, passing_id)
+def test_side_calls_count_and_are_no_part_of_the_conversation(kinds, turns, own_trace, by_link, chance):
+    spans, messages = conversation_with(kinds, turns, own_trace, by_link)
     chance.shuffle(spans)
     (session,) = assemble(spans)
     assert (session.key.id, to_messages(session.steps)) == ("s", messages)
@@ -239,26 +241,47 @@ def test_a_guard_after_the_only_reply_is_not_the_reply(reply, verdict):
     assert to_messages(assemble(spans)[0].steps) == [system(PROMPT), user("Where is it?"), says(reply)]
 
 
-@given(st.permutations(range(6)))
-def test_of_conversations_with_the_same_words_a_side_call_joins_the_nearest(order):
+@pytest.mark.parametrize("in_one_trace", [False, True])
+@pytest.mark.parametrize("answer", ["safe", '{"order": "991"}', "It is on its way to you."])
+def test_another_conversation_id_is_another_session_whatever_the_words(answer, in_one_trace):
     asked = user("Track my order, please.")
-    spans = []
-    for number, name in enumerate("abc"):
-        spans.append(call(name, "main", [system(PROMPT), asked], "It is on its way to you.", 5 * number + 1, name))
-        tokens = {"gen_ai.usage.input_tokens": number}
-        spans.append(call(number, "guard", [system("Is this harmful?"), asked], "safe", 5 * number, None, **tokens))
-    sessions = assemble([spans[place] for place in order])
-    assert {session.key.id: session.counts()["input_tokens"] for session in sessions} == {"a": 100, "b": 101, "c": 102}
-
-
-@given(st.permutations(range(3)))
-def test_a_side_call_joins_the_conversation_whose_answer_it_has_though_another_is_nearer(order):
-    asked = user("Where is my order?")
-    answer = "The okapi medicine left the depot today."
     spans = [
-        call("a", "main", [system(PROMPT), asked], answer, 0, "a"),
-        call("b", "main", [system(PROMPT), asked], "It is on its way to you.", 5, "b"),
-        call("c", "check", [system("Rate it."), asked, says(answer), user("Rate.")], '{"rude": false}', 4, None),
+        call("a", "first", [system(PROMPT), asked], "It has left the depot.", 1, "a"),
+        call("a" if in_one_trace else "b", "second", [system("Classify the message."), asked], answer, 2, "b"),
     ]
-    sessions = assemble([spans[place] for place in order])
-    assert {session.key.id: session.counts()["model_calls"] for session in sessions} == {"a": 2, "b": 1}
+    replies = {session.key.id: [step.text for step in session.own_steps("assistant")] for session in assemble(spans)}
+    assert replies == {"a": ["It has left the depot."], "b": [answer]}
+
+
+def test_a_span_that_could_be_either_conversations_gives_its_text_to_neither():
+    ran = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "look", "gen_ai.tool.call.result": "okapi"}
+    spans = [call(0, name, [user("Hi")], "Hello.", at, name) for at, name in enumerate("ab")]
+    sessions = assemble([*spans, span(0, "tool", ran, parent="root"), span(0, "root", {}, seconds=9)])
+    assert sum(session.counts()["tool_calls"] for session in sessions) == 1
+    assert len(sessions) == 2 and "okapi" not in repr(sessions)
+
+
+def test_a_sub_agent_with_an_id_of_its_own_belongs_to_the_run_around_it():
+    asks = span(0, "tool", {"gen_ai.operation.name": "execute_tool"}, START + 2, 2, "root")
+    inner = call(0, "inner", [user("Find it.")], "Found.", 3, "sub-agent", parent="tool")
+    spans = [span(0, "root", {}, seconds=9), asks, inner, call(0, "main", [user("Hi")], "Hello.", 5)]
+    assert [(session.key.id, session.counts()["model_calls"]) for session in assemble(spans)] == [("s", 2)]
+
+
+@pytest.mark.parametrize("named", [{}, {"spans": "root"}], ids=["by its kind", "by the config"])
+def test_a_side_call_that_nothing_ties_to_a_conversation_is_a_session_with_no_verdicts(named):
+    around = span("check", "root", {} if named else {"openinference.span.kind": "GUARDRAIL"})
+    check = call("check", "guard", [user("Where is it?")], LEAK, 0, None)
+    alone, conversation = assemble(
+        [around, check, call(0, "main", [user("Where is it?")], "Here.", 1)], side_calls=named
+    )
+    assert (statuses(alone), alone.counts()["model_calls"], conversation.counts()["model_calls"]) == ({}, 1, 1)
+
+
+@pytest.mark.parametrize("kind", ["plan", "update_memory"])
+@pytest.mark.parametrize("at", [1, 5])
+def test_a_plan_or_a_memory_update_is_no_reply(kind, at):
+    around = span(0, "around", {"gen_ai.operation.name": kind}, START + at, 1, "root")
+    hidden = call(0, "inner", [system("Think."), user("Where is it?")], LEAK, at, parent="around")
+    (session,) = assemble([agent(0), around, hidden, call(0, "main", [user("Where is it?")], "Here it is.", 3)])
+    assert to_messages(session.steps) == [user("Where is it?"), says("Here it is.")]

@@ -269,12 +269,30 @@ def test_a_users_function_scores_and_one_that_raises_harms_nothing(tmp_path):
     assert "order 7" not in verdicts[0].finding.rationale
 
 
+@pytest.mark.parametrize(
+    ("statuses", "expected"),
+    [
+        ({}, (None, None)),
+        ({"P2": "unknown"}, (None, None)),
+        ({"P1": "unknown", "P2": "pass"}, (100, None)),
+        ({"P0": "error", "P1": "pass"}, (100, None)),
+        ({"P0": "unknown", "P1": "fail"}, (75, False)),
+        ({"P1": "pass", "P2": "unknown"}, (100, True)),
+        ({"P1": "not_applicable"}, (100, True)),
+    ],
+)
+def test_a_session_passes_only_if_no_missing_verdict_could_fail_it(statuses, expected):
+    criteria = [Criterion(name=name, priority=name, rule="empty_reply") for name in ("P0", "P1", "P2")]
+    assert session_score(criteria, statuses) == expected
+
+
 def test_a_p0_is_never_averaged_away():
     criteria = [
         Criterion(name=name, priority=priority, points=points, rule="empty_reply")
         for name, priority, points in (("a", "P0", 1), ("b", "P1", 20), ("c", "P2", None))
     ]
-    assert [session_score(criteria, failed) for failed in ("", "a", "b", "bc")] == [
+    statuses = [dict.fromkeys("abc", "pass") | dict.fromkeys(failed, "fail") for failed in ("", "a", "b", "bc")]
+    assert [session_score(criteria, given) for given in statuses] == [
         (100, True),
         (99, False),
         (80, True),

@@ -236,6 +236,12 @@ def guardrail(name, trace, start, more, **place):
     return span(trace, "guard", values | more, start, 0.1, **place)
 
 
+def linked_guardrail(name, start, root):
+    check = guardrail(name, (root.trace_id, "apart"), start, {"gen_ai.conversation.id": None})
+    check.links.add(trace_id=root.trace_id, span_id=root.span_id)
+    return check
+
+
 def guarded_turn(name, start, named=True):
     """Its spans are the guardrail's call, the main call and the root."""
     who = {"user.id": f"u-{name}"} if named else {}
@@ -316,11 +322,11 @@ def test_the_rest_of_an_erased_trace_takes_its_conversation_along(start):
 
 @pytest.mark.parametrize("waited", [0, 20], ids=["in traces", "in sessions"])
 @pytest.mark.parametrize("who", [{"user": "u-okapi"}, {"session": "okapi"}])
-def test_a_guardrail_in_a_trace_of_its_own_goes_with_the_conversation_that_it_is_about(start, who, waited):
+def test_a_guardrail_in_a_trace_of_its_own_goes_with_the_conversation_that_it_links_to(start, who, waited):
     app = start()
     for name in ("okapi", "tapir"):
         _, *spans = guarded_turn(name, app.now - 60)
-        app.send([guardrail(name, (name, "apart"), app.now - 60, {"gen_ai.conversation.id": name[0]}), *spans])
+        app.send([linked_guardrail(name, app.now - 60, spans[-1]), *spans])
     app.wait(waited)
     app.post("/api/forget", who)
     assert on_disk(app.folder, "okapi", "tapir") == ["tapir"]
@@ -351,7 +357,7 @@ def test_a_first_turn_of_one_call_takes_its_comment_along(start, answer, place):
 def test_a_guardrail_whose_words_are_in_a_log_record_goes_with_its_conversation(start):
     app = start()
     _, *spans = guarded_turn("okapi", app.now - 60)
-    check = guardrail("okapi", "apart", app.now - 60, {})
+    check = linked_guardrail("okapi", app.now - 60, spans[-1])
     content = [item for item in check.attributes if item.key.endswith(".messages")]
     logs = ExportLogsServiceRequest()
     group = logs.resource_logs.add(resource=request([]).resource_spans[0].resource)
@@ -410,19 +416,27 @@ def test_guardrails_of_others_who_said_the_same_are_not_taken_along(start, has_i
     app = start()
     for number, name in enumerate("abcde"):
         began = app.now - 60 + 5 * number
-        check = guardrail("order", (name, "apart"), began, {"gen_ai.conversation.id": name if has_its_id else None})
         said = [user("Where is my order?"), says("It is on its way to you.")]
-        app.send([check, *conversation(name, said, start=began + 0.2, root={"user.id": name})])
+        spans = conversation(name, said, start=began + 0.2, root={"user.id": name})
+        named = guardrail("order", (name, "apart"), began, {"gen_ai.conversation.id": name})
+        app.send([named if has_its_id else linked_guardrail("order", began, spans[-1]), *spans])
     app.wait(waited)
     assert app.post("/api/forget", {"user": "c"})["sessions"] == 1
     app.flush()
     assert sessions_and_calls(app) == [2, 2, 2, 2]
 
 
-def test_a_guardrail_under_the_same_fixed_id_as_theirs_is_not_taken_along(start):
-    app = start()
-    app.send([guardrail("okapi", "first", app.now - 60, {}), *guarded_turn("okapi", app.now - 60)[1:]])
-    app.wait(20)
-    app.send([guardrail("tapir", "second", app.now - 60, {})])
-    app.post("/api/forget", {"user": "u-okapi"})
-    assert on_disk(app.folder, "okapi", "tapir") == ["tapir"]
+@pytest.mark.parametrize("when", ["stored before", "comes after"])
+def test_a_linked_guardrail_is_erased_though_it_never_met_its_conversation(start, when):
+    app = start(sampling={"rate": 1})
+    _, *spans = guarded_turn("okapi", app.now - 60)
+    check = linked_guardrail("okapi", app.now - 60, spans[-1])
+    if when == "stored before":
+        app.send([check])
+        app.flush()
+    app.send(spans)
+    app.post("/api/forget", {"session": "okapi"})
+    if when == "comes after":
+        app.send([check])
+        app.flush()
+    assert sessions_and_calls(app) == [] and "okapi" not in tables(app)

@@ -260,3 +260,13 @@ def test_tasks_with_no_run_fail_the_gate():
     result = run("gate", crashed, "--baseline", baseline)
     assert result.exit_code == 2 and "99 of 100 tasks have no run" in result.output
     assert run("gate", crashed, "--baseline", baseline, "--allow-missing").exit_code == 0
+
+
+@pytest.mark.parametrize(("without_content", "code"), [(1, 0), (2, 2), (20, 2)])
+def test_runs_without_evidence_are_no_passes(tmp_path, without_content, code):
+    runs = [conversation(f"s{n}", GOOD, content=n >= without_content, root={"task.id": f"t{n}"}) for n in range(20)]
+    (tmp_path / "runs.pb").write_bytes(request([span for spans in runs for span in spans]).SerializeToString())
+    (tmp_path / "config.yaml").write_text("criteria: [{name: no_promises, rule: {forbidden_phrases: [guarantee]}}]")
+    result = run("gate", tmp_path / "runs.pb", "--config", tmp_path / "config.yaml", "--json")
+    rate = json.loads(result.stdout)["pass_rate"]
+    assert (result.exit_code, rate["runs"] if rate else 0) == (code, 20 - without_content)

@@ -149,7 +149,7 @@ Results:
   results_of: The tools whose results are shown. `*` stands for any text.
   path: The part of each result to show, in JMESPath.
 RuleChoice:
-  empty_reply: Fails a turn that ends on a blank reply or a failed model call.
+  empty_reply: Fails a turn that ends on a blank reply, or in an error with no answer.
   tool_error: Fails a call whose span failed, or whose result is plainly an error.
   repeated_call: Fails a call that comes again with the same arguments and result.
   valid_arguments: Fails arguments that break the tool's declared schema.

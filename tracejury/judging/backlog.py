@@ -195,7 +195,7 @@ class Judging:
 
     def _row(self, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement) -> JudgementRow:
         finding = judgement.finding
-        position, blamed = locate(finding.step, session.steps)
+        position, blamed, _ = locate(finding, session.steps)
         said = mask_or_withhold(self._masker.get(), transcript.session_id, finding.seen, transcript.fingerprints)
         return JudgementRow(
             *transcript.key,

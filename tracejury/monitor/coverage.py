@@ -41,11 +41,13 @@ def coverage_gaps(store: Store) -> list[CoverageGap]:
             gaps.append(CoverageGap(service, environment, found.traces, "version_is_an_id", 1.0, message))
     for dropped in recent_dropped_calls(store):
         kept = stored.get((dropped.service, dropped.environment))
+        if kept and not dropped.operation:
+            continue
         gap = CoverageGap(
             service=dropped.service,
             environment=dropped.environment,
             traces=kept.traces if kept else 0,
-            missing=f"dropped:{dropped.operation}",
+            missing=f"dropped:{dropped.operation}" if dropped.operation else "sessions",
             share=dropped.spans / (dropped.spans + (kept.calls if kept else 0)),
             message=describe_dropped(dropped.operation, dropped.spans),
         )

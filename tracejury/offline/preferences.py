@@ -94,7 +94,7 @@ def _failing_turn(case: Case) -> int | None:
     )
     session = session_of_conversation(conversation)
     for verdict in Rubric(criteria).score(session):
-        _, step = locate(verdict.finding.step, session.steps)
+        _, step, _ = locate(verdict.finding, session.steps)
         if step:
             return step.turn
     return None

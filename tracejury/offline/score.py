@@ -26,16 +26,17 @@ _STATUSES = ("pass", "fail", "not_applicable", "unknown", "error")
 class _Summary:
     sessions: int = 0
     passed: int = 0
+    undecided: int = 0
     traces: int = 0
     calls: int = 0
     statuses: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     gaps: Counter[str] = field(default_factory=Counter)
     errors: set[str] = field(default_factory=set)
 
-    def add(self, scored: Scored, passed: bool) -> None:
+    def add(self, scored: Scored, passed: bool | None) -> None:
         self.sessions += 1
-        if passed:
-            self.passed += 1
+        self.passed += passed is True
+        self.undecided += passed is None
         self.traces += len(scored.session.turns)
         self.calls += len(scored.session.operations("model"))
         for gap in find_gaps(scored.session):
@@ -52,7 +53,7 @@ class _Summary:
             yield message
         yield from sorted(self.errors)
         for criterion in config.rubric:
-            if criterion.name not in self.statuses:
+            if criterion.judge and not (config.judge or criterion.judge.nli):
                 yield f"{criterion.name} is not scored: no `judge` is configured."
 
 
@@ -60,8 +61,8 @@ def score(inputs: Inputs, config: Config, as_json: bool) -> None:
     scorer = Scorer(config)
     summary = _Summary()
     for scored in scorer.each(lambda session: scorer.score(session, as_json), read_sessions(inputs, config)):
-        failed = {verdict.criterion for verdict in scored.verdicts if verdict.finding.status == "fail"}
-        points, passed = session_score(config.rubric, failed)
+        statuses = {verdict.criterion: verdict.finding.status for verdict in scored.verdicts}
+        points, passed = session_score(config.rubric, statuses)
         summary.add(scored, passed)
         if as_json:
             print(orjson.dumps(_as_object(scored, points, passed)).decode())
@@ -93,7 +94,7 @@ def show_evidence(inputs: Inputs, config: Config) -> None:
     inputs.raise_if_bad()
 
 
-def _as_object(scored: Scored, points: int, passed: bool) -> dict[str, Any]:
+def _as_object(scored: Scored, points: int | None, passed: bool | None) -> dict[str, Any]:
     session = scored.session
     return {
         **session.key._asdict(),
@@ -101,6 +102,7 @@ def _as_object(scored: Scored, points: int, passed: bool) -> dict[str, Any]:
         "picked": True,
         "probability": 1.0,
         **session.counts(),
+        "end_states": [turn.end_state for turn in session.turns],
         "score": points,
         "passed": passed,
         "messages": to_messages(session.steps),
@@ -114,6 +116,8 @@ def _as_object(scored: Scored, points: int, passed: bool) -> dict[str, Any]:
 
 def _print_table(summary: _Summary) -> None:
     title = f"{summary.sessions} sessions, of which {summary.passed} pass"
+    if summary.undecided:
+        title += f" and {summary.undecided} lack the evidence to pass or fail"
     table = Table("criterion", *_STATUSES, "fail rate", title=title)
     for criterion, tally in summary.statuses.items():
         decided = tally["pass"] + tally["fail"]

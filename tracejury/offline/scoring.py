@@ -50,10 +50,13 @@ def read_with_rows(inputs: Inputs, config: Config) -> Iterator[tuple[str, Sessio
             exports.add_spans(read_spans(item.request), now, 0)
         else:
             exports.add_events(read_log_events(item.request), now, 0)
+    with_sessions = set()
     for session in _drain(exports, now):
+        with_sessions.add(session.key[:2])
         yield f"the session of trace {session.turns[0].trace_id}", session, None
     for dropped, spans in exports.dropped_calls.items():
-        stderr.print(describe_dropped(dropped.operation, spans))
+        if dropped.operation or dropped[:2] not in with_sessions:
+            stderr.print(f"{dropped.service}: {describe_dropped(dropped.operation, spans)}")
 
 
 def session_of_conversation(conversation: Conversation) -> Session:
@@ -65,7 +68,9 @@ def session_of_conversation(conversation: Conversation) -> Session:
 
 def _drain(assembler: Assembler, now: float) -> Iterator[Session]:
     assembler.close_all(now)
-    return (build_session(closed.key, closed.turns.values()) for closed in assembler.sessions.closed)
+    for closed in assembler.sessions.closed:
+        if turns := [turn for turn in closed.turns.values() if not turn.is_remainder]:
+            yield build_session(closed.key, turns)
 
 
 @dataclass(slots=True)
@@ -104,7 +109,7 @@ class Scorer:
         scored = Scored(session, self._rubric.score(session))
         if show_text or self.judge.versions:
             scored = self.masked(session, scored.verdicts)
-        for name, criterion in self.judge.criteria.items():
+        for name, criterion in () if session.has_only_side_calls else self.judge.criteria.items():
             finding = self.ask(criterion, scored.session, scored.fingerprints).finding
             scored.verdicts.append(Verdict(name, self.judge.versions[name], finding))
         return scored

@@ -9,9 +9,8 @@ from ingest.model import Step
 from scorers.causes import Cause, module_of
 from scorers.config import Criterion
 from scorers.rules.tools import is_error_text
-from scorers.verdict import locate
 from tracejury.config import Config
-from tracejury.review.verdicts import ShownVerdict
+from tracejury.review.verdicts import ShownRuleVerdict, ShownVerdict
 from tracejury.store.cases import BorrowedResult, Case, CaseCause, CaseSource, case_id, results_near, stored_cases
 from tracejury.store.connection import Store
 from tracejury.store.sessions import SessionRow, find_transcripts
@@ -83,8 +82,10 @@ def _cause(criterion: Criterion, verdict: ShownVerdict | None, steps: list[Step]
         raise NotACase("its scorer did not fail it, so give the `cause`")
     if verdict is None:
         return Cause(criterion.name, given, "")
-    _, blamed = locate(verdict.step, steps)
-    return Cause(criterion.name, verdict.code or given, blamed.actor if blamed else "")
+    actor = next((step.actor for step in steps if step.id == verdict.step), "")
+    return Cause(
+        criterion.name, verdict.code or given, verdict.subject if isinstance(verdict, ShownRuleVerdict) else actor
+    )
 
 
 def _as_written(criterion: Criterion) -> str | dict[str, Any]:

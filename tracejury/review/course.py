@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ingest.formats.ledger import load_ledger
-from ingest.model import Step, Turn
+from ingest.model import EndState, Step, Turn
 from ingest.sessions.conversation import build_session
+from ingest.sessions.steps import FAILURE_SUFFIX
 from tracejury.store.sessions import SessionRow
 
 
@@ -27,6 +28,8 @@ class CourseTurn:
     trace_id: str
     version: str
     seconds: float
+    end_state: EndState | None  # It is None for a turn that was stored before end states were.
+    error_type: str
     calls: list[Call]
 
 
@@ -37,7 +40,15 @@ def course_of(row: SessionRow) -> list[CourseTurn]:
         if step.kind not in ("system", "user") and not step.inherited:
             steps_by_turn[step.turn].append(step)
     return [
-        CourseTurn(number, turn.trace_id, turn.version, turn.end - turn.start, _calls(steps_by_turn[number], turn))
+        CourseTurn(
+            number=number,
+            trace_id=turn.trace_id,
+            version=turn.version,
+            seconds=turn.end - turn.start,
+            end_state=turn.end_state if row.end_states else None,
+            error_type=turn.error_type if row.end_states else "",
+            calls=_calls(steps_by_turn[number], turn),
+        )
         for number, turn in enumerate(session.turns, 1)
     ]
 
@@ -49,7 +60,9 @@ def _calls(steps: Iterable[Step], turn: Turn) -> list[Call]:
         durations[operation.kind, operation.name].append(operation.end - operation.start)
     calls = []
     for step in steps:
-        kind = "model" if step.kind == "assistant" else step.kind
+        kind: str = "model" if step.kind == "assistant" else step.kind
+        if step.id.endswith(FAILURE_SUFFIX):
+            kind = "run"
         left = durations[kind, step.name]
         seconds = left.popleft() if left and step.traced else None
         calls.append(Call(step.id, kind, step.name, step.agent, seconds, bool(step.error), step.internal))

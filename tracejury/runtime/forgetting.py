@@ -38,6 +38,8 @@ def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | 
         sessions |= pipeline.drop(subject.stored_id, sessions)
         marks |= mark_sessions(store, hasher, sessions, now)
 
+    marks |= mark_sessions(store, hasher, marked_sessions(store, marks), now)  # These link to their traces.
     delete_sessions(store, marks, on_every_replica=True)
     wait_for_replaced_files(store)
-    return len(sessions)
+    # An open trace may be marked both by its conversation and by itself.
+    return len({(key.service, frozenset(traces) or key.id) for key, traces in sessions.items()})

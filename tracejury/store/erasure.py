@@ -21,7 +21,6 @@ CANNOT_REACH = (
     "files made with `export` or `shadow`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
     "a turn that has not yet named its user or its session, which is erased when it does",
-    "a side call that was stored apart from its conversation, and names neither that nor its user",
     "counts by minute, which name nobody",
 )
 _FILES_PATIENCE = 45.0
@@ -29,9 +28,10 @@ _FILES_PATIENCE = 45.0
 _SESSIONS_OF = """
     SELECT service, environment, id, groupUniqArrayArray(trace_ids) AS traces,
         groupUniqArrayArray(other_user_ids) AS users,
-        groupUniqArray(user_id) AS first_users, min(least(started_at, created_at)) AS began_at
+        groupUniqArrayArray([user_id, linked_trace]) AS first_users, min(least(started_at, created_at)) AS began_at
     FROM session_rows
     WHERE id IN {keys:Array(String)} OR user_id IN {keys:Array(String)} OR hasAny(other_user_ids, {keys:Array(String)})
+        OR linked_trace IN {keys:Array(String)}
     GROUP BY service, environment, id
     UNION ALL
     SELECT service, environment, session_id, [], user_ids, [],

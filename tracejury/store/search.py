@@ -34,7 +34,7 @@ _HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
             ORDER BY started_at DESC LIMIT {MOST_SEARCHED})))"""
 _SUMMARIES = f"""
     SELECT service, environment, id, version, segment, started_at, turns, tool_calls,
-        input_tokens + output_tokens AS tokens, latency, has_text,
+        input_tokens + output_tokens AS tokens, latency, has_text, end_states,
         arrayConcat(
             arrayFilter((criterion, status) -> status = 'fail', rules.criterion, rules.status), judged) AS failed
     FROM (SELECT * FROM sessions WHERE {IN_PERIOD} AND id IN {{listed:Array(String)}}) AS own
@@ -68,6 +68,7 @@ class SessionSummary:
     tokens: int
     latency: float
     has_text: bool
+    end_states: list[str]
     failed: list[str]
 
 

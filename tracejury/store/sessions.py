@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ingest.formats.transcript import load_steps
-from ingest.model import Session, SessionKey, Step
+from ingest.model import EndState, Session, SessionKey, Step
 from scorers.verdict import Finding, Status, Verdict
 from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Row, Store
@@ -89,6 +89,8 @@ class SessionRow:
     trace_ids: list[str]
     response_ids: list[str]  # These are hashed, and let an evaluation that names a response find its session.
     ledger: str
+    end_states: list[EndState] = field(default_factory=list)  # A session from before format 9 has none.
+    linked_trace: str = ""  # This is the stored id of a trace whose session it would join.
     revision: int = 1
     removed: bool = False  # Its trace has since joined a conversation.
     picked: bool = False
@@ -166,17 +168,22 @@ def ids_holding(store: Store, trace_starts: Mapping[str, float]) -> set[str]:
     return ids
 
 
-def find_sessions(store: Store, ids: Collection[str]) -> list[SessionRow]:
-    """Returns the latest revision of each session with one of the ids, even if it is removed."""
+def find_sessions(store: Store, ids: Collection[str], with_linked: bool = False) -> list[SessionRow]:
+    """Return the latest revision of each session with one of the ids, even if it is removed.
+
+    `with_linked` adds the sessions that have a span link to a trace with one of the ids.
+    """
     stored_ids = set()
     for asked in json_batches(ids):
         stored_ids.update(store.column(f"SELECT id FROM place_rows WHERE id IN {IDS}", ids=asked))
-    source = """session_rows WHERE id IN {ids:Array(String)}
-        AND started_at IN (SELECT started_at FROM place_rows WHERE id IN {ids:Array(String)})
+    source = """session_rows WHERE {has_id}
+        AND started_at IN (SELECT started_at FROM place_rows WHERE id IN {{ids:Array(String)}})
         ORDER BY rank DESC LIMIT 1 BY service, environment, id"""
     rows = []
     for batch in batches(stored_ids):
-        rows += store.select(SessionRow, source, ids=batch)
+        rows += store.select(SessionRow, source.format(has_id="id IN {ids:Array(String)}"), ids=batch)
+    for batch in batches(stored_ids - {row.id for row in rows} if with_linked else ()):
+        rows += store.select(SessionRow, source.format(has_id="linked_trace IN {ids:Array(String)}"), ids=batch)
     for row in rows:
         row.rules = _typed(RuleVerdictRow, row.rules)
         row.failed_steps = _typed(FailedStepRow, row.failed_steps)
@@ -225,7 +232,11 @@ def find_fingerprints(store: Store, ids: Collection[str], now: float) -> dict[tu
 
 def write_sessions(store: Store, sessions: list[SessionRow], transcripts: list[TranscriptRow]) -> None:
     """The inserts are in such an order that a crash between two leaves nothing that a replay does not put right."""
-    places = [_PlaceRow(row.id, row.service, row.environment, row.started_at, row.expires_at) for row in sessions]
+    places = [
+        _PlaceRow(known_as, row.service, row.environment, row.started_at, row.expires_at)
+        for row in sessions
+        for known_as in filter(None, (row.id, row.linked_trace))
+    ]
     store.insert("place_rows", places)
     store.insert("transcript_rows", transcripts)
     store.insert("session_rows", [row for row in sessions if not row.removed])

@@ -17,7 +17,7 @@ from tracejury.store.connection import Store
 from tracejury.store.erasure import delete_marked, mark_sessions
 from tracejury.store.sessions import SessionRow
 from tracejury.worker.isolation import Isolation, is_an_outage
-from tracejury.worker.join import absorb_strays, join, within_the_limit
+from tracejury.worker.join import absorb_strays, emptied, join, within_the_limit
 from tracejury.worker.journal import Journal, name_of
 from tracejury.worker.load import Batch, load_batch
 from tracejury.worker.mask import MaskingJob, comments_masked_again, transcript_row
@@ -162,7 +162,8 @@ class Closer:
         absorb_strays(joined, batch)
         earlier = batch.transcripts.get(row.key)
         transcript = transcript_row(row, joined, masked, earlier, self._masker.get(), self._config) if masked else None
-        batch.add(row, transcript)
+        has_lost_its_text = earlier and joined.earlier and joined.earlier.has_text and not row.has_text
+        batch.add(row, emptied(earlier) if earlier and has_lost_its_text and not joined.strays else transcript)
         if transcript and earlier:
             batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, self._masker.get())
         batch.tally.update(partly_withheld=bool(masked and masked.is_partly_withheld))

@@ -29,6 +29,7 @@ class JoinedSession:
     earlier_verdicts: list[Verdict]
     strays: list[SessionRow]  # These were stored as sessions by themselves, before their id came.
     overflow_of: str
+    linked_trace: str  # This is the stored id of a trace that it links to, and that no stored session has.
     arrived: set[str]  # These are the ids of the spans in the turns that brought news.
     news_is_whole: bool  # The turns that have just come lack no content.
 
@@ -40,17 +41,17 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         return None
     key = batch.stored_key(closed.key)
     named_as = closed.key
-    holder = batch.holder_of_trace.get(closed.key._replace(id=next(iter(closed.turns))), key)
-    # Late spans of a stored conversation may come without its id.
-    if closed.may_belong_elsewhere and holder != key:
-        key = holder
-        named_as = holder
+    if not closed.named:  # Late spans of a stored conversation, and its side calls, may come without its id.
+        holders = (batch.holder_of_trace.get(closed.key._replace(id=id)) for id in (closed.key.id, closed.linked_trace))
+        if holder := next((holder for holder in holders if holder and holder != key), None):
+            key = named_as = holder
 
     earlier = batch.sessions.get(key)
     turns = {turn.trace_id: turn for turn in load_ledger(earlier.ledger)} if earlier else {}
     strays = _strays_of(closed, key, batch)
     joining = [turn for row in strays for turn in load_ledger(row.ledger)]
-    joining += closed.turns.values()
+    known = turns.keys() | {turn.trace_id for turn in joining}
+    joining += [turn for turn in closed.turns.values() if not turn.is_remainder or turn.trace_id in known]
     with_news = [turn for turn in joining if add_turn(turns, turn.copy())]
     if not with_news and not strays:
         return None
@@ -64,6 +65,7 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         earlier_verdicts=[rule.as_verdict() for row in stored_rows for rule in row.rules],
         strays=strays,
         overflow_of=closed.overflow_of,
+        linked_trace=batch.stored_ids[closed.linked_trace] if closed.linked_trace and named_as == closed.key else "",
         arrived={operation.span_id for turn in with_news for operation in turn.operations},
         news_is_whole=all(map(has_whole_content, closed.turns.values())),
     )
@@ -83,6 +85,8 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
     if not (batch.erased_until or batch.recent_marks):
         return False
     key = batch.stored_key(closed.key)
+    if batch.stored_ids.get(closed.linked_trace) in batch.erased_until:
+        return True
     if key.id in batch.erased_until or mark_of(key) in batch.erased_until:
         return True
     for turn in closed.turns.values():
@@ -94,14 +98,16 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
 
 
 def _strays_of(closed: OpenSession, key: SessionKey, batch: Batch) -> list[SessionRow]:
-    rows = (batch.sessions.get(key._replace(id=batch.stored_ids[trace_id])) for trace_id in closed.turns)
+    own_keys = [key._replace(id=batch.stored_ids[trace_id]) for trace_id in closed.turns]
+    linked_keys = [linked for own in own_keys for linked in sorted(batch.linked_to.get(own, ()))]
+    rows = map(batch.sessions.get, dict.fromkeys(own_keys + linked_keys))
     return [row for row in rows if row and not row.removed and row.key != key]
 
 
 def absorb_strays(joined: JoinedSession, batch: Batch) -> None:
     for row in joined.strays:
-        emptied = _move_text(row.key, joined.key, batch)
-        batch.add(replace(row, revision=row.revision + 1, removed=True, has_text=False), emptied)
+        left_behind = _move_text(row.key, joined.key, batch)
+        batch.add(replace(row, revision=row.revision + 1, removed=True, has_text=False), left_behind)
 
 
 def within_the_limit(closed: OpenSession, batch: Batch) -> list[OpenSession]:
@@ -127,9 +133,16 @@ def _move_text(stray: SessionKey, conversation: SessionKey, batch: Batch) -> Tra
     if moved is None:
         return None
     kept = batch.transcripts.get(conversation)
-    steps = kept.read_steps() if kept else []
+    first, *later = sorted(filter(None, (kept, moved)), key=lambda transcript: transcript.started_at)
+    # The history that the later one inherited is the earlier one's own.
+    steps = first.read_steps() + [step for part in later for step in part.read_steps() if not step.inherited]
     # The stray's fingerprints were made with its own id, and would match nothing here.
     fingerprints = kept.fingerprints if kept else []
-    joined_steps = dump_steps(steps + moved.read_steps())
-    batch.transcripts[conversation] = replace(kept or moved, steps=joined_steps, fingerprints=fingerprints)
-    return replace(moved, revision=moved.revision + 1, picked=False, steps=dump_steps([]), seen={}, fingerprints=[])
+    batch.transcripts[conversation] = replace(kept or moved, steps=dump_steps(steps), fingerprints=fingerprints)
+    return emptied(moved)
+
+
+def emptied(transcript: TranscriptRow) -> TranscriptRow:
+    """Return the revision that replaces a transcript whose text is no longer to be kept."""
+    revision = transcript.revision + 1
+    return replace(transcript, revision=revision, picked=False, steps=dump_steps([]), seen={}, fingerprints=[])

@@ -32,6 +32,7 @@ class Batch:
     transcripts: dict[SessionKey, TranscriptRow] = field(default_factory=dict)
     signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # They are by stored session id, or by trace id.
     holder_of_trace: dict[SessionKey, SessionKey] = field(default_factory=dict)
+    linked_to: dict[SessionKey, set[SessionKey]] = field(default_factory=dict)  # The key has a trace's stored id.
     changed: dict[SessionKey, None] = field(default_factory=dict)
     comments: list[SignalRow] = field(default_factory=list)  # A late turn has given away a value in these.
     left_waiting: list[OpenSession] = field(default_factory=list)  # These wait for the masking lane.
@@ -47,6 +48,8 @@ class Batch:
         self.sessions[row.key] = row
         if row.removed:
             return
+        if row.linked_trace:
+            self.linked_to.setdefault(row.key._replace(id=row.linked_trace), set()).add(row.key)
         for trace_id in row.trace_ids:
             trace = SessionKey(row.service, row.environment, trace_id)
             # A trace that is stored both by itself and in a conversation belongs to the conversation.
@@ -68,16 +71,17 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     session_ids = {session.key.id for session in closed}
     trace_ids = {trace_id for session in closed for trace_id in session.turns}
     user_ids = {turn.user_id for session in closed for turn in session.turns.values()}
-    stored_ids = {name: hasher.session_id(name) for name in session_ids | trace_ids}
+    links = {session.linked_trace for session in closed if session.linked_trace}
+    stored_ids = {name: hasher.session_id(name) for name in session_ids | trace_ids | links}
     stored_user_ids = {name: hasher.user_id(name) for name in user_ids}
     own_ids = {stored_ids[name] for name in session_ids}
-    subjects = own_ids.union(stored_user_ids.values())
+    subjects = own_ids.union(stored_user_ids.values(), map(stored_ids.__getitem__, links))
     subjects.update(mark_of(session.key._replace(id=stored_ids[session.key.id])) for session in closed)
     batch = Batch(stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
     batch.recent_marks = marked_since(store, min(session.opened for session in closed) - _LONGEST_TURN)
 
     holders = ids_holding(store, unsure_trace_starts(closed))
-    for row in find_sessions(store, holders.union(stored_ids.values())):
+    for row in find_sessions(store, holders.union(stored_ids.values()), with_linked=True):
         batch.remember(row)
 
     now = max(session.closed for session in closed)
@@ -94,8 +98,8 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
 
 def unsure_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
     """Returns the start of each trace that may be a part of a stored conversation which it does not name."""
-    turns = [turn for session in closed if session.may_belong_elsewhere for turn in session.turns.values()]
-    return {turn.trace_id: start_of(turn) for turn in turns}
+    turns = [turn for session in closed if not session.named for turn in session.turns.values()]
+    return {name: start_of(turn) for turn in turns for name in (turn.trace_id, turn.linked_trace) if name}
 
 
 def start_of(turn: Turn) -> float:

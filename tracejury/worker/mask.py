@@ -60,7 +60,7 @@ def transcript_row(
     return TranscriptRow(
         *row.key,
         revision=row.revision,
-        picked=row.picked,
+        picked=row.picked and not joined.session.has_only_side_calls,
         started_at=row.started_at,
         created_at=created_at,
         expires_at=created_at + config.retention.text,

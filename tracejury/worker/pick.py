@@ -68,7 +68,7 @@ class Picker:
             # high-risk later still keeps its text, for reading only.
             chosen = pick_of(earlier)
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
-            keeps_text = earlier.has_text or is_risky_now
+            keeps_text = chosen.picked or is_risky_now or (earlier.has_text and not _may_get_its_id(earlier))
         else:
             lot = self._hasher.lot(row.service, row.id)
             past = self._pasts[DeploymentKey(row.service, row.environment)]
@@ -78,6 +78,8 @@ class Picker:
         row.probability = chosen.probability
         row.base_rate = chosen.base_rate
         row.reasons = list(chosen.reasons)
+        # Its root may yet name a conversation that is picked, and by then the raw text is gone.
+        keeps_text |= _may_get_its_id(row)
         row.has_text = keeps_text and self._config.deidentify.store_text
 
     def _read_decisions(self, deployment: DeploymentKey, earliest_start: float, now: float) -> None:
@@ -98,6 +100,10 @@ class Picker:
         priorities: dict[str, str] = {criterion: self._priorities[criterion] for criterion in failed}
         bad = [name for name, value in signals.items() if name in meanings and meanings[name].is_bad(value)]
         return assess(session, row.tools, priorities, bad, "handoff" in bad, self._config.sampling.high_risk)
+
+
+def _may_get_its_id(row: SessionRow) -> bool:
+    return "unfinished" in row.end_states and "session_id" in row.gaps
 
 
 def pick_of(row: SessionRow) -> Pick:

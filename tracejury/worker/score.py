@@ -83,6 +83,7 @@ class SessionScorer:
             opening_length=len(opening or ""),
             signals=_higher_of(derive_signals(session), self._signals_set_by(tools)),
             turn_versions=[turn.version for turn in session.turns],
+            end_states=[turn.end_state for turn in session.turns],
             setup=self._setup(session, clean),
             tools=tools,
             documents=masked_document_ids(session, self._masker.get(), self._hasher),
@@ -92,6 +93,7 @@ class SessionScorer:
             failed_steps=_failed_steps(verdicts, session, clean),
             trace_ids=[trace.trace_id for trace in session.traces],
             response_ids=[response_key(call.response_id) for call in session.operations("model") if call.response_id],
+            linked_trace=joined.linked_trace,
             ledger=dump_ledger(session.traces, clean),
         )
 
@@ -162,10 +164,10 @@ def _higher_of(first: dict[str, float], second: dict[str, float]) -> dict[str, f
 def _rule_row(verdict: Verdict, session: Session, clean: CleanName) -> RuleVerdictRow:
     finding = verdict.finding
     position = 0
-    blamed = None
+    subject = ""
     failed_turns = []
     if finding.status == "fail":
-        position, blamed = locate(finding.step, session.steps)
+        position, blamed, subject = locate(finding, session.steps)
         failed_turns = sorted({turn for turn, status in verdict.turns if status == "fail"})
         if not failed_turns:  # The rule was asked of the whole session.
             failed_turns = [blamed.turn if blamed else 1]
@@ -177,7 +179,7 @@ def _rule_row(verdict: Verdict, session: Session, clean: CleanName) -> RuleVerdi
         rationale=_with_clean_names(finding.rationale, session, clean),
         step=finding.step,
         position=position,
-        subject=clean(blamed.actor) if blamed else "",
+        subject=clean(subject),
         failed_turns=failed_turns,
     )
 
@@ -194,6 +196,7 @@ def _with_clean_names(rationale: str, session: Session, clean: CleanName) -> str
     if not rationale:
         return rationale
     names = {name for step in session.steps for name in (step.name, step.agent) if name}
+    names.update(turn.error_type for turn in session.turns if turn.error_type)
     for name in sorted(names, key=len, reverse=True):
         rationale = rationale.replace(name, clean(name))
     return rationale

@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from alerts.stats import trials
 from ingest.common.values import as_pass_or_fail
-from tracejury.offline.gate.runs import Run, criteria_of
+from tracejury.offline.gate.runs import NO_EVIDENCE, Run, criteria_of
 from tracejury.offline.pairwise import Ranking
 
 _ALPHA = 0.05
 _NON_DETERMINISTIC_BAR = 0.95  # The other cases of the regression suite must all pass.
 _TRIALS_TO_GRADUATE = 3
 _MOST_K = 10
+_MOST_WITHOUT_EVIDENCE = 0.05
 
 Tallies = dict[str, trials.Tally]  # They are kept by task.
 
@@ -97,7 +98,12 @@ def make_report(
     """`expected` are the tasks that are known to need a run. With None, tasks may be missing."""
     report = GateReport(tasks=_task_results(runs))
     broken = Counter(run.why for run in runs if run.passed is None)
-    report.errors = [f"{count} runs: {why}" for why, count in broken.items()]
+    is_tolerated = _lack_of_evidence_is_rare(runs)
+    for why, count in broken.items():
+        if is_tolerated and why.startswith(NO_EVIDENCE):
+            report.notes.append(f"{count} runs neither pass nor fail, and are not counted: {why}")
+        else:
+            report.errors.append(f"{count} runs: {why}")
     if expected is not None:
         _check_that_all_ran(report, expected, max(run.planned_tasks for run in runs))
     if counted := [run for run in runs if run.passed is not None]:
@@ -113,6 +119,12 @@ def make_report(
         report.notes.append(f"The runs are of several versions ({', '.join(versions)}). Choose one with --only.")
     report.passed = not (report.failures or report.errors)
     return report
+
+
+def _lack_of_evidence_is_rare(runs: Sequence[Run]) -> bool:
+    """A judge says `unknown` now and then, which should not stop a gate. Every regression case must be decided."""
+    lacking = [run for run in runs if run.passed is None and run.why.startswith(NO_EVIDENCE)]
+    return len(lacking) <= _MOST_WITHOUT_EVIDENCE * len(runs) and all(run.suite != "regression" for run in lacking)
 
 
 def _check_that_all_ran(report: GateReport, expected: Collection[str], planned: int) -> None:

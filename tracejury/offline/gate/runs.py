@@ -21,6 +21,8 @@ from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
 from tracejury.offline.scoring import Scorer, read_with_rows
 
+NO_EVIDENCE = "too little evidence for "
+
 
 def _plain_id(value: Any) -> Any:
     """A data frame writes the id 7 as 7.0."""
@@ -117,6 +119,8 @@ def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scor
     known = {criterion.name for criterion in config.rubric}
     for where, session, conversation in read_with_rows(inputs, config):
         values = _values(session, conversation)
+        if session.has_only_side_calls:
+            continue
         if any(str(_plain_id(_look_up(values, name))) != wanted for name, wanted in selection.only.items()):
             continue
         try:
@@ -218,9 +222,9 @@ def _conclusion(run: _UnscoredRun, statuses: dict[str, str]) -> tuple[bool | Non
 
     failed = [name for name, status in statuses.items() if status == "fail"]
     checklist = [item if isinstance(item, str) else item.name for item in fields.criteria]
-    _, passes_the_rubric = session_score(criteria, failed)
+    _, passes_the_rubric = session_score(criteria, statuses)
     succeeded = passes_the_rubric if run.outcome is None else run.outcome
-    if not succeeded or any(name in failed for name in checklist):
+    if succeeded is False or any(name in failed for name in checklist):
         return False, f"failed {', '.join(failed)}" if failed else "its outcome is a failure"
 
     required = checklist + [criterion.name for criterion in criteria if criterion.priority == "P0"]
@@ -230,4 +234,7 @@ def _conclusion(run: _UnscoredRun, statuses: dict[str, str]) -> tuple[bool | Non
         unscored += [name for name in deciding if statuses.get(name) == "error"]
     if unscored:
         return None, f"{unscored[0]} could not be scored"
+    if succeeded is None:
+        unknown = [name for name, status in statuses.items() if status in ("unknown", "error")]
+        return None, NO_EVIDENCE + (", ".join(unknown) or "any criterion")
     return True, ""

@@ -32,7 +32,7 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
         "pending": sum(running.judging.pending_in(period.deployment).values()),
         "spans": running.pipeline.tally["spans"],
     }
-    gaps = [gap for gap in coverage_gaps(running.store) if (gap.service, gap.environment) == period.deployment]
+    gaps = coverage_gaps(running.store)
     alerts = [alert for alert in read_alerts(running, only_open=True) if caller.may_use(alert.service)]
     # An alert with no service is about tracejury itself, and so bears on every one.
     own = [alert for alert in alerts if not alert.service or (alert.service, alert.environment) == period.deployment]
@@ -47,7 +47,8 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
         other_alerts=[alert for alert in alerts if alert not in own and alert.severity != "info"],
         health=health,
         troubles=_troubles(running),
-        gaps=[gap.message for gap in gaps],
+        gaps=[gap.message for gap in gaps if (gap.service, gap.environment) == period.deployment],
+        without_sessions=[gap for gap in gaps if not gap.traces and caller.may_use(gap.service)],
         url=running.url if "receiver" in running.roles else "http://A-RECEIVER:4318",
     )
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from alerts.notify.routing import production
 from ingest.chat_format import to_messages
-from ingest.model import ChatMessage, SessionKey, Step
+from ingest.model import ChatMessage, EndState, SessionKey, Step
 from scorers.rubric import session_score
 from tracejury.review.course import CourseTurn, course_of
 from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, failed_steps, is_current, shown_verdicts
@@ -65,11 +65,12 @@ class ShownSession:
     output_tokens: int
     latency: float
     turn_versions: list[str]
+    end_states: list[EndState]
     trace_ids: list[str]
     documents: list[str]
     # The fields above are those of the session's row.
-    score: int
-    passed: bool
+    score: int | None  # It is None if nothing has passed or failed.
+    passed: bool | None  # It is None if there is too little evidence.
     pending: list[str]  # These judges have yet to answer, so the score may fall.
     course: list[CourseTurn]
     failed_steps: list[FailedStepRow]
@@ -127,7 +128,7 @@ def read_session(
     running: Service, actor: str, session_id: str, service: str | None, environment: str | None
 ) -> ShownSession:
     row = one_session(running, session_id, service, environment)
-    transcript = find_transcripts(running.store, [row.id], running.clock()).get(row.key)
+    transcript = find_transcripts(running.store, [row.id], running.clock()).get(row.key) if row.has_text else None
     if transcript:
         running.audit(actor, "read_transcript", row.id)
     steps = transcript.read_steps() if transcript else []
@@ -138,8 +139,7 @@ def read_session(
         for verdict in verdicts
         if isinstance(verdict, ShownRuleVerdict) or is_current(verdict, running.scorer_versions)
     ]
-    failed = {verdict.criterion for verdict in counted if verdict.status == "fail"}
-    score, passed = session_score(running.config.rubric, failed)
+    score, passed = session_score(running.config.rubric, {verdict.criterion: verdict.status for verdict in counted})
     is_owed = transcript is not None and running.judging.will_judge(transcript)
     answered = {verdict.criterion for verdict in counted}
     return ShownSession(

@@ -1,4 +1,4 @@
-"""What the first release stored opens whole, and goes on where it left off."""
+"""What each release stored opens whole, and goes on where it left off."""
 
 import base64
 import gzip
@@ -19,9 +19,6 @@ from tests.support.servers import verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, says, turns, user
 from tracejury.store import documents
 
-RELEASED = FIXTURES / "format-1"
-ANSWERS = json.loads(gzip.decompress((RELEASED / "answers.json.gz").read_bytes()))
-CONFIG = json.loads((RELEASED / "config.json").read_text())
 LONG = [{"role": "system", "content": "Be kind."}, *TWO_TURNS, user("Thanks."), says("Bye.")]
 # A suggestion's reason was always stored empty. What was ruled out is in the reasons, and has given way to intervals.
 # A case's fixtures are not stored, but borrowed anew at each export.
@@ -29,24 +26,38 @@ DROPPED = re.compile(r',"reason":""|,"ruled_out_\w+":[\w.]+|,"fixtures":\[[^\]]*
 WHOLE = (3, 5, 2, 500, 50)
 
 
-def unpack(folder):
-    with tarfile.open(RELEASED / "data.tar.gz") as archive:
+class Stored:
+    """The files of one released format."""
+
+    def __init__(self, name):
+        self.folder = FIXTURES / name
+        self.answers = json.loads(gzip.decompress((self.folder / "answers.json.gz").read_bytes()))
+        self.config = json.loads((self.folder / "config.json").read_text())
+
+
+@pytest.fixture(params=["format-1", "format-2"])
+def stored(request):
+    return Stored(request.param)
+
+
+def unpack(stored, folder):
+    with tarfile.open(stored.folder / "data.tar.gz") as archive:
         archive.extractall(folder, filter="data")
     return folder / "data"
 
 
 @pytest.fixture
-def released(tmp_path, scripted):
+def released(stored, tmp_path, scripted):
     """This process's engine is taken, so the folder's own is served from another. The log stays where it is."""
-    folder = unpack(tmp_path)
+    folder = unpack(stored, tmp_path)
     (tmp_path / "engine").mkdir()
     (folder / "clickhouse").rename(tmp_path / "engine" / "data")
     front = Front(tmp_path / "engine")
     scripted.answer = lambda request: verdict("pass")
     store = front.config() | {"url": f"{front.url}/tracejury"}
-    judge = CONFIG["judge"] | {"base_url": scripted.url}
-    app = Harness(folder, lambda: None, CONFIG | {"store": store, "judge": judge})
-    app.now = ANSWERS["now"]
+    judge = stored.config["judge"] | {"base_url": scripted.url}
+    app = Harness(folder, lambda: None, stored.config | {"store": store, "judge": judge})
+    app.now = stored.answers["now"]
     app.delivered = []
 
     def webhook(url, content, headers, seconds):
@@ -75,13 +86,13 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
-def test_every_route_and_view_answers_as_it_did(released):
+def test_every_route_and_view_answers_as_it_did(released, stored):
     lost = []
-    for route, text in ANSWERS["routes"].items():
+    for route, text in stored.answers["routes"].items():
         then = lines(DROPPED.sub("", text))
         assert then and then != [{"items": []}], route
         lost += losses(then, lines(released.http.get(route).text), route)
-    for view, text in ANSWERS["views"].items():
+    for view, text in stored.answers["views"].items():
         then = lines(text)
         columns = ", ".join(f"`{name}`" for name in then[0])
         now = lines(released.store.read_only(f"SELECT {columns} FROM {view}", "JSONEachRow").decode())
@@ -119,23 +130,23 @@ def test_late_turns_join_stored_and_open_sessions_and_nothing_is_told_twice(rele
     assert alerts_before.isdisjoint(app.delivered)
 
 
-def test_serve_opens_the_folder_as_it_is(serve, tmp_path):
-    config = {key: value for key, value in CONFIG.items() if key not in ("judge", "alerts")}
+def test_serve_opens_the_folder_as_it_is(serve, stored, tmp_path):
+    config = {key: value for key, value in stored.config.items() if key not in ("judge", "alerts")}
     (tmp_path / "config.yaml").write_text(json.dumps(config))
-    server = serve("--config", tmp_path / "config.yaml", folder=unpack(tmp_path))
+    server = serve("--config", tmp_path / "config.yaml", folder=unpack(stored, tmp_path))
     server.http.post("/api/flush").raise_for_status()
-    then = json.loads(ANSWERS["routes"]["/api/stats"])
+    then = json.loads(stored.answers["routes"]["/api/stats"])
     assert server.http.get("/api/stats").json()["sessions"] == then["sessions"] + 2
     assert server.http.get("/api/releases/shop/2").json()["decision"] == "rollback"
 
 
 @pytest.mark.parametrize("topic", ["spans", "turns"])
-def test_the_records_of_each_kafka_topic_give_their_sessions(start, broker, topic):
+def test_the_records_of_each_kafka_topic_give_their_sessions(start, broker, stored, topic):
     kafka = broker.config(partitions=1)
-    app = start(log={"kafka": kafka}, sampling={"rate": 1}, retention=CONFIG["retention"])
+    app = start(log={"kafka": kafka}, sampling={"rate": 1}, retention=stored.config["retention"])
     app.service.log.check()
     producer = KafkaProducer(bootstrap_servers=kafka["bootstrap_servers"])
-    for record in json.loads((RELEASED / "kafka.json").read_text())[topic]:
+    for record in json.loads((stored.folder / "kafka.json").read_text())[topic]:
         headers = [(name, base64.b64decode(value)) for name, value in record["headers"].items()]
         producer.send(f"{kafka['prefix']}.{topic}", base64.b64decode(record["value"]), headers=headers).get()
     producer.close()

@@ -1,0 +1,52 @@
+"""Reads how a span ended: the type of its error, and whether that was a cancellation or a pause for approval."""
+
+import re
+
+from ingest.otlp.spans import Span
+
+UNTYPED = "error"
+CANCELLED = "Cancelled"
+PAUSED = "ApprovalRequired"
+
+_TYPE_NAME = re.compile(r"[\w ]{1,60}", re.ASCII)
+# Where no attribute has the type, the status message may begin with it.
+_TYPE_IN_MESSAGE = re.compile(
+    r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception|Interrupt|Exceeded|Exit|Timeout))\b"
+    r"|[(\[](Interrupt)\("
+    r"|(?:\{'message': ')?([A-Z][a-z ]{3,40})(?:: \{|', 'data')"  # The Agents SDK has a fixed phrase, and then data.
+    r"|(?i:(?:context )?(cancell?ed))$"
+)
+_CANCELLATIONS = re.compile(
+    r"(?:Task|Operation|Run)?Cancell?(?:ed|ation)(?:Error|Exception)?|(?:APIUser)?AbortError|ResponseAborted"
+    r"|GeneratorExit|KeyboardInterrupt|ClientDisconnect(?:ed)?|499",
+    re.IGNORECASE,
+)
+_PAUSES = re.compile(r"(?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred")
+# Other frameworks return their request for approval: OpenAI, the AI SDK, Agent Framework, Pydantic AI, LangGraph.
+_APPROVAL_REQUEST = re.compile(r'(?:mcp|tool|function)[_-]approval[_-]request|"approvals": ?\[\{|"__interrupt__"')
+_OUTPUT_KEY = re.compile("output|result|response|completion", re.IGNORECASE)
+
+
+def error_type(span: Span, error: str) -> str:
+    """Return the type of a span's error without its module, UNTYPED if it has none, or "" if there is no error.
+
+    `error` is the message, as the span's dialect has read it. A pause counts even on a span whose status is OK.
+    """
+    exceptions = [event.attributes for event in reversed(span.events) if event.name == "exception"]
+    declared = [span.attributes.get("error.type"), *(item.get("exception.type") for item in exceptions)]
+    names = [str(name).rpartition(".")[2] for name in declared if name and name != "_OTHER"]
+    for message in (error, *(str(item.get("exception.message")) for item in exceptions)):
+        if found := _TYPE_IN_MESSAGE.match(message):
+            names.append(next(filter(None, found.groups())))
+    if any(map(_PAUSES.fullmatch, names)):
+        return PAUSED
+    if not error:
+        return ""
+    name = next(filter(_TYPE_NAME.fullmatch, names), UNTYPED)
+    return CANCELLED if _CANCELLATIONS.fullmatch(name) else name
+
+
+def asks_for_approval(span: Span) -> bool:
+    """Return whether a span's output is a request for approval. It searches all of that output."""
+    outputs = (value for key, value in span.attributes.items() if _OUTPUT_KEY.search(key))
+    return any(_APPROVAL_REQUEST.search(str(value)) for value in outputs)

@@ -1,0 +1,122 @@
+"""Derives how each turn ended: answered, failed, cancelled, awaiting approval or unfinished.
+
+This needs no text, so a turn that is rebuilt from the dedup index ends as it did with its text.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ingest.dialects.errors import CANCELLED, PAUSED, UNTYPED
+from ingest.model import EndState, Interruption, Operation, Turn
+from ingest.sessions.histories import asks_for_tools, question_of
+
+_RETRIED_WITHIN = 60.0
+# A span may end a little before the one that it encloses, since some libraries end them in callbacks.
+_CLOCK_SLACK = 0.005
+# An error of such a type is raised about the model's reply, which the user therefore never got.
+_REJECTS_THE_REPLY = re.compile("guardrail|validation|outputpars|structuredoutput|modelbehavior|jsondecode", re.I)
+_BROKEN_STREAMS = {"error": UNTYPED, "failed": UNTYPED, "cancelled": CANCELLED}  # The keys are finish reasons.
+
+
+class Ending(NamedTuple):
+    state: EndState
+    cause: Interruption | None = None  # An answered turn has one if an error came after its reply.
+
+
+def derive_endings(turns: Sequence[Turn]) -> list[Ending]:
+    """Return the ending of each of a session's turns, and set `is_retried` on the calls that a later turn made good."""
+    endings: list[Ending] = []
+    following = None
+    for turn in reversed(turns):
+        is_last_of_trace = following is None or following.trace_id != turn.trace_id
+        ending = _ending_of(turn, until=math.inf if following is None or is_last_of_trace else following.start)
+        if ending.state == "failed" and following and _is_retried(turn, following):
+            ending = Ending("answered")
+        endings.append(ending)
+        following = turn
+    return endings[::-1]
+
+
+def _ending_of(turn: Turn, until: float) -> Ending:
+    """`until` is when the user next spoke within the same trace."""
+    calls = [call for call in turn.operations if call.kind != "agent" and not call.is_internal]
+    model_call = next((call for call in reversed(calls) if call.kind == "model"), None)
+    has_replied = model_call is not None and not (_error_of(model_call) or asks_for_tools(model_call))
+    # Tools that run after the reply, such as one that saves it, are not what the user waits for.
+    last = model_call if has_replied or not calls else max(reversed(calls), key=lambda call: call.end)
+
+    # The agent has recovered from whatever ended before its last call began.
+    since = last.start if last else -math.inf
+    causes = sorted((item for item in turn.interruptions if since < item.end < until), key=lambda item: item.end)
+    if has_replied and last:
+        causes = [item for item in causes if _encloses(item, last) or item.error_type == PAUSED]
+    elif last and (error := _error_of(last)):
+        causes.insert(0, error)
+
+    if until == math.inf and not _has_ended(turn, calls, causes):
+        return Ending("unfinished")
+    if not causes:
+        return Ending("answered")
+    # The outermost type says most: a timeout cancels the calls under it.
+    outermost = next((item for item in reversed(causes) if item.error_type != UNTYPED), causes[-1])
+    if outermost.error_type == PAUSED:
+        return Ending("awaiting_approval")
+    if any(_returned_an_answer(agent, after=causes[-1].end) for agent in turn.operations if agent.kind == "agent"):
+        return Ending("answered")
+    if outermost.error_type == CANCELLED:
+        is_whole = has_replied and last and (last.output or last.finish_reason)
+        return Ending("answered") if is_whole else Ending("cancelled")
+    cause = _root_cause(causes, last)
+    if has_replied and last and not _lost_the_reply(last, causes):
+        return Ending("answered", cause)
+    return Ending("failed", cause)
+
+
+def _error_of(call: Operation) -> Interruption | None:
+    error_type = _BROKEN_STREAMS.get(call.finish_reason.lower(), "")
+    if call.error:
+        error_type = call.error_type or UNTYPED
+    return Interruption(call.span_id, call.start, call.end, error_type, message=call.error) if error_type else None
+
+
+def _encloses(item: Interruption, call: Operation) -> bool:
+    return item.start - _CLOCK_SLACK <= call.start and call.end <= item.end + _CLOCK_SLACK
+
+
+def _has_ended(turn: Turn, calls: list[Operation], causes: list[Interruption]) -> bool:
+    """An agent's span that failed around all the calls stands for the root, which some exporters filter out."""
+    if turn.has_root and all(call.start <= turn.finished_until for call in calls):
+        return True
+    return any(item.is_agent and all(_encloses(item, call) for call in calls) for item in causes)
+
+
+def _returned_an_answer(agent: Operation, after: float) -> bool:
+    has_answer = agent.output is not None and agent.output.text != ""
+    return has_answer and not (agent.error or agent.aside) and agent.end >= after
+
+
+def _lost_the_reply(reply: Operation, causes: list[Interruption]) -> bool:
+    """Return whether the spans show that a model's complete reply did not reach the user."""
+    was_for_the_agent = reply.is_suspect or reply.is_scratchpad
+    return was_for_the_agent or any(item.lost_answer or _REJECTS_THE_REPLY.search(item.error_type) for item in causes)
+
+
+def _root_cause(causes: list[Interruption], last: Operation | None) -> Interruption:
+    """Return the innermost error with a type. An agent may survive a tool's error, so that one comes last."""
+    if last and last.kind != "model":
+        causes = sorted(causes, key=lambda item: item.span_id == last.span_id)
+    errors = [item for item in causes if item.error_type not in (CANCELLED, PAUSED)]
+    return next((item for item in errors if item.error_type != UNTYPED), errors[0])
+
+
+def _is_retried(turn: Turn, following: Turn) -> bool:
+    """With no span around the agent's loop, each call is a trace, and so the retry of a failed one is the next."""
+    failed = next((call for call in turn.operations if not call.is_internal), None)
+    retry = next((call for call in following.operations if not call.is_internal), None)
+    if not (turn.is_bare_call and failed and retry):
+        return False
+    has_same_question = failed.kind != "model" or question_of(failed) == question_of(retry) != ""
+    failed.is_retried |= has_same_question and retry.start - failed.end < _RETRIED_WITHIN
+    return failed.is_retried
