@@ -239,6 +239,10 @@ class Session:
         """Returns how many seconds the slowest turn took."""
         return max(turn.end - turn.start for turn in self.turns)
 
+    def error_type_of(self, turn: int) -> str:
+        """Return the type of the error that a turn ended in. A session that is made of steps alone knows none."""
+        return self.turns[turn - 1].error_type if turn <= len(self.turns) else ""
+
     def operations(self, kind: OperationKind) -> list[Operation]:
         return [operation for turn in self.turns for operation in turn.operations if operation.kind == kind]
 

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from ingest.common.config import Names, Pattern, compiled
 from ingest.common.credentials import CREDENTIAL, CREDENTIAL_STARTS
 from ingest.dialects.errors import UNTYPED
-from ingest.model import Operation, Step, Turn
+from ingest.model import Operation, Step
 from ingest.providers.endings import ending_of
 from scorers.citations import find_ids
 from scorers.rules.base import Rule
@@ -56,11 +56,11 @@ class EmptyReply(Rule):
             if state in NOT_ENDED and (last or not scope.agents) and not (has_reply and state == "unfinished"):
                 yield NOT_ENDED[state]
             elif last:
-                yield from self._check_ending(last, scope.session.turns[number - 1])
+                yield from self._check_ending(last, scope.session.error_type_of(number))
 
-    def _check_ending(self, last: Step, turn: Turn) -> Iterator[Finding]:
-        if last.error and (last.internal or turn.end_state == "failed"):
-            error_type = turn.error_type or UNTYPED
+    def _check_ending(self, last: Step, error_type: str) -> Iterator[Finding]:
+        if last.error and (last.internal or last.end_state == "failed"):
+            error_type = error_type or UNTYPED
             named = "" if error_type == UNTYPED else f": {error_type}"
             rationale = f"Turn {last.turn} failed with no answer{named}."
             yield Finding("fail", "failed_turn", rationale, last.id, error_type=error_type)
@@ -70,7 +70,7 @@ class EmptyReply(Rule):
             yield NO_CONTENT
         elif not last.text.strip():
             yield Finding("fail", "empty_reply", f"Turn {last.turn} ended on an empty reply.", last.id)
-        elif turn.error_type:
+        elif error_type:
             rationale = f"Turn {last.turn} ended in an error after its reply, which the user may not have got."
             yield Finding("unknown", "error_after_reply", rationale)
         else:

@@ -106,7 +106,7 @@ def test_every_kind_of_document_is_there_and_can_be_read(released):
     assert len(read) == 13
 
 
-def test_late_turns_join_stored_and_open_sessions_and_nothing_is_told_twice(released):
+def test_late_turns_join_stored_and_open_sessions_and_nothing_is_told_twice(released, stored):
     app = released
     alerts_before = {alert["id"] for alert in app.alerts()}
     sessions_before = app.get("/api/stats")["sessions"]
@@ -124,7 +124,8 @@ def test_late_turns_join_stored_and_open_sessions_and_nothing_is_told_twice(rele
     assert counts(app.session("conv-1001")) == (2, 4, 2, 720, 74)
     assert app.get("/api/stats")["sessions"] == sessions_before + 2
     assert app.store.value("SELECT total FROM offline_scores WHERE version = '4'") == 2
-    assert [app.release(version)["decision"] for version in "123"] == ["promote", "rollback", "rollback"]
+    after_one_p0_failure = "rollback" if stored.folder.name == "format-1" else "wait"  # Later releases held it.
+    assert [app.release(version)["decision"] for version in "123"] == ["promote", "rollback", after_one_p0_failure]
     rollbacks = {alert["id"] for alert in app.alerts() if alert["action"] == "rollback"}
     assert rollbacks and rollbacks <= alerts_before
     assert alerts_before.isdisjoint(app.delivered)

@@ -87,11 +87,13 @@ def test_a_side_call_that_has_joined_a_conversation_is_not_counted_again_when_it
     app = start()
     asked = user("Where is my parcel?")
     main = CHAT | {"gen_ai.input.messages": [asked], "gen_ai.output.messages": [says("On its way to you.")]}
-    guard = {"gen_ai.operation.name": "chat", "gen_ai.conversation.id": "passing"} | {
+    guard = {
+        "gen_ai.operation.name": "chat",
         "gen_ai.input.messages": [{"role": "system", "content": "Is it safe?"}, asked],
         "gen_ai.output.messages": [says('{"safe": true}')],
     }
     spans = [span("guard", "chat", guard, start=app.now - 9), span("main", "chat", main, start=app.now - 5)]
+    spans[0].links.add(trace_id=spans[1].trace_id, span_id=spans[1].span_id)
     for sent in (spans, spans[:1]):
         app.send(sent)
         app.flush()

@@ -43,9 +43,8 @@ def metric(app, name):
 def break_reading(monkeypatch, failure=lambda: 1 / 0):
     read_turn = assembler.read_turn
 
-    def read(classified, *rest):
-        is_bad = next(iter(classified.values())).span.resource.service == "bad"
-        return failure() if is_bad else read_turn(classified, *rest)
+    def read(service, *rest):
+        return failure() if service == "bad" else read_turn(service, *rest)
 
     monkeypatch.setattr(assembler, "read_turn", read)
 

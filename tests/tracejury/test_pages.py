@@ -46,7 +46,7 @@ def test_a_judge_that_is_down_leaves_no_green_score_and_is_named_as_failing(star
     app.converse("s", GOOD)
     app.service.pipeline.flush()
     app.service.judging.step()
-    expect(visit(app, "/sessions/s").locator("h1 .tag.wait")).to_have_text("score 100 so far")
+    expect(visit(app, "/sessions/s").locator("h1 .tag.wait")).to_have_text("too little evidence to pass or fail")
     expect(visit(app, "/judges")).to_contain_text(re.compile("The judge is not answering.*pending 1", re.DOTALL))
 
 
