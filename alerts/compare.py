@@ -1,15 +1,20 @@
 """Turns one metric's counts in a release and in its baseline into a comparison, by that metric's standard."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from alerts.evidence import Comparison, Coverage, Difference, Side
-from alerts.standards import Standard
+from alerts.evidence import GATING, MUST_CLEAR, Comparison, Coverage, Difference, SegmentResult, Side
+from alerts.standards import GROSS_RISE, SEGMENTS_SHARE, Standard
 from alerts.stats.canary import Bet, EValues, evidence_worse
-from alerts.stats.counts import Counts
-from alerts.stats.difference import difference_over_time, difference_side_by_side, p_of_worse
+from alerts.stats.counts import Array, Counts
+from alerts.stats.difference import difference_over_time, difference_side_by_side, largest_rise, p_of_worse
 from alerts.stats.promotion import Clearance, clear_alone, clear_canary
 from alerts.stats.rates import Rate, interval
+from alerts.stats.validity import Segment
 
+_NAMED_AT = 20
+_WORTH_A_LOOK = 2  # With an e-value under this, no fixed-sample test of a segment comes near its level.
 _PATH_POINTS = 80
 _SURELY_MISSED = 5  # Where this many verdicts or values were to be expected, none at all is no accident.
 _SURELY_POSTED = 20  # If neither version has a value after this many sessions, nobody is posting it.
@@ -17,27 +22,98 @@ _MOSTLY = 0.5
 
 
 def compare_side_by_side(
-    blank: Comparison, own: Counts, baseline: Counts, standard: Standard, seeks_clearance: bool
+    blank: Comparison,
+    own: Counts,
+    baseline: Counts,
+    standard: Standard,
+    seeks_clearance: bool,
+    segments: Sequence[Segment] = (),
+    weight: float = 1.0,
 ) -> Comparison:
-    """Fills in a comparison from two arms that served at the same time, as `side_by_side` returns them."""
-    own = own.pooled()
-    baseline = baseline.pooled()
-    result = _with_rates(blank, own, baseline, standard)
+    """Fill in a comparison from two arms that served at the same time, as `side_by_side` returns them.
+
+    Each of the `segments` is tested too. A session counts for `weight` of one, which is less where users repeat.
+    """
+    counted = own.scored, baseline.scored
+    own, baseline = own.scaled(weight), baseline.scaled(weight)
+    result = _with_rates(blank, own, baseline.weighted_like(own), standard)
+    result.own.scored, result.baseline.scored = counted
+    segments = segments if standard.tests_segments and own.failed.any() else ()
     against = Bet(own, baseline)
     evidence = against.evidence(standard.ratio)
     result.evidence = evidence.peak
-    result.threshold = standard.threshold
+    result.threshold = standard.threshold / (1 - SEGMENTS_SHARE) if segments else standard.threshold
     result.path = _path(evidence)
-    proven = evidence.first_reached(standard.threshold)
-    if proven is not None:
+    _add_proof(result, against, standard, result.threshold)
+    if not result.worse:
+        result.better = evidence_worse(baseline, own, standard.ratio).peak >= standard.threshold
+    if segments:
+        _test_segments(result, against, (own, baseline), standard, segments, weight)
+    if result.role in MUST_CLEAR and seeks_clearance and not result.worse:
+        _add_clearance(result, clear_canary(own, baseline, standard.tolerance))
+        result.may_be_gross = not result.cleared and largest_rise(own, baseline) >= GROSS_RISE
+    return result
+
+
+def _add_proof(
+    result: Comparison, against: Bet, standard: Standard, threshold: float, strata: Array | None = None
+) -> bool:
+    """Mark the result as worse if the evidence in these strata has reached the threshold, and return whether it has."""
+    evidence = against.evidence(standard.ratio, strata=strata)
+    proven = evidence.first_reached(threshold)
+    if proven is None:
+        return False
+    if not result.worse:
         result.worse = True
         result.proven_at = proven * 60.0
         result.since = _onset(evidence, proven) * 60.0
-        result.is_large = against.evidence(standard.ratio, standard.large_rise).peak >= standard.threshold
-    else:
-        result.better = evidence_worse(baseline, own, standard.ratio).peak >= standard.threshold
-    if result.gates and seeks_clearance and not result.worse:
-        _add_clearance(result, clear_canary(own, baseline, standard.tolerance))
+    result.is_large |= against.evidence(standard.ratio, standard.large_rise, strata).peak >= threshold
+    return True
+
+
+def _test_segments(
+    result: Comparison,
+    against: Bet,
+    arms: tuple[Counts, Counts],
+    standard: Standard,
+    segments: Sequence[Segment],
+    weight: float,
+) -> None:
+    """Test each segment at its part of the error rate, and add those that are proven or trend worse."""
+    is_worse_overall = result.worse
+    threshold = standard.threshold * len(segments) / SEGMENTS_SHARE
+    for segment in segments:
+        is_proven = _add_proof(result, against, standard, threshold, segment.strata)
+        peak = against.evidence(standard.ratio, strata=segment.strata).peak
+        # Once the whole is proven worse, naming a segment decides nothing, and needs only its own error rate.
+        is_proven |= is_worse_overall and peak >= _NAMED_AT * len(segments)
+        if not is_proven and (is_worse_overall or peak < _WORTH_A_LOOK or result.role not in GATING):
+            continue
+        own = arms[0].in_strata(segment.strata)
+        baseline = arms[1].in_strata(segment.strata).weighted_like(own)
+        level = standard.lean_level / 2 / len(segments)
+        if own.scored and baseline.scored and (is_proven or p_of_worse(own, baseline, standard.ratio) < level):
+            sides = [_side(arm).model_copy(update={"scored": round(arm.scored / weight)}) for arm in (own, baseline)]
+            result.segments.append(SegmentResult(name=segment.name, own=sides[0], baseline=sides[1], proven=is_proven))
+    result.segments.sort(key=lambda item: (not item.proven, item.baseline.rate - item.own.rate))
+    result.only_in_segments = (
+        bool(result.segments) and not is_worse_overall and (result.worse or result.leans != "worse")
+    )
+    if result.segments and result.leans != "better":
+        result.leans = "worse"
+
+
+def allow_for_missing(among_values: Comparison, bad_of_all: Comparison, without_good: Comparison) -> Comparison:
+    """Keep of a signal's result only what holds among all sessions too, since a release can change who has a value.
+
+    The other two compare the share of all sessions that have a bad value, and that lack a good one.
+    """
+    result = among_values.model_copy()
+    result.worse &= bad_of_all.worse
+    result.may_be_gross = bad_of_all.may_be_gross
+    if without_good.own.rate >= without_good.baseline.rate:
+        result.better = False
+        result.leans = None if result.leans == "better" else result.leans
     return result
 
 
@@ -50,9 +126,10 @@ def compare_over_time(
         result.difference = _as_difference(difference_over_time(own, before))
         result.is_large = not standard.large_rise or result.difference.low > 100 * standard.large_rise
         result.better = result.difference.high < 0
-    if result.gates and seeks_clearance and before.total:
+    if result.role in MUST_CLEAR and seeks_clearance and before.total:
         usual = float((before.failed / before.probability).sum() / before.total)
         _add_clearance(result, clear_alone(own, usual, standard.tolerance))
+    result.may_be_gross = not result.cleared and largest_rise(own, before) >= GROSS_RISE
     return result
 
 
@@ -60,9 +137,9 @@ def with_difference(comparison: Comparison, own: Counts, baseline: Counts) -> Co
     """Adds the size of a side-by-side difference. It is for the report, and no decision depends on it."""
     if not (own.scored and baseline.scored and (own.rate or baseline.rate)):
         return comparison
-    difference = _as_difference(difference_side_by_side(own.pooled(), baseline.pooled()))
+    difference = _as_difference(difference_side_by_side(own, baseline))
     # The bounds go by the latest evidence, while a proof stands once it has been reached.
-    if comparison.worse and difference.points > 0:
+    if comparison.worse and not comparison.only_in_segments and difference.points > 0:
         difference.low = max(0.0, difference.low)
     if comparison.better and difference.points < 0:
         difference.high = min(0.0, difference.high)
@@ -72,6 +149,8 @@ def with_difference(comparison: Comparison, own: Counts, baseline: Counts) -> Co
 
 def coverage_of_signal(own: Counts, baseline: Counts, own_sessions: int, baseline_sessions: int) -> Coverage:
     """Says whether a signal has values on the release, and if not, why. The counts are of whole arms."""
+    if not own_sessions:
+        return "pending"
     expected = baseline.scored * own_sessions / max(1, baseline_sessions)
     # A release may really get half as much feedback, but hardly a quarter.
     if expected - 4 * own.scored >= _SURELY_MISSED:
@@ -101,7 +180,7 @@ def coverage_of_criterion(own: Counts, baseline: Counts, own_sessions: int) -> C
 
 
 def _with_rates(blank: Comparison, own: Counts, baseline: Counts, standard: Standard) -> Comparison:
-    result = blank.model_copy(update={"own": _side(own), "baseline": _side(baseline)})
+    result = blank.model_copy(update={"own": _side(own), "baseline": _side(baseline), "segments": []})
     if own.scored and baseline.scored:
         if p_of_worse(own, baseline, standard.ratio) < standard.lean_level:
             result.leans = "worse"

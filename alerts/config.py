@@ -54,9 +54,11 @@ EXPERIENCE_SIGNALS = {
     "satisfaction": SignalConfig(good="high"),
     "thumbs_down": _YES_IS_BAD,
     "handoff": _YES_IS_BAD,
+    "asks_for_human": _YES_IS_BAD,
     "repeated_question": _YES_IS_BAD,
     "complaint": _YES_IS_BAD,
     "errors": _YES_IS_BAD,
+    "unanswered": _YES_IS_BAD,
     **dict.fromkeys(MEASURED_SIGNALS, SignalConfig(good="low", ratio=1.5)),
 }
 # Their meaning needs no configuration. They gate a release only if the config names them.

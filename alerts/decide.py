@@ -1,23 +1,39 @@
-"""This is the whole release policy: evidence goes in, a ruling comes out, and nothing is touched.
+"""The whole release policy, as a pure function from evidence to a ruling.
 
-In order: it rolls back where users are worse off, holds where a person must look, promotes what is cleared, and else
-waits, or lets a deadline decide. `standards.py` says how much proof each of these takes.
+`decide` has the steps in the order of the list in docs/monitor.md. `standards.py` says how much proof each takes.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from alerts.evidence import CAN_HOLD, GATING, Comparison, Decision, HoldGround, P0Failures, ReleaseEvidence
+from alerts.evidence import (
+    CAN_HOLD,
+    GATING,
+    MUST_CLEAR,
+    PROXIES,
+    Check,
+    Comparison,
+    Decision,
+    HoldGround,
+    MetricRole,
+    P0Failures,
+    ReleaseEvidence,
+)
 
 # A baseline with no failure in this many sessions very likely fails in under 1.5% of them, by the rule of three.
 CLEAN_RECORD = 200
 _ENOUGH_TO_SPEAK = 30  # With fewer values than this, an outcome says little of a release unless most sessions have one.
-# With fewer values than this, one look misses a real lead of 10 points more often than it finds one.
-_STILL_YOUNG = 70
 _PROMISING_LEAD = 0.05
 _WITHDRAWABLE_FOR = 86400
 _BESIDE_UNTIL_THE_DEADLINE = 120  # The last sessions of a baseline that still serves can be this many seconds old.
+_HOLDS: dict[MetricRole, HoldGround] = {
+    **dict.fromkeys(("outcome", "criterion"), "trade_off"),
+    **dict.fromkeys(("breakage", "symptom"), "mechanics"),
+    **dict.fromkeys(("complaint", "transfer"), "complaints"),
+    "advisory": "advisory",
+    "missing": "missing",
+}
 
 
 class Ground(Enum):
@@ -32,6 +48,7 @@ class Ground(Enum):
     GONE_QUIET = "gone_quiet"
     NOTHING_GATES = "nothing_gates"
     NOT_YET_CLEARED = "not_yet_cleared"
+    IN_DOUBT = "in_doubt"
 
 
 @dataclass(slots=True, frozen=True)
@@ -41,6 +58,7 @@ class Ruling:
     metrics: Sequence[Comparison] = ()  # These are the comparisons that the ground is about.
     p0: P0Failures | None = None
     hold: HoldGround | None = None
+    check: Check | None = None
     by_deadline: bool = False  # The ground alone would have meant waiting.
 
 
@@ -48,8 +66,6 @@ def decide(evidence: ReleaseEvidence) -> Ruling:
     ruling = _rollback(evidence) or _hold(evidence) or _promote_or_wait(evidence)
     if ruling.decision == "wait" and ruling.ground != Ground.NOTHING_NEW:
         ruling = _at_the_deadline(ruling, evidence)
-    if ruling.decision == "promote" and ruling.ground != Ground.NOTHING_NEW and evidence.baseline_was_rolled_back:
-        return _held("baseline_rolled_back")  # To be no worse than a bad version is not to be good.
     return ruling
 
 
@@ -74,8 +90,12 @@ def _rollback(evidence: ReleaseEvidence) -> Ruling | None:
 
 
 def _is_decisive(worse: Comparison, comparisons: Sequence[Comparison]) -> bool:
-    """Says whether a gating metric that is proven worse shows that users are worse off."""
-    if worse.is_p0 or (worse.role == "outcome" and worse.is_signal):
+    """Return whether a gating metric that is proven worse shows that users are worse off."""
+    if worse.is_p0:
+        return True
+    if worse.only_in_segments and (worse.better or worse.leans == "better" or better_outcomes(comparisons)):
+        return False
+    if worse.role == "outcome" and worse.is_signal:
         return True
     if worse.role == "breakage":
         return worse.is_large
@@ -83,15 +103,13 @@ def _is_decisive(worse: Comparison, comparisons: Sequence[Comparison]) -> bool:
         return worse.is_large and not _an_outcome_holds_up(worse, comparisons)
     # One judge does not excuse another: an agent that says less is better grounded, and helps nobody.
     excuses = [item for item in comparisons if item.is_outcome and (item.is_signal or worse.family != "judge")]
-    return not any(map(_may_prove_better, excuses))
+    return not any(map(_is_ahead, excuses))
 
 
-def _may_prove_better(outcome: Comparison) -> bool:
+def _is_ahead(outcome: Comparison) -> bool:
     """A rule is proven long before an outcome can be, and a rollback is final. So a promising outcome gets time."""
-    if outcome.better or outcome.leans == "better" or _is_awaited(outcome):
-        return True
-    is_young = 0 < outcome.own.scored < _STILL_YOUNG and outcome.baseline.scored > 0
-    return is_young and outcome.baseline.rate - outcome.own.rate >= _PROMISING_LEAD
+    leads = bool(outcome.own.scored) and outcome.baseline.rate - outcome.own.rate >= _PROMISING_LEAD
+    return leads or outcome.better or outcome.leans == "better" or _is_awaited(outcome)
 
 
 def _is_awaited(outcome: Comparison) -> bool:
@@ -114,13 +132,12 @@ def _hold(evidence: ReleaseEvidence) -> Ruling | None:
     for p0 in evidence.p0_failures:
         if not p0.baseline_failures:
             return replace(_held("unproven_p0"), p0=p0)
-    worse = [item for item in _counted(evidence) if item.worse]
-    if not worse:
-        return None
-    worse.sort(key=lambda item: CAN_HOLD.index(item.role))
-    if worse[0].role == "advisory":
-        return _held("advisory", worse)
-    return _held("mechanics" if worse[0].role in ("breakage", "symptom") else "trade_off", worse)
+    if worse := [item for item in counted(evidence.comparisons or ()) if item.worse]:
+        worse.sort(key=lambda item: CAN_HOLD.index(item.role))
+        is_trade_off = worse[0].only_in_segments and worse[0].better
+        return _held("trade_off" if is_trade_off else _HOLDS[worse[0].role], worse)
+    failed = next((check for check in evidence.checks if check.state == "failed"), None)
+    return _held(failed.name, check=failed) if failed and evidence.standing == "wait" else None
 
 
 def _promote_or_wait(evidence: ReleaseEvidence) -> Ruling:
@@ -132,14 +149,25 @@ def _promote_or_wait(evidence: ReleaseEvidence) -> Ruling:
         return Ruling("wait", Ground.NOTHING_NEW, hold=evidence.standing_hold)
     if evidence.is_quiet:
         return Ruling("wait", Ground.GONE_QUIET)
-    counted = _counted(evidence)
-    gating = [item for item in counted if item.gates]
+    comparisons = counted(evidence.comparisons)
+    gating = [item for item in comparisons if item.gates]
     if not gating:
         return Ruling("wait", Ground.NOTHING_GATES)
-    open_questions = [item for item in counted if item.leans == "worse" or (item.gates and not item.cleared)]
-    if open_questions:
+    if open_questions := list(filter(stops_promotion, comparisons)):
         return Ruling("wait", Ground.NOT_YET_CLEARED, open_questions)
+    if doubt := _first_doubt(evidence):
+        # Only a person can lift this one, so there is nothing to wait for.
+        is_lasting = doubt.name == "baseline_rolled_back"
+        return _held(doubt.name, check=doubt) if is_lasting else Ruling("wait", Ground.IN_DOUBT, check=doubt)
     return Ruling("promote", Ground.ALL_CLEARED, gating)
+
+
+def stops_promotion(item: Comparison) -> bool:
+    return item.leans == "worse" or (item.role in MUST_CLEAR and not item.cleared)
+
+
+def _first_doubt(evidence: ReleaseEvidence) -> Check | None:
+    return next((check for check in evidence.checks if check.state != "ok"), None)
 
 
 def _at_the_deadline(waiting: Ruling, evidence: ReleaseEvidence) -> Ruling:
@@ -150,32 +178,37 @@ def _at_the_deadline(waiting: Ruling, evidence: ReleaseEvidence) -> Ruling:
         # A default deadline must not roll back what has long been the only version.
         alone_since = evidence.alone_since
         is_alone = alone_since is not None and alone_since < deadline.due - _BESIDE_UNTIL_THE_DEADLINE
-        if is_alone and not deadline.is_declared:
+        is_behind = any(check.name == "behind" and check.state != "ok" for check in evidence.checks)
+        if is_behind or (is_alone and not deadline.is_declared):
             return waiting
         return replace(waiting, decision="rollback", hold=None, by_deadline=True)
     if waiting.hold:
         return waiting
 
-    counted = _counted(evidence)
-    leaning = [item for item in counted if item.leans == "worse"]
+    comparisons = counted(evidence.comparisons or ())
+    leaning = [item for item in comparisons if item.leans == "worse"]
     # The deadline has one look. If later ones could end the hold, chance would promote every release in the end.
     if leaning or evidence.standing_hold == "leans_worse":
         return _held("leans_worse", leaning or waiting.metrics)
     if evidence.is_quiet:
         return waiting
-    if gaps := [item for item in counted if item.coverage == "gap"]:
+    if doubt := _first_doubt(evidence):
+        return _held(doubt.name, check=doubt)
+    if gaps := [item for item in comparisons if item.coverage == "gap" and item.role not in ("complaint", "transfer")]:
         return _held("gap", gaps)
+    if too_few := [item for item in comparisons if item.role in MUST_CLEAR and item.may_be_gross]:
+        return _held("too_few", too_few)
     return replace(waiting, decision="promote", by_deadline=True)
 
 
-def _counted(evidence: ReleaseEvidence) -> list[Comparison]:
-    """Returns the comparisons that can stand in the way of a promotion."""
-    comparisons = evidence.comparisons or ()
-    counted = [item for item in comparisons if item.role in CAN_HOLD and item.coverage != "not_applicable"]
-    if better_outcomes(comparisons):  # Symptoms are only a guess at the outcome, which is now known.
-        return [item for item in counted if item.role != "symptom"]
-    return counted
+def counted(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Return the comparisons that can stand in the way of a promotion."""
+    found = [item for item in comparisons if item.role in CAN_HOLD and item.coverage != "not_applicable"]
+    if better_outcomes(comparisons):
+        return [item for item in found if item.role not in PROXIES]
+    has_outcome = any(item.is_outcome and item.own.scored for item in comparisons)
+    return [item for item in found if item.role != "transfer" or (item.is_large and not has_outcome)]
 
 
-def _held(ground: HoldGround, metrics: Sequence[Comparison] = ()) -> Ruling:
-    return Ruling("wait", Ground.HELD, metrics, hold=ground)
+def _held(ground: HoldGround, metrics: Sequence[Comparison] = (), check: Check | None = None) -> Ruling:
+    return Ruling("wait", Ground.HELD, metrics, hold=ground, check=check)

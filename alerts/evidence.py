@@ -19,11 +19,18 @@ MetricRole = Literal[
     "breakage",  # It is the group of rules whose failures users see.
     "symptom",  # It is the group of rules that fail when the agent struggles.
     "advisory",  # It can hold a release, but not roll one back: a judge that is not calibrated, or an unnamed outcome.
+    "complaint",  # It is what users say: a complaint, a repeated question, or a request for a person. It can hold.
+    "transfer",  # It is the handoffs to a person, which are often right. A gross rise can hold.
+    "missing",  # It is the share of sessions that lack an answer or a good outcome. It can hold.
     "member",  # It is a rule of a group, which decides for it.
     "watched",  # It can only notify.
 ]
 GATING: tuple[MetricRole, ...] = ("outcome", "criterion", "breakage", "symptom")
-CAN_HOLD: tuple[MetricRole, ...] = (*GATING, "advisory")
+CAN_HOLD: tuple[MetricRole, ...] = (*GATING, "advisory", "missing", "complaint", "transfer")
+# A promotion needs these to be non-inferior.
+MUST_CLEAR: tuple[MetricRole, ...] = (*GATING, "missing")
+# These only guess at the outcome, and so do not count once an outcome is proven better.
+PROXIES: tuple[MetricRole, ...] = ("symptom", "complaint", "transfer")
 
 Coverage = Literal[
     "compared",
@@ -32,7 +39,13 @@ Coverage = Literal[
     "not_captured",  # The traces of both versions lack what it needs.
     "gap",  # The release lacks verdicts or values that it should have.
 ]
-HoldGround = Literal["unproven_p0", "trade_off", "mechanics", "advisory", "leans_worse", "gap", "baseline_rolled_back"]
+CheckName = Literal["baseline_rolled_back", "sample_ratio", "comparable", "outage", "behind"]
+HoldGround = (
+    Literal[
+        "unproven_p0", "trade_off", "mechanics", "advisory", "missing", "complaints", "leans_worse", "gap", "too_few"
+    ]
+    | CheckName
+)
 
 
 class Side(BaseModel):
@@ -52,6 +65,15 @@ class Difference(BaseModel):
     high: float
 
 
+class SegmentResult(BaseModel):
+    """A segment in which a metric is proven worse, or trends worse."""
+
+    name: str
+    own: Side
+    baseline: Side
+    proven: bool
+
+
 class Comparison(BaseModel):
     """This is one metric in a release and in its baseline. It is stored with the release."""
 
@@ -67,7 +89,10 @@ class Comparison(BaseModel):
     baseline: Side = Side()
     difference: Difference | None = None
     by_turn: bool = False
-    worse: bool = False
+    worse: bool = False  # It is proven worse, overall or in a segment.
+    only_in_segments: bool = False  # Overall it is not proven worse, and does not trend worse.
+    segments: list[SegmentResult] = []
+    may_be_gross: bool = False  # Its sessions are too few to rule out a gross regression.
     is_large: bool = False  # The rise is as large as a rollback takes, for a metric of this role.
     better: bool = False
     leans: Literal["worse", "better"] | None = None  # This is what one look says, and is no proof.
@@ -108,6 +133,16 @@ class P0Failures:
 
 
 @dataclass(slots=True, frozen=True)
+class Check:
+    """One condition for a valid comparison. One that is not `ok` stops a promotion, and one that has `failed` holds."""
+
+    name: CheckName
+    state: Literal["ok", "in_doubt", "failed"]
+    finding: str  # This clause says what was found.
+    remedy: str = ""
+
+
+@dataclass(slots=True, frozen=True)
 class RunningDeadline:
     outcome: Literal["promote", "rollback"]
     length: float
@@ -126,6 +161,6 @@ class ReleaseEvidence:
     comparisons: Sequence[Comparison] | None = None  # It is None if this look did not compare the release.
     p0_failures: Sequence[P0Failures] = ()
     is_quiet: bool = False  # It has stopped sending sessions, while other versions go on.
-    baseline_was_rolled_back: bool = False
+    checks: Sequence[Check] = ()
     alone_since: float | None = None  # From this time on, its baseline no longer served beside it.
     deadline: RunningDeadline | None = None

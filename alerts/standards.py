@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from alerts.config import MonitorConfig
-from alerts.evidence import CAN_HOLD, MetricRole
+from alerts.evidence import CAN_HOLD, GATING, MetricRole
 from alerts.stats.promotion import Tolerance
 
 # A rollback may be wrong with the chance alpha, which the roles that are present share by these weights. Outcomes get
 # more than all the rest together, since they alone say whether users are worse off. A team's own criteria say what it
 # cares about, and so get as much as our two guesses together.
 _WEIGHTS: dict[MetricRole, int] = {"outcome": 6, "criterion": 2, "breakage": 1, "symptom": 1}
+_CAN_LEAN: tuple[MetricRole, ...] = (*GATING, "advisory", "missing")
 
 # A better agent may well try more, and so have more symptoms. Only one more session in five is past explaining so.
 GROSS_RISE = 0.2
@@ -20,6 +21,8 @@ GROSS_RISE = 0.2
 MOST_TOLERATED_RISE = GROSS_RISE / 2
 # Notices can be about many metrics and decide nothing, so together they get a fifth of alpha.
 _NOTICES_ARE_RARER = 5
+# Where there are segments, they share this part of a metric's error rate, and the test of all traffic has the rest.
+SEGMENTS_SHARE = 0.25
 
 
 class Contender(NamedTuple):
@@ -37,6 +40,7 @@ class Standard:
     large_rise: float  # To roll a release back, it must be proven to have risen by this much.
     lean_level: float  # It leans one way when a single look has a p-value under this.
     tolerance: Tolerance
+    tests_segments: bool = False
 
 
 def standards_of(metrics: Sequence[Contender], config: MonitorConfig) -> list[Standard]:
@@ -45,9 +49,10 @@ def standards_of(metrics: Sequence[Contender], config: MonitorConfig) -> list[St
         Standard(
             threshold=1 / _error_rate(metric.role, metrics, config.alpha),
             ratio=metric.ratio,
-            large_rise={"breakage": config.margin, "symptom": GROSS_RISE}.get(metric.role, 0.0),
+            large_rise={"breakage": config.margin, "symptom": GROSS_RISE, "transfer": GROSS_RISE}.get(metric.role, 0.0),
             lean_level=_lean_level(metric, metrics, config.alpha),
             tolerance=Tolerance(config.tolerance, _slack(metric.role, config), MOST_TOLERATED_RISE, config.margin),
+            tests_segments=metric.role in CAN_HOLD,
         )
         for metric in metrics
     ]
@@ -58,16 +63,16 @@ def _error_rate(role: MetricRole, metrics: Sequence[Contender], alpha: float) ->
     if role in _WEIGHTS:
         share = _WEIGHTS[role] / sum(_WEIGHTS.get(name, 0) for name in present)
         return alpha * share / present[role]
-    if role == "advisory":  # These can only hold, and have half of the chance that a rollback has of being wrong.
-        return alpha / 2 / present[role]
+    if role in CAN_HOLD:  # These can only hold, and share half of the chance that a rollback has of being wrong.
+        return alpha / 2 / sum(present[name] for name in CAN_HOLD if name not in GATING)
     return alpha / _NOTICES_ARE_RARER / (present["watched"] + present["member"])
 
 
 def _lean_level(metric: Contender, metrics: Sequence[Contender], alpha: float) -> float:
     """At a deadline, the outcomes together lean by chance in alpha of all releases, and the rest in half as many."""
-    if metric.role not in CAN_HOLD:
+    if metric.role not in _CAN_LEAN:
         return 0.0
-    peers = sum(other.role in CAN_HOLD and other.is_outcome == metric.is_outcome for other in metrics)
+    peers = sum(other.role in _CAN_LEAN and other.is_outcome == metric.is_outcome for other in metrics)
     return (alpha if metric.is_outcome else alpha / 2) / peers
 
 
@@ -76,4 +81,4 @@ def _slack(role: MetricRole, config: MonitorConfig) -> float:
 
     Without the room in between, a rate near the limit would never be decided.
     """
-    return {"breakage": 2 * config.margin, "symptom": MOST_TOLERATED_RISE}.get(role, 0.0)
+    return {"breakage": 2 * config.margin, "missing": 5 * config.margin, "symptom": MOST_TOLERATED_RISE}.get(role, 0.0)

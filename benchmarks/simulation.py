@@ -14,7 +14,7 @@ from alerts.stats.drift import NAMED, cause_of_rise, episodes, mix_or_rate
 from alerts.stats.promotion import ENOUGH, not_worse
 from alerts.stats.rates import Sums, corrected_rate, interval, weighted_rate, wilson
 from samplers.pick import equal_split
-from tracejury.store.rollup import ADMITTED_A_DAY
+from tracejury.store.exposures import ADMITTED_A_DAY
 
 DAY = 1440
 PACE = 50_000 / DAY
@@ -31,7 +31,7 @@ def arm(chance, sessions, rate, odds=SAMPLED, start=0, segment=0):
     for size, probability, fails in ((sessions - risky, odds, rate * ORDINARY), (risky, 1.0, 4 * rate * ORDINARY)):
         scored = chance.binomial(size, probability)
         failed = chance.binomial(scored, np.minimum(fails, 1))
-        extra = {"probability": probability, "base_rate": odds, "segment": segment}
+        extra = {"probability": probability, "base_rate": odds, "stratum": segment}
         parts.append(Counts.of(minutes, size, failed, picked=scored, **extra))
     return Counts.join(parts)
 

@@ -6,6 +6,7 @@ spec:
   args:
     - name: service
     - name: version
+    - {name: share, value: ""}  # With the canary's part of the traffic, one that loses its traces is held.
     # The controller asks from its own namespace, so the address needs ours.
     - {name: address, value: "http://tracejury.default.svc:4318"}
     - name: token
@@ -23,7 +24,7 @@ spec:
       consecutiveSuccessLimit: 1  # needs Argo Rollouts 1.8
       provider:
         web:
-          url: "{{args.address}}/api/releases/{{args.service}}/{{args.version}}"
+          url: "{{args.address}}/api/releases/{{args.service}}/{{args.version}}?share={{args.share}}"
           headers: [{key: Authorization, value: "Bearer {{args.token}}"}]
           jsonPath: "{$.decision}"
 ---
@@ -45,4 +46,5 @@ spec:
             args:
               - {name: service, value: shop-agent}
               - {name: version, value: 1.8.0}  # the canary's service.version; set it with the image
+              - {name: share, value: "0.1"}  # the weight of the step before
         - setWeight: 100

@@ -15,11 +15,12 @@ spec:
       - name: tracejury-promote
         type: confirm-promotion
         url: http://tracejury.default:4318/api/flagger/promote?token=DECIDE_TOKEN
-        metadata: &release
+        metadata:
           service: shop-agent
-          version: 1.8.0  # the canary's service.version; set it with the image
+          version: &version 1.8.0  # the canary's service.version; set it with the image
+          share: "0.3"  # This hook is called at maxWeight. With it, a canary that loses its traces is held.
       # This hook is inverted: 200 means roll back, and we give it only on `rollback`.
       - name: tracejury-rollback
         type: rollback
         url: http://tracejury.default:4318/api/flagger/rollback?token=DECIDE_TOKEN
-        metadata: *release
+        metadata: {service: shop-agent, version: *version}

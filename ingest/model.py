@@ -17,6 +17,10 @@ OPEN_STATES: tuple[EndState, ...] = ("cancelled", "awaiting_approval", "unfinish
 ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' files and agents have it.
 
 UNVERSIONED = "unversioned"
+# These attributes are kept of every turn that has them.
+REGION = "cloud.region"
+PROMPT_NAME = "gen_ai.prompt.name"
+PROMPT_VERSION = "gen_ai.prompt.version"
 NOT_SHOWN = "(The provider ran it, and does not show the result.)"
 
 # Throughout, text is None where it was not captured and "" where it was captured and is empty.
@@ -143,6 +147,7 @@ class Turn:
     finished_until: float = sys.float_info.max  # A call that starts later is under a span that has not ended.
     is_bare_call: bool = False  # Its root span is the call itself.
     is_remainder: bool = False  # It has no GenAI span, and counts only as the rest of a trace that is known.
+    is_shared: bool = False  # Its trace has other conversations too.
     linked_trace: str = ""  # A span link names this other trace.
     end_state: EndState = "answered"  # This and the next are derived when the session is built.
     error_type: str = ""
@@ -153,6 +158,11 @@ class Turn:
 
 
 _fields_of_a_turn = attrgetter(*(item.name for item in fields(Turn)))
+
+
+def fuller_version(known: str, other: str) -> str:
+    """Return `other` if it only adds parts to `known`, such as a flag's variant, and else `known`."""
+    return other if known == UNVERSIONED or other.startswith(f"{known}+") else known
 
 
 class SessionKey(NamedTuple):

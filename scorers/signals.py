@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Container
 
 from ingest.common.config import compiled
 from ingest.model import Session, Step
@@ -54,23 +55,28 @@ _MESSAGES_REMEMBERED = 4
 _CHARACTERS_COMPARED = 500
 
 
-def derive_signals(session: Session) -> dict[str, float]:
-    """Returns 1 or 0 for each signal. One that the captured content cannot tell is left out."""
+def derive_signals(session: Session, turns: Container[int] | None = None) -> dict[str, float]:
+    """Return 1 or 0 for each signal that the content can tell, of the whole session or of some turns."""
     if session.has_only_side_calls:
         return {}
-    steps = [step for step in session.steps if not step.internal and not step.inherited]
+    own = [step for step in session.steps if not step.inherited and (turns is None or step.turn in turns)]
+    steps = [step for step in own if not step.internal]
     user_steps = [step for step in steps if step.kind == "user" and step.text]
     tool_names = {step.name for step in steps if step.kind == "tool"}
+    chosen = [turn for number, turn in enumerate(session.turns, 1) if turns is None or number in turns]
 
-    has_failed_step = any(step.error for step in session.steps if not step.inherited)
-    found = {"errors": has_failed_step or any(turn.error_type for turn in session.turns)}
+    found = {
+        "errors": any(step.error for step in own) or any(turn.error_type for turn in chosen),
+        "unanswered": any(turn.end_state in ("failed", "cancelled", "unfinished") for turn in chosen),
+    }
     if any(_HANDOFF_TOOL.search(name) for name in tool_names):
         found["handoff"] = True
     if user_steps:
         user_text = _joined(user_steps)
+        found["asks_for_human"] = bool(_ASKS_FOR_HUMAN.search(user_text))
         if "handoff" not in found:
             reply_text = _joined([step for step in steps if step.kind == "assistant" and step.text])
-            found["handoff"] = bool(_ASKS_FOR_HUMAN.search(user_text) or _HANDS_OFF.search(reply_text))
+            found["handoff"] = found["asks_for_human"] or bool(_HANDS_OFF.search(reply_text))
         found["complaint"] = bool(_COMPLAINS.search(user_text))
         later_text = _joined([step for step in user_steps if step.turn > user_steps[0].turn])
         found["repeated_question"] = bool(_SAYS_AGAIN.search(later_text)) or _repeats(user_steps)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+GOOD_SHARE = ":not_good"  # This ends the name of the comparison of all sessions that goes with an outcome.
 _EVENTS = {
     "task_completed": "the task is not completed",
     "thumbs": "the user gives a thumbs-down",
@@ -10,6 +11,8 @@ _EVENTS = {
     "thumbs_down": "the user gives a thumbs-down",
     "satisfaction": "satisfaction is low",
     "handoff": "a person has to take over",
+    "asks_for_human": "the user asks for a person",
+    "unanswered": "a turn is left unfinished, is cancelled or fails",
     "repeated_question": "the user has to ask again",
     "complaint": "the user complains",
     "errors": "a call ends in an error",
@@ -17,7 +20,7 @@ _EVENTS = {
     "tokens": "unusually many tokens are used",
 }
 _EVENTS_OF_GROUPS = {
-    "broken_replies": "a reply is empty, cut off or leaks",
+    "broken_replies": "a reply is missing, cut off or leaks",
     "symptoms": "the agent shows signs of struggling",
 }
 
@@ -28,6 +31,8 @@ def event_text(metric: str, family: str) -> str:
         return f"{metric} fails"
     if family == "group":
         return _EVENTS_OF_GROUPS[metric]
+    if metric.endswith(GOOD_SHARE):
+        return f"no good value of {metric.removesuffix(GOOD_SHARE)} is posted"
     return _EVENTS.get(metric, f"{metric} has a bad value")
 
 

@@ -1,7 +1,7 @@
 """Decides which version a release is held against, and when each version served."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _MISSED_SESSIONS = 10
 _SESSIONS_OF_A_RETURN = 5  # Fewer than this in an hour are stragglers.
 
 _NUMBERED = re.compile(r"v?\d{1,4}(\.\d+)*([-+].*)?")
+_CONTROL_VARIANTS = {"control", "baseline", "off", "false"}
 _SOUNDS_OLD = re.compile("stable|base|control|old|main|prod")
 _SOUNDS_NEW = re.compile("canary|candidate|new|next|beta")
 
@@ -29,9 +30,23 @@ def release_order(traffic: Mapping[str, Counts], first_seen: Mapping[str, float]
         earliest = first_seen[waiting[0]]
         tied = [version for version in waiting if first_seen[version] - earliest < _TIE_MINUTES * 60]
         oldest = _guess_oldest(tied, traffic)
+        oldest = control_of(oldest, waiting) or oldest
         ordered.append(oldest)
         waiting.remove(oldest)
     return ordered
+
+
+def control_of(version: str, versions: Iterable[str]) -> str | None:
+    """Return the version that differs from this one only by having a flag's control variant, as `1.4+off` does."""
+    own = version.split("+")
+    for other in versions:
+        parts = other.split("+")
+        differences = [pair for pair in zip(own, parts, strict=False) if pair[0] != pair[1]]
+        if len(parts) == len(own) and len(differences) == 1:
+            variant, control = (part.lower() in _CONTROL_VARIANTS for part in differences[0])
+            if control and not variant:
+                return other
+    return None
 
 
 def _guess_oldest(tied: list[str], traffic: Mapping[str, Counts]) -> str:
@@ -91,6 +106,8 @@ def choose_baseline(
     """
     own = traffic[version]
     older = order[: order.index(version)]
+    if control := control_of(version, older):
+        return control
     overlapping = [name for name in older if cutover(own, traffic[name]) > own.first]
     sessions = {name: traffic[name].total_between(own.first, own.last) for name in overlapping}
     most = max(sessions.values(), default=0)

@@ -1,6 +1,7 @@
 """Implements the canary test.
 
-It bets on which arm each failure comes from, so it may be looked at as often as one likes.
+It bets on which arm each failure comes from, so it may be looked at as often as one likes. Bets are placed within a
+cell, which is one stratum in one bucket of time, so the test stays valid where routing depends on either.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +21,8 @@ _MAX_LOG = 700  # The exponential of much more would overflow.
 _TINY = 1e-12
 _MAX_BOUND = 0.999  # A bound of 1 would make the stakes infinite.
 _BUCKET_WIDTHS = (1, 5, 15, 60)  # These are in minutes.
-_LEAST_SHARE_KEPT = 0.5  # Buckets are wide enough once the shared ones hold this much of either arm.
+_LEAST_INFORMATION_KEPT = 0.85  # Buckets are wide enough once they tell this much of what the widest would.
+_STRATUM_SHIFT = 32  # A cell's key has its stratum above this bit, and its minute below.
 
 
 @dataclass(slots=True, frozen=True)
@@ -45,14 +47,14 @@ class EValues:
 
 
 class _BettingArm(NamedTuple):
-    """This is one arm, arranged for betting. The first four have a value for each row, and the rest for each minute."""
+    """One arm, arranged for betting. The first four fields have a value for each row, and the rest for each cell."""
 
-    minute_index: Array
-    weight: Array  # This is the minute's base rate over the row's probability, and so at most 1.
+    cell: Array
+    weight: Array  # This is the cell's base rate over the row's probability, and so at most 1.
     failed: Array
     not_failed: Array
-    exposure: Array  # The weights of a minute's picks are expected to add up to this.
-    earlier_failed: Array
+    exposure: Array  # The weights of a cell's picks are expected to add up to this.
+    earlier_failed: Array  # This and the next are sums over the earlier cells of the same stratum.
     earlier_picked: Array
 
 
@@ -60,24 +62,37 @@ class Bet:
     """A bet that the suspect fails more often than the reference. It can be settled against any claim of how much."""
 
     def __init__(self, suspect: Counts, reference: Counts) -> None:
-        self._minutes = _shared_minutes(suspect, reference)
-        self._suspect = _within(suspect, self._minutes)
-        self._reference = _within(reference, self._minutes)
+        self._cells = _shared_cells(suspect, reference)
+        self._strata = self._cells >> _STRATUM_SHIFT
+        self._minutes, self._minute_of_cell = np.unique(self._cells % 2**_STRATUM_SHIFT, return_inverse=True)
+        self._suspect = _within(suspect, self._cells)
+        self._reference = _within(reference, self._cells)
         self._reference_failures = failures_at_worst(self._reference, self._suspect)
+        self._gains: dict[tuple[float, float], Array] = {}
 
     @cached_property
     def _arms(self) -> tuple[_BettingArm, _BettingArm]:
-        suspect = _arranged(self._suspect, self._suspect.failed, self._minutes)
-        return suspect, _arranged(self._reference, self._reference_failures, self._minutes)
+        suspect = _arranged(self._suspect, self._suspect.failed, self._cells)
+        return suspect, _arranged(self._reference, self._reference_failures, self._cells)
 
-    def evidence(self, ratio: float = 1.0, shift: float = 0.0) -> EValues:
-        """Returns the evidence against this claim: suspect's rate ≤ `ratio` × reference's rate + `shift`."""
+    def evidence(self, ratio: float = 1.0, shift: float = 0.0, strata: Array | None = None) -> EValues:
+        """Return the evidence against this claim: suspect's rate ≤ `ratio` × reference's rate + `shift`.
+
+        It comes from the given strata, or else from all.
+        """
         has_nothing_to_bet_on = shift == 0 and not (self._suspect.failed.any() or self._reference_failures.any())
-        if has_nothing_to_bet_on or not len(self._minutes):
+        if has_nothing_to_bet_on or not len(self._cells):
             return EValues(self._minutes, np.zeros(len(self._minutes)))
+        if (ratio, shift) not in self._gains:
+            self._gains[ratio, shift] = self._log_gains_by_cell(ratio, shift)
+        cells = slice(None) if strata is None else np.isin(self._strata, strata)
+        gains = _sum_into(self._gains[ratio, shift][:, cells], self._minute_of_cell[cells], len(self._minutes))
+        return _mixture(self._minutes, gains)
+
+    def _log_gains_by_cell(self, ratio: float, shift: float) -> Array:
         suspect, reference = self._arms
 
-        # Each minute is played at the rates that fit the claim and the minutes before it. Any rates that fit the claim
+        # Each cell is played at the rates that fit the claim and the cells before it. Any rates that fit the claim
         # would be fair, but these make a pass count for as much as it tells.
         earlier_failed = suspect.earlier_failed + reference.earlier_failed - shift * suspect.earlier_picked
         fitted = earlier_failed / np.maximum(ratio * suspect.earlier_picked + reference.earlier_picked, _TINY)
@@ -91,47 +106,51 @@ class Bet:
         stakes = (_RISES - 1) / (1 + (_RISES - 1) * worst_loss)
 
         on_suspect = _log_gains(suspect, stakes * (1 - share), suspect_rate)
-        on_reference = _log_gains(reference, -stakes * share, reference_rate)
-        return _mixture(self._minutes, on_suspect + on_reference)
+        gains: Array = on_suspect + _log_gains(reference, -stakes * share, reference_rate)
+        return gains
 
 
 def evidence_worse(suspect: Counts, reference: Counts, ratio: float = 1.0, shift: float = 0.0) -> EValues:
     return Bet(suspect, reference).evidence(ratio, shift)
 
 
-def _arranged(arm: Counts, failures: Array, minutes: Array) -> _BettingArm:
-    minute_index = np.searchsorted(minutes, arm.minute)
-    base_rate = np.ones(len(minutes))
-    np.minimum.at(base_rate, minute_index, arm.base_rate)
-    weight = base_rate[minute_index] / arm.probability
+def _arranged(arm: Counts, failures: Array, cells: Array) -> _BettingArm:
+    cell = np.searchsorted(cells, _cell_keys(arm))
+    base_rate = np.ones(len(cells))
+    np.minimum.at(base_rate, cell, arm.base_rate)
+    weight = base_rate[cell] / arm.probability
+    strata = cells >> _STRATUM_SHIFT
+    first_of_stratum = np.searchsorted(strata, strata)
 
     def sum_before(values: Array) -> Array:
-        by_minute = np.bincount(minute_index, weight * values, len(minutes))
-        return np.concatenate(([0.0], by_minute.cumsum()[:-1]))
+        running = np.concatenate(([0.0], np.bincount(cell, weight * values, len(cells)).cumsum()[:-1]))
+        within_stratum: Array = running - running[first_of_stratum]
+        return within_stratum
 
     return _BettingArm(
-        minute_index=minute_index,
+        cell=cell,
         weight=weight,
         failed=failures,
         not_failed=arm.picked - failures,
-        exposure=base_rate * np.bincount(minute_index, arm.units, len(minutes)),
+        exposure=base_rate * np.bincount(cell, arm.units, len(cells)),
         earlier_failed=sum_before(failures),
         earlier_picked=sum_before(arm.picked),
     )
 
 
 def _log_gains(arm: _BettingArm, stakes: Array, rate: Array) -> Array:
-    """Returns what one arm's picks add to the logarithm of the wealth, by bet and minute."""
-    row_stakes = stakes[:, arm.minute_index] * arm.weight
-    row_rate = rate[arm.minute_index]
+    """Returns what one arm's picks add to the logarithm of the wealth, by bet and cell."""
+    row_stakes = stakes[:, arm.cell] * arm.weight
+    row_rate = rate[arm.cell]
     gains = arm.failed * np.log1p(row_stakes * (1 - row_rate)) + arm.not_failed * np.log1p(-row_stakes * row_rate)
-    return _sum_by_minute(gains, arm.minute_index, len(rate))
+    return _sum_into(gains, arm.cell, len(rate))
 
 
-def _sum_by_minute(row_gains: Array, minute_index: Array, length: int) -> Array:
-    bets = len(row_gains)
-    cells = minute_index + length * np.arange(bets)[:, None]
-    return np.bincount(cells.ravel(), row_gains.ravel(), bets * length).reshape(bets, length)
+def _sum_into(gains: Array, columns: Array, length: int) -> Array:
+    """Add up each bet's gains in the columns that they belong to."""
+    bets = len(gains)
+    places = columns + length * np.arange(bets)[:, None]
+    return np.bincount(places.ravel(), gains.ravel(), bets * length).reshape(bets, length)
 
 
 def failures_at_worst(reference: Counts, suspect: Counts) -> Array:
@@ -166,7 +185,7 @@ def evidence_below(counts: Counts, bound: float) -> EValues:
     not_failed = counts.units - counts.unknown / counts.probability - failures
     won = not_failed * np.log1p(stakes * claimed_mean)
     lost = failures * np.log1p(stakes * (claimed_mean - counts.base_rate / counts.probability))
-    return _mixture(minutes, _sum_by_minute(won + lost, minute_index, len(minutes)))
+    return _mixture(minutes, _sum_into(won + lost, minute_index, len(minutes)))
 
 
 def _mixture(minutes: Array, log_gains: Array) -> EValues:
@@ -177,30 +196,43 @@ def _mixture(minutes: Array, log_gains: Array) -> EValues:
 
 
 def side_by_side(own: Counts, baseline: Counts) -> tuple[Counts, Counts]:
-    """Returns both arms, cut down to the buckets of time that they share.
+    """Return both arms, cut down to the cells that they share.
 
-    Thin traffic gets wider buckets, or most would have an empty arm.
+    A stratum with thin traffic gets wider buckets of time, or most of its cells would have an empty arm.
     """
-    for width in _BUCKET_WIDTHS:
-        own_buckets = replace(own, minute=own.minute // width * width)
-        baseline_buckets = replace(baseline, minute=baseline.minute // width * width)
-        shared = _shared_minutes(own_buckets, baseline_buckets)
-        own_kept = _within(own_buckets, shared)
-        baseline_kept = _within(baseline_buckets, shared)
-        if own_kept.total >= _LEAST_SHARE_KEPT * own.total or baseline_kept.total >= _LEAST_SHARE_KEPT * baseline.total:
-            break
-    return own_kept, baseline_kept
+    if not (own.total and baseline.total):
+        return NO_COUNTS, NO_COUNTS
+    strata = int(max(own.stratum.max(), baseline.stratum.max())) + 1
+    information = np.array([_information(own, baseline, width, strata) for width in _BUCKET_WIDTHS])
+    widths = np.take(_BUCKET_WIDTHS, (information >= _LEAST_INFORMATION_KEPT * information[-1]).argmax(axis=0))
+    own, baseline = (_in_buckets(arm, widths[arm.stratum]) for arm in (own, baseline))
+    shared = _shared_cells(own, baseline)
+    return _within(own, shared), _within(baseline, shared)
 
 
-def _shared_minutes(one: Counts, other: Counts) -> Array:
-    """Returns them in order. Minutes are close together, so counting them is quicker than sorting."""
-    if not len(one.minute) or not len(other.minute):
-        return np.zeros(0, dtype=np.int64)
-    first = min(one.first, other.first)
-    length = max(one.last, other.last) - first + 1
-    is_served = [np.bincount(arm.minute - first, arm.units > 0, length) > 0 for arm in (one, other)]
-    return first + (is_served[0] & is_served[1]).nonzero()[0]
+def _information(own: Counts, baseline: Counts, width: int, strata: int) -> Array:
+    """Return, by stratum, the precision that a comparison within buckets of this width would have."""
+    keys = [_cell_keys(_in_buckets(arm, width)) for arm in (own, baseline)]
+    cells, cell = np.unique(np.concatenate(keys), return_inverse=True)
+    one = np.bincount(cell[: len(own.units)], own.units, len(cells))
+    other = np.bincount(cell[len(own.units) :], baseline.units, len(cells))
+    return np.bincount(cells >> _STRATUM_SHIFT, one * other / np.maximum(one + other, _TINY), strata)
 
 
-def _within(arm: Counts, minutes: Array) -> Counts:
-    return arm.where(is_among(arm.minute, minutes)) if len(minutes) else NO_COUNTS
+def _in_buckets(arm: Counts, width: int | Array) -> Counts:
+    return replace(arm, minute=arm.minute // width * width)
+
+
+def _cell_keys(arm: Counts) -> Array:
+    keys: Array = (arm.stratum.astype(np.int64) << _STRATUM_SHIFT) + arm.minute
+    return keys
+
+
+def _shared_cells(one: Counts, other: Counts) -> Array:
+    """Return the keys of the cells in which both arms have sessions, in order of stratum and then of time."""
+    shared: Array = np.intersect1d(_cell_keys(one)[one.units > 0], _cell_keys(other)[other.units > 0])
+    return shared
+
+
+def _within(arm: Counts, cells: Array) -> Counts:
+    return arm.where(is_among(_cell_keys(arm), cells)) if len(cells) else NO_COUNTS

@@ -1,5 +1,6 @@
 """Defines what the statistics take: one metric of one version, counted by minute."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -10,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Stratum = tuple[tuple[str, str], ...]  # It has a value for each dimension, such as the segment and the region.
 TALLIES = ("units", "picked", "failed", "passed", "unknown", "unresolved")
 
 
 @dataclass(frozen=True)
 class Counts:
-    """The counts are parallel arrays. A minute has a row for each segment and probability of being scored."""
+    """The counts are parallel arrays. A minute has a row for each stratum and probability of being scored."""
 
     minute: Array  # Minutes are counted from the epoch.
     units: Array  # These are all the sessions or turns that the row stands for, scored or not.
@@ -26,7 +28,7 @@ class Counts:
     unresolved: Array  # These still wait for a verdict, or their scorer broke.
     probability: Array  # Each of the row's sessions had this chance of being scored.
     base_rate: Array  # No session of the version had a smaller chance.
-    segment: Array  # A small number stands for the segment's name.
+    stratum: Array  # A small number stands for each.
 
     @classmethod
     def of(cls, minute: Any, units: Any, failed: Any, **others: Any) -> Self:
@@ -35,9 +37,9 @@ class Counts:
         given = {"units": units, "picked": units, "failed": failed}
         given |= {"unknown": 0, "unresolved": 0, "probability": 1, "base_rate": 1} | others
         given.setdefault("passed", np.subtract(given["picked"], failed))
-        segment = np.full(minute.shape, given.pop("segment", 0))
+        stratum = np.full(minute.shape, given.pop("stratum", 0))
         arrays = {name: np.full(minute.shape, value, dtype=float) for name, value in given.items()}
-        return cls(minute=minute, segment=segment, **arrays)
+        return cls(minute=minute, stratum=stratum, **arrays)
 
     @staticmethod
     def join(parts: "Sequence[Counts]") -> "Counts":
@@ -69,23 +71,39 @@ class Counts:
         return replace(self, **{name: np.zeros(len(self.minute)) for name in names})
 
     def merged(self) -> "Counts":
-        """Returns the counts added up into one row for each minute, segment and probability."""
+        """Returns the counts added up into one row for each minute, stratum and probability."""
         if not len(self.minute):
             return self
-        ordered = self.where(np.lexsort((self.probability, self.segment, self.minute)))
-        keys = np.stack([ordered.minute, ordered.segment, ordered.probability])
+        ordered = self.where(np.lexsort((self.probability, self.stratum, self.minute)))
+        keys = np.stack([ordered.minute, ordered.stratum, ordered.probability])
         starts = np.flatnonzero(np.r_[True, np.diff(keys).any(axis=0)])
         sums = {name: np.add.reduceat(getattr(ordered, name), starts) for name in TALLIES}
         return replace(ordered.where(starts), base_rate=np.minimum.reduceat(ordered.base_rate, starts), **sums)
 
     def pooled(self) -> "Counts":
-        """Returns the counts with all segments taken as one."""
-        has_several = len(self.segment) and self.segment.min() < self.segment.max()
-        return replace(self, segment=np.zeros_like(self.segment)).merged() if has_several else self
+        """Returns the counts with all strata taken as one."""
+        return replace(self, stratum=np.zeros_like(self.stratum)).merged()
+
+    def in_strata(self, numbers: Array) -> "Counts":
+        return self.where(np.isin(self.stratum, numbers))
+
+    def scaled(self, factor: float) -> "Counts":
+        """Return the counts as if each session were only a fraction of one."""
+        return self if factor == 1 else replace(self, **{name: getattr(self, name) * factor for name in TALLIES})
+
+    def weighted_like(self, other: "Counts") -> "Counts":
+        """Return the counts with their weights changed, so that their rate is for the other's mix of strata."""
+        length = int(max(self.stratum.max(initial=0), other.stratum.max(initial=0))) + 1
+        own, wanted = (np.bincount(arm.stratum, arm.units, length) for arm in (self, other))
+        if np.count_nonzero(own) < 2 or not wanted.any():
+            return self
+        kept = self.where((wanted[self.stratum] > 0) & (own[self.stratum] > 0))
+        weight = wanted[kept.stratum] / wanted.sum() / (own[kept.stratum] / own.sum())
+        return replace(kept, probability=kept.probability / weight, units=kept.units * weight)
 
     @cached_property
     def total(self) -> int:
-        return int(self.units.sum())
+        return round(float(self.units.sum()))
 
     @cached_property
     def first(self) -> int:
@@ -103,7 +121,7 @@ class Counts:
 
     @cached_property
     def scored(self) -> int:
-        return int((self.failed + self.passed).sum())
+        return math.ceil(float((self.failed + self.passed).sum()))
 
     @cached_property
     def rate(self) -> float:

@@ -21,7 +21,7 @@ def difference_side_by_side(own: Counts, baseline: Counts) -> Rate:
     width = math.ceil((own.last - own.first + 1) / _MOST_BUCKETS)
     own_scored = _among_scored(own, width)
     baseline_scored = _among_scored(baseline, width)
-    change = own.rate - baseline.rate
+    change = own.rate - baseline.weighted_like(own).rate
     low = _lower_bound(Bet(own_scored, baseline_scored), change)
     high = -_lower_bound(Bet(baseline_scored, own_scored), -change)
     return Rate(change, low, high)
@@ -35,6 +35,21 @@ def difference_over_time(own: Counts, before: Counts) -> Rate:
     down = math.hypot(now.rate - now.low, then.high - then.rate)
     up = math.hypot(now.high - now.rate, then.rate - then.low)
     return Rate(change, change - down, change + up)
+
+
+def largest_rise(own: Counts, baseline: Counts) -> float:
+    """Return the largest rise that one fixed-sample test leaves possible, as a share of all that was put to the scorer.
+
+    A session that a rule does not apply to cannot have failed it, but one without a verdict may have.
+    """
+    sides = []
+    for arm in (own, baseline.weighted_like(own)):
+        arm = replace(arm, passed=np.maximum(arm.passed, arm.picked - arm.failed - arm.unknown - arm.unresolved))
+        if not arm.scored:
+            return 1.0
+        sides.append(interval(arm.rate, arm.effective_size))
+    now, then = sides
+    return now.rate - then.rate + math.hypot(now.high - now.rate, then.rate - then.low)
 
 
 def p_of_worse(suspect: Counts, reference: Counts, ratio: float = 1.0) -> float:

@@ -45,7 +45,6 @@ class Split:
     mix: float
     rate_z: float
     mix_z: float
-    segment: int  # This segment adds most to the rate part.
     grown: int  # This segment adds most to the mix part, of those whose share grew.
 
 
@@ -59,9 +58,9 @@ class _SegmentRates(NamedTuple):
 
 def _by_segment(counts: Counts, segments: int) -> _SegmentRates:
     row_weights = (counts.failed + counts.passed) / counts.probability
-    failures = np.bincount(counts.segment, counts.failed / counts.probability, segments)
-    weights = np.bincount(counts.segment, row_weights, segments)
-    squared_weights = np.bincount(counts.segment, row_weights / counts.probability, segments)
+    failures = np.bincount(counts.stratum, counts.failed / counts.probability, segments)
+    weights = np.bincount(counts.stratum, row_weights, segments)
+    squared_weights = np.bincount(counts.stratum, row_weights / counts.probability, segments)
     tiny = np.finfo(float).tiny  # It makes an empty segment's values zero.
     return _SegmentRates(
         rate=failures / (weights + tiny),
@@ -75,7 +74,7 @@ def episodes(reference: Counts, watched: Counts, ratio: float = 1.0) -> Iterator
     watched = watched.where(watched.failed + watched.passed > 0)
     if not watched.failed.any():
         return
-    segments = int(max(reference.segment.max(initial=0), watched.segment.max())) + 1
+    segments = int(max(reference.stratum.max(initial=0), watched.stratum.max())) + 1
     minutes, log_gains = _segment_gains(watched, _limits(reference, segments, ratio))
     log_gains, weights = _detectors(log_gains)
 
@@ -109,13 +108,13 @@ def _limits(reference: Counts, segments: int, ratio: float) -> Array:
 def _segment_gains(watched: Counts, limits: Array) -> tuple[Array, Array]:
     """Returns the minutes, and what the logarithm of the wealth gains by bet, segment and minute."""
     # Each bet wins on a failure and loses on a pass, at odds that are fair if the rate is at its limit.
-    limit = limits[watched.segment]
+    limit = limits[watched.stratum]
     stakes = (_RISES - 1) / (1 + (_RISES - 1) * limit) * watched.base_rate / watched.probability
     row_gains = watched.failed * np.log1p(stakes * (1 - limit)) + watched.passed * np.log1p(-stakes * limit)
 
     # The rows are added up in a grid of the segments and the minutes that occur.
     minutes, minute_index = np.unique(watched.minute, return_inverse=True)
-    segments, segment_index = np.unique(watched.segment, return_inverse=True)
+    segments, segment_index = np.unique(watched.stratum, return_inverse=True)
     cell_index = segment_index * len(minutes) + minute_index
     cell_gains = np.stack([np.bincount(cell_index, of_bet, len(segments) * len(minutes)) for of_bet in row_gains])
     return minutes, cell_gains.reshape(len(_RISES), len(segments), len(minutes))
@@ -181,7 +180,7 @@ def _first_episode(minutes: Array, log_gains: Array, weights: Array) -> Episode 
 
 def mix_or_rate(reference: Counts, now: Counts) -> Split:
     """Splits the change in the failure rate into that of the rates within segments and that of their mix."""
-    segments = int(max(reference.segment.max(), now.segment.max())) + 1
+    segments = int(max(reference.stratum.max(), now.stratum.max())) + 1
     old = _by_segment(reference, segments)
     new = _by_segment(now, segments)
 
@@ -208,7 +207,6 @@ def mix_or_rate(reference: Counts, now: Counts) -> Split:
         mix=float(mix_parts.sum()),
         rate_z=float(rate_parts.sum() / rate_error),
         mix_z=float(mix_parts.sum() / mix_error),
-        segment=int(rate_parts.argmax()),
         grown=int(np.where(new.share > old.share, mix_parts, -np.inf).argmax()),
     )
 

@@ -13,9 +13,10 @@ _TYPE_NAME = re.compile(r"[\w ]{1,60}", re.ASCII)
 _TYPE_IN_MESSAGE = re.compile(
     r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception|Interrupt|Exceeded|Exit|Timeout))\b"
     r"|[(\[](Interrupt)\("
-    r"|(?:\{'message': ')?([A-Z][a-z ]{3,40})(?:: \{|', 'data')"  # The Agents SDK has a fixed phrase, and then data.
     r"|(?i:(?:context )?(cancell?ed))$"
 )
+# The Agents SDK has a fixed phrase, and then data.
+_PHRASE_IN_MESSAGE = re.compile(r"(?:\{'message': ')?([A-Z](?:[a-z ]|JSON){3,40})(?:: \{|', 'data')")
 _CANCELLATIONS = re.compile(
     r"(?:Task|Operation|Run)?Cancell?(?:ed|ation)(?:Error|Exception)?|(?:APIUser)?AbortError|ResponseAborted"
     r"|GeneratorExit|KeyboardInterrupt|ClientDisconnect(?:ed)?|499",
@@ -36,7 +37,7 @@ def error_type(span: Span, error: str) -> str:
     declared = [span.attributes.get("error.type"), *(item.get("exception.type") for item in exceptions)]
     names = [str(name).rpartition(".")[2] for name in declared if name and name != "_OTHER"]
     for message in (error, *(str(item.get("exception.message")) for item in exceptions)):
-        if found := _TYPE_IN_MESSAGE.match(message):
+        if found := _TYPE_IN_MESSAGE.match(message) or ("agents" in span.scope and _PHRASE_IN_MESSAGE.match(message)):
             names.append(next(filter(None, found.groups())))
     if any(map(_PAUSES.fullmatch, names)):
         return PAUSED

@@ -53,6 +53,8 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     if operation.kind == "model":
         _fill_input(operation, span, history)
         _fill_output(operation, span)
+        if span.scope.endswith("llama_index"):
+            _parse_react(operation)
         return
     attributes = span.attributes
     operation.name = str(attributes.get("tool.name") or span.name)
@@ -63,6 +65,15 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     fill_from_function(operation, attributes.get("input.value"), returned=attributes.get("output.value"))
     if operation.kind != "tool" and (documents := indexed(attributes, "retrieval.documents.")):
         operation.result = content_text([_document(item) for item in documents.values()])
+
+
+def _parse_react(call: Operation) -> None:
+    """LlamaIndex's ReActAgent shows only what follows `Answer:`. Its own span has a Python repr, which is cut short."""
+    if call.output and (text := call.output.text or "").startswith("Thought:"):
+        _, has_answer, answer = text.partition("\nAnswer:")
+        call.is_scratchpad = "\nAction:" in text
+        if has_answer and not call.is_scratchpad:
+            call.output = call.output._replace(text=answer.strip())
 
 
 def _document(item: dict[str, Any]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 9)
+TABLES = Format("store", 10)
 
 # These are JSON inside a column.
 LEDGER = Format("ledger", 3)
@@ -61,11 +61,11 @@ TRANSCRIPT = Format("transcript", 3)  # Queries read it as a list, so it has no 
 CASE = Format("case", 1)
 
 # These are the documents of `record_rows`, where the name is the `kind`. The views spell the first two names.
-RELEASE = Format("Release", 2)
+RELEASE = Format("Release", 3)
 INCIDENT = Format("Incident", 2)
 CALIBRATION = Format("Calibration", 1)
 CHANGE = Format("Change", 1)
-DECLARATION = Format("Declaration", 1)
+DECLARATION = Format("Declaration", 2)
 DELIVERY = Format("Delivery", 2)
 EXPORT_MARK = Format("ExportMark", 1)
 HASHING_KEY = Format("HashingKey", 1)

@@ -55,6 +55,7 @@ class _StoredTurn(NamedTuple):
     has_root: bool = True
     finished_until: float = sys.float_info.max
     is_bare_call: bool = False
+    is_shared: bool = False
 
 
 def dump_ledger(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
@@ -85,6 +86,7 @@ def _dump_turn(turn: Turn, clean_name: Callable[[str], str]) -> _StoredTurn:
         has_root=turn.has_root,
         finished_until=turn.finished_until,
         is_bare_call=turn.is_bare_call,
+        is_shared=turn.is_shared,
     )
 
 
@@ -137,6 +139,7 @@ def _load_turn(values: Sequence[Any]) -> Turn:
         has_root=stored.has_root,
         finished_until=stored.finished_until,
         is_bare_call=stored.is_bare_call,
+        is_shared=stored.is_shared,
     )
 
 

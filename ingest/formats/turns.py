@@ -66,6 +66,7 @@ TURN_KEYS = {
     "finished_until": "finished_until",
     "is_bare_call": "is_bare_call",
     "is_remainder": "is_remainder",
+    "is_shared": "is_shared",
     "linked_trace": "linked_trace",
     "end_state": "end_state",
     "error_type": "error_type",

@@ -133,7 +133,7 @@ def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
 
 
 def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
-    """Yields the GenAI events of a request. Ordinary log lines are passed over."""
+    """Yields the GenAI and feature flag events of a request. Ordinary log lines are passed over."""
     repeats: Counter[int] = Counter()
     for group in request.resource_logs:
         resource = _resource(group.resource.attributes)
@@ -143,7 +143,7 @@ def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
             for record in scope.log_records:
                 attributes = _attributes(record.attributes)
                 name = record.event_name or str(attributes.get("event.name"))
-                if not name.startswith("gen_ai."):
+                if not name.startswith(("gen_ai.", "feature_flag")):
                     if not _has_moved_content(record.body):
                         continue
                     name = MOVED_CONTENT

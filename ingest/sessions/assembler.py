@@ -157,7 +157,7 @@ class Assembler:
     def _read_inputs_early(self, trace: OpenTrace) -> None:
         """Frees the resent history of a trace that only waits out its grace, if its session is beyond doubt."""
         key = trace.session
-        if key is None or trace.has_several_ids:
+        if key is None or len(trace.given_ids) != 1:
             return
         session = self.sessions.open.get(key)
         history = session.history if session else self._first_histories.setdefault(key, HistoryReader())
@@ -206,12 +206,15 @@ class Assembler:
         self.tally["traces" if by_service else "traces_without_genai"] += 1
         awaited_root = trace.awaits_root
         trace.awaits_root &= not by_service
+        earlier = self._traces.earlier_session(trace)
         for deployment, classified in by_service.items():
+            trace_key = SessionKey(*deployment, trace.id)
             shares = divide(classified, trace, self._session_keys)
             for share in shares:
-                self._read_share(trace, SessionKey(*deployment, trace.id), share)
-            if len(shares) > 1:
-                trace.session = None  # A late span that names no conversation could be any of theirs.
+                self._read_share(trace, trace_key, share)
+            is_renamed = earlier and trace.session and earlier.id != trace.session.id and not trace.is_named_at_root
+            if len(shares) > 1 or is_renamed:
+                trace.session = trace_key  # A late span with no id could be any conversation's, so it joins none.
 
         plain: dict[tuple[str, str], list[Span]] = defaultdict(list)
         for span in trace.spans.values():
@@ -220,21 +223,26 @@ class Assembler:
         for deployment, spans in plain.items():
             if deployment not in self._agents:
                 self.dropped_calls[DroppedCall(*deployment, operation="")] += len(spans)
-            is_failed_run = not by_service and any(map(self._is_failed_run, spans))
-            # A long root may be that of a turn which was read before a restart.
+            may_be_an_agent = deployment in self._agents or not self._agents
+            is_failed_run = not by_service and any(self._is_failed_run(span, may_be_an_agent) for span in spans)
+            # A long root, or an error, may be that of a turn which was read before a restart.
             may_end_a_turn = any(
-                span.is_root and (awaited_root or span.end - span.start >= self._config.idle) for span in spans
+                (span.error and may_be_an_agent)
+                or (span.is_root and (awaited_root or span.end - span.start >= self._config.idle))
+                for span in spans
             )
-            if is_failed_run or may_end_a_turn:
+            if is_failed_run or may_end_a_turn or (trace.given_ids and (awaited_root or trace.earlier_spans)):
                 share = Share(find_session_id(spans, self._session_keys), {}, trace.spans)
                 self._read_share(trace, SessionKey(*deployment, trace.id), share, is_remainder=not is_failed_run)
 
-    def _is_failed_run(self, span: Span) -> bool:
+    def _is_failed_run(self, span: Span, may_be_an_agent: bool) -> bool:
         """Return whether a plain span is a conversation's turn that failed before its first model call.
 
-        Any request of a web session may have `session.id`, so that counts only on a span of the application's own.
+        Any request of a web session may have `session.id`, so that counts only on an agent's own internal span.
         """
-        keys = {key: None for key in self._session_keys if span.is_internal or key != "session.id"}
+        keys = {
+            key: None for key in self._session_keys if key != "session.id" or (span.is_internal and may_be_an_agent)
+        }
         return bool(span.error) and not keys.keys().isdisjoint(span.attributes) and bool(find_session_id([span], keys))
 
     def _read_share(self, trace: OpenTrace, trace_key: SessionKey, share: Share, is_remainder: bool = False) -> None:
@@ -242,16 +250,16 @@ class Assembler:
             service = trace_key.service
             turn = read_turn(service, share.classified, share.spans, history, self._config, trace.seen, self.tally)
             drop_text(turn, share.unowned)
-            turn.has_root |= service in trace.ended_services
+            turn.is_shared = share.is_one_of_several
             turn.is_remainder = is_remainder
-            trace.awaits_root |= not turn.has_root
+            trace.awaits_root |= not (turn.has_root or is_remainder)
             return turn
 
         session_id = share.session_id
         if session_id:
             trace.session = trace_key._replace(id=session_id)
-        elif known_key := trace.session or self._traces.earlier_session(trace):
-            session_id = known_key.id
+        elif trace.session:
+            session_id = trace.id if trace.is_detached() else trace.session.id
         if self._forwards:
             turn = read(HistoryReader())
             self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))

@@ -1,8 +1,9 @@
 """Joins the traces of a session into one conversation."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
-from ingest.model import Session, SessionKey, Turn
+from ingest.model import Session, SessionKey, Turn, fuller_version
 from ingest.sessions.duplicates import fold_polls
 from ingest.sessions.end_states import derive_endings
 from ingest.sessions.exchanges import split_into_turns
@@ -16,6 +17,8 @@ from ingest.sessions.steps import StepBuilder
 def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
     """Returns the session that the traces make, in whatever order they are given. They are left unchanged."""
     traces = [_ordered_copy(trace) for trace in order_turns(given)]
+    for earlier, trace in pairwise(traces):  # A flag may be evaluated in only the first turn.
+        trace.version = fuller_version(trace.version, earlier.version)
     # Each of these changes the copies, and needs the ones before it: a side call's input is no history to recover
     # from, and only a turn's last call has its answer replaced.
     fold_polls(traces)

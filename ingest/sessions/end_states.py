@@ -16,7 +16,7 @@ _RETRIED_WITHIN = 60.0
 # A span may end a little before the one that it encloses, since some libraries end them in callbacks.
 _CLOCK_SLACK = 0.005
 # An error of such a type is raised about the model's reply, which the user therefore never got.
-_REJECTS_THE_REPLY = re.compile("guardrail|validation|outputpars|structuredoutput|modelbehavior|jsondecode", re.I)
+_REJECTS_THE_REPLY = re.compile("guardrail|validation|outputpars|structuredoutput|modelbehavior|json", re.I)
 _BROKEN_STREAMS = {"error": UNTYPED, "failed": UNTYPED, "cancelled": CANCELLED}  # The keys are finish reasons.
 
 
@@ -69,7 +69,7 @@ def _ending_of(turn: Turn, until: float) -> Ending:
         is_whole = has_replied and last and (last.output or last.finish_reason)
         return Ending("answered") if is_whole else Ending("cancelled")
     cause = _root_cause(causes, last)
-    if has_replied and last and not _lost_the_reply(last, causes):
+    if has_replied and last and not _lost_the_reply(last, causes, calls):
         return Ending("answered", cause)
     return Ending("failed", cause)
 
@@ -97,9 +97,10 @@ def _returned_an_answer(agent: Operation, after: float) -> bool:
     return has_answer and not (agent.error or agent.aside) and agent.end >= after
 
 
-def _lost_the_reply(reply: Operation, causes: list[Interruption]) -> bool:
+def _lost_the_reply(reply: Operation, causes: list[Interruption], calls: list[Operation]) -> bool:
     """Return whether the spans show that a model's complete reply did not reach the user."""
     was_for_the_agent = reply.is_suspect or reply.is_scratchpad
+    was_for_the_agent |= any(call.error and call.start >= reply.end for call in calls)  # As in ReAct, it named a tool.
     return was_for_the_agent or any(item.lost_answer or _REJECTS_THE_REPLY.search(item.error_type) for item in causes)
 
 

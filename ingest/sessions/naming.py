@@ -1,7 +1,7 @@
 """Divides one service's part of a trace among the conversations that its spans name."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ingest.model import Turn
@@ -18,6 +18,7 @@ class Share(NamedTuple):
     session_id: str  # It is empty if they name none.
     classified: ClassifiedSpans
     spans: dict[str, Span]
+    is_one_of_several: bool = False
     unowned: frozenset[str] = frozenset()  # These could be any conversation's, so they count here without their text.
 
 
@@ -29,7 +30,8 @@ def divide(classified: ClassifiedSpans, trace: OpenTrace, keys: Mapping[str, Non
     owners = {span_id: _id_of_run(line, classified, keys) for span_id, line in lineages.items()}
     calls = [span_id for span_id, item in classified.items() if item.kind == "model" or item.span.error]
     members: dict[str, list[str]] = defaultdict(list, {owners[span_id]: [] for span_id in calls if owners[span_id]})
-    if len(members) <= 1:
+    crashed = _crashed_at_once(trace, lineages, members, keys)
+    if len(members) + len(crashed) <= 1:
         # A more specific attribute further in names the conversation, if all the calls agree on it.
         outside_tools = [lineages[span_id] for span_id in calls if not _is_in_a_tool(lineages[span_id], classified)]
         inner_ids = {find_session_id(line, keys) for line in outside_tools}
@@ -40,15 +42,30 @@ def divide(classified: ClassifiedSpans, trace: OpenTrace, keys: Mapping[str, Non
     for span_id in classified.keys() - unowned:
         members[owners[span_id]].append(span_id)
     members[max(members, key=lambda session_id: len(members[session_id]))] += unowned
-    return [
+    return crashed + [
         Share(
             session_id,
             {span_id: classified[span_id] for span_id in sorted(own)},
             {span.id: span for span_id in sorted(own) for span in lineages[span_id]},
-            unowned,
+            is_one_of_several=True,
+            unowned=unowned,
         )
         for session_id, own in members.items()
     ]
+
+
+def _crashed_at_once(
+    trace: OpenTrace, lineages: dict[str, list[Span]], named: Collection[str], keys: Mapping[str, None]
+) -> list[Share]:
+    """Return a share for each further conversation whose plain span failed before it made a call."""
+    around_calls = {span.id for line in lineages.values() for span in line}
+    shares = {}
+    for span in trace.spans.values():
+        session_id = find_session_id([span], keys) if span.error and span.id not in around_calls else ""
+        line = lineage(span, trace.spans) if named and session_id and session_id not in named else []
+        if line and line[0].id in around_calls and not find_session_id(line[:-1], keys):
+            shares[session_id] = Share(session_id, {}, {item.id: item for item in line}, is_one_of_several=True)
+    return list(shares.values())
 
 
 def drop_text(turn: Turn, span_ids: frozenset[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from ingest.formats.turns import PackedTurns, pack_turns, unpack_turns
-from ingest.model import SessionKey, Turn
+from ingest.model import SessionKey, Turn, fuller_version
 from ingest.providers.history import HistoryReader
 from ingest.sessions.late_pieces import joined_operations
 
@@ -66,8 +66,18 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
     known.has_root |= turn.has_root
     known.finished_until = max(known.finished_until, turn.finished_until)
     known.is_bare_call |= turn.is_bare_call
+    known.is_shared |= turn.is_shared
     known.is_remainder &= turn.is_remainder
     known.linked_trace = known.linked_trace or turn.linked_trace
+    known.version = fuller_version(known.version, turn.version)
     known.user_id = known.user_id or turn.user_id
     known.attributes = turn.attributes | known.attributes
     return True
+
+
+def may_follow_link(users: Iterable[str], host_users: Iterable[str], target: Turn | None) -> bool:
+    """Return whether a trace with no id belongs to the conversation that has the `target` of its span link.
+
+    A queue's consumer also links to its producer, and may serve someone else.
+    """
+    return target is not None and not target.is_shared and set(users) <= {"", *host_users}

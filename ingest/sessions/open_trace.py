@@ -34,8 +34,10 @@ class OpenTrace:
     has_root: bool = False
     has_genai: bool = False
     awaits_root: bool = False  # An earlier piece of it was read as an unfinished turn.
-    ended_services: tuple[str, ...] = ()  # Their root spans came in an earlier piece, which had no GenAI span.
-    session: SessionKey | None = None
+    session: SessionKey | None = None  # Until one of its spans has an id, this is the session of its earlier pieces.
+    is_named_at_root: bool = False
+    # This has the ids of the spans and parents in its earlier pieces, run together, if only those had the session's id.
+    earlier_spans: str = ""
     given_ids: set[str] = field(default_factory=set)  # These are all the conversation ids that its spans have.
     spans: dict[str, Span] = field(default_factory=dict)
     # The key is `LogEvent.identity`, so that a resent record counts once.
@@ -47,15 +49,25 @@ class OpenTrace:
             mlflow.unquote_attributes(span)
         self.has_root |= span.is_root
         self.has_genai = self.has_genai or dialects.classify(span) is not None
-        if self.session is None and (session_id := find_session_id([span], session_keys)):
+        if not (self.session and self.given_ids) and (session_id := find_session_id([span], session_keys)):
             self.session = SessionKey(span.resource.service, span.resource.environment, session_id)
         for key in session_keys.keys() & span.attributes.keys():
             self.given_ids.add(str(span.attributes[key]))
+            self.is_named_at_root |= span.is_root
         self.spans.setdefault(span.id, span)
 
     @property
     def has_several_ids(self) -> bool:
         return len(self.given_ids) > 1
+
+    def is_detached(self) -> bool:
+        """Return whether a late piece with no id hangs from a span that has yet to come, with an id of its own."""
+        if self.given_ids or not self.earlier_spans or not (self.has_genai or self.events):
+            return False
+        needed = {span.parent_id or span.id for span in self.spans.values() if not span.is_root}
+        needed.update(pending.span_id for pending in self.events.values())
+        present = {span.id for span in self.spans.values() if not span.is_stand_in}
+        return any(span_id not in self.earlier_spans for span_id in needed - present)
 
     def attach_events(self) -> None:
         """Gives each span the events of its log records, in order of time.

@@ -20,6 +20,8 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
     # Any input that these calls now have was guessed from a later history, and is wrong if a turn is missing.
     settled = {step.id for step in stored if step.text is not None} - arrived
 
+    were_internal = {step.id for step in stored if step.internal}
+
     restored = followers[""]
     previous_is_new = False
     for step in steps:
@@ -28,7 +30,7 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
                 restored.append(step)
             continue
         for given in stored_inputs[step.id]:
-            if step.internal and not given.internal:  # The call has turned out to be a side call.
+            if step.internal and not (given.internal or step.id in were_internal):  # It turns out to be a side call.
                 continue
             # History that stood in for a missing turn gives way to that turn.
             gives_way = previous_is_new and (given.inherited or given.kind == "system")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey, Turn
 from ingest.sessions.deadlines import Deadlines
-from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
+from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_follow_link
 
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
 _PACKED_FOR_EACH_UNPACKED = 50
@@ -46,7 +46,7 @@ class SessionPool:
                 self.open[key] = OpenSession(key, named=bool(session_id), opened=opened, position=position)
             session = self.open[key]
             self._session_of_trace[trace_key] = key
-            if earlier and not earlier.named:  # This piece of the trace names the conversation at last.
+            if earlier and earlier.key == trace_key:  # This piece of the trace names the conversation at last.
                 self._merge(earlier, into=session)
         session.position = min(session.position, position)
         return session
@@ -123,13 +123,19 @@ class SessionPool:
     def _follow_links(self, session: OpenSession, turn: Turn) -> OpenSession:
         """Merge sessions that a span link connects, whichever came first, and return the one that has the turn."""
         for key in sorted(self._linked_to.pop(session.key._replace(id=turn.trace_id), ())) if self._linked_to else ():
-            if key in self.open and key != session.key:
+            if (
+                key in self.open
+                and key != session.key
+                and may_follow_link(self.open[key].user_ids, session.user_ids, turn)
+            ):
                 self._merge(self.open[key], into=session)
         if session.named or not turn.linked_trace or session.key.id != turn.trace_id:
             return session
         target = session.key._replace(id=turn.linked_trace)
         host = self.open.get(self._session_of_trace.get(target, target))
         if host and host is not session:
+            if not may_follow_link(session.user_ids, host.user_ids, host.turns.get(turn.linked_trace)):
+                return session
             self._merge(session, into=host)
             return host
         session.linked_trace = turn.linked_trace

@@ -18,7 +18,8 @@ _SIDE_TASK = re.compile(
     r"|guardrail|\b(?:classifier|moderator|standalone question|question self-contained)|\ba (?:\w+ )?router\b[.,:]"
     r"|\b(?:write|generate|give|create|suggest)\b.{0,25}\b(?:title|follow-up questions)\b|\bname th(?:is|e) (?:thread"
     r"|chat|conv)"
-    r"|\b(?:update|extract)s?\b.{0,30}\b(?:memor(?:y|ies)|facts)\b|\bmemory manager\b"
+    r"|\b(?:update|extract)s?\b.{0,30}\bmemor(?:y|ies)\b|\bmemory manager\b"
+    rf"|\bextracts?\b.{{0,30}}\bfacts\b.{{0,20}}\b(?:user|customer|{_TALK})\b"
     r"|(?:分类|改写|审核|总结|概括).{0,8}(?:对话|消息|问题|意图)|(?:对话|消息|意图).{0,4}(?:分类|审核)",
     re.IGNORECASE,
 )

@@ -199,10 +199,17 @@ def _arguments_that_ran(requested: str, traced: str) -> str:
         return requested
     if isinstance(ran, dict):
         return requested if (asked and ran.keys().isdisjoint(asked)) or not ran else as_text(ran) or requested
-    values = ran if isinstance(ran, list) and len(ran) == len(asked) else [ran]
-    changed = [name for name, value in asked.items() if str(value) not in map(str, values)]
-    new = [value for value in values if str(value) not in map(str, asked.values())]
-    if len(values) != len(asked) or len(changed) != 1 or len(new) != 1:
+    # A context may come first among positional arguments.
+    is_positional = isinstance(ran, list) and (len(ran) == len(asked) or len(ran) > len(asked) > 1)
+    values = ran[-len(asked) :] if is_positional else [ran]
+    changed = [name for name, value in asked.items() if not any(_is_same(value, other) for other in values)]
+    new = [other for other in values if not any(_is_same(value, other) for value in asked.values())]
+    is_all_there = is_positional and all(value in ran for value in asked.values())
+    if len(values) != len(asked) or not changed or len(changed) != len(new) or is_all_there:
         return requested
-    is_its_beginning = isinstance(new[0], str) and len(new[0]) > 50 and str(asked[changed[0]]).startswith(new[0])
-    return requested if is_its_beginning else as_text(asked | {changed[0]: new[0]}) or requested
+    return as_text(asked | dict(zip(changed, new, strict=True))) or requested
+
+
+def _is_same(asked: object, traced: object) -> bool:
+    """An exporter may cut a long value short."""
+    return str(asked) == str(traced) or (len(str(traced)) > 50 and str(asked).startswith(str(traced)))

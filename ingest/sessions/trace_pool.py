@@ -2,10 +2,12 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from typing import TypeVar
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from ingest.config import SessionsConfig
 from ingest.model import SessionKey
+from ingest.otlp.spans import Span
 from ingest.sessions.deadlines import Deadlines
 from ingest.sessions.open_trace import OpenTrace
 
@@ -15,7 +17,19 @@ TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root.
 # A long turn's conversation id may be on its root alone, which ends last, so such a trace is given longer.
 _NAMELESS_PATIENCE = 3
 _TRACES_REMEMBERED = 20_000
+_SPANS_REMEMBERED = 250  # This and the next are for each trace.
+_FAILURES_REMEMBERED = 3
 _MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, traces are read early.
+
+
+class _EarlierPieces(NamedTuple):
+    """What the later spans of a trace need to know of those that have been read. `OpenTrace` has the same fields."""
+
+    session: SessionKey | None
+    has_root: bool
+    awaits_root: bool
+    is_named_at_root: bool
+    earlier_spans: str
 
 
 class TracePool:
@@ -28,9 +42,9 @@ class TracePool:
         # These are ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
         self.open: OrderedDict[str, OpenTrace] = OrderedDict()
         self._ended: OrderedDict[str, None] = OrderedDict()  # These traces have their root.
-        self._read_before: OrderedDict[str, SessionKey | None] = OrderedDict()  # These had their root, and are closed.
-        self._unfinished: OrderedDict[str, SessionKey | None] = OrderedDict()  # These were read before their end.
-        self._early_roots: OrderedDict[str, tuple[str, ...]] = OrderedDict()  # These had a root and no GenAI span.
+        self._read_before: OrderedDict[str, _EarlierPieces] = OrderedDict()
+        # These are roots and failed spans. Work may go on under them, as when a request only starts it.
+        self._early_spans: OrderedDict[str, list[Span]] = OrderedDict()
         self.deadlines: Deadlines[str] = Deadlines()
 
     def share_limits(self, pools: int) -> None:
@@ -40,12 +54,9 @@ class TracePool:
     def get_or_open(self, trace_id: str, now: float, position: int) -> OpenTrace:
         trace = self.open.get(trace_id)
         if trace is None:
-            trace = OpenTrace(trace_id, opened=now, position=position)
-            if trace_id in self._read_before:  # What comes this late has no root to wait for.
-                trace.has_root = True
-                trace.session = self._read_before[trace_id]
-            trace.awaits_root = trace_id in self._unfinished
-            trace.ended_services = self._early_roots.get(trace_id, ())
+            earlier = self._read_before.get(trace_id)
+            trace = OpenTrace(trace_id, opened=now, position=position, **(earlier._asdict() if earlier else {}))
+            trace.spans = {span.id: span for span in self._early_spans.get(trace_id, ())}
             self.open[trace_id] = trace
         return trace
 
@@ -67,7 +78,14 @@ class TracePool:
         """Takes out the trace with the earliest deadline. Returns None if that deadline no longer holds."""
         trace_id, deadline = self.deadlines.pop()
         trace = self.open.get(trace_id)
-        return self.take(trace_id) if trace and trace.deadline == deadline else None
+        if trace is None or trace.deadline != deadline:
+            return None
+        patience = min(trace.seen + _NAMELESS_PATIENCE * self._config.idle, trace.opened + self._config.max_age)
+        if deadline < patience and trace.is_detached():
+            trace.deadline = patience
+            self.deadlines.add(trace_id, patience)
+            return None
+        return self.take(trace_id)
 
     def take_excess(self) -> Iterator[OpenTrace]:
         """Takes out traces until the rest are within the limits. Their later spans still join their turns."""
@@ -93,19 +111,36 @@ class TracePool:
 
     def remember(self, trace: OpenTrace) -> None:
         """Note what later spans of a trace that has been read will need to know."""
-        if trace.awaits_root:
-            _remember(self._unfinished, trace.id, trace.session)
-        else:
-            self._unfinished.pop(trace.id, None)
-        if trace.has_root and trace.has_genai:
-            _remember(self._read_before, trace.id, trace.session)
-        elif trace.has_root:
-            services = {span.resource.service for span in trace.spans.values() if span.is_root}
-            _remember(self._early_roots, trace.id, tuple(services.union(trace.ended_services)))
+        is_plain = not (trace.has_genai or trace.id in self._read_before)
+        if not trace.is_named_at_root or is_plain:
+            roots = [_without_content(span) for span in trace.spans.values() if span.is_root]
+            # An error has yet to be read into a turn only if no GenAI span has come.
+            failed = [span for span in trace.spans.values() if span.error and is_plain]
+            if roots or failed:
+                _remember(self._early_spans, trace.id, roots + failed[-_FAILURES_REMEMBERED:])
+        if is_plain:
+            return
+        span_ids = ""
+        if trace.session and not trace.is_named_at_root:
+            span_ids = trace.earlier_spans
+            if not trace.is_detached():
+                span_ids += "".join(span.id + span.parent_id for span in trace.spans.values())
+        earlier = _EarlierPieces(
+            trace.session,
+            trace.has_root,
+            trace.awaits_root,
+            trace.is_named_at_root,
+            span_ids[-32 * _SPANS_REMEMBERED :],
+        )
+        _remember(self._read_before, trace.id, earlier)
 
     def earlier_session(self, trace: OpenTrace) -> SessionKey | None:
-        """Return the session that an unfinished piece of the trace named."""
-        return self._unfinished.get(trace.id)
+        earlier = self._read_before.get(trace.id)
+        return earlier.session if earlier else None
+
+
+def _without_content(root: Span) -> Span:
+    return replace(root, attributes={}, events=[], error="", wrapper=None, linked_traces=())
 
 
 def _remember(recent: OrderedDict[str, Value], trace_id: str, value: Value) -> None:

@@ -5,8 +5,9 @@ from collections import Counter
 
 from ingest import dialects
 from ingest.common.failures import describe_failure
+from ingest.common.values import first
 from ingest.config import SessionsConfig, SideCalls
-from ingest.model import UNVERSIONED, Operation, Turn
+from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, UNVERSIONED, Operation, Turn
 from ingest.otlp.evaluations import response_key
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
@@ -19,6 +20,7 @@ from ingest.sessions.interruptions import read_interruptions
 logger = logging.getLogger(__name__)
 
 _VERSION_KEYS = dict.fromkeys(["service.version", "gen_ai.agent.version"])
+_VARIANT_KEYS = ("feature_flag.result.variant", "feature_flag.variant", "feature_flag.result.value")
 _EARLIEST = 946_684_800  # A time before the year 2000 comes from a clock that was never set.
 
 
@@ -51,6 +53,8 @@ def read_turn(
     calls, interruptions = read_interruptions(own_spans, classified, place_of, agents, calls)
     # Work may go on after the root has ended, as when a request only starts it.
     finished = [*roots, *(item.span for item in classified.values() if _is_finished(item, place_of))]
+    if not classified:  # These plain spans are the rest of a turn whose calls came before.
+        finished += [span for span in own_spans if place_of[span.id].reaches_root]
 
     spans = genai_spans or own_spans
     all_spans = genai_spans + [span for span in trace.values() if span.id not in classified]
@@ -59,11 +63,11 @@ def read_turn(
     names = {name for span in genai_spans for name in span.known_as}
     return Turn(
         trace_id=spans[0].trace_id,
-        version=_version(spans, config),
+        version=_version(spans, own_spans, config),
         start=start,
         end=max(start, *(span.end for span in spans)),
         received=received,
-        span_ids=names.union(span.id for span in roots).union(item.span_id for item in interruptions),
+        span_ids=names.union(span.id for span in finished).union(item.span_id for item in interruptions),
         operations=[*agents, *calls],
         user_id=find_attribute(all_spans, dialects.USER_KEYS),
         attributes=_kept_attributes(all_spans, config),
@@ -141,7 +145,7 @@ def _placed(operation: Operation, span: Span, place: Place, within: str, side_ca
     operation.within = within
     operation.guarded = place.is_guarded
     operation.aside |= place.is_named_aside or place.is_planning
-    operation.is_scratchpad = place.is_planning
+    operation.is_scratchpad |= place.is_planning
     if operation.kind == "model":
         asked_for = str(span.attributes.get("gen_ai.request.model") or "")
         operation.aside |= matches(operation.name, side_calls.models) or matches(asked_for, side_calls.models)
@@ -173,20 +177,34 @@ def _read_operation(item: ClassifiedSpan, history: HistoryReader, tally: Counter
 
 
 def _kept_attributes(spans: list[Span], config: SessionsConfig) -> dict[str, str]:
-    keys = list(config.keep_attributes)
-    if config.segment:
-        keys.append(config.segment)
-    attributes = {}
-    for key in keys:
-        if value := find_attribute(spans, {key: None}):
-            attributes[key] = value
+    keys = filter(None, (*config.keep_attributes, config.segment, REGION))
+    attributes = {key: value for key in keys if (value := find_attribute(spans, {key: None}))}
+    if prompted := next((span.attributes for span in spans if PROMPT_VERSION in span.attributes), None):
+        attributes |= {key: str(prompted[key]) for key in (PROMPT_NAME, PROMPT_VERSION) if key in prompted}
     return attributes
 
 
-def _version(spans: list[Span], config: SessionsConfig) -> str:
+def _version(genai_spans: list[Span], spans: list[Span], config: SessionsConfig) -> str:
     if config.version:
-        parts = [find_attribute(spans, {key: None}) for key in config.version]
+        parts = [find_attribute(genai_spans + spans, {key: None}) or _flag_value(spans, key) for key in config.version]
         version = "+".join(part for part in parts if part)
     else:
-        version = str(spans[0].resource.attributes.get("service.version") or "")
-    return version or find_attribute(spans, _VERSION_KEYS) or UNVERSIONED
+        version = str(genai_spans[0].resource.attributes.get("service.version") or "")
+    return version or find_attribute(genai_spans, _VERSION_KEYS) or UNVERSIONED
+
+
+def _flag_value(spans: list[Span], key: str) -> str:
+    """Read a key of `sessions.version` from feature flag events.
+
+    `feature_flag.NAME` is the variant of that flag. An attribute of the events gives its value for every flag.
+    """
+    values: dict[str, str] = {}
+    for span in sorted(spans, key=lambda span: span.start) if key.startswith("feature_flag.") else ():
+        for event in span.events:
+            flag = str(event.attributes.get("feature_flag.key"))
+            value = (
+                first(event.attributes, *_VARIANT_KEYS) if key == f"feature_flag.{flag}" else event.attributes.get(key)
+            )
+            if event.name.startswith("feature_flag") and value is not None:
+                values.setdefault(flag, str(value).lower() if isinstance(value, bool) else str(value))
+    return "+".join(values[flag] for flag in sorted(values))

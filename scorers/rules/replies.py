@@ -53,6 +53,8 @@ class EmptyReply(Rule):
         for number, state in {step.turn: step.end_state for step in scope.steps}.items():
             last = last_answers.get(number)
             has_reply = last and not (last.error or last.requests) and (last.text or "").strip()
+            if state == "awaiting_approval" and number < len(scope.session.turns):
+                continue  # A later turn has resumed it.
             if state in NOT_ENDED and (last or not scope.agents) and not (has_reply and state == "unfinished"):
                 yield NOT_ENDED[state]
             elif last:

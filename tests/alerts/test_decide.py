@@ -54,7 +54,7 @@ def outcome_of(*comparisons, **facts):
         ([metric("criterion", WORSE), metric("outcome", BETTER)], "held: trade_off"),
         ([metric("criterion", WORSE), metric("outcome", leans="better")], "held: trade_off"),
         ([metric("criterion", WORSE), metric("outcome", own=Side(scored=20), baseline=FAILING)], "held: trade_off"),
-        ([metric("criterion", WORSE), metric("outcome", baseline=FAILING)], "rollback"),
+        ([metric("criterion", WORSE), metric("outcome", own=FAILING, baseline=FAILING)], "rollback"),
         ([metric("symptom", GROSS), metric("outcome", own=Side(), coverage="pending")], "held: mechanics"),
         ([metric("symptom", GROSS), metric("outcome", own=Side(), coverage="gap")], "rollback"),
         ([metric("criterion", WORSE, is_p0=True), metric("outcome", BETTER)], "rollback"),

@@ -272,3 +272,72 @@ def test_a_draft_that_was_sent_back_is_no_reply(gives_up):
     (session,) = assemble([ends, chat(1, draft), chat(2, second, [*ASKED, draft, user("Do not invent numbers.")])])
     assert to_messages(session.steps) == (ASKED if gives_up else [*ASKED, second])
     assert [turn.end_state for turn in session.turns] == ["failed" if gives_up else "answered"]
+
+
+@pytest.mark.parametrize(
+    ("ran", "status"),
+    [('["8", 350077]', "fail"), ('["<Context>", "7", 350077]', "fail"), ('[50, "7"]', "pass"), ('["7"]', "pass")],
+)
+def test_positional_arguments_that_were_edited_take_the_requests_names(ran, status):
+    (session,) = assemble([root(), chat(1, uses("refund", order="7", amount=50)[0]), tool(2, arguments=ran), DONE])
+    assert finding(session, {"each_call": "args.amount <= 100"}).status == status
+
+
+def test_a_turn_that_was_approved_and_resumed_passes():
+    resumed = [root(trace=1), tool(2, trace=1), chat(4, says("It is refunded."), [*ASKED, ASKS, RESULT], trace=1)]
+    for item in resumed:
+        item.start_time_unix_nano += 10**11
+        item.end_time_unix_nano += 10**11
+    (session,) = assemble([root(), chat(1, ASKS), tool(2, "GraphInterrupt(...)"), *resumed])
+    assert [turn.end_state for turn in session.turns] == ["awaiting_approval", "answered"]
+    assert finding(session, "empty_reply").status == "pass"
+
+
+def test_text_that_names_a_tool_which_crashes_the_run_is_no_reply():
+    (session,) = assemble([root("KeyError: 7"), chat(1, says("Action: refund")), tool(2, "KeyError: 7")])
+    assert session.turns[0].end_state == "failed"
+
+
+@pytest.mark.parametrize(("scope", "error_type"), [("openai_agents", "Invalid JSON provided"), ("shop", "error")])
+def test_only_the_agents_sdks_phrase_is_an_error_type(scope, error_type):
+    sent = request([root("Invalid JSON provided: {'text': 'x'}"), chat(1, ASKS)])
+    sent.resource_spans[0].scope_spans[0].scope.name = scope
+    assembler = Assembler(SessionsConfig())
+    assembler.add_spans(read_spans(sent), START + 10, 0)
+    assembler.close_all(START + 10)
+    (closed,) = assembler.sessions.closed
+    assert build_session(closed.key, closed.turns.values()).turns[0].error_type == error_type
+
+
+def test_a_conversation_that_crashes_at_once_does_not_fail_another_in_its_trace():
+    other = span(0, "other", {"gen_ai.conversation.id": "other"}, START + 5, 1, "root", "KeyError: 7")
+    sessions = assemble([span(0, "root", {}, START, 9), chat(1, ASKS), tool(2), other])
+    assert {item.key.id: item.turns[0].end_state for item in sessions} == {"s": "answered", "other": "failed"}
+
+
+def test_a_prompt_that_mentions_facts_is_no_memory_update():
+    prompt = {"role": "system", "content": "Extract the key facts from the documents and answer."}
+    intent = chat(1, says("refund"), [{"role": "system", "content": "Name the intent."}, *ASKED])
+    (session,) = assemble([root(), intent, chat(2, says("It is refunded."), [prompt, *ASKED])])
+    assert to_messages(session.steps)[-1]["content"] == "It is refunded."
+
+
+def test_llamaindexs_react_agent_shows_only_its_answer():
+    def call(at, said):
+        values = {
+            "openinference.span.kind": "LLM",
+            "llm.input_messages.0.message.role": "user",
+            "llm.input_messages.0.message.content": "Refund order 7.",
+            "llm.output_messages.0.message.role": "assistant",
+            "llm.output_messages.0.message.content": said,
+        }
+        return span(0, f"call {at}", values, START + at, 0.5, "root")
+
+    sent = request([root(), call(1, "Thought: A tool.\nAction: refund"), call(2, "Thought: Done.\nAnswer: Refunded.")])
+    sent.resource_spans[0].scope_spans[0].scope.name = "openinference.instrumentation.llama_index"
+    assembler = Assembler(SessionsConfig())
+    assembler.add_spans(read_spans(sent), START + 10, 0)
+    assembler.close_all(START + 10)
+    (closed,) = assembler.sessions.closed
+    messages = to_messages(build_session(closed.key, closed.turns.values()).steps)
+    assert [message["content"] for message in messages] == ["Refund order 7.", "Refunded."]

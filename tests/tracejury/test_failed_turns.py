@@ -148,3 +148,105 @@ def test_a_session_without_evidence_is_not_shown_as_passed(start, visit):
     session = app.session("s")
     assert (session["score"], session["passed"]) == (None, None)
     assert "too little evidence" in visit(app, f"/sessions/{session['id']}").inner_text()
+
+
+def chat(trace, question, answer, start, parent="root", error=None, **more):
+    values = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.input.messages": [user(question)],
+        "gen_ai.output.messages": answer and [answer],
+    }
+    return span(trace, question, values | more, start, 1, parent, error)
+
+
+def named(conversation):
+    return {"gen_ai.conversation.id": conversation}
+
+
+def contents(session):
+    return [message["content"] for message in session["messages"]]
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_a_call_that_comes_before_its_id_does_not_join_the_earlier_conversation_of_its_trace(start, flushes):
+    app = start(sampling={"rate": 1})
+    now = app.now
+    first = [chat("job", "A zebra", says("Yes."), now, "one"), span("job", "one", named("first"), now, 2, "root")]
+    pieces = [
+        [span("job", "root", {}, now, 0.1), *first],
+        [chat("job", "A quagga", says("No."), now + 15, "two")],
+        [span("job", "two", named("second"), now + 14, 30, "root")],
+    ]
+    for piece in pieces:
+        app.send(piece)
+        app.flush() if flushes else app.wait(30)
+    app.flush()
+    assert [contents(app.session(name)) for name in ("first", "second")] == [["A zebra", "Yes."], ["A quagga", "No."]]
+    assert (app.get("/api/stats")["sessions"], app.session("second")["end_states"]) == (2, ["answered"])
+    app.post("/api/forget", {"session": "second"})
+    assert "quagga" not in tables(app)
+
+
+@pytest.mark.parametrize("order", ["together", "link first", "link last"])
+@pytest.mark.parametrize("reason", ["another user", "several conversations"])
+def test_a_span_link_is_not_followed_where_it_may_join_two_people(start, order, reason):
+    app = start(sampling={"rate": 1})
+    now = app.now - 60
+    host = [chat("t", "One", says("Yes."), now, **named("first")), span("t", "root", {"user.id": "1"}, now, 5)]
+    if reason == "several conversations":
+        host.append(chat("t", "Two", says("Yes."), now + 2, **named("second")))
+    linking = chat("other", "Three", says("No."), now + 9, None, **{"user.id": "2" if len(host) == 2 else None})
+    linking.links.add(trace_id=host[0].trace_id, span_id=host[0].span_id)
+    sends = {"together": [[*host, linking]], "link first": [[linking], host], "link last": [host, [linking]]}
+    for piece in sends[order]:
+        app.send(piece)
+        app.flush()
+    assert app.store.column("SELECT model_calls FROM sessions") == [1] * len(host)
+
+
+@pytest.mark.parametrize(
+    "order", ["calls, step, root", "root, calls, step", "root, step, calls", "calls, root, restart, step"]
+)
+def test_a_crash_under_a_sound_root_is_a_failure_in_any_order(start, order):
+    app = start()
+    now = app.now - 60
+    pieces = {
+        "calls": [chat("t", "Go", uses("look")[0], now + 1, **named("s"))],
+        "step": [span("t", "step", {}, now + 3, 1, "root", "KeyError")],
+        "root": [span("t", "root", {}, now, 5)],
+    }
+    for name in order.split(", "):
+        app.restart() if name == "restart" else app.send(pieces[name])
+        app.flush()
+    assert app.session("s")["end_states"] == ["failed"]
+
+
+def test_work_that_outlasts_its_request_and_crashes_is_a_failure(start):
+    app = start()
+    now = app.now
+    app.send([span("t", "root", {}, now, 0.1)])
+    app.wait(22)
+    failed = chat("t", "Go", None, now + 20, "work", "TimeoutError", **named("s"))
+    app.send([failed, span("t", "work", {}, now, 22, "root", "TimeoutError")])
+    app.flush()
+    assert app.session("s")["end_states"] == ["failed"]
+
+
+def test_an_error_in_a_web_session_of_another_service_is_no_turn(start):
+    app = start()
+    app.converse("s", GOOD)
+    app.flush()
+    app.send([span("cart", "render", {"session.id": "web"}, app.now - 9, error="TypeError")], service="browser")
+    app.flush()
+    assert app.get("/api/stats")["sessions"] == 1
+
+
+def test_a_failed_turn_keeps_its_question_when_the_next_one_comes(start):
+    app = start(sampling={"rate": 1})
+    for trace, question, error in (("1", "Where is it?", "OutputParserException"), ("2", "Hello?", None)):
+        began = app.now - 60 / int(trace)
+        app.send(
+            [chat(trace, question, says("It is here."), began), span(trace, "root", named("s"), began, 2, None, error)]
+        )
+        app.flush()
+    assert contents(app.session("s")) == ["Where is it?", "Hello?", "It is here."]

@@ -52,14 +52,14 @@ def break_reading(monkeypatch, failure=lambda: 1 / 0):
 def break_scoring(monkeypatch):
     derive = score.derive_signals
     monkeypatch.setattr(
-        score, "derive_signals", lambda session: 1 / 0 if session.key.service == "bad" else derive(session)
+        score, "derive_signals", lambda session, _: 1 / 0 if session.key.service == "bad" else derive(session)
     )
 
 
 def break_writing(monkeypatch):
     derive = score.derive_signals
     monkeypatch.setattr(
-        score, "derive_signals", lambda session: {"\ud800": 1.0} if session.key.service == "bad" else derive(session)
+        score, "derive_signals", lambda session, _: {"\ud800": 1.0} if session.key.service == "bad" else derive(session)
     )
 
 

@@ -51,7 +51,7 @@ def test_an_outcome_posted_days_later_and_twice_counts_once_among_those_that_hav
     rollout = Rollout(app)
     ids = {version: rollout.serve(version, 0, 30) for version in "12"}
     app.flush()
-    assert "kept: no value" in " ".join(app.release("2")["reasons"])
+    assert "have no value of it" in " ".join(app.release("2")["reasons"])
     app.now += 2 * 86400
     outcomes = [
         {"service": "shop", "session_id": name, "name": "kept", "value": version == "1" or number % 2}

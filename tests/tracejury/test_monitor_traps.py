@@ -16,6 +16,7 @@ def test_an_outage_long_after_a_clean_cutover_is_drift(start):
     rollout = Rollout(app, minutes_ago=400)
     rollout.serve("1", 0, 100)
     rollout.serve("2", 100, 350, each=2)
+    assert decisions(app, "2") == ["promote"]
     rollout.serve("2", 350, 355, TOOL_FAILS)
     assert (decisions(app, "2"), kinds(app)) == (["promote"], [("drift", "2", "notify")])
 
@@ -23,11 +24,12 @@ def test_an_outage_long_after_a_clean_cutover_is_drift(start):
 def test_a_resumed_conversation_does_not_make_a_new_version_old(start):
     app = start(criteria=TOOL_ERROR)
     rollout = Rollout(app)
-    first, later = turns("old", GOOD + GOOD, start=rollout.time(0))
+    first, _ = turns("old", GOOD + GOOD, start=rollout.time(0))
+    _, later = turns("old", GOOD + GOOD, start=rollout.time(60))
     app.send(first, version="1")
-    app.send(later, version="3")
     rollout.serve("2", 20, 80, sometimes(0.4, TOOL_FAILS))
     assert decisions(app, "2") == ["wait"]
+    app.send(later, version="3")
     rollout.serve("3", 60, 80)
     assert (decisions(app, "2", "3"), app.release("3")["baseline"]) == (["wait", "promote"], "2")
 

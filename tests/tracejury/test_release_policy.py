@@ -334,7 +334,7 @@ def test_an_outcome_that_is_named_and_never_posted_holds_at_the_deadline(start):
     for version in "12":
         rollout.serve(version, 0, 80, each=2)
     app.flush()
-    assert standing(app) == "held: gap" and "no value of it has been posted" in app.release("2")["reasons"][1]
+    assert standing(app) == "held: gap" and "have no value of it" in app.release("2")["reasons"][1]
 
 
 def test_only_the_same_trouble_shares_an_alert_and_an_override_leaves_it_true(start):

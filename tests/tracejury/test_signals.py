@@ -10,8 +10,8 @@ from tests.support.traffic import GOOD, attributes, conversation, says, session_
 @pytest.mark.parametrize(
     ("said", "expected"),
     [
-        (["Can I speak to a real person?"], {"handoff"}),
-        (["转人工"], {"handoff"}),
+        (["Can I speak to a real person?"], {"handoff", "asks_for_human"}),
+        (["转人工"], {"handoff", "asks_for_human"}),
         (["你是人工智能吗？"], set()),
         (["I need to talk with my manager first."], set()),
         (["This is absolutely ridiculous."], {"complaint"}),
@@ -27,7 +27,7 @@ from tests.support.traffic import GOOD, attributes, conversation, says, session_
 )
 def test_what_the_users_words_show(said, expected):
     found = derive_signals(session_of([message for text in said for message in (user(text), says("I see."))]))
-    assert {name for name, value in found.items() if value} == expected and len(found) == 4
+    assert {name for name, value in found.items() if value} == expected and len(found) == 6
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_handoff_is_to_a_person(answer, handoff):
 
 
 def test_without_content_only_errors_are_known():
-    assert derive_signals(session_of(GOOD, content=False)) == {"errors": 0}
+    assert derive_signals(session_of(GOOD, content=False)) == {"errors": 0, "unanswered": 0}
 
 
 def test_a_configured_tool_is_a_signal_and_a_late_turn_does_not_lose_it(start):

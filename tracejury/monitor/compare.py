@@ -1,26 +1,34 @@
 """Cuts each metric's counts for a release: side by side while both versions serve, and then before against after."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from alerts.compare import (
+    allow_for_missing,
     compare_over_time,
     compare_side_by_side,
     coverage_of_criterion,
     coverage_of_signal,
     with_difference,
 )
-from alerts.evidence import CAN_HOLD, Comparison, Coverage, P0Failures
+from alerts.evidence import CAN_HOLD, Comparison, Coverage, Method, P0Failures
+from alerts.notify.wording import GOOD_SHARE, time_text
 from alerts.standards import Standard, standards_of
 from alerts.stats.canary import side_by_side
 from alerts.stats.drift import LEAST_REFERENCE, episodes
+from alerts.stats.validity import segments_of, session_weight
 from tracejury.monitor.diagnosis import Diagnoser, of_the_agent
 from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
 
+# It compares a metric's counts in the candidate and in the baseline.
+_Test = Callable[[Comparison, Metric, Standard, Sample, Sample], Comparison]
 
-@dataclass(slots=True, frozen=True)
+
+@dataclass(frozen=True)
 class Comparer:
     deployment: Deployment
     diagnoser: Diagnoser
@@ -32,17 +40,31 @@ class Comparer:
         everyone = self.deployment.every_version
         # A known signal that nobody posts takes no share of the error rate.
         present = [item for item in metrics if item.role != "advisory" or self._has_counts(item, everyone)]
-        standards = standards_of([metric.contender for metric in present], self.deployment.config)
-        found = [self._compare(metric, standard) for metric, standard in zip(present, standards, strict=True)]
+        present += [_good_share_of(metric) for metric in present if metric.is_posted_outcome]
+        contenders = [metric.contender for metric in present]
+        standards = dict(zip(present, standards_of(contenders, self.deployment.config), strict=True))
+        found = [
+            item
+            for metric in present
+            if not metric.name.endswith(GOOD_SHARE)
+            for item in self._compare(metric, standards)
+        ]
         return sorted(found, key=_notability)
 
-    def p0_failures(self, metrics: list[Metric], own: Arm) -> list[P0Failures]:
+    @cached_property
+    def cluster_size(self) -> float:
+        is_beside = self.pairing.cutover > self.pairing.own.first
+        return self.deployment.cluster_size(*self.pairing.arms_in_view()) if is_beside else 1.0
+
+    def p0_failures(self, metrics: list[Metric], own: Arm, overridden_at: float) -> list[P0Failures]:
         """Returns each P0 rule that the release has failed, with the baseline's record on it."""
         found = []
         for metric in metrics:
             if not (metric.is_p0 and metric.family == "rule"):
                 continue
-            failures = self.deployment.failures(metric, own.within(0, self.pairing.own.last))
+            failures = self.deployment.failures_after_override(
+                metric, own.within(0, self.pairing.own.last), overridden_at
+            )
             if not failures.total:
                 continue
             last_week = self.pairing.baseline.within(failures.last - WEEK, NO_END)
@@ -74,61 +96,95 @@ class Comparer:
     def _has_counts(self, metric: Metric, arm: Arm) -> bool:
         return not metric.signal or bool(self.deployment.tally(metric.counted, arm, metric).total)
 
-    def _compare(self, metric: Metric, standard: Standard) -> Comparison:
-        """Returns the more telling comparison, where a release was first a canary and then served alone."""
+    def _compare(self, metric: Metric, standards: dict[Metric, Standard]) -> list[Comparison]:
+        """Return the more telling comparisons, where a release was first a canary and then served alone."""
         pairing = self.pairing
         found = []
         if pairing.cutover > pairing.own.first:
-            found.append(self._side_by_side(metric, standard))
+            found.append(self._run(self._side_by_side, "canary", metric, standards, *pairing.arms_in_view()))
         alone = pairing.own.within(pairing.cutover, self.deployment.last)
         if not found or self.deployment.tally(Counted.SESSIONS, alone).total:
-            found.append(self._before_and_after(metric, standard))
-        return max(found, key=_how_telling)
+            length = self.deployment.reference_minutes
+            start = max(pairing.cutover, pairing.own.first)
+            after = pairing.own.within(start, start + length)
+            before = pairing.history.within(pairing.cutover - length, pairing.cutover - 1)
+            found.append(self._run(self._before_and_after, "before_after", metric, standards, after, before))
+        names = dict.fromkeys(item.metric for items in found for item in items)
+        return [
+            max((item for items in found for item in items if item.metric == name), key=_how_telling) for name in names
+        ]
 
-    def _side_by_side(self, metric: Metric, standard: Standard) -> Comparison:
-        pairing = self.pairing
-        own_arm, baseline_arm = pairing.arms_in_view()
-        all_own, all_baseline = self.deployment.counts(metric, own_arm, baseline_arm, pairing.by_turn)
-        blank = metric.blank_comparison("canary")
-        blank.by_turn = pairing.by_turn and metric.by_turn
-        blank.coverage = self._coverage(metric, Sample(own_arm, all_own), Sample(baseline_arm, all_baseline))
+    def _run(
+        self, test: _Test, method: Method, metric: Metric, standards: dict[Metric, Standard], own: Arm, baseline: Arm
+    ) -> list[Comparison]:
+        """Return a metric's comparison and, for an outcome that some sessions lack, that of its good values' share."""
+        by_turn = self.pairing.by_turn and metric.by_turn and method == "canary"
+        arms = own, baseline
+        samples = list(map(Sample, arms, self.deployment.counts(metric, own, baseline, by_turn)))
+        blank = metric.blank_comparison(method)
+        blank.by_turn = by_turn
+        blank.coverage = self._coverage(metric, *samples)
+        standard = standards[metric]
+        if not metric.is_posted_outcome:
+            return [test(blank, metric, standard, *samples)]
 
-        own, baseline = side_by_side(all_own, all_baseline)
-        result = compare_side_by_side(blank, own, baseline, standard, self.seeks_clearance)
+        bad, not_good = (
+            list(map(Sample, arms, counts))
+            for counts in zip(*(self.deployment.of_all_sessions(metric, arm) for arm in arms), strict=True)
+        )
+        if all(sample.counts.scored >= of_all.counts.total for sample, of_all in zip(samples, bad, strict=True)):
+            return [test(blank, metric, standard, *samples)]
+        if not any(sample.counts.passed.any() for sample in samples):  # Only failures are posted, or nothing.
+            has_values = any(sample.counts.scored for sample in samples)
+            return [test(blank, metric, standard, *(bad if has_values else samples))]
+        share = _good_share_of(metric)
+        good_share = test(share.blank_comparison(method), share, standards[share], *not_good)
+        among_values = test(blank, metric, standard, *samples)
+        return [allow_for_missing(among_values, test(blank, metric, standard, *bad), good_share), good_share]
+
+    def _side_by_side(
+        self, blank: Comparison, metric: Metric, standard: Standard, own: Sample, baseline: Sample
+    ) -> Comparison:
+        own_counts, baseline_counts = side_by_side(own.counts, baseline.counts)
+        segments = segments_of(self.deployment.strata, own_counts.stratum)
+        sessions = self.deployment.tally(Counted.SESSIONS, own.arm).total
+        weight = session_weight(self.cluster_size, own.counts.picked.sum() / max(1, sessions))
+        result = compare_side_by_side(
+            blank, own_counts, baseline_counts, standard, self.seeks_clearance, segments, weight
+        )
         if result.worse:
-            result.diagnosis = of_the_agent(self.deployment, Sample(own_arm, own), Sample(baseline_arm, baseline))
-        return with_difference(result, own, baseline)
+            result.diagnosis = of_the_agent(self.deployment, own.arm, baseline.arm, result.segments)
+        return with_difference(result, own_counts.scaled(weight), baseline_counts.scaled(weight))
 
-    def _before_and_after(self, metric: Metric, standard: Standard) -> Comparison:
-        pairing = self.pairing
-        length = self.deployment.reference_minutes
-        start = max(pairing.cutover, pairing.own.first)
-        after = pairing.own.within(start, start + length)
-        before = pairing.history.within(pairing.cutover - length, pairing.cutover - 1)
-        own, reference = self.deployment.counts(metric, after, before)
-        blank = metric.blank_comparison("before_after")
-        blank.coverage = self._coverage(metric, Sample(after, own), Sample(before, reference))
-
+    def _before_and_after(
+        self, blank: Comparison, metric: Metric, standard: Standard, after: Sample, before: Sample
+    ) -> Comparison:
+        own, reference = after.counts, before.counts
         if reference.total < LEAST_REFERENCE:
             result = compare_over_time(blank, own, reference, standard, seeks_clearance=False)
             result.better = False
             result.note = f"the time before it has {reference.total} of the {LEAST_REFERENCE} sessions that are needed"
             return result
-        episode = next(episodes(reference, own, metric.ratio), None) if reference.scored else None
-        if episode and not episode.from_start:  # A fault that came later is drift, and not the release's doing.
-            own = own.between(start, episode.onset - 1)
-        if not (episode and episode.from_start):
-            return compare_over_time(blank, own, reference, standard, self.seeks_clearance)
+        found = list(episodes(reference, own, metric.ratio)) if reference.scored else []
+        if not (found and found[0].from_start):
+            is_up = bool(found) and not found[-1].ended
+            result = compare_over_time(blank, own, reference, standard, self.seeks_clearance and not is_up)
+            if is_up and standard.lean_level:  # With no arm beside it, a later fault may be its own or the world's.
+                result.leans = "worse"
+                result.note = (
+                    f"it has been up since {time_text(found[-1].onset * 60)}, which is after the release began"
+                )
+            return result
 
-        after = after.within(start, episode.ended or after.last)
-        own = own.between(after.first, after.last)
+        episode = found[0]
+        arm = after.arm.within(0, episode.ended or after.arm.last)
+        own = own.between(arm.first, arm.last)
         result = compare_over_time(blank, own, reference, standard, seeks_clearance=False)
-        result.diagnosis = self.diagnoser.diagnose(
-            self.deployment, metric, Sample(after, own), Sample(before, reference)
-        )
+        result.diagnosis = self.diagnoser.diagnose(self.deployment, metric, Sample(arm, own), before)
         if result.diagnosis:
             result.worse = result.diagnosis.cause == "agent"
-            result.leans = "worse" if result.worse else None  # A rise that the judge or the traffic made is no lean.
+            # A rise that the judge or the traffic made is no lean.
+            result.leans = "worse" if result.worse and standard.lean_level else None
             result.since = own.first * 60.0
             result.proven_at = episode.alarm * 60.0
         return result
@@ -141,9 +197,14 @@ class Comparer:
         return coverage_of_signal(own.counts, baseline.counts, own_sessions, baseline_sessions)
 
 
-def _how_telling(item: Comparison) -> tuple[bool, bool, bool, bool, int]:
-    """Ranks a proven fault over a diagnosed change, that over a clearance, and then the larger sample first."""
-    return item.worse and item.is_large, item.worse, item.diagnosis is not None, item.cleared, item.own.scored
+def _good_share_of(outcome: Metric) -> Metric:
+    return replace(outcome, name=outcome.name + GOOD_SHARE, role="missing", ratio=1.0)
+
+
+def _how_telling(item: Comparison) -> tuple[bool | int, ...]:
+    """Rank a proven fault over a diagnosed change, that over a later fault, that over a clearance, and then by size."""
+    is_up = item.leans == "worse" and bool(item.note)
+    return item.worse and item.is_large, item.worse, item.diagnosis is not None, is_up, item.cleared, item.own.scored
 
 
 def _notability(item: Comparison) -> tuple[bool, bool, bool, bool, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ingest.sessions.gaps import describe_dropped, describe_gap
 from tracejury.store.connection import Store
-from tracejury.store.coverage import recent_dropped_calls, recent_trace_gaps
+from tracejury.store.coverage import recent_dropped_calls, recent_trace_gaps, versions_with_changing_prompts
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +39,13 @@ def coverage_gaps(store: Store) -> list[CoverageGap]:
                 " request's id, and no release has the sessions to be judged. Set service.version to the release."
             )
             gaps.append(CoverageGap(service, environment, found.traces, "version_is_an_id", 1.0, message))
+    for row in versions_with_changing_prompts(store):
+        if active := stored.get((row["service"], row["environment"])):
+            message = (
+                f"gen_ai.prompt.version has changed under the version {row['version']}, so that change is not compared."
+                " Set sessions.version to [service.version, gen_ai.prompt.version]."
+            )
+            gaps.append(CoverageGap(active.service, active.environment, active.traces, "prompt_version", 1.0, message))
     for dropped in recent_dropped_calls(store):
         kept = stored.get((dropped.service, dropped.environment))
         if kept and not dropped.operation:

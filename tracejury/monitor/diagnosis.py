@@ -1,13 +1,18 @@
 """Finds why a rate rose: the judge, the traffic, or else the agent."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
+
+from alerts.evidence import SegmentResult
 from alerts.notify.alert import Diagnosis
+from alerts.notify.wording import listed
 from alerts.stats.counts import Counts
 from alerts.stats.drift import cause_of_rise, mix_or_rate
+from alerts.stats.validity import rose_most, segment_name, segments_of
 from ingest.model import Session, SessionKey
 from scorers.judges.judge import Judge
 from tracejury.common.background import in_background
@@ -15,6 +20,7 @@ from tracejury.monitor.behaviour import compare_behaviour
 from tracejury.monitor.examples import last_day
 from tracejury.monitor.load import Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
+from tracejury.store.examples import most_failing_tool
 from tracejury.store.judgements import some_passed_sessions
 from tracejury.store.sessions import find_transcripts
 
@@ -54,7 +60,7 @@ class Diagnoser:
                 return Diagnosis(cause="judge", text=text)
         match cause_of_rise(before, now):
             case "agent":
-                return of_the_agent(deployment, own, reference)
+                return _of_the_rates(deployment, own, reference)
             case "traffic":
                 return _of_the_traffic(deployment, before, now)
         return None
@@ -90,25 +96,42 @@ class Diagnoser:
         return [transcripts[key].session() for key in keys if key in transcripts]
 
 
-def of_the_agent(deployment: Deployment, own: Sample, reference: Sample) -> Diagnosis:
-    sentences = ["The rise comes from the agent, and not from a change in its traffic."]
-    segment = None
-    if len({*own.counts.segment, *reference.counts.segment}) > 1:
-        segment = deployment.segments[mix_or_rate(reference.counts, own.counts).segment]
-        sentences.append(f"Most of it is in the segment {segment or '(none)'}.")
-    behaviour = compare_behaviour(deployment, own.arm, reference.arm)
+def of_the_agent(deployment: Deployment, own: Arm, reference: Arm, segments: Sequence[SegmentResult] = ()) -> Diagnosis:
+    """Say what differs between two arms. `segments` are those in which the metric was tested and found worse."""
+    sentences = []
+    now, before = (
+        most_failing_tool(deployment.store, last_day(deployment, arm), arm.versions) for arm in (own, reference)
+    )
+    if now and not (before and before[0] == now[0] and 2 * before[1] > now[1]):
+        sentences.append(f"The tool {now[0]} returns an error in {now[1]:.0%} of its sessions.")
+    behaviour = compare_behaviour(deployment, own, reference)
     changed = behaviour.changes if behaviour else []
     sentences += changed or [
         "The traces show the same models, prompt and tools, so look at its code and its tools' data."
     ]
+    segment = next((item.name.removeprefix("the segment ") for item in segments if item.proven), None)
     return Diagnosis(cause="agent", text=" ".join(sentences), segment=segment, changed=changed)
+
+
+def _of_the_rates(deployment: Deployment, own: Sample, reference: Sample) -> Diagnosis:
+    """Describe a rise over time that a change in the mix of segments does not explain."""
+    diagnosis = of_the_agent(deployment, own.arm, reference.arm)
+    segments = segments_of(deployment.strata, np.concatenate([own.counts.stratum, reference.counts.stratum]))
+    if segments:
+        sentences = ["The rate rose within segments, so a change in their mix does not explain it."]
+        if standing_out := rose_most(reference.counts, own.counts, segments):
+            sentences.append(f"It rose more in {standing_out.name} than in the rest.")
+            diagnosis.segment = standing_out.name.removeprefix("the segment ")
+        diagnosis.text = " ".join([*sentences, diagnosis.text])
+    return diagnosis
 
 
 def _of_the_traffic(deployment: Deployment, before: Counts, now: Counts) -> Diagnosis:
     split = mix_or_rate(before, now)
-    segment = deployment.segments[split.grown]
+    grown = [(dimension, value) for dimension, value in deployment.strata[split.grown] if value] or [("segment", "")]
+    names = listed([segment_name(*item) for item in grown])
     text = (
-        f"The traffic changed: the mix of segments, above all more of {segment or '(none)'}, explains"
-        f" {100 * split.mix:+.1f} points, and the rates within them {100 * split.rate:+.1f}."
+        f"The traffic changed: the mix of segments, above all more of {names},"
+        f" explains {100 * split.mix:+.1f} points, and the rates within them {100 * split.rate:+.1f}."
     )
-    return Diagnosis(cause="traffic", text=text, segment=segment)
+    return Diagnosis(cause="traffic", text=text, segment=grown[0][1])

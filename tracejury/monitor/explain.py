@@ -6,16 +6,13 @@ from typing import NamedTuple
 from alerts.config import MonitorConfig
 from alerts.decide import CLEAN_RECORD, Ground, Ruling, better_outcomes
 from alerts.evidence import CAN_HOLD, Comparison, P0Failures, ReleaseEvidence, RunningDeadline
-from alerts.notify.wording import first_few, listed, span_text, time_text, times_text
+from alerts.notify.wording import GOOD_SHARE, first_few, listed, span_text, time_text, times_text
 from alerts.standards import MOST_TOLERATED_RISE
+from tracejury.monitor.checklist import what_is_missing
 from tracejury.monitor.load import Deployment
-from tracejury.monitor.pairing import Pairing
-from tracejury.monitor.report import describe_difference, leading_member
-from tracejury.store.counts import Counted
+from tracejury.monitor.report import describe_difference, describe_segments, leading_member
 from tracejury.store.releases import Assessment, Release
-from tracejury.store.rollup import ADMITTED_A_DAY
 
-_FEW_ADMITTED = 0.8
 _MOST_NAMED = 3
 _HELD = "It is held for a person to decide: "
 
@@ -60,6 +57,8 @@ def _by_deadline(ruling: Ruling, deadline: RunningDeadline, release: Release, de
         return Explanation(undecided.assessment, f"{undecided.headline.removesuffix('.')}, so {ending}.", [])
     better = better_outcomes(release.metrics)
     names = _names(ruling.metrics) or release.metric
+    if ruling.check:
+        return Explanation("held", f"It was held since {ruling.check.finding}, and nobody decided, so {ending}.", [])
     headline = f"It was held as worse than {_other(release)} on {names}, and nobody decided, so {ending}."
     return Explanation("worse", headline, _with_members([*ruling.metrics, *better], release))
 
@@ -70,34 +69,23 @@ def good_news(release: Release) -> str:
     return f"It is better than {_other(release)} on {_names(better)}." if better else ""
 
 
-def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[str]:
-    """Returns what a reader must know in order not to take the figures for more than they are."""
-    found = []
-    outcomes = [item for item in release.metrics if item.is_outcome or item.family == "judge"]
-    if outcomes and not any(item.own.scored for item in outcomes):
-        found.append(f"Only the mechanics were seen so far: it has no verdict or value of {_names(outcomes)}.")
-    elif not outcomes:
-        found.append(
-            "Only the mechanics were seen, and not whether users got what they came for. Post an outcome to"
-            " /api/signals and name it under `signals`, or set a `judge`."
-        )
-    if release.mixed_share:
-        mixed = f"{release.mixed_share:.1%} of its sessions have turns on several versions."
-        found.append(f"{mixed} Rules of a turn are counted for the turn's own version." if pairing.by_turn else mixed)
-    admitted = deployment.tally(Counted.SESSIONS, pairing.own).total
-    everyone = deployment.tally(Counted.SESSIONS, pairing.own, everyone=True).total
-    if admitted < _FEW_ADMITTED * everyone:
-        left_out = 1 - admitted / everyone
-        found.append(f"{left_out:.0%} of its sessions are not counted: only a user's first {ADMITTED_A_DAY} a day are.")
-    return found
-
-
 def _other(release: Release) -> str:
     return release.baseline or "before"
 
 
 def _names(items: Sequence[Comparison]) -> str:
-    return listed(first_few([item.metric for item in items], _MOST_NAMED))
+    return listed(first_few([_name(item) for item in items], _MOST_NAMED))
+
+
+def _name(item: Comparison) -> str:
+    """Name a metric, and its segments if only they are worse."""
+    if item.metric.endswith(GOOD_SHARE):
+        return f"the share of sessions with a good {item.metric.removesuffix(GOOD_SHARE)}"
+    return f"{item.metric} in {_segments(item)}" if item.only_in_segments and not item.better else item.metric
+
+
+def _segments(item: Comparison) -> str:
+    return listed(first_few([segment.name for segment in item.segments if segment.proven == item.worse], _MOST_NAMED))
 
 
 def _p0_record(p0: P0Failures, release: Release) -> str:
@@ -120,7 +108,7 @@ def _with_members(items: Sequence[Comparison], release: Release) -> list[str]:
     """Describes each comparison, and for a group also the rule that rose most."""
     sentences = []
     for item in items:
-        sentences.append(describe_difference(item, release.baseline))
+        sentences += [*describe_segments(item, release.baseline), describe_difference(item, release.baseline)]
         if member := leading_member(item, release.metrics):
             sentences.append(describe_difference(member, release.baseline))
     return sentences
@@ -138,6 +126,20 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
             figures = [
                 f"Those are too few to clear the baseline. After {CLEAN_RECORD} clean ones, this is rolled back."
             ]
+        case _ if ruling.check:
+            return Explanation("held", f"{_HELD}{ruling.check.finding}.", list(filter(None, [ruling.check.remedy])))
+        case "trade_off" if (first := ruling.metrics[0]).only_in_segments and (first.better or first.leans == "better"):
+            overall = "is" if first.better else "may be"
+            why = f"it {overall} better than {other} on {first.metric} overall, but is worse in {_segments(first)}"
+        case "missing":
+            why = f"it is worse than {other} on {names}, so results are missing that might count against it"
+            step = "See whether it crashes, works longer, or no longer posts its outcomes."
+        case "complaints":
+            why = f"it is worse than {other} on {names}, and no outcome is proven better"
+        case "too_few":
+            why = f"its deadline has passed, and it has too few sessions to rule out a gross regression on {names}"
+            figures = [what_is_missing(item, release.baseline) for item in ruling.metrics[:_MOST_NAMED]]
+            step = "It is promoted once it has enough, or a person can decide now."
         case "trade_off" | "mechanics" if better:
             why = f"it is better than {other} on {_names(better)}, but worse on {names}"
             figures += _with_members(better, release)
@@ -152,11 +154,10 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
             step += " A judge can once it is calibrated, and a signal once the config names it."
         case "leans_worse":
             why = f"it leaned worse than {other} at its deadline, and is not cleared on {names}"
-        case "gap":
-            why = f"its deadline has passed, and it has too few verdicts or values for {names}"
-            figures = [_what_is_missing(item, release.baseline) for item in ruling.metrics]
+            figures += [f"{item.metric}: {item.note}." for item in ruling.metrics if item.note]
         case _:
-            return Explanation("held", f"{_HELD}it is no worse than {other}, but that was itself rolled back.", [])
+            why = f"its deadline has passed, and it has too few verdicts or values for {names}"
+            figures = [what_is_missing(item, release.baseline) for item in ruling.metrics]
     return Explanation("held", f"{_HELD}{why}.", [*figures, step])
 
 
@@ -179,12 +180,15 @@ def _undecided(ruling: Ruling, release: Release, deployment: Deployment) -> Expl
         case Ground.GONE_QUIET:
             since = time_text(release.last_seen or 0)
             return Explanation("too_early", f"It has had no session since {since}, while others have.", [])
+        case Ground.IN_DOUBT if ruling.check:
+            headline = f"It is cleared on every metric, but {ruling.check.finding}."
+            return Explanation("too_early", headline, list(filter(None, [ruling.check.remedy])))
         case Ground.NOTHING_GATES:
             headline = "Nothing gates this release: no P0 or P1 rule, calibrated judge or named signal applies to it."
             return Explanation("too_early", headline, [])
 
     open_questions = ruling.metrics
-    reasons = [_what_is_missing(item, release.baseline) for item in open_questions]
+    reasons = [what_is_missing(item, release.baseline) for item in open_questions]
     waits = [item.minutes_left for item in open_questions if item.minutes_left and item.leans != "worse"]
     if waits and len(waits) == len(open_questions):
         reasons.append(f"At this pace, promotion needs about {span_text(max(waits))} more.")
@@ -217,24 +221,3 @@ def _why_no_baseline(release: Release, deployment: Deployment) -> str:
     return (
         "There is no second version to compare it with. Traces need a service.version that changes with each release."
     )
-
-
-def _what_is_missing(item: Comparison, baseline: str | None) -> str:
-    wanted = "value" if item.is_signal else "verdict"
-    if item.coverage == "gap" and item.is_signal and not (item.own.scored or item.baseline.scored):
-        return f"{item.metric}: no value of it has been posted for this service, though `signals` names it."
-    if item.coverage == "gap":
-        return f"{item.metric} lacks most of the {wanted}s that it should have, so it cannot be cleared."
-    if item.coverage == "not_captured":
-        return f"{item.metric} cannot be checked, since the traces lack the content that it needs."
-    if item.note:
-        return f"{item.metric}: {item.note}."
-    if not (item.own.scored and item.baseline.scored):
-        return f"{item.metric}: no {wanted} can be compared yet. The latest minutes are held back (monitor.delay)."
-    if item.diagnosis:
-        return f"{describe_difference(item, baseline)} {item.diagnosis.text}"
-    if item.is_signal and item.own.rate == 1 and item.baseline.rate == 1:
-        return f"{item.metric} is bad wherever it is known. Send its good values too, or set its threshold."
-    if not (item.own.rate or item.baseline.rate):
-        return f"{item.metric} has no failure so far, but {item.own.scored:,} sessions are too few to clear it."
-    return describe_difference(item, baseline)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from alerts.config import MonitorConfig
 from alerts.stats.baseline import is_quiet
-from alerts.stats.counts import NO_COUNTS, Counts
+from alerts.stats.counts import NO_COUNTS, Array, Counts
 from tracejury.monitor.metrics import Metric
 from tracejury.store.behaviour import Behaviour
 from tracejury.store.conditions import Minutes
 from tracejury.store.connection import Store
 from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of
 from tracejury.store.documents import Shelf
+from tracejury.store.examples import failures_received_since
+from tracejury.store.exposures import CONVERSATION, RepeatUsers, repeat_users
 from tracejury.store.releases import Change
 
 DAY = 1440  # The monitor counts time in minutes since the epoch.
@@ -24,6 +27,7 @@ WEEK = 7 * DAY
 NO_END = 2**31
 MOST_COMPARED = 250  # With more versions than this, the busiest of the last hour are compared, and then the latest.
 _ENOUGH_FOR_A_PERCENTILE = 50
+_NOTABLY_MORE = 1.1  # Users are counted again once there are this many times as many sessions.
 
 
 @dataclass(slots=True, frozen=True)
@@ -47,6 +51,7 @@ class Sample(NamedTuple):
 class LookTime:
     now: float
     flushed_at: float  # Sessions up to this time are complete, however recent.
+    lag: float | None  # The worker is so many seconds behind its log. It is None while that is not yet known.
     in_depth: bool  # Such a look, once an hour, also goes back to old releases.
 
 
@@ -84,10 +89,11 @@ class Deployment:
         self._flushed_at = time.flushed_at
         self._cache = cache
         self.first_seen = cache.first_seen
-        self.segments = cache.segments
+        self.lag = time.lag
+        self.strata = list(cache.strata)
         self._tallies: dict[Hashable, Counts] = {}
         self.traffic = self._sessions_by_version()
-        self._all_traffic = Counts.join([NO_COUNTS, *self.traffic.values()]).merged()
+        self._all_traffic = Counts.join([NO_COUNTS, *self.traffic.values()]).pooled()
         self.compared = sorted(self.traffic, key=self._claim_to_be_compared, reverse=True)[:MOST_COMPARED]
         self.every_version = Arm(tuple(self.traffic))
         self.behaviours: dict[tuple[Arm, Arm], Behaviour | None] = {}  # Many metrics may ask about the same two arms.
@@ -113,7 +119,7 @@ class Deployment:
     def others(self, version: str) -> Counts:
         """Returns the sessions of all versions but this one."""
         own = self.traffic[version]
-        rest = Counts.join([self._all_traffic, replace(own, units=-own.units)]).merged()
+        rest = Counts.join([self._all_traffic, replace(own, units=-own.units)]).pooled()
         return rest.where(rest.units > 0)
 
     def judge_versions(self, criterion: str) -> set[str]:
@@ -144,6 +150,18 @@ class Deployment:
         verdicts = self.tally(Counted.JUDGE_VERDICTS, arm, metric, everyone=True)
         return verdicts.where(verdicts.failed > 0)
 
+    def failures_after_override(self, metric: Metric, arm: Arm, overridden_at: float) -> Counts:
+        """Return the failures of a criterion that the person cannot have seen. `arm` begins after the override."""
+        failures = self.failures(metric, arm)
+        if failures.total or not (overridden_at and metric.family == "rule"):
+            return failures
+        # A visit that began before the override counts at that minute, though it may fail later.
+        earlier = self.failures(metric, Arm(arm.versions, arm.first - DAY, arm.first - 1))
+        if not earlier.total:
+            return failures
+        span = self.minutes(earlier.first, earlier.last)
+        return Counts.of(failures_received_since(self.store, span, arm.versions, metric.name, overridden_at), 1, 1)
+
     def counts(self, metric: Metric, own: Arm, reference: Arm, by_turn: bool = False) -> tuple[Counts, Counts]:
         """Returns what the tests take of both arms, up to the minute that is settled for this metric."""
         own = self._settled(metric, own)
@@ -152,16 +170,46 @@ class Deployment:
             return self._above_the_usual(metric, own, reference)
         return self._counts(metric, own, by_turn), self._counts(metric, reference, by_turn)
 
+    def of_all_sessions(self, metric: Metric, arm: Arm) -> tuple[Counts, Counts]:
+        """Count a signal among all sessions: first with a bad value as the failure, and then with no good value."""
+        arm = self._settled(metric, arm)
+        values = self.tally(metric.counted, arm, metric).without("units", "picked")
+        both = Counts.join([self.tally(Counted.SESSIONS, arm).without("passed"), values]).merged()
+        return replace(both, passed=both.units - both.failed), replace(both, failed=both.units - both.passed)
+
+    def cluster_size(self, own: Arm, baseline: Arm) -> float:
+        """Return how many sessions on its own version a session's user has, beyond what random routing would give.
+
+        It is 1 with random routing. It is the factor by which the variance of a difference would grow, if each user's
+        sessions all ended alike.
+        """
+        own_total, baseline_total = (self.tally(Counted.SESSIONS, arm).total for arm in (own, baseline))
+        if not (own_total and baseline_total):
+            return 1.0
+        key = own.versions, baseline.versions, own.first
+        read_at, users = self._cache.repeat_users.get(key, (0, RepeatUsers()))
+        if own_total > _NOTABLY_MORE * read_at:
+            span = self.minutes(own.first, min(own.last, self.last))
+            users = repeat_users(self.store, span, own.versions, baseline.versions)
+            read_at = own_total
+            self._cache.repeat_users[key] = read_at, users
+        ratio = own_total / baseline_total
+        excess = users.own_squares - users.own_total - 2 * ratio * users.products
+        excess += ratio**2 * (users.baseline_squares - users.baseline_total)
+        return max(1.0, 1 + excess / (read_at * (1 + ratio)))
+
+    def settled_until(self) -> int:
+        """Return the last minute whose sessions have had the time to close."""
+        return int(max(self.now - self.config.delay, self._flushed_at) // 60)
+
     def settled_sessions(self, metric: Metric, arm: Arm) -> int:
         """Counts the arm's sessions that are old enough to have the metric's verdict or value."""
-        return self.tally(Counted.STARTED_SESSIONS, self._settled(metric, arm)).total
+        return self.tally(Counted.SESSIONS, self._settled(metric, arm)).total
 
     def _sessions_by_version(self) -> dict[str, Counts]:
         traffic = {}
         for version in dict.fromkeys(series.version for series in self._cache.series):
-            # A resumed conversation counts at its start, which may be long before the version of its latest turn.
-            began = int(self.first_seen.get(version, 0) // 60)
-            sessions = self.tally(Counted.SESSIONS, Arm((version,), began), everyone=True)
+            sessions = self.tally(Counted.SESSIONS, Arm((version,)), everyone=True)
             if sessions.total:
                 traffic[version] = sessions
         return traffic
@@ -186,8 +234,17 @@ class Deployment:
         ran = self.tally(metric.counted, self.every_version, metric)
         arm = arm.within(ran.first, ran.last) if ran.total else Arm(())
         failures = self.tally(Counted.FAILED_TURNS, arm, metric).without("units", "picked")
-        turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps]).merged()
+        turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps])
+        # Each turn is routed afresh, so its place in the conversation is no stratum.
+        turns = replace(turns, stratum=self._strata_of_new_conversations[turns.stratum]).merged()
         return replace(turns, passed=turns.units - turns.failed)
+
+    @cached_property
+    def _strata_of_new_conversations(self) -> Array:
+        """For each stratum, the number of the one that has its segments and no kind of conversation."""
+        keys = [tuple(item for item in stratum if item[0] != CONVERSATION) for stratum in self.strata]
+        numbers = {key: number for number, key in enumerate(keys)} | self._cache.strata
+        return np.array([numbers[key] for key in keys])
 
     def _judged(self, metric: Metric, arm: Arm) -> Counts:
         """Waits for minutes that the judge has not reached. Among the rest, a pick with no verdict is unresolved."""

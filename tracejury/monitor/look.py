@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import threading
 import time
 from collections import defaultdict
@@ -29,6 +30,7 @@ from tracejury.monitor.load import Deployment, LookTime, window_of
 from tracejury.monitor.metrics import Metric, calibrated_judges, metrics_of
 from tracejury.monitor.prediction import study
 from tracejury.monitor.releases import ReleaseReview, ReviewedRelease
+from tracejury.monitor.validity import MOST_LAG
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.counts import CountCache, CountedDeployment, News, counted_deployments, read_news
@@ -43,6 +45,7 @@ logger = logging.getLogger(__name__)
 _IN_DEPTH_EVERY = 3600
 _FLUSH_PATIENCE = 30.0
 _READ_AT_ONCE = 50
+_STORED_WITHIN = 30.0
 _RETIRED = 3 * 86400  # A deployment that has had no session for this long has nothing left to decide.
 
 
@@ -57,7 +60,9 @@ class _SharedReads(NamedTuple):
 class Monitor:
     """Looks at the deployments. One look at them all runs at a time, and one thread is at each deployment."""
 
-    def __init__(self, config: Config, store: Store, url: str, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, config: Config, store: Store, url: str, clock: Callable[[], float], lag: Callable[[], float]
+    ) -> None:
         judge = Judge(config.judge, config.rubric)
         self._config = config
         self._store = store
@@ -75,6 +80,9 @@ class Monitor:
         self._looked_at = 0.0
         self._looked_in_depth_at = 0.0
         self._flushed_at = 0.0
+        self._read_lag = lag
+        self._lag: float | None = None
+        self._caught_up_at = math.inf
 
     def step(self) -> None:
         if self._clock() - self._looked_at >= self._config.monitor.every:
@@ -109,7 +117,7 @@ class Monitor:
         roll_up_the_latest(self._store, key, shared.meanings(key.service), self._groups, self._config.retention.numbers)
         own = [counted for counted in counted_deployments(self._store, key.service) if counted.key == key]
         for news in self._news_of(own, afresh=False):
-            self._look_at(news, shared, LookTime(self._clock(), self._flushed_at, in_depth=False))
+            self._look_at(news, shared, LookTime(self._clock(), self._flushed_at, self._lag, in_depth=False))
 
     def look(self, flush: bool = False) -> None:
         """Looks at every deployment. A flush says that all sessions so far are complete, which waives the delay."""
@@ -125,6 +133,7 @@ class Monitor:
             if flush:
                 self._flushed_at = now
             in_depth = flush or now - self._looked_in_depth_at >= _IN_DEPTH_EVERY
+            self._note_lag(now, flush)
             shared = self._shared_reads()
             began = time.monotonic()
             roll_up(self._store, shared.meanings, self._groups, self._config.retention.numbers)
@@ -138,7 +147,7 @@ class Monitor:
             # Reading afresh also drops the minutes that have grown too old.
             for news in self._news_of(active, afresh=in_depth):
                 try:
-                    self._look_at(news, shared, LookTime(now, self._flushed_at, in_depth))
+                    self._look_at(news, shared, LookTime(now, self._flushed_at, self._lag, in_depth))
                 except (OperationalError, NewerFormat):
                     raise
                 except Exception as error:  # One service's trouble must not blind us to the others.
@@ -146,6 +155,15 @@ class Monitor:
             self._looked_at = now
             if in_depth:
                 self._looked_in_depth_at = now
+
+    def _note_lag(self, now: float, flush: bool) -> None:
+        """After a start or a backlog, the worker needs a moment to store what it has read."""
+        lag = 0.0 if flush else self._read_lag()
+        if lag > MOST_LAG:
+            self._caught_up_at = math.inf
+        else:
+            self._caught_up_at = min(self._caught_up_at, now - _STORED_WITHIN if flush else now)
+        self._lag = lag if lag > MOST_LAG or now - self._caught_up_at >= _STORED_WITHIN else None
 
     def _shared_reads(self) -> _SharedReads:
         meanings = signal_meanings(self._store, self._config.all_signals)

@@ -16,8 +16,15 @@ from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 
 _OF_LITTLE_NOTE = ("tokens", "errors")  # Unless the config names them, a notice about these is only for information.
-_NO_OUTCOMES = (*MEASURED_SIGNALS, "errors")  # An agent that gives up at once is quick, cheap and free of errors.
-_DERIVED = (*_NO_OUTCOMES, "handoff", "repeated_question", "complaint")
+# An agent that gives up at once is quick, cheap and free of errors.
+_NO_OUTCOMES = (*MEASURED_SIGNALS, "errors", "unanswered")
+# These are the roles of the derived signals, unless the config names them.
+_DEFAULT_ROLES: dict[str, MetricRole] = {
+    **dict.fromkeys(_NO_OUTCOMES, "watched"),
+    **dict.fromkeys(("complaint", "repeated_question", "asks_for_human"), "complaint"),
+    "handoff": "transfer",
+    "unanswered": "missing",
+}
 
 
 @dataclass(slots=True, frozen=True)
@@ -33,7 +40,6 @@ class Metric:
     scorer_version: str = ""
     is_p0: bool = False
     is_final: bool = False  # No later turn can undo a failure.
-    by_turn: bool = False  # It can be counted for each turn.
     signal: SignalConfig | None = None
     members: tuple[str, ...] = ()  # These are the rules of a group.
 
@@ -50,8 +56,17 @@ class Metric:
         return self.family in ("rule", "judge")
 
     @property
+    def by_turn(self) -> bool:
+        """Whether it can be counted for each turn."""
+        return self.family in ("rule", "group")
+
+    @property
     def is_measured(self) -> bool:
         return self.signal is not None and self.name in MEASURED_SIGNALS
+
+    @property
+    def is_posted_outcome(self) -> bool:
+        return self.signal is not None and self.role in ("outcome", "advisory") and self.name not in _DEFAULT_ROLES
 
     @property
     def contender(self) -> Contender:
@@ -90,15 +105,11 @@ def metrics_of(
 
 def _of_signal(name: str, signal: SignalConfig, config: Config) -> Metric:
     is_named = name in config.signals
-    role: MetricRole
-    if is_named:
-        role = "criterion" if name in _NO_OUTCOMES else "outcome"
-    else:
-        role = "watched" if name in _DERIVED else "advisory"
+    named_role: MetricRole = "criterion" if name in _NO_OUTCOMES else "outcome"
     return Metric(
         name=name,
         family="experience" if name in EXPERIENCE_SIGNALS else "business",
-        role=role,
+        role=named_role if is_named else _DEFAULT_ROLES.get(name, "advisory"),
         severity="info" if name in _OF_LITTLE_NOTE and not is_named else "warning",
         ratio=signal.ratio or config.monitor.ratio,
         delay=config.monitor.delay if signal.delay is None else signal.delay,
@@ -118,7 +129,6 @@ def _of_criterion(criterion: Criterion, scorer_version: str, is_calibrated: bool
         scorer_version=scorer_version,
         is_p0=criterion.priority == "P0",
         is_final=criterion.is_final or not is_rule,
-        by_turn=is_rule and criterion.asked_of != "session",
     )
 
 
@@ -131,7 +141,6 @@ def _role_of(criterion: Criterion, is_calibrated: bool) -> MetricRole:
 
 
 def _of_group(group: RuleGroup, scorer_versions: Mapping[str, str], config: Config) -> Metric:
-    members = [criterion for criterion in config.rubric if criterion.name in group.criteria]
     return Metric(
         name=group.name,
         family="group",
@@ -140,6 +149,5 @@ def _of_group(group: RuleGroup, scorer_versions: Mapping[str, str], config: Conf
         ratio=config.monitor.ratio,
         delay=config.monitor.delay,
         scorer_version=group.version(scorer_versions),
-        by_turn=all(criterion.asked_of != "session" for criterion in members),
         members=tuple(group.criteria),
     )

@@ -5,20 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from alerts.decide import Ground, Ruling, decide, is_withdrawn
-from alerts.evidence import Comparison, Decision, ReleaseEvidence, RunningDeadline
-from alerts.notify.alert import AlertKind
+from alerts.evidence import Check, Decision, ReleaseEvidence, RunningDeadline
 from alerts.stats.baseline import choose_baseline, release_order
 from tracejury.monitor.behaviour import compare_behaviours
+from tracejury.monitor.checklist import caveats, checklist
 from tracejury.monitor.compare import Comparer
 from tracejury.monitor.diagnosis import Diagnoser
 from tracejury.monitor.examples import last_day
-from tracejury.monitor.explain import caveats, explain, good_news
+from tracejury.monitor.explain import explain, good_news
 from tracejury.monitor.load import DAY, MOST_COMPARED, NO_END, Arm, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.monitor.offline_scores import compare_offline, offline_holds
-from tracejury.monitor.overrides import describe_override, with_override
 from tracejury.monitor.pairing import Pairing, arm_of_change, pair
 from tracejury.monitor.report import describe_difference, has_a_rate, report_lines
+from tracejury.monitor.state import Ruled, Withdrawn, advance, describe_override, with_override
+from tracejury.monitor.validity import validity_checks
 from tracejury.store.counts import Counted
 from tracejury.store.releases import Change, Declaration, Override, Release
 from tracejury.store.signals import OfflineScoreRow
@@ -68,53 +69,57 @@ class ReleaseReview:
         for version in order:
             release = releases[version]
             declared = self._declaration(release)
-            self._withdraw_if_unfounded(release)
+            if self._is_unfounded(release):
+                release = release.with_state(advance(release, Withdrawn()))
             if release.decision != "rollback":
-                release.baseline = declared.baseline or self._inferred_baseline(release, releases, order)
+                baseline = declared.baseline or self._inferred_baseline(release, releases, order)
+                release = release.with_report(baseline=baseline)
             reviewed.append(self._review(release, Arm((version,)), declared))
-            self._decisions[version] = release.decision
-            if release.decision != "rollback":
+            releases[version] = reviewed[-1].release
+            self._decisions[version] = releases[version].decision
+            if releases[version].decision != "rollback":
                 self._sound_versions.append(version)
         for change in self._changes:
-            release = self._current(change.name)
-            release.first_seen = change.at
+            release = self._current(change.name).with_report(first_seen=change.at)
             arm = arm_of_change(self._deployment, change, self._changes, newest=order[-1:])
             reviewed.append(self._review(release, arm, self._declaration(release)))
-        self._describe_and_store([release for release, _ in reviewed])
-        return reviewed
 
-    def _describe_and_store(self, releases: list[Release]) -> None:
         compare_behaviours(self._deployment, list(self._to_describe.values()))
-        for release in releases:
-            if release.version in self._to_describe:
-                release.behaviour = self._deployment.behaviours[self._to_describe[release.version]]
-                release.report = report_lines(release)
+        reviewed = [ReviewedRelease(self._described(release), arm) for release, arm in reviewed]
+        for release, _ in reviewed:
             if release != self._stored.get(release.version):
                 self._shelf.put(release, *release.key)
+        return reviewed
+
+    def _described(self, release: Release) -> Release:
+        if release.version not in self._to_describe:
+            return release
+        behaviour = self._deployment.behaviours[self._to_describe[release.version]]
+        return release.with_report(
+            behaviour=behaviour, report=report_lines(release.metrics, release.baseline, behaviour)
+        )
 
     def _current(self, version: str) -> Release:
         key = self._deployment.key
         release = self._stored.get(version) or Release(
             service=key.service, environment=key.environment, version=version
         )
-        return with_override(release, self._shelf.get(Override, *release.key)).model_copy()
+        return with_override(release, self._shelf.get(Override, *release.key))
 
     def _decision_on(self, version: str) -> Decision:
         return self._decisions.get(version) or self._current(version).decision
 
     def _uncompared(self, release: Release) -> ReviewedRelease:
-        release.versions = [release.version]
-        release.last_seen = self._deployment.traffic[release.version].last * 60.0
+        last_seen = self._deployment.traffic[release.version].last * 60.0
+        release = release.with_report(versions=[release.version], last_seen=last_seen)
         if release.decision == "wait" and not release.metrics and not release.is_by_hand:
-            release.headline = f"It is not compared, since {MOST_COMPARED} other versions have served later or more."
-            release.reasons = [release.headline]
+            headline = f"It is not compared, since {MOST_COMPARED} other versions have served later or more."
+            release = release.with_report(headline=headline, reasons=[headline])
         return ReviewedRelease(release, Arm((release.version,)))
 
     def _of_version(self, version: str) -> Release:
         release = self._current(version)
-        if version in self._deployment.first_seen:
-            release.first_seen = min(release.first_seen or math.inf, self._deployment.first_seen[version])
-        return release
+        return release.with_report(first_seen=min(release.first_seen or math.inf, self._deployment.first_seen[version]))
 
     def _declaration(self, release: Release) -> Declaration:
         return self._shelf.get(Declaration, *release.key) or Declaration()
@@ -127,26 +132,26 @@ class ReleaseReview:
             return release.baseline
         return inferred
 
-    def _withdraw_if_unfounded(self, release: Release) -> None:
+    def _is_unfounded(self, release: Release) -> bool:
+        """Return whether it was rolled back for a P0 failure that a late turn has since undone."""
         if release.kind != "p0_failure" or release.is_by_hand:
-            return
+            return False
         for metric in self._metrics:
-            if (metric.name, metric.scorer_version) != (release.metric, release.scorer_version):
-                continue
-            failures = self._deployment.tally(Counted.FAILED_TURNS, Arm((release.version,)), metric, everyone=True)
-            if is_withdrawn(release.proven_at or 0, self._deployment.last * 60, failures.total):
-                release.decision = "wait"
-                release.kind = None
-                release.metric = ""
+            if (metric.name, metric.scorer_version) == (release.metric, release.scorer_version):
+                failures = self._deployment.tally(Counted.FAILED_TURNS, Arm((release.version,)), metric, everyone=True)
+                return is_withdrawn(release.proven_at or 0, self._deployment.last * 60, failures.total)
+        return False
 
     def _review(self, release: Release, arm: Arm, declared: Declaration) -> ReviewedRelease:
         deployment = self._deployment
         served = deployment.tally(Counted.SESSIONS, arm, everyone=True)
         mixed = deployment.tally(Counted.MIXED_SESSIONS, arm, everyone=True)
-        release.versions = list(arm.versions)
-        release.last_seen = served.last * 60.0 if served.total else None
-        release.mixed_share = mixed.total / max(1, served.total)
-        release.offline = compare_offline(release, self._offline_scores) or release.offline
+        release = release.with_report(
+            versions=list(arm.versions),
+            last_seen=served.last * 60.0 if served.total else None,
+            mixed_share=mixed.total / max(1, served.total),
+        )
+        release = release.with_report(offline=compare_offline(release, self._offline_scores) or release.offline)
         if release.overridden_at:  # What the person has already seen cannot decide again.
             arm = arm.within(int(release.overridden_at // 60) + 1, arm.last)
 
@@ -156,11 +161,8 @@ class ReleaseReview:
             pairing = pair(deployment, release, arm, self._changes, self._sound_versions)
             evidence = self._gather_evidence(release, arm, pairing, declared)
             ruling = decide(evidence)
-            if evidence.comparisons is not None:
-                release.metrics = list(evidence.comparisons)
-            _record_decision(release, ruling, evidence)
-            self._write_report(release, ruling, evidence, pairing)
-
+            release = release.with_state(advance(release, Ruled(ruling, evidence, offline_holds(release))))
+            release = self._reported(release, ruling, evidence, pairing)
         return ReviewedRelease(release, arm)
 
     def _gather_evidence(
@@ -184,12 +186,17 @@ class ReleaseReview:
             return evidence  # From here on, it is only watched for drift against itself.
 
         comparer = Comparer(deployment, self._diagnoser, pairing, seeks_clearance=release.decision == "wait")
-        has_settled = bool(release.metrics) and alone_for > _SETTLED
+        is_compared = deployment.in_depth or not (release.metrics and alone_for > _SETTLED)
+        checks = list(validity_checks(deployment, self._metrics, pairing, declared)) if is_compared else []
+        if release.baseline and self._decision_on(release.baseline) == "rollback":
+            # To be no worse than a bad version is not to be good.
+            finding = f"its baseline, {release.baseline}, was itself rolled back"
+            checks.insert(0, Check("baseline_rolled_back", "in_doubt", finding))
         return replace(
             evidence,
-            comparisons=None if has_settled and not deployment.in_depth else comparer.compare_all(self._metrics),
-            p0_failures=comparer.p0_failures(self._metrics, arm),
-            baseline_was_rolled_back=bool(release.baseline and self._decision_on(release.baseline) == "rollback"),
+            comparisons=comparer.compare_all(self._metrics) if is_compared else None,
+            p0_failures=comparer.p0_failures(self._metrics, arm, release.overridden_at),
+            checks=checks,
             alone_since=pairing.cutover * 60,
         )
 
@@ -201,27 +208,33 @@ class ReleaseReview:
         due = max(release.first_seen, release.overridden_at) + deadline.after
         return RunningDeadline(deadline.then, deadline.after, due, is_declared=declared.deadline is not None)
 
-    def _write_report(
+    def _reported(
         self, release: Release, ruling: Ruling, evidence: ReleaseEvidence, pairing: Pairing | None
-    ) -> None:
+    ) -> Release:
+        """Derive the report from the new state and its evidence. Parts with no new evidence stay as they were."""
         deployment = self._deployment
+        if evidence.comparisons is not None:
+            release = release.with_report(metrics=list(evidence.comparisons))
         if ruling.ground != Ground.NOTHING_NEW:
-            release.assessment, release.headline, reasons = explain(ruling, evidence, release, deployment)
-            release.reasons = [release.headline, *reasons]
+            assessment, headline, reasons = explain(ruling, evidence, release, deployment)
             if release.override and release.is_by_hand:
-                release.reasons.append(describe_override(release.override))
+                reasons.append(describe_override(release.override))
+            if pairing and any(check.name == "baseline_rolled_back" for check in evidence.checks):
+                reasons += self._against_the_last_sound_version(release, pairing)
+            release = release.with_report(assessment=assessment, headline=headline, reasons=[headline, *reasons])
         elif release.decision == "promote" and not release.is_by_hand and (news := good_news(release)):
-            release.assessment = "better"
-            release.headline = news
-            release.reasons = [news]
+            release = release.with_report(assessment="better", headline=news, reasons=[news])
         if pairing is None or evidence.comparisons is None:
-            return
+            return release
         if self._behaviour_is_stale(release, pairing):
             self._to_describe[release.version] = self._arms_to_describe(pairing)
-        release.report = report_lines(release)
-        release.caveats = caveats(release, deployment, pairing)
-        if evidence.baseline_was_rolled_back and ruling.ground != Ground.NOTHING_NEW:
-            release.reasons += self._against_the_last_sound_version(release, pairing)
+        # Non-inferiority is no longer tested once a release is promoted, so it keeps the checklist of that moment.
+        keeps_checklist = evidence.standing == release.decision == "promote"
+        return release.with_report(
+            report=report_lines(release.metrics, release.baseline, release.behaviour),
+            caveats=caveats(release, deployment, pairing),
+            checklist=release.checklist if keeps_checklist else checklist(evidence, release.baseline),
+        )
 
     def _arms_to_describe(self, pairing: Pairing) -> tuple[Arm, Arm]:
         """In a rolling update the two serve together for a few sessions only, which say little of either."""
@@ -251,34 +264,3 @@ class ReleaseReview:
         figures = [describe_difference(item, sound) for item in past if has_a_rate(item)]
         step = f"For a fair test, bring {sound} back beside it. Otherwise, override the decision."
         return [f"{opening} The last sound version is {sound}.", *figures, step]
-
-
-def _record_decision(release: Release, ruling: Ruling, evidence: ReleaseEvidence) -> None:
-    release.hold = ruling.hold
-    release.held = ruling.hold is not None
-    if ruling.ground == Ground.NOTHING_NEW:
-        return
-    is_about_a_metric = ruling.ground in (Ground.PROVEN_WORSE, Ground.HELD) and ruling.metrics
-    release.metric = ruling.metrics[0].metric if is_about_a_metric else ""
-    if ruling.p0:
-        release.metric = ruling.p0.criterion
-    if ruling.decision == release.decision:
-        return
-    release.decision = ruling.decision
-    release.decided_at = evidence.now
-    if ruling.by_deadline and evidence.deadline:
-        release.proven_at = evidence.deadline.due
-        release.kind = "deadline_passed" if ruling.decision == "rollback" else None
-    elif ruling.ground == Ground.NEW_P0_FAILURE and ruling.p0:
-        release.kind = "p0_failure"
-        release.scorer_version = ruling.p0.scorer_version
-        release.proven_at = ruling.p0.first_failed_at
-    elif ruling.decision == "rollback":
-        release.kind = _kind_of_regression(release, ruling.metrics[0])
-        release.proven_at = ruling.metrics[0].proven_at
-
-
-def _kind_of_regression(release: Release, worst: Comparison) -> AlertKind:
-    if offline_holds(release):
-        return "offline_online_divergence"
-    return "canary_regression" if worst.method == "canary" else "before_after_regression"

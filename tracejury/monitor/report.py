@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from alerts.evidence import Comparison
 from alerts.notify.alert import Alert
-from alerts.notify.wording import as_sentence, event_text, listed
+from alerts.notify.wording import GOOD_SHARE, as_sentence, event_text, listed
 from tracejury.monitor.behaviour import describe_habits
+from tracejury.store.behaviour import Behaviour
 from tracejury.store.releases import Release
 
 _DIFF_LINES_IN_AN_ALERT = 12
+_MOST_SEGMENTS = 3
 
 
 def describe_difference(item: Comparison, baseline: str | None) -> str:
@@ -17,7 +19,7 @@ def describe_difference(item: Comparison, baseline: str | None) -> str:
     if item.method == "before_after":
         against = f"{against} before" if baseline else "before"
     event = event_text(item.metric, item.family)
-    if item.metric not in event:
+    if item.metric.removesuffix(GOOD_SHARE) not in event:
         event = f"{event} ({item.metric})"
     own = f"{item.own.rate:.1%} of {item.own.scored:,} {unit}"
     theirs = f"{item.baseline.rate:.1%} of {item.baseline.scored:,} {against}"
@@ -25,6 +27,16 @@ def describe_difference(item: Comparison, baseline: str | None) -> str:
     if change := item.difference:
         return f"{sentence}: {change.points:+.1f} points ({change.low:+.1f} to {change.high:+.1f})."
     return f"{sentence}."
+
+
+def describe_segments(item: Comparison, baseline: str | None) -> list[str]:
+    """Return a sentence for each of the segments in which a metric stands out most."""
+    event = event_text(item.metric, item.family)
+    return [
+        f"In {segment.name}, {event} in {segment.own.rate:.1%} of {segment.own.scored:,}, against"
+        f" {segment.baseline.rate:.1%} of {segment.baseline.scored:,} on {baseline}."
+        for segment in item.segments[:_MOST_SEGMENTS]
+    ]
 
 
 def leading_member(group: Comparison, comparisons: Sequence[Comparison]) -> Comparison | None:
@@ -42,12 +54,12 @@ def never_failing(comparisons: Sequence[Comparison]) -> list[str]:
     return [item.metric for item in comparisons if item.own.scored and item.baseline.scored and not has_a_rate(item)]
 
 
-def report_lines(release: Release) -> list[str]:
-    lines = [describe_difference(item, release.baseline) for item in release.metrics if has_a_rate(item)]
-    if clean := never_failing(release.metrics):
+def report_lines(comparisons: Sequence[Comparison], baseline: str | None, behaviour: Behaviour | None) -> list[str]:
+    lines = [describe_difference(item, baseline) for item in comparisons if has_a_rate(item)]
+    if clean := never_failing(comparisons):
         lines.append(f"Neither version ever did badly on {listed(clean)}.")
-    if release.behaviour:
-        lines += [*release.behaviour.changes, describe_habits(release.behaviour)]
+    if behaviour:
+        lines += [*behaviour.changes, describe_habits(behaviour)]
     return lines
 
 

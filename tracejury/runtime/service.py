@@ -72,7 +72,7 @@ class Service(Intake):
         self.judging = Judging(
             config, self.store, self.masker, clock, shard=Shard(roles.judge_number, roles.judge_count)
         )
-        self.monitor = Monitor(config, self.store, self.url, clock)
+        self.monitor = Monitor(config, self.store, self.url, clock, self.log.lag)
         self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue)
         self.outboxes = [Outbox(webhook, self.store, clock) for webhook in config.alerts.webhooks]
         self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow
 
-from alerts.stats.counts import Counts, is_among
+from alerts.stats.counts import Counts, Stratum, is_among
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
+from tracejury.store.exposures import STRATUM_SEPARATOR, RepeatUsers
 from tracejury.store.rollup import BINS_PER_DOUBLING
 
 OTHER_SEGMENTS = "(other)"
-_MOST_SEGMENTS = 20  # The smaller ones are pooled.
+_MOST_SEGMENTS = 20  # This is for each dimension. The smaller ones are pooled.
 
 
 class Counted(StrEnum):
@@ -28,9 +29,9 @@ class Counted(StrEnum):
     JUDGE_VERDICTS = "judge"
     SIGNAL_VALUES = "signal"
     GROUP_VERDICTS = "group"
-    SESSIONS = "sessions"  # A session counts for each version that had one of its turns.
-    MIXED_SESSIONS = "mixed_sessions"  # These are the sessions that had turns on several versions.
-    STARTED_SESSIONS = "started_sessions"  # A session counts once, for its first version, by its odds of a pick.
+    SESSIONS = "sessions"  # These are exposures: a session counts for each visit and each version that served it.
+    MIXED_SESSIONS = "mixed_sessions"  # These are the exposures whose visit had turns on several versions.
+    STARTED_SESSIONS = "started_sessions"  # These are the exposures that a judge's verdict would count for.
     PICKED_SESSIONS = "picked_sessions"
     TURNS = "turns"
     HISTOGRAM = "histogram"  # A row has the sessions in one bin of latency or tokens, and that bin as its `failed`.
@@ -168,13 +169,15 @@ class CountCache:
 
     def __init__(self) -> None:
         self.series: dict[Series, Counts] = {}
-        self.first_seen: dict[str, float] = {}  # It has, by version, the start of the first session that began on it.
-        self.segments = [OTHER_SEGMENTS]  # In `Counts`, a segment is its place in this list.
+        self.first_seen: dict[str, float] = {}  # It has, by version, the start of its first exposure.
+        self.strata: dict[Stratum, int] = {}  # It has the number that stands for each in `Counts`.
+        self._segments: dict[str, set[str]] = defaultdict(set)  # It has, by dimension, the values that are not pooled.
+        self.repeat_users: dict[Hashable, tuple[int, RepeatUsers]] = {}  # Each was read at so many sessions.
         self.read_until = 0
         self.added_at = 0.0
 
     def add(self, news: News) -> None:
-        self._add_segments(news.rows)
+        numbers = self._number_strata(news.rows)
         parts: dict[Series, list[Counts]] = defaultdict(list)
         rebuilt = np.unique(np.concatenate([news.minutes, *(row["minutes"] for row in news.rows)]))
         for series, counts in self.series.items():
@@ -183,23 +186,38 @@ class CountCache:
         for row in news.rows:
             version = row["version"]
             series = Series(version, Counted(row["counted"]), row["metric"], row["scorer_version"], row["admitted"])
-            parts[series].append(_as_counts(row, self.segments))
-            if series.counted == Counted.STARTED_SESSIONS:
-                self.first_seen[version] = min(row["first_seen"], self.first_seen.get(version, np.inf))
+            parts[series].append(_as_counts(row, numbers[row["segment"]]))
+            if series.counted in (Counted.STARTED_SESSIONS, Counted.SESSIONS):
+                seen = row["first_seen"] or 60.0 * (int(row["minutes"].min()) + 1)
+                self.first_seen[version] = min(seen, self.first_seen.get(version, np.inf))
 
         joined = {series: Counts.join(found) for series, found in parts.items()}
         self.series = {series: counts for series, counts in joined.items() if len(counts.minute)}
         self.read_until = news.until
         self.added_at = time.monotonic()
 
-    def _add_segments(self, rows: list[dict[str, Any]]) -> None:
-        sizes: Counter[str] = Counter()
+    def _number_strata(self, rows: list[dict[str, Any]]) -> dict[str, int]:
+        """Return the number of each stored stratum. The largest segments of each dimension keep their names."""
+        stored = {row["segment"]: _parse_stratum(row["segment"]) for row in rows}
+        sizes: Counter[tuple[str, str]] = Counter()
         for row in rows:
             if row["counted"] == Counted.SESSIONS:
-                sizes[row["segment"]] += int(row["units"].sum())
-        new = [name for name, _ in sizes.most_common() if name not in self.segments]
-        room = _MOST_SEGMENTS + 1 - len(self.segments)
-        self.segments += new[:room]
+                sizes.update(dict.fromkeys(stored[row["segment"]], int(row["units"].sum())))
+        for (dimension, value), _ in sizes.most_common():
+            if len(self._segments[dimension]) < _MOST_SEGMENTS:
+                self._segments[dimension].add(value)
+        numbers = {}
+        for text, stratum in stored.items():
+            pooled = tuple(
+                (name, value if value in self._segments[name] else OTHER_SEGMENTS) for name, value in stratum
+            )
+            numbers[text] = self.strata.setdefault(pooled, len(self.strata))
+        return numbers
+
+
+def _parse_stratum(text: str) -> Stratum:
+    segment, *others = text.split(STRATUM_SEPARATOR)
+    return (("segment", segment), *(item.partition("=")[::2] for item in others))
 
 
 def bin_of(value: float) -> int:
@@ -221,7 +239,6 @@ def _array_rows(store: Store, sql: str, **parameters: Any) -> list[dict[str, Any
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _as_counts(row: dict[str, Any], segments: list[str]) -> Counts:
-    segment = row["segment"] if row["segment"] in segments else OTHER_SEGMENTS
+def _as_counts(row: dict[str, Any], stratum: int) -> Counts:
     tallies = {name: row[name] for name in _TALLY_COLUMNS if name in row}
-    return Counts.of(row["minutes"], row["units"], row["failed"], segment=segments.index(segment), **tallies)
+    return Counts.of(row["minutes"], row["units"], row["failed"], stratum=stratum, **tallies)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tracejury.store.connection import Store
+from tracejury.store.sessions import PROMPT_VERSION_TRAIT
 
 # This matches the name of a Kubernetes pod, and a UUID.
 _LIKE_AN_ID = "-[a-z0-9]{6,10}-[a-z0-9]{5}$|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
@@ -49,3 +50,14 @@ def recent_dropped_calls(store: Store) -> list[DroppedCallRow]:
     sql = """SELECT service, environment, operation, sum(spans) AS spans FROM dropped_call_rows
         WHERE stored_at >= now() - 3600 GROUP BY ALL ORDER BY spans DESC, operation LIMIT 5 BY service, environment"""
     return store.rows_as(DroppedCallRow, sql)
+
+
+def versions_with_changing_prompts(store: Store) -> list[dict[str, str]]:
+    """Return the service, environment and version under which a prompt has had several versions in the last day."""
+    sql = """SELECT DISTINCT service, environment, version FROM (
+            SELECT service, environment, version, splitByChar('\\t', trait)[1] AS prompt
+            FROM session_rows ARRAY JOIN setup AS trait
+            WHERE stored_at >= now() - 86400 AND startsWith(trait, {prefix:String}) AND arrayUniq(turn_versions) = 1
+            GROUP BY ALL HAVING uniqExact(trait) > 1)
+        ORDER BY ALL LIMIT 1 BY service, environment"""
+    return store.rows(sql, prefix=PROMPT_VERSION_TRAIT)

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from alerts.config import SignalConfig
-from tracejury.store.conditions import IN_MINUTES, Minutes, bad_ranges, is_bad
+from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad
 from tracejury.store.connection import IN_FLIGHT, Store
 
 _EXAMPLES = 3
-_OF_VERSIONS = "version IN {versions:Array(String)}"
+_ACTIVE_IN_MINUTES = f"{IN_DEPLOYMENT} AND ended_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60"
+_OF_VERSIONS = "hasAny(turn_versions, {versions:Array(String)})"
 _FAILS_RULE = """arrayExists(rule -> rule.criterion = {metric:String}
     AND arrayExists(turn -> turn_versions[turn] IN {versions:Array(String)}, rule.failed_turns), rules)"""
 _FAILS_JUDGE = f"""{_OF_VERSIONS} AND id IN (SELECT session_id FROM judgement_rows FINAL
@@ -82,13 +83,36 @@ def _examples(
     store: Store, span: Minutes, versions: Sequence[str], condition: str, first_by: str = "has_text", **parameters: Any
 ) -> list[str]:
     """Returns the ids of a few sessions that meet the condition. Those with a transcript come first."""
-    sql = f"""SELECT id FROM sessions WHERE {IN_MINUTES} AND {condition}
+    sql = f"""SELECT id FROM sessions WHERE {_ACTIVE_IN_MINUTES} AND {condition}
         ORDER BY {first_by} DESC, started_at DESC, id LIMIT {_EXAMPLES}"""
     return store.column(sql, **asdict(span), versions=list(versions), **parameters)
 
 
+def most_failing_tool(store: Store, span: Minutes, versions: Sequence[str]) -> tuple[str, float] | None:
+    """Return the tool whose errors are blamed in most sessions, and their share, if that is a tenth or more."""
+    sql = f"""SELECT arrayFirst(rule -> rule.code = 'tool_error', rules).subject AS tool, count() AS sessions
+        FROM sessions WHERE {IN_MINUTES} AND {_OF_VERSIONS} GROUP BY tool ORDER BY sessions DESC, tool"""
+    rows = store.rows(sql, **asdict(span), versions=list(versions))
+    total = sum(row["sessions"] for row in rows)
+    return next(
+        ((row["tool"], row["sessions"] / total) for row in rows if row["tool"] and 10 * row["sessions"] >= total), None
+    )
+
+
 def rule_failures_just_stored(store: Store, criteria: Sequence[str]) -> set[RuleFailure]:
     return set(store.rows_as(RuleFailure, _NEW_RULE_FAILURES, criteria=list(criteria))) if criteria else set()
+
+
+def failures_received_since(
+    store: Store, span: Minutes, versions: Sequence[str], criterion: str, since: float
+) -> list[int]:
+    """Return the minute of each turn that failed a rule and was received after `since`."""
+    sql = f"""SELECT intDiv(toUInt32(turns_received[turn]), 60) FROM (
+            SELECT turn_versions, turns_received,
+                arrayJoin(arrayFirst(rule -> rule.criterion = {{metric:String}}, rules).failed_turns) AS turn
+            FROM session_rows FINAL WHERE {_ACTIVE_IN_MINUTES} AND NOT removed)
+        WHERE turns_received[turn] > {{since:Float64}} AND turn_versions[turn] IN {{versions:Array(String)}}"""
+    return store.column(sql, **asdict(span), versions=list(versions), metric=criterion, since=since)
 
 
 def input_traits(store: Store, span: Minutes, version: str, split: int) -> list[InputTrait]:

@@ -3,9 +3,9 @@
 The key of each of these documents is the service, the environment and the version.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from alerts.config import Deadline
 from alerts.evidence import Comparison, Decision, HoldGround
@@ -44,37 +44,73 @@ class Override(Document):
     at: float = 0
 
 
-class Release(Document):
+class ReleaseState(BaseModel):
+    """What has been decided about a release. Only `tracejury.monitor.state.advance` makes the next one."""
+
+    model_config = ConfigDict(frozen=True)
+
+    decision: Decision = "wait"
+    hold: HoldGround | None = None  # A person must look, and no deadline promotes it.
+    override: Override | None = None
+    accepted: list[str] = []  # A person promoted it while it was held for a rise of these metrics.
+    kind: AlertKind | None = None  # A rollback raises an alert of this kind.
+    metric: str = ""  # This metric decided a rollback or a hold.
+    scorer_version: str = ""  # If that was a P0 rule, this is its version.
+    proven_at: float | None = None  # This goes by the sessions' own times.
+    decided_at: float | None = None
+    overridden_at: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def held(self) -> bool:
+        return self.hold is not None
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether a person made the present decision, or confirmed it."""
+        override = self.override
+        return override is not None and override.decision == self.decision and (self.decided_at or 0) <= override.at
+
+
+class ChecklistItem(BaseModel):
+    """One thing that a promotion needs."""
+
+    name: str
+    kind: Literal["validity", "metric"]
+    state: Literal["passed", "pending", "failed", "not_applicable"]
+    finding: str
+    needs: str = ""
+
+
+class ReleaseReport(BaseModel):
+    """What is known of a release, and why its state is what it is."""
+
+    model_config = ConfigDict(frozen=True)
+
+    baseline: str | None = None
+    versions: list[str] = []  # It has the sessions of these versions. For a declared change, they are not its name.
+    first_seen: float | None = None
+    last_seen: float | None = None
+    mixed_share: float = 0
+    metrics: list[Comparison] = []
+    offline: list[OfflineComparison] = []
+    behaviour: Behaviour | None = None
+    assessment: Assessment = "too_early"
+    headline: str = ""
+    reasons: list[str] = []  # The first is the headline.
+    checklist: list[ChecklistItem] = []
+    caveats: list[str] = []
+    report: list[str] = []  # It has each difference, and then what changed in behaviour.
+
+
+class Release(ReleaseState, ReleaseReport, Document):
+    """A release's state and its report, as they are stored together."""
+
     stored_as = RELEASE
 
     service: str
     environment: str
     version: str
-    decision: Decision = "wait"
-    baseline: str | None = None
-    assessment: Assessment = "too_early"
-    headline: str = ""
-    reasons: list[str] = []  # The first is the headline.
-    caveats: list[str] = []
-    held: bool = False  # A person must look, and no deadline promotes it.
-    hold: HoldGround | None = None
-    report: list[str] = []  # It has each difference, and then what changed in behaviour.
-    behaviour: Behaviour | None = None
-    override: Override | None = None
-    accepted: list[str] = []  # A person promoted it while it was held for a rise of these metrics.
-    would_be: Decision | None = None  # In observe mode, this is the decision that is withheld.
-    kind: AlertKind | None = None  # A rollback raises an alert of this kind.
-    metric: str = ""  # This metric decided a rollback or a hold.
-    scorer_version: str = ""  # If that was a P0 rule, this is its version.
-    metrics: list[Comparison] = []
-    offline: list[OfflineComparison] = []
-    mixed_share: float = 0
-    versions: list[str] = []  # It has the sessions of these versions. For a declared change, they are not its name.
-    first_seen: float | None = None
-    last_seen: float | None = None
-    proven_at: float | None = None  # This goes by the sessions' own times.
-    decided_at: float | None = None
-    overridden_at: float = 0.0
 
     @property
     def key(self) -> ReleaseKey:
@@ -85,14 +121,17 @@ class Release(Document):
         """This is true of a stable version, which has no baseline, so that nothing is being waited for."""
         return self.decision == "wait" and bool(self.first_seen) and not (self.baseline or self.metrics or self.held)
 
-    @property
-    def is_by_hand(self) -> bool:
-        """This says whether a person made the present decision, or confirmed it."""
-        override = self.override
-        return override is not None and override.decision == self.decision and (self.decided_at or 0) <= override.at
+    def with_state(self, state: ReleaseState) -> Self:
+        return self.model_copy(update={name: getattr(state, name) for name in ReleaseState.model_fields})
+
+    def with_report(self, **fields: Any) -> Self:
+        assert fields.keys() <= ReleaseReport.model_fields.keys()
+        return self.model_copy(update=fields)
 
     @classmethod
     def upgrade(cls, body: dict[str, Any], version: int) -> dict[str, Any]:
+        if version > 1:
+            return body
         # In version 1 every gating metric had the same role.
         for item in body["metrics"]:
             item["role"] = "criterion" if item["gates"] else "watched"
@@ -106,6 +145,8 @@ class Declaration(Document):
 
     baseline: str | None = Field(None, min_length=1)
     deadline: Deadline | None = None
+    share: float | None = Field(None, gt=0, le=1, description="The part of the traffic that it is meant to get")
+    share_since: float = Field(0, description="Set by the service: when the share last changed")
 
 
 class Change(Document):

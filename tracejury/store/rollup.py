@@ -18,30 +18,39 @@ from tracejury.store.conditions import (
     signals_with_thresholds,
 )
 from tracejury.store.connection import IN_FLIGHT, Store
+from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, NO_END, RULE_STATUSES, STRATUM
 from tracejury.store.signals import SignalMeanings, link_evaluations
 
-ADMITTED_A_DAY = 5
 BINS_PER_DOUBLING = 4  # The view `histograms` spells this too.
 _MINUTES_PER_QUERY = 720
 _SHARED_ACCOUNT_SHARE = 0.9
 _MINUTE = "intDiv(toUnixTimestamp(started_at), 60)"
 
+_EXPOSURE_MINUTES = "arrayMap(start -> intDiv(toUInt32(start), 60), exposures.start)"
+
+_CHANGED_SESSIONS = """
+    SELECT service, environment, started_at FROM session_rows WHERE stored_at >= {since:UInt32}
+    UNION ALL
+    SELECT service, environment, started_at FROM judgement_rows WHERE stored_at >= {since:UInt32}
+    UNION ALL
+    SELECT service, environment, started_at FROM place_rows
+    WHERE id IN (SELECT session_id FROM signal_rows WHERE stored_at >= {since:UInt32})"""
 _CHANGED = f"""
-    SELECT DISTINCT service, environment, {_MINUTE} AS minute FROM (
-        SELECT service, environment, started_at FROM session_rows WHERE stored_at >= {{since:UInt32}}
+    SELECT DISTINCT service, environment, minute FROM (
+        SELECT service, environment, {_MINUTE} AS minute FROM ({_CHANGED_SESSIONS})
         UNION ALL
-        SELECT service, environment, started_at FROM judgement_rows WHERE stored_at >= {{since:UInt32}}
-        UNION ALL
-        SELECT service, environment, started_at FROM place_rows
-        WHERE id IN (SELECT session_id FROM signal_rows WHERE stored_at >= {{since:UInt32}}))
+        SELECT service, environment, arrayJoin({_EXPOSURE_MINUTES}) AS minute FROM session_rows
+        WHERE notEmpty(exposures) AND (service, environment, started_at) IN ({_CHANGED_SESSIONS}))
     ORDER BY minute"""
 
 # One query counts the minutes of many deployments. The conditions on single columns are for the table's index.
 _IN_DEPLOYMENTS = "service IN {services:Array(String)} AND environment IN {environments:Array(String)}"
-_IN_CHANGED_MINUTES = f"""{_IN_DEPLOYMENTS}
-    AND started_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60
+_BEGUN_IN_CHANGED_MINUTES = f"""started_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60
     AND {_MINUTE} IN {{minutes:Array(UInt32)}}
     AND (service, environment, {_MINUTE}) IN {{changed:Array(Tuple(String, String, UInt32))}}"""
+_IN_CHANGED_MINUTES = f"""{_IN_DEPLOYMENTS} AND ({_BEGUN_IN_CHANGED_MINUTES} OR started_at IN (
+    SELECT started_at FROM session_rows WHERE {_IN_DEPLOYMENTS} AND ended_at >= {{first:Int64}} * 60
+        AND hasAny({_EXPOSURE_MINUTES}, {{minutes:Array(UInt32)}})))"""
 _IN_THEIR_DAYS = f"""{_IN_DEPLOYMENTS} AND started_at >= intDiv({{first:Int64}}, 1440) * 86400
     AND started_at < (intDiv({{last:Int64}}, 1440) + 1) * 86400"""
 
@@ -72,7 +81,7 @@ _ITEM_TYPE = """Tuple(kind String, version String, metric String, scorer_version
 
 def _item(
     kind: str,
-    version: str = "first_version",
+    version: str = "own_version",
     metric: str = "''",
     scorer_version: str = "''",
     status: str = "''",
@@ -100,47 +109,56 @@ _GROUP_VERDICT = """arrayMap(members -> (
 _GROUP_VERDICTS = f"""arrayMap((criteria, ignored) -> {_GROUP_VERDICT},
     {{group_criteria:Array(Array(String))}}, {{group_ignored:Array(Array(String))}})"""
 _HISTOGRAM_ENTRY = _item("histogram", metric="name", histogram_bin=f"floor({BINS_PER_DOUBLING} * log2(measures[name]))")
-_ITEMS = f"""arrayConcat(
-    arrayMap(own -> {_item("session", version="own")}, arrayDistinct(turn_versions)),
-    arrayMap(own -> {_item("turn", version="own")}, turn_versions),
+_JUDGED = f"""arrayConcat(
     [{_item("pick", only_if_picked=True)}],
+    arrayMap((criterion, scorer, status)
+            -> {_item("judge", metric="criterion", scorer_version="scorer", status="status", only_if_picked=True)},
+        judge_criteria, judge_scorers, judge_statuses))"""
+# A signal counts for the visit during or after which it was posted.
+_GIVEN = """mapApply((name, post) -> (name, post.1),
+    mapFilter((name, post) -> (kind_of_exposure = '' OR post.2 >= own_start) AND post.2 < own_until, posts))"""
+# A judge reads the whole session, so its verdict counts for the first visit and for the latest.
+_ITEMS = f"""arrayConcat(
+    if(has_turns, [{_item("session")}], []),
+    arrayMap(turn -> {_item("turn", version="turn_versions[turn]")}, own_turns),
+    if(kind_of_exposure = '' OR own_until = {NO_END}, {_JUDGED}, []),
     arrayMap((criterion, scorer, status)
             -> {_item("rule", metric="criterion", scorer_version="scorer", status="status")},
         rule_criteria, rule_scorers, rule_statuses),
     arrayFlatten(arrayMap((criterion, scorer, failed) -> arrayMap(turn -> {_FAILED_TURN}, failed),
         rule_criteria, rule_scorers, rule_failed_turns)),
-    arrayMap((criterion, scorer, status)
-            -> {_item("judge", metric="criterion", scorer_version="scorer", status="status", only_if_picked=True)},
-        judge_criteria, judge_scorers, judge_statuses),
     arrayMap((name, verdict) -> {_item("group", metric="name", scorer_version="verdict.1", status="verdict.2")},
         {{groups:Array(String)}}, group_verdicts),
     arrayFlatten(arrayMap((criterion, scorer, failed) -> arrayMap(turn -> {_FAILED_TURN}, failed),
         {{groups:Array(String)}}, group_verdicts.1, group_verdicts.3)),
     arrayMap(name -> {_item("signal", metric="name", status=_SIGNAL_STATUS)},
-        arrayIntersect(mapKeys(mapUpdate(derived, given) AS known), {{signals:Array(String)}})),
-    arrayMap(name -> {_HISTOGRAM_ENTRY}, arrayFilter(name -> measures[name] > 0, mapKeys(measures))))"""
+        arrayIntersect(mapKeys(mapUpdate(derived, {_GIVEN}) AS known), {{signals:Array(String)}})),
+    arrayMap(name -> {_HISTOGRAM_ENTRY},
+        arrayFilter(name -> measures[name] > 0 AND kind_of_exposure = '', mapKeys(measures))))"""
 # A removed session adds an item that nothing counts, so that its minute is written again even if it is now empty.
-_ITEMS_OF_A_SESSION = f"CAST(if(removed, [{_item('removed')}], {_ITEMS}), 'Array({_ITEM_TYPE})')"
+_ITEMS_OF_AN_EXPOSURE = f"CAST(if(is_removed, [{_item('removed')}], {_ITEMS}), 'Array({_ITEM_TYPE})')"
 
-_SESSIONS = f"""
-    SELECT service, environment, id, revision, removed, toString(version) AS first_version, segment, user_id,
-        started_at, created_at,
+_EXPOSURES = f"""
+    SELECT service, environment, id, revision, removed OR empty(exposure.turns) AS is_removed, user_id,
+        exposure.version AS own_version, exposure.start AS own_start, exposure.until AS own_until,
+        exposure.kind AS kind_of_exposure, exposure.turns AS own_turns, exposure.is_mixed AS is_mixed,
+        exposure.signals AS derived, intDiv(toUInt32(exposure.start), 60) AS minute, {STRATUM} AS stratum,
+        started_at, created_at, turns > 0 OR notEmpty(signals) AS has_turns, turn_versions,
         toDate(started_at) AS day, picked, probability AS pick_probability, base_rate AS pick_base_rate,
-        turn_versions, arrayUniq(turn_versions) > 1 AS is_mixed,
         map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens)) AS measures,
-        CAST(signals, 'Map(String, Float64)') AS derived,
-        rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, rules.status AS rule_statuses,
-        rules.code AS rule_codes, rules.failed_turns AS rule_failed_turns, {_GROUP_VERDICTS} AS group_verdicts
-    FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}"""
+        rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, {RULE_STATUSES} AS rule_statuses,
+        rules.code AS rule_codes, {FAILED_TURNS} AS rule_failed_turns, {_GROUP_VERDICTS} AS group_verdicts
+    FROM (SELECT * FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}) {EACH_EXPOSURE}
+    WHERE (service, environment, minute) IN {{changed:Array(Tuple(String, String, UInt32))}}"""
 _JUDGEMENTS = f"""
     SELECT service, environment, session_id AS id, revision, groupArray(criterion) AS judge_criteria,
         groupArray(scorer_version) AS judge_scorers, groupArray(status) AS judge_statuses
     FROM judgement_rows FINAL WHERE {_IN_CHANGED_MINUTES} GROUP BY ALL"""
 # A signal with no environment holds in each.
 _POSTED_SIGNALS = f"""
-    SELECT service, held_in AS environment, id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
+    SELECT service, held_in AS environment, id, mapFromArrays(groupArray(name), groupArray(latest)) AS posts FROM (
         SELECT service, arrayJoin(if(environment = '', {{environments:Array(String)}}, [environment])) AS held_in,
-            session_id AS id, name, argMax(value, sequence) AS latest
+            session_id AS id, name, argMax((value, sequence / 1e9), sequence) AS latest
         FROM signal_rows
         WHERE service IN {{services:Array(String)}}
             AND session_id IN (SELECT id FROM session_rows WHERE {_IN_CHANGED_MINUTES})
@@ -154,7 +172,8 @@ _USAGE = f"""
             u.model AS model, sum(u.calls) AS calls,
             sum(u.input_tokens) AS input, sum(u.cache_read_tokens) AS cache_read,
             sum(u.cache_write_tokens) AS cache_write, sum(u.output_tokens) AS output, sum(u.cost) AS cost
-        FROM session_rows FINAL ARRAY JOIN usage AS u WHERE {_IN_CHANGED_MINUTES} AND NOT removed GROUP BY ALL)
+        FROM session_rows FINAL ARRAY JOIN usage AS u
+        WHERE {_IN_DEPLOYMENTS} AND {_BEGUN_IN_CHANGED_MINUTES} AND NOT removed GROUP BY ALL)
     GROUP BY service, environment, minute"""
 
 # A row is stamped with the query's start. So of two that run at once, the one that has seen more wins.
@@ -172,19 +191,19 @@ _REBUILD = f"""
         groupArrayIf((version, segment, admitted, metric, bin, total), kind = 'histogram'),
         any(used), max(last_closed), now() + {{keep:UInt32}}, now64(6)
     FROM (
-        SELECT every.service AS service, every.environment AS environment, {_MINUTE} AS minute, segment,
+        SELECT every.service AS service, every.environment AS environment, minute, stratum AS segment,
             NOT is_heavy OR (started_at, id) <= last_admitted AS admitted,
             item.kind AS kind, item.version AS version, item.metric AS metric, item.scorer_version AS scorer_version,
             item.probability AS probability, item.bin AS bin,
-            min(item.base_rate) AS base_rate, min(toFloat64(started_at)) AS first_seen, max(created_at) AS last_closed,
+            min(item.base_rate) AS base_rate, min(own_start) AS first_seen, max(created_at) AS last_closed,
             count() AS total, countIf(is_mixed) AS total_mixed, countIf(picked) AS total_picked,
             countIf(item.status = 'fail') AS failed, countIf(item.status IN ('pass', 'pass_in_part')) AS passed,
             countIf(item.status IN ('unknown', 'pass_in_part')) AS unknown, countIf(item.status = 'error') AS errors
-        FROM ({_SESSIONS}) AS every
+        FROM ({_EXPOSURES}) AS every
         LEFT JOIN ({_JUDGEMENTS}) AS judged USING (service, environment, id, revision)
         LEFT JOIN ({_POSTED_SIGNALS}) AS posted USING (service, environment, id)
         LEFT JOIN ({_HEAVY_USERS}) AS heavy USING (service, environment, day, user_id)
-        ARRAY JOIN {_ITEMS_OF_A_SESSION} AS item
+        ARRAY JOIN {_ITEMS_OF_AN_EXPOSURE} AS item
         GROUP BY service, environment, minute, segment, admitted, kind, version, metric, scorer_version, probability,
             bin) AS counted
     LEFT JOIN ({_USAGE}) AS usage_by_minute USING (service, environment, minute)

@@ -9,11 +9,13 @@ from ingest.model import EndState, Session, SessionKey, Step
 from scorers.verdict import Finding, Status, Verdict
 from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Row, Store
+from tracejury.store.exposures import Exposure
 
 # Each item of a session's `setup` begins with one of these.
 MODEL_TRAIT = "model "
 PROMPT_TRAIT = "prompt "
 TOOL_SET_TRAIT = "tool set "
+PROMPT_VERSION_TRAIT = "template "  # A tab parts the name of the prompt from its version.
 
 _LONGEST_TRACE = 6 * 3600
 
@@ -91,6 +93,9 @@ class SessionRow:
     ledger: str
     end_states: list[EndState] = field(default_factory=list)  # A session from before format 9 has none.
     linked_trace: str = ""  # This is the stored id of a trace whose session it would join.
+    dimensions: dict[str, str] = field(default_factory=dict)  # Releases are stratified by these, beside the segment.
+    exposures: list[Exposure] = field(default_factory=list)
+    turns_received: list[float] = field(default_factory=list)
     revision: int = 1
     removed: bool = False  # Its trace has since joined a conversation.
     picked: bool = False
@@ -187,6 +192,7 @@ def find_sessions(store: Store, ids: Collection[str], with_linked: bool = False)
     for row in rows:
         row.rules = _typed(RuleVerdictRow, row.rules)
         row.failed_steps = _typed(FailedStepRow, row.failed_steps)
+        row.exposures = _typed(Exposure, row.exposures)
         row.usage = _typed(ModelUsageRow, row.usage)
     return rows
 

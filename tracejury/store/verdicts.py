@@ -7,20 +7,36 @@ from alerts.stats.rates import Sums
 from scorers.verdict import Status
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
+from tracejury.store.exposures import EACH_EXPOSURE, RULE_STATUSES
 
-_RATE_SUMS = """
+# A rule's verdict counts for each exposure, so that a turn counts when it ran and for the version that served it.
+_VERDICTS = f"""
+    SELECT service, environment, own_version AS version, session_id, user_id, own_start AS start, 'rule' AS scorer,
+        criterion, scorer_version, status, toFloat64(1) AS weight
+    FROM (
+        SELECT service, environment, exposure.version AS own_version, id AS session_id, user_id,
+            exposure.start AS own_start, rules.criterion AS criteria, rules.scorer_version AS scorers,
+            {RULE_STATUSES} AS statuses
+        FROM session_rows FINAL {EACH_EXPOSURE}
+        WHERE NOT removed AND ended_at >= {{since:UInt32}} AND notEmpty(exposure.turns))
+    ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status
+    UNION ALL
+    SELECT service, environment, version, session_id, user_id, toFloat64(started_at), scorer,
+        criterion, scorer_version, status, weight
+    FROM verdicts WHERE scorer = 'judge' AND started_at >= {{since:UInt32}}"""
+_RATE_SUMS = f"""
     SELECT service, criterion, version, scorer_version, sum(verdicts) AS scored, count() AS users, sum(W) AS w,
         sum(Y) AS wy, sum(WW) AS ww, sum(W * W) AS user_ww, sum(W * Y) AS user_wy, sum(Y * Y) AS user_yy
     FROM (
         SELECT service, criterion, version, scorer_version, count() AS verdicts, sum(weight) AS W,
             sumIf(weight, status = 'fail') AS Y, sum(weight * weight) AS WW
-        FROM verdicts
-        WHERE status IN ('pass', 'fail') AND environment = {environment:String}
-            AND ({service:String} = '' OR service = {service:String})
-            AND {scorer:String} IN ('', scorer)
-            AND ({version:String} = '' OR version = {version:String})
-            AND ({criterion:String} = '' OR criterion = {criterion:String})
-            AND started_at >= {since:UInt32} AND started_at <= {until:UInt32}
+        FROM ({_VERDICTS})
+        WHERE status IN ('pass', 'fail') AND environment = {{environment:String}}
+            AND ({{service:String}} = '' OR service = {{service:String}})
+            AND {{scorer:String}} IN ('', scorer)
+            AND ({{version:String}} = '' OR version = {{version:String}})
+            AND ({{criterion:String}} = '' OR criterion = {{criterion:String}})
+            AND start >= {{since:UInt32}} AND start <= {{until:UInt32}}
         GROUP BY service, criterion, version, scorer_version, if(user_id = '', session_id, user_id))
     GROUP BY ALL ORDER BY ALL"""
 _STORED_AFTER = """

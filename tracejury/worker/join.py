@@ -11,7 +11,7 @@ from ingest.formats.transcript import dump_steps
 from ingest.model import Session, SessionKey, Turn
 from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import has_whole_content
-from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn
+from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_follow_link
 from scorers.verdict import Verdict
 from tracejury.store.erasure import mark_of
 from tracejury.store.sessions import SessionRow, TranscriptRow
@@ -41,14 +41,12 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         return None
     key = batch.stored_key(closed.key)
     named_as = closed.key
-    if not closed.named:  # Late spans of a stored conversation, and its side calls, may come without its id.
-        holders = (batch.holder_of_trace.get(closed.key._replace(id=id)) for id in (closed.key.id, closed.linked_trace))
-        if holder := next((holder for holder in holders if holder and holder != key), None):
-            key = named_as = holder
+    if not closed.named and (holder := _holder_of(closed, batch)):
+        key = named_as = holder
 
     earlier = batch.sessions.get(key)
     turns = {turn.trace_id: turn for turn in load_ledger(earlier.ledger)} if earlier else {}
-    strays = _strays_of(closed, key, batch)
+    strays = _strays_of(closed, key, earlier, batch)
     joining = [turn for row in strays for turn in load_ledger(row.ledger)]
     known = turns.keys() | {turn.trace_id for turn in joining}
     joining += [turn for turn in closed.turns.values() if not turn.is_remainder or turn.trace_id in known]
@@ -97,11 +95,29 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
     return False
 
 
-def _strays_of(closed: OpenSession, key: SessionKey, batch: Batch) -> list[SessionRow]:
-    own_keys = [key._replace(id=batch.stored_ids[trace_id]) for trace_id in closed.turns]
-    linked_keys = [linked for own in own_keys for linked in sorted(batch.linked_to.get(own, ()))]
-    rows = map(batch.sessions.get, dict.fromkeys(own_keys + linked_keys))
-    return [row for row in rows if row and not row.removed and row.key != key]
+def _holder_of(closed: OpenSession, batch: Batch) -> SessionKey | None:
+    """Return the stored conversation of late spans, or of a side call, that came without its id."""
+    users = [batch.stored_user_ids[user] for user in closed.user_ids]
+    for trace_id in (closed.key.id, closed.linked_trace):
+        holder = batch.holder_of_trace.get(closed.key._replace(id=trace_id))
+        if holder and holder != batch.stored_key(closed.key):
+            row = batch.sessions[holder]
+            target = next((turn for turn in load_ledger(row.ledger) if turn.trace_id == trace_id), None)
+            if may_follow_link(users if trace_id == closed.linked_trace else (), [row.user_id], target):
+                return holder
+    return None
+
+
+def _strays_of(closed: OpenSession, key: SessionKey, earlier: SessionRow | None, batch: Batch) -> list[SessionRow]:
+    users = [earlier.user_id if earlier else "", *(batch.stored_user_ids[user] for user in closed.user_ids)]
+    found = {}
+    for trace_id, turn in closed.turns.items():
+        own_key = key._replace(id=batch.stored_ids[trace_id])
+        if own_key in batch.sessions and not turn.is_shared:
+            found[own_key] = batch.sessions[own_key]
+        linked = (batch.sessions[linked_key] for linked_key in sorted(batch.linked_to.get(own_key, ())))
+        found |= {row.key: row for row in linked if may_follow_link([row.user_id], users, turn)}
+    return [row for row in found.values() if not row.removed and row.key != key]
 
 
 def absorb_strays(joined: JoinedSession, batch: Batch) -> None:

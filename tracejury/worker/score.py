@@ -1,13 +1,14 @@
 """This is the third step of closing: run the rules on the raw session, and make its row, which has no text."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from ingest.common.tool_names import is_named
 from ingest.formats.ledger import clean_gap, dump_ledger
 from ingest.knowledge import MOST_DOCUMENTS
-from ingest.model import Session
+from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, Session, fuller_version
 from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
 from samplers.document_ids import masked_document_ids
@@ -22,12 +23,14 @@ from tracejury.config import Config
 from tracejury.store.sessions import (
     MODEL_TRAIT,
     PROMPT_TRAIT,
+    PROMPT_VERSION_TRAIT,
     TOOL_SET_TRAIT,
     FailedStepRow,
     ModelUsageRow,
     RuleVerdictRow,
     SessionRow,
 )
+from tracejury.worker.exposures import exposures_of, merge_signals
 from tracejury.worker.join import JoinedSession
 
 _MOST_FAILED_STEPS = 200  # This is for each rule.
@@ -54,6 +57,8 @@ class SessionScorer:
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
             row.failed_steps += self._failed_steps_that_stand(row, joined.earlier)
+        row.rules = [_with_all_failed_turns(rule, row.failed_steps, joined.session) for rule in row.rules]
+        row.exposures = exposures_of(joined.session, row, joined.earlier, partial(self._signals, joined.session))
         return row, verdicts
 
     def _failed_steps_that_stand(self, row: SessionRow, earlier: SessionRow) -> list[FailedStepRow]:
@@ -74,6 +79,7 @@ class SessionScorer:
             user_id=self._hasher.user_id(session.user_id),
             other_user_ids=sorted(self._hasher.user_id(user) for user in session.user_ids - {session.user_id}),
             segment=clean(session.attributes.get(self._config.sessions.segment or "", "")),
+            dimensions={REGION: clean(session.attributes[REGION])} if REGION in session.attributes else {},
             started_at=session.start,
             ended_at=session.end,
             created_at=joined.closed_at,
@@ -81,8 +87,9 @@ class SessionScorer:
             **session.counts(),
             latency=session.latency,
             opening_length=len(opening or ""),
-            signals=_higher_of(derive_signals(session), self._signals_set_by(tools)),
+            signals=self._signals(session),
             turn_versions=[turn.version for turn in session.turns],
+            turns_received=[turn.received for turn in session.turns],
             end_states=[turn.end_state for turn in session.turns],
             setup=self._setup(session, clean),
             tools=tools,
@@ -97,9 +104,12 @@ class SessionScorer:
             ledger=dump_ledger(session.traces, clean),
         )
 
-    def _signals_set_by(self, tools: list[str]) -> dict[str, float]:
+    def _signals(self, session: Session, turns: Collection[int] | None = None) -> dict[str, float]:
+        """Return the signals that the conversation shows, and those that the config sets by tools."""
+        tools = {step.name for step in session.own_steps("tool") if turns is None or step.turn in turns}
         by_tools = {name: signal.tools for name, signal in self._config.signals.items() if signal.tools}
-        return {name: float(any(is_named(tool, named) for tool in tools)) for name, named in by_tools.items()}
+        called = {name: float(any(is_named(tool, named) for tool in tools)) for name, named in by_tools.items()}
+        return merge_signals(derive_signals(session, turns), called)
 
     def _usage(self, session: Session, clean: CleanName) -> list[ModelUsageRow]:
         by_model = defaultdict(list)
@@ -126,6 +136,9 @@ class SessionScorer:
         setup = {MODEL_TRAIT + clean(call.name) for call in calls if call.name}
         setup |= {PROMPT_TRAIT + self._short_hash(text) for text in prompts if text}
         setup |= {TOOL_SET_TRAIT + self._short_hash(text) for text in tool_sets if text}
+        for trace in session.traces:
+            if version := trace.attributes.get(PROMPT_VERSION):
+                setup.add(f"{PROMPT_VERSION_TRAIT}{clean(trace.attributes.get(PROMPT_NAME, ''))}\t{clean(version)}")
         return sorted(setup)
 
     def _short_hash(self, text: str) -> str:
@@ -137,19 +150,21 @@ class SessionScorer:
 def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
     user_id = earlier.user_id or row.user_id
     users = {earlier.user_id, row.user_id, *earlier.other_user_ids, *row.other_user_ids}
+    was_unfinished = earlier.end_states[:1] == ["unfinished"]  # Its root span may have had the segment.
     return replace(
         row,
         revision=earlier.revision + 1,
         user_id=user_id,
         other_user_ids=sorted(users - {"", user_id}),
         # All that places a session in a count is fixed at its first close.
-        version=earlier.version,
-        segment=earlier.segment,
+        version=fuller_version(earlier.version, row.version),
+        segment=earlier.segment or (row.segment if was_unfinished else ""),
+        dimensions=earlier.dimensions,
         started_at=earlier.started_at,
         created_at=earlier.created_at,
         expires_at=earlier.expires_at,
         # What was found in the earlier text is not lost with that text.
-        signals=_higher_of(row.signals, earlier.signals),
+        signals=merge_signals(row.signals, earlier.signals),
         setup=sorted({*row.setup, *earlier.setup}),
         documents=sorted({*row.documents, *earlier.documents})[:MOST_DOCUMENTS],
         response_ids=sorted({*row.response_ids, *earlier.response_ids}),
@@ -157,8 +172,14 @@ def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
     )
 
 
-def _higher_of(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
-    return {name: max(first.get(name, 0), second.get(name, 0)) for name in first | second}
+def _with_all_failed_turns(rule: RuleVerdictRow, failed_steps: list[FailedStepRow], session: Session) -> RuleVerdictRow:
+    """Add the turn of every step that failed, so that a failure stays in its turn when a later one fails too."""
+    if rule.status != "fail" or len(session.turns) == 1:
+        return rule
+    failed = {item.step for item in failed_steps if item.criterion == rule.criterion}
+    return rule._replace(
+        failed_turns=sorted({*rule.failed_turns, *(step.turn for step in session.steps if step.id in failed)})
+    )
 
 
 def _rule_row(verdict: Verdict, session: Session, clean: CleanName) -> RuleVerdictRow:

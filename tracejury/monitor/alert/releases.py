@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from alerts.decide import better_outcomes
-from alerts.evidence import CAN_HOLD, Comparison
+from alerts.evidence import CAN_HOLD, PROXIES, Comparison
 from alerts.notify.alert import Alert, AlertKind, Severity
-from alerts.notify.wording import time_text, times_text
+from alerts.notify.wording import GOOD_SHARE, time_text, times_text
 from alerts.stats.baseline import is_quiet, last_return
 from alerts.stats.counts import Counts
 from tracejury.monitor.alert.crowds import Trouble
@@ -158,7 +158,7 @@ class ReleaseAlerts:
         alert.rate = named.own.rate
         alert.baseline_rate = named.baseline.rate
         for metric in self.metrics:
-            if (metric.name, metric.family) == (named.metric, named.family):
+            if (metric.name, metric.family) == (named.metric.removesuffix(GOOD_SHARE), named.family):
                 alert.examples = example_links(self.deployment, metric, self.arm)
 
     def _return(self, returned: int) -> Iterator[Trouble]:
@@ -193,7 +193,7 @@ class ReleaseAlerts:
     def _is_news(self, item: Comparison) -> bool:
         if not item.diagnosis or item.role == "member":
             return False
-        is_excused = item.role == "symptom" and bool(better_outcomes(self.release.metrics))
+        is_excused = item.role in PROXIES and bool(better_outcomes(self.release.metrics))
         was_accepted = item.role in CAN_HOLD and self.release.is_by_hand
         return not is_excused and not was_accepted
 
@@ -215,13 +215,15 @@ class ReleaseAlerts:
         for metric in self.metrics:
             if not metric.is_p0:
                 continue
-            failures = self.deployment.failures(metric, self.arm)
+            # A visit that began before an override may fail after it, so the whole release is counted.
+            failures = self.deployment.failures(metric, Arm(self.arm.versions))
             count = int(failures.failed.sum())
             subject = "p0", self.release.version, metric.name
             earlier = self.incidents.last(*subject)
-            untold = failures.between(earlier.latest + 1, self.arm.last) if earlier else failures
-            if not untold.total and earlier and count > earlier.events:
-                untold = failures  # A resumed conversation fails at its old minute, and shows only in the count.
+            if not earlier:
+                untold = self.deployment.failures_after_override(metric, self.arm, self.release.overridden_at)
+            elif not (untold := failures.between(earlier.latest + 1, self.arm.last)).total and count > earlier.events:
+                untold = failures  # A late failure counts at an old minute, and shows only in the count.
             if untold.total:
                 make_alert = functools.partial(self._p0_alert, metric, untold)
                 yield Trouble(
@@ -245,7 +247,7 @@ class ReleaseAlerts:
             metric=metric.name,
             since=failures.first * 60,
             advice="Read the examples, and put right what was done to those users.",
-            examples=example_links(self.deployment, metric, self.arm.within(failures.first, failures.last)),
+            examples=example_links(self.deployment, metric, Arm(self.arm.versions, failures.first, failures.last)),
         )
 
     def _quiet(self) -> Iterator[Trouble]:

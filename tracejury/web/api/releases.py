@@ -1,14 +1,17 @@
 """Serves release decisions: for people, for Argo Rollouts and for Flagger."""
 
+import contextlib
 import difflib
 from datetime import UTC, datetime
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from alerts.evidence import Decision
 from tracejury.monitor.prediction import Predictions
+from tracejury.monitor.state import ReleaseAnswer
 from tracejury.receive.posted import Name
 from tracejury.runtime.service import Service
 from tracejury.store import documents
@@ -20,6 +23,17 @@ from tracejury.web.reads.releases import deployment_of, read_predictions, read_r
 from tracejury.web.requests import Actor, Calling
 
 router = APIRouter(prefix="/api", tags=["Releases"])
+
+
+_SHARE = "The part of the traffic that the controller now sends it, from 0 to 1"
+
+
+def _share(text: str) -> float | None:
+    """Read a controller's share. Anything else is passed over, since an error would abort its rollout."""
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 1:
+            return float(text)
+    return None
 
 
 class FlaggerCall(BaseModel):
@@ -36,18 +50,24 @@ class NewChange(PostedBody):
 
 
 @router.get("/releases")
-def releases(running: Running, service: str, environment: str | None = None) -> dict[str, list[Release]]:
+def releases(running: Running, service: str, environment: str | None = None) -> dict[str, list[ReleaseAnswer]]:
     """Lists a service's releases with their decisions, the newest first."""
     return {"items": read_releases(running, deployment_of(running, service, environment))}
 
 
 @router.get("/releases/{service}/{version:path}")
-def release(named: Named, running: Running, caller: Calling, environment: str | None = None) -> Release:
+def release(
+    named: Named,
+    running: Running,
+    caller: Calling,
+    environment: str | None = None,
+    share: Annotated[str, Query(description=_SHARE)] = "",
+) -> ReleaseAnswer:
     """Gives a release's decision, with its reasons and evidence.
 
     The answer is always 200, since a rollout controller takes errors for a failed release.
     """
-    found = read_release(running, named.service, named.version, environment)
+    found = read_release(running, named.service, named.version, environment, _share(share))
     if found.behaviour and "read" not in caller.scopes:  # A controller's token may know the decision, but no text.
         found.behaviour.prompt_diff = []
     return found
@@ -57,17 +77,25 @@ def release(named: Named, running: Running, caller: Calling, environment: str | 
 def declare(
     named: Named, declaration: Declaration, running: Running, actor: Actor, environment: str | None = None
 ) -> Declaration:
-    """Names a version's baseline, or gives it a deadline. It may come before the version's first session."""
+    """Names a version's baseline, its deadline or its share of the traffic, before its first session or after.
+
+    The first share holds for the release so far, and each later one from its time on.
+    """
     if declaration.baseline == named.version:
         raise HTTPException(400, "baseline: a version cannot be its own baseline")
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
+    earlier = documents.get(running.store, Declaration, *key) or Declaration()
+    has_changed = earlier.share and declaration.share != earlier.share
+    declaration.share_since = running.clock() if has_changed else earlier.share_since
     documents.put(running.store, declaration, *key)
     running.audit(actor, "declare", " ".join(key))
     return declaration
 
 
 @router.post("/releases/{service}/{version:path}/override")
-def override(named: Named, given: Override, running: Running, actor: Actor, environment: str | None = None) -> Release:
+def override(
+    named: Named, given: Override, running: Running, actor: Actor, environment: str | None = None
+) -> ReleaseAnswer:
     """Replaces the decision. After `wait` or `promote`, only later sessions can decide again."""
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
     _check_is_known(running, key)
@@ -138,6 +166,8 @@ def _answer_flagger(call: FlaggerCall, running: Service, caller: Caller, wanted:
         raise HTTPException(400, "metadata.version: give the canary's service.version")
     service = metadata.get("service") or call.name
     caller.check_services([service])
-    found = read_release(running, service, metadata["version"], metadata.get("environment"))
+    found = read_release(
+        running, service, metadata["version"], metadata.get("environment"), _share(metadata.get("share", ""))
+    )
     status = 200 if found.decision == wanted else 409
     return JSONResponse(found.model_dump(include={"decision", "baseline", "reasons"}), status)

@@ -7,14 +7,14 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from alerts.notify.alert import Alert
 from ingest.formats.catalog import NewerFormat
 from tracejury.common.errors import UserError
-from tracejury.monitor.overrides import as_answered
 from tracejury.monitor.prediction import Predictions
+from tracejury.monitor.state import ReleaseAnswer, as_answered
 from tracejury.runtime.service import Service
 from tracejury.store import documents
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.deployments import default_environment
 from tracejury.store.incidents import stored_alerts
-from tracejury.store.releases import Release
+from tracejury.store.releases import Declaration, Override, Release, ReleaseKey
 from tracejury.store.signals import OfflineScoreRow, offline_scores
 
 
@@ -27,28 +27,42 @@ def deployment_of(running: Service, service: str, environment: str | None) -> De
     return DeploymentKey(service, environment or default_environment(running.store, service))
 
 
-def read_releases(running: Service, deployment: DeploymentKey) -> list[Release]:
+def read_releases(running: Service, deployment: DeploymentKey) -> list[ReleaseAnswer]:
     """Returns the newest first."""
     stored = documents.every(running.store, Release, *deployment)
     stored.sort(key=lambda release: -(release.first_seen or 0))
-    return [as_answered(running.store, release, running.config.monitor) for release in stored]
+    return [_answered(running, release) for release in stored]
 
 
-def read_release(running: Service, service: str, version: str, environment: str | None) -> Release:
-    """Never raises for a missing release or store, since a rollout controller takes errors for a failed release."""
-    unseen = Release(service=service, environment=environment or "production", version=version)
+def read_release(
+    running: Service, service: str, version: str, environment: str | None, share: float | None = None
+) -> ReleaseAnswer:
+    """Never raises for a missing release or store, since a rollout controller takes errors for a failed release.
+
+    `share` is the part of the traffic that a controller now sends it, and is noted for the sample ratio check.
+    """
+    key = ReleaseKey(service, environment or "production", version)
     try:
-        unseen.environment = deployment_of(running, service, environment).environment
-        unseen.headline = "No session of it has been counted yet."
-        unseen.reasons = [unseen.headline]
-        found = documents.get(running.store, Release, *unseen.key) or unseen
-        return as_answered(running.store, found, running.config.monitor)
+        key = ReleaseKey(*deployment_of(running, service, environment), version)
+        if share:
+            declared = documents.get(running.store, Declaration, *key) or Declaration()
+            if declared.share != share:
+                now = running.clock()
+                documents.put(running.store, declared.model_copy(update={"share": share, "share_since": now}), *key)
+        stored = documents.get(running.store, Release, *key)
+        return _answered(running, stored or _unseen(key, "No session of it has been counted yet."))
     except (ClickHouseError, UserError):
-        unseen.headline = "The store cannot be reached."
+        return _unseen(key, "The store cannot be reached.")
     except NewerFormat as error:
-        unseen.headline = str(error)
-    unseen.reasons = [unseen.headline]
-    return unseen
+        return _unseen(key, str(error))
+
+
+def _unseen(key: ReleaseKey, headline: str) -> ReleaseAnswer:
+    return ReleaseAnswer(**key._asdict(), headline=headline, reasons=[headline])
+
+
+def _answered(running: Service, release: Release) -> ReleaseAnswer:
+    return as_answered(release, documents.get(running.store, Override, *release.key), running.config.monitor)
 
 
 def read_offline(running: Service, release: Release) -> OfflineScores:

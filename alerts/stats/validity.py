@@ -1,0 +1,103 @@
+"""Tests of whether a comparison is valid: the sample ratio, the mix of segments, and users who come again."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr, logsumexp
+
+from alerts.stats.counts import Array, Counts, Stratum
+
+# Routers miss their weight by a few points, so only a version with a quarter fewer sessions has a mismatch.
+TOLERATED_SHORTFALL = 0.25
+_SHORTFALLS = np.array([0.9, 0.75, 0.5, 0.2])  # The bets are on these further ratios.
+# Where routing is sticky, the sessions of one user count as at most this many, on average.
+SESSIONS_A_USER = 3
+_NOTABLE_MIX = 0.1
+_CONVINCING_Z = 3.0
+# These dimensions have a value even where none is stored.
+_DEFAULT_VALUES = {"conversation": "new"}
+
+
+class SampleRatio(NamedTuple):
+    """The evidence that a version gets too few sessions for its declared share."""
+
+    e_value: float
+    p_value: float
+
+
+def sample_ratio(own: int, others: int, share: float) -> SampleRatio:
+    """Test a version's sessions against those of all others, with a mixture of likelihood ratios and with one look."""
+    share = min(share, 0.99)  # Even after a cut-over, older versions have stragglers.
+    odds = (1 - TOLERATED_SHORTFALL) * share / (1 - share)
+    log_ratios = own * np.log(_SHORTFALLS) - (own + others) * np.log((1 + _SHORTFALLS * odds) / (1 + odds))
+    log_e = float(logsumexp(log_ratios)) - math.log(len(_SHORTFALLS))
+    return SampleRatio(math.exp(min(log_e, 700)), float(bdtr(own, own + others, odds / (1 + odds))))
+
+
+class Segment(NamedTuple):
+    """One value of one dimension, with the numbers of the strata that have it."""
+
+    name: str
+    strata: Array
+
+
+def segments_of(strata: Sequence[Stratum], present: Array) -> list[Segment]:
+    """Return the segments of each dimension that has several values among the strata numbered in `present`."""
+    values = {int(number): dict(strata[number]) for number in np.unique(present)}
+    segments = []
+    for dimension in dict.fromkeys(name for stratum in values.values() for name in stratum):
+        members: dict[str, list[int]] = {}
+        for number, stratum in values.items():
+            members.setdefault(stratum.get(dimension) or _DEFAULT_VALUES.get(dimension, "(none)"), []).append(number)
+        if len(members) > 1:
+            segments += [Segment(segment_name(dimension, value), np.array(members[value])) for value in sorted(members)]
+    return segments
+
+
+def segment_name(dimension: str, value: str) -> str:
+    if dimension == "conversation":
+        return f"{value} conversations"
+    return f"the segment {value or '(none)'}" if dimension == "segment" else f"{dimension} {value}"
+
+
+def mix_difference(own: Counts, baseline: Counts, segments: Sequence[Segment]) -> tuple[Segment, float, float] | None:
+    """Return the segment that the candidate has most in excess, with its share in both arms, if the mix differs."""
+    if not (segments and own.total and baseline.total):
+        return None
+    shares = [
+        (item, own.in_strata(item.strata).total / own.total, baseline.in_strata(item.strata).total / baseline.total)
+        for item in segments
+    ]
+    segment, here, there = max(shares, key=lambda item: item[1] - item[2])
+    pooled = (here * own.total + there * baseline.total) / (own.total + baseline.total)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / own.total + 1 / baseline.total))
+    return (segment, here, there) if here - there >= max(_NOTABLE_MIX, _CONVINCING_Z * error) else None
+
+
+def rose_most(before: Counts, now: Counts, segments: Sequence[Segment]) -> Segment | None:
+    """Return the segment whose rate surely rose by more points than that of the rest, if there is one."""
+
+    def rise_beyond_the_rest(segment: Segment) -> float:
+        parts = [
+            arm.where(np.isin(arm.stratum, segment.strata) == inside)
+            for inside in (True, False)
+            for arm in (now, before)
+        ]
+        if not all(part.scored for part in parts):
+            return 0.0
+        smoothed = [(part.rate * part.effective_size + 1) / (part.effective_size + 2) for part in parts]
+        variance = sum(rate * (1 - rate) / part.effective_size for rate, part in zip(smoothed, parts, strict=True))
+        return (parts[0].rate - parts[1].rate - parts[2].rate + parts[3].rate) / math.sqrt(variance)
+
+    leader = max(segments, key=rise_beyond_the_rest)
+    return leader if rise_beyond_the_rest(leader) >= _CONVINCING_Z else None
+
+
+def session_weight(cluster_size: float, sampled: float) -> float:
+    """Return what one session counts for, where a session's user has `cluster_size` of them on the same version.
+
+    `sampled` is the share of sessions that have the metric. A judge seldom sees two of one user.
+    """
+    return min(1.0, SESSIONS_A_USER / (1 + (cluster_size - 1) * sampled))

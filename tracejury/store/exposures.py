@@ -1,0 +1,74 @@
+"""Defines exposures, the units that releases are compared on, and the SQL that reads them from a session's row.
+
+An exposure is the part of a visit that one version served, and a visit is a run of turns with no long pause. So a
+thread that is resumed counts again, at that time and for that version. Most sessions are one exposure, and store none.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Literal, NamedTuple
+
+from tracejury.store.conditions import IN_DEPLOYMENT, Minutes
+from tracejury.store.connection import Store
+
+NO_END = 4e9
+ADMITTED_A_DAY = 5
+# A stratum is stored as one string: the segment, and then `dimension=value` for each further dimension.
+STRATUM_SEPARATOR = "\x1f"
+CONVERSATION = "conversation"  # The dimension that tells a later exposure from a session's first.
+
+
+class Exposure(NamedTuple):
+    """The fields are those of the column `exposures`, in its order."""
+
+    version: str
+    start: float
+    kind: Literal["", "resumed", "switched"]  # It begins the session, begins a later visit, or is within a visit.
+    turns: list[int]  # One that a late turn merged into another stays with none, so that its minute is recounted.
+    until: float  # A signal that is posted from `start` until this time is its own.
+    is_mixed: bool  # Its visit had turns on several versions.
+    signals: dict[str, float]
+
+
+_TYPE = """Array(Tuple(version String, start Float64, kind String, turns Array(UInt32), until Float64, is_mixed Bool,
+    signals Map(String, Float64)))"""
+EACH_EXPOSURE = f"""ARRAY JOIN if(notEmpty(exposures), CAST(exposures, '{_TYPE}'), CAST(
+    [(version, toFloat64(started_at), '', arrayEnumerate(turn_versions), {NO_END}, arrayUniq(turn_versions) > 1,
+    signals)], '{_TYPE}')) AS exposure"""
+# These are for each rule. It passes in an exposure if all its failures are in others.
+FAILED_TURNS = "arrayMap(failed -> arrayFilter(turn -> has(exposure.turns, turn), failed), rules.failed_turns)"
+RULE_STATUSES = f"""arrayMap((status, failed) -> if(status = 'fail' AND empty(failed) AND notEmpty(exposures), 'pass',
+    toString(status)), rules.status, {FAILED_TURNS})"""
+STRATUM = f"""concat(toString(segment), arrayStringConcat(arrayMap((name, value) -> concat('\\x1f', name, '=', value),
+    mapKeys(dimensions), mapValues(dimensions))),
+    if(exposure.kind = '', '', '\\x1f{CONVERSATION}=' || exposure.kind))"""
+
+_REPEAT_USERS = f"""
+    SELECT sum(own) AS own_total, sum(theirs) AS baseline_total, sum(own * own) AS own_squares,
+        sum(theirs * theirs) AS baseline_squares, sum(own * theirs) AS products
+    FROM (
+        SELECT sum(own_that_day * admitted) AS own, sum(theirs_that_day * admitted) AS theirs FROM (
+            SELECT if(user_id = '', id, user_id) AS user, least(1, {ADMITTED_A_DAY} / count()) AS admitted,
+                countIf(exposure.version IN {{own:Array(String)}}) AS own_that_day,
+                countIf(exposure.version IN {{baseline:Array(String)}}) AS theirs_that_day
+            FROM (SELECT id, user_id, version, started_at, exposures, turn_versions, signals FROM session_rows FINAL
+                WHERE {IN_DEPLOYMENT} AND ended_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60
+                    AND NOT removed AND (user_id != '' OR notEmpty(exposures)))
+            {EACH_EXPOSURE}
+            WHERE exposure.start >= {{first:Int64}} * 60 AND exposure.kind != 'switched'
+            GROUP BY user, intDiv(toUInt32(exposure.start), 86400))
+        GROUP BY user HAVING own + theirs > 1)"""
+
+
+@dataclass(slots=True, frozen=True)
+class RepeatUsers:
+    """Sums over the users who had several exposures, of how many each had in either arm."""
+
+    own_total: float = 0
+    baseline_total: float = 0
+    own_squares: float = 0
+    baseline_squares: float = 0
+    products: float = 0
+
+
+def repeat_users(store: Store, span: Minutes, own: tuple[str, ...], baseline: tuple[str, ...]) -> RepeatUsers:
+    return store.rows_as(RepeatUsers, _REPEAT_USERS, **asdict(span), own=list(own), baseline=list(baseline))[0]

@@ -1,0 +1,75 @@
+"""Divides a session into its exposures, which `tracejury/store/exposures.py` defines."""
+
+from collections.abc import Callable, Collection
+
+from ingest.model import Session
+from tracejury.store.exposures import NO_END, Exposure
+from tracejury.store.sessions import SessionRow
+
+_VISIT_ENDS_AFTER = 1800.0  # Web analytics has long ended a visit after half an hour's pause.
+
+
+def exposures_of(
+    session: Session,
+    row: SessionRow,
+    earlier: SessionRow | None,
+    signals_of: Callable[[Collection[int]], dict[str, float]],
+) -> list[Exposure]:
+    """Return the exposures of a session's new row, or none if the session is just one.
+
+    `signals_of` derives the signals of some turns.
+    """
+    visits = _visits(session)
+    if len(visits) == 1 and len(set(row.turn_versions)) == 1 and not (earlier and earlier.exposures):
+        return []
+
+    def start_of(number: int) -> float:
+        turn = session.turns[number - 1]
+        return max(row.started_at, min(turn.start, turn.received)) if number > 1 else row.started_at
+
+    known = {(item.start // 60, item.version): item for item in _stored(earlier)} if earlier else {}
+    found: list[Exposure] = []
+    for visit, following in zip(visits, [*visits[1:], None], strict=True):
+        by_version: dict[str, list[int]] = {}
+        for number in visit:
+            by_version.setdefault(row.turn_versions[number - 1], []).append(number)
+        for version, turns in by_version.items():
+            start = start_of(turns[0])
+            before = known.pop((start // 60, version), None)
+            exposure = Exposure(
+                version=version,
+                start=start,
+                kind="resumed" if found else "",
+                turns=turns,
+                until=start_of(following[0]) if following else NO_END,
+                is_mixed=len(by_version) > 1,
+                signals={},
+            )
+            if turns[0] == visit[0]:  # Signals go by intention to treat, since more turns give more chances for one.
+                signals = merge_signals(signals_of(set(visit)), before.signals if before else {})
+                found.append(exposure._replace(signals=signals))
+            else:
+                found.append(exposure._replace(kind="switched", until=start))
+    return found + [item._replace(turns=[], kind="switched") for item in known.values() if item.kind]
+
+
+def merge_signals(now: dict[str, float], earlier: dict[str, float]) -> dict[str, float]:
+    """Keep what was found in text that is now gone. How the turns ended needs no text, and may have changed."""
+    merged = {name: max(now.get(name, 0), earlier.get(name, 0)) for name in now | earlier}
+    return merged | {name: now[name] for name in now.keys() & {"unanswered"}}
+
+
+def _visits(session: Session) -> list[list[int]]:
+    """Return the numbers of each visit's turns."""
+    visits: list[list[int]] = []
+    ended = 0.0
+    for number, turn in enumerate(session.turns, 1):
+        if not visits or min(turn.start, turn.received) - ended > _VISIT_ENDS_AFTER:
+            visits.append([])
+        visits[-1].append(number)
+        ended = max(ended, min(turn.end, turn.received))
+    return visits
+
+
+def _stored(row: SessionRow) -> list[Exposure]:
+    return row.exposures or [Exposure(row.version, row.started_at, "", [], NO_END, False, row.signals)]
