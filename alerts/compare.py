@@ -13,7 +13,7 @@ from alerts.stats.promotion import Clearance, clear_alone, clear_canary
 from alerts.stats.rates import Rate, interval
 from alerts.stats.validity import Segment
 
-_NAMED_AT = 20
+_NAMING_LEVEL = 0.05
 _WORTH_A_LOOK = 2  # With an e-value under this, no fixed-sample test of a segment comes near its level.
 _PATH_POINTS = 80
 _SURELY_MISSED = 5  # Where this many verdicts or values were to be expected, none at all is no accident.
@@ -85,21 +85,21 @@ def _test_segments(
     for segment in segments:
         is_proven = _add_proof(result, against, standard, threshold, segment.strata)
         peak = against.evidence(standard.ratio, strata=segment.strata).peak
-        # Once the whole is proven worse, naming a segment decides nothing, and needs only its own error rate.
-        is_proven |= is_worse_overall and peak >= _NAMED_AT * len(segments)
-        if not is_proven and (is_worse_overall or peak < _WORTH_A_LOOK or result.role not in GATING):
+        if not is_proven and (peak < _WORTH_A_LOOK or not (is_worse_overall or result.role in GATING)):
             continue
         own = arms[0].in_strata(segment.strata)
         baseline = arms[1].in_strata(segment.strata).weighted_like(own)
-        level = standard.lean_level / 2 / len(segments)
+        # Once the whole is proven worse, naming a segment decides nothing, and needs only its own error rate.
+        level = (_NAMING_LEVEL if is_worse_overall else standard.lean_level) / len(segments)
         if own.scored and baseline.scored and (is_proven or p_of_worse(own, baseline, standard.ratio) < level):
+            is_proven |= is_worse_overall
             sides = [_side(arm).model_copy(update={"scored": round(arm.scored / weight)}) for arm in (own, baseline)]
             result.segments.append(SegmentResult(name=segment.name, own=sides[0], baseline=sides[1], proven=is_proven))
     result.segments.sort(key=lambda item: (not item.proven, item.baseline.rate - item.own.rate))
     result.only_in_segments = (
         bool(result.segments) and not is_worse_overall and (result.worse or result.leans != "worse")
     )
-    if result.segments and result.leans != "better":
+    if result.segments and not (result.worse and result.leans == "better"):
         result.leans = "worse"
 
 

@@ -207,6 +207,7 @@ def counted(comparisons: Sequence[Comparison]) -> list[Comparison]:
     if better_outcomes(comparisons):
         return [item for item in found if item.role not in PROXIES]
     has_outcome = any(item.is_outcome and item.own.scored for item in comparisons)
+    found = [item for item in found if not (item.role == "complaint" and item.worse) or item.is_large]
     return [item for item in found if item.role != "transfer" or (item.is_large and not has_outcome)]
 
 

@@ -37,7 +37,7 @@ class Contender(NamedTuple):
 class Standard:
     threshold: float  # A difference is proven when its e-value reaches this.
     ratio: float  # It must be this many times worse to count at all.
-    large_rise: float  # To roll a release back, it must be proven to have risen by this much.
+    large_rise: float  # It must be proven to have risen by this much to roll back or, if it cannot, to hold.
     lean_level: float  # It leans one way when a single look has a p-value under this.
     tolerance: Tolerance
     tests_segments: bool = False
@@ -45,11 +45,14 @@ class Standard:
 
 def standards_of(metrics: Sequence[Contender], config: MonitorConfig) -> list[Standard]:
     """Returns a standard for each of the metrics that one release is compared on."""
+    large_rises = dict.fromkeys(("breakage", "complaint"), config.margin) | dict.fromkeys(
+        ("symptom", "transfer"), GROSS_RISE
+    )
     return [
         Standard(
             threshold=1 / _error_rate(metric.role, metrics, config.alpha),
             ratio=metric.ratio,
-            large_rise={"breakage": config.margin, "symptom": GROSS_RISE, "transfer": GROSS_RISE}.get(metric.role, 0.0),
+            large_rise=large_rises.get(metric.role, 0.0),
             lean_level=_lean_level(metric, metrics, config.alpha),
             tolerance=Tolerance(config.tolerance, _slack(metric.role, config), MOST_TOLERATED_RISE, config.margin),
             tests_segments=metric.role in CAN_HOLD,

@@ -9,7 +9,7 @@ import numpy as np
 
 from alerts.compare import compare_side_by_side
 from alerts.decide import Ground, Ruling, decide
-from alerts.evidence import ReleaseEvidence, RunningDeadline
+from alerts.evidence import CAN_HOLD, ReleaseEvidence, RunningDeadline
 from alerts.standards import standards_of
 from alerts.stats.canary import side_by_side
 from alerts.stats.counts import Counts
@@ -21,8 +21,9 @@ from scorers.config import BUILT_IN_RUBRIC
 from scorers.groups import rule_groups
 from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
+from scorers.signals import derive_signals
 from tracejury.config import Config
-from tracejury.monitor.metrics import metrics_of
+from tracejury.monitor.metrics import good_share_of, metrics_of
 from tracejury.offline.scoring import session_of_conversation
 
 PACE = 50_000 / 1440
@@ -42,8 +43,9 @@ class Policy:
         versions = Rubric(self.config.rubric).versions | Judge(self.config.judge, self.config.rubric).versions
         metrics = metrics_of(self.config, versions, self.config.all_signals, calibrated=set(versions.items()))
         posted = [metric for metric in metrics if metric.role != "advisory"]
+        posted += [good_share_of(metric) for metric in posted if metric.is_posted_outcome]
         standards = standards_of([metric.contender for metric in posted], self.config.monitor)
-        self.deciding = [pair for pair in zip(posted, standards, strict=True) if pair[0].gates]
+        self.deciding = [pair for pair in zip(posted, standards, strict=True) if pair[0].role in CAN_HOLD]
         self.delay = int(self.config.monitor.delay // 60)
 
     def rulings(self, arms, looks, deadline=None, seeks_clearance=False):
@@ -53,6 +55,8 @@ class Policy:
         for minute in looks:
             comparisons = []
             for metric, standard in self.deciding:
+                if metric.name not in arms:  # Every outcome is posted, so the share of good ones is not compared apart.
+                    continue
                 settled = [arm.between(0, minute - self.delay - 1) for arm in arms[metric.name]]
                 seeks = seeks_clearance and ruling.decision == "wait"
                 blank = metric.blank_comparison("canary")
@@ -68,9 +72,10 @@ class Policy:
 
 def failures_of(row):
     """Scores one real conversation with the built-in rubric, and returns which deciding metrics it fails."""
-    verdicts = Rubric(BUILT_IN_RUBRIC).score(session_of_conversation(Conversation(**row)))
+    session = session_of_conversation(Conversation(**row))
+    verdicts = Rubric(BUILT_IN_RUBRIC).score(session)
     codes = {verdict.criterion: verdict.finding.code for verdict in verdicts if verdict.finding.status == "fail"}
-    failures = {"task_completed": row["reward"] < 1}
+    failures = derive_signals(session) | {"task_completed": row["reward"] < 1}
     for group in rule_groups(BUILT_IN_RUBRIC):
         failures[group.name] = any(codes[name] not in group.ignored_codes for name in codes.keys() & group.criteria)
     return failures
@@ -91,7 +96,7 @@ def draw(chance, canary, baseline, minutes):
         minute_of = np.repeat(np.arange(minutes), sessions)
         drawn = chance.integers(len(population), size=len(minute_of))
         for name in population[0]:
-            fails = np.array([session[name] for session in population])[drawn]
+            fails = np.array([session.get(name, 0) for session in population])[drawn]
             arms[name].append(Counts.of(np.arange(minutes), sessions, np.bincount(minute_of, fails, minutes)))
     return arms
 

@@ -1,5 +1,6 @@
 """Reads what a conversation itself shows of how it went for the user, in English and Chinese."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Container
@@ -28,6 +29,9 @@ _HANDS_OFF = compiled(
     rf"(?:now )?(?:transferr?|connect|escalat|hand)(?:ed|ing|e)? (?:you |this |it |your \w+ )?"
     rf"(?:over )?(?:to|with) {_HUMAN}"
     r"|(?:正在|已|已经|马上|这就)(?:为|帮|给)[您你]转(?:接|至|到|给)*人工"
+)
+_OFFERS_HUMAN = compiled(
+    rf"(?:transfer|connect|escalat|speak|talk)[^.?!]{{0,30}} (?:to|with) {_HUMAN}|转(?:接|至|到|给)*人工"
 )
 _COMPLAINS = compiled(
     r"(?:this is|that is|that's|you are|you're|it's|it is) (?:just |so |really |absolutely |completely |totally )*"
@@ -73,14 +77,21 @@ def derive_signals(session: Session, turns: Container[int] | None = None) -> dic
         found["handoff"] = True
     if user_steps:
         user_text = _joined(user_steps)
-        found["asks_for_human"] = bool(_ASKS_FOR_HUMAN.search(user_text))
+        replies = [step for step in steps if step.kind == "assistant" and step.text]
+        wants_human = bool(_ASKS_FOR_HUMAN.search(user_text))
+        found["asks_for_human"] = wants_human and _asks_unprompted(user_steps, replies)
         if "handoff" not in found:
-            reply_text = _joined([step for step in steps if step.kind == "assistant" and step.text])
-            found["handoff"] = found["asks_for_human"] or bool(_HANDS_OFF.search(reply_text))
+            found["handoff"] = wants_human or bool(_HANDS_OFF.search(_joined(replies)))
         found["complaint"] = bool(_COMPLAINS.search(user_text))
         later_text = _joined([step for step in user_steps if step.turn > user_steps[0].turn])
         found["repeated_question"] = bool(_SAYS_AGAIN.search(later_text)) or _repeats(user_steps)
     return {name: float(value) for name, value in found.items()}
+
+
+def _asks_unprompted(user_steps: list[Step], replies: list[Step]) -> bool:
+    """Return whether the user asks for a person before the agent offers one. To accept is the agent's transfer."""
+    offered_in = next((step.turn for step in replies if _OFFERS_HUMAN.search(_joined([step]))), math.inf)
+    return bool(_ASKS_FOR_HUMAN.search(_joined([step for step in user_steps if step.turn <= offered_in])))
 
 
 def _joined(steps: list[Step]) -> bytes:

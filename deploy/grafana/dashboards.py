@@ -27,21 +27,21 @@ def table(title: str, sql: str) -> Panel:
     return title, None, sql
 
 
-def rates(families: str, what: str) -> list[Panel]:
+def rates(families: str, what: str, verb: str) -> list[Panel]:
     # Scorer versions are never mixed, so each has its own line.
-    label = "concat_ws(' ', metric, version, left(scorer_version, 6))"
+    label = f"concat_ws(' ', metric, '{verb} on', version, left(scorer_version, 6))"
     where = f"{SHOWN} AND family IN {families}"
     return [
         over_time(f"{what} by version", "percentunit", label, RATE, "rates", where),
         table(
             f"{what} in this period",
-            f"SELECT metric, version, scorer_version, {RATE} AS rate, sum(scored) AS n FROM rates WHERE {where}"
-            " GROUP BY ALL HAVING n > 0 ORDER BY rate DESC",
+            f"SELECT metric, version, scorer_version, {RATE} AS bad_share, sum(scored) AS n FROM rates WHERE {where}"
+            " GROUP BY ALL HAVING n > 0 ORDER BY bad_share DESC",
         ),
         table(
             f"{what} by segment",
-            f"SELECT metric, segment, version, scorer_version, {RATE} AS rate, sum(scored) AS n FROM rates"
-            f" WHERE {where} GROUP BY ALL HAVING n > 0 ORDER BY rate DESC LIMIT 100",
+            f"SELECT metric, segment, version, scorer_version, {RATE} AS bad_share, sum(scored) AS n FROM rates"
+            f" WHERE {where} GROUP BY ALL HAVING n > 0 ORDER BY bad_share DESC LIMIT 100",
         ),
     ]
 
@@ -53,7 +53,7 @@ def percentile(metric: str, unit: str) -> Panel:
 
 
 DASHBOARDS = {
-    "quality": ("Quality by version", rates("('rule', 'judge')", "Failure rate")),
+    "quality": ("Quality by version", rates("('rule', 'judge')", "Failure rate", "fails")),
     "releases": (
         "Release comparison",
         [
@@ -79,7 +79,7 @@ DASHBOARDS = {
     ),
     "signals": (
         "Signals",
-        [*rates("('signal')", "Bad signals"), percentile("latency", "s"), percentile("tokens", "short")],
+        [*rates("('signal')", "Bad signals", "is bad"), percentile("latency", "s"), percentile("tokens", "short")],
     ),
     "sampling": (
         "Sampling and cost",

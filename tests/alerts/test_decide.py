@@ -115,3 +115,20 @@ def test_all_chances_of_a_false_rollback_add_up_to_alpha_and_outcomes_get_most(r
             chances[role] += 1 / standard.threshold
     assert not chances or chances.total() == pytest.approx(0.05)
     assert "outcome" not in roles or chances["outcome"] > 0.025
+
+
+@pytest.mark.parametrize(
+    ("comparisons", "expected"),
+    [
+        ([metric("complaint", GROSS, family="experience")], "held: complaints"),
+        ([metric("complaint", WORSE, family="experience")], "promote"),
+        ([metric("complaint", GROSS, family="experience"), metric("outcome", BETTER)], "promote"),
+        ([metric("transfer", GROSS, family="experience")], "held: complaints"),
+        ([metric("transfer", WORSE, family="experience")], "promote"),
+        ([metric("transfer", GROSS, family="experience"), metric("outcome", CLEARED)], "promote"),
+        ([metric("missing", WORSE, family="experience"), metric("outcome", BETTER)], "held: missing"),
+        ([metric("outcome", may_be_gross=True)], "held: too_few"),
+    ],
+)
+def test_what_can_only_hold_a_release_at_its_deadline(comparisons, expected):
+    assert outcome_of(metric("breakage", CLEARED), *comparisons, deadline=PASSED) == expected

@@ -102,3 +102,11 @@ def test_an_evaluation_as_a_span_event_and_one_that_cannot_be_used(start):
     app.flush()
     assert app.session("s")["signals"]["satisfaction"]["value"] == 4
     assert "tracejury_unusable_evaluations_total 1.0" in app.http.get("/metrics").text
+
+
+def test_to_accept_the_agents_offer_of_a_person_is_a_handoff_and_no_request():
+    offer = says("I cannot change that. Shall I transfer you to a human agent?")
+    found = derive_signals(
+        session_of([user("Change it."), offer, user("Yes, transfer me to a human agent.")] + [says("OK.")])
+    )
+    assert (found["handoff"], found["asks_for_human"]) == (1, 0)

@@ -61,8 +61,8 @@ SessionsConfig:
   max_age: A session closes after this long in any case. Its later turns still join it.
   max_open: Past so many open sessions, the oldest close early.
   id_attribute: Your own attribute for the conversation's id.
-  version: Attributes that together name the version, in place of `service.version`.
-  segment: An attribute to split rates by, such as a channel.
+  version: Attributes that together name the version, in place of `service.version`. `feature_flag.NAME` is the variant of a flag.
+  segment: An attribute to split rates and stratify releases by, such as a channel.
   keep_attributes: Attributes to store, masked, with transcripts.
   side_calls: Model calls that are no part of the conversation, beyond those that the traces show.
 SideCalls:

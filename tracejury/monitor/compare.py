@@ -1,7 +1,7 @@
 """Cuts each metric's counts for a release: side by side while both versions serve, and then before against after."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from alerts.compare import (
@@ -20,7 +20,7 @@ from alerts.stats.drift import LEAST_REFERENCE, episodes
 from alerts.stats.validity import segments_of, session_weight
 from tracejury.monitor.diagnosis import Diagnoser, of_the_agent
 from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
-from tracejury.monitor.metrics import Metric
+from tracejury.monitor.metrics import Metric, good_share_of
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
 
@@ -40,7 +40,7 @@ class Comparer:
         everyone = self.deployment.every_version
         # A known signal that nobody posts takes no share of the error rate.
         present = [item for item in metrics if item.role != "advisory" or self._has_counts(item, everyone)]
-        present += [_good_share_of(metric) for metric in present if metric.is_posted_outcome]
+        present += [good_share_of(metric) for metric in present if metric.is_posted_outcome]
         contenders = [metric.contender for metric in present]
         standards = dict(zip(present, standards_of(contenders, self.deployment.config), strict=True))
         found = [
@@ -137,7 +137,7 @@ class Comparer:
         if not any(sample.counts.passed.any() for sample in samples):  # Only failures are posted, or nothing.
             has_values = any(sample.counts.scored for sample in samples)
             return [test(blank, metric, standard, *(bad if has_values else samples))]
-        share = _good_share_of(metric)
+        share = good_share_of(metric)
         good_share = test(share.blank_comparison(method), share, standards[share], *not_good)
         among_values = test(blank, metric, standard, *samples)
         return [allow_for_missing(among_values, test(blank, metric, standard, *bad), good_share), good_share]
@@ -195,10 +195,6 @@ class Comparer:
             return coverage_of_criterion(own.counts, baseline.counts, own_sessions)
         baseline_sessions = self.deployment.settled_sessions(metric, baseline.arm)
         return coverage_of_signal(own.counts, baseline.counts, own_sessions, baseline_sessions)
-
-
-def _good_share_of(outcome: Metric) -> Metric:
-    return replace(outcome, name=outcome.name + GOOD_SHARE, role="missing", ratio=1.0)
 
 
 def _how_telling(item: Comparison) -> tuple[bool | int, ...]:

@@ -1,11 +1,12 @@
 """Decides what the monitor watches, and which role each metric has in a decision."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from alerts.config import EXPERIENCE_SIGNALS, MEASURED_SIGNALS, MonitorConfig, SignalConfig
 from alerts.evidence import GATING, Comparison, Method, MetricFamily, MetricRole, is_outcome
 from alerts.notify.alert import Severity
+from alerts.notify.wording import GOOD_SHARE
 from alerts.standards import Contender
 from scorers.config import Criterion
 from scorers.groups import RuleGroup, rule_groups
@@ -82,6 +83,11 @@ class Metric:
             is_p0=self.is_p0,
             members=list(self.members),
         )
+
+
+def good_share_of(outcome: Metric) -> Metric:
+    """Return the metric that a session fails if it has no good value of a posted outcome."""
+    return replace(outcome, name=outcome.name + GOOD_SHARE, role="missing", ratio=1.0)
 
 
 def calibrated_judges(store: Store) -> set[tuple[str, str]]:

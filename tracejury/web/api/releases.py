@@ -28,8 +28,10 @@ router = APIRouter(prefix="/api", tags=["Releases"])
 _SHARE = "The part of the traffic that the controller now sends it, from 0 to 1"
 
 
-def _share(text: str) -> float | None:
+def _share(text: str, caller: Calling) -> float | None:
     """Read a controller's share. Anything else is passed over, since an error would abort its rollout."""
+    if "read" in caller.scopes and "admin" not in caller.scopes:  # A reader's token changes nothing.
+        return None
     with contextlib.suppress(ValueError):
         if 0 < float(text) <= 1:
             return float(text)
@@ -67,7 +69,7 @@ def release(
 
     The answer is always 200, since a rollout controller takes errors for a failed release.
     """
-    found = read_release(running, named.service, named.version, environment, _share(share))
+    found = read_release(running, named.service, named.version, environment, _share(share, caller))
     if found.behaviour and "read" not in caller.scopes:  # A controller's token may know the decision, but no text.
         found.behaviour.prompt_diff = []
     return found
@@ -167,7 +169,7 @@ def _answer_flagger(call: FlaggerCall, running: Service, caller: Caller, wanted:
     service = metadata.get("service") or call.name
     caller.check_services([service])
     found = read_release(
-        running, service, metadata["version"], metadata.get("environment"), _share(metadata.get("share", ""))
+        running, service, metadata["version"], metadata.get("environment"), _share(metadata.get("share", ""), caller)
     )
     status = 200 if found.decision == wanted else 409
     return JSONResponse(found.model_dump(include={"decision", "baseline", "reasons"}), status)
