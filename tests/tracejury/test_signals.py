@@ -107,6 +107,6 @@ def test_an_evaluation_as_a_span_event_and_one_that_cannot_be_used(start):
 def test_to_accept_the_agents_offer_of_a_person_is_a_handoff_and_no_request():
     offer = says("I cannot change that. Shall I transfer you to a human agent?")
     found = derive_signals(
-        session_of([user("Change it."), offer, user("Yes, transfer me to a human agent.")] + [says("OK.")])
+        session_of([user("Change it."), offer, user("Yes, transfer me to a human agent."), says("OK.")])
     )
     assert (found["handoff"], found["asks_for_human"]) == (1, 0)
