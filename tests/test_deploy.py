@@ -133,9 +133,9 @@ def test_every_panel_gives_the_values_of_the_api(demo):
 
     rates = demo.http.get("/api/rates").json()["items"]
     expected = pytest.approx({(rate["criterion"], rate["version"]): rate["fail_rate"] for rate in rates})
-    assert {tuple(label.split()[:2]): value for label, value in series("Failure rate by version").items()} == expected
+    assert {tuple(label.split()[:4:3]): value for label, value in series("Failure rate by version").items()} == expected
     for title in ("Failure rate in this period", "Failure rate by segment"):
-        assert {(row["metric"], row["version"]): row["rate"] for row in panels.pop(title)} == expected
+        assert {(row["metric"], row["version"]): row["bad_share"] for row in panels.pop(title)} == expected
     # The picks depend on the time of day, so the judged rate is worked out from the very sessions that were picked.
     judged = next(rate for rate in rates if (rate["criterion"], rate["version"]) == ("goal_met", "1.8.0"))
     picks = demo.store.rows("SELECT status, weight FROM verdicts WHERE criterion = 'goal_met' AND version = '1.8.0'")
@@ -145,10 +145,12 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     release = demo.http.get("/api/releases/shop-agent/1.8.0").json()
     completed = next(item for item in release["metrics"] if item["metric"] == "task_completed")
     bad = pytest.approx(completed["own"]["rate"], abs=0.01)
-    assert series("Bad signals by version")["task_completed 1.8.0 "] == bad
+    assert series("Bad signals by version")["task_completed is bad on 1.8.0 "] == bad
     for title in ("Bad signals in this period", "Bad signals by segment", "Each release against its baseline"):
         assert [
-            row["rate"] for row in panels.pop(title) if (row["metric"], row["version"]) == ("task_completed", "1.8.0")
+            row.get("bad_share", row.get("rate"))
+            for row in panels.pop(title)
+            if (row["metric"], row["version"]) == ("task_completed", "1.8.0")
         ] == [bad]
     assert [(row["version"], row["decision"]) for row in panels.pop("Decisions")] == [
         ("1.8.0", "rollback"),
