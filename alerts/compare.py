@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from alerts.evidence import GATING, MUST_CLEAR, Comparison, Coverage, Difference, SegmentResult, Side
+from alerts.evidence import GATING, NEEDS_NON_INFERIORITY, Comparison, Coverage, Difference, SegmentResult, Side
 from alerts.standards import GROSS_RISE, SEGMENTS_SHARE, Standard
 from alerts.stats.canary import Bet, EValues, evidence_worse
 from alerts.stats.counts import Array, Counts
 from alerts.stats.difference import difference_over_time, difference_side_by_side, largest_rise, p_of_worse
-from alerts.stats.promotion import Clearance, clear_alone, clear_canary
+from alerts.stats.promotion import NonInferiority, non_inferiority_over_time, non_inferiority_side_by_side
 from alerts.stats.rates import Rate, interval
 from alerts.stats.validity import Segment
 
@@ -26,7 +26,7 @@ def compare_side_by_side(
     own: Counts,
     baseline: Counts,
     standard: Standard,
-    seeks_clearance: bool,
+    tests_non_inferiority: bool,
     segments: Sequence[Segment] = (),
     weight: float = 1.0,
 ) -> Comparison:
@@ -49,8 +49,8 @@ def compare_side_by_side(
         result.better = evidence_worse(baseline, own, standard.ratio).peak >= standard.threshold
     if segments:
         _test_segments(result, against, (own, baseline), standard, segments, weight)
-    if result.role in MUST_CLEAR and seeks_clearance and not result.worse:
-        _add_clearance(result, clear_canary(own, baseline, standard.tolerance))
+    if result.role in NEEDS_NON_INFERIORITY and tests_non_inferiority and not result.worse:
+        _add_non_inferiority(result, non_inferiority_side_by_side(own, baseline, standard.tolerance))
         result.may_be_gross = not result.cleared and largest_rise(own, baseline) >= GROSS_RISE
     return result
 
@@ -90,7 +90,7 @@ def _test_segments(
         own = arms[0].in_strata(segment.strata)
         baseline = arms[1].in_strata(segment.strata).weighted_like(own)
         # Once the whole is proven worse, naming a segment decides nothing, and needs only its own error rate.
-        level = (_NAMING_LEVEL if is_worse_overall else standard.lean_level) / len(segments)
+        level = (_NAMING_LEVEL if is_worse_overall else standard.trend_level) / len(segments)
         if own.scored and baseline.scored and (is_proven or p_of_worse(own, baseline, standard.ratio) < level):
             is_proven |= is_worse_overall
             sides = [_side(arm).model_copy(update={"scored": round(arm.scored / weight)}) for arm in (own, baseline)]
@@ -118,7 +118,7 @@ def allow_for_missing(among_values: Comparison, bad_of_all: Comparison, without_
 
 
 def compare_over_time(
-    blank: Comparison, own: Counts, before: Counts, standard: Standard, seeks_clearance: bool
+    blank: Comparison, own: Counts, before: Counts, standard: Standard, tests_non_inferiority: bool
 ) -> Comparison:
     """Fills in a comparison of a release with the time before it. Whether it is worse is for a diagnosis to say."""
     result = _with_rates(blank, own, before, standard)
@@ -126,9 +126,9 @@ def compare_over_time(
         result.difference = _as_difference(difference_over_time(own, before))
         result.is_large = not standard.large_rise or result.difference.low > 100 * standard.large_rise
         result.better = result.difference.high < 0
-    if result.role in MUST_CLEAR and seeks_clearance and before.total:
+    if result.role in NEEDS_NON_INFERIORITY and tests_non_inferiority and before.total:
         usual = float((before.failed / before.probability).sum() / before.total)
-        _add_clearance(result, clear_alone(own, usual, standard.tolerance))
+        _add_non_inferiority(result, non_inferiority_over_time(own, usual, standard.tolerance))
     result.may_be_gross = not result.cleared and largest_rise(own, before) >= GROSS_RISE
     return result
 
@@ -182,9 +182,9 @@ def coverage_of_criterion(own: Counts, baseline: Counts, own_sessions: int) -> C
 def _with_rates(blank: Comparison, own: Counts, baseline: Counts, standard: Standard) -> Comparison:
     result = blank.model_copy(update={"own": _side(own), "baseline": _side(baseline), "segments": []})
     if own.scored and baseline.scored:
-        if p_of_worse(own, baseline, standard.ratio) < standard.lean_level:
+        if p_of_worse(own, baseline, standard.ratio) < standard.trend_level:
             result.leans = "worse"
-        elif p_of_worse(baseline, own, standard.ratio) < standard.lean_level:
+        elif p_of_worse(baseline, own, standard.ratio) < standard.trend_level:
             result.leans = "better"
     return result
 
@@ -218,6 +218,6 @@ def _onset(evidence: EValues, proven: int) -> float:
     return float(evidence.minutes[lowest if had_been_for_it else 0])
 
 
-def _add_clearance(comparison: Comparison, clearance: Clearance) -> None:
+def _add_non_inferiority(comparison: Comparison, clearance: NonInferiority) -> None:
     comparison.cleared = clearance.cleared
     comparison.minutes_left = clearance.minutes

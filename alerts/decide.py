@@ -10,7 +10,7 @@ from enum import Enum
 from alerts.evidence import (
     CAN_HOLD,
     GATING,
-    MUST_CLEAR,
+    NEEDS_NON_INFERIORITY,
     PROXIES,
     Check,
     Comparison,
@@ -42,12 +42,12 @@ class Ground(Enum):
     NEW_P0_FAILURE = "new_p0_failure"
     PROVEN_WORSE = "proven_worse"
     HELD = "held"
-    ALL_CLEARED = "all_cleared"
+    ALL_NON_INFERIOR = "all_cleared"
     NOTHING_NEW = "nothing_new"
     NO_BASELINE = "no_baseline"
     GONE_QUIET = "gone_quiet"
     NOTHING_GATES = "nothing_gates"
-    NOT_YET_CLEARED = "not_yet_cleared"
+    INCONCLUSIVE = "not_yet_cleared"
     IN_DOUBT = "in_doubt"
 
 
@@ -154,16 +154,16 @@ def _promote_or_wait(evidence: ReleaseEvidence) -> Ruling:
     if not gating:
         return Ruling("wait", Ground.NOTHING_GATES)
     if open_questions := list(filter(stops_promotion, comparisons)):
-        return Ruling("wait", Ground.NOT_YET_CLEARED, open_questions)
+        return Ruling("wait", Ground.INCONCLUSIVE, open_questions)
     if doubt := _first_doubt(evidence):
         # Only a person can lift this one, so there is nothing to wait for.
         is_lasting = doubt.name == "baseline_rolled_back"
         return _held(doubt.name, check=doubt) if is_lasting else Ruling("wait", Ground.IN_DOUBT, check=doubt)
-    return Ruling("promote", Ground.ALL_CLEARED, gating)
+    return Ruling("promote", Ground.ALL_NON_INFERIOR, gating)
 
 
 def stops_promotion(item: Comparison) -> bool:
-    return item.leans == "worse" or (item.role in MUST_CLEAR and not item.cleared)
+    return item.leans == "worse" or (item.role in NEEDS_NON_INFERIORITY and not item.cleared)
 
 
 def _first_doubt(evidence: ReleaseEvidence) -> Check | None:
@@ -186,17 +186,17 @@ def _at_the_deadline(waiting: Ruling, evidence: ReleaseEvidence) -> Ruling:
         return waiting
 
     comparisons = counted(evidence.comparisons or ())
-    leaning = [item for item in comparisons if item.leans == "worse"]
+    trending = [item for item in comparisons if item.leans == "worse"]
     # The deadline has one look. If later ones could end the hold, chance would promote every release in the end.
-    if leaning or evidence.standing_hold == "leans_worse":
-        return _held("leans_worse", leaning or waiting.metrics)
+    if trending or evidence.standing_hold == "leans_worse":
+        return _held("leans_worse", trending or waiting.metrics)
     if evidence.is_quiet:
         return waiting
     if doubt := _first_doubt(evidence):
         return _held(doubt.name, check=doubt)
     if gaps := [item for item in comparisons if item.coverage == "gap" and item.role not in ("complaint", "transfer")]:
         return _held("gap", gaps)
-    if too_few := [item for item in comparisons if item.role in MUST_CLEAR and item.may_be_gross]:
+    if too_few := [item for item in comparisons if item.role in NEEDS_NON_INFERIORITY and item.may_be_gross]:
         return _held("too_few", too_few)
     return replace(waiting, decision="promote", by_deadline=True)
 

@@ -28,7 +28,7 @@ MetricRole = Literal[
 GATING: tuple[MetricRole, ...] = ("outcome", "criterion", "breakage", "symptom")
 CAN_HOLD: tuple[MetricRole, ...] = (*GATING, "advisory", "missing", "complaint", "transfer")
 # A promotion needs these to be non-inferior.
-MUST_CLEAR: tuple[MetricRole, ...] = (*GATING, "missing")
+NEEDS_NON_INFERIORITY: tuple[MetricRole, ...] = (*GATING, "missing")
 # These only guess at the outcome, and so do not count once an outcome is proven better.
 PROXIES: tuple[MetricRole, ...] = ("symptom", "complaint", "transfer")
 

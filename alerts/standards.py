@@ -13,7 +13,7 @@ from alerts.stats.promotion import Tolerance
 # more than all the rest together, since they alone say whether users are worse off. A team's own criteria say what it
 # cares about, and so get as much as our two guesses together.
 _WEIGHTS: dict[MetricRole, int] = {"outcome": 6, "criterion": 2, "breakage": 1, "symptom": 1}
-_CAN_LEAN: tuple[MetricRole, ...] = (*GATING, "advisory", "missing")
+_CAN_TREND: tuple[MetricRole, ...] = (*GATING, "advisory", "missing")
 
 # A better agent may well try more, and so have more symptoms. Only one more session in five is past explaining so.
 GROSS_RISE = 0.2
@@ -38,7 +38,7 @@ class Standard:
     threshold: float  # A difference is proven when its e-value reaches this.
     ratio: float  # It must be this many times worse to count at all.
     large_rise: float  # It must be proven to have risen by this much to roll back or, if it cannot, to hold.
-    lean_level: float  # It leans one way when a single look has a p-value under this.
+    trend_level: float  # It leans one way when a single look has a p-value under this.
     tolerance: Tolerance
     tests_segments: bool = False
 
@@ -53,7 +53,7 @@ def standards_of(metrics: Sequence[Contender], config: MonitorConfig) -> list[St
             threshold=1 / _error_rate(metric.role, metrics, config.alpha),
             ratio=metric.ratio,
             large_rise=large_rises.get(metric.role, 0.0),
-            lean_level=_lean_level(metric, metrics, config.alpha),
+            trend_level=_trend_level(metric, metrics, config.alpha),
             tolerance=Tolerance(config.tolerance, _slack(metric.role, config), MOST_TOLERATED_RISE, config.margin),
             tests_segments=metric.role in CAN_HOLD,
         )
@@ -71,11 +71,11 @@ def _error_rate(role: MetricRole, metrics: Sequence[Contender], alpha: float) ->
     return alpha / _NOTICES_ARE_RARER / (present["watched"] + present["member"])
 
 
-def _lean_level(metric: Contender, metrics: Sequence[Contender], alpha: float) -> float:
+def _trend_level(metric: Contender, metrics: Sequence[Contender], alpha: float) -> float:
     """At a deadline, the outcomes together lean by chance in alpha of all releases, and the rest in half as many."""
-    if metric.role not in _CAN_LEAN:
+    if metric.role not in _CAN_TREND:
         return 0.0
-    peers = sum(other.role in _CAN_LEAN and other.is_outcome == metric.is_outcome for other in metrics)
+    peers = sum(other.role in _CAN_TREND and other.is_outcome == metric.is_outcome for other in metrics)
     return (alpha if metric.is_outcome else alpha / 2) / peers
 
 

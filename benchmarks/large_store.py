@@ -112,7 +112,7 @@ def measure_large_store(rows, total):
 def measure(service, rows, total):
     store = service.store
     began = time.perf_counter()
-    service.monitor.look()
+    service.monitor.evaluate()
     table = [["", "Seconds"], ["the first look, which counts all from the start", time.perf_counter() - began]]
     serving = [row | {"agent_version": "1.9" if n % 10 else "2.0"} for n, row in enumerate(rows)]
     closes = []
@@ -123,13 +123,13 @@ def measure(service, rows, total):
         began = time.perf_counter()
         service.pipeline.flush()
         closes.append(time.perf_counter() - began)
-        service.monitor.look()
+        service.monitor.evaluate()
         looks.append(time.perf_counter() - began - closes[-1])
     table += [
         ["a look, after a minute's new sessions", sorted(looks)[2]],
         ["reading and storing those sessions", sorted(closes)[2]],
     ]
-    table.append(["the hourly look, with predictions and inputs", timed(lambda: service.monitor.look(flush=True))])
+    table.append(["the hourly look, with predictions and inputs", timed(lambda: service.monitor.evaluate(flush=True))])
     queries = dict(VARIABLES)
     for file in (ROOT / "deploy/grafana/dashboards").glob("*.json"):
         queries |= {panel["title"]: panel["targets"][0]["rawSql"] for panel in json.loads(file.read_text())["panels"]}

@@ -50,12 +50,12 @@ def cpu_of(action):
 
 def looks(app):
     send_minutes(app, minutes=60, sessions=30)
-    first = cpu_of(app.service.monitor.look)
+    first = cpu_of(app.service.monitor.evaluate)
     later = []
     for _ in range(3):
         app.now += 60
         send_minutes(app, minutes=1, sessions=1)
-        later.append(cpu_of(app.service.monitor.look))
+        later.append(cpu_of(app.service.monitor.evaluate))
     return [["the first look, in depth", first], ["a look, with new sessions of every version", sorted(later)[1]]]
 
 
@@ -67,9 +67,9 @@ def p0_beside_a_look(app):
     app.send(conversation("bad", [user("Go."), *uses("delete_all"), says("Done.")], start=app.now - 60), service="zoo")
     app.service.pipeline.flush()
     began = time.perf_counter()
-    look = threading.Thread(target=app.service.monitor.look)
+    look = threading.Thread(target=app.service.monitor.evaluate)
     look.start()
-    app.service.monitor.look_at_urgent()
+    app.service.monitor.evaluate_urgent()
     while not any(alert.service == "zoo" for alert in stored_alerts(app.store)):
         time.sleep(0.1)
     alerted = time.perf_counter() - began

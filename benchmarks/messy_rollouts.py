@@ -15,12 +15,12 @@ from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
 from tracejury.config import Config
 from tracejury.monitor.diagnosis import Diagnoser
-from tracejury.monitor.load import Deployment, LookTime
+from tracejury.monitor.load import Deployment, EvaluationTime
 from tracejury.monitor.metrics import metrics_of
 from tracejury.monitor.releases import ReleaseReview
-from tracejury.store.counts import CountCache, Counted, CountedDeployment, News
-from tracejury.store.documents import Shelf
+from tracejury.store.counts import CountCache, Counted, CountedDeployment, CountsDelta
 from tracejury.store.exposures import ADMITTED_A_DAY, RepeatUsers
+from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Declaration
 
 ORIGIN = 20_000 * 1440 + 120
@@ -95,16 +95,18 @@ def evaluations(scenario, seed):
     metrics = metrics_of(config, Rubric(config.rubric).versions, config.all_signals, calibrated=())
     diagnoser = Diagnoser(Judge(None, ()), 1, lambda: 0.0)
     store = NoStore()
-    shelf = Shelf(store, KEY)
+    unit_of_work = UnitOfWork(store, KEY)
     if scenario.declares_share:
-        shelf.put(Declaration(share=scenario.share), *KEY, "2")
+        unit_of_work.put(Declaration(share=scenario.share), *KEY, "2")
     for minute in range(scenario.looks_every + 1, scenario.minutes + 2, scenario.looks_every):
         now = 60.0 * (ORIGIN + minute)
         store.traffic = traffic.where(traffic.minute < minute - IDLE)
         counted = CountedDeployment(*KEY, last=ORIGIN + int(store.traffic.minute.max()), closed_at=now)
         cache = CountCache()
-        cache.add(News(counted, 0, 0, rows=list(count_rows(store.traffic, metrics))))
-        deployment = Deployment(store, shelf, counted, cache, config.monitor, "", LookTime(now, 0.0, 0.0, False))
+        cache.add(CountsDelta(counted, 0, 0, rows=list(count_rows(store.traffic, metrics))))
+        deployment = Deployment(
+            store, unit_of_work, counted, cache, config.monitor, "", EvaluationTime(now, 0.0, 0.0, False)
+        )
         for release, _ in ReleaseReview(deployment, metrics, [], diagnoser, []).review_all():
             if release.version == "2":
                 yield minute, release

@@ -48,7 +48,7 @@ class Policy:
         self.deciding = [pair for pair in zip(posted, standards, strict=True) if pair[0].role in CAN_HOLD]
         self.delay = int(self.config.monitor.delay // 60)
 
-    def rulings(self, arms, looks, deadline=None, seeks_clearance=False):
+    def rulings(self, arms, looks, deadline=None, tests_non_inferiority=False):
         """Yields each look's minute and ruling, up to a rollback. `arms` has both arms' counts for each metric."""
         ruling = Ruling("wait", Ground.NOTHING_NEW)
         running = RunningDeadline("promote", deadline * 60, deadline * 60, True) if deadline else None
@@ -58,7 +58,7 @@ class Policy:
                 if metric.name not in arms:  # Every outcome is posted, so the share of good ones is not compared apart.
                     continue
                 settled = [arm.between(0, minute - self.delay - 1) for arm in arms[metric.name]]
-                seeks = seeks_clearance and ruling.decision == "wait"
+                seeks = tests_non_inferiority and ruling.decision == "wait"
                 blank = metric.blank_comparison("canary")
                 comparisons.append(compare_side_by_side(blank, *side_by_side(*settled), standard, seeks))
             evidence = ReleaseEvidence(
@@ -149,11 +149,11 @@ def is_promoted_by_the_deadline(chance, policy, mechanics):
     """An outcome goes from failing 20% of sessions to 30%, under a deadline of one hour that promotes."""
     arms = draw(chance, mechanics, mechanics, 60)
     arms |= draw(chance, independent(chance, task_completed=0.3), independent(chance, task_completed=0.2), 60)
-    rulings = policy.rulings(arms, range(15, 61, 5), deadline=60, seeks_clearance=True)
+    rulings = policy.rulings(arms, range(15, 61, 5), deadline=60, tests_non_inferiority=True)
     return any(ruling.decision == "promote" for _, ruling in rulings)
 
 
 def minutes_to_promotion(chance, policy, population):
     arms = draw(chance, population, population, 600)
-    rulings = policy.rulings(arms, range(40, 600, 2), seeks_clearance=True)
+    rulings = policy.rulings(arms, range(40, 600, 2), tests_non_inferiority=True)
     return next((minute for minute, ruling in rulings if ruling.decision == "promote"), np.inf)

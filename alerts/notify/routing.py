@@ -10,7 +10,7 @@ from alerts.config import Webhook
 from alerts.notify.alert import Alert, AlertKind
 from ingest.common.config import Duration
 from ingest.formats.catalog import SILENCE
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 
 _PRODUCTION = {"prod", "production", "prd", "live"}
 _REHEARSAL = re.compile(
@@ -21,7 +21,7 @@ _ALSO_COUNTRIES = {"qa", "ci"}  # `prod-qa` may be Qatar, and a page too many is
 _MATCHED_FIELDS = ("kind", "service", "environment", "version", "metric")
 
 
-class Silence(Document):
+class Silence(StoredObject):
     """A silence holds back the alerts that match every field that it gives. Decisions are made all the same."""
 
     stored_as = SILENCE

@@ -8,7 +8,7 @@ _CHANCE = 0.001  # Every problem is tested at every view of the page, so the bar
 _TIMES_THE_LONGEST_PAUSE = 3
 
 
-def has_ceased(cases: Sequence[int], sessions: Sequence[int]) -> bool:
+def is_resolved(cases: Sequence[int], sessions: Sequence[int]) -> bool:
     """Takes, for each stretch of time in order, its cases and the sessions in which one could have been seen.
 
     At a steady rate cases fall evenly among the sessions, so the chance that n of them all miss the last share q is

@@ -25,7 +25,7 @@ class Tolerance:
 
 
 @dataclass(slots=True, frozen=True)
-class Clearance:
+class NonInferiority:
     cleared: bool
     minutes: float | None = None  # Clearing takes this much longer, if the versions are alike and traffic keeps pace.
 
@@ -35,27 +35,27 @@ def not_worse(own: Counts, baseline: Counts, ratio: float, shift: float = 0.0) -
     return evidence_worse(baseline, own, 1 / ratio, -shift / ratio)
 
 
-def clear_canary(own: Counts, baseline: Counts, tolerance: Tolerance) -> Clearance:
+def non_inferiority_side_by_side(own: Counts, baseline: Counts, tolerance: Tolerance) -> NonInferiority:
     """Tests whether a canary is within the tolerance. The arms must be those that `side_by_side` returns."""
     if not own.scored or not baseline.total:
-        return Clearance(False)
+        return NonInferiority(False)
     if _cleared_at(own, baseline, tolerance) is not None:
-        return Clearance(True)
+        return NonInferiority(True)
     both = Counts.join([own, baseline])
     rate = float((both.failed / both.probability).sum() / both.total)
     cleared_at = _cleared_at(_projected(own, rate), _projected(baseline, rate), tolerance)
-    return Clearance(False, minutes=cleared_at - own.last if cleared_at else None)
+    return NonInferiority(False, minutes=cleared_at - own.last if cleared_at else None)
 
 
-def clear_alone(own: Counts, usual: float, tolerance: Tolerance) -> Clearance:
+def non_inferiority_over_time(own: Counts, usual: float, tolerance: Tolerance) -> NonInferiority:
     """Tests whether a version with no arm beside it is within the tolerance of the `usual` failure rate."""
     if not own.scored:
-        return Clearance(False)
+        return NonInferiority(False)
     limit = tolerance.limit(usual)
     if evidence_below(own, limit).peak >= ENOUGH:
-        return Clearance(True)
+        return NonInferiority(True)
     cleared_at = evidence_below(_projected(own, usual), limit).first_reached(ENOUGH)
-    return Clearance(False, minutes=cleared_at - own.last if cleared_at else None)
+    return NonInferiority(False, minutes=cleared_at - own.last if cleared_at else None)
 
 
 def _cleared_at(own: Counts, baseline: Counts, tolerance: Tolerance) -> int | None:

@@ -56,7 +56,7 @@ POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 TABLES = Format("store", 10)
 
 # These are JSON inside a column.
-LEDGER = Format("ledger", 3)
+DEDUP_INDEX = Format("ledger", 3)
 TRANSCRIPT = Format("transcript", 3)  # Queries read it as a list, so it has no mark, and only gains keys.
 CASE = Format("case", 1)
 
@@ -73,6 +73,6 @@ LOGOUT = Format("Logout", 1)
 OVERRIDE = Format("Override", 1)
 PREDICTIONS = Format("Predictions", 1)
 PROBLEM_STATE = Format("ProblemState", 2)
-PROCESS_TROUBLES = Format("ProcessTroubles", 1)
+PROCESS_CONDITIONS = Format("ProcessTroubles", 1)
 ROLLUP_MARK = Format("RollupMark", 1)
 SILENCE = Format("Silence", 1)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from alerts.stats.rates import wilson
 from ingest.common.values import parse
 from ingest.formats.catalog import CALIBRATION
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from ingest.model import Session
 
 MIN_LABELS = 50
@@ -39,7 +39,7 @@ class Share(BaseModel):
         return f"{text} ({self.count / self.of:.0%})" if self.of else text
 
 
-class Calibration(Document):
+class Calibration(StoredObject):
     stored_as = CALIBRATION
 
     criterion: str

@@ -7,7 +7,7 @@ import pytest
 
 from alerts.stats.counts import Counts
 from alerts.stats.difference import difference_side_by_side, p_of_worse
-from alerts.stats.promotion import Tolerance, clear_alone, clear_canary
+from alerts.stats.promotion import Tolerance, non_inferiority_over_time, non_inferiority_side_by_side
 
 RUNS = 60
 
@@ -48,11 +48,14 @@ def test_a_metric_without_verdicts_is_never_cleared():
     minutes = np.arange(500)
     nothing = Counts.of(minutes, 10, 0, passed=0)
     tolerance = Tolerance(ratio=1.5, slack=0, most=0.1, margin=0.01)
-    assert not clear_canary(nothing, nothing, tolerance).cleared and not clear_alone(nothing, 0, tolerance).cleared
-    assert clear_canary(Counts.of(minutes, 10, 0), Counts.of(minutes, 10, 0), tolerance).cleared
+    assert (
+        not non_inferiority_side_by_side(nothing, nothing, tolerance).cleared
+        and not non_inferiority_over_time(nothing, 0, tolerance).cleared
+    )
+    assert non_inferiority_side_by_side(Counts.of(minutes, 10, 0), Counts.of(minutes, 10, 0), tolerance).cleared
 
 
 def test_a_common_failure_is_not_cleared_by_its_ratio_alone():
     minutes = np.arange(500)
     tolerance = Tolerance(ratio=1.5, slack=0, most=0.1, margin=0.01)
-    assert not clear_canary(Counts.of(minutes, 20, 13), Counts.of(minutes, 20, 10), tolerance).cleared
+    assert not non_inferiority_side_by_side(Counts.of(minutes, 20, 13), Counts.of(minutes, 20, 10), tolerance).cleared

@@ -7,7 +7,7 @@ import pytest
 
 import tracejury.web.console  # noqa: F401 (It imports every kind of document.)
 from ingest.formats import catalog, ledger
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from ingest.formats.transcript import STEP_KEYS
 from ingest.formats.turns import OPERATION_KEYS, TURN_KEYS
 from ingest.log import RecordKind
@@ -36,12 +36,12 @@ def keys_of(model):
 
 
 def present_formats():
-    keys = {kind.stored_as: keys_of(kind) for kind in Document.__subclasses__()}
+    keys = {kind.stored_as: keys_of(kind) for kind in StoredObject.__subclasses__()}
     keys[catalog.POSTED_SIGNALS] = keys_of(Signal)
     keys[catalog.POSTED_OFFLINE_SCORES] = keys_of(OfflineScore)
     keys[catalog.TRANSCRIPT] = sorted(STEP_KEYS)
     keys[catalog.FORWARDED_TURNS] = [*sorted(TURN_KEYS), *sorted(OPERATION_KEYS)]
-    keys[catalog.LEDGER] = [*ledger._StoredTurn._fields, *ledger._StoredOperation._fields]
+    keys[catalog.DEDUP_INDEX] = [*ledger._StoredTurn._fields, *ledger._StoredOperation._fields]
     keys[catalog.TABLES] = sorted(file.name for file in (ROOT / "tracejury/store/migrations").iterdir())
     return {f"{stored.name} {stored.version}": " ".join(names) for stored, names in keys.items()}
 

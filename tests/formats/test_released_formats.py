@@ -11,13 +11,13 @@ import httpx
 import pytest
 from kafka import KafkaProducer
 
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from tests.support import FIXTURES
 from tests.support.harness import Harness, counts, statuses
 from tests.support.parts import Front
 from tests.support.servers import verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, says, turns, user
-from tracejury.store import documents
+from tracejury.store import objects
 
 LONG = [{"role": "system", "content": "Be kind."}, *TWO_TURNS, user("Thanks."), says("Bye.")]
 # A suggestion's reason was always stored empty. What was ruled out is in the reasons, and has given way to intervals.
@@ -101,7 +101,7 @@ def test_every_route_and_view_answers_as_it_did(released, stored):
 
 
 def test_every_kind_of_document_is_there_and_can_be_read(released):
-    read = {kind.stored_as.name for kind in Document.__subclasses__() if documents.every(released.store, kind)}
+    read = {kind.stored_as.name for kind in StoredObject.__subclasses__() if objects.every(released.store, kind)}
     assert read == set(released.store.column("SELECT DISTINCT kind FROM record_rows"))
     assert len(read) == 13
 

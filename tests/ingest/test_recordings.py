@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ingest.common.values import parse
-from ingest.formats.ledger import dump_ledger, load_ledger
+from ingest.formats.dedup_index import dump_dedup_index, load_dedup_index
 from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import find_gaps
 from scorers.config import BUILT_IN_RUBRIC
@@ -101,7 +101,7 @@ def test_retrieved_documents_are_evidence(name):
 @recordings("step-limit", "model-down", "tool-crash", "cancelled", "approval")
 def test_each_turn_ends_as_it_did_and_only_a_crash_fails(name):
     session, expected = load(name)
-    stored = build_session(session.key, load_ledger(dump_ledger(session.traces, str)))
+    stored = build_session(session.key, load_dedup_index(dump_dedup_index(session.traces, str)))
     for read in (session, stored):
         assert [turn.end_state for turn in read.turns] == expected["end_states"]
     has_crashed = "failed" in expected["end_states"]

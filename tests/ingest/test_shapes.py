@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ingest.chat_format import to_messages
-from ingest.formats.ledger import dump_ledger, load_ledger
+from ingest.formats.dedup_index import dump_dedup_index, load_dedup_index
 from ingest.formats.turns import pack_turns, unpack_turns
 from ingest.sessions.conversation import build_session
 from scorers.config import BUILT_IN_RUBRIC
@@ -39,7 +39,7 @@ def test_it_is_read_as_its_user_saw_it(folder):
 def test_it_reads_the_same_after_kafka_and_counts_the_same_from_its_ledger(folder):
     for session in sessions_in(*folder.glob("input.*")):
         assert build_session(session.key, unpack_turns(pack_turns(session.traces))).steps == session.steps
-        stored = build_session(session.key, load_ledger(dump_ledger(session.traces, str)))
+        stored = build_session(session.key, load_dedup_index(dump_dedup_index(session.traces, str)))
         assert [turn.end_state for turn in stored.turns] == [turn.end_state for turn in session.turns]
         if session.operations("model"):  # Else its reply is only on an agent's span.
             assert stored.counts() == session.counts()

@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 
-from ingest.formats.ledger import dump_ledger, load_ledger
+from ingest.formats.dedup_index import dump_dedup_index, load_dedup_index
 from ingest.formats.transcript import dump_steps
 from ingest.formats.turns import pack_turns, unpack_turns
 from ingest.log import RecordKind
@@ -109,7 +109,7 @@ def otlp_to_session(data):
         assert all(0 <= count < 2**64 for count in session.counts().values())
         assert 0 <= session.start <= session.end < 2**32
         dump_steps(session.steps)
-        build_session(session.key, load_ledger(dump_ledger(session.traces, str)))
+        build_session(session.key, load_dedup_index(dump_dedup_index(session.traces, str)))
 
 
 def log_framing(data):

@@ -66,9 +66,9 @@ class Harness:
             while self.service.pipeline.step():
                 pass
 
-    def look_at_urgent(self):
-        self.service.monitor.look_at_urgent()
-        futures.wait(self.service.monitor._urgent_looks.values())
+    def evaluate_urgent(self):
+        self.service.monitor.evaluate_urgent()
+        futures.wait(self.service.monitor._urgent_evaluations.values())
 
     def post(self, path, body=None):
         response = self.http.post(path, json=body)

@@ -14,15 +14,15 @@ from alerts.notify.alert import Alert
 from tests.support import needs
 from tests.support.servers import free_port, wait_until
 from tracejury.monitor.alert.incidents import IncidentTracker
-from tracejury.store.documents import Shelf
+from tracejury.store.objects import UnitOfWork
 
 MARKUP = '<!channel> <at user_id="all"></at> & [a](http://b) {{ x }}'
 
 
 def happen(app, *subjects, **facts):
     """One look, at which exactly these subjects are wrong."""
-    shelf = Shelf(app.store, ("test",))
-    incidents = IncidentTracker(shelf, app.now, "test")
+    unit_of_work = UnitOfWork(app.store, ("test",))
+    incidents = IncidentTracker(unit_of_work, app.now, "test")
     for subject in subjects:
         given = {
             "kind": "drift",
@@ -33,7 +33,7 @@ def happen(app, *subjects, **facts):
         }
         incidents.report((subject,), Alert(**given | facts).model_copy, hold=0)
     incidents.settle()
-    shelf.save()
+    unit_of_work.save()
     app.service.deliver_alerts()
 
 

@@ -10,7 +10,7 @@ from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, turns, user, uses
 from tracejury.common.errors import UserError
 from tracejury.judging.export import Exporter
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.judgements import usage
 from tracejury.store.sharing import SharedStore
 
@@ -187,7 +187,7 @@ def test_calibrate_and_rescore_beside_a_running_service(serve, scripted, tmp_pat
         10,
     ]
     assert [item["id"] for item in report["disagreements"]] == ["1"]
-    assert documents.get(SharedStore(data), Calibration, "grounded", report["scorer_version"]).calibrated
+    assert objects.get(SharedStore(data), Calibration, "grounded", report["scorer_version"]).calibrated
 
     server.export(request(conversation("s", GOOD)))
     server.http.post("/api/flush")

@@ -185,7 +185,7 @@ def test_a_deadline_does_not_promote_while_the_worker_is_behind(start, monkeypat
         rollout.serve(version, 0, 70, each=2)
     app.service.pipeline.flush()
     monkeypatch.setattr(app.service.monitor, "_read_lag", lambda: 900.0)
-    app.service.monitor.look()
+    app.service.monitor.evaluate()
     assert (app.release("2")["hold"], checklist(app)["all sessions read"]) == ("behind", "pending")
     assert standing(app) == "promote"
 

@@ -9,7 +9,7 @@ from scorers.judges.calibration import Trial, calibrate
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, kinds, sometimes
 from tests.support.servers import completion, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, says, turns, user
-from tracejury.store import documents
+from tracejury.store import objects
 
 TOOL_ERROR = [{"name": "tool_error", "rule": "tool_error"}]
 RUDE = [user("Hello"), says("Go away.")]
@@ -61,7 +61,7 @@ def test_an_outcome_posted_days_later_and_twice_counts_once_among_those_that_hav
     for _ in range(2):
         app.post("/api/signals", outcomes)
     app.wait(2)
-    app.service.monitor.look()
+    app.service.monitor.evaluate()
     release = app.release("2")
     kept = next(item for item in release["metrics"] if item["metric"] == "kept")
     assert (release["decision"], kept["own"]["scored"], kept["own"]["rate"], kept["family"]) == (
@@ -78,10 +78,10 @@ def test_the_latest_minutes_wait_unless_flushed(start):
     rollout.serve("1", 0, 5)
     rollout.serve("2", 0, 5, TOOL_FAILS)
     app.service.pipeline.flush()
-    app.service.monitor.look()
+    app.service.monitor.evaluate()
     assert app.release("2")["decision"] == "wait"
     app.now += 600
-    app.service.monitor.look()
+    app.service.monitor.evaluate()
     assert app.release("2")["decision"] == "rollback"
 
 
@@ -309,7 +309,7 @@ def test_a_judge_holds_until_it_is_calibrated_and_then_rolls_back(start, scripte
     assert (app.release("2")["decision"], kinds(app)) == ("wait", [("release_held", "2", "notify")])
     version = app.service.scorer_versions["polite"]
     agreeing = [Trial("", label, label) for label in ("pass", "fail") * 25]
-    documents.put(app.store, calibrate("polite", version, agreeing), "polite", version)
+    objects.put(app.store, calibrate("polite", version, agreeing), "polite", version)
     app.flush()
     assert (app.release("2")["decision"], len(app.alerts()[0]["examples"])) == ("rollback", 3)
 
@@ -358,7 +358,7 @@ def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_sess
     first, second = turns("live", HASTY + GOOD, start=app.now - 5)
     app.send(first, version="2")
     app.wait(11)
-    app.look_at_urgent()
+    app.evaluate_urgent()
     app.service.deliver_alerts()
     (alert,) = [request.json["data"] for request in scripted.requests]
     assert (alert["kind"], alert["action"], len(alert["examples"])) == ("p0_failure", "rollback", 1)
@@ -507,7 +507,7 @@ def test_our_own_health_has_alerts(start, scripted):
     app.converse("unread", GOOD)
     for passed, expected in ((0, []), (1900, []), (700, ["consumer_lag", "judge_backlog", "no_traffic"])):
         app.now += passed
-        app.service.monitor.look()
+        app.service.monitor.evaluate()
         app.service.health.step()
         assert sorted(alert["kind"] for alert in app.alerts()) == expected
 

@@ -41,7 +41,7 @@ def test_back_dated_p0_failures_are_not_stored_ahead_of_the_sessions_that_pass(s
     app.service.pipeline.flush()
     rollout.serve("2", 0, 60, sometimes(0.1, HASTY, CAREFUL))
     app.wait(11)
-    app.service.monitor.look()
+    app.service.monitor.evaluate()
     assert decisions(app, "2") == ["wait"]
 
 
@@ -51,7 +51,7 @@ def test_an_erasure_that_cuts_a_live_session_short_is_no_p0_failure(start):
     first, second = turns("live", GOOD + CAREFUL, start=app.now - 20)
     app.send(first, version="2")
     app.post("/api/forget", {"user": "somebody else"})
-    app.service.monitor.look()
+    app.service.monitor.evaluate()
     app.send(second, version="2")
     assert (decisions(app, "2"), app.alerts()) == (["wait"], [])
 

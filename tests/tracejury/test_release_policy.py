@@ -7,7 +7,7 @@ import pytest
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, kinds, sometimes
 from tests.support.servers import verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, says, span, user
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.releases import Override
 
 OUTCOME = {"task_completed": {"good": "high"}}
@@ -268,8 +268,8 @@ def test_an_override_ends_the_alert_at_once_and_its_reason_stays(rolled_back):
 def test_a_monitor_in_another_process_notices_an_override_at_its_next_step(rolled_back):
     app = rolled_back
     app.service.monitor.step()
-    documents.put(app.store, Override(decision="wait", at=app.now + 1), "shop", "production", "2")
-    app.look_at_urgent()
+    objects.put(app.store, Override(decision="wait", at=app.now + 1), "shop", "production", "2")
+    app.evaluate_urgent()
     assert app.get("/api/alerts", open=True)["items"] == []
 
 

@@ -150,11 +150,11 @@ def test_failures_are_grouped_by_their_earliest_cause_and_close_when_they_stop(s
     item = app.get(f"/api/problems/{first['id']}/action-item")
     assert "120 sessions, 75% on 1.8" in item["scope"] and len(item["evidence"]) == 3 and item["acceptance_test"]
     app.post(f"/api/problems/{first['id']}/state", {"state": "in_progress"})
-    for minute, messages, has_ceased in ((30, HASTY, False), (50, CAREFUL, True), (70, HASTY, False)):
+    for minute, messages, is_resolved in ((30, HASTY, False), (50, CAREFUL, True), (70, HASTY, False)):
         rollout.serve("1.9", minute, minute + 20, messages)
         app.flush()
         problem = app.get(f"/api/problems/{first['id']}")
-        assert (problem["state"], problem["has_ceased"]) == ("in_progress", has_ceased)
+        assert (problem["state"], problem["has_ceased"]) == ("in_progress", is_resolved)
     assert app.get(f"/api/problems/{second['id']}")["state"] == "closed"
 
 

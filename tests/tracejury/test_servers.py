@@ -14,7 +14,7 @@ from tests.support.servers import cli, wait_until
 from tests.support.traffic import GOOD, conversation, request
 from tracejury.judging import export
 from tracejury.store import connection
-from tracejury.store.pruning import prune_documents
+from tracejury.store.pruning import prune_objects
 from tracejury.store.server import settings_for
 from tracejury.store.sessions import find_sessions
 
@@ -153,7 +153,7 @@ def test_documents_go_once_nothing_needs_them(start, scripted):
 
     def kinds_after(days):
         app.now += days * 86400
-        prune_documents(app.store, app.now, app.service.config.retention.numbers)
+        prune_objects(app.store, app.now, app.service.config.retention.numbers)
         return set(app.store.column("SELECT kind FROM record_rows")) - {"RollupMark"}
 
     about_the_release = {"Release", "Predictions", "Incident"}

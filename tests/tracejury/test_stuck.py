@@ -63,11 +63,11 @@ def test_a_webhook_that_hangs_holds_back_no_other(start, scripted):
     with contextlib.closing(Scripted()) as slow:
         app = start(criteria=P0, alerts={"webhooks": [{"url": slow.url}, {"url": scripted.url}]})
         fail_a_p0(app, "first")
-        app.service.monitor.look()
+        app.service.monitor.evaluate()
         with in_a_thread(app.service.outboxes[0].step, hanging(slow)):
             wait_until(lambda: slow.requests)
             fail_a_p0(app, "second")
-            app.service.monitor.look()
+            app.service.monitor.evaluate()
             app.service.outboxes[1].step()
             assert {request.json["data"]["service"] for request in scripted.requests} == {"first", "second"}
 
@@ -99,12 +99,12 @@ def test_a_p0_alert_waits_for_no_other_services_look(start, monkeypatch):
 
     monkeypatch.setattr(look.ReleaseReview, "review_all", slowly)
     fail_a_p0(app, "chatty")
-    with in_a_thread(app.service.monitor.look, release):
+    with in_a_thread(app.service.monitor.evaluate, release):
         is_stuck.wait(60)
         fail_a_p0(app, "shop")
-        app.service.monitor.look_at_urgent()
+        app.service.monitor.evaluate_urgent()
         assert [alert["service"] for alert in wait_until(app.alerts, patience=30)] == ["shop"]
-    wait(app.service.monitor._urgent_looks.values())
+    wait(app.service.monitor._urgent_evaluations.values())
     assert sorted(alert["service"] for alert in app.alerts()) == ["chatty", "shop"]
 
 
@@ -127,7 +127,7 @@ def test_a_loop_that_is_stuck_shows_everywhere_and_alerts_until_it_moves(start, 
     loops.start("pipeline", lambda: not release.wait(), pause=1000)
 
     def report():
-        app.service.report_troubles()
+        app.service.report_conditions()
         app.service.health.step()
         app.service.deliver_alerts()
 

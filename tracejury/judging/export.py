@@ -10,12 +10,12 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from ingest.common import outside
 from ingest.formats.catalog import EXPORT_MARK
-from ingest.formats.document import Document
-from ingest.formats.ledger import load_ledger
+from ingest.formats.dedup_index import load_dedup_index
+from ingest.formats.stored_object import StoredObject
 from ingest.otlp.spans import OWN_SCOPE, text_attributes
 from tracejury.common.errors import UserError
 from tracejury.config import ExportConfig
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.verdicts import StoredVerdict, VerdictPlace, verdicts_stored_after
 
@@ -27,7 +27,7 @@ _TIME_LIMIT = 15.0
 _ABOUT_THE_CONTENT = (400, 413, 422)  # Any other answer may pass, as a wrong key's does once it is put right.
 
 
-class ExportMark(Document):
+class ExportMark(StoredObject):
     """This is the place of the last verdict that the endpoint took."""
 
     stored_as = EXPORT_MARK
@@ -47,7 +47,7 @@ class Exporter:
 
     def step(self) -> bool:
         """Sends one batch, and returns whether there was one. If it raises, the next step sends the same again."""
-        mark = documents.get(self._store, ExportMark) or ExportMark()
+        mark = objects.get(self._store, ExportMark) or ExportMark()
         verdicts = verdicts_stored_after(self._store, mark.after, self._settled, _BATCH)
         if not verdicts:
             return False
@@ -55,7 +55,7 @@ class Exporter:
         if refused:
             self.refused += refused
             logger.error("export_verdicts.endpoint has refused %d verdicts for good, and they are left out", refused)
-        documents.put(self._store, ExportMark(after=verdicts[settled - 1].place))
+        objects.put(self._store, ExportMark(after=verdicts[settled - 1].place))
         return True
 
     def _send_in_order(self, verdicts: list[StoredVerdict]) -> tuple[int, int]:
@@ -124,7 +124,7 @@ def _event(verdict: StoredVerdict) -> LogRecord:
 def _judged_span(verdict: StoredVerdict) -> tuple[str, str]:
     """Returns the trace id and the span id of the call that is blamed, else those of the session's last call."""
     ids = "", ""
-    for turn in load_ledger(verdict.ledger):
+    for turn in load_dedup_index(verdict.ledger):
         for operation in turn.operations:
             ids = turn.trace_id, operation.span_id
             if verdict.step.startswith(operation.span_id):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from alerts.decide import CLEAN_RECORD, counted, stops_promotion
-from alerts.evidence import CAN_HOLD, MUST_CLEAR, Check, Comparison, P0Failures, ReleaseEvidence
+from alerts.evidence import CAN_HOLD, NEEDS_NON_INFERIORITY, Check, Comparison, P0Failures, ReleaseEvidence
 from alerts.notify.wording import first_few, listed, span_text, times_text
 from alerts.stats.validity import SESSIONS_A_USER, mix_difference, segments_of
 from tracejury.monitor.load import Deployment
@@ -67,7 +67,7 @@ def _of_metric(item: Comparison, counts: bool, baseline: str | None) -> Checklis
     elif stops_promotion(item):
         entry.state = "pending"
         entry.needs = _needs(item, baseline)
-    elif item.role not in MUST_CLEAR:
+    elif item.role not in NEEDS_NON_INFERIORITY:
         entry.needs = "It need only not be proven worse."
     return entry
 

@@ -33,7 +33,7 @@ class Comparer:
     deployment: Deployment
     diagnoser: Diagnoser
     pairing: Pairing
-    seeks_clearance: bool  # A release that is already promoted need not be cleared again.
+    tests_non_inferiority: bool  # A release that is already promoted need not be cleared again.
 
     def compare_all(self, metrics: list[Metric]) -> list[Comparison]:
         """Returns the comparisons that moved most clearly first."""
@@ -90,7 +90,7 @@ class Comparer:
             if metric.gates:
                 own, before = self.deployment.counts(metric, self.pairing.own, earlier)
                 blank = metric.blank_comparison("before_after")
-                found.append(compare_over_time(blank, own, before, standard, seeks_clearance=False))
+                found.append(compare_over_time(blank, own, before, standard, tests_non_inferiority=False))
         return sorted(found, key=_notability)
 
     def _has_counts(self, metric: Metric, arm: Arm) -> bool:
@@ -150,7 +150,7 @@ class Comparer:
         sessions = self.deployment.tally(Counted.SESSIONS, own.arm).total
         weight = session_weight(self.cluster_size, own.counts.picked.sum() / max(1, sessions))
         result = compare_side_by_side(
-            blank, own_counts, baseline_counts, standard, self.seeks_clearance, segments, weight
+            blank, own_counts, baseline_counts, standard, self.tests_non_inferiority, segments, weight
         )
         if result.worse:
             result.diagnosis = of_the_agent(self.deployment, own.arm, baseline.arm, result.segments)
@@ -161,15 +161,15 @@ class Comparer:
     ) -> Comparison:
         own, reference = after.counts, before.counts
         if reference.total < LEAST_REFERENCE:
-            result = compare_over_time(blank, own, reference, standard, seeks_clearance=False)
+            result = compare_over_time(blank, own, reference, standard, tests_non_inferiority=False)
             result.better = False
             result.note = f"the time before it has {reference.total} of the {LEAST_REFERENCE} sessions that are needed"
             return result
         found = list(episodes(reference, own, metric.ratio)) if reference.scored else []
         if not (found and found[0].from_start):
             is_up = bool(found) and not found[-1].ended
-            result = compare_over_time(blank, own, reference, standard, self.seeks_clearance and not is_up)
-            if is_up and standard.lean_level:  # With no arm beside it, a later fault may be its own or the world's.
+            result = compare_over_time(blank, own, reference, standard, self.tests_non_inferiority and not is_up)
+            if is_up and standard.trend_level:  # With no arm beside it, a later fault may be its own or the world's.
                 result.leans = "worse"
                 result.note = (
                     f"it has been up since {time_text(found[-1].onset * 60)}, which is after the release began"
@@ -179,12 +179,12 @@ class Comparer:
         episode = found[0]
         arm = after.arm.within(0, episode.ended or after.arm.last)
         own = own.between(arm.first, arm.last)
-        result = compare_over_time(blank, own, reference, standard, seeks_clearance=False)
+        result = compare_over_time(blank, own, reference, standard, tests_non_inferiority=False)
         result.diagnosis = self.diagnoser.diagnose(self.deployment, metric, Sample(arm, own), before)
         if result.diagnosis:
             result.worse = result.diagnosis.cause == "agent"
             # A rise that the judge or the traffic made is no lean.
-            result.leans = "worse" if result.worse and standard.lean_level else None
+            result.leans = "worse" if result.worse and standard.trend_level else None
             result.since = own.first * 60.0
             result.proven_at = episode.alarm * 60.0
         return result

@@ -35,7 +35,7 @@ def explain(ruling: Ruling, evidence: ReleaseEvidence, release: Release, deploym
         return Explanation("worse", headline, ["This is policy, and no statistical test."])
     if ruling.ground == Ground.PROVEN_WORSE:
         return _proven_worse(ruling.metrics, release)
-    if ruling.ground == Ground.ALL_CLEARED:
+    if ruling.ground == Ground.ALL_NON_INFERIOR:
         return _cleared(ruling.metrics, release, deployment.config)
 
     if deadline and ruling.by_deadline:
@@ -145,8 +145,8 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
             figures += _with_members(better, release)
         case "trade_off":
             why = f"it is worse than {other} on {names}, while an outcome may yet prove better"
-        case "mechanics" if leaning := [item for item in release.metrics if item.is_outcome and item.leans == "worse"]:
-            why = f"it is worse than {other} on {names}, and leans worse on {_names(leaning)}"
+        case "mechanics" if trending := [item for item in release.metrics if item.is_outcome and item.leans == "worse"]:
+            why = f"it is worse than {other} on {names}, and leans worse on {_names(trending)}"
         case "mechanics":
             why = f"it is worse than {other} on {names}, but users are not shown to be worse off"
         case "advisory":
@@ -199,16 +199,16 @@ def _undecided(ruling: Ruling, release: Release, deployment: Deployment) -> Expl
 
 def _so_far(release: Release, open_questions: Sequence[Comparison]) -> Explanation:
     other = _other(release)
-    if leaning := [item for item in open_questions if item.leans == "worse"]:
+    if trending := [item for item in open_questions if item.leans == "worse"]:
         return Explanation(
-            "too_early", f"It is too early to be sure, but it leans worse than {other} on {_names(leaning)}.", []
+            "too_early", f"It is too early to be sure, but it leans worse than {other} on {_names(trending)}.", []
         )
     if better := _proven_better(release):
         headline = f"It is better than {other} on {_names(better)}, and not yet cleared on {_names(open_questions)}."
         return Explanation("better", headline, [])
-    if leaning := [item for item in release.metrics if item.leans == "better"]:
+    if trending := [item for item in release.metrics if item.leans == "better"]:
         return Explanation(
-            "too_early", f"It is too early to be sure, but it leans better than {other} on {_names(leaning)}.", []
+            "too_early", f"It is too early to be sure, but it leans better than {other} on {_names(trending)}.", []
         )
     return Explanation("too_early", f"It is too early to tell it from {other} on {_names(open_questions)}.", [])
 

@@ -17,9 +17,9 @@ from tracejury.store.behaviour import Behaviour
 from tracejury.store.conditions import Minutes
 from tracejury.store.connection import Store
 from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of
-from tracejury.store.documents import Shelf
 from tracejury.store.examples import failures_received_since
 from tracejury.store.exposures import CONVERSATION, RepeatUsers, repeat_users
+from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change
 
 DAY = 1440  # The monitor counts time in minutes since the epoch.
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(slots=True, frozen=True)
-class LookTime:
+class EvaluationTime:
     now: float
     flushed_at: float  # Sessions up to this time are complete, however recent.
     lag: float | None  # The worker is so many seconds behind its log. It is None while that is not yet known.
@@ -66,15 +66,15 @@ class Deployment:
     def __init__(
         self,
         store: Store,
-        shelf: Shelf,
+        unit_of_work: UnitOfWork,
         counted: CountedDeployment,
         cache: CountCache,
         config: MonitorConfig,
         url: str,
-        time: LookTime,
+        time: EvaluationTime,
     ) -> None:
         self.store = store
-        self.shelf = shelf
+        self.unit_of_work = unit_of_work
         self.config = config
         self.now = time.now
         self.in_depth = time.in_depth
@@ -108,7 +108,7 @@ class Deployment:
 
     def declared_changes(self) -> list[Change]:
         """Returns the changes that fall within the counts, oldest first."""
-        changes = self.shelf.every(Change, *self.key)
+        changes = self.unit_of_work.every(Change, *self.key)
         return sorted((change for change in changes if change.at // 60 > self.first), key=lambda change: change.at)
 
     def is_quiet(self, version: str) -> bool:

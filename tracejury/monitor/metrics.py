@@ -12,7 +12,7 @@ from scorers.config import Criterion
 from scorers.groups import RuleGroup, rule_groups
 from scorers.judges.calibration import Calibration
 from tracejury.config import Config
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 
@@ -92,7 +92,7 @@ def good_share_of(outcome: Metric) -> Metric:
 
 def calibrated_judges(store: Store) -> set[tuple[str, str]]:
     """Returns each pair of criterion and scorer version that is calibrated."""
-    return {(item.criterion, item.scorer_version) for item in documents.every(store, Calibration) if item.calibrated}
+    return {(item.criterion, item.scorer_version) for item in objects.every(store, Calibration) if item.calibrated}
 
 
 def metrics_of(

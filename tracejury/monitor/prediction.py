@@ -12,7 +12,7 @@ from alerts.notify.wording import event_text
 from alerts.stats.counts import Counts
 from alerts.stats.rates import risk_ratio
 from ingest.formats.catalog import PREDICTIONS
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from tracejury.monitor.load import WEEK, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.store.associations import AssociationCell, association_cells
@@ -66,7 +66,7 @@ class AcrossReleases(BaseModel):
     predicts_nothing: bool
 
 
-class Predictions(Document):
+class Predictions(StoredObject):
     stored_as = PREDICTIONS
 
     criteria: list[Standing] = []
@@ -80,7 +80,7 @@ def study(deployment: Deployment, metrics: list[Metric]) -> Predictions:
     now = _associations(deployment, metrics, deployment.minutes(last - WEEK, last))
     before = _associations(deployment, metrics, deployment.minutes(last - 4 * WEEK, last - WEEK - 1)) if now else []
     standings = [_standing(metric.name, now, before) for metric in metrics if metric.is_criterion]
-    releases = deployment.shelf.every(Release, *deployment.key)
+    releases = deployment.unit_of_work.every(Release, *deployment.key)
     return Predictions(criteria=standings, associations=now, releases=_across(releases))
 
 

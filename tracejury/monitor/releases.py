@@ -48,11 +48,11 @@ class ReleaseReview:
         offline_scores: list[OfflineScoreRow],
     ) -> None:
         self._deployment = deployment
-        self._shelf = deployment.shelf
+        self._unit_of_work = deployment.unit_of_work
         self._metrics = metrics
         self._changes = changes
         self._diagnoser = diagnoser
-        self._stored = {release.version: release for release in self._shelf.every(Release, *deployment.key)}
+        self._stored = {release.version: release for release in self._unit_of_work.every(Release, *deployment.key)}
         self._offline_scores = offline_scores
         self._to_describe: dict[str, tuple[Arm, Arm]] = {}
         self._decisions: dict[str, Decision] = {}  # These are of the versions, as far as this look has got.
@@ -88,7 +88,7 @@ class ReleaseReview:
         reviewed = [ReviewedRelease(self._described(release), arm) for release, arm in reviewed]
         for release, _ in reviewed:
             if release != self._stored.get(release.version):
-                self._shelf.put(release, *release.key)
+                self._unit_of_work.put(release, *release.key)
         return reviewed
 
     def _described(self, release: Release) -> Release:
@@ -104,7 +104,7 @@ class ReleaseReview:
         release = self._stored.get(version) or Release(
             service=key.service, environment=key.environment, version=version
         )
-        return with_override(release, self._shelf.get(Override, *release.key))
+        return with_override(release, self._unit_of_work.get(Override, *release.key))
 
     def _decision_on(self, version: str) -> Decision:
         return self._decisions.get(version) or self._current(version).decision
@@ -122,7 +122,7 @@ class ReleaseReview:
         return release.with_report(first_seen=min(release.first_seen or math.inf, self._deployment.first_seen[version]))
 
     def _declaration(self, release: Release) -> Declaration:
-        return self._shelf.get(Declaration, *release.key) or Declaration()
+        return self._unit_of_work.get(Declaration, *release.key) or Declaration()
 
     def _inferred_baseline(self, release: Release, releases: dict[str, Release], order: list[str]) -> str | None:
         promoted = {name: other.decided_at or 0 for name, other in releases.items() if other.decision == "promote"}
@@ -185,7 +185,7 @@ class ReleaseReview:
         if release.decision == "promote" and alone_for > deployment.reference_minutes:
             return evidence  # From here on, it is only watched for drift against itself.
 
-        comparer = Comparer(deployment, self._diagnoser, pairing, seeks_clearance=release.decision == "wait")
+        comparer = Comparer(deployment, self._diagnoser, pairing, tests_non_inferiority=release.decision == "wait")
         is_compared = deployment.in_depth or not (release.metrics and alone_for > _SETTLED)
         checks = list(validity_checks(deployment, self._metrics, pairing, declared)) if is_compared else []
         if release.baseline and self._decision_on(release.baseline) == "rollback":
@@ -259,7 +259,7 @@ class ReleaseReview:
         if not self._sound_versions:
             return [opening]
         sound = self._sound_versions[-1]
-        comparer = Comparer(self._deployment, self._diagnoser, pairing, seeks_clearance=False)
+        comparer = Comparer(self._deployment, self._diagnoser, pairing, tests_non_inferiority=False)
         past = comparer.against_the_past(self._metrics, Arm((sound,)))
         figures = [describe_difference(item, sound) for item in past if has_a_rate(item)]
         step = f"For a fair test, bring {sound} back beside it. Otherwise, override the decision."

@@ -14,7 +14,7 @@ from tracejury.config import Config
 from tracejury.offline.labelled import LabelledCase, read_cases, the_criterion
 from tracejury.offline.scoring import Scorer
 from tracejury.runtime.stored import has_store, open_store
-from tracejury.store import documents
+from tracejury.store import objects
 
 _SHOWN = 20
 
@@ -52,7 +52,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
         _show(result, disagreements)
     if has_store(config, folder):
         with open_store(config, folder) as store:
-            documents.put(store, result, name, result.scorer_version)
+            objects.put(store, result, name, result.scorer_version)
     else:
         stderr.print(f"This is not recorded for the monitor, since there is no store in {folder}.")
     return result.calibrated

@@ -10,7 +10,7 @@ from typing import Any
 
 from rstr.xeger import Xeger
 
-from ingest.formats.ledger import load_ledger
+from ingest.formats.dedup_index import load_dedup_index
 from ingest.model import Session, Step
 from ingest.sessions.conversation import build_session
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
@@ -59,7 +59,7 @@ class StoredRule:
     def status(self, row: SessionRow, transcript: TranscriptRow) -> Status:
         """Tries the rule with the masked values filled in several ways. Only a verdict that stays the same counts."""
         masked = with_own_names(transcript.session(), self._criterion.names, self._hasher)
-        counted = build_session(row.key, load_ledger(row.ledger))
+        counted = build_session(row.key, load_dedup_index(row.ledger))
         session = replace(counted, key=row.key._replace(id=row.id), steps=masked.steps, attributes=masked.attributes)
         if self._attributes - session.attributes.keys():
             return "unknown"  # Only those that the config of the time asked about were kept.

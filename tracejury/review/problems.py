@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
-from alerts.stats.ceasing import has_ceased
+from alerts.stats.ceasing import is_resolved
 from scorers.causes import Cause, module_of
 from tracejury.config import Config
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
 from tracejury.store.failures import Scorers
@@ -89,7 +89,7 @@ def find_problems(store: Store, config: Config, scorers: Scorers, period: Period
     """Returns the largest first, and those that are closed or ignored last."""
     traffic = sessions_by_bucket(store, period)
     decided = decided_by_bucket(store, period, scorers)
-    states = {state.id: state for state in documents.every(store, ProblemState, *period.deployment)}
+    states = {state.id: state for state in objects.every(store, ProblemState, *period.deployment)}
     problems = []
     sightings = _sightings_by_cause(store, config, scorers, period)
     about_calls = {item.name for item in config.rubric if item.rule and item.rule.name in _JUDGE_HOW_A_CALL_WENT}
@@ -101,7 +101,7 @@ def find_problems(store: Store, config: Config, scorers: Scorers, period: Period
         chances = [decided.get((cause.criterion, bucket), 0) for bucket in traffic]
         if cause in of_a_tool:  # Nor does one that never called the tool.
             chances = [callers.get((cause.subject, bucket), 0) for bucket in traffic]
-        problem.has_ceased = has_ceased([found.occurrences[bucket] for bucket in traffic], chances)
+        problem.has_ceased = is_resolved([found.occurrences[bucket] for bucket in traffic], chances)
         if problem.has_ceased and problem.state == "open":
             problem.state = "closed"
         problems.append(problem)

@@ -9,7 +9,7 @@ from ingest.model import SessionKey
 from scorers.config import Criterion
 from tracejury.config import Config
 from tracejury.review.labels import ReviewedItems, person
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
 from tracejury.store.labels import LabelledItem
@@ -30,7 +30,7 @@ def queued_items(
     store: Store, config: Config, scorer_versions: Mapping[str, str], period: Period, now: float
 ) -> list[QueueItem]:
     """The sources take turns. The audit keeps whatever another source would also claim, so that it stays random."""
-    releases = documents.every(store, Release, *period.deployment)
+    releases = objects.every(store, Release, *period.deployment)
     first_seen = [release.first_seen for release in releases if release.first_seen]
     candidates = review_candidates(
         store,

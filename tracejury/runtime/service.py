@@ -25,14 +25,14 @@ from tracejury.judging.export import Exporter
 from tracejury.monitor.alert.health import Health
 from tracejury.monitor.alert.outbox import Outbox
 from tracejury.monitor.coverage import GapWarnings
-from tracejury.monitor.look import Monitor
+from tracejury.monitor.evaluation import Monitor
 from tracejury.runtime import watchdog
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.runtime.intake import Intake
 from tracejury.runtime.roles import EVERY_ROLE, Roles
 from tracejury.runtime.watchdog import Watchdog
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.audit import AuditRow, write_audit
 from tracejury.store.connection import Store, engine_message
 from tracejury.store.erasure import finish_recent_erasures
@@ -40,9 +40,9 @@ from tracejury.store.failures import Scorers
 from tracejury.store.given_ids import stored_id
 from tracejury.store.judgements import Shard
 from tracejury.store.logouts import Logout
-from tracejury.store.pruning import prune_documents
+from tracejury.store.pruning import prune_objects
 from tracejury.store.server import server_store
-from tracejury.store.troubles import REPORT_EVERY, ProcessTroubles, present_troubles
+from tracejury.store.troubles import REPORT_EVERY, ProcessConditions, present_conditions
 from tracejury.worker.journal import Journal
 from tracejury.worker.pipeline import Pipeline
 
@@ -76,7 +76,7 @@ class Service(Intake):
         self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue)
         self.outboxes = [Outbox(webhook, self.store, clock) for webhook in config.alerts.webhooks]
         self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
-        self._had_troubles = False
+        self._had_conditions = False
         self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
         scored = [criterion for criterion in config.rubric if criterion.name in self.scorer_versions]
         self.scorers = Scorers(self.scorer_versions, blame_ranks(scored))
@@ -87,7 +87,7 @@ class Service(Intake):
 
     def start(self) -> None:
         super().start()
-        self.loops.start("report of troubles", self.report_troubles, pause=REPORT_EVERY)
+        self.loops.start("report of troubles", self.report_conditions, pause=REPORT_EVERY)
         if "worker" in self.roles:
             self.loops.start("pipeline", self.pipeline.step, pause=0.05)
             self.loops.start("watchdog", self.watchdog.step_and_arm, pause=watchdog.PAUSE)
@@ -96,20 +96,20 @@ class Service(Intake):
         if "monitor" in self.roles:
             self._start_the_monitor()
 
-    def report_troubles(self) -> None:
+    def report_conditions(self) -> None:
         stuck = self.stuck_parts()
         problem = self.judging.problem or ""
-        if stuck or problem or self._had_troubles:
+        if stuck or problem or self._had_conditions:
             process = f"{socket.gethostname()}, process {os.getpid()}"
-            troubles = ProcessTroubles(process=process, by_part=stuck, judge_problem=problem, at=self.clock())
-            documents.put(self.store, troubles, process)
-        self._had_troubles = bool(stuck or problem)
+            troubles = ProcessConditions(process=process, by_part=stuck, judge_problem=problem, at=self.clock())
+            objects.put(self.store, troubles, process)
+        self._had_conditions = bool(stuck or problem)
 
     def judge_problem(self) -> str:
         """Says why the judge does not answer, whichever process asks it."""
         if "judge" in self.roles:
             return self.judging.problem or ""
-        return max((other.judge_problem for other in present_troubles(self.store, self.clock())), default="")
+        return max((other.judge_problem for other in present_conditions(self.store, self.clock())), default="")
 
     def stuck_parts(self) -> dict[str, str]:
         stuck = super().stuck_parts()
@@ -127,12 +127,12 @@ class Service(Intake):
 
     def accepts_login(self, login_id: str) -> bool:
         try:
-            return documents.get(self.store, Logout, login_id) is None
+            return objects.get(self.store, Logout, login_id) is None
         except ClickHouseError:
             raise NotReady("the store cannot be reached") from None
 
     def log_out(self, login_id: str, expiry: float) -> None:
-        documents.put(self.store, Logout(until=expiry), login_id)
+        objects.put(self.store, Logout(until=expiry), login_id)
 
     def flush(self) -> None:
         """Blocks until all that is open is stored, judged and looked at, and each new alert has been tried once."""
@@ -140,7 +140,7 @@ class Service(Intake):
         self._gap_warnings.log_new()
         self._wait_for_the_judge()
         if "monitor" in self.roles:
-            self.monitor.look(flush=True)
+            self.monitor.evaluate(flush=True)
             self.health.step()
             self.deliver_alerts()
 
@@ -160,13 +160,11 @@ class Service(Intake):
     def _start_the_monitor(self) -> None:
         start = self.loops.start
         start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every), patience=900)
-        start("watch for P0 failures", self.monitor.look_at_urgent, pause=1, patience=300)
+        start("watch for P0 failures", self.monitor.evaluate_urgent, pause=1, patience=300)
         start("health check", self.health.step, pause=REPORT_EVERY)
         start("coverage check", self._gap_warnings.log_new, pause=60)
         start("erasure check", lambda: finish_recent_erasures(self.store, self.hasher, self.clock()), pause=300)
-        start(
-            "pruning", lambda: prune_documents(self.store, self.clock(), self.config.retention.numbers), pause=6 * 3600
-        )
+        start("pruning", lambda: prune_objects(self.store, self.clock(), self.config.retention.numbers), pause=6 * 3600)
         for number, outbox in enumerate(self.outboxes, 1):
             start(f"delivery to webhook {number}", outbox.step, pause=1, patience=900)
         if self.exporter:

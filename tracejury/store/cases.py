@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ingest.formats.catalog import CASE
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from ingest.model import ChatMessage, SessionKey
 from scorers.causes import Cause
 from scorers.versions import fingerprint
@@ -48,7 +48,7 @@ class CaseSource(BaseModel):
         return SessionKey(self.service, self.environment, self.id)
 
 
-class Case(Document):
+class Case(StoredObject):
     """This is a confirmed failure. Exported, it is a scenario that `simulate` can play."""
 
     stored_as = CASE

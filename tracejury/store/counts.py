@@ -65,22 +65,26 @@ def _entries(
     return f"CAST(arrayMap(e -> {entry}, {column}), 'Array({_ENTRY_TYPE})')"
 
 
-_OWN_ODDS = "e.probability, e.base_rate"
+_PROBABILITIES = "e.probability, e.base_rate"
 _ENTRIES = [
     _entries(
         "arrayFilter(e -> e.family IN ('rule', 'judge', 'signal', 'group'), counts)",
         counted="e.family",
         total="e.sessions",
         metric="e.metric, e.scorer_version",
-        odds=_OWN_ODDS,
+        odds=_PROBABILITIES,
         verdicts="e.failed, e.passed, e.unknown, e.unresolved",
     ),
     _entries("session_counts", f"'{Counted.SESSIONS}'", total="e.sessions"),
     _entries("session_counts", f"'{Counted.MIXED_SESSIONS}'", total="e.mixed"),
     _entries(
-        "pick_counts", f"'{Counted.STARTED_SESSIONS}'", total="e.sessions", odds=_OWN_ODDS, first_seen="e.first_seen"
+        "pick_counts",
+        f"'{Counted.STARTED_SESSIONS}'",
+        total="e.sessions",
+        odds=_PROBABILITIES,
+        first_seen="e.first_seen",
     ),
-    _entries("pick_counts", f"'{Counted.PICKED_SESSIONS}'", total="e.picked", odds=_OWN_ODDS),
+    _entries("pick_counts", f"'{Counted.PICKED_SESSIONS}'", total="e.picked", odds=_PROBABILITIES),
     _entries("bins", f"'{Counted.HISTOGRAM}'", total="e.sessions", metric="e.metric, ''", verdicts="e.bin, 0, 0, 0"),
     _entries("turn_counts", f"'{Counted.TURNS}'", total="e.turns"),
     _entries(
@@ -129,7 +133,7 @@ class CountedDeployment:
 
 
 @dataclass(slots=True)
-class News:
+class CountsDelta:
     """These are a deployment's counts for the minutes that were built since a time."""
 
     counted: CountedDeployment
@@ -144,10 +148,10 @@ def counted_deployments(store: Store, service: str = "") -> list[CountedDeployme
     return store.rows_as(CountedDeployment, _LATEST, service=service)
 
 
-def read_news(store: Store, sinces: Mapping[CountedDeployment, int], window: int) -> dict[DeploymentKey, News]:
+def read_deltas(store: Store, sinces: Mapping[CountedDeployment, int], window: int) -> dict[DeploymentKey, CountsDelta]:
     """Reads many deployments at once, each back to `window` minutes before its latest."""
     until = store.settled_time()
-    news = {counted.key: News(counted, since, until) for counted, since in sinces.items()}
+    news = {counted.key: CountsDelta(counted, since, until) for counted, since in sinces.items()}
     wanted = {
         "services": [counted.service for counted in sinces],
         "environments": [counted.environment for counted in sinces],
@@ -176,7 +180,7 @@ class CountCache:
         self.read_until = 0
         self.added_at = 0.0
 
-    def add(self, news: News) -> None:
+    def add(self, news: CountsDelta) -> None:
         numbers = self._number_strata(news.rows)
         parts: dict[Series, list[Counts]] = defaultdict(list)
         rebuilt = np.unique(np.concatenate([news.minutes, *(row["minutes"] for row in news.rows)]))

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from alerts.notify.alert import Alert
 from ingest.formats.catalog import DELIVERY, INCIDENT
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from tracejury.store.connection import Store
 
 # A subject is a topic, such as "drift", followed by what tells one such incident from another: a version, a metric.
 Subject = tuple[str | float | bool | None, ...]
 
 
-class Incident(Document):
+class Incident(StoredObject):
     """This is an alert, from the look that opens it to the look that resolves it.
 
     Its key is its scope and the alert's id.
@@ -38,7 +38,7 @@ class Incident(Document):
         return not self.alert.resolved_at
 
 
-class Delivery(Document):
+class Delivery(StoredObject):
     """This says how far one webhook has been told of one alert. Its key is the webhook's hash and the alert's id."""
 
     stored_as = DELIVERY

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from ingest.formats.catalog import PROBLEM_STATE
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from scorers.causes import Cause
 from tracejury.store.conditions import (
     IN_DEPLOYMENT,
@@ -69,7 +69,7 @@ class Suggestion(BaseModel):
     module: str
 
 
-class ProblemState(Document):
+class ProblemState(StoredObject):
     stored_as = PROBLEM_STATE
 
     id: str

@@ -15,7 +15,7 @@ _IS_NOT_NEEDED = {
     catalog.INCIDENT: f"{_RESOLVED_AT} BETWEEN 1 AND {{now:Int64}} - {{keep:Int64}}",
     catalog.LOGOUT: _IS_OVER,
     catalog.SILENCE: _IS_OVER,
-    catalog.PROCESS_TROUBLES: f"JSONExtractFloat(body, 'at') < {{now:Int64}} - {_WEEK}",
+    catalog.PROCESS_CONDITIONS: f"JSONExtractFloat(body, 'at') < {{now:Int64}} - {_WEEK}",
     **dict.fromkeys(
         (catalog.RELEASE, catalog.OVERRIDE, catalog.DECLARATION, catalog.CHANGE),
         f"""{_IS_PAST_RETENTION} AND (key[1], key[2], key[3]) NOT IN (
@@ -29,7 +29,7 @@ _IS_NOT_NEEDED = {
 _KEY_AS_TEXT = "lower(hex(sipHash128(kind, key)))"
 
 
-def prune_documents(store: Store, now: float, keep: float) -> None:
+def prune_objects(store: Store, now: float, keep: float) -> None:
     """`keep` is for how many seconds sessions are kept, and so the decisions and alerts about them."""
     keys = []
     for kind, condition in _IS_NOT_NEEDED.items():

@@ -11,7 +11,7 @@ from alerts.config import Deadline
 from alerts.evidence import Comparison, Decision, HoldGround
 from alerts.notify.alert import AlertKind, OfflineResult
 from ingest.formats.catalog import CHANGE, DECLARATION, OVERRIDE, RELEASE
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from tracejury.store.behaviour import Behaviour
 from tracejury.store.conditions import IN_DEPLOYMENT
 from tracejury.store.connection import Store
@@ -34,7 +34,7 @@ class OfflineComparison(BaseModel):
     baseline: OfflineResult
 
 
-class Override(Document):
+class Override(StoredObject):
     stored_as = OVERRIDE
     model_config = _POSTED
 
@@ -103,7 +103,7 @@ class ReleaseReport(BaseModel):
     report: list[str] = []  # It has each difference, and then what changed in behaviour.
 
 
-class Release(ReleaseState, ReleaseReport, Document):
+class Release(ReleaseState, ReleaseReport, StoredObject):
     """A release's state and its report, as they are stored together."""
 
     stored_as = RELEASE
@@ -139,7 +139,7 @@ class Release(ReleaseState, ReleaseReport, Document):
         return body | {"headline": next(iter(body["reasons"]), ""), "assessment": assessment}
 
 
-class Declaration(Document):
+class Declaration(StoredObject):
     stored_as = DECLARATION
     model_config = _POSTED
 
@@ -149,7 +149,7 @@ class Declaration(Document):
     share_since: float = Field(0, description="Set by the service: when the share last changed")
 
 
-class Change(Document):
+class Change(StoredObject):
     """This is a change that no version shows, such as a new prompt. It is decided on as a release, under its name."""
 
     stored_as = CHANGE

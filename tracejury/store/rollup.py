@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from alerts.config import SignalConfig
 from ingest.formats.catalog import ROLLUP_MARK
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from scorers.groups import RuleGroup
 from scorers.versions import fingerprint
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import (
     DeploymentKey,
     bad_ranges,
@@ -210,7 +210,7 @@ _REBUILD = f"""
     GROUP BY service, environment, minute"""
 
 
-class RollupMark(Document):
+class RollupMark(StoredObject):
     """This says how far the counts by minute are up to date."""
 
     stored_as = ROLLUP_MARK
@@ -227,7 +227,7 @@ class _ChangedMinute(NamedTuple):
 
 def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup], keep: float) -> None:
     """Counts every minute whose rows have changed since the last call. The counts expire after `keep` seconds."""
-    mark = documents.get(store, RollupMark) or RollupMark(signals={}, since=0)
+    mark = objects.get(store, RollupMark) or RollupMark(signals={}, since=0)
     began = store.settled_time()
     link_evaluations(store, mark.since)
     changes = store.rows_as(_ChangedMinute, _CHANGED, since=mark.since)
@@ -245,7 +245,7 @@ def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup
         by_meanings[hashes[change.service]].append(change)
     for alike in by_meanings.values():
         _rebuild(store, alike, signals_of(alike[0].service), groups, keep)
-    documents.put(store, RollupMark(signals=hashes, since=began))
+    objects.put(store, RollupMark(signals=hashes, since=began))
 
 
 def roll_up_the_latest(

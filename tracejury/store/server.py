@@ -9,11 +9,11 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.binding import format_query_value, quote_identifier
 
 from ingest.formats.catalog import HASHING_KEY
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from samplers.keys import Hasher
 from tracejury.common.errors import UserError
 from tracejury.config import StoreConfig
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.connection import DEFAULT_DATABASE, Store
 
 # Two equal inserts are two, since a record may change back. From ClickHouse 26.2 on, the last setting decides that.
@@ -24,7 +24,7 @@ _ON_A_CLUSTER = {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_
 _IN_THE_CLOUD = {"select_sequential_consistency": 1}
 
 
-class HashingKey(Document):
+class HashingKey(StoredObject):
     stored_as = HASHING_KEY
 
     fingerprint: str
@@ -93,8 +93,8 @@ def create_database(name: str, cluster: str | None) -> str:
 def _check_key(store: Store, hasher: Hasher) -> None:
     """Refuses a second key, with which one conversation would be stored as two, and could not be found or erased."""
     own = HashingKey(fingerprint=hasher.digest("fingerprint")[:8].hex())
-    if not documents.get(store, HashingKey, own.fingerprint):
-        documents.put(store, own, own.fingerprint)
+    if not objects.get(store, HashingKey, own.fingerprint):
+        objects.put(store, own, own.fingerprint)
     sql = "SELECT key[1] FROM record_rows WHERE kind = {kind:String} ORDER BY written_at, key LIMIT 1"
     first = store.value(sql, kind=HASHING_KEY.name)
     if first != own.fingerprint:

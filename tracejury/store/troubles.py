@@ -1,18 +1,18 @@
 """Stores what is stuck in each process, so that the monitor can alert and any console can show it."""
 
-from ingest.formats.catalog import PROCESS_TROUBLES
-from ingest.formats.document import Document
-from tracejury.store import documents
+from ingest.formats.catalog import PROCESS_CONDITIONS
+from ingest.formats.stored_object import StoredObject
+from tracejury.store import objects
 from tracejury.store.connection import Store
 
 REPORT_EVERY = 10.0
 _FRESH_FOR = 6 * REPORT_EVERY  # After this, the process is taken to have ended.
 
 
-class ProcessTroubles(Document):
+class ProcessConditions(StoredObject):
     """Its key is the process's name."""
 
-    stored_as = PROCESS_TROUBLES
+    stored_as = PROCESS_CONDITIONS
 
     process: str
     by_part: dict[str, str]
@@ -20,5 +20,5 @@ class ProcessTroubles(Document):
     at: float
 
 
-def present_troubles(store: Store, now: float) -> list[ProcessTroubles]:
-    return [item for item in documents.every(store, ProcessTroubles) if now - item.at < _FRESH_FOR]
+def present_conditions(store: Store, now: float) -> list[ProcessConditions]:
+    return [item for item in objects.every(store, ProcessConditions) if now - item.at < _FRESH_FOR]

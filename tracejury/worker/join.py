@@ -6,7 +6,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from ingest.common.failures import describe_failure
-from ingest.formats.ledger import dump_ledger, load_ledger
+from ingest.formats.dedup_index import dump_dedup_index, load_dedup_index
 from ingest.formats.transcript import dump_steps
 from ingest.model import Session, SessionKey, Turn
 from ingest.sessions.conversation import build_session
@@ -45,9 +45,9 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
         key = named_as = holder
 
     earlier = batch.sessions.get(key)
-    turns = {turn.trace_id: turn for turn in load_ledger(earlier.ledger)} if earlier else {}
+    turns = {turn.trace_id: turn for turn in load_dedup_index(earlier.ledger)} if earlier else {}
     strays = _strays_of(closed, key, earlier, batch)
-    joining = [turn for row in strays for turn in load_ledger(row.ledger)]
+    joining = [turn for row in strays for turn in load_dedup_index(row.ledger)]
     known = turns.keys() | {turn.trace_id for turn in joining}
     joining += [turn for turn in closed.turns.values() if not turn.is_remainder or turn.trace_id in known]
     with_news = [turn for turn in joining if add_turn(turns, turn.copy())]
@@ -75,7 +75,7 @@ def assemble(key: SessionKey, turns: list[Turn]) -> Session:
         return build_session(key, turns)
     except Exception as error:  # One session's content must not hold up the log.
         logger.error("The content of trace %s cannot be assembled: %s", turns[0].trace_id, describe_failure(error))
-        without_text = load_ledger(dump_ledger(turns, clean_name=str))
+        without_text = load_dedup_index(dump_dedup_index(turns, clean_name=str))
         return build_session(key, without_text)
 
 
@@ -102,7 +102,7 @@ def _holder_of(closed: OpenSession, batch: Batch) -> SessionKey | None:
         holder = batch.holder_of_trace.get(closed.key._replace(id=trace_id))
         if holder and holder != batch.stored_key(closed.key):
             row = batch.sessions[holder]
-            target = next((turn for turn in load_ledger(row.ledger) if turn.trace_id == trace_id), None)
+            target = next((turn for turn in load_dedup_index(row.ledger) if turn.trace_id == trace_id), None)
             if may_follow_link(users if trace_id == closed.linked_trace else (), [row.user_id], target):
                 return holder
     return None

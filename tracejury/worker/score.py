@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ingest.common.tool_names import is_named
-from ingest.formats.ledger import clean_gap, dump_ledger
+from ingest.formats.dedup_index import clean_gap, dump_dedup_index
 from ingest.knowledge import MOST_DOCUMENTS
 from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, Session, fuller_version
 from ingest.otlp.evaluations import response_key
@@ -101,7 +101,7 @@ class SessionScorer:
             trace_ids=[trace.trace_id for trace in session.traces],
             response_ids=[response_key(call.response_id) for call in session.operations("model") if call.response_id],
             linked_trace=joined.linked_trace,
-            ledger=dump_ledger(session.traces, clean),
+            ledger=dump_dedup_index(session.traces, clean),
         )
 
     def _signals(self, session: Session, turns: Collection[int] | None = None) -> dict[str, float]:

@@ -14,8 +14,8 @@ from tracejury.monitor.load import DAY, NO_END, WEEK, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
-from tracejury.store.documents import Shelf
-from tracejury.store.troubles import present_troubles
+from tracejury.store.objects import UnitOfWork
+from tracejury.store.troubles import present_conditions
 
 _ENOUGH_SESSIONS = 20
 _TOO_MANY_UNKNOWN = 0.25
@@ -111,10 +111,10 @@ class Health:
         now = self._clock()
         backlogs = list(self._backlogs())
         with self._lock:
-            shelf = Shelf(self._store, (HEALTH_SCOPE,))
-            incidents = IncidentTracker(shelf, now, HEALTH_SCOPE)
+            unit_of_work = UnitOfWork(self._store, (HEALTH_SCOPE,))
+            incidents = IncidentTracker(unit_of_work, now, HEALTH_SCOPE)
             self._report_lasting(backlogs, incidents, now)
-            for troubles in present_troubles(self._store, now):
+            for troubles in present_conditions(self._store, now):
                 for part, text in troubles.by_part.items():
                     alert = Alert(
                         kind="part_stuck",
@@ -123,7 +123,7 @@ class Health:
                     )
                     incidents.report(("stuck", part), alert.model_copy, hold=300)
             incidents.settle()
-            shelf.save()
+            unit_of_work.save()
 
     def _report_lasting(self, found: list[Alert], incidents: IncidentTracker, now: float) -> None:
         self._behind_since = {alert.kind: self._behind_since.get(alert.kind, now) for alert in found}

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import orjson
 
 from alerts.notify.alert import Alert
-from tracejury.store.documents import Shelf
 from tracejury.store.incidents import Incident, Subject
+from tracejury.store.objects import UnitOfWork
 
 # A scope is the incidents that one pass is responsible for. These names are stored, as the first part of a key.
-LOOK_SCOPE = "look"
+EVALUATION_SCOPE = "look"
 STUDY_SCOPE = "study"
 HEALTH_SCOPE = "health"
 
@@ -18,11 +18,11 @@ HEALTH_SCOPE = "health"
 class IncidentTracker:
     """Holds the incidents of one scope during one look. Whatever is not reported again before `settle` is calm."""
 
-    def __init__(self, shelf: Shelf, now: float, *scope: str) -> None:
-        self._shelf = shelf
+    def __init__(self, unit_of_work: UnitOfWork, now: float, *scope: str) -> None:
+        self._unit_of_work = unit_of_work
         self._now = now
         self._scope = scope
-        self._incidents = sorted(shelf.every(Incident, *scope), key=lambda item: item.alert.opened_at)
+        self._incidents = sorted(unit_of_work.every(Incident, *scope), key=lambda item: item.alert.opened_at)
         self._latest: dict[Subject, Incident] = {}
         for incident in self._incidents:
             self._latest.update(dict.fromkeys([incident.subject, *incident.also], incident))
@@ -101,4 +101,4 @@ class IncidentTracker:
         return "alert_" + hashlib.sha256(identity).hexdigest()[:20]
 
     def _put(self, incident: Incident) -> None:
-        self._shelf.put(incident, *self._scope, incident.alert.id)
+        self._unit_of_work.put(incident, *self._scope, incident.alert.id)

@@ -9,7 +9,7 @@ from alerts.config import Webhook
 from alerts.notify.alert import Alert
 from alerts.notify.delivery import Failure, deliver
 from alerts.notify.routing import Silence, paging, wants
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.connection import Store
 from tracejury.store.deployments import deployments
 from tracejury.store.incidents import Delivery, stored_alerts
@@ -45,13 +45,13 @@ class Outbox:
             if ids != self._alert_ids:  # A new alert may come from a new deployment.
                 self._paging = paging(deployments(self._store))
                 self._alert_ids = ids
-            silences = documents.every(self._store, Silence)
+            silences = objects.every(self._store, Silence)
             alerts.sort(key=lambda alert: (alert.severity != "critical", alert.opened_at))
             self._serve(self.webhook, alerts, silences)
 
     def _serve(self, webhook: Webhook, alerts: list[Alert], silences: list[Silence]) -> None:
         name = stored_name(webhook)
-        deliveries = {delivery.alert: delivery for delivery in documents.every(self._store, Delivery, name)}
+        deliveries = {delivery.alert: delivery for delivery in objects.every(self._store, Delivery, name)}
         for alert in alerts:
             now = self._clock()
             is_silenced = any(silence.covers(alert, now) for silence in silences)
@@ -64,7 +64,7 @@ class Outbox:
             if not _is_due(delivery, alert, webhook, is_silenced, now):
                 continue
             failure = self._attempt(webhook, alert, delivery, now)
-            documents.put(self._store, delivery, name, alert.id)
+            objects.put(self._store, delivery, name, alert.id)
             if failure and failure.reason.endswith("Timeout"):
                 return  # Each further alert would wait as long.
 

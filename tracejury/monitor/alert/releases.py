@@ -11,7 +11,7 @@ from alerts.notify.alert import Alert, AlertKind, Severity
 from alerts.notify.wording import GOOD_SHARE, time_text, times_text
 from alerts.stats.baseline import is_quiet, last_return
 from alerts.stats.counts import Counts
-from tracejury.monitor.alert.crowds import Trouble
+from tracejury.monitor.alert.groups import Condition
 from tracejury.monitor.alert.incidents import IncidentTracker
 from tracejury.monitor.examples import example_links
 from tracejury.monitor.load import DAY, Arm, Deployment
@@ -50,7 +50,7 @@ class ReleaseAlerts:
     release: Release
     arm: Arm
 
-    def troubles(self) -> Iterator[Trouble]:
+    def troubles(self) -> Iterator[Condition]:
         release = self.release
         is_version = release.version in self.deployment.traffic
         is_gone = self._is_gone()
@@ -81,7 +81,7 @@ class ReleaseAlerts:
     def _is_observing(self) -> bool:
         return self.deployment.config.mode == "observe" and not self.release.is_by_hand
 
-    def _rollback(self, is_gone: bool) -> Iterator[Trouble]:
+    def _rollback(self, is_gone: bool) -> Iterator[Condition]:
         release = self.release
         returned = None if self._is_observing else self._minute_of_return()
         subject = "rollback", release.version, release.overridden_at, release.proven_at, self._is_observing
@@ -90,7 +90,7 @@ class ReleaseAlerts:
         if release.kind and (goes_on or not self.incidents.last(*subject)):
             # What a person does is always told by itself.
             cause = release.version if release.kind == "rollback_by_hand" else release.metric
-            yield Trouble(release, subject, lambda: self._rollback_alert(is_gone), cause)
+            yield Condition(release, subject, lambda: self._rollback_alert(is_gone), cause)
         if returned:
             yield from self._return(returned)
 
@@ -125,10 +125,10 @@ class ReleaseAlerts:
         alert.since = alert.since or release.proven_at
         return alert
 
-    def _hold(self) -> Iterator[Trouble]:
+    def _hold(self) -> Iterator[Condition]:
         if self.release.held:
             subject = "held", self.release.version, self.release.overridden_at
-            yield Trouble(self.release, subject, self._hold_alert, cause=self.release.metric)
+            yield Condition(self.release, subject, self._hold_alert, cause=self.release.metric)
 
     def _hold_alert(self) -> Alert:
         alert = self._alert(
@@ -161,7 +161,7 @@ class ReleaseAlerts:
             if (metric.name, metric.family) == (named.metric.removesuffix(GOOD_SHARE), named.family):
                 alert.examples = example_links(self.deployment, metric, self.arm)
 
-    def _return(self, returned: int) -> Iterator[Trouble]:
+    def _return(self, returned: int) -> Iterator[Condition]:
         release = self.release
         traffic = self.deployment.traffic
         if is_quiet(traffic[release.version].between(returned, self.arm.last), self.deployment.others(release.version)):
@@ -175,9 +175,9 @@ class ReleaseAlerts:
             since=returned * 60,
             advice="Take it out again. If it has been fixed under the same version, override the decision.",
         )
-        yield Trouble(release, ("returned", release.version, returned), alert.model_copy)
+        yield Condition(release, ("returned", release.version, returned), alert.model_copy)
 
-    def _watched(self) -> Iterator[Trouble]:
+    def _watched(self) -> Iterator[Condition]:
         """Finds the rises that no decision is about, as one alert however many metrics moved together."""
         release = self.release
         if release.held:  # Its own alert has them all.
@@ -188,7 +188,7 @@ class ReleaseAlerts:
         if told:
             severity = severities[told[0].metric]
             subject = "watched", release.version, severity
-            yield Trouble(release, subject, lambda: self._watched_alert(told, severity), told[0].metric, calm_for=900)
+            yield Condition(release, subject, lambda: self._watched_alert(told, severity), told[0].metric, calm_for=900)
 
     def _is_news(self, item: Comparison) -> bool:
         if not item.diagnosis or item.role == "member":
@@ -211,7 +211,7 @@ class ReleaseAlerts:
             alert.advice = ADVICE_BY_CAUSE[alert.diagnosis.cause]
         return alert
 
-    def _p0s(self) -> Iterator[Trouble]:
+    def _p0s(self) -> Iterator[Condition]:
         for metric in self.metrics:
             if not metric.is_p0:
                 continue
@@ -226,7 +226,7 @@ class ReleaseAlerts:
                 untold = failures  # A late failure counts at an old minute, and shows only in the count.
             if untold.total:
                 make_alert = functools.partial(self._p0_alert, metric, untold)
-                yield Trouble(
+                yield Condition(
                     self.release, subject, make_alert, metric.name, calm_for=3600, latest=untold.last, events=count
                 )
 
@@ -250,7 +250,7 @@ class ReleaseAlerts:
             examples=example_links(self.deployment, metric, Arm(self.arm.versions, failures.first, failures.last)),
         )
 
-    def _quiet(self) -> Iterator[Trouble]:
+    def _quiet(self) -> Iterator[Condition]:
         """Finds a canary that stopped sending, as a crashed one does. An old version stops at a rollout's end."""
         release = self.release
         traffic = self.deployment.traffic
@@ -267,4 +267,4 @@ class ReleaseAlerts:
             since=release.last_seen,
             advice="If it was not taken out on purpose, see whether it runs and can export its traces.",
         )
-        yield Trouble(release, ("quiet", release.version), alert.model_copy)
+        yield Condition(release, ("quiet", release.version), alert.model_copy)

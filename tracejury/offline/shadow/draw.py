@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from alerts.notify.routing import production
-from ingest.formats.ledger import load_ledger
+from ingest.formats.dedup_index import load_dedup_index
 from ingest.model import Session
 from ingest.sessions.conversation import build_session
 from samplers.names import with_own_names
@@ -78,7 +78,7 @@ def from_store(config: Config, folder: Path, days: float, wanted: Wanted) -> Dra
         def weighted() -> Iterator[tuple[Session, float]]:
             for row, transcript in picked_transcripts(store, time.time(), days * 86400):
                 masked = with_own_names(transcript.session(), config.own_names, hasher)
-                counted = build_session(row.key, load_ledger(row.ledger))
+                counted = build_session(row.key, load_dedup_index(row.ledger))
                 session = replace(counted, steps=masked.steps, attributes=masked.attributes)
                 if len(set(row.turn_versions)) == 1:
                     yield session, 1 / row.probability

@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException
 
 from alerts.notify.alert import Alert
 from alerts.notify.routing import Silence
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.web.parameters import Running
 from tracejury.web.reads.releases import read_alerts
 from tracejury.web.requests import Actor
@@ -25,7 +25,7 @@ def alerts(
 @router.get("/silences")
 def silences(running: Running) -> dict[str, list[Silence]]:
     """Lists the silences that are in force."""
-    stored = documents.every(running.store, Silence)
+    stored = objects.every(running.store, Silence)
     return {"items": [silence for silence in stored if silence.until > running.clock()]}
 
 
@@ -35,7 +35,7 @@ def add_silence(silence: Silence, running: Running, actor: Actor) -> Silence:
     silence.id = secrets.token_hex(8)
     silence.actor = actor
     silence.until = running.clock() + silence.duration
-    documents.put(running.store, silence, silence.id)
+    objects.put(running.store, silence, silence.id)
     running.audit(actor, "silence", silence.id)
     return silence
 
@@ -43,9 +43,9 @@ def add_silence(silence: Silence, running: Running, actor: Actor) -> Silence:
 @router.delete("/silences/{silence_id}")
 def end_silence(silence_id: str, running: Running) -> Silence:
     """Ends a silence early."""
-    silence = documents.get(running.store, Silence, silence_id)
+    silence = objects.get(running.store, Silence, silence_id)
     if silence is None:
         raise HTTPException(404, "no such silence")
     silence.until = min(silence.until, running.clock())
-    documents.put(running.store, silence, silence.id)
+    objects.put(running.store, silence, silence.id)
     return silence

@@ -13,7 +13,7 @@ from scorers.judges.judge import Judge
 from tracejury.review.knowledge import Knowledge
 from tracejury.review.problems import Problem, action_item
 from tracejury.runtime.service import Service
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import Period
 from tracejury.store.problems import ProblemState, Suggestion
 from tracejury.store.sessions import find_transcripts
@@ -84,7 +84,7 @@ def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]
 
 def _update(running: Service, period: Period, problem: Problem, **changes: Any) -> ProblemState:
     key = *period.deployment, problem.id
-    earlier = documents.get(running.store, ProblemState, *key) or ProblemState(id=problem.id)
+    earlier = objects.get(running.store, ProblemState, *key) or ProblemState(id=problem.id)
     noted = earlier.model_copy(update=changes)
-    documents.put(running.store, noted, *key)
+    objects.put(running.store, noted, *key)
     return noted

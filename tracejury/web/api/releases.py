@@ -14,7 +14,7 @@ from tracejury.monitor.prediction import Predictions
 from tracejury.monitor.state import ReleaseAnswer
 from tracejury.receive.posted import Name
 from tracejury.runtime.service import Service
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey, has_sessions
 from tracejury.web.access import Caller
@@ -86,10 +86,10 @@ def declare(
     if declaration.baseline == named.version:
         raise HTTPException(400, "baseline: a version cannot be its own baseline")
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
-    earlier = documents.get(running.store, Declaration, *key) or Declaration()
+    earlier = objects.get(running.store, Declaration, *key) or Declaration()
     has_changed = earlier.share and declaration.share != earlier.share
     declaration.share_since = running.clock() if has_changed else earlier.share_since
-    documents.put(running.store, declaration, *key)
+    objects.put(running.store, declaration, *key)
     running.audit(actor, "declare", " ".join(key))
     return declaration
 
@@ -103,21 +103,21 @@ def override(
     _check_is_known(running, key)
     given.actor = actor
     given.at = running.clock()
-    if earlier := documents.get(running.store, Override, *key):
+    if earlier := objects.get(running.store, Override, *key):
         given.at = max(given.at, earlier.at + 0.001)  # The later of two must win, whatever the clocks say.
-    documents.put(running.store, given, *key)
+    objects.put(running.store, given, *key)
     running.audit(actor, f"override_to_{given.decision}", " ".join(key))
     if "monitor" in running.roles:  # In another process, it notices the override within seconds.
-        running.monitor.look_again_at(DeploymentKey(key.service, key.environment))
+        running.monitor.evaluate_deployment(DeploymentKey(key.service, key.environment))
     return read_release(running, key.service, key.version, key.environment)
 
 
 def _check_is_known(running: Service, key: ReleaseKey) -> None:
     """An override under a mistyped name would be answered as done, while the real release went on."""
-    is_noted = any(documents.get(running.store, kind, *key) for kind in (Release, Declaration, Change))
+    is_noted = any(objects.get(running.store, kind, *key) for kind in (Release, Declaration, Change))
     if is_noted or has_sessions(running.store, key):
         return
-    known = [" ".join(release.key) for release in documents.every(running.store, Release)]
+    known = [" ".join(release.key) for release in objects.every(running.store, Release)]
     close = difflib.get_close_matches(" ".join(key), known, n=3)
     hint = f" The nearest are: {'; '.join(close)}." if close else ""
     raise HTTPException(
@@ -131,15 +131,15 @@ def _check_is_known(running: Service, key: ReleaseKey) -> None:
 def declare_change(given: NewChange, running: Running, actor: Actor) -> Change:
     """Declares a change that no version shows. Ask for its decision as for a version of that name."""
     key = ReleaseKey(*deployment_of(running, given.service, given.environment), given.name)
-    known = documents.get(running.store, Release, *key)
+    known = objects.get(running.store, Release, *key)
     if known and known.version in known.versions:
         raise HTTPException(400, "name: a version has this name")
-    earlier = documents.get(running.store, Change, *key)
+    earlier = objects.get(running.store, Change, *key)
     if earlier and not given.at:
         return earlier  # A retry must not move it.
     at = given.at.replace(tzinfo=given.at.tzinfo or UTC).timestamp() if given.at else running.clock()
     change = Change(service=key.service, environment=key.environment, name=given.name, version=given.version, at=at)
-    documents.put(running.store, change, *key)
+    objects.put(running.store, change, *key)
     running.audit(actor, "declare_change", " ".join(key))
     return change
 

@@ -11,7 +11,7 @@ from tracejury.runtime.service import Service
 from tracejury.store.conditions import Period
 from tracejury.store.deployments import deployments, traffic_totals
 from tracejury.store.releases import Release
-from tracejury.store.troubles import present_troubles
+from tracejury.store.troubles import present_conditions
 from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed
@@ -58,7 +58,7 @@ def _troubles(running: Service) -> list[str]:
     troubles += filter(None, [running.why_not_ready()])
     if problem := running.judge_problem():
         troubles.append(f"The judge is not answering: {problem}.")
-    for other in present_troubles(running.store, running.clock()):
+    for other in present_conditions(running.store, running.clock()):
         elsewhere = [text for part, text in other.by_part.items() if part not in running.stuck_parts()]
         troubles += [f"On {other.process}: {text}" for text in elsewhere]
     return troubles

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from scorers.judges.calibration import Calibration
 from tracejury.runtime.service import Service
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import Period
 from tracejury.store.judgements import judged_statuses
 from tracejury.store.verdicts import RateFilter
@@ -32,7 +32,7 @@ def read_judges(running: Service, period: Period) -> list[JudgeStanding]:
         standing = JudgeStanding(
             criterion=name,
             rates=[rate for rate in rates if rate.criterion == name],
-            calibration=documents.get(running.store, Calibration, name, version),
+            calibration=objects.get(running.store, Calibration, name, version),
             pending=pending.get(name, 0),
             unknown=sum(row.sessions for row in own if row.status == "unknown"),
             errors={row.code: row.sessions for row in own if row.status == "error"},

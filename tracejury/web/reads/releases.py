@@ -10,7 +10,7 @@ from tracejury.common.errors import UserError
 from tracejury.monitor.prediction import Predictions
 from tracejury.monitor.state import ReleaseAnswer, as_answered
 from tracejury.runtime.service import Service
-from tracejury.store import documents
+from tracejury.store import objects
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.deployments import default_environment
 from tracejury.store.incidents import stored_alerts
@@ -29,7 +29,7 @@ def deployment_of(running: Service, service: str, environment: str | None) -> De
 
 def read_releases(running: Service, deployment: DeploymentKey) -> list[ReleaseAnswer]:
     """Returns the newest first."""
-    stored = documents.every(running.store, Release, *deployment)
+    stored = objects.every(running.store, Release, *deployment)
     stored.sort(key=lambda release: -(release.first_seen or 0))
     return [_answered(running, release) for release in stored]
 
@@ -45,11 +45,11 @@ def read_release(
     try:
         key = ReleaseKey(*deployment_of(running, service, environment), version)
         if share:
-            declared = documents.get(running.store, Declaration, *key) or Declaration()
+            declared = objects.get(running.store, Declaration, *key) or Declaration()
             if declared.share != share:
                 now = running.clock()
-                documents.put(running.store, declared.model_copy(update={"share": share, "share_since": now}), *key)
-        stored = documents.get(running.store, Release, *key)
+                objects.put(running.store, declared.model_copy(update={"share": share, "share_since": now}), *key)
+        stored = objects.get(running.store, Release, *key)
         return _answered(running, stored or _unseen(key, "No session of it has been counted yet."))
     except (ClickHouseError, UserError):
         return _unseen(key, "The store cannot be reached.")
@@ -62,14 +62,14 @@ def _unseen(key: ReleaseKey, headline: str) -> ReleaseAnswer:
 
 
 def _answered(running: Service, release: Release) -> ReleaseAnswer:
-    return as_answered(release, documents.get(running.store, Override, *release.key), running.config.monitor)
+    return as_answered(release, objects.get(running.store, Override, *release.key), running.config.monitor)
 
 
 def read_offline(running: Service, release: Release) -> OfflineScores:
     """A version that no user has seen yet has no baseline, and is set beside the latest one that has scores."""
     rows = offline_scores(running.store).get(release.service, [])
     scored = {row.version for row in rows} - {release.version}
-    releases = documents.every(running.store, Release, release.service, release.environment)
+    releases = objects.every(running.store, Release, release.service, release.environment)
     newest_first = [item.version for item in sorted(releases, key=lambda item: -(item.last_seen or 0))]
     stand_ins = [version for version in (*release.versions, *newest_first) if version in scored]
     baseline = release.baseline or next(iter(stand_ins), "")
@@ -89,4 +89,4 @@ def read_alerts(
 
 
 def read_predictions(running: Service, deployment: DeploymentKey) -> Predictions:
-    return documents.get(running.store, Predictions, *deployment) or Predictions()
+    return objects.get(running.store, Predictions, *deployment) or Predictions()

@@ -11,7 +11,7 @@ from alerts.notify.routing import production
 from ingest.chat_format import to_messages
 from ingest.model import ChatMessage, EndState, SessionKey, Step
 from scorers.rubric import session_score
-from tracejury.review.course import CourseTurn, course_of
+from tracejury.review.timeline import TimelineTurn, timeline_of
 from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, failed_steps, is_current, shown_verdicts
 from tracejury.runtime.service import Service
 from tracejury.store.conditions import Period
@@ -72,7 +72,7 @@ class ShownSession:
     score: int | None  # It is None if nothing has passed or failed.
     passed: bool | None  # It is None if there is too little evidence.
     pending: list[str]  # These judges have yet to answer, so the score may fall.
-    course: list[CourseTurn]
+    course: list[TimelineTurn]
     failed_steps: list[FailedStepRow]
     messages: list[ChatMessage]
     steps: list[Step]
@@ -147,7 +147,7 @@ def read_session(
         score=score,
         passed=passed,
         pending=[name for name in running.judging.versions if is_owed and name not in answered],
-        course=course_of(row),
+        course=timeline_of(row),
         failed_steps=failed_steps(row, counted),
         messages=to_messages(steps),
         steps=steps,

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ingest.formats.ledger import load_ledger
+from ingest.formats.dedup_index import load_dedup_index
 from ingest.model import EndState, Step, Turn
 from ingest.sessions.conversation import build_session
 from ingest.sessions.steps import FAILURE_SUFFIX
@@ -23,7 +23,7 @@ class Call:
 
 
 @dataclass(slots=True, frozen=True)
-class CourseTurn:
+class TimelineTurn:
     number: int
     trace_id: str
     version: str
@@ -33,14 +33,14 @@ class CourseTurn:
     calls: list[Call]
 
 
-def course_of(row: SessionRow) -> list[CourseTurn]:
-    session = build_session(row.key, load_ledger(row.ledger))
+def timeline_of(row: SessionRow) -> list[TimelineTurn]:
+    session = build_session(row.key, load_dedup_index(row.ledger))
     steps_by_turn = defaultdict(list)
     for step in session.steps:
         if step.kind not in ("system", "user") and not step.inherited:
             steps_by_turn[step.turn].append(step)
     return [
-        CourseTurn(
+        TimelineTurn(
             number=number,
             trace_id=turn.trace_id,
             version=turn.version,

@@ -15,7 +15,7 @@ _ONE_ROLLOUT = 1800  # The versions of one rollout appear within this many secon
 
 
 @dataclass(slots=True, frozen=True)
-class Trouble:
+class Condition:
     """This is what one look found wrong with one release, in the terms of `IncidentTracker.report`."""
 
     release: Release
@@ -31,7 +31,7 @@ class Trouble:
         return self.subject[0]
 
 
-def report_troubles(troubles: list[Trouble], overridden: Collection[str], incidents: IncidentTracker) -> None:
+def report_conditions(troubles: list[Condition], overridden: Collection[str], incidents: IncidentTracker) -> None:
     """`overridden` has the versions whose decision a person has made."""
     subjects = {trouble.subject for trouble in troubles}
     for trouble in troubles:
@@ -49,9 +49,9 @@ def report_troubles(troubles: list[Trouble], overridden: Collection[str], incide
             _report_as_one(untold, crowd, incidents)
 
 
-def _crowds(troubles: list[Trouble]) -> list[list[Trouble]]:
+def _crowds(troubles: list[Condition]) -> list[list[Condition]]:
     """Groups the troubles of one topic and cause whose releases appeared close together. Rollbacks come first."""
-    by_topic: dict[tuple[object, str], list[list[Trouble]]] = defaultdict(list)
+    by_topic: dict[tuple[object, str], list[list[Condition]]] = defaultdict(list)
     for trouble in sorted(troubles, key=_first_seen):
         crowds = by_topic[trouble.topic, trouble.cause]
         if crowds and _first_seen(trouble) - _first_seen(crowds[-1][-1]) <= _ONE_ROLLOUT:
@@ -62,11 +62,11 @@ def _crowds(troubles: list[Trouble]) -> list[list[Trouble]]:
     return list(itertools.chain.from_iterable(by_topic[topic] for topic in in_order))
 
 
-def _first_seen(trouble: Trouble) -> float:
+def _first_seen(trouble: Condition) -> float:
     return trouble.release.first_seen or 0
 
 
-def _report_as_one(untold: list[Trouble], crowd: list[Trouble], incidents: IncidentTracker) -> None:
+def _report_as_one(untold: list[Condition], crowd: list[Condition], incidents: IncidentTracker) -> None:
     open_incidents = [incidents.last(*trouble.subject) for trouble in crowd if trouble not in untold]
     shared = next((incident for incident in open_incidents if incident and incident.alert.versions), None)
     versions = [trouble.release.version for trouble in untold]

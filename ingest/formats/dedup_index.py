@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ingest.formats.catalog import LEDGER, MARK
+from ingest.formats.catalog import DEDUP_INDEX, MARK
 from ingest.model import Interruption, Message, Operation, OperationKind, ServedCall, ToolRequest, Turn
 
 
@@ -58,16 +58,16 @@ class _StoredTurn(NamedTuple):
     is_shared: bool = False
 
 
-def dump_ledger(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
+def dump_dedup_index(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
     """`clean_name` masks the name of a tool, an agent or a model, since a span's name can hold anything."""
     stored = [tuple(_dump_turn(turn, clean_name)) for turn in turns]
-    return orjson.dumps({MARK: LEDGER.version, "turns": stored}).decode()
+    return orjson.dumps({MARK: DEDUP_INDEX.version, "turns": stored}).decode()
 
 
-def load_ledger(text: str) -> list[Turn]:
+def load_dedup_index(text: str) -> list[Turn]:
     """Raises NewerFormat if a later release wrote it."""
     stored = orjson.loads(text)
-    turns = stored if LEDGER.version_of(stored) == 1 else stored["turns"]
+    turns = stored if DEDUP_INDEX.version_of(stored) == 1 else stored["turns"]
     return [_load_turn(values) for values in turns]
 
 
@@ -125,7 +125,7 @@ def clean_gap(gap: str, clean_name: Callable[[str], str]) -> str:
 
 
 def _load_turn(values: Sequence[Any]) -> Turn:
-    LEDGER.check_length(values, len(_StoredTurn._fields))
+    DEDUP_INDEX.check_length(values, len(_StoredTurn._fields))
     stored = _StoredTurn(*values)
     return Turn(
         trace_id=stored.trace_id,
@@ -144,7 +144,7 @@ def _load_turn(values: Sequence[Any]) -> Turn:
 
 
 def _load_operation(values: Sequence[Any]) -> Operation:
-    LEDGER.check_length(values, len(_StoredOperation._fields))
+    DEDUP_INDEX.check_length(values, len(_StoredOperation._fields))
     stored = _StoredOperation(*values)
     answer = None
     if stored.requested_tools is not None:

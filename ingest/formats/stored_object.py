@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ingest.formats.catalog import MARK, Format
 
 
-class Document(BaseModel):
+class StoredObject(BaseModel):
     """A document's field names are its stored keys. `tests/formats/test_catalog.py` pins them for each version."""
 
     stored_as: ClassVar[Format]

@@ -19,23 +19,23 @@ from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
 from tracejury.common.background import in_background
 from tracejury.config import Config
-from tracejury.monitor.alert.crowds import Trouble, report_troubles
 from tracejury.monitor.alert.drift import DriftAlerts
+from tracejury.monitor.alert.groups import Condition, report_conditions
 from tracejury.monitor.alert.health import check_evidence, check_traffic
-from tracejury.monitor.alert.incidents import LOOK_SCOPE, STUDY_SCOPE, IncidentTracker
+from tracejury.monitor.alert.incidents import EVALUATION_SCOPE, STUDY_SCOPE, IncidentTracker
 from tracejury.monitor.alert.notices import check_inputs, check_judges, check_predictions
 from tracejury.monitor.alert.releases import ReleaseAlerts
 from tracejury.monitor.diagnosis import Diagnoser
-from tracejury.monitor.load import Deployment, LookTime, window_of
+from tracejury.monitor.load import Deployment, EvaluationTime, window_of
 from tracejury.monitor.metrics import Metric, calibrated_judges, metrics_of
 from tracejury.monitor.prediction import study
 from tracejury.monitor.releases import ReleaseReview, ReviewedRelease
 from tracejury.monitor.validity import MOST_LAG
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import IN_FLIGHT, Store
-from tracejury.store.counts import CountCache, CountedDeployment, News, counted_deployments, read_news
-from tracejury.store.documents import Shelf
+from tracejury.store.counts import CountCache, CountedDeployment, CountsDelta, counted_deployments, read_deltas
 from tracejury.store.examples import rule_failures_just_stored
+from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change, overrides_just_stored
 from tracejury.store.rollup import roll_up, roll_up_the_latest
 from tracejury.store.signals import OfflineScoreRow, SignalMeanings, offline_scores, signal_meanings
@@ -75,28 +75,32 @@ class Monitor:
         self._lock = threading.Lock()
         self._caches: dict[DeploymentKey, CountCache] = {}
         self._deployment_locks: dict[DeploymentKey, threading.Lock] = defaultdict(threading.Lock)
-        self._urgent_looks: dict[DeploymentKey, Future[None]] = {}
+        self._urgent_evaluations: dict[DeploymentKey, Future[None]] = {}
         self._news_seen: dict[DeploymentKey, set[Hashable]] = {}
-        self._looked_at = 0.0
-        self._looked_in_depth_at = 0.0
+        self._evaluated_at = 0.0
+        self._evaluated_in_depth_at = 0.0
         self._flushed_at = 0.0
         self._read_lag = lag
         self._lag: float | None = None
         self._caught_up_at = math.inf
 
     def step(self) -> None:
-        if self._clock() - self._looked_at >= self._config.monitor.every:
-            self.look()
+        if self._clock() - self._evaluated_at >= self._config.monitor.every:
+            self.evaluate()
 
-    def look_at_urgent(self) -> None:
+    def evaluate_urgent(self) -> None:
         """Starts a look at each deployment where a P0 rule has begun to fail or a person has overridden.
 
         Each has a thread, and so waits for no other deployment.
         """
-        failed = [key for key, look in self._urgent_looks.items() if look.done() and look.exception()]
+        failed = [key for key, look in self._urgent_evaluations.items() if look.done() and look.exception()]
         for key in failed:
             self._news_seen.pop(key, None)
-        looks = {key: self._urgent_looks.pop(key) for key, look in list(self._urgent_looks.items()) if look.done()}
+        looks = {
+            key: self._urgent_evaluations.pop(key)
+            for key, look in list(self._urgent_evaluations.items())
+            if look.done()
+        }
 
         news: dict[DeploymentKey, set[Hashable]] = defaultdict(set)
         for failure in rule_failures_just_stored(self._store, self._p0_rules):
@@ -105,34 +109,34 @@ class Monitor:
             news[DeploymentKey(override["service"], override["environment"])].add(override["written"])
         self._news_seen = {key: seen & news[key] for key, seen in self._news_seen.items() if key in news}
         for key, found in news.items():
-            if found - self._news_seen.get(key, set()) and key not in self._urgent_looks:
+            if found - self._news_seen.get(key, set()) and key not in self._urgent_evaluations:
                 self._news_seen[key] = found
-                self._urgent_looks[key] = in_background(functools.partial(self.look_again_at, key))
+                self._urgent_evaluations[key] = in_background(functools.partial(self.evaluate_deployment, key))
         for look in looks.values():
             look.result()  # The loop then tells of a failure.
 
-    def look_again_at(self, key: DeploymentKey) -> None:
+    def evaluate_deployment(self, key: DeploymentKey) -> None:
         """Brings one deployment's counts, decisions and alerts up to date."""
         shared = self._shared_reads()
         roll_up_the_latest(self._store, key, shared.meanings(key.service), self._groups, self._config.retention.numbers)
         own = [counted for counted in counted_deployments(self._store, key.service) if counted.key == key]
-        for news in self._news_of(own, afresh=False):
-            self._look_at(news, shared, LookTime(self._clock(), self._flushed_at, self._lag, in_depth=False))
+        for news in self._deltas_of(own, afresh=False):
+            self._evaluate(news, shared, EvaluationTime(self._clock(), self._flushed_at, self._lag, in_depth=False))
 
-    def look(self, flush: bool = False) -> None:
+    def evaluate(self, flush: bool = False) -> None:
         """Looks at every deployment. A flush says that all sessions so far are complete, which waives the delay."""
         earlier_rechecks = self._diagnoser.rechecks()
-        self._look_at_all(flush)
+        self._evaluate_all(flush)
         if flush and (rechecks := self._diagnoser.rechecks() - earlier_rechecks):
             wait(rechecks, _FLUSH_PATIENCE)
-            self._look_at_all(flush)
+            self._evaluate_all(flush)
 
-    def _look_at_all(self, flush: bool) -> None:
+    def _evaluate_all(self, flush: bool) -> None:
         with self._lock:
             now = self._clock()
             if flush:
                 self._flushed_at = now
-            in_depth = flush or now - self._looked_in_depth_at >= _IN_DEPTH_EVERY
+            in_depth = flush or now - self._evaluated_in_depth_at >= _IN_DEPTH_EVERY
             self._note_lag(now, flush)
             shared = self._shared_reads()
             began = time.monotonic()
@@ -145,16 +149,16 @@ class Monitor:
             for key in self._caches.keys() - {item.key for item in active}:
                 self._caches.pop(key, None)
             # Reading afresh also drops the minutes that have grown too old.
-            for news in self._news_of(active, afresh=in_depth):
+            for news in self._deltas_of(active, afresh=in_depth):
                 try:
-                    self._look_at(news, shared, LookTime(now, self._flushed_at, self._lag, in_depth))
+                    self._evaluate(news, shared, EvaluationTime(now, self._flushed_at, self._lag, in_depth))
                 except (OperationalError, NewerFormat):
                     raise
                 except Exception as error:  # One service's trouble must not blind us to the others.
                     logger.error("The look at %r in %r failed: %s", *news.counted.key, describe_failure(error))
-            self._looked_at = now
+            self._evaluated_at = now
             if in_depth:
-                self._looked_in_depth_at = now
+                self._evaluated_in_depth_at = now
 
     def _note_lag(self, now: float, flush: bool) -> None:
         """After a start or a backlog, the worker needs a moment to store what it has read."""
@@ -169,31 +173,31 @@ class Monitor:
         meanings = signal_meanings(self._store, self._config.all_signals)
         return _SharedReads(meanings, calibrated_judges(self._store), offline_scores(self._store))
 
-    def _news_of(self, counted: list[CountedDeployment], afresh: bool) -> Iterator[News]:
+    def _deltas_of(self, counted: list[CountedDeployment], afresh: bool) -> Iterator[CountsDelta]:
         for at in range(0, len(counted), _READ_AT_ONCE):
             caches = {item: None if afresh else self._caches.get(item.key) for item in counted[at : at + _READ_AT_ONCE]}
             sinces = {item: cache.read_until if cache else 0 for item, cache in caches.items()}
-            yield from read_news(self._store, sinces, window_of(self._config.monitor)).values()
+            yield from read_deltas(self._store, sinces, window_of(self._config.monitor)).values()
 
-    def _updated_cache(self, news: News) -> tuple[CountedDeployment, CountCache]:
+    def _updated_cache(self, news: CountsDelta) -> tuple[CountedDeployment, CountCache]:
         """Another thread may have been at the deployment since the news was read, and it is then read again."""
         key = news.counted.key
         cache = self._caches.get(key)
         if (cache and cache.added_at > news.read_at) or (news.since and not cache):
             counted = [item for item in counted_deployments(self._store, key.service) if item.key == key]
-            (news,) = self._news_of(counted or [news.counted], afresh=not news.since)
+            (news,) = self._deltas_of(counted or [news.counted], afresh=not news.since)
         if not cache or not news.since:
             cache = CountCache()
         cache.add(news)
         self._caches[key] = cache
         return news.counted, cache
 
-    def _look_at(self, news: News, shared: _SharedReads, when: LookTime) -> None:
+    def _evaluate(self, news: CountsDelta, shared: _SharedReads, when: EvaluationTime) -> None:
         key = news.counted.key
         with self._deployment_locks[key]:
             counted, cache = self._updated_cache(news)
-            shelf = Shelf(self._store, key, (LOOK_SCOPE, *key), (STUDY_SCOPE, *key))
-            deployment = Deployment(self._store, shelf, counted, cache, self._config.monitor, self._url, when)
+            unit_of_work = UnitOfWork(self._store, key, (EVALUATION_SCOPE, *key), (STUDY_SCOPE, *key))
+            deployment = Deployment(self._store, unit_of_work, counted, cache, self._config.monitor, self._url, when)
             metrics = metrics_of(self._config, self._scorer_versions, shared.meanings(key.service), shared.calibrated)
             changes = deployment.declared_changes()
             offline = shared.offline_scores.get(key.service, [])
@@ -203,16 +207,16 @@ class Monitor:
                 if when.in_depth and deployment.traffic:
                     self._study(deployment, metrics)
             finally:
-                shelf.save()
+                unit_of_work.save()
 
     def _alert(
         self, deployment: Deployment, metrics: list[Metric], changes: list[Change], reviewed: list[ReviewedRelease]
     ) -> None:
-        incidents = IncidentTracker(deployment.shelf, deployment.now, LOOK_SCOPE, *deployment.key)
-        troubles: list[Trouble] = []
+        incidents = IncidentTracker(deployment.unit_of_work, deployment.now, EVALUATION_SCOPE, *deployment.key)
+        troubles: list[Condition] = []
         for release, arm in reviewed:
             troubles += ReleaseAlerts(deployment, metrics, incidents, release, arm).troubles()
-        report_troubles(troubles, {release.version for release, _ in reviewed if release.is_by_hand}, incidents)
+        report_conditions(troubles, {release.version for release, _ in reviewed if release.is_by_hand}, incidents)
         drift = DriftAlerts(deployment, metrics, changes, self._diagnoser, incidents)
         for release, _ in reviewed:
             drift.check(release)
@@ -222,8 +226,8 @@ class Monitor:
 
     def _study(self, deployment: Deployment, metrics: list[Metric]) -> None:
         predictions = study(deployment, metrics)
-        deployment.shelf.put(predictions, *deployment.key)
-        incidents = IncidentTracker(deployment.shelf, deployment.now, STUDY_SCOPE, *deployment.key)
+        deployment.unit_of_work.put(predictions, *deployment.key)
+        incidents = IncidentTracker(deployment.unit_of_work, deployment.now, STUDY_SCOPE, *deployment.key)
         check_predictions(deployment, predictions, incidents)
         check_inputs(deployment, incidents)
         check_judges(deployment, metrics, incidents)

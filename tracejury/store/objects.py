@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ingest.formats.document import Document
+from ingest.formats.stored_object import StoredObject
 from tracejury.store.connection import Store
 
-AnyDocument = TypeVar("AnyDocument", bound=Document)
+AnyObject = TypeVar("AnyObject", bound=StoredObject)
 
 
 @dataclass(slots=True)
@@ -17,17 +17,17 @@ class _RecordRow:
     body: str
 
 
-def put(store: Store, document: Document, *key: str) -> None:
+def put(store: Store, document: StoredObject, *key: str) -> None:
     store.insert("record_rows", [_RecordRow(document.stored_as.name, list(key), document.to_stored())])
 
 
-def get(store: Store, kind: type[AnyDocument], *key: str) -> AnyDocument | None:
+def get(store: Store, kind: type[AnyObject], *key: str) -> AnyObject | None:
     sql = "SELECT body FROM record_rows FINAL WHERE kind = {kind:String} AND key = {key:Array(String)}"
     body = store.value(sql, kind=kind.stored_as.name, key=list(key))
     return kind.from_stored(body) if body else None
 
 
-def every(store: Store, kind: type[AnyDocument], *prefix: str) -> list[AnyDocument]:
+def every(store: Store, kind: type[AnyObject], *prefix: str) -> list[AnyObject]:
     """Returns the documents of a kind whose keys begin with the prefix."""
     sql = f"""SELECT body FROM record_rows FINAL
         WHERE kind = {{kind:String}} AND arraySlice(key, 1, {len(prefix)}) = {{prefix:Array(String)}}"""
@@ -35,7 +35,7 @@ def every(store: Store, kind: type[AnyDocument], *prefix: str) -> list[AnyDocume
     return [kind.from_stored(body) for body in bodies]
 
 
-class Shelf:
+class UnitOfWork:
     """Holds the documents whose keys have some beginnings. It reads them in one query, and saves changes in one."""
 
     def __init__(self, store: Store, *beginnings: tuple[str, ...]) -> None:
@@ -49,15 +49,15 @@ class Shelf:
         for row in store.select(_RecordRow, f"record_rows FINAL WHERE {' OR '.join(ranges)}", **bounds):
             self._bodies[row.kind][tuple(row.key)] = row.body
 
-    def get(self, kind: type[AnyDocument], *key: str) -> AnyDocument | None:
+    def get(self, kind: type[AnyObject], *key: str) -> AnyObject | None:
         body = self._bodies[kind.stored_as.name].get(key)
         return kind.from_stored(body) if body else None
 
-    def every(self, kind: type[AnyDocument], *prefix: str) -> list[AnyDocument]:
+    def every(self, kind: type[AnyObject], *prefix: str) -> list[AnyObject]:
         bodies = self._bodies[kind.stored_as.name]
         return [kind.from_stored(body) for key, body in bodies.items() if key[: len(prefix)] == prefix]
 
-    def put(self, document: Document, *key: str) -> None:
+    def put(self, document: StoredObject, *key: str) -> None:
         row = _RecordRow(document.stored_as.name, list(key), document.to_stored())
         self._bodies[row.kind][key] = row.body
         self._unsaved[row.kind, key] = row
