@@ -6,7 +6,7 @@ from dataclasses import fields
 import pytest
 
 import tracejury.web.console  # noqa: F401 (It imports every kind of document.)
-from ingest.formats import catalog, ledger
+from ingest.formats import catalog, dedup_index
 from ingest.formats.stored_object import StoredObject
 from ingest.formats.transcript import STEP_KEYS
 from ingest.formats.turns import OPERATION_KEYS, TURN_KEYS
@@ -41,7 +41,7 @@ def present_formats():
     keys[catalog.POSTED_OFFLINE_SCORES] = keys_of(OfflineScore)
     keys[catalog.TRANSCRIPT] = sorted(STEP_KEYS)
     keys[catalog.FORWARDED_TURNS] = [*sorted(TURN_KEYS), *sorted(OPERATION_KEYS)]
-    keys[catalog.DEDUP_INDEX] = [*ledger._StoredTurn._fields, *ledger._StoredOperation._fields]
+    keys[catalog.DEDUP_INDEX] = [*dedup_index._StoredTurn._fields, *dedup_index._StoredOperation._fields]
     keys[catalog.TABLES] = sorted(file.name for file in (ROOT / "tracejury/store/migrations").iterdir())
     return {f"{stored.name} {stored.version}": " ".join(names) for stored, names in keys.items()}
 
