@@ -32,7 +32,7 @@ class Record:
     payload: bytes
     time: float
     position: int
-    lane: Hashable = 0  # Records are in order within their lane, and each lane has its own time.
+    partition: Hashable = 0  # Records are in order within their lane, and each lane has its own time.
 
 
 class LogFull(Exception):
@@ -42,7 +42,7 @@ class LogFull(Exception):
 class Log(Protocol):
     """Carries records from the receivers to the workers, and keeps each until a worker releases it.
 
-    Any thread may call `append`, `flush` and `lag`. Only the worker calls `read`, `lanes`, `release` and
+    Any thread may call `append`, `flush` and `lag`. Only the worker calls `read`, `partitions`, `commit` and
     `stop_reading`, and from one thread at a time.
     """
 
@@ -63,10 +63,10 @@ class Log(Protocol):
         blocks while the workers share out the partitions, and raises LogFull if the brokers cannot be used.
         """
 
-    def lanes(self) -> Collection[Hashable]:
+    def partitions(self) -> Collection[Hashable]:
         """Returns the lanes that this reader has now, without blocking. Any `read` may change them."""
 
-    def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
+    def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         """Lets go of all that has been read, but for each lane's records from the position that it still needs.
 
         The worker calls it only after it has stored its results, since what is released is not read again after a

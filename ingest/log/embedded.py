@@ -68,7 +68,7 @@ class EmbeddedLog:
         self._reading = min(self._sizes, default=self._writing)
         self._offset = 0
         self._read_until = clock()
-        self._first_unread_at_release = 0  # Every file before this one had been read at the last release.
+        self._first_unread_at_commit = 0  # Every file before this one had been read at the last release.
         self.lost = 0
 
     @property
@@ -112,12 +112,12 @@ class EmbeddedLog:
                 self._read_until = records[-1].time
                 return records
 
-    def lanes(self) -> tuple[int]:
+    def partitions(self) -> tuple[int]:
         return (0,)
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
         position = self.append(RecordKind.FLUSH, b"")
-        while self._first_unread_at_release <= position:
+        while self._first_unread_at_commit <= position:
             meanwhile()
 
     def catch_up(self, meanwhile: Callable[[], object]) -> None:
@@ -149,7 +149,7 @@ class EmbeddedLog:
             unread = self._sizes.get(self._reading, 0) > self._offset or max(self._sizes, default=0) > self._reading
             return self._clock() - self._read_until if unread else 0.0
 
-    def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
+    def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         with self._lock:
             read_to_end = self._reading < self._writing and self._offset >= self._sizes.get(self._reading, 0)
             first_unread = self._reading + 1 if read_to_end else self._reading
@@ -158,7 +158,7 @@ class EmbeddedLog:
             for number in released:
                 self._path(number).unlink(missing_ok=True)
                 del self._sizes[number]
-            self._first_unread_at_release = first_unread
+            self._first_unread_at_commit = first_unread
 
     def stop_reading(self) -> None:
         """Does nothing, since no other worker shares this log."""

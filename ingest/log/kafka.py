@@ -22,7 +22,7 @@ from ingest.config import KafkaConfig
 from ingest.formats.turns import AddressedTurn, dump_turns
 from ingest.log import LogFull, Record, RecordKind
 from ingest.log.kafka_connection import admin_client, client_options, create_topics, own_topics
-from ingest.log.kafka_reader import PART, Lane, NeverJoined, Reader, ReadMark
+from ingest.log.kafka_reader import PART, NeverJoined, Partition, Reader, ReadMark
 from ingest.otlp.requests import REQUEST_TYPES, split_by_trace
 
 _LARGEST_PART = 900_000
@@ -140,11 +140,11 @@ class KafkaLog:
                 self.stop_reading()
                 raise
 
-    def lanes(self) -> Collection[Hashable]:
-        return self._reader.lanes() if self._reader else ()
+    def partitions(self) -> Collection[Hashable]:
+        return self._reader.partitions() if self._reader else ()
 
-    def holds_spans(self, lane: Hashable) -> bool:
-        return getattr(lane, "topic", "") == self._spans_topic
+    def holds_spans(self, partition: Hashable) -> bool:
+        return getattr(partition, "topic", "") == self._spans_topic
 
     @property
     def one_in(self) -> float:
@@ -155,9 +155,9 @@ class KafkaLog:
     def lost(self) -> int:
         return self._lost_earlier + (self._reader.lost if self._reader else 0)
 
-    def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
+    def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         if self._reader:
-            self._reader.release(oldest_needed)
+            self._reader.commit(oldest_needed)
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
         with self._connected() as (producer, admin):
@@ -223,9 +223,9 @@ class KafkaLog:
             reader.close()
 
     def describe_position(self, record: Record) -> str:
-        lane = record.lane
-        assert isinstance(lane, Lane)
-        return f"topic {lane.topic}, partition {lane.partition}, offset {record.position}"
+        partition = record.partition
+        assert isinstance(partition, Partition)
+        return f"topic {partition.topic}, partition {partition.number}, offset {record.position}"
 
     def close(self) -> None:
         self.stop_reading()

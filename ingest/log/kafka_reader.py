@@ -46,7 +46,7 @@ class ReadMark(NamedTuple):
         return cls(commit.offset, time.time())
 
 
-class _LaneCommit(NamedTuple):
+class _Commit(NamedTuple):
     oldest_needed: int
     read: int
     time: float
@@ -55,7 +55,7 @@ class _LaneCommit(NamedTuple):
         return OffsetAndMetadata(self.oldest_needed, f"{self.read} {self.time:.3f}")
 
 
-_NEVER_COMMITTED = _LaneCommit(oldest_needed=-1, read=-1, time=0.0)
+_NEVER_COMMITTED = _Commit(oldest_needed=-1, read=-1, time=0.0)
 
 
 class _PartialRecord(NamedTuple):
@@ -67,12 +67,12 @@ class _PartialRecord(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)  # A partition that is lost and comes back is a new lane.
-class Lane:
+class Partition:
     topic: str
-    partition: int
+    number: int
     next: int
     time: float = 0.0
-    committed: _LaneCommit = _NEVER_COMMITTED
+    committed: _Commit = _NEVER_COMMITTED
     partial_records: dict[bytes, _PartialRecord] = field(default_factory=dict)
 
     def drop_stale_parts(self) -> None:
@@ -80,14 +80,14 @@ class Lane:
             name: partial for name, partial in self.partial_records.items() if self.time - partial.time < _PARTS_WAIT
         }
 
-    def due_commit(self, oldest_needed: int | None) -> _LaneCommit | None:
+    def due_commit(self, oldest_needed: int | None) -> _Commit | None:
         """Returns what to commit, or None if it would say nothing new and the last commit is recent."""
         if not self.time:
             return None
         needed = [self.next, *(partial.position for partial in self.partial_records.values())]
         if oldest_needed is not None:
             needed.append(oldest_needed)
-        commit = _LaneCommit(oldest_needed=min(needed), read=self.next, time=self.time)
+        commit = _Commit(oldest_needed=min(needed), read=self.next, time=self.time)
         has_moved = commit.oldest_needed != self.committed.oldest_needed or commit.read != self.committed.read
         is_overdue = commit.time - self.committed.time > _COMMIT_AT_LEAST_EVERY
         return commit if has_moved or is_overdue else None
@@ -104,7 +104,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._own_topics = own_topics(config)
         self._collector_kinds = dict.fromkeys(config.collector_topics.traces, RecordKind.COLLECTED_TRACES)
         self._collector_kinds |= dict.fromkeys(config.collector_topics.logs, RecordKind.COLLECTED_LOGS)
-        self._lanes: dict[TopicPartition, Lane] = {}
+        self._partitions: dict[TopicPartition, Partition] = {}
         self._assigned: list[Collection[TopicPartition]] = []
         self._joining = True
         self._ticked = 0.0
@@ -137,8 +137,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assigned.append(self._consumer.assignment())  # This is another thread, so `read` acts on it.
         self._joining = False
 
-    def lanes(self) -> Collection[Hashable]:
-        return list(self._lanes.values())
+    def partitions(self) -> Collection[Hashable]:
+        return list(self._partitions.values())
 
     def read(self) -> list[Record]:
         fetched = self._consumer.poll(100, max_records=50)
@@ -154,10 +154,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._take_over()
             return []
         records: list[Record] = []
-        for partition, messages in fetched.items():
-            lane = self._lanes[partition]
+        for tp, messages in fetched.items():
+            partition = self._partitions[tp]
             for message in messages:
-                if record := self._record(lane, message):
+                if record := self._record(partition, message):
                     records.append(record)
         try:
             return records + self._ticks()
@@ -167,89 +167,89 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def _take_over(self) -> None:
         """Makes the lanes match the assignment. A partition that stayed with us keeps its lane and its place."""
         seen = len(self._assigned)
-        kept = set(self._lanes).intersection(*self._assigned[:seen])
-        self._lanes = {partition: self._lanes[partition] for partition in kept}
-        for partition in self._consumer.assignment():
-            if partition not in kept:
-                start = self._consumer.committed(partition, timeout_ms=10_000)
+        kept = set(self._partitions).intersection(*self._assigned[:seen])
+        self._partitions = {tp: self._partitions[tp] for tp in kept}
+        for tp in self._consumer.assignment():
+            if tp not in kept:
+                start = self._consumer.committed(tp, timeout_ms=10_000)
                 if start is None:
-                    start = self._consumer.beginning_offsets([partition], 10_000)[partition]
-                self._lanes[partition] = Lane(partition.topic, partition.partition, start)
-            self._consumer.seek(partition, self._lanes[partition].next)
+                    start = self._consumer.beginning_offsets([tp], 10_000)[tp]
+                self._partitions[tp] = Partition(tp.topic, tp.partition, start)
+            self._consumer.seek(tp, self._partitions[tp].next)
         _, turns_topic = self._own_topics
-        if owned := sum(partition.topic == turns_topic for partition in self._lanes):
+        if owned := sum(tp.topic == turns_topic for tp in self._partitions):
             self.one_in = max(1.0, len(self._consumer.partitions_for_topic(turns_topic)) / owned)
         del self._assigned[:seen]
 
-    def _record(self, lane: Lane, message: Any) -> Record | None:
+    def _record(self, partition: Partition, message: Any) -> Record | None:
         """Moves the lane past a message, and returns the record that the message completes, if any."""
-        if message.offset < lane.next:
+        if message.offset < partition.next:
             return None
-        self._count_what_expired(lane, message.offset)
-        lane.next = message.offset + 1
-        lane.time = max(lane.time, message.timestamp / 1000)
+        self._count_what_expired(partition, message.offset)
+        partition.next = message.offset + 1
+        partition.time = max(partition.time, message.timestamp / 1000)
         headers = dict(message.headers)
         position = message.offset
         payload = message.value or b""
-        if lane.topic in self._collector_kinds:
-            return Record(self._collector_kinds[lane.topic], payload, lane.time, position, lane)
+        if partition.topic in self._collector_kinds:
+            return Record(self._collector_kinds[partition.topic], payload, partition.time, position, partition)
         if len(headers.get("part") or b"") == PART.size:
             name, number, count = PART.unpack(headers["part"])
-            partial = lane.partial_records.setdefault(name, _PartialRecord(position, lane.time, parts={}))
+            partial = partition.partial_records.setdefault(name, _PartialRecord(position, partition.time, parts={}))
             partial.parts[number] = payload
             if len(partial.parts) < count:
                 return None
-            del lane.partial_records[name]
+            del partition.partial_records[name]
             position = partial.position
             payload = b"".join(part for _, part in sorted(partial.parts.items()))
         # A record without our header was written by a Collector.
         kind = RecordKind(int.from_bytes(headers["kind"])) if headers.get("kind") else RecordKind.COLLECTED_TRACES
-        return Record(kind, payload, lane.time, position, lane)
+        return Record(kind, payload, partition.time, position, partition)
 
-    def _count_what_expired(self, lane: Lane, reached: int) -> None:
+    def _count_what_expired(self, partition: Partition, reached: int) -> None:
         """In a Collector's topic a transaction's markers take offsets too, so only a gap before its start is a loss."""
-        if reached > lane.next and lane.topic in self._collector_kinds:
-            partition = TopicPartition(lane.topic, lane.partition)
+        if reached > partition.next and partition.topic in self._collector_kinds:
+            tp = TopicPartition(partition.topic, partition.number)
             with contextlib.suppress(KafkaError):
-                reached = min(reached, self._consumer.beginning_offsets([partition], 5000)[partition])
-        if reached > lane.next:
-            self.lost += reached - lane.next
-            logger.error("%d records left %s unread: raise its retention", reached - lane.next, lane.topic)
+                reached = min(reached, self._consumer.beginning_offsets([tp], 5000)[tp])
+        if reached > partition.next:
+            self.lost += reached - partition.next
+            logger.error("%d records left %s unread: raise its retention", reached - partition.next, partition.topic)
 
     def _ticks(self) -> list[Record]:
         """Returns a tick for each lane in which the broker has no more. The wall clock moves only those lanes on."""
         now = self._clock()
-        if abs(now - self._ticked) < _TICK_EVERY or not self._lanes:
+        if abs(now - self._ticked) < _TICK_EVERY or not self._partitions:
             return []
         self._ticked = now
         ticks = []
-        for partition, end in self._consumer.end_offsets(list(self._lanes), 5000).items():
-            lane = self._lanes[partition]
+        for tp, end in self._consumer.end_offsets(list(self._partitions), 5000).items():
+            partition = self._partitions[tp]
             # What is left may hold no record: it has expired, or is a transaction's marker.
-            position = 0 if self._assigned or lane.next >= end else self._consumer.position(partition, 1000) or 0
-            self._count_what_expired(lane, position)
-            lane.next = max(lane.next, position)
-            if lane.next >= end:
-                lane.time = max(lane.time, now)
-                ticks.append(Record(RecordKind.TICK, b"", lane.time, lane.next, lane))
+            position = 0 if self._assigned or partition.next >= end else self._consumer.position(tp, 1000) or 0
+            self._count_what_expired(partition, position)
+            partition.next = max(partition.next, position)
+            if partition.next >= end:
+                partition.time = max(partition.time, now)
+                ticks.append(Record(RecordKind.TICK, b"", partition.time, partition.next, partition))
         return ticks
 
-    def release(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
+    def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         due = {}
-        for partition, lane in self._lanes.items():
-            lane.drop_stale_parts()
-            if commit := lane.due_commit(oldest_needed.get(lane)):
-                due[partition] = commit
+        for tp, partition in self._partitions.items():
+            partition.drop_stale_parts()
+            if commit := partition.due_commit(oldest_needed.get(partition)):
+                due[tp] = commit
         if not due or self._assigned:
             return
-        offsets = {partition: commit.for_kafka() for partition, commit in due.items()}
+        offsets = {tp: commit.for_kafka() for tp, commit in due.items()}
         try:
             self._consumer.commit(offsets, 5000)
         except KafkaError as error:  # All is stored, so the worst that follows is reading it again.
             logger.info("A commit was put off (%s)", type(error).__name__)
             return
-        for partition, commit in due.items():
-            self._lanes[partition].committed = commit
+        for tp, commit in due.items():
+            self._partitions[tp].committed = commit
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=5000)

@@ -19,7 +19,7 @@ class OpenSession:
     position: int
     deadline: float = 0.0
     closed: float = 0.0
-    lane: Hashable = 0  # This is the part of the log that `position` is in.
+    partition: Hashable = 0  # This is the part of the log that `position` is in.
     user_ids: tuple[str, ...] = ()
     false_alarms: int = 0  # So often a new turn has seemed to fail a P0 rule, which the whole session did not.
     overflow_of: str = ""  # This is the stored id of its own session, if that had no room for it.

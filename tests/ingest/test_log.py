@@ -63,10 +63,10 @@ def test_only_what_is_read_and_not_needed_is_released(tmp_path):
     log = open_log(tmp_path)
     log.append(RecordKind.FLUSH, b"a")
     needed = log.append(RecordKind.FLUSH, b"b")
-    log.release({})
+    log.commit({})
     assert payloads(log) == [b"a", b"b"]
     log.append(RecordKind.TRACES, b"unread")
-    log.release({0: needed})
+    log.commit({0: needed})
     assert payloads(open_log(tmp_path)) == [b"b", b"unread"]
 
 

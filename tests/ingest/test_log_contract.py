@@ -43,17 +43,17 @@ def open_log(request, tmp_path, logs):
 
 
 def catch_up(log):
-    """Returns all the records, up to the moment at which every lane says that there are no more."""
+    """Returns all the records, up to the moment at which every partition says that there are no more."""
     records = []
     ticked = set()
 
     def caught_up():
         for record in log.read():
             if record.kind == RecordKind.TICK:
-                ticked.add(record.lane)
+                ticked.add(record.partition)
             else:
                 records.append(record)
-        return ticked and ticked == set(log.lanes())
+        return ticked and ticked == set(log.partitions())
 
     wait_until(caught_up)
     return records
@@ -80,13 +80,13 @@ def test_what_is_not_released_is_read_again_with_the_same_time(open_log):
     ):
         log.append(kind, payload)
     first = catch_up(log)
-    log.release({first[1].lane: first[1].position})
+    log.commit({first[1].partition: first[1].position})
     log = open_log()
     again = catch_up(log)
     assert [(record.payload, record.time) for record in again] == [
         (record.payload, record.time) for record in first[1:]
     ]
-    log.release({})
+    log.commit({})
     assert catch_up(open_log()) == []
 
 
@@ -96,7 +96,7 @@ def test_a_flush_returns_when_all_before_it_is_read_and_released(open_log):
 
     def work():
         seen.extend(record.kind for record in log.read() if record.kind != RecordKind.TICK)
-        log.release({})
+        log.commit({})
 
     log.append(RecordKind.SIGNALS, b"[]")
     assert log.lag() > 0
@@ -104,19 +104,22 @@ def test_a_flush_returns_when_all_before_it_is_read_and_released(open_log):
     assert (seen[:2], log.lag()) == ([RecordKind.SIGNALS, RecordKind.FLUSH], 0)
 
 
-def test_a_trace_keeps_to_one_lane_and_the_topics_expire(broker, logs):
+def test_a_trace_keeps_to_one_partition_and_the_topics_expire(broker, logs):
     config = KafkaConfig(**broker.config())
     log = logs(lambda: KafkaLog(config, time.time))
     spans = [span for number in range(20) for span in traffic.conversation(f"s{number}", traffic.GOOD)]
     for half in (spans[::2], spans[1::2]):
         log.append(RecordKind.TRACES, traffic.request(half).SerializeToString())
     found = [
-        (span, record.lane)
+        (span, record.partition)
         for record in catch_up(log)
         for span in read_spans(ExportTraceServiceRequest.FromString(record.payload))
     ]
     assert len(found) == len(spans) and {span.resource.service for span, _ in found} == {"shop"}
-    assert (len({(span.trace_id, lane) for span, lane in found}), len({lane for _, lane in found})) == (20, 4)
+    assert (
+        len({(span.trace_id, partition) for span, partition in found}),
+        len({partition for _, partition in found}),
+    ) == (20, 4)
     admin = admin_client(config)
     for topic in (f"{config.prefix}.spans", f"{config.prefix}.turns"):
         settings = admin.describe_configs([ConfigResource("topic", topic)])["topic"][topic]
@@ -145,7 +148,7 @@ def test_a_join_whose_result_the_client_dropped_is_made_again(broker, logs):
     log = logs(lambda: KafkaLog(KafkaConfig(**broker.config(partitions=1)), time.time))
     catch_up(log)
     log._reader.on_partitions_revoked(())  # The client has begun a join, and now sees no need for one.
-    assert log.read() == [] and len(log.lanes()) == 2
+    assert log.read() == [] and len(log.partitions()) == 2
 
 
 def test_sasl_over_tls(broker, certificate, logs):

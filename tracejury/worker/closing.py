@@ -63,11 +63,11 @@ class Closer:
 
     def take(self, closed: list[OpenSession], lane: Hashable) -> None:
         for session in closed:
-            session.lane = lane
+            session.partition = lane
         self.waiting += closed
 
     def oldest_position(self, lane: Hashable) -> int | None:
-        return min((session.position for session in self.waiting if session.lane == lane), default=None)
+        return min((session.position for session in self.waiting if session.partition == lane), default=None)
 
     def store_ready(self, most: int, tally: Counter[str]) -> bool:
         """Stores so many of the waiting sessions, and returns whether there were any that did not wait for masking.
@@ -122,7 +122,7 @@ class Closer:
         for session in closed:
             # These failures are counted apart from the service's, or making its rows would end each run of them.
             work = _work_of(session)._replace(service="")
-            self._isolation.attempt(session.lane, work, functools.partial(store_alone, session))
+            self._isolation.attempt(session.partition, work, functools.partial(store_alone, session))
         return together
 
     def _make_rows(self, closed: list[OpenSession]) -> Batch:
@@ -134,7 +134,9 @@ class Closer:
             if is_behind_one:  # A session's revisions are stored in order.
                 batch.left_waiting.append(session)
             else:
-                self._isolation.attempt(session.lane, _work_of(session), functools.partial(self._add, session, batch))
+                self._isolation.attempt(
+                    session.partition, _work_of(session), functools.partial(self._add, session, batch)
+                )
         return batch
 
     def _add(self, closed: OpenSession, batch: Batch) -> None:

@@ -18,7 +18,7 @@ class WaitingComment:
     raw_text: str
     raw_session_id: str
     time: float
-    lane: Hashable
+    partition: Hashable
     position: int  # The log keeps it from here on, for a restart to find.
 
     @property
@@ -36,7 +36,7 @@ class WaitingComments:
         self.waiting: list[WaitingComment] = []
 
     def oldest_position(self, lane: Hashable) -> int | None:
-        return min((comment.position for comment in self.waiting if comment.lane == lane), default=None)
+        return min((comment.position for comment in self.waiting if comment.partition == lane), default=None)
 
     def keep_only(self, is_kept: Callable[[WaitingComment], bool]) -> None:
         self.waiting = list(filter(is_kept, self.waiting))

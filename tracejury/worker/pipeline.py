@@ -163,7 +163,7 @@ class Pipeline:
         return was_busy
 
     def _follow_lanes(self) -> None:
-        lanes = self._log.lanes()
+        lanes = self._log.partitions()
         if self._assemblers.keys() == set(lanes):
             return
         if self._kafka:
@@ -171,8 +171,8 @@ class Pipeline:
         for lane in self._assemblers.keys() - set(lanes):
             del self._assemblers[lane]  # Its new owner reads it again from the last commit.
             self._last_read.pop(lane, None)
-        self._posts.comments.keep_only(lambda comment: comment.lane in self._assemblers)
-        self._closer.keep_only(lambda session: session.lane in self._assemblers)
+        self._posts.comments.keep_only(lambda comment: comment.partition in self._assemblers)
+        self._closer.keep_only(lambda session: session.partition in self._assemblers)
         for lane in lanes:
             if lane not in self._assemblers:
                 forwards = bool(self._kafka and self._kafka.holds_spans(lane))
@@ -184,14 +184,14 @@ class Pipeline:
             self._assemblers[lane].share_limits(max(1, len(lanes) // 2))
 
     def _apply_or_skip(self, record: Record) -> None:
-        assembler = self._assemblers[record.lane]
+        assembler = self._assemblers[record.partition]
         place = self._log.describe_position(record)
         try:
             # What was due closes first, so that its failure is not taken for this record's.
             assembler.advance(record.time)
             if record.kind != RecordKind.TICK:
                 work = Work("record", "", f"{place}, of {len(record.payload)} bytes", record.position)
-                self.isolation.attempt(record.lane, work, functools.partial(self._apply, record, assembler))
+                self.isolation.attempt(record.partition, work, functools.partial(self._apply, record, assembler))
         except (LogFull, NewerFormat) as error:
             add_position(error, place)
             raise
@@ -269,7 +269,7 @@ class Pipeline:
         # A flush takes a release for its answer, and so that waits for the sessions which are still being masked.
         self._flushed = self._closer.still_waiting(self._closer.waiting if self._was_flushed else self._flushed)
         if not self._flushed:
-            self._log.release({lane: self._oldest_needed(lane) for lane in self._assemblers})
+            self._log.commit({lane: self._oldest_needed(lane) for lane in self._assemblers})
 
     def _oldest_needed(self, lane: Hashable) -> int | None:
         holders = (self._closer, self._posts.comments, self.isolation)
@@ -278,4 +278,4 @@ class Pipeline:
 
     def _note_as_read(self, record: Record) -> None:
         if record.kind != RecordKind.TICK:
-            self._last_read[record.lane] = replace(record, payload=b"")
+            self._last_read[record.partition] = replace(record, payload=b"")

@@ -102,7 +102,9 @@ class PendingPosts:
         )
         self._signals.append(row)
         if signal.comment and self._config.deidentify.store_text:
-            comment = WaitingComment(row, signal.comment, signal.session_id, record.time, record.lane, record.position)
+            comment = WaitingComment(
+                row, signal.comment, signal.session_id, record.time, record.partition, record.position
+            )
             self.comments.waiting.append(comment)
 
 
