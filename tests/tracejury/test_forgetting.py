@@ -12,7 +12,7 @@ from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, span, turns, user
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.store.erasure import finish_recent_erasures, mark
-from tracejury.store.given_ids import stored_id
+from tracejury.store.search import stored_id
 
 
 @pytest.mark.parametrize("who", [{"user": "u1"}, {"session": "mine"}])

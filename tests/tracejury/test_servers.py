@@ -14,7 +14,7 @@ from tests.support.servers import cli, wait_until
 from tests.support.traffic import GOOD, conversation, request
 from tracejury.judging import export
 from tracejury.store import connection
-from tracejury.store.pruning import prune_objects
+from tracejury.store.objects import prune_objects
 from tracejury.store.server import settings_for
 from tracejury.store.sessions import find_sessions
 

@@ -1,5 +1,9 @@
 """Puts an OTLP request into the log, whichever way it came."""
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
 from google.protobuf.message import Message as ProtobufMessage
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -7,11 +11,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from ingest.log import Log, RecordKind
+from ingest.log import Log, LogFull, RecordKind
 from ingest.otlp.evaluations import EVALUATION, OWN_SERVICE_ONLY
-from ingest.otlp.requests import BadRequest, item_lists, request_from_json, request_from_protobuf
+from ingest.otlp.requests import MAX_BODY_BYTES, BadRequest, item_lists, request_from_json, request_from_protobuf
 from ingest.otlp.spans import count_invalid, service_of
 from tracejury.receive.posted import ServiceCheck
+
+_SMALL = 4 * 2**20
+_FOR_LARGE_BODIES = 2 * MAX_BODY_BYTES
+_FOR_ALL = 3 * MAX_BODY_BYTES  # So large bodies cannot crowd out ordinary ones.
 
 
 def receive(
@@ -41,3 +49,28 @@ def receive(
         response.partial_success.rejected_spans = rejected
         response.partial_success.error_message = "a trace id has 16 bytes and a span id 8, and neither is all zeroes"
     return response
+
+
+class InFlight:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.held = 0
+
+    @contextlib.contextmanager
+    def request(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that claims more bytes until the block ends. That raises LogFull if there is no room."""
+        own = 0
+
+        def claim(size: int) -> None:
+            nonlocal own
+            with self._lock:
+                if self.held + size > (_FOR_ALL if own + size <= _SMALL else _FOR_LARGE_BODIES):
+                    raise LogFull("too many large requests are being received at once")
+                self.held += size
+                own += size
+
+        try:
+            yield claim
+        finally:
+            with self._lock:
+                self.held -= own

@@ -9,7 +9,7 @@ from ingest.log import Log
 from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
 from tracejury.config import Config
-from tracejury.receive.in_flight import InFlight
+from tracejury.receive.otlp import InFlight
 from tracejury.runtime.data_folder import lock_folder
 from tracejury.runtime.loops import Loops
 from tracejury.runtime.roles import EVERY_ROLE, Roles

@@ -33,16 +33,15 @@ from tracejury.runtime.intake import Intake
 from tracejury.runtime.roles import EVERY_ROLE, Roles
 from tracejury.runtime.watchdog import Watchdog
 from tracejury.store import objects
-from tracejury.store.audit import AuditRow, write_audit
+from tracejury.store.audit import AuditRow, Logout, write_audit
 from tracejury.store.connection import Store, engine_message
 from tracejury.store.erasure import finish_recent_erasures
 from tracejury.store.failures import Scorers
-from tracejury.store.given_ids import stored_id
+from tracejury.store.health import REPORT_EVERY, ProcessConditions, present_conditions
 from tracejury.store.judgements import Shard
-from tracejury.store.logouts import Logout
-from tracejury.store.pruning import prune_objects
+from tracejury.store.objects import prune_objects
+from tracejury.store.search import stored_id
 from tracejury.store.server import server_store
-from tracejury.store.troubles import REPORT_EVERY, ProcessConditions, present_conditions
 from tracejury.worker.journal import Journal
 from tracejury.worker.pipeline import Pipeline
 

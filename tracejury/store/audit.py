@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ingest.formats.catalog import LOGOUT
+from ingest.formats.stored_object import StoredObject
 from tracejury.store.connection import Store
 
 
@@ -19,3 +21,9 @@ def write_audit(store: Store, row: AuditRow) -> None:
 
 def audit_trail(store: Store, limit: int) -> list[AuditRow]:
     return store.select(AuditRow, "audit ORDER BY happened_at DESC LIMIT {limit:UInt32}", limit=limit)
+
+
+class Logout(StoredObject):
+    stored_as = LOGOUT
+
+    until: float  # The cookie expires then, and this is no longer needed.

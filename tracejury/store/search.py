@@ -5,11 +5,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 import re2
 
+from samplers.keys import Hasher
 from scorers.causes import Cause
 from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
 from tracejury.store.connection import Store, Unlogged
@@ -42,6 +43,17 @@ _SUMMARIES = f"""
         SELECT session_id AS id, revision, groupUniqArray(criterion) AS judged FROM judgement_rows FINAL
         WHERE {IN_PERIOD} AND session_id IN {{listed:Array(String)}} AND status = 'fail' AND {BY_CURRENT_SCORER}
         GROUP BY ALL) AS judgements USING (id, revision)"""
+_STORED_ID = re.compile("[0-9a-f]{32}")
+_SHOWN = (
+    8  # So many digits find a stored id quickly, and tell next to nothing of an agent's own id that looks like one.
+)
+_BEGINNING_WITH = {
+    "session": """SELECT id FROM place_rows WHERE startsWith(id, {beginning:String})
+        UNION ALL SELECT left(key, 32) FROM erased_rows WHERE startsWith(key, {beginning:String})""",
+    "user": """SELECT DISTINCT arrayJoin(arrayPushBack(other_user_ids, user_id)) AS user FROM session_rows
+        WHERE startsWith(user, {beginning:String})
+        UNION ALL SELECT key FROM erased_rows WHERE startsWith(key, {beginning:String})""",
+}
 
 
 @dataclass(slots=True, frozen=True)
@@ -165,3 +177,10 @@ def _summaries(store: Store, matches: list[_Match], scorers: Scorers) -> list[Se
         listed = [match.id for match in own]
         found += store.rows_as(SessionSummary, _SUMMARIES, **asdict(covered), **scorers.parameters(), listed=listed)
     return sorted(found, key=lambda summary: (summary.started_at, summary.id), reverse=True)
+
+
+def stored_id(store: Store, hasher: Hasher, kind: Literal["session", "user"], given: str) -> str:
+    """Returns the id itself if it is a stored one, and otherwise what it would be stored as."""
+    if _STORED_ID.fullmatch(given) and given in store.column(_BEGINNING_WITH[kind], beginning=given[:_SHOWN]):
+        return given
+    return hasher.session_id(given) if kind == "session" else hasher.user_id(given)

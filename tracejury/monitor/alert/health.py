@@ -14,8 +14,8 @@ from tracejury.monitor.load import DAY, NO_END, WEEK, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
+from tracejury.store.health import present_conditions
 from tracejury.store.objects import UnitOfWork
-from tracejury.store.troubles import present_conditions
 
 _ENOUGH_SESSIONS = 20
 _TOO_MANY_UNKNOWN = 0.25

@@ -10,8 +10,8 @@ from tracejury.monitor.report import has_a_rate, never_failing
 from tracejury.runtime.service import Service
 from tracejury.store.conditions import Period
 from tracejury.store.deployments import deployments, traffic_totals
+from tracejury.store.health import present_conditions
 from tracejury.store.releases import Release
-from tracejury.store.troubles import present_conditions
 from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed

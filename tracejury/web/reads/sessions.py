@@ -16,8 +16,14 @@ from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, failed_s
 from tracejury.runtime.service import Service
 from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
-from tracejury.store.given_ids import stored_id
-from tracejury.store.search import SessionFilter, SessionPage, ids_beginning_with, list_sessions, periods_holding
+from tracejury.store.search import (
+    SessionFilter,
+    SessionPage,
+    ids_beginning_with,
+    list_sessions,
+    periods_holding,
+    stored_id,
+)
 from tracejury.store.sessions import FailedStepRow, SessionRow, find_sessions, find_transcripts
 from tracejury.store.signals import find_signals
 from tracejury.web.access import Caller
