@@ -1,4 +1,4 @@
-"""Fits the weights of `samplers/deidentify/chinese_evidence.py`, and prints them for pasting there."""
+"""Fits the weights of `samplers/deidentify/chinese/evidence.py`, and prints them for pasting there."""
 
 import re
 
@@ -7,9 +7,8 @@ from common import ROOT, arguments, read_rows
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from samplers.deidentify.chinese_evidence import _WEIGHTS, SplitText, signs
-from samplers.deidentify.chinese_names import candidates
-from samplers.deidentify.chinese_words import tag_words
+from samplers.deidentify.chinese.evidence import _WEIGHTS, SplitText, signs, tag_words
+from samplers.deidentify.chinese.names import candidates
 from samplers.deidentify.decode import _PLAIN
 
 PENALTY = 0.35

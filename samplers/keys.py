@@ -21,6 +21,6 @@ class Hasher:
     def user_id(self, user_id: str) -> str:
         return self.digest("user", user_id)[:16].hex() if user_id else ""
 
-    def lot(self, service: str, session_id: str) -> float:
+    def draw(self, service: str, session_id: str) -> float:
         """Returns a number that is uniform in [0, 1), and independent of any hash by which a router splits traffic."""
         return int.from_bytes(self.digest("lot", service, session_id)[:6]) / 2**48

@@ -59,7 +59,7 @@ def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
     return rates
 
 
-def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config: SamplingConfig) -> Pick:
+def pick(risk: Risk, version: str, start: float, draw: float, past: Past, config: SamplingConfig) -> Pick:
     """Decides whether a session is picked, and adds it to `past`."""
     minute = int(start // 60)
     hour = past.hours[minute // 60]
@@ -82,7 +82,7 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
     base_rate = max(uniform_rate, _rounded(extra_rate))
     probability = max(base_rate, _rounded(high_risk_rate))
 
-    picked = lot < probability
+    picked = draw < probability
     hour.sessions[minute][version] += round(past.one_in)
     for reason in reasons:
         hour.reasons[version, reason] += past.one_in
@@ -91,7 +91,7 @@ def pick(risk: Risk, version: str, start: float, lot: float, past: Past, config:
     if not picked:
         return Pick(False, probability, base_rate, tuple(reasons))
     hour.picked += past.one_in
-    if extra and past.undecided and lot >= max(uniform_rate, high_risk_rate):
+    if extra and past.undecided and draw >= max(uniform_rate, high_risk_rate):
         past.undecided.spend(extra.release, day=minute // 1440, picks=round(past.one_in))
         reasons.append(UNDECIDED_REASON + extra.release)
     return Pick(True, probability, base_rate, tuple(reasons or ["random"]))

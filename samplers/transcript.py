@@ -13,9 +13,16 @@ import orjson
 
 from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
-from samplers.deidentify.budget import OVER_BUDGET, MaskingBudget, TooSlow, beginning, longest_affordable
-from samplers.deidentify.found import Replacement, apply
-from samplers.deidentify.unread import labelled_lines, without_words_from
+from samplers.deidentify.budget import (
+    OVER_BUDGET,
+    MaskingBudget,
+    TooSlow,
+    beginning,
+    labelled_lines,
+    longest_affordable,
+    without_words_from,
+)
+from samplers.deidentify.spans import Replacement, apply
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker

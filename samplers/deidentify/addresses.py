@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from faker.providers.address.en_US import Provider as UnitedStates
 
-from samplers.deidentify.found import Found, matches
 from samplers.deidentify.labels import ROLE, type_of_label
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
+from samplers.deidentify.spans import EntitySpan, matches
 from samplers.deidentify.words import CAPITAL
 
 _WORD = rf"{CAPITAL}[^\W\d_]{{0,30}}(?:['.-][^\W\d_]{{1,20}}){{0,2}}\.?"
@@ -102,7 +102,7 @@ _ANNOUNCED = re.compile(
     r"(?:ed|ped)?(?: \w{1,10}){0,3} to|\bmoved to)[\s:]{1,4}"
     rf"(?P<value>{_NUMBER},? {_LEAD}{_WORDS}(?: {_NUMBER})?|{_WORDS} {_NUMBER})"
 )
-_STREETS = Screen(_STREET, _LOWER_CASE, _ANNOUNCED)
+_STREETS = Prefilter(_STREET, _LOWER_CASE, _ANNOUNCED)
 _NOT_A_STREET = re.compile(
     r"\b(?:[AP]M|[ECMP][SD]?T|UTC|GMT|USD|EUR|Gate|Terminal|Order|Flight|Item|Page|Step|Version|Level|GB|TB|January|February|March"
     r"|April|May|June|July|August|September|October|November|December|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\b"
@@ -122,17 +122,17 @@ _GOES_ON_AS_A_LINE = re.compile(r" [a-z]{3}|[^\n]{0,20}:")
 _MAX_PARTS = 7
 
 
-def find_addresses(text: str) -> Iterator[Found]:
-    streets = [found for pattern in _STREETS.passed_by(text) for found in matches(pattern, text, "ADDRESS")]
+def find_addresses(text: str) -> Iterator[EntitySpan]:
+    streets = [found for pattern in _STREETS.candidates(text) for found in matches(pattern, text, "ADDRESS")]
     for start, end, *_ in streets:
         street = text[start:end]
         if _NOT_A_STREET.search(street) and not _IS_STREET.search(street):
             continue
-        yield Found(start, start + len(street.rstrip(".")), "ADDRESS")
+        yield EntitySpan(start, start + len(street.rstrip(".")), "ADDRESS")
         yield from _further_parts(text, end)
 
 
-def _further_parts(text: str, end: int) -> Iterator[Found]:
+def _further_parts(text: str, end: int) -> Iterator[EntitySpan]:
     """Yields the unit, the places and the postcode that follow the street which ends at `end`.
 
     Each part is a value of its own, so that it gets the placeholder that it has in a tool's JSON.
@@ -162,9 +162,9 @@ def _further_parts(text: str, end: int) -> Iterator[Found]:
         has_postcode |= kind == "postcode"
         start = part.start(kind)
         end = start + len(value)
-        yield Found(
+        yield EntitySpan(
             start,
             end,
             type="POSTCODE" if kind == "postcode" else "ADDRESS",
-            carry="whole_value" if kind == "place" else "anywhere",
+            propagation="whole_value" if kind == "place" else "anywhere",
         )

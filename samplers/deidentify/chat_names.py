@@ -6,8 +6,8 @@ Many given names are also words, such as mark, hope and bill. So the words aroun
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
+from samplers.deidentify.spans import EntitySpan
 from samplers.deidentify.words import (
     is_chiefly_a_name,
     is_family_name,
@@ -104,7 +104,7 @@ def is_introduced(word: re.Match[str]) -> bool:
     return bool(_INTRODUCES.search(before) or _ONLY_A_PERSON.search(before))
 
 
-def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
+def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[EntitySpan]:
     """`words` are all the words of the text."""
     end = 0
     plain = frozenset() if _MAY_NAME_ANY_WORD.search(text) else plain_words()
@@ -112,7 +112,7 @@ def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
         if word[0] in plain or index < end or not word[0].islower() or len(word[0]) < 2:
             continue
         if _speaks_as(text, word) or _follows_a_title(text, word) or _is_announced(text, word):
-            yield Found(*word.span(), "NAME")
+            yield EntitySpan(*word.span(), "NAME")
         if not _can_be_given(word[0]):
             continue
         if text.startswith(("_", "@", "/", "="), word.end()) or text.endswith(("_", "/"), 0, word.start()):
@@ -121,7 +121,7 @@ def find_chat_names(text: str, words: list[re.Match[str]]) -> Iterator[Found]:
         length += _has_a_word_for_a_surname(text, words[index : index + length + 1], length)
         if _is_name(text, words[index : index + length]):
             end = index + length
-            yield from (Found(*part.span(), "NAME") for part in words[index:end])
+            yield from (EntitySpan(*part.span(), "NAME") for part in words[index:end])
 
 
 def _speaks_as(text: str, word: re.Match[str]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from samplers.deidentify.labels import KEEP, ROLE, is_a_reference, snake, type_of_label
 from samplers.deidentify.patterns import DATE
-from samplers.deidentify.piece import Piece
+from samplers.deidentify.spans import Piece
 from samplers.deidentify.things import has_a_legal_form, may_be_a_company
 from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_listed_name, is_ordinary
 

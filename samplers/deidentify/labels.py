@@ -3,7 +3,7 @@
 import functools
 import re
 
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
 
 KEEP = "KEEP"  # The value is an id, an amount, a time or a place, so its digits are no phone and its words no name.
 ROLE = "ROLE"  # The value is a person's name if it looks like one. It may also be a company, an id or a message.
@@ -67,7 +67,7 @@ _TYPES = {
     ROLE: rf"{_PEOPLE}|name|nm|\w+e[dn]_(by|to|for)|(bill|ship|sold)_?to|attn|attention|signature|signed|from|to|cc",
 }
 _TYPE_OF = {re.compile(rf"(?:^|_)(?:{words})(?:e?s)?$"): kind for kind, words in _TYPES.items()}
-_LABELS = Screen(*_TYPE_OF)
+_LABELS = Prefilter(*_TYPE_OF)
 _PERSON = re.compile(rf"(?:^|_)(?:{_PEOPLE}|billing|shipping|profile|people|dbtr|cdtr)s?(?:_(?:info|details?|data))?$")
 _BUSINESS_NUMBER = re.compile(
     r"(?:^|_)(?:(?:order|tracking|invoice|ticket|item|product|transaction|confirmation|booking|reservation|shipment|quote|claim)"
@@ -101,7 +101,7 @@ def snake(label: str) -> str:
 def _type_of_words(words: str) -> str | None:
     if _ORDERS_OF_SOMETHING.search(words):
         return KEEP
-    kind = next((_TYPE_OF[pattern] for pattern in _LABELS.passed_by(words) if pattern.search(words)), None)
+    kind = next((_TYPE_OF[pattern] for pattern in _LABELS.candidates(words) if pattern.search(words)), None)
     if kind in (None, ROLE) and (parts := _OF_WHOM.fullmatch(words)):
         return type_of_label(parts[1], parts[2])  # This is a label such as "Name of the applicant".
     return kind

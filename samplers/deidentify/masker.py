@@ -12,16 +12,14 @@ import re2
 from samplers.config import DeidentifyConfig
 from samplers.deidentify import model_names, scanning, suspects, words
 from samplers.deidentify.budget import OVER_BUDGET, TooSlow
-from samplers.deidentify.carry import Carried
 from samplers.deidentify.decode import pieces
 from samplers.deidentify.explained import Word
 from samplers.deidentify.fields import field_type
-from samplers.deidentify.fingerprints import Fingerprints
-from samplers.deidentify.found import Found, Replacement, apply, coverage, merge
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.model import NameModel
-from samplers.deidentify.piece import Piece
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
+from samplers.deidentify.propagation import Fingerprints, Propagator
+from samplers.deidentify.spans import EntitySpan, Piece, Replacement, apply, coverage, merge
 from samplers.deidentify.structures import blanked, read_structures
 from samplers.deidentify.suspects import Extent
 from samplers.keys import Hasher
@@ -36,7 +34,7 @@ class Findings(NamedTuple):
 
 
 class _Detection(NamedTuple):
-    found: list[Found]
+    found: list[EntitySpan]
     doubts: list[Extent]  # Only the model can settle these sentences.
     blanks: list[Extent]  # A label says that these are not personal.
 
@@ -51,7 +49,7 @@ class _ScannedPiece:
 
     piece: Piece
     kind: str | None  # Its key says that it is this.
-    found: list[Found]
+    found: list[EntitySpan]
     doubts: list[Extent]
     blanks: list[Extent]
     occurrences: list[tuple[int, Sequence[int]]]  # Each has the number of a text, and the piece's positions in it.
@@ -67,12 +65,12 @@ def _in_order(replacements: Iterable[Replacement]) -> list[Replacement]:
     return ordered
 
 
-def _recalled(scanned_pieces: list[_ScannedPiece], remembered: Fingerprints) -> Carried:
-    carried = Carried()
+def _recalled(scanned_pieces: list[_ScannedPiece], remembered: Fingerprints) -> Propagator:
+    propagator = Propagator()
     if remembered:
         for text in dict.fromkeys(scanned.piece.text for scanned in scanned_pieces):
-            carried.add_all(text, list(remembered.find(text)))
-    return carried
+            propagator.add_all(text, list(remembered.find(text)))
+    return propagator
 
 
 def _past_the_budget(in_doubt: list[_ScannedPiece], budget: float) -> set[str]:
@@ -168,30 +166,30 @@ class Masker:
         """
         remembered = Fingerprints(self._hasher, session_id, fingerprints)
         scanned_pieces = _scan_texts(texts, self._detect_or_recall, deadline)
-        carried = _recalled(scanned_pieces, remembered)
+        propagator = _recalled(scanned_pieces, remembered)
         for scanned in scanned_pieces:
             if scanned.found:
-                carried.add_all(scanned.piece.text, scanned.found)
+                propagator.add_all(scanned.piece.text, scanned.found)
         in_doubt = [scanned for scanned in scanned_pieces if scanned.doubts]
         unaffordable = _past_the_budget(in_doubt, model_budget)
         written = functools.cache(lambda: _plainly_written(scanned_pieces))
 
         def is_settled(word: Word) -> bool:
-            return carried.is_name(word[0]) or (suspects.may_be_a_word(word) and word[0].lower() in written())
+            return propagator.is_name(word[0]) or (suspects.may_be_a_word(word) and word[0].lower() in written())
 
         # The model comes last, so that it is not asked about a name that the session has already given away.
         for scanned in in_doubt:
             if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
-                carried.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
+                propagator.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
                 scanned.found = merge([*scanned.found, *names])
-        by_text = self._replacements(session_id, len(texts), scanned_pieces, carried)
-        return Findings(by_text, remembered.with_those_of(carried))
+        by_text = self._replacements(session_id, len(texts), scanned_pieces, propagator)
+        return Findings(by_text, remembered.with_those_of(propagator))
 
     def mask_remembered(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str]) -> list[str]:
         """Masks these values and no others, in texts that were masked before they were known."""
         scanned_pieces = _scan_texts(texts, _nothing_found, math.inf)
-        carried = _recalled(scanned_pieces, Fingerprints(self._hasher, session_id, fingerprints))
-        return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, carried)))
+        propagator = _recalled(scanned_pieces, Fingerprints(self._hasher, session_id, fingerprints))
+        return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, propagator)))
 
     def _detect_or_recall(self, piece: Piece, kind: str | None, asked: str) -> _Detection:
         """System prompts, keys and stock phrases repeat across sessions. The cache holds positions, and no text."""
@@ -222,52 +220,52 @@ class Masker:
             group = 1 if pattern.groups else 0
             for match in pattern.finditer(text):
                 start, end = match.span(group)
-                found.append(Found(start, end, name))
+                found.append(EntitySpan(start, end, name))
         return _Detection(merge(self._not_allowed(text, found)), doubts, blanks)
 
     def _ask_model(
         self, scanned: _ScannedPiece, is_settled: Callable[[Word], bool], unaffordable: set[str], deadline: float
-    ) -> list[Found]:
+    ) -> list[EntitySpan]:
         assert self._model
         text = blanked(scanned.piece.text, scanned.blanks)
         covered = coverage(scanned.found, len(text))
-        names: list[Found] = []
+        names: list[EntitySpan] = []
         withheld = []
         for start, end in scanned.doubts:
             _keep_to(deadline)
             if scanned.piece.text[start:end] in unaffordable:
-                withheld.append(Found(start, end, OVER_BUDGET))
+                withheld.append(EntitySpan(start, end, OVER_BUDGET))
             else:
                 names += model_names.find_by_model(text, (start, end), covered, self._model, is_settled)
         return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
 
     def _replacements(
-        self, session_id: str, text_count: int, scanned_pieces: list[_ScannedPiece], carried: Carried
+        self, session_id: str, text_count: int, scanned_pieces: list[_ScannedPiece], propagator: Propagator
     ) -> list[list[Replacement]]:
         """Returns the replacements for each of so many texts, at their positions in it."""
         placeholders = Placeholders(self._hasher, session_id)
         by_text: list[list[Replacement]] = [[] for _ in range(text_count)]
         for scanned in scanned_pieces:
             piece = scanned.piece
-            for item in self._found_here_or_elsewhere(scanned, carried):
+            for item in self._found_here_or_elsewhere(scanned, propagator):
                 value = piece.text[item.start : item.end]
-                kind = carried.type_of(value) or item.type
+                kind = propagator.type_of(value) or item.type
                 placeholder = piece.quote + placeholders.get(kind, value) + piece.quote
                 for number, positions in scanned.occurrences:
                     by_text[number].append(Replacement(positions[item.start], positions[item.end], kind, placeholder))
         return [_in_order(replacements) if replacements else [] for replacements in by_text]
 
-    def _found_here_or_elsewhere(self, scanned: _ScannedPiece, carried: Carried) -> list[Found]:
+    def _found_here_or_elsewhere(self, scanned: _ScannedPiece, propagator: Propagator) -> list[EntitySpan]:
         piece = scanned.piece
         found = scanned.found
-        from_elsewhere = carried.find(piece.text, piece.is_key)
+        from_elsewhere = propagator.find(piece.text, piece.is_key)
         if from_elsewhere and not (piece.quote and scanned.kind == KEEP):
             found = merge([*found, *self._not_allowed(piece.text, from_elsewhere)])
         if piece.quote and found:  # A JSON number is replaced whole, or the JSON would be invalid.
             return [found[0]._replace(start=0, end=len(piece.text))]
         return found
 
-    def _not_allowed(self, text: str, found: list[Found]) -> list[Found]:
+    def _not_allowed(self, text: str, found: list[EntitySpan]) -> list[EntitySpan]:
         """Drops the findings that lie wholly inside a placeholder or something that the config allows."""
         if not found:
             return found
@@ -276,5 +274,5 @@ class Masker:
             spared += self._allowed.finditer(text)
         if not spared:
             return found
-        covered = coverage((Found(match.start(), match.end(), "") for match in spared), len(text))
+        covered = coverage((EntitySpan(match.start(), match.end(), "") for match in spared), len(text))
         return [item for item in found if not all(covered[item.start : item.end])]

@@ -12,9 +12,9 @@ from samplers.deidentify.explained import (
     is_in_a_compound,
     is_inside_a_sentence,
 )
-from samplers.deidentify.found import Found
 from samplers.deidentify.model import NameModel, Reading
 from samplers.deidentify.names import BEFORE_A_STATE, NEVER, REST_OF_A_CODE, extend, is_label, leading_parts
+from samplers.deidentify.spans import EntitySpan
 from samplers.deidentify.suspects import Extent, Sentence, read_sentence, worth_a_reading
 from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import is_given_name, is_listed_name, is_ordinary, is_popular_given_name
@@ -28,7 +28,7 @@ _NOTHING = Reading("O", 0.0)
 
 def find_by_model(
     text: str, span: Extent, covered: bytearray, model: NameModel, is_settled: Callable[[Word], bool]
-) -> Iterator[Found]:
+) -> Iterator[EntitySpan]:
     """Yields the names that the model finds in one sentence. It is not run if every suspect is already settled."""
     sentence = read_sentence(text, span, covered, model)
     if all(map(is_settled, sentence.suspects)):
@@ -42,7 +42,7 @@ def find_by_model(
             name = words[_name_start(words, index) : extend(text, words, index)]
             if not names_a_thing(text, name[0].start(), name[-1].end()):
                 yield from leading_parts(text, name[0].start())
-                yield from (Found(*part.span(), "NAME") for part in name)
+                yield from (EntitySpan(*part.span(), "NAME") for part in name)
 
 
 def _with_capitals(text: str, span: Extent, suspects: list[Word]) -> str:

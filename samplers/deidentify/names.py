@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from samplers.deidentify.chat_names import is_kin, is_no_name
-from samplers.deidentify.found import Found
 from samplers.deidentify.labels import type_of_label
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
+from samplers.deidentify.spans import EntitySpan
 from samplers.deidentify.things import names_a_thing
 from samplers.deidentify.words import (
     WORD,
@@ -19,7 +19,7 @@ from samplers.deidentify.words import (
     plain_words,
 )
 
-_SURE_CUE = Screen(
+_SURE_CUE = Prefilter(
     re.compile(
         r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name(?: is"
         r"| was|'s|:)|\b(?:first|last|full) name\?"
@@ -62,8 +62,8 @@ _WITH_INITIALS = re.compile(
     r"(?<![\w.'&/-])(?:(?P<dot>(?:[A-Z]\. ?){2,3})|(?:[B-HJ-Z]\.? ){1,2})(?P<family>[A-Z][A-Za-z]{2,30})\b"
     r"(?:-[A-Z][a-z]{2,30}\b)?"
 )
-_IN_RECORDS = Screen(_AIRLINE, _FAMILY_THEN_GIVEN, _WITH_INITIALS)
-_IDENTIFIER = Screen(re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.I | re.ASCII))
+_IN_RECORDS = Prefilter(_AIRLINE, _FAMILY_THEN_GIVEN, _WITH_INITIALS)
+_IDENTIFIER = Prefilter(re.compile(r"(?<![A-Za-z0-9])([a-z]{2,20})[._]([a-z]{2,20})(?=[._-]?\d)", re.I | re.ASCII))
 
 
 def _is_only_a_name(word: str) -> bool:
@@ -81,17 +81,17 @@ def is_label(word: str) -> bool:
     return kind is not None and (not is_listed_name(word) or (not word.istitle() and kind in ("ID", "BANK")))
 
 
-def words_of_a_name(text: str, start: int, end: int) -> Iterator[Found]:
-    return (Found(*word.span(), "NAME") for word in WORD.finditer(text, start, end))
+def words_of_a_name(text: str, start: int, end: int) -> Iterator[EntitySpan]:
+    return (EntitySpan(*word.span(), "NAME") for word in WORD.finditer(text, start, end))
 
 
-def leading_parts(text: str, start: int) -> Iterator[Found]:
+def leading_parts(text: str, start: int) -> Iterator[EntitySpan]:
     """Yields the initials, the particles or the given name just before a name."""
     window = max(0, start - 24)
     if (leading := _INITIALS.search(text, window, start)) and leading[0]:
         yield from words_of_a_name(text, *leading.span())
     elif (before := _WORD_BEFORE.search(text, window, start)) and _is_its_given_name(before[1], text[start]):
-        yield Found(*before.span(1), "NAME")
+        yield EntitySpan(*before.span(1), "NAME")
 
 
 def _is_its_given_name(word: str, next_letter: str) -> bool:
@@ -128,16 +128,16 @@ def extend(text: str, words: list[re.Match[str]], index: int) -> int:
     return end
 
 
-def find_in_identifiers(text: str) -> Iterator[Found]:
+def find_in_identifiers(text: str) -> Iterator[EntitySpan]:
     """Yields the names inside user ids such as given_family_1234."""
     for match in _IDENTIFIER.finditer(text):
         given = match[1]
         family = match[2]
         if is_given_name(given) and is_family_name(family) and not (is_ordinary(given) and is_ordinary(family)):
-            yield from (Found(*match.span(group), "NAME") for group in (1, 2))
+            yield from (EntitySpan(*match.span(group), "NAME") for group in (1, 2))
 
 
-def find_in_records(text: str) -> Iterator[Found]:
+def find_in_records(text: str) -> Iterator[EntitySpan]:
     """Yields names as airlines, hospitals and banks write them."""
     for match in _IN_RECORDS.finditer(text):
         if _is_a_recorded_name(match):
@@ -153,7 +153,7 @@ def _is_a_recorded_name(match: re.Match[str]) -> bool:
     return True
 
 
-def find_by_rules(text: str, words: list[re.Match[str]], asked: str, has_model: bool) -> Iterator[Found]:
+def find_by_rules(text: str, words: list[re.Match[str]], asked: str, has_model: bool) -> Iterator[EntitySpan]:
     """`words` are all the words of the text."""
     is_answer = len(words) <= 6 and _ASKS_NAME.search(asked) is not None
     announced = {cue.end() for cue in _SURE_CUE.finditer(text)}
@@ -177,7 +177,7 @@ def find_by_rules(text: str, words: list[re.Match[str]], asked: str, has_model: 
         if not is_in_a_code and _is_name(name, before, is_answer, has_model, is_announced):
             if not names_a_thing(text, match.start(), name[-1].end()):
                 yield from leading_parts(text, match.start())
-                yield from (Found(*part.span(), "NAME") for part in name)
+                yield from (EntitySpan(*part.span(), "NAME") for part in name)
             end = index + len(name)
 
 

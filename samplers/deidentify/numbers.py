@@ -1,13 +1,14 @@
 """Runs of digits: cards, phones and ids, told from order numbers, amounts and times by shape and nearby words."""
 
+import importlib
 import re
 from collections.abc import Iterator
 
 from stdnum import iban, luhn
 from stdnum.us import rtn
 
-from samplers.deidentify.found import Found
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
+from samplers.deidentify.spans import EntitySpan
 
 _RUN = re.compile(
     r"(?<!\d)(?:\+ ?|\((?=\+?\d{1,4}\))\+?)?\d{1,40}(?:(?:[ ./-]|[ -]?\(|\)[ .-]?| - )\d{1,19}){0,9}"
@@ -28,7 +29,7 @@ _SURE_PHONE = re.compile(
     r"|(?:(?:00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4})(?!\d)"
 )
 _SSN = re.compile(r"(?<![\d-])\d{3}([ -])\d{2}\1\d{4}(?![\d-])")
-_ROUTING = Screen(re.compile(r"(?<![\w#.-])(?:0[1-9]|1[0-2]|2[1-9]|3[0-2])\d{7}(?![\w-]|\.\d)"))
+_ROUTING = Prefilter(re.compile(r"(?<![\w#.-])(?:0[1-9]|1[0-2]|2[1-9]|3[0-2])\d{7}(?![\w-]|\.\d)"))
 _ABOUT_BANKING = re.compile(r"\b(?:ach|aba|wire|bank|bk|fedwire|rdfi|routing|deposit|remittance)\b", re.IGNORECASE)
 
 # The cue nearest to the number decides. Each may be followed by a few words, but not by the end of a sentence.
@@ -49,8 +50,37 @@ _LABEL_AFTER = re.compile(r"[ (-]{1,2}(?:office|fax|mobile|cell|home|work)\b", r
 _CODE_BEFORE = re.compile(r"(?s)(?:[A-Za-z]-?|.[A-Za-z])\Z")
 _CODE_AFTER = re.compile(r"[A-Za-z]\w{0,8}\d|:\d", re.ASCII)
 
+# Each key is a module of python-stdnum. Most ids of digits alone have too weak a check, and need their label.
+_SHAPES = {
+    "it.codicefiscale": r"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]",
+    "es.dni": r"\d{8}-?[A-Z]",
+    "es.nie": r"[XYZ]-?\d{7}-?[A-Z]",
+    "br.cpf": r"\d{3}\.\d{3}\.\d{3}-\d\d",
+    "mx.curp": r"[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d",
+    "cl.rut": r"\d\d?\.\d{3}\.\d{3}-[\dK]",
+    "ar.cuit": r"2[0347]-\d{8}-\d",
+    "in_.pan": r"[A-Z]{3}P[A-Z]\d{4}[A-Z]",
+    "fr.nir": r"[12] \d\d \d\d \d[\dAB] \d{3} \d{3} \d\d",
+    "ch.ssn": r"756\.\d{4}\.\d{4}\.\d\d",
+    "be.nn": r"\d\d\.\d\d\.\d\d-\d{3}\.\d\d",
+    "se.personnummer": r"(?:19|20)?\d{6}[-+]\d{4}",
+    "fi.hetu": r"\d{6}[-+A]\d{3}[\dA-Y]",
+    "ie.pps": r"\d{7}[A-W][AHWTX]?",
+    "za.idnr": r"[4-9]\d[01]\d[0-3]\d{5}[01]8\d",
+    "kr.rrn": r"\d{6}-[1-8]\d{6}",
+    "my.nric": r"\d{6}-\d\d-\d{4}",
+    "pk.cnic": r"\d{5}-\d{7}-\d",
+    "th.pin": r"\d-\d{4}-\d{5}-\d\d-\d",
+}
+# Nothing else has one of these shapes, so a mistyped one counts too.
+_UNMISTAKABLE = {"it.codicefiscale", "br.cpf", "mx.curp", "in_.pan", "fr.nir", "ch.ssn", "pk.cnic", "th.pin"}
+# These have no module: a British driving licence, a Hong Kong identity card, and one of the Emirates.
+_UNCHECKED = r"[A-Z][A-Z9]{4}\d{6}[A-Z][A-Z9]\d[A-Z]{2}|[A-Z]\d{6}\([\dA]\)|784-\d{4}-\d{7}-\d"
+_PATTERNS = {name: re.compile(shape) for name, shape in _SHAPES.items()}
+_CANDIDATE = Prefilter(re.compile(rf"(?<![\w#-])(?:{_UNCHECKED}|{'|'.join(_SHAPES.values())})(?![\w-])", re.ASCII))
 
-def find_numbers(text: str, asked: str) -> Iterator[Found]:
+
+def find_numbers(text: str, asked: str) -> Iterator[EntitySpan]:
     """Yields the cards, phones and ids of a text. `asked`, the question before it, is the cue for a bare number."""
     for run in _RUN.finditer(text):
         if len(run[0]) < 7:
@@ -66,16 +96,16 @@ def find_numbers(text: str, asked: str) -> Iterator[Found]:
             cue = "PHONE"
         without_extension = run[0].removesuffix(run["extension"] or "")
         if kind := _classify(without_extension, cue, is_id):
-            yield Found(start, end, kind)
+            yield EntitySpan(start, end, kind)
         else:
             yield from _find_inside(run[0], start, is_id)
 
 
-def find_routing_numbers(text: str) -> Iterator[Found]:
+def find_routing_numbers(text: str) -> Iterator[EntitySpan]:
     """Nine digits with the right prefix and check digit are a bank's, in a text that is about banking."""
     candidates = [match for match in _ROUTING.finditer(text) if rtn.is_valid(match[0])]
     if candidates and _ABOUT_BANKING.search(text):
-        yield from (Found(*match.span(), "BANK") for match in candidates)
+        yield from (EntitySpan(*match.span(), "BANK") for match in candidates)
 
 
 def is_personal_whatever_its_label(code: str) -> bool:
@@ -89,18 +119,18 @@ def _is_part_of_a_code(text: str, run: re.Match[str]) -> bool:
     return run[0].isdigit() and bool(_CODE_AFTER.match(text[end : end + 10]))
 
 
-def _find_inside(run: str, start: int, is_id: bool) -> Iterator[Found]:
+def _find_inside(run: str, start: int, is_id: bool) -> Iterator[EntitySpan]:
     """Looks inside a run of two things side by side, such as a card and its expiry date, or a zip code and a phone."""
     for pattern, kind in ((_CARD_GROUPS, "CARD"), (_SURE_PHONE, "PHONE"), (_SSN, "ID")):
         for part in pattern.finditer(run):
             follows_space = part.start() > 0 and run[part.start() - 1] == " "
             if follows_space or not is_id:
-                yield Found(start + part.start(), start + part.end(), kind)
+                yield EntitySpan(start + part.start(), start + part.end(), kind)
     if is_id or _AMOUNT.fullmatch(run):
         return
     for part in re.finditer(r"\d{14,}", run):
         if _is_card(part[0]):
-            yield Found(start + part.start(), start + part.end(), "CARD")
+            yield EntitySpan(start + part.start(), start + part.end(), "CARD")
 
 
 def _only_cue(question: str) -> str | None:
@@ -165,3 +195,14 @@ def _is_grouped_like_a_phone(run: str, groups: list[str]) -> bool:
     if is_national:
         return len(groups) > 1
     return len(groups) > 2 and min(map(len, groups[1:])) > 1 and not re.search("/| - ", run)
+
+
+def find_national_ids(text: str) -> Iterator[EntitySpan]:
+    for match in _CANDIDATE.finditer(text):
+        fitting = [name for name, pattern in _PATTERNS.items() if pattern.fullmatch(match[0])]
+        if not fitting or any(_is_one(match[0], name) for name in fitting):
+            yield EntitySpan(*match.span(), "ID")
+
+
+def _is_one(number: str, module: str) -> bool:
+    return module in _UNMISTAKABLE or importlib.import_module(f"stdnum.{module}").is_valid(number)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from stdnum import iban
 
 from ingest.common.credentials import CREDENTIAL
-from samplers.deidentify.found import Found, matches
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
+from samplers.deidentify.spans import EntitySpan, matches
 
 _LETTER = "A-Za-z0-9À-ɏ"
 _EMAIL = re.compile(
@@ -162,9 +162,9 @@ _SURE_SHAPES = {
     _MAC: "IP",
     _NEW_ZEALAND_ACCOUNT: "BANK",
 }
-_SHAPES = Screen(*_SURE_SHAPES, _IPV4, _IPV6, _RESIDENT_ID, _IBAN)
-_AFTER_LABELS = Screen(*_LABELLED, _SECRET, _USERNAME)
-_QUESTIONS = Screen(_ASKS_BIRTH, *_ANSWERS)
+_SHAPES = Prefilter(*_SURE_SHAPES, _IPV4, _IPV6, _RESIDENT_ID, _IBAN)
+_AFTER_LABELS = Prefilter(*_LABELLED, _SECRET, _USERNAME)
+_QUESTIONS = Prefilter(_ASKS_BIRTH, *_ANSWERS)
 
 
 def follows_order_label(text: str, at: int) -> bool:
@@ -172,8 +172,8 @@ def follows_order_label(text: str, at: int) -> bool:
     return bool(_ORDER_LABEL.search(text[max(0, at - 40) : at]))
 
 
-def find_shapes(text: str) -> Iterator[Found]:
-    for pattern in _SHAPES.passed_by(text):
+def find_shapes(text: str) -> Iterator[EntitySpan]:
+    for pattern in _SHAPES.candidates(text):
         if pattern is _IBAN:
             yield from _ibans(text)
         elif pattern is _RESIDENT_ID:
@@ -184,14 +184,14 @@ def find_shapes(text: str) -> Iterator[Found]:
             yield from matches(pattern, text, _SURE_SHAPES[pattern])
 
 
-def _ibans(text: str) -> Iterator[Found]:
+def _ibans(text: str) -> Iterator[EntitySpan]:
     for match in _IBAN.finditer(text):
         # The pattern may have taken in short words that follow, so they are dropped until it has its country's form.
         candidate = match[0]
         while candidate and not _is_an_iban(candidate):
             candidate, _, _ = candidate.rpartition(" ")
         if candidate:
-            yield Found(match.start(), match.start() + len(candidate), "BANK")
+            yield EntitySpan(match.start(), match.start() + len(candidate), "BANK")
 
 
 def _is_an_iban(number: str) -> bool:
@@ -209,9 +209,9 @@ def _is_ip(text: str) -> bool:
     return any(character.isdigit() for character in text)  # C++'s `a::b` is a valid address too.
 
 
-def find_labelled(text: str, asked: str) -> Iterator[Found]:
+def find_labelled(text: str, asked: str) -> Iterator[EntitySpan]:
     """Yields the values that a label names. `asked`, the question before the text, is the label of a bare value."""
-    for pattern in _AFTER_LABELS.passed_by(text):
+    for pattern in _AFTER_LABELS.candidates(text):
         if pattern is _SECRET:
             yield from _secrets(text)
         elif pattern is _USERNAME:
@@ -231,8 +231,8 @@ def find_labelled(text: str, asked: str) -> Iterator[Found]:
             yield found._replace(start=at + found.start, end=at + found.end)
 
 
-def _answers(text: str, asked: str) -> Iterator[Found]:
-    questions = [question for question in _QUESTIONS.passed_by(asked) if question.search(asked)]
+def _answers(text: str, asked: str) -> Iterator[EntitySpan]:
+    questions = [question for question in _QUESTIONS.candidates(asked) if question.search(asked)]
     if _ASKS_BIRTH in questions:
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
     for question in questions:
@@ -240,15 +240,15 @@ def _answers(text: str, asked: str) -> Iterator[Found]:
             yield from _bare_answers(text, question)
 
 
-def _values_after_labels(text: str, pattern: re.Pattern[str]) -> Iterator[Found]:
+def _values_after_labels(text: str, pattern: re.Pattern[str]) -> Iterator[EntitySpan]:
     kind, shortest = _LABELLED[pattern]
     for found in matches(pattern, text, kind):
         length = found.end - found.start
         if length >= shortest and not follows_order_label(text, found.start):
-            yield found._replace(carry="anywhere" if length > 4 else "whole_value")
+            yield found._replace(propagation="anywhere" if length > 4 else "whole_value")
 
 
-def _secrets(text: str) -> Iterator[Found]:
+def _secrets(text: str) -> Iterator[EntitySpan]:
     for match in _SECRET.finditer(text):
         value = match["value"].rstrip(".,;)\"'`")
         if len(value) < 4 or _CODE_NOT_SECRET.match(value):
@@ -257,10 +257,10 @@ def _secrets(text: str) -> Iterator[Found]:
         is_assigned_password = match["link"].strip("\"'* ") in (":", "=") and "pass" in match[0].lower()
         if is_unlike_a_word or is_assigned_password:
             start = match.start("value")
-            yield Found(start, start + len(value), "SECRET")
+            yield EntitySpan(start, start + len(value), "SECRET")
 
 
-def _bare_answers(text: str, question: re.Pattern[str]) -> Iterator[Found]:
+def _bare_answers(text: str, question: re.Pattern[str]) -> Iterator[EntitySpan]:
     kind, answer = _ANSWERS[question]
     for found in matches(answer, text, kind):
         if found.end - found.start > 2 and not follows_order_label(text, found.start):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from samplers.deidentify.found import NUMBERED
+from samplers.deidentify.spans import NUMBERED
 from samplers.keys import Hasher
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{1,40}_[0-9a-f]{4}>")

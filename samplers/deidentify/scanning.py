@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from samplers.deidentify import addresses, chinese, names, numbers, patterns
 from samplers.deidentify.chat_names import find_chat_names
-from samplers.deidentify.found import Found, coverage
 from samplers.deidentify.labels import KEEP
-from samplers.deidentify.messages import find_in_messages
-from samplers.deidentify.national_ids import find_national_ids
+from samplers.deidentify.message_formats import find_in_messages
+from samplers.deidentify.numbers import find_national_ids
+from samplers.deidentify.spans import EntitySpan, coverage
 from samplers.deidentify.things import is_famous
 from samplers.deidentify.words import HAN, WORD
 
@@ -19,23 +19,23 @@ _ONLY_DIGITS = re.compile("[0-9]{1,30}")
 _PLAIN_NUMBER = re.compile(r"#?[A-Z]?[0-9.]{1,30}")
 
 
-def whole_field(text: str, kind: str) -> Iterator[Found]:
+def whole_field(text: str, kind: str) -> Iterator[EntitySpan]:
     """Yields all of a value whose key says that it is personal.
 
     A name goes word by word and an address part by part, so that each matches its mentions in prose.
     """
     if kind == "NAME" and not re.search(rf"[\d@]|{HAN}", text) and (words := list(WORD.finditer(text))):
-        yield from (Found(*word.span(), kind) for word in words)
-        yield from (Found(*rest.span(), kind) for rest in re.finditer("[\u2e80-\U0010ffff]+", text))
+        yield from (EntitySpan(*word.span(), kind) for word in words)
+        yield from (EntitySpan(*rest.span(), kind) for rest in re.finditer("[\u2e80-\U0010ffff]+", text))
     elif kind == "ADDRESS":
         for part in re.finditer(r"[^,\s](?:[^,\n]*[^,\s])?", text):
-            yield Found(*part.span(), kind, carry="anywhere" if _HAS_DIGIT.search(part[0]) else "whole_value")
+            yield EntitySpan(*part.span(), kind, "anywhere" if _HAS_DIGIT.search(part[0]) else "whole_value")
     else:
         start = len(text) - len(text.lstrip())
-        yield Found(start, len(text.rstrip()), kind)
+        yield EntitySpan(start, len(text.rstrip()), kind)
 
 
-def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[Found]:
+def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[EntitySpan]:
     """Returns what the rules find in prose, or in a value whose key is not personal."""
     if kind == KEEP and _PLAIN_NUMBER.fullmatch(text):
         return []

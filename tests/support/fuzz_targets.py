@@ -15,8 +15,8 @@ from ingest.otlp.spans import read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from samplers.config import DeidentifyConfig
-from samplers.deidentify.found import apply
 from samplers.deidentify.masker import Masker
+from samplers.deidentify.spans import apply
 from samplers.keys import Hasher
 from scorers.config import BUILT_IN_RUBRIC
 from scorers.rubric import Rubric

@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 
 from ingest.common.values import first, parse_json
-from samplers.deidentify.found import apply
 from samplers.deidentify.masker import Masker
+from samplers.deidentify.spans import apply
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr
 

@@ -70,9 +70,9 @@ class Picker:
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
             keeps_text = chosen.picked or is_risky_now or (earlier.has_text and not _may_get_its_id(earlier))
         else:
-            lot = self._hasher.lot(row.service, row.id)
+            draw = self._hasher.draw(row.service, row.id)
             past = self._pasts[DeploymentKey(row.service, row.environment)]
-            chosen = made_before or pick(risk, row.version, row.started_at, lot, past, self._config.sampling)
+            chosen = made_before or pick(risk, row.version, row.started_at, draw, past, self._config.sampling)
             keeps_text = chosen.picked
         row.picked = chosen.picked
         row.probability = chosen.probability

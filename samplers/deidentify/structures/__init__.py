@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from samplers.deidentify import scanning
 from samplers.deidentify.fields import field_type, label_type, value_in
-from samplers.deidentify.found import NUMBERED, Found
 from samplers.deidentify.labels import KEEP, ROLE, is_business_number, is_thing
 from samplers.deidentify.names import is_label
 from samplers.deidentify.numbers import is_personal_whatever_its_label
-from samplers.deidentify.piece import Piece
+from samplers.deidentify.spans import NUMBERED, EntitySpan, Piece
 from samplers.deidentify.structures.markup import read_markup
 from samplers.deidentify.structures.pairs import read_pairs
 from samplers.deidentify.structures.sql import read_sql
@@ -29,14 +28,14 @@ _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and
 
 
 class Structured(NamedTuple):
-    found: list[Found]
+    found: list[EntitySpan]
     blanks: list[tuple[int, int]]  # These are headers, order numbers and companies, which no other rule may take.
 
 
 def read_structures(text: str) -> Structured:
     if len(text) < 6 or _ONE_TOKEN.fullmatch(text) or not _MAY_HAVE_STRUCTURE.search(text):
         return Structured([], [])
-    found: list[Found] = []
+    found: list[EntitySpan] = []
     blanks = []
     for piece in (*read_pairs(text), *read_tables(text), *read_markup(text), *read_sql(text)):
         start = piece.positions[0]
@@ -67,9 +66,9 @@ def _name_of_a_thing(piece: Piece) -> re.Match[str] | None:
     return name if piece.key.count(" ") < 2 else None
 
 
-def _personal_values(piece: Piece, kind: str) -> Iterator[Found]:
+def _personal_values(piece: Piece, kind: str) -> Iterator[EntitySpan]:
     if piece.is_whole and kind == "SECRET" and " " in piece.text and field_type(piece):
-        yield Found(piece.positions[0], piece.positions[-1], kind)
+        yield EntitySpan(piece.positions[0], piece.positions[-1], kind)
     at = 0
     while extent := value_in(piece.text[at:], kind):
         start, end = (at + place for place in extent)

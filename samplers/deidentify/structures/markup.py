@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from samplers.deidentify.labels import KEEP, type_of_label
-from samplers.deidentify.piece import Piece, piece_of
+from samplers.deidentify.spans import Piece, piece_of
 from samplers.deidentify.structures.tables import Row, is_header, is_label, labelled_cells
 
 _TAG = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from samplers.deidentify.labels import KEEP, ROLE, type_of_label
 from samplers.deidentify.names import NEVER
-from samplers.deidentify.piece import Piece, piece_of
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
+from samplers.deidentify.spans import Piece, piece_of
 from samplers.deidentify.words import plain_words
 
 _LONGEST_VALUE = 200
@@ -27,7 +27,7 @@ _END_OF_VALUE = re.compile(
     r"[\n|\t\ufffc]|__(?!\w)|; |;\s*$|</|<br| {2}|&\w+=|' -|(?<=\S)[,; ] ?[\w.-]+ ?=|,? (?:\*\*|[^\W\d][\w'#.-]*:)"
 )
 _NEXT_LINE = re.compile(r"\r?\n[ \t\r\n]{0,40}(?:[-*>|] +)?")
-_CODE = Screen(re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|(?!ID|NO)[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})"))
+_CODE = Prefilter(re.compile(r"(?<=[ #/])(?:[A-Z]{1,4}-?|(?!ID|NO)[A-Z]{1,2} |\+)?\d(?=(?:[A-Za-z ./()-]{0,3}\d){3})"))
 _LINKS = re.compile(r"(?:[ ,#/]|\b(?:is|was|are|were|being|of|as|reads|now|seen|to)\b)+$")
 _TOO_COMMON_IN_PROSE = ("social", "national", "transit", "portable", "handy", "sin", "tin", "ein", "cell", "RFC", "HP")
 _IN_PROSE = {"PHONE", "BANK", "ID"}

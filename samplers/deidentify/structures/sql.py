@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.piece import Piece, piece_of
+from samplers.deidentify.spans import Piece, piece_of
 
 _NAME = r"""[\w."`\[\]]{1,80}"""
 _CREATE = re.compile(rf"create\s+table\s+(?:if not exists\s+)?(?P<table>{_NAME})\s*\((?P<body>[^;]{{1,3000}})", re.I)

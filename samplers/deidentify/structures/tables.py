@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from samplers.deidentify.found import NUMBERED
 from samplers.deidentify.labels import ROLE, type_of_label
-from samplers.deidentify.piece import Piece, piece_of
+from samplers.deidentify.spans import NUMBERED, Piece, piece_of
 from samplers.deidentify.words import WORD, is_ordinary
 
 Row = list[Piece]

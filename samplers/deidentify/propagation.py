@@ -1,16 +1,20 @@
 """A value found once is masked wherever else the session has it, as in the id `given_family_9620`."""
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from samplers.deidentify.found import NUMBERED, Found
 from samplers.deidentify.names import leading_parts
+from samplers.deidentify.spans import NUMBERED, EntitySpan
 from samplers.deidentify.words import is_ordinary
+from samplers.keys import Hasher
 
 _MAX_LENGTH = 200
 _RUN = re.compile(r"\d+|[A-Z]*[^\W\d_A-Z\u2e80-\U0010ffff]+|[A-Z]+|\S")
+
+_ONLY_AS_A_WHOLE_TEXT = 0  # This stands for the length of a value that is too common to seek inside prose.
 
 
 def fold(text: str) -> str:
@@ -18,7 +22,7 @@ def fold(text: str) -> str:
     return text.replace("İ", "i").lower()
 
 
-class Carried:
+class Propagator:
     """These are the values that have been found in one session, each with its type."""
 
     def __init__(self) -> None:
@@ -26,7 +30,7 @@ class Carried:
         self._whole: dict[str, str] = {}
         self._searcher: AhoCorasick | None = None
 
-    def add_all(self, text: str, found: list[Found]) -> None:
+    def add_all(self, text: str, found: list[EntitySpan]) -> None:
         for item in found:
             self._add(text[item.start : item.end], item)
 
@@ -39,13 +43,13 @@ class Carried:
         yield from ((value, kind, True) for value, kind in self._anywhere.items())
         yield from ((value, kind, False) for value, kind in self._whole.items() if value not in self._anywhere)
 
-    def _add(self, value: str, found: Found) -> None:
+    def _add(self, value: str, found: EntitySpan) -> None:
         value = fold(value)
         shortest = 2 if found.type == "NAME" else 5
         too_common = len(value) < shortest or (found.type != "NAME" and is_ordinary(value))
         if len(value) > 1:
             self._whole.setdefault(value, found.type)
-        if found.carry == "anywhere" and not too_common and len(value) <= _MAX_LENGTH:
+        if found.propagation == "anywhere" and not too_common and len(value) <= _MAX_LENGTH:
             self._anywhere.setdefault(value, found.type)
             if found.type in NUMBERED and len(digits := re.sub(r"\D", "", value)) >= 7:
                 self._anywhere.setdefault(digits[-10:] if found.type == "PHONE" else digits, found.type)
@@ -53,7 +57,7 @@ class Carried:
     def type_of(self, value: str) -> str | None:
         return self._whole.get(fold(value))
 
-    def find(self, text: str, is_key: bool) -> list[Found]:
+    def find(self, text: str, is_key: bool) -> list[EntitySpan]:
         """Returns where a text has any of the values. Every `add_all` must come before the first search."""
         folded = fold(text)
         found = []
@@ -61,7 +65,7 @@ class Carried:
             is_plain_word = is_ordinary(text) and (text.islower() or is_key)
             is_small_number = text.isdigit() and len(text) < 5
             if not is_plain_word and not is_small_number:
-                found.append(Found(0, len(text), self._whole[folded]))
+                found.append(EntitySpan(0, len(text), self._whole[folded]))
         if not self._anywhere:
             return found
         self._searcher = self._searcher or AhoCorasick(
@@ -71,7 +75,7 @@ class Carried:
             found += self._whole_words(text, folded, [(start, end) for _, start, end in matches])
         return found
 
-    def _whole_words(self, text: str, folded: str, hits: list[tuple[int, int]]) -> Iterator[Found]:
+    def _whole_words(self, text: str, folded: str, hits: list[tuple[int, int]]) -> Iterator[EntitySpan]:
         """Yields the hits that are the value itself, and not a part of another word or number."""
         starts = {start for start, _ in hits}
         ends = {end for _, end in hits}
@@ -83,7 +87,7 @@ class Carried:
                 beside_another = bool({start, start - 1} & ends or {end, end + 1} & starts)
                 # Someone named Brown does not make every brown jacket personal.
                 if kind != "NAME" or beside_another or not (value.islower() and is_ordinary(value)):
-                    yield Found(start, end, kind)
+                    yield EntitySpan(start, end, kind)
                     if kind == "NAME" and not beside_another and text[start - 1 : start] == " ":
                         yield from leading_parts(text, start)
 
@@ -104,3 +108,39 @@ def _is_edge(text: str, at: int) -> bool:
 def edges(text: str) -> set[int]:
     """Returns every position at which a value may begin or end, and a few more."""
     return {place for run in _RUN.finditer(text) for place in run.span()}
+
+
+class Fingerprints:
+    def __init__(self, hasher: Hasher, session_id: str, stored: Iterable[str]) -> None:
+        self._key = hasher.digest("fingerprint", session_id)
+        self._types: dict[tuple[int, str], str] = {}
+        for fingerprint in stored:
+            kind, length, digest = fingerprint.split()
+            self._types[int(length), digest] = kind
+        self._lengths = {length for length, _ in self._types} - {_ONLY_AS_A_WHOLE_TEXT}
+
+    def __bool__(self) -> bool:
+        return bool(self._types)
+
+    def find(self, text: str) -> Iterator[EntitySpan]:
+        """Yields where a text has a remembered value."""
+        folded = fold(text)
+        if kind := self._types.get((_ONLY_AS_A_WHOLE_TEXT, self._digest(folded))):
+            yield EntitySpan(0, len(text), kind, propagation="whole_value")
+        places = edges(text)
+        for start in sorted(places):
+            for length in self._lengths:
+                end = start + length
+                if end in places and (kind := self._types.get((length, self._digest(folded[start:end])))):
+                    yield EntitySpan(start, end, kind)
+
+    def with_those_of(self, propagator: Propagator) -> list[str]:
+        """Returns what to store: the remembered fingerprints, and those of the values that have just been found."""
+        types = {}
+        for value, kind, is_sought_anywhere in propagator.values():
+            length = len(value) if is_sought_anywhere else _ONLY_AS_A_WHOLE_TEXT
+            types[length, self._digest(value)] = kind
+        return sorted(f"{kind} {length} {digest}" for (length, digest), kind in (types | self._types).items())
+
+    def _digest(self, value: str) -> str:
+        return hashlib.blake2s(value.encode(errors="replace"), key=self._key, digest_size=4).hexdigest()

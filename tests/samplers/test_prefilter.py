@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import samplers.deidentify.masker  # noqa: F401
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
 from tests.support import ROOT
 
 LITERALS = ("a", "k", "i", "S", "é", "1", "中", r"\?", r"\n")
@@ -29,11 +29,11 @@ def test_no_pattern_that_matches_is_screened_out():
     chance = random.Random(0)
     flags = (0, re.IGNORECASE, re.ASCII, re.MULTILINE, re.DOTALL)
     patterns = [re.compile(random_pattern(chance), chance.choice(flags)) for _ in range(400)]
-    screen = Screen(*patterns)
+    screen = Prefilter(*patterns)
     screened_out = 0
     for _ in range(400):
         text = "".join(chance.choices("aAkK\u212aiİsſbéÉ1٣ \n\x1c\v?中_\ud800", k=chance.randint(0, 6)))
-        passed = screen.passed_by(text)
+        passed = screen.candidates(text)
         assert not [pattern for pattern in patterns if pattern.search(text) and pattern not in passed], repr(text)
         screened_out += len(patterns) - len(passed)
     assert screened_out > 400 * 400 / 4
@@ -41,7 +41,7 @@ def test_no_pattern_that_matches_is_screened_out():
 
 def test_the_maskers_screens_change_no_match():
     modules = [module for name, module in sys.modules.items() if name.startswith("samplers.deidentify")]
-    screens = [value for module in modules for value in vars(module).values() if isinstance(value, Screen)]
+    screens = [value for module in modules for value in vars(module).values() if isinstance(value, Prefilter)]
     files = (ROOT / "tests/fixtures/masking").glob("*.jsonl")
     texts = [json.loads(line)["text"] for file in files for line in file.read_text().splitlines()]
     assert len(screens) > 5
@@ -53,4 +53,4 @@ def test_the_maskers_screens_change_no_match():
 
 def test_a_pattern_that_cannot_be_loosened_is_refused():
     with pytest.raises(ValueError, match="GROUPREF"):
-        Screen(re.compile(r"(a)\1"))
+        Prefilter(re.compile(r"(a)\1"))

@@ -21,7 +21,7 @@ _MOST_COUNTED = 2  # Counting further would multiply RE2's states.
 Node = tuple[Any, Any]  # This is an operator of a parsed pattern, with its argument.
 
 
-class Screen:
+class Prefilter:
     def __init__(self, *patterns: re.Pattern[str]) -> None:
         self._patterns = patterns
         self._loosened = re2.Set.SearchSet()
@@ -30,7 +30,7 @@ class Screen:
         self._loosened.Add(r"\A")  # RE2 answers a failure as it does no match, so one pattern always matches.
         self._loosened.Compile()
 
-    def passed_by(self, text: str) -> list[re.Pattern[str]]:
+    def candidates(self, text: str) -> list[re.Pattern[str]]:
         """Returns, in their order, the patterns that may match in a text. The others surely do not."""
         numbers = self._loosened.Match(text.encode("ascii", errors="replace"))
         if not numbers:
@@ -41,7 +41,7 @@ class Screen:
 
     def finditer(self, text: str) -> list[re.Match[str]]:
         """Returns the matches of each pattern in turn."""
-        return [match for pattern in self.passed_by(text) for match in pattern.finditer(text)]
+        return [match for pattern in self.candidates(text) for match in pattern.finditer(text)]
 
 
 def _loosen(nodes: Any, flags: int, is_last: bool) -> str:

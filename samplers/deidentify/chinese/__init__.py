@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.chinese_names import find_names
-from samplers.deidentify.found import Found, coverage, matches
+from samplers.deidentify.chinese.names import find_names
+from samplers.deidentify.spans import EntitySpan, coverage, matches
 from samplers.deidentify.words import HAN
 
 _COUNT = "[0-9A-Za-z一二三四五六七八九十百零东西南北甲乙丙-]{1,8}"
@@ -50,7 +50,7 @@ _ORDER_LABEL = re.compile(r"(?:[单编]号|订单|型号)\W?$")
 _NEARBY = 24
 
 
-def find_chat_ids(text: str, asked: str) -> Iterator[Found]:
+def find_chat_ids(text: str, asked: str) -> Iterator[EntitySpan]:
     """Yields whatever looks like an id and has the name of a chat app near it, on either side."""
     yield from matches(_WXID, text, "USERNAME")
     for app, id_pattern in ((_CHAT_APP, _CHAT_ID), (_QQ, _QQ_NUMBER)):
@@ -68,7 +68,7 @@ def find_chat_ids(text: str, asked: str) -> Iterator[Found]:
     yield from matches(_NUMBER_AFTER_APP, text, "USERNAME")
 
 
-def find_chinese(text: str, asked: str) -> Iterator[Found]:
+def find_chinese(text: str, asked: str) -> Iterator[EntitySpan]:
     addresses = list(_addresses(text))
     yield from addresses
     yield from matches(_OLD_RESIDENT_ID, text, "ID")
@@ -79,7 +79,7 @@ def find_chinese(text: str, asked: str) -> Iterator[Found]:
     yield from (found for found in find_names(text, asked) if not covered[found.start])
 
 
-def _addresses(text: str) -> Iterator[Found]:
+def _addresses(text: str) -> Iterator[EntitySpan]:
     for pattern in (_ANCHOR, _REGION):
         end = 0
         while match := pattern.search(text, end):
@@ -89,4 +89,4 @@ def _addresses(text: str) -> Iterator[Found]:
             rest = _REST.match(text, match.end())
             end = rest.end() if rest else match.end()
             if end - start > 4 and _CONFIRMS_ADDRESS.search(text, start, end):
-                yield Found(start, end, "ADDRESS")
+                yield EntitySpan(start, end, "ADDRESS")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.chinese_characters import (
+from samplers.deidentify.chinese.characters import (
     COMPOUND_SURNAMES,
     FREQUENT_SURNAMES,
     GIVEN,
@@ -13,16 +13,17 @@ from samplers.deidentify.chinese_characters import (
     ONLY_IN_NAMES,
     SURNAMES,
 )
-from samplers.deidentify.chinese_evidence import (
+from samplers.deidentify.chinese.evidence import (
     DATA_AFTER,
     GRAMMAR_SURNAMES,
     PossibleName,
     SplitText,
+    Tags,
     evidence,
     is_spoken_of_as_a_person,
+    tag_words,
 )
-from samplers.deidentify.chinese_words import Tags, tag_words
-from samplers.deidentify.found import Found, matches
+from samplers.deidentify.spans import EntitySpan, matches
 from samplers.deidentify.words import HAN
 
 _SURNAME = f"(?:{COMPOUND_SURNAMES}|[{SURNAMES}])"
@@ -63,7 +64,7 @@ _NOT_NAMES = re.compile(
 )
 
 
-def find_names(text: str, asked: str) -> Iterator[Found]:
+def find_names(text: str, asked: str) -> Iterator[EntitySpan]:
     tags = tag_words(text, guesses=False)
     found = [*_dotted(text, tags), *matches(_OF_PARTS, text, "NAME"), *_after_labels(text, tags)]
     found += _by_context(text, asked, tags)
@@ -75,13 +76,13 @@ def find_names(text: str, asked: str) -> Iterator[Found]:
     return (item for item in found if not _is_an_everyday_word(text, item))
 
 
-def _is_an_everyday_word(text: str, item: Found) -> bool:
+def _is_an_everyday_word(text: str, item: EntitySpan) -> bool:
     """A name may begin with such a word, as 黄金凤 does."""
     word = _NOT_NAMES.match(text, item.start)
     return word is not None and (word.end() >= item.end or text[item.end - 1] not in GIVEN)
 
 
-def _dotted(text: str, tags: Tags) -> Iterator[Found]:
+def _dotted(text: str, tags: Tags) -> Iterator[EntitySpan]:
     """Yields names such as 艾力·买买提, without the plain words that touch them."""
     for match in _DOTTED.finditer(text):
         dot = match.start() + max(match[0].find("·"), match[0].find("•"))
@@ -93,10 +94,10 @@ def _dotted(text: str, tags: Tags) -> Iterator[Found]:
         if is_foreign and tags[dot - 2].word:
             start = min(start, dot - 2)
         if is_foreign or not (tags[dot - 2].is_common or tags[dot + 1].is_common):  # The dot also parts titles.
-            yield Found(start, end, "NAME")
+            yield EntitySpan(start, end, "NAME")
 
 
-def _with_titles(text: str, tags: Tags) -> Iterator[Found]:
+def _with_titles(text: str, tags: Tags) -> Iterator[EntitySpan]:
     at = 0
     while match := _TITLED.search(text, at):
         start, end = match.span()
@@ -105,16 +106,16 @@ def _with_titles(text: str, tags: Tags) -> Iterator[Found]:
         is_a_preposition = text[start] in "由向" and end - start > 1 and text[start + 1] in SURNAMES
         is_plausible = may_start_name or _A_TITLE.search(word) or _LIKELY_CUE.search(text, max(0, start - 5), start)
         if is_plausible and not is_a_preposition and not text.startswith("班主任", start):
-            yield _with_its_carry(Found(start, end, "NAME"))
+            yield _with_propagation(EntitySpan(start, end, "NAME"))
             at = end
         else:
             at = start + 1
-    yield from map(_with_its_carry, matches(_NAMED_SURNAME, text, "NAME"))
+    yield from map(_with_propagation, matches(_NAMED_SURNAME, text, "NAME"))
 
 
-def _with_its_carry(name: Found) -> Found:
+def _with_propagation(name: EntitySpan) -> EntitySpan:
     """A surname of one character is too common to seek in the rest of the session."""
-    return name._replace(carry="anywhere" if name.end - name.start > 1 else "whole_value")
+    return name._replace(propagation="anywhere" if name.end - name.start > 1 else "whole_value")
 
 
 def _is_plain_word(tags: Tags, start: int) -> bool:
@@ -140,18 +141,18 @@ def _name_end(text: str, tags: Tags, start: int) -> int:
     return last if begins_next_word else match.end()
 
 
-def _after_labels(text: str, tags: Tags) -> Iterator[Found]:
+def _after_labels(text: str, tags: Tags) -> Iterator[EntitySpan]:
     for cue in _SURE_CUE.finditer(text):
         start = cue.end()
         alone = re.match(rf"{_GIVEN}{{2,4}}(?!{HAN})", text[start : start + 5])
         end = _name_end(text, tags, start)
         if alone and (end or cue["link"] == ":"):
-            yield Found(start, start + alone.end(), "NAME")
+            yield EntitySpan(start, start + alone.end(), "NAME")
         elif end and (not _is_plain_word(tags, start) or text[start] in FREQUENT_SURNAMES):
-            yield Found(start, end, "NAME")
+            yield EntitySpan(start, end, "NAME")
 
 
-def _is_familiar_name(tags: Tags, item: Found) -> bool:
+def _is_familiar_name(tags: Tags, item: EntitySpan) -> bool:
     """Says whether 小 or 老 with a surname is someone's name, and not a word such as 小时 or the start of one."""
     prefix = tags[item.start - 1]
     if len(prefix.word) == 1:
@@ -159,14 +160,14 @@ def _is_familiar_name(tags: Tags, item: Found) -> bool:
     return prefix.is_a_name or prefix.tag == "r"
 
 
-def _is_a_foreign_name(text: str, tags: Tags, item: Found) -> bool:
+def _is_a_foreign_name(text: str, tags: Tags, item: EntitySpan) -> bool:
     """Brands and medicines are written by their sound too, so the words around it must fit a person."""
     first = tags[item.start]
     is_whole = first.is_a_name and len(first.word) > 1 and bool(tags.ending_at(item.end).word)
     return is_whole and is_spoken_of_as_a_person(text, item.start, item.end)
 
 
-def _is_no_other_word(tags: Tags, item: Found) -> bool:
+def _is_no_other_word(tags: Tags, item: EntitySpan) -> bool:
     """Says whether jieba takes the characters for a name, or leaves each of them by itself."""
     first = tags[item.start]
     if len(first.word) == item.end - item.start:
@@ -185,7 +186,7 @@ def candidates(text: str) -> Iterator[PossibleName]:
             yield PossibleName(start, given_start, given_start + length)
 
 
-def _by_context(text: str, asked: str, tags: Tags) -> Iterator[Found]:
+def _by_context(text: str, asked: str, tags: Tags) -> Iterator[EntitySpan]:
     """Of candidates that overlap, the one with most evidence is the name."""
     split = SplitText(text, tags, tag_words(text, guesses=True))
     is_answer = len(text) < 8 and _ASKS_NAME.search(asked)
@@ -195,7 +196,9 @@ def _by_context(text: str, asked: str, tags: Tags) -> Iterator[Found]:
         start, _, end = candidate
         if (weight > 0 or is_answer) and not any(taken[start:end]):
             taken[start:end] = b"\1" * (end - start)
-            yield Found(start - _follows_its_surname(tags, start), end + _takes_one_more(text, tags, candidate), "NAME")
+            yield EntitySpan(
+                start - _follows_its_surname(tags, start), end + _takes_one_more(text, tags, candidate), "NAME"
+            )
 
 
 def _follows_its_surname(tags: Tags, start: int) -> bool:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from samplers.deidentify.chinese_characters import FREQUENT_SURNAMES, GIVEN, NOT_GIVEN, ONLY_IN_NAMES, ROLES
-from samplers.deidentify.chinese_words import Tags
+from samplers.deidentify.chinese.characters import FREQUENT_SURNAMES, GIVEN, NOT_GIVEN, ONLY_IN_NAMES, ROLES
 
 # These are log odds times four. `benchmarks/chinese_weights.py` fits them, and must be run after any change of a sign.
 _WEIGHTS = {
@@ -70,6 +69,43 @@ _HE_OR_SHE = re.compile("(?<!其)[他她](?![们人])")
 _A_PLACE = re.compile(".家[界庄嘴口港湾屯村汇]|.府井")
 DATA_AFTER = re.compile(r"[\s,:、/()]{0,3}(?:收(?![到货件款费条])|电话|電話|手机|手機|身份证|\+?\d{3}[\d -]{5})")
 _DATA_BEFORE = re.compile(r"\d{4}[\s,]{0,2}$")
+
+
+class TaggedWord(NamedTuple):
+    word: str
+    tag: str
+
+    @property
+    def is_a_name(self) -> bool:
+        """Its dictionary says so of many plain words too."""
+        return self.tag.startswith("nr")
+
+    @property
+    def is_common(self) -> bool:
+        return len(self.word) > 1 and self.tag in ("n", "v", "vn", "p", "c", "d", "r", "t", "f", "a", "ad", "m")
+
+
+class Tags(dict[int, TaggedWord]):
+    """The key is the position at which a word starts. Inside a word there is an empty one."""
+
+    def __missing__(self, position: int) -> TaggedWord:
+        return TaggedWord("", "")
+
+    def ending_at(self, position: int) -> TaggedWord:
+        starts = range(position - 1, max(-1, position - 7), -1)
+        return next((self[start] for start in starts if start + len(self[start].word) == position), self[-1])
+
+
+def tag_words(text: str, guesses: bool) -> Tags:
+    """With `guesses`, jieba also joins characters that its dictionary leaves apart. Only its names are then of use."""
+    import rjieba  # Its dictionary takes a second and 60 MB, which English traffic need not pay.
+
+    tags = Tags()
+    at = 0
+    for word, tag in rjieba.tag(text, guesses):
+        tags[at] = TaggedWord(word, tag)
+        at += len(word)
+    return tags
 
 
 class PossibleName(NamedTuple):

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.found import Found, matches
 from samplers.deidentify.names import words_of_a_name
-from samplers.deidentify.screen import Screen
+from samplers.deidentify.prefilter import Prefilter
+from samplers.deidentify.spans import EntitySpan, matches
 from samplers.deidentify.things import may_be_a_company
 
 _NAME = r"(?P<value>[^\W\d_](?:[^\W\d_]|[ .'-]){1,60})"
@@ -35,11 +35,11 @@ _TYPE_OF = {
         (_HL7_NAME, "NAME"),
     )
 }
-_FIELDS = Screen(*_TYPE_OF)
+_FIELDS = Prefilter(*_TYPE_OF)
 
 
-def find_in_messages(text: str) -> Iterator[Found]:
-    for pattern in _FIELDS.passed_by(text):
+def find_in_messages(text: str) -> Iterator[EntitySpan]:
+    for pattern in _FIELDS.candidates(text):
         if pattern.pattern == _HL7_NAME and not _HL7_SEGMENT.search(text):
             continue
         for item in matches(pattern, text, _TYPE_OF[pattern]):
