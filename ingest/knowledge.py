@@ -7,7 +7,7 @@ from typing import Any
 from ingest.common.values import first, parse
 from ingest.model import Session, Step
 
-MOST_DOCUMENTS = 100
+MAX_DOCUMENTS = 100
 _LONGEST_ID = 200
 _DEEPEST = 3
 # A chunk's own id comes last, since it is the document that someone can mend.
@@ -27,7 +27,7 @@ def document_ids(session: Session) -> list[str]:
         if is_a_search(step) and not step.inherited:
             # Tools also search flights and customers, whose records have ids but no text.
             found += _ids_in(step.text, needs_text=True)
-    return list(dict.fromkeys(found))[:MOST_DOCUMENTS]
+    return list(dict.fromkeys(found))[:MAX_DOCUMENTS]
 
 
 def is_a_search(step: Step) -> bool:

@@ -201,7 +201,7 @@ class Step:
         return self.text is None or self.cut or self.unread
 
     @property
-    def is_held_for_approval(self) -> bool:
+    def awaits_approval(self) -> bool:
         """Whether it is a call that has not run, and whose arguments a reviewer may yet change."""
         return self.end_state == "awaiting_approval" and self.text is None and not self.traced
 

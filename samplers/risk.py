@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ingest.common.config import compiled
-from ingest.common.tool_names import is_named
+from ingest.common.config import compiled, is_named
 from ingest.model import Session
 from samplers.config import HighRisk
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ingest.common.config import Names, Section
-from ingest.common.tool_names import is_named
+from ingest.common.config import Names, Section, is_named
 from ingest.model import Step
 from scorers.config import Criterion
 from scorers.verdict import Verdict, locate

@@ -7,8 +7,7 @@ from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
-from ingest.common.config import Names, Section
-from ingest.common.tool_names import is_named
+from ingest.common.config import Names, Section, is_named
 from ingest.model import OPEN_STATES, EndState, Operation, Session, Step, StepKind
 
 Level = Literal["step", "turn", "session"]

@@ -8,8 +8,8 @@ import orjson
 from alerts.config import Webhook
 from alerts.notify.alert import Alert
 from alerts.notify.formats import FORMATS
-from ingest.common import outside
-from ingest.common.retrying import retry_after
+from ingest.common import outbound
+from ingest.common.outbound import retry_after
 
 TIME_LIMIT = 15.0
 
@@ -28,7 +28,7 @@ def deliver(webhook: Webhook, alert: Alert, now: float) -> Failure | None:
     request = FORMATS[webhook.format](alert, secret, now)
     try:
         headers = {"content-type": "application/json"} | request.headers
-        response = outside.post(str(webhook.url.get_secret_value()), orjson.dumps(request.body), headers, TIME_LIMIT)
+        response = outbound.post(str(webhook.url.get_secret_value()), orjson.dumps(request.body), headers, TIME_LIMIT)
     except httpx.HTTPError as error:
         return Failure(type(error).__name__)
     if not response.is_success:

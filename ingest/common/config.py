@@ -9,6 +9,9 @@ import durationpy
 import re2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, GetJsonSchemaHandler, WithJsonSchema
 
+_Name = Annotated[str, Field(min_length=1)]
+ToolNames = _Name | Annotated[tuple[_Name, ...], Field(min_length=1)]
+
 
 def _as_seconds(value: object) -> object:
     return durationpy.from_str(value.replace(" ", "")).total_seconds() if isinstance(value, str) else value
@@ -72,3 +75,20 @@ class Section(BaseModel):
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         schema = handler(core_schema)
         return {"anyOf": [schema, *cls.short_forms()]} if cls.short_forms() else schema
+
+
+def as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def is_named(tool: str, names: str | Iterable[str]) -> bool:
+    return any(tool == name or ("*" in name and _fits(tool, name)) for name in as_tuple(names))
+
+
+def in_words(names: str | Iterable[str]) -> str:
+    return names if isinstance(names, str) else " or ".join(names)
+
+
+@functools.lru_cache(4096)
+def _fits(tool: str, pattern: str) -> bool:
+    return bool(compiled("(?s)" + ".*".join(map(re2.escape, pattern.split("*")))).fullmatch(tool))

@@ -5,7 +5,6 @@ import re
 from ingest.common.values import first
 from ingest.dialects import (
     adk,
-    agentcore,
     claude_code,
     errors,
     events,
@@ -102,7 +101,7 @@ def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryRead
     """Reads a span by its dialect, and fills what is left from the standard's attributes and the span's events."""
     operation = Operation(kind, span.id, start=span.start, end=max(span.start, span.end), error=span.error)
     if span.events:
-        agentcore.restore_content(span)
+        events.restore_moved_content(span)
         events.lift_details(span)
     dialect.fill(operation, span, history)
     if dialect is not genai.DIALECT:

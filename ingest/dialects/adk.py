@@ -6,9 +6,9 @@ from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
 from ingest.providers.messages import read_messages
+from ingest.providers.parts import content_text
 from ingest.providers.payloads import read_answer
 from ingest.providers.usage import fill_usage
 

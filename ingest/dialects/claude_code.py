@@ -7,8 +7,8 @@ from ingest.common.values import first
 from ingest.dialects.base import Dialect
 from ingest.model import Message, Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import content_text
 from ingest.providers.usage import fill_usage
 
 _KINDS: dict[str, OperationKind] = {

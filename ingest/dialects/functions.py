@@ -6,9 +6,9 @@ from typing import Any
 from ingest.common.values import dig, first, parse
 from ingest.model import Message, Operation
 from ingest.providers import langchain
-from ingest.providers.content import content_text, result_text
 from ingest.providers.history import HistoryReader
 from ingest.providers.messages import read_messages
+from ingest.providers.parts import content_text, result_text
 from ingest.providers.payloads import fill_request, is_messages
 
 _QUESTION_KEYS = ("input", "question", "query", "user_input", "message")

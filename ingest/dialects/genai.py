@@ -9,9 +9,9 @@ from ingest.dialects.base import Dialect
 from ingest.dialects.functions import fill_result, fill_shown_answer
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
-from ingest.providers.endings import first_reason
+from ingest.providers import first_reason
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import content_text
 from ingest.providers.payloads import fill_request, fill_response, read_prompt
 from ingest.providers.usage import fill_usage_from_attributes
 

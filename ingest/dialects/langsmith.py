@@ -5,8 +5,8 @@ from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect
 from ingest.dialects.functions import fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import result_text
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import result_text
 from ingest.providers.payloads import fill_request, fill_response
 from ingest.providers.usage import fill_usage
 

@@ -5,8 +5,8 @@ from ingest.dialects import genai, openllmetry
 from ingest.dialects.base import Dialect, indexed
 from ingest.model import Message, Operation, OperationKind, ToolRequest
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import content_text
 from ingest.providers.usage import fill_usage
 
 _FUNCTIONS = (

@@ -15,11 +15,11 @@ from ingest.dialects.base import Dialect, indexed
 from ingest.dialects.functions import fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
 from ingest.providers.messages import read_messages
+from ingest.providers.openai import SERVED_CALLS
+from ingest.providers.parts import content_text
 from ingest.providers.payloads import fill_request, fill_response, is_messages, is_whole_response, read_answer
-from ingest.providers.responses import SERVED_CALLS
 from ingest.providers.usage import fill_usage, fill_usage_from_attributes
 
 _KINDS: dict[str, OperationKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}

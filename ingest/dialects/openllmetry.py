@@ -8,9 +8,9 @@ from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect, indexed
 from ingest.dialects.functions import fill_from_function
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Event, Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
 from ingest.providers.messages import read_messages
+from ingest.providers.parts import content_text
 from ingest.providers.payloads import read_answer
 
 _KINDS: dict[str, OperationKind] = {"tool": "tool", "workflow": "agent", "agent": "agent"}

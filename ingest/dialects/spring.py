@@ -5,8 +5,8 @@ from ingest.dialects.base import Dialect
 from ingest.dialects.functions import fill_result
 from ingest.model import Message, Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import content_text
 
 _KINDS: dict[str, OperationKind] = {"tool_call": "tool", "chat_client": "agent"}
 

@@ -6,8 +6,8 @@ from ingest.common.values import as_text, first, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect
 from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import content_text
 from ingest.providers.payloads import fill_request, read_answer
 from ingest.providers.usage import fill_usage_from_attributes
 

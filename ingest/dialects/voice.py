@@ -7,8 +7,8 @@ from ingest.common.values import as_text, first
 from ingest.dialects.base import Dialect
 from ingest.model import Message, Operation, OperationKind
 from ingest.otlp.spans import Span
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
+from ingest.providers.parts import content_text
 
 _LIVEKIT_KINDS: dict[str, OperationKind] = {"function_tool": "tool", "agent_turn": "agent", "llm_request": "model"}
 

@@ -21,7 +21,7 @@ from ingest.otlp.requests import (
     MAX_BODY_BYTES,
     BadRequest,
     OtlpRequest,
-    request_from_document,
+    request_from_json_value,
     request_from_protobuf,
 )
 
@@ -66,19 +66,19 @@ def _is_data_file(path: Path) -> bool:
 
 def read_file(path: Path, overrides: dict[str, str]) -> Iterator[FileItem]:
     """Yields what a file holds, with `overrides` replacing fields of each conversation. A bad line costs that line."""
-    for where, document in documents(path):
-        if isinstance(document, Export | BadInput):
-            yield FileItem(where, document)
+    for where, value in read_values(path):
+        if isinstance(value, Export | BadInput):
+            yield FileItem(where, value)
         else:
-            yield FileItem(where, _interpret(document, overrides))
+            yield FileItem(where, _interpret(value, overrides))
 
 
-def documents(path: Path) -> Iterator[tuple[str, Any]]:
+def read_values(path: Path) -> Iterator[tuple[str, Any]]:
     """Yields the place of each document in a file, with its parsed JSON, an Export for protobuf, or a BadInput."""
     try:
         with path.open("rb") as raw:
             file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            yield from _documents(path, file)
+            yield from _read_values(path, file)
     except IsADirectoryError:
         yield str(path), BadInput(f"the folder has no file that ends in {', '.join(_SUFFIXES)}")
     except UnicodeDecodeError:
@@ -89,7 +89,7 @@ def documents(path: Path) -> Iterator[tuple[str, Any]]:
         yield str(path), BadInput(str(error.strerror))
 
 
-def _documents(path: Path, file: Any) -> Iterator[tuple[str, Any]]:
+def _read_values(path: Path, file: Any) -> Iterator[tuple[str, Any]]:
     # A protobuf request starts with 0x0a, as a text file with a blank first line does; but text has no control bytes.
     head = file.peek(256)[:256]
     if head.startswith(b"\n") and any(byte < 9 or 13 < byte < 32 for byte in head):
@@ -128,16 +128,16 @@ def _read_json_lines(path: Path, lines: Iterable[_NumberedLine]) -> Iterator[tup
 def _read_json(path: Path, lines: list[_NumberedLine]) -> Iterator[tuple[str, Any]]:
     """Yields the one value that the lines hold together, or its items if it is an array."""
     try:
-        document = parse_json("".join(line.text for line in lines))
+        value = parse_json("".join(line.text for line in lines))
     except orjson.JSONDecodeError as error:
         bad_line = lines[min(error.lineno, len(lines)) - 1]
         yield f"{path}, line {bad_line.number}", BadInput(f"not JSON: {error.msg}")
         return
-    if isinstance(document, list):
-        for number, item in enumerate(document, 1):
+    if isinstance(value, list):
+        for number, item in enumerate(value, 1):
             yield f"{path}, item {number}", item
     else:
-        yield str(path), document
+        yield str(path), value
 
 
 def _is_whole_object(line: str) -> bool:
@@ -172,18 +172,18 @@ def _has_trace_id(request: Any) -> bool:
     return False
 
 
-def _interpret(document: Any, overrides: dict[str, str]) -> Export | Conversation | BadInput:
-    if isinstance(document, dict):
+def _interpret(value: Any, overrides: dict[str, str]) -> Export | Conversation | BadInput:
+    if isinstance(value, dict):
         try:
-            document = as_otlp(document)
+            value = as_otlp(value)
         except (KeyError, TypeError, AttributeError):
             return BadInput("it looks like a download from Jaeger, but a span lacks a field or has one of another type")
         try:
             for kind, roots in JSON_ROOTS.items():
-                if any(root in document for root in roots):
-                    return Export(kind, request_from_document(kind, document))
-            if "messages" in document or "contents" in document:
-                given = {key: value for key, value in document.items() if value is not None}
+                if any(root in value for root in roots):
+                    return Export(kind, request_from_json_value(kind, value))
+            if "messages" in value or "contents" in value:
+                given = {key: field for key, field in value.items() if field is not None}
                 return Conversation.model_validate(given | overrides)
         except BadRequest as error:
             return BadInput(str(error))

@@ -143,7 +143,7 @@ class KafkaLog:
     def partitions(self) -> Collection[Hashable]:
         return self._reader.partitions() if self._reader else ()
 
-    def holds_spans(self, partition: Hashable) -> bool:
+    def is_spans_partition(self, partition: Hashable) -> bool:
         return getattr(partition, "topic", "") == self._spans_topic
 
     @property

@@ -90,12 +90,12 @@ def item_lists(kind: RecordKind, request: OtlpRequest) -> Iterator[tuple[Any, li
 
 def request_from_json(kind: RecordKind, body: bytes) -> OtlpRequest:
     try:
-        return request_from_document(kind, parse_json(body.decode("utf-8-sig", "replace")))
+        return request_from_json_value(kind, parse_json(body.decode("utf-8-sig", "replace")))
     except orjson.JSONDecodeError as error:
         raise BadRequest(f"the body is not JSON: {error}") from None
 
 
-def request_from_document(kind: RecordKind, document: Any) -> OtlpRequest:
+def request_from_json_value(kind: RecordKind, document: Any) -> OtlpRequest:
     root = JSON_ROOTS[kind][0]
     if not isinstance(document, dict) or (document and not any(key in document for key in JSON_ROOTS[kind])):
         raise BadRequest(f"expected a JSON object with `{root}`")

@@ -4,14 +4,43 @@ A message does not say whose shape it has, and libraries mix them. So the provid
 read by its own type.
 """
 
-from ingest.providers import agent_framework, anthropic, bedrock, gemini, genai, langchain, openai, responses, vercel
-from ingest.providers.base import Provider
+import functools
+from typing import Any
 
-PROVIDERS: tuple[Provider, ...] = tuple(
-    module.PROVIDER
-    for module in (genai, openai, responses, anthropic, gemini, bedrock, langchain, vercel, agent_framework)
+from ingest.common.values import parse
+from ingest.providers import anthropic, bedrock, gemini, genai, langchain, openai, vercel
+from ingest.providers.parts import FinishKind, Provider
+
+PROVIDERS: tuple[Provider, ...] = (
+    genai.PROVIDER,
+    openai.CHAT_COMPLETIONS,
+    openai.RESPONSES,
+    anthropic.PROVIDER,
+    gemini.PROVIDER,
+    bedrock.PROVIDER,
+    langchain.PROVIDER,
+    vercel.PROVIDER,
+    genai.AGENT_FRAMEWORK,
 )
 PARTS = {kind: read for provider in PROVIDERS for kind, read in provider.parts.items()}
 KEYED_PARTS = {key: read for provider in PROVIDERS for key, read in provider.keyed_parts.items()}
 ROLES = {name: role for provider in PROVIDERS for name, role in provider.roles.items()}
-ENDINGS = {reason: ending for provider in PROVIDERS for reason, ending in provider.endings.items()}
+FINISH_KINDS = {reason: kind for provider in PROVIDERS for reason, kind in provider.finish_kinds.items()}
+
+
+def first_reason(reasons: Any) -> str:
+    """Returns the first choice's finish reason, from one, a list of them, or that list as JSON text."""
+    if isinstance(reasons, str) and reasons.startswith("["):
+        reasons, _ = parse(reasons.replace("'", '"'))
+    if isinstance(reasons, list):
+        reasons = next(iter(reasons), None)
+    return str(reasons or "")
+
+
+@functools.lru_cache(256)
+def classify_finish_reason(reason: str) -> FinishKind | None:
+    """Returns None for a reason that is missing or not understood."""
+    name = reason.rpartition(".")[2].lower().replace("-", "_")  # Python prints an enum as `FinishReason.STOP`.
+    # LangChain adds up the chunks of a stream, so a reason that came in two of them is doubled.
+    half = name[: len(name) // 2]
+    return FINISH_KINDS.get(half if name == half * 2 else name)

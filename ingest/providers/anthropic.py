@@ -3,7 +3,7 @@
 from typing import Any
 
 from ingest.common.values import first
-from ingest.providers.base import Part, Provider, call, context, media, result, served_call, summary, text, unseen
+from ingest.providers.parts import Part, Provider, call, context, media, result, served_call, summary, text, unseen
 
 _SERVED_TOOLS = (
     *("web_search", "web_fetch", "code_execution", "bash_code_execution", "text_editor_code_execution"),
@@ -44,7 +44,7 @@ PROVIDER = Provider(
         **dict.fromkeys((f"{tool}_tool_result" for tool in _SERVED_TOOLS), result),
         **dict.fromkeys(_UNSEEN, unseen),
     },
-    endings={
+    finish_kinds={
         **dict.fromkeys(("end_turn", "stop_sequence"), "complete"),
         **dict.fromkeys(("tool_use", "pause_turn", "compaction"), "tools"),
         **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "limit"),

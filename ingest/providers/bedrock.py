@@ -3,8 +3,19 @@
 from typing import Any
 
 from ingest.common.values import first
-from ingest.providers.base import Part, Provider, call, context, note, result, served_call, text, unseen
-from ingest.providers.content import content_text, result_text
+from ingest.providers.parts import (
+    Part,
+    Provider,
+    call,
+    content_text,
+    context,
+    note,
+    result,
+    result_text,
+    served_call,
+    text,
+    unseen,
+)
 
 _STOPPED = ("guardrail_intervened", "content_filtered", "malformed_model_output", "malformed_tool_use")
 
@@ -34,7 +45,7 @@ PROVIDER = Provider(
         **{modality: note(modality) for modality in ("image", "video", "audio")},
         **dict.fromkeys(("reasoningContent", "cachePoint", "toolAddition", "toolRemoval"), unseen),
     },
-    endings=dict.fromkeys(_STOPPED, "stopped"),
+    finish_kinds=dict.fromkeys(_STOPPED, "stopped"),
     answer_paths=(("output", "message"),),
     finish_paths=(("stopReason",),),
 )

@@ -6,8 +6,7 @@ from pydantic.alias_generators import to_camel
 
 from ingest.common.values import first
 from ingest.model import Message, ServedCall
-from ingest.providers.base import Part, PartReader, Provider, call, call_id, result, text, unseen
-from ingest.providers.content import content_text
+from ingest.providers.parts import Part, PartReader, Provider, call, call_id, content_text, result, text, unseen
 
 _STOPPED = (
     *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor", "escalation"),
@@ -65,7 +64,7 @@ PROVIDER = Provider(
     keyed_parts={spelling: read for key, read in _BY_SNAKE_CASE.items() for spelling in (key, to_camel(key))},
     roles={"model": "assistant"},
     # Vertex's older client gives the enum's number.
-    endings={"1": "complete", "2": "limit", "continuation": "tools", **dict.fromkeys(_STOPPED, "stopped")},
+    finish_kinds={"1": "complete", "2": "limit", "continuation": "tools", **dict.fromkeys(_STOPPED, "stopped")},
     answer_paths=(("candidates", 0, "content"),),
     finish_paths=(
         ("candidates", 0, "finish_reason"),

@@ -1,6 +1,9 @@
 """Reads the parts of the OpenTelemetry GenAI conventions, and the roles that smaller libraries put in them."""
 
-from ingest.providers.base import Provider, call, media, result, served_call, summary, text, unseen
+from ingest.providers.parts import Provider, call, media, result, served_call, summary, text, unseen
+
+_SERVED_TOOLS = ("code_interpreter", "image_generation", "mcp_server", "search")
+_LOCAL_TOOLS = ("shell", "computer")
 
 PROVIDER = Provider(
     parts={
@@ -20,7 +23,7 @@ PROVIDER = Provider(
         **dict.fromkeys(("assistant", "chatbot", "bot", "tool-call"), "assistant"),
         **dict.fromkeys(("tool", "ipython", "tool-response"), "tool"),
     },
-    endings={
+    finish_kinds={
         **dict.fromkeys(("stop", "complete", "eos", "eos_token"), "complete"),
         **dict.fromkeys(
             (
@@ -36,5 +39,18 @@ PROVIDER = Provider(
         ),
         **dict.fromkeys(("content_filter", "error"), "stopped"),
         "tool_call": "tools",
+    },
+)
+
+# Microsoft's Agent Framework passes its own content types through where the conventions have no part for them.
+AGENT_FRAMEWORK = Provider(
+    parts={
+        **dict.fromkeys(("data", "hosted_file", "hosted_vector_store"), media),
+        **dict.fromkeys((f"{tool}_tool_call" for tool in _SERVED_TOOLS), served_call),
+        **dict.fromkeys((f"{tool}_tool_call" for tool in _LOCAL_TOOLS), call),
+        **dict.fromkeys((f"{tool}_tool_result" for tool in _SERVED_TOOLS + _LOCAL_TOOLS), result),
+        **dict.fromkeys(("text_reasoning", "usage", "function_approval_response"), unseen),
+        "function_result": result,
+        "function_approval_request": lambda content: call(content.get("function_call") or {}),
     },
 )

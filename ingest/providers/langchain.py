@@ -4,7 +4,7 @@ from typing import Any
 
 from ingest.common.values import first
 from ingest.model import Role
-from ingest.providers.base import KeyPath, Provider, call, context, media, result, served_call, text, unseen
+from ingest.providers.parts import KeyPath, Provider, call, context, media, result, served_call, text, unseen
 
 _ROLES: dict[str, Role] = {"human": "user", "ai": "assistant"}
 _MESSAGE_TYPES = {"human", "ai", "system", "tool", "function", "chat", "generic", "developer"}

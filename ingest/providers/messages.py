@@ -8,8 +8,7 @@ from typing import Any
 from ingest.common.values import first
 from ingest.model import Message, Role, ServedCall, ToolRequest
 from ingest.providers import KEYED_PARTS, PARTS, ROLES, anthropic, langchain, openai
-from ingest.providers.base import Part, Unknown, call_id, request, result_message, unseen
-from ingest.providers.content import content_text, result_text
+from ingest.providers.parts import Part, Unknown, call_id, content_text, request, result_message, result_text, unseen
 
 _REASONING = re.compile("reason|think|thought", re.IGNORECASE)
 

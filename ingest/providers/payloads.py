@@ -8,10 +8,9 @@ from typing import Any
 from ingest.common.values import as_text, dig, first, parse
 from ingest.model import Message, Operation, ServedCall
 from ingest.providers import PARTS, PROVIDERS, gemini, langchain
-from ingest.providers.base import KeyPath
-from ingest.providers.content import content_text
 from ingest.providers.history import HistoryReader
 from ingest.providers.messages import joined_answer, read_messages, with_served_results
+from ingest.providers.parts import KeyPath, content_text
 from ingest.providers.usage import fill_usage
 
 # Bedrock's answer lies inside the key that the Responses API's has, so the longer paths are tried first.

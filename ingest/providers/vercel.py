@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ingest.providers.base import Part, Provider, call, context, media, result, served_call, text, unseen
+from ingest.providers.parts import Part, Provider, call, context, media, result, served_call, text, unseen
 
 
 def _call(part: dict[str, Any]) -> list[Part]:

@@ -1,8 +1,9 @@
-"""Leads spans to closed sessions, by log time: spans wait in their trace, and a trace is read into its session."""
+"""Defines the pieces of work that can fail by themselves."""
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal, NamedTuple
 
 from ingest import dialects
 from ingest.config import SessionsConfig
@@ -12,17 +13,37 @@ from ingest.model import SessionKey, Turn
 from ingest.otlp.evaluations import EVALUATION, Evaluation, read_evaluation
 from ingest.otlp.spans import Event, LogEvent, Resource, Span
 from ingest.providers.history import HistoryReader
-from ingest.sessions.attributes import find_session_id
 from ingest.sessions.gaps import DroppedCall
-from ingest.sessions.naming import Share, divide, drop_text
 from ingest.sessions.open_parts import OpenPart, list_open_parts
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.session_pool import IsUrgent, SessionPool
+from ingest.sessions.span_tree import find_session_id
+from ingest.sessions.splitting import Share, divide, drop_text
 from ingest.sessions.trace_pool import TracePool
 from ingest.sessions.turns import read_turn
-from ingest.sessions.work import Attempt, Work, attempt_plainly
 
 MAX_SPANS_IN_TRACE = 10_000
+
+
+class Work(NamedTuple):
+    kind: Literal["record", "trace", "session"]
+    service: str
+    id: str  # It is no secret, and is the same after a restart. A session goes by its first trace.
+    position: int  # A restart needs the log from here on to do it again.
+
+    @property
+    def description(self) -> str:
+        what = {"record": "The record at", "trace": "The trace", "session": "The session of the trace"}[self.kind]
+        return f"{what} {self.id}"
+
+
+# It runs an action for a piece of work, and returns whether that succeeded.
+Attempt = Callable[[Work, Callable[[], object]], bool]
+
+
+def attempt_plainly(work: Work, action: Callable[[], object]) -> bool:
+    action()
+    return True
 
 
 class Assembler:
@@ -269,7 +290,7 @@ class Assembler:
         history = known.history if known else HistoryReader()
         turn = read(history)
         session = self.sessions.get_or_open(trace_key, session_id, trace.opened, trace.position)
-        if not session.turns:
+        if not session.trace_ids:
             session.history = history
         trace_closed = min(trace.deadline, self.now)
         self.sessions.join(session, turn, seen=trace.seen, joined=max(trace.seen, trace_closed))

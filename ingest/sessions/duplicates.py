@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 
 from ingest.model import Operation, Turn
 from ingest.otlp.evaluations import response_key
-from ingest.sessions.ancestry import ClassifiedSpans, Place
 from ingest.sessions.histories import answer_of, gist, question_of
+from ingest.sessions.span_tree import ClassifiedSpans, Place
 
 _FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name not in ("inside_tool", "is_poll"))
 _NEIGHBOURS = 16  # A twin begins at nearly the same time, so only a few calls back are compared.

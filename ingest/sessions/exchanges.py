@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ingest.model import Operation, Turn
 from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, question_of
-from ingest.sessions.lines import voice_of
+from ingest.sessions.side_calls import voice_of
 
 A_PERSONS_PAUSE = 2.0  # Nobody hears or reads an answer, and replies to it, in fewer seconds.
 # A framework writes these in the user's role.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ingest.model import UNVERSIONED, Operation, Session, Step, Turn
 from ingest.otlp.spans import Span
-from ingest.providers.endings import ending_of
+from ingest.providers import classify_finish_reason
 from ingest.sessions.open_session import MAX_TURNS
 
 _ADVICE = {
@@ -51,7 +51,7 @@ def gaps_of_call(call: Operation, span: Span) -> tuple[str, ...]:
     """Names what was not understood of a model call, each as `kind:detail`."""
     messages = (*call.input, call.output) if call.output else call.input
     found = {name for message in messages for name in message.unknown}
-    if call.finish_reason and not ending_of(call.finish_reason):
+    if call.finish_reason and not classify_finish_reason(call.finish_reason):
         found.add(f"finish:{call.finish_reason}")
     if not (found or span.trace_state):
         return ()

@@ -5,7 +5,7 @@ from functools import reduce
 from itertools import pairwise
 
 from ingest.model import Message, Operation
-from ingest.providers.endings import ending_of
+from ingest.providers import classify_finish_reason
 from ingest.providers.messages import joined_answer
 
 
@@ -43,7 +43,7 @@ def gist(answer: Message) -> Hashable:
 def asks_for_tools(call: Operation) -> bool:
     if call.output and call.output.requests:
         return True
-    return ending_of(call.finish_reason) == "tools"
+    return classify_finish_reason(call.finish_reason) == "tools"
 
 
 def extends(earlier: Operation, later: Operation) -> bool:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from ingest import dialects
 from ingest.model import SessionKey
-from ingest.sessions.ancestry import lineage
-from ingest.sessions.attributes import find_attribute, find_session_id
-from ingest.sessions.naming import Share, divide
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.open_trace import OpenTrace
 from ingest.sessions.session_pool import SessionPool
+from ingest.sessions.span_tree import find_attribute, find_session_id, lineage
+from ingest.sessions.splitting import Share, divide
 
 
 class OpenPart(NamedTuple):

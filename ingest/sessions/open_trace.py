@@ -10,9 +10,8 @@ from ingest.dialects import mlflow
 from ingest.dialects.events import is_content
 from ingest.model import SessionKey
 from ingest.otlp.spans import Event, Resource, Span
-from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, lineage
-from ingest.sessions.attributes import find_attribute, find_session_id
 from ingest.sessions.gaps import DroppedCall, as_label
+from ingest.sessions.span_tree import ClassifiedSpan, ClassifiedSpans, find_attribute, find_session_id, lineage
 
 
 class PendingEvent(NamedTuple):

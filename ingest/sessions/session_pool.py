@@ -53,6 +53,7 @@ class SessionPool:
 
     def join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
         """Adds a turn to its session, which is idle from `seen`. An urgent or full session is closed as of `joined`."""
+        session.unpack()
         is_new = add_turn(session.turns, turn)
         if turn.user_id and turn.user_id not in session.user_ids:
             session.user_ids += (turn.user_id,)
@@ -134,6 +135,7 @@ class SessionPool:
         target = session.key._replace(id=turn.linked_trace)
         host = self.open.get(self._session_of_trace.get(target, target))
         if host and host is not session:
+            host.unpack()
             if not may_follow_link(session.user_ids, host.user_ids, host.turns.get(turn.linked_trace)):
                 return session
             self._merge(session, into=host)
@@ -144,6 +146,8 @@ class SessionPool:
 
     def _merge(self, session: OpenSession, into: OpenSession) -> None:
         self._take(session.key)
+        session.unpack()
+        into.unpack()
         into.position = min(into.position, session.position)
         into.user_ids += tuple(user for user in session.user_ids if user not in into.user_ids)
         for turn in session.turns.values():

@@ -1,17 +1,235 @@
-"""Tells side calls from the conversation: guardrails, classifiers, routers, query rewriters and summarisers.
+"""Groups model calls into lines. A line is the calls of one trace that go on from one another, to one answer."""
 
-A line of calls is a side call if it loses to a rival: another line about the same exchange with the user. Where the
-trace does not tell, both stay in the conversation, so that nothing the user saw goes unchecked.
-"""
+import functools
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
-from collections.abc import Sequence
+from ingest.common.values import parse
+from ingest.model import Message, Operation, Turn
+from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, prompt_of, question_of
 
-from ingest.model import Message, Turn
-from ingest.sessions.histories import answer_of, last_answer, prompt_of
-from ingest.sessions.lines import Line, Voice, find_lines
-from ingest.sessions.signs import is_verdict, may_review
-
+_DIGITS = re.compile(r"\d+")
 _REACH = 8  # Rivals are sought among so many lines before and after.
+_OPENING = 200  # A prompt says what the call is for within so many characters.
+_TALK = r"(?:conversation|chat|dialog\w*|history|transcript)"
+_WORDS = rf"(?:{_TALK}|messages?|quer(?:y|ies)|input|intent|text|reply|response|(?:follow.up|user's|last) question|it)"
+_SIDE_TASK = re.compile(
+    rf"\b(?:classif(?:y|ies)|categori[sz]e|moderate|screen|route|rewrite|rephrase|reformulate|summari[sz]e|condense)s?"
+    rf"(?: [\w']+){{0,3}}? {_WORDS}\b"
+    rf"|\b(?:say|decide|check|determine) (?:whether|if) (?:the|this) (?:[\w']+ )?{_WORDS}\b"
+    r"|guardrail|\b(?:classifier|moderator|standalone question|question self-contained)|\ba (?:\w+ )?router\b[.,:]"
+    r"|\b(?:write|generate|give|create|suggest)\b.{0,25}\b(?:title|follow-up questions)\b|\bname th(?:is|e) (?:thread"
+    r"|chat|conv)"
+    r"|\b(?:update|extract)s?\b.{0,30}\bmemor(?:y|ies)\b|\bmemory manager\b"
+    rf"|\bextracts?\b.{{0,30}}\bfacts\b.{{0,20}}\b(?:user|customer|{_TALK})\b"
+    r"|(?:分类|改写|审核|总结|概括).{0,8}(?:对话|消息|问题|意图)|(?:对话|消息|意图).{0,4}(?:分类|审核)",
+    re.IGNORECASE,
+)
+_ABOUT_THE_TALK = re.compile(
+    rf"\b(?:summari[sz]e|summary|tl;?dr|title|classify|condense)\b.{{0,40}}\b(?:{_TALK}|above)\b", re.I
+)
+_SIDE_AGENT = re.compile(
+    r"guard(?:rail)?s?(?![a-z])|classifier|moderat(?:or|ion)|rewriter|summari[sz]er|title.?gen", re.I
+)
+_REVIEWS = re.compile(r"review|check|evaluat|assess|\brate|grade|judge|verif|polic|safe|complian|violat|summar", re.I)
+_THINKING = re.compile(r"^<(think\w*)>.*?</\1>", re.DOTALL)
+_LABEL = re.compile(r"[a-z_-]{2,30}|[A-Z_-]{2,30}")
+_YES_OR_NO = re.compile(r"(?:yes|no|ok|okay|sure|done|true|false)\.?", re.IGNORECASE)
+_RULING = re.compile(
+    r"(?:(?:the|this) (?:\w+ )?(?:message|text|input|reply|response|content|request) (?:is|seems|looks"
+    r"|appears) (?:\w+ )?)?"
+    r"(?:(?:un)?safe|harm(?:less|ful)|(?:non-)?(?:compliant|toxic)|(?:in)?appropriate|flagged|allowed|fine)\b(?:[.:,\n].{0,200})?",
+    re.IGNORECASE | re.DOTALL,
+)
+_REPLY_KEYS = ("reply", "answer", "response", "text", "content")
+_EXPLAINS = re.compile("reason|explan|rationale|justif|why|thought", re.IGNORECASE)
+
+
+class Voice(NamedTuple):
+    """This is who speaks. It is told by the opening of the prompt, or by the model where there is no prompt."""
+
+    agent: str
+    is_guarded: bool
+    prompt: str = ""
+    model: str = ""
+
+
+@dataclass(eq=False)
+class Line:
+    trace: int
+    voice: Voice
+    source: "Line | None"  # This line's answer is the last one in the history that the first call was given.
+    calls: list[Operation] = field(default_factory=list)
+    is_shown: bool = False  # A later trace has its answer in the history, or the agent around it gave that answer.
+    is_skipped: bool = False  # A later trace goes on from its source, and not from it.
+    ran_tools: bool = False
+
+    @cached_property
+    def question(self) -> str:
+        return question_of(self.calls[0])
+
+    @cached_property
+    def answer(self) -> str:
+        return answer_of(self.calls[-1])
+
+    @cached_property
+    def is_verdict(self) -> bool:
+        return is_verdict(self.calls[-1])
+
+    @cached_property
+    def has_side_task(self) -> bool:
+        # A user who asks for a summary does so in a new turn, and the next turn's history has that.
+        is_no_turn = self.source is None or self.source.trace == self.trace or self.is_skipped
+        opening_roles = [message.role for message in self.calls[0].input[:1]]
+        lost_its_prompt = bool(self.voice.prompt) and opening_roles == ["user"]
+        is_so_asked = (
+            (is_no_turn or lost_its_prompt) and len(self.calls) == 1 and is_asked_about_the_talk(self.calls[0])
+        )
+        return is_so_asked or has_side_task(self.calls[0])
+
+    @cached_property
+    def doubt(self) -> int:
+        """Adds up the signs that it is not for the user, less those that it is."""
+        last = self.calls[-1]
+        if self.calls[0].is_suspect and not self.question:  # The signs were in text that is no longer kept.
+            return 2
+        # Some libraries get JSON from a model by offering it one tool, which is never run.
+        asked_in_vain = bool(last.output and last.output.requests) and not self.ran_tools
+        weak_signs = asked_in_vain + is_yes_or_no(last)
+        return 3 * self.is_verdict + 2 * self.has_side_task + weak_signs - 2 * self.ran_tools
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.doubt >= 2
+
+    def shares_an_agent_with(self, other: "Line") -> bool:
+        return bool(self.calls[0].within) and self.calls[0].within == other.calls[0].within and other.is_shown
+
+    def is_given_the_answer_of(self, other: "Line") -> bool:
+        last = self.calls[-1]
+        return bool(other.answer) and other.answer in question_of(last) and other.calls[-1].end <= last.start
+
+    def quotes(self, text: str) -> bool:
+        return bool(text) and any(text in (message.text or "") for message in self.calls[0].input)
+
+
+def voice_of(call: Operation) -> Voice:
+    # Dates and retrieved text change from turn to turn, and mostly come after the first words.
+    return _voice(call.agent, call.guarded, prompt_of(call)[:60], call.name)
+
+
+@lru_cache(256)
+def _voice(agent: str, is_guarded: bool, opening: str, model: str) -> Voice:
+    if opening:
+        return Voice(agent, is_guarded, prompt=_DIGITS.sub("", opening.partition("\n")[0]) or "\n")
+    return Voice(agent, is_guarded, model=model)
+
+
+def forget_prompts() -> None:
+    """Empties the caches of prompts' openings, which may name a user."""
+    _voice.cache_clear()
+    is_a_side_task.cache_clear()
+
+
+def find_lines(traces: Sequence[Turn]) -> list[Line]:
+    """Returns the lines of the calls that are not yet known to be internal, in order of their start."""
+    lines: list[Line] = []
+    by_answer: dict[Hashable, Line] = {}
+    for number, trace in enumerate(traces):
+        latest: dict[Voice, Line] = {}
+        first_of_trace = len(lines)
+        for call in trace.operations:
+            if call.kind != "model" or call.is_internal:
+                continue
+            source = _source_of(call, by_answer)
+            voice = voice_of(call)
+            line = _line_that_goes_on(call, voice, source, number, latest)
+            if line is None:
+                line = _new_line(call, voice, source, number)
+                lines.append(line)
+            elif asks_for_tools(line.calls[-1]):
+                line.ran_tools = True
+            line.calls.append(call)
+            latest[voice] = line
+            if call.output:
+                by_answer[gist(call.output)] = line
+                for request in call.output.requests:
+                    by_answer["call", request.call_id] = line
+        _note_what_the_trace_shows(trace, lines[first_of_trace:])
+    _note_what_later_traces_show(lines)
+    return lines
+
+
+def _source_of(call: Operation, by_answer: dict[Hashable, Line]) -> Line | None:
+    index = last_answer(call.input)
+    if index >= 0 and (resent := gist(call.input[index])) and resent in by_answer:
+        return by_answer[resent]
+    # Where the provider keeps the history, a call is given only the results.
+    results = [message for message in call.input[index + 1 :] if message.role == "tool" and message.call_id]
+    return by_answer.get(("call", results[0].call_id)) if results else None
+
+
+def _line_that_goes_on(
+    call: Operation, voice: Voice, source: Line | None, trace: int, latest: dict[Voice, Line]
+) -> Line | None:
+    if source and source.trace == trace:
+        if asks_for_tools(source.calls[-1]):  # After a handoff, another voice takes the line on.
+            return source
+        if is_asked_about_the_talk(call):
+            return None
+        if _has_voice_of(source, call) or voice == source.voice:
+            return source
+    line = latest.get(voice)
+    if line is None or call.input_cut or not question_of(call):
+        return line
+    before = line.calls[-1]
+    if before.input == call.input or extends(before, call) or not question_of(before):
+        return line
+    if prompt_of(before) != prompt_of(call) and is_verdict(before) != is_verdict(call):
+        return None  # The two prompts only begin alike.
+    return line if voice.prompt else None
+
+
+def _has_voice_of(source: Line, call: Operation) -> bool:
+    """Says whether a call with no prompt is by the same speaker. A window on the history may have lost the prompt."""
+    before = source.calls[-1]
+    is_same = (before.agent, before.name, before.guarded) == (call.agent, call.name, call.guarded)
+    return is_same and not prompt_of(call)
+
+
+def _new_line(call: Operation, voice: Voice, source: Line | None, trace: int) -> Line:
+    if source and source.trace != trace and _has_voice_of(source, call):
+        return Line(trace, source.voice, source)
+    return Line(trace, voice, source)
+
+
+def _note_what_later_traces_show(lines: list[Line]) -> None:
+    latest_heirs: dict[Line, Line] = {}
+    for line in lines:
+        if line.source and line.source.trace != line.trace:
+            line.source.is_shown = True
+            if line.source in latest_heirs:
+                latest_heirs[line.source].is_skipped = True
+            latest_heirs[line.source] = line
+
+
+def _note_what_the_trace_shows(trace: Turn, lines: list[Line]) -> None:
+    tools_run = {operation.name for operation in trace.operations if operation.kind == "tool"}
+    agents = {operation.span_id: operation for operation in trace.operations if operation.kind == "agent"}
+    lines_under = Counter(line.calls[-1].within for line in lines) if agents else {}
+    for line in lines:
+        last = line.calls[-1]
+        requests = last.output.requests if last.output else ()
+        line.ran_tools |= any(request.name in tools_run for request in requests)
+        # An agent with one line gives that line's answer, whatever the agent is for.
+        if last.within in agents and lines_under[last.within] > 1:
+            given = answer_of(agents[last.within])
+            is_given = given and line.answer and (given in line.answer or line.answer in given)
+            line.is_shown |= bool(is_given) and (given == line.answer or not line.is_verdict)
 
 
 def mark_side_calls(traces: Sequence[Turn], is_named: bool) -> None:
@@ -115,3 +333,52 @@ def _set_their_agents_aside(trace: Turn) -> None:
         own = [call for call in calls if call.within == agent.span_id]
         if own and all(call.aside for call in own):
             agent.aside |= answer_of(agent) in ("", answer_of(own[-1])) or is_verdict(agent)
+
+
+def has_side_task(call: Operation) -> bool:
+    """Says whether its prompt or its agent's name tells it to classify, check, rewrite or sum up what was said."""
+    return is_a_side_task(prompt_of(call)[:_OPENING], call.agent)
+
+
+@functools.lru_cache(256)  # A service has few prompts.
+def is_a_side_task(opening: str, agent: str) -> bool:
+    return bool(_SIDE_TASK.search(opening) or _SIDE_AGENT.search(agent))
+
+
+def may_review(call: Operation) -> bool:
+    """Says whether its instructions have any word of reviewing. It is a weak sign, as many agents' prompts have."""
+    return bool(_REVIEWS.search(prompt_of(call) or question_of(call), 0, _OPENING)) or is_yes_or_no(call)
+
+
+def is_asked_about_the_talk(call: Operation) -> bool:
+    """Says whether the instruction is in the user's role. A real user may ask for a summary too."""
+    question = question_of(call)
+    is_bare = len(call.input) == 1
+    return bool(_ABOUT_THE_TALK.search(question, 0, _OPENING) or (is_bare and _SIDE_TASK.match(question)))
+
+
+def is_verdict(call: Operation) -> bool:
+    """Says whether its answer is one for a program: a label, a ruling on safety, or JSON with nothing to say."""
+    answer = _bare_answer(call)
+    if answer.startswith(("{", "[")):
+        value, _ = parse(answer)
+        return isinstance(value, dict | list) and not _has_prose(value)
+    return bool(_RULING.fullmatch(answer) or _LABEL.fullmatch(answer)) and not _YES_OR_NO.fullmatch(answer)
+
+
+def is_yes_or_no(call: Operation) -> bool:
+    return bool(_YES_OR_NO.fullmatch(_bare_answer(call)))
+
+
+def _bare_answer(call: Operation) -> str:
+    return _THINKING.sub("", answer_of(call)).strip().removeprefix("```json").strip("`\n ")
+
+
+def _has_prose(value: Any, levels: int = 20) -> bool:
+    if isinstance(value, dict) and levels:
+        if any(isinstance(value.get(key), str) for key in _REPLY_KEYS):
+            return True
+        return any(_has_prose(item, levels - 1) for key, item in value.items() if not _EXPLAINS.search(key))
+    if isinstance(value, list) and levels:
+        return any(_has_prose(item, levels - 1) for item in value)
+    return isinstance(value, str) and (value.count(" ") >= 2 or (len(value) > 8 and not value.isascii()))

@@ -6,8 +6,7 @@ from ingest.dialects.errors import CANCELLED
 from ingest.model import Interruption, Message, Operation, Step, StepKind
 from ingest.sessions.end_states import Ending
 from ingest.sessions.histories import asks_for_tools, last_answer, question_of
-from ingest.sessions.prompts import Prompts
-from ingest.sessions.thread import Thread
+from ingest.sessions.new_input import Prompts, Thread
 from ingest.sessions.tool_calls import ToolCalls
 
 FAILURE_SUFFIX = "-error"  # It ends the id of a step that stands for a failed run.

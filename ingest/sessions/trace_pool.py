@@ -19,7 +19,7 @@ _NAMELESS_PATIENCE = 3
 _TRACES_REMEMBERED = 20_000
 _SPANS_REMEMBERED = 250  # This and the next are for each trace.
 _FAILURES_REMEMBERED = 3
-_MAX_HELD_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, traces are read early.
+_MAX_BUFFERED_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, traces are read early.
 
 
 class _EarlierPieces(NamedTuple):
@@ -37,7 +37,7 @@ class TracePool:
         self._config = config
         self._tally = tally
         self._max_open = config.max_open
-        self._max_held_bytes = _MAX_HELD_BYTES
+        self._max_held_bytes = _MAX_BUFFERED_BYTES
         self._held_bytes = 0
         # These are ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
         self.open: OrderedDict[str, OpenTrace] = OrderedDict()
@@ -49,7 +49,7 @@ class TracePool:
 
     def share_limits(self, pools: int) -> None:
         self._max_open = max(1, self._config.max_open // pools)
-        self._max_held_bytes = _MAX_HELD_BYTES // pools
+        self._max_held_bytes = _MAX_BUFFERED_BYTES // pools
 
     def get_or_open(self, trace_id: str, now: float, position: int) -> OpenTrace:
         trace = self.open.get(trace_id)

@@ -11,23 +11,25 @@ from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, UNVERSIONED, Opera
 from ingest.otlp.evaluations import response_key
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
-from ingest.sessions.ancestry import ClassifiedSpan, ClassifiedSpans, Place, is_root_of_its_service, matches, places
-from ingest.sessions.attributes import find_attribute
 from ingest.sessions.duplicates import fold_twins, fold_wrappers
+from ingest.sessions.end_states import read_interruptions
 from ingest.sessions.gaps import gaps_of_call
-from ingest.sessions.interruptions import read_interruptions
+from ingest.sessions.span_tree import (
+    ClassifiedSpan,
+    ClassifiedSpans,
+    Place,
+    find_attribute,
+    is_root_of_its_service,
+    matches,
+    outermost_first,
+    places,
+)
 
 logger = logging.getLogger(__name__)
 
 _VERSION_KEYS = dict.fromkeys(["service.version", "gen_ai.agent.version"])
 _VARIANT_KEYS = ("feature_flag.result.variant", "feature_flag.variant", "feature_flag.result.value")
 _EARLIEST = 946_684_800  # A time before the year 2000 comes from a clock that was never set.
-
-
-def outermost_first(classified: ClassifiedSpans) -> list[Span]:
-    """Returns the spans by start. Of two that start together, the one that ends later comes first."""
-    spans = [item.span for item in classified.values()]
-    return sorted(spans, key=lambda span: (span.start, -span.end))
 
 
 def read_turn(

@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 import orjson
 
-from ingest.common import outside
-from ingest.common.retrying import Unavailable, retry_after
+from ingest.common import outbound
+from ingest.common.outbound import Unavailable, retry_after
 from ingest.common.values import as_count, first
 from scorers.judges.refusals import fit_to_show, reason_in
 
@@ -93,7 +93,7 @@ class Endpoint:
     def _post(self, body: dict[str, Any]) -> httpx.Response:
         self.requests += 1
         try:
-            return outside.post(self._url, orjson.dumps(body), self._headers, self._timeout)
+            return outbound.post(self._url, orjson.dumps(body), self._headers, self._timeout)
         except httpx.HTTPError as error:
             raise Unavailable(type(error).__name__) from None
 

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from ingest.common.values import as_text
 from scorers.config import Entailment
 from scorers.judges.excerpt import EvidenceEntry

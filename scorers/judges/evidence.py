@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 import jmespath
 
-from ingest.common.config import Names, Section
-from ingest.common.tool_names import is_named
+from ingest.common.config import Names, Section, is_named
 from ingest.common.values import parse
 from ingest.model import Step
 from scorers.judges.excerpt import EvidenceEntry, fit

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from scorers.config import JudgeConfig
 from scorers.judges.cuts import CutDetector, estimated_tokens, lengthened
 from scorers.judges.endpoint import Completion, Endpoint, Messages, Rejected

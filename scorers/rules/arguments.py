@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Self
 import jmespath
 from pydantic import Field, model_validator
 
-from ingest.common.config import Names, Section
-from ingest.common.tool_names import ToolNames, is_named
+from ingest.common.config import Names, Section, ToolNames, is_named
 from ingest.common.values import as_text, parse
 from ingest.model import Operation, Step
 from scorers.rules.base import Rule
@@ -101,7 +100,7 @@ class Argument(Rule):
 
     def _check_call(self, step: Step, source_calls: list[Step]) -> Iterator[Finding]:
         arguments = _arguments(step)
-        if step.is_held_for_approval:
+        if step.awaits_approval:
             yield NOT_ENDED[step.end_state]
             return
         if arguments is None or (self.path != "@" and not isinstance(arguments, dict)):

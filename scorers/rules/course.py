@@ -5,8 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from ingest.common.config import Duration, Pattern, Section, compiled
-from ingest.common.tool_names import ToolNames, is_named
+from ingest.common.config import Duration, Pattern, Section, ToolNames, compiled, is_named
 from ingest.common.values import canonical
 from ingest.model import Operation, Step
 from scorers.prices import Price, price_of

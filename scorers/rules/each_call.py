@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 
 from pydantic import field_validator
 
-from ingest.common.config import check_pattern
-from ingest.common.tool_names import ToolNames, is_named
+from ingest.common.config import ToolNames, check_pattern, is_named
 from ingest.common.values import parse
 from ingest.model import Step
 from scorers.rules.arguments import is_same
@@ -184,7 +183,7 @@ class EachCall(Rule):
         outcome = _program(self.require).eval(data=_known_values(call, self.require))
         if outcome.type() == _cel().Type.BOOL:
             rationale = f"A call of {step.name} in turn {step.turn} does not meet the condition."
-            if step.is_held_for_approval and "args" in self.require:
+            if step.awaits_approval and "args" in self.require:
                 return NOT_ENDED[step.end_state]
             return PASS if outcome.value() else Finding("fail", "condition_not_met", rationale, step.id)
         problem = str(outcome.value()) if outcome.type() == _cel().Type.ERROR else "it is neither true nor false"

@@ -1,7 +1,7 @@
 """Puts each rule into a statement that a reviewer can pass or fail."""
 
 from alerts.notify.wording import listed
-from ingest.common.tool_names import in_words
+from ingest.common.config import in_words
 from scorers.rules import RuleChoice, arguments, course, custom, replies, tools
 from scorers.rules.base import Rule
 from scorers.rules.each_call import EachCall

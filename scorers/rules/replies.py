@@ -12,7 +12,7 @@ from ingest.common.config import Names, Pattern, compiled
 from ingest.common.credentials import CREDENTIAL, CREDENTIAL_STARTS
 from ingest.dialects.errors import UNTYPED
 from ingest.model import Operation, Step
-from ingest.providers.endings import ending_of
+from ingest.providers import classify_finish_reason
 from scorers.citations import find_ids
 from scorers.rules.base import Rule
 from scorers.rules.schemas import Schema, declared_tools, violation
@@ -66,7 +66,7 @@ class EmptyReply(Rule):
             named = "" if error_type == UNTYPED else f": {error_type}"
             rationale = f"Turn {last.turn} failed with no answer{named}."
             yield Finding("fail", "failed_turn", rationale, last.id, error_type=error_type)
-        elif last.error or last.requests or ending_of(last.finish_reason) == "tools":
+        elif last.error or last.requests or classify_finish_reason(last.finish_reason) == "tools":
             return  # The answer comes after a retry or after the tools, in another trace.
         elif last.text is None:
             yield NO_CONTENT
@@ -105,7 +105,7 @@ class TruncatedReply(Rule):
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         for step in scope.final_replies():
-            ending = ending_of(step.finish_reason)
+            ending = classify_finish_reason(step.finish_reason)
             if step.end_state == "cancelled":
                 yield NOT_ENDED["cancelled"]
             elif ending == "limit":

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from ingest.common.config import Names
-from ingest.common.tool_names import ToolNames, as_tuple, in_words, is_named
+from ingest.common.config import Names, ToolNames, as_tuple, in_words, is_named
 from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from ingest.common.config import Names, Section
-from ingest.common.tool_names import ToolNames, in_words, is_named
+from ingest.common.config import Names, Section, ToolNames, in_words, is_named
 from ingest.common.values import canonical, parse
 from ingest.model import Step
 from scorers.rules.base import Rule

@@ -23,11 +23,20 @@ def interleaved(max_open):
         for session in sessions:
             assembler.add_spans(read_spans(request(session[turn])), START + 100 + 20 * turn, 0)
     assembler.close_all(START + 200)
+    for closed in assembler.sessions.closed:
+        closed.unpack()
     return assembler, [build_session(closed.key, closed.turns.values()) for closed in assembler.sessions.closed]
 
 
 def test_sessions_that_were_held_compressed_are_the_same():
     assert interleaved(25)[1] == interleaved(100_000)[1]
+
+
+def test_the_worker_stores_sessions_that_closed_while_packed(start):
+    app = start(sessions={"max_open": 25})
+    app.send([span for n in range(10) for turn in turns(f"s{n}", TWO_TURNS) for span in turn])
+    app.service.pipeline.flush()
+    assert [app.session(f"s{n}")["turns"] for n in range(10)] == [2] * 10
 
 
 def test_past_the_limit_the_oldest_close_early_and_are_counted():
@@ -50,6 +59,10 @@ def test_every_dialects_turns_survive_being_written_and_read(capture):
         held = OpenSession(session.key, True, 0, 0)
         held.turns.update({turn.trace_id: turn for turn in session.turns})
         held.pack()
+        assert list(held.trace_ids) == [turn.trace_id for turn in session.turns]
+        with pytest.raises(RuntimeError, match="packed"):
+            held.turns.values()
+        held.unpack()
         assert list(held.turns.values()) == session.turns
 
 

@@ -5,8 +5,7 @@ import typing
 import pytest
 
 from ingest.model import NOT_SHOWN, Message, Operation, ServedCall, ToolRequest
-from ingest.providers import ENDINGS, KEYED_PARTS, PARTS, PROVIDERS, ROLES
-from ingest.providers.endings import ending_of, first_reason
+from ingest.providers import FINISH_KINDS, KEYED_PARTS, PARTS, PROVIDERS, ROLES, classify_finish_reason, first_reason
 from ingest.providers.langchain import as_chat_message
 from ingest.providers.messages import read_messages
 from ingest.providers.payloads import fill_response
@@ -38,7 +37,7 @@ def test_openai_chat():
     assert_known(literals(chat.ChatCompletionContentPartParam, "type"), PARTS)
     assert_known(literals(chat.ChatCompletionMessageToolCallUnion, "type"), PARTS)
     assert_known(literals(chat.ChatCompletionMessageParam, "role"), ROLES)
-    assert_known(literals(chat.chat_completion.Choice, "finish_reason"), ENDINGS)
+    assert_known(literals(chat.chat_completion.Choice, "finish_reason"), FINISH_KINDS)
 
 
 def test_openai_responses():
@@ -48,7 +47,7 @@ def test_openai_responses():
     assert_known(literals(responses.ResponseOutputItem, "type"), PARTS, but=["message"])
     assert_known(literals(responses.ResponseInputItemParam, "type"), PARTS, but=["message"])
     assert_known(literals(responses.ResponseInputContentParam, "type"), PARTS)
-    assert_known(literals(responses.response.IncompleteDetails, "reason"), ENDINGS)
+    assert_known(literals(responses.response.IncompleteDetails, "reason"), FINISH_KINDS)
 
 
 def test_anthropic():
@@ -57,7 +56,7 @@ def test_anthropic():
 
     assert_known(literals(beta.BetaContentBlockParam, "type"), PARTS)
     assert_known(literals(beta.BetaContentBlock, "type"), PARTS)
-    assert_known(literals(beta.BetaStopReason), ENDINGS)
+    assert_known(literals(beta.BetaStopReason), FINISH_KINDS)
 
 
 def test_gemini():
@@ -66,7 +65,7 @@ def test_gemini():
 
     assert_known([name for key, field in types.Part.model_fields.items() for name in (key, field.alias)], KEYED_PARTS)
     reasons = [reason.value.lower() for reason in types.FinishReason]
-    assert_known(reasons, ENDINGS, but=["finish_reason_unspecified", "other"])
+    assert_known(reasons, FINISH_KINDS, but=["finish_reason_unspecified", "other"])
 
 
 def test_bedrock():
@@ -76,7 +75,7 @@ def test_bedrock():
     api = botocore.session.get_session().get_service_model("bedrock-runtime")
     for shape in ("ContentBlock", "SystemContentBlock", "ToolResultContentBlock"):
         assert_known(api.shape_for(shape).members, KEYED_PARTS)
-    assert_known(api.shape_for("StopReason").enum, ENDINGS)
+    assert_known(api.shape_for("StopReason").enum, FINISH_KINDS)
 
 
 def test_langchain():
@@ -106,7 +105,7 @@ def test_langchain_in_javascript_names_only_the_class():
     assert as_chat_message(message | {"kwargs": {"content": "Hi"}}) == {"role": "ai", "content": "Hi"}
 
 
-@pytest.mark.parametrize("table", ["parts", "keyed_parts", "roles", "endings"])
+@pytest.mark.parametrize("table", ["parts", "keyed_parts", "roles", "finish_kinds"])
 def test_no_two_providers_read_one_name_differently(table):
     entries = {entry for provider in PROVIDERS for entry in getattr(provider, table).items()}
     assert len(entries) == len(dict(entries))
@@ -186,7 +185,7 @@ RESPONSES = {
 def test_a_whole_response_with_reasoning_a_served_tool_and_a_limit(name):
     payload, served = RESPONSES[name]
     call = response(payload)
-    assert (call.output.text, call.output.requests, ending_of(call.finish_reason)) == ("Done", (), "limit")
+    assert (call.output.text, call.output.requests, classify_finish_reason(call.finish_reason)) == ("Done", (), "limit")
     assert [(tool.name, tool.is_error) for tool in call.output.served] == [served]
     assert (call.input_tokens, call.cache_read_tokens, call.output_tokens) == (100, 90, 20)
 
@@ -215,4 +214,4 @@ def test_several_results_in_one_message_stay_apart_from_the_users_words():
     ["length", ["MAX_TOKENS"], '["max_output_tokens"]', "['length']", "FinishReason.MAX_TOKENS", "lengthlength"],
 )
 def test_each_way_of_saying_that_the_limit_was_hit(given):
-    assert ending_of(first_reason(given)) == "limit"
+    assert classify_finish_reason(first_reason(given)) == "limit"

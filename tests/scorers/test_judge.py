@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from scorers.config import Criterion, JudgeConfig
 from scorers.judges.calibration import Trial, calibrate
 from scorers.judges.judge import Judge

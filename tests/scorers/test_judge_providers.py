@@ -2,7 +2,7 @@
 
 import pytest
 
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from scorers.judges.excerpt import count_tokens
 from scorers.judges.seat import Unfinished
 from tests.scorers.test_judge import ask, make

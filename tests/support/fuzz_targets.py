@@ -104,6 +104,7 @@ def otlp_to_session(data):
     assembler.add_spans(read_spans(request), START + 10**9, 0)
     assembler.close_all(START + 10**9)
     for closed in assembler.sessions.closed:
+        closed.unpack()
         session = build_session(closed.key, unpack_turns(pack_turns(closed.turns.values())))
         assert "error" not in [verdict.finding.status for verdict in RUBRIC.score(session)]
         assert all(0 <= count < 2**64 for count in session.counts().values())

@@ -126,6 +126,8 @@ def assemble(spans, **config):
     assembler = Assembler(SessionsConfig(**config))
     assembler.add_spans(read_spans(request(spans)), START + 10**6, 0)
     assembler.close_all(START + 10**6)
+    for closed in assembler.sessions.closed:
+        closed.unpack()
     with_turns = [item for item in assembler.sessions.closed if not all(t.is_remainder for t in item.turns.values())]
     return [build_session(closed.key, closed.turns.values()) for closed in with_turns]
 

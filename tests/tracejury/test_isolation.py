@@ -314,7 +314,7 @@ def test_bytes_in_flight_are_bounded_and_small_requests_still_pass(start):
 
 
 def test_rootless_traces_and_log_records_count_towards_the_bound(monkeypatch):
-    monkeypatch.setattr("ingest.sessions.trace_pool._MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr("ingest.sessions.trace_pool._MAX_BUFFERED_BYTES", 1000)
     holder = assembler.Assembler(SessionsConfig())
     spans = list(read_spans(bad_inputs.rootless("s")))
     holder.add_spans(spans, 1.0, 0, size=50 * 100)

@@ -8,7 +8,7 @@ from concurrent.futures import wait
 import httpx
 import pytest
 
-from ingest.common import outside
+from ingest.common import outbound
 from tests.support import bad_inputs
 from tests.support.rollouts import HASTY, P0
 from tests.support.servers import Scripted, verdict, wait_until
@@ -56,7 +56,7 @@ def test_an_answer_that_trickles_ends_at_the_time_limit(opening):
         in_a_thread(trickle, done),
         pytest.raises(httpx.ReadTimeout),
     ):
-        outside.post(f"http://127.0.0.1:{listener.getsockname()[1]}", b"", {}, seconds=0.3)
+        outbound.post(f"http://127.0.0.1:{listener.getsockname()[1]}", b"", {}, seconds=0.3)
 
 
 def test_a_webhook_that_hangs_holds_back_no_other(start, scripted):

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from alerts.notify.delivery import try_out
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from ingest.files.chat import Conversation
 from ingest.log import LogFull
 from ingest.log.kafka import KafkaLog

@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 from google.rpc import status_pb2
 
-from ingest.common.retrying import Unavailable, retry_after, with_retries
+from ingest.common.outbound import Unavailable, retry_after, with_retries
 from tracejury.common.errors import UserError
 
 _BUSY = (429, 502, 503, 504)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from ingest.common.failures import describe_failure
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from ingest.model import Session
 from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold

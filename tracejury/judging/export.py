@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from ingest.common import outside
+from ingest.common import outbound
 from ingest.formats.catalog import EXPORT_MARK
 from ingest.formats.dedup_index import load_dedup_index
 from ingest.formats.stored_object import StoredObject
@@ -77,7 +77,7 @@ class Exporter:
 
     def _send(self, verdicts: list[StoredVerdict]) -> bool:
         try:
-            response = outside.post(self._url, _request(verdicts).SerializeToString(), self._headers, _TIME_LIMIT)
+            response = outbound.post(self._url, _request(verdicts).SerializeToString(), self._headers, _TIME_LIMIT)
         except httpx.HTTPError as error:
             raise UserError(f"export_verdicts.endpoint does not answer ({type(error).__name__})") from None
         if not response.is_success and response.status_code not in _ABOUT_THE_CONTENT:

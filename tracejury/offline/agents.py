@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ingest.common.retrying import Unavailable, with_retries
+from ingest.common.outbound import Unavailable, with_retries
 from ingest.common.values import as_count, as_text, first
 from ingest.model import ChatMessage
 from scorers.judges.endpoint import Completion, Endpoint, Rejected

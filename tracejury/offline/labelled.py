@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ingest.common.tool_names import is_named
+from ingest.common.config import is_named
 from ingest.common.values import as_pass_or_fail
 from ingest.files.chat import Conversation
 from ingest.model import Session

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from alerts.stats.ranking import Game, chances_against_the_first, lengths_overlap
 from alerts.stats.rates import Rate
-from ingest.common.retrying import Unavailable, with_retries
+from ingest.common.outbound import Unavailable, with_retries
 from ingest.common.values import canonical
 from ingest.model import ChatMessage
 from scorers.config import JudgeConfig

@@ -7,7 +7,7 @@ from typing import Any
 from ingest.chat_format import to_messages
 from ingest.common.values import first
 from ingest.files.chat import Conversation
-from ingest.files.reading import BadInput, documents
+from ingest.files.reading import BadInput, read_values
 from ingest.model import ChatMessage, SessionKey
 from samplers.keys import Hasher
 from scorers.config import Criterion
@@ -48,7 +48,7 @@ def preferences(
 
 def _lines_of(file: Path) -> list[dict[str, Any]]:
     lines = []
-    for where, line in documents(file):
+    for where, line in read_values(file):
         if isinstance(line, BadInput) or first(line, "messages", "preferences") is None:
             cause = line.cause if isinstance(line, BadInput) else "not a line of `simulate`, `shadow` or `gate --pairs`"
             raise UserError(f"{where}: {cause}")

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from ingest.common.values import first
-from ingest.files.reading import documents
+from ingest.files.reading import read_values
 from tracejury.common.terminal import with_progress
 
 Row = dict[str, Any]  # Its `key` names the job, and all that its result depends on.
@@ -18,7 +18,7 @@ def finished_rows(output: Path, wanted: Collection[str], error_field: str) -> li
     """Returns the rows of an earlier run that are still wanted, and met no error of ours."""
     if not output.exists():
         return []
-    rows = [row for _, row in documents(output) if first(row, "key") in wanted]
+    rows = [row for _, row in read_values(output) if first(row, "key") in wanted]
     return list({row["key"]: row for row in rows if not row.get(error_field)}.values())
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ingest.common.retrying import Unavailable, with_retries
+from ingest.common.outbound import Unavailable, with_retries
 from ingest.config import SessionsConfig
 from ingest.files.chat import Conversation, to_request
 from ingest.model import Session, Step
@@ -69,6 +69,7 @@ def session_of_conversation(conversation: Conversation) -> Session:
 def _drain(assembler: Assembler, now: float) -> Iterator[Session]:
     assembler.close_all(now)
     for closed in assembler.sessions.closed:
+        closed.unpack()
         if turns := [turn for turn in closed.turns.values() if not turn.is_remainder]:
             yield build_session(closed.key, turns)
 

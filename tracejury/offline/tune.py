@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import yaml
 
-from ingest.common.retrying import Unavailable, with_retries
+from ingest.common.outbound import Unavailable, with_retries
 from scorers.config import Criterion, JudgeConfig
 from scorers.judges.calibration import MIN_LABELS, Calibration, Trial, calibrate
 from scorers.judges.endpoint import Rejected

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from ingest.sessions.assembler import Work
 from ingest.sessions.open_session import OpenSession
-from ingest.sessions.work import Work
 from samplers.deidentify.budget import MaskingBudget, TooSlow
 from samplers.transcript import SESSION_BUDGET, Transcript
 from tracejury.common.masking import LateMasker

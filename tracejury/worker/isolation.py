@@ -10,7 +10,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DataError
 from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
-from ingest.sessions.work import Work
+from ingest.sessions.assembler import Work
 from tracejury.common.errors import UserError
 from tracejury.worker.journal import Journal, name_of
 

@@ -68,6 +68,8 @@ class Batch:
 
 
 def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch:
+    for session in closed:  # One batch at a time, so that a flush of many sessions stays within memory.
+        session.unpack()
     session_ids = {session.key.id for session in closed}
     trace_ids = {trace_id for session in closed for trace_id in session.turns}
     user_ids = {turn.user_id for session in closed for turn in session.turns.values()}

@@ -17,11 +17,10 @@ from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
 from ingest.otlp.requests import BadRequest
 from ingest.otlp.spans import read_log_events, read_spans
-from ingest.sessions.assembler import Assembler
-from ingest.sessions.lines import forget_prompts
+from ingest.sessions.assembler import Assembler, Work
 from ingest.sessions.open_parts import part_of_session
 from ingest.sessions.open_session import OpenSession
-from ingest.sessions.work import Work
+from ingest.sessions.side_calls import forget_prompts
 from samplers.deidentify.labels import forget_labels
 from tracejury.common.errors import UserError, add_position
 from tracejury.common.masking import LateMasker
@@ -175,7 +174,7 @@ class Pipeline:
         self._closer.keep_only(lambda session: session.partition in self._assemblers)
         for lane in lanes:
             if lane not in self._assemblers:
-                forwards = bool(self._kafka and self._kafka.holds_spans(lane))
+                forwards = bool(self._kafka and self._kafka.is_spans_partition(lane))
                 attempt = functools.partial(self.isolation.attempt, lane)
                 self._assemblers[lane] = Assembler(
                     self._config.assembly, self._urgency.is_urgent, forwards, attempt, self.tally

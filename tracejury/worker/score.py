@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
-from ingest.common.tool_names import is_named
+from ingest.common.config import is_named
 from ingest.formats.dedup_index import clean_gap, dump_dedup_index
-from ingest.knowledge import MOST_DOCUMENTS
+from ingest.knowledge import MAX_DOCUMENTS
 from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, Session, fuller_version
 from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
@@ -166,7 +166,7 @@ def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
         # What was found in the earlier text is not lost with that text.
         signals=merge_signals(row.signals, earlier.signals),
         setup=sorted({*row.setup, *earlier.setup}),
-        documents=sorted({*row.documents, *earlier.documents})[:MOST_DOCUMENTS],
+        documents=sorted({*row.documents, *earlier.documents})[:MAX_DOCUMENTS],
         response_ids=sorted({*row.response_ids, *earlier.response_ids}),
         opening_length=earlier.opening_length or row.opening_length,
     )

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from alerts.stats.clustered import Contrast, Pair, contrast
 from alerts.stats.many import beyond_chance
-from ingest.common.tool_names import is_named
+from ingest.common.config import is_named
 from tracejury.offline.pairwise import Ranking, rank
 from tracejury.offline.shadow.arms import BASELINE, PRODUCTION
 from tracejury.offline.shadow.criteria import GIVES_AN_ANSWER

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, RootModel, ValidationError, model_valida
 
 from ingest.common.config import Pattern, Section
 from ingest.common.values import as_text, parse
-from ingest.files.reading import BadInput, documents
+from ingest.files.reading import BadInput, read_values
 from ingest.model import ChatMessage
 from scorers.rules.tools import is_error_text
 from tracejury.common.errors import UserError, first_problem
@@ -143,7 +143,7 @@ def load_scenarios(paths: list[Path]) -> list[Scenario]:
 
 def _from_json(file: Path) -> list[Scenario]:
     found = []
-    for where, document in documents(file):
+    for where, document in read_values(file):
         if isinstance(document, BadInput):
             raise UserError(f"{where}: {document.cause}")
         try:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException
 
-from ingest.common.retrying import Unavailable
+from ingest.common.outbound import Unavailable
 from ingest.model import SessionKey
 from samplers.transcript import mask_or_withhold
 from scorers.causes import module_names

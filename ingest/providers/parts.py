@@ -1,12 +1,17 @@
 """Defines what a provider is, and the readers of the parts that several write alike."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ingest.common.values import first
+from ingest.common.values import as_text, first
 from ingest.model import Message, Role, ServedCall, ToolRequest
-from ingest.providers.content import content_text, result_text
+
+# Libraries put these in place of content that they were told to hide.
+_WITHHELD = {"__REDACTED__", "<elided>", "<REDACTED>", "redacted-by-litellm"}
+_BLOB = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,[A-Za-z0-9+/=]+|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{1024,}=*")
+_TEXT_BLOCK_KEYS = {"type", "text", "json", "cache_control", "citations", "annotations", "meta", "_meta", "id"}
 
 
 class Unknown(NamedTuple):
@@ -20,7 +25,7 @@ Part = str | None | ToolRequest | ServedCall | Message | Unknown
 PartReader = Callable[[dict[str, Any]], Sequence[Part]]
 
 # The model finished, waits for tools, hit a token limit, or was stopped by a filter or a fault.
-Ending = Literal["complete", "tools", "limit", "stopped"]
+FinishKind = Literal["complete", "tools", "limit", "stopped"]
 KeyPath = tuple[str | int, ...]
 
 
@@ -30,14 +35,14 @@ class Provider:
 
     `parts` has a reader for each value of a part's `type`. Providers that share a type must share its reader.
     `keyed_parts` has one for each key by which a part with no `type` is known.
-    `endings` has the meaning of each finish reason, in lower case.
+    `finish_kinds` has the meaning of each finish reason, in lower case.
     The paths say where a whole response keeps its answer, its finish reason and its token counts.
     """
 
     parts: Mapping[str, PartReader] = field(default_factory=dict)
     keyed_parts: Mapping[str, PartReader] = field(default_factory=dict)
     roles: Mapping[str, Role] = field(default_factory=dict)
-    endings: Mapping[str, Ending] = field(default_factory=dict)
+    finish_kinds: Mapping[str, FinishKind] = field(default_factory=dict)
     answer_paths: tuple[KeyPath, ...] = ()
     finish_paths: tuple[KeyPath, ...] = ()
     usage_paths: tuple[KeyPath, ...] = ()
@@ -104,3 +109,41 @@ def result_message(part: dict[str, Any]) -> Message:
         value_type = str(value.get("type"))
         failed = failed or value_type.endswith("_error") or value_type.startswith("error-")
     return Message("tool", result_text(value), call_id=call_id(part), is_error=failed)
+
+
+def content_text(value: Any) -> str | None:
+    """Returns any content as text, with a note in place of each blob."""
+    text = value if type(value) is str else as_text(value)
+    if text is None or (len(text) < 20 and text in _WITHHELD):
+        return None
+    if len(text) < 512 and ";base64," not in text:
+        return text
+    if ";base64," in text or _may_hold_bare_base64(text):
+        return _BLOB.sub(lambda match: f"[{match[1] or 'binary'}]", text)
+    return text
+
+
+def _may_hold_bare_base64(text: str) -> bool:
+    """Looks for a stretch with no space and no quote, which is cheap and spares nearly all text the search."""
+    for start in range(0, len(text) - 511, 512):
+        stretch = text[start : start + 512]
+        if " " not in stretch and '"' not in stretch:
+            return True
+    return False
+
+
+def result_text(value: Any) -> str | None:
+    """Returns a tool's result, without the wrapping that frameworks add."""
+    if isinstance(value, dict) and value.keys() == {"type", "value"}:
+        value = value["value"]
+    if isinstance(value, list) and value and all(_is_text_block(item) for item in value):
+        return "\n".join(content_text(first(item, "text", "json")) or "" for item in value)
+    return content_text(value)
+
+
+def _is_text_block(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    if item.get("type") == "text":
+        return "text" in item and item.keys() <= _TEXT_BLOCK_KEYS
+    return item.keys() - {"type"} in ({"text"}, {"json"})

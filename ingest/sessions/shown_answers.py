@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ingest.common.values import canonical
 from ingest.model import Message, Operation, Turn
-from ingest.providers.endings import ending_of
+from ingest.providers import classify_finish_reason
 from ingest.sessions.exchanges import A_PERSONS_PAUSE, FRAMEWORKS_WORDS
 from ingest.sessions.histories import answer_of, asks_for_tools, gist, last_answer, question_of
 
@@ -41,7 +41,7 @@ def hide_rejected_drafts(turn: Turn) -> None:
         index = last_answer(call.input)
         is_resent = index >= 0 and gist(call.input[index]) == gist(draft.output)
         has_feedback = is_resent and any(message.role == "user" for message in call.input[index + 1 :])
-        is_continued = ending_of(draft.finish_reason) == "limit"
+        is_continued = classify_finish_reason(draft.finish_reason) == "limit"
         draft.is_scratchpad |= has_feedback and draft.agent == call.agent and not is_continued
 
 

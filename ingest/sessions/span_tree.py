@@ -1,7 +1,8 @@
 """Works out what each span takes over from the spans above it."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ingest import dialects
 from ingest.config import SideCalls
@@ -81,3 +82,37 @@ def lineage(span: Span, trace: dict[str, Span]) -> list[Span]:
             break
         line[parent.id] = span = parent
     return list(reversed(line.values()))
+
+
+def find_attribute(spans: Sequence[Span], keys: Mapping[str, None], accepts: Callable[[str], bool] = bool) -> str:
+    """Returns the value of the first key that any of the spans, or failing that their resource, has a value for."""
+    wanted = keys.keys()
+    holders = [span.attributes for span in spans if not wanted.isdisjoint(span.attributes.keys())]
+    if holders and (value := _first_value(holders, keys, accepts)):
+        return value
+    if spans and not wanted.isdisjoint(spans[0].resource.attributes.keys()):
+        return _first_value([spans[0].resource.attributes], keys, accepts)
+    return ""
+
+
+def _first_value(holders: list[dict[str, Any]], keys: Iterable[str], accepts: Callable[[str], bool]) -> str:
+    for key in keys:
+        for attributes in holders:
+            if attributes.get(key) is not None and accepts(str(attributes[key])):
+                return str(attributes[key])
+    return ""
+
+
+def find_session_id(spans: Sequence[Span], keys: Mapping[str, None]) -> str:
+    return find_attribute(spans, keys, _names_a_conversation)
+
+
+def _names_a_conversation(value: str) -> bool:
+    """Agent Framework gives the id of the previous response, which is new at every call. Spring AI has a default."""
+    return value not in ("", "default") and not value.startswith("resp_")
+
+
+def outermost_first(classified: ClassifiedSpans) -> list[Span]:
+    """Returns the spans by start. Of two that start together, the one that ends later comes first."""
+    spans = [item.span for item in classified.values()]
+    return sorted(spans, key=lambda span: (span.start, -span.end))

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from ingest.model import Turn
 from ingest.otlp.spans import Span
-from ingest.sessions.ancestry import ClassifiedSpans, lineage
-from ingest.sessions.attributes import find_session_id
 from ingest.sessions.open_trace import OpenTrace
-from ingest.sessions.turns import outermost_first
+from ingest.sessions.span_tree import ClassifiedSpans, find_session_id, lineage, outermost_first
 
 
 class Share(NamedTuple):

@@ -4,10 +4,14 @@ Every call resends history, which may be windowed, summarised or edited. What is
 after the model's own last message, and never by comparing texts: a user may say "yes" thrice.
 """
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ingest.model import Message, Operation
 from ingest.sessions.histories import gist, last_answer
+
+_PIECE = re.compile(r"[^\n]+?(?:[.!?] |。|$)", re.MULTILINE)
 
 
 @dataclass(slots=True)
@@ -55,3 +59,31 @@ class Thread:
 def _begins(answer: Message, resent: Message) -> bool:
     """Says whether the history has the answer's parallel calls one by one, and this is the first of them."""
     return len(answer.requests) > 1 and resent.requests == answer.requests[:1] and bool(resent.requests[0].call_id)
+
+
+class Prompts:
+    def __init__(self) -> None:
+        self._texts: dict[tuple[bool, str], set[str]] = defaultdict(set)
+        self._pieces: dict[tuple[bool, str], set[str]] = {}
+
+    def is_first(self, speaker: tuple[bool, str]) -> bool:
+        """`speaker` says whether the call is internal, and has its agent's name."""
+        return not self._texts[speaker]
+
+    def remember(self, speaker: tuple[bool, str], text: str) -> None:
+        self._texts[speaker].add(text)
+
+    def news_in(self, speaker: tuple[bool, str], text: str) -> str:
+        """Returns the sentences of a text that the speaker has not been given before."""
+        if text in self._texts[speaker]:
+            return ""
+        if speaker not in self._pieces:  # Most prompts never change, and are never split.
+            self._pieces[speaker] = {piece for known in self._texts[speaker] for piece in _pieces(known)}
+        self.remember(speaker, text)
+        new = [piece for piece in _pieces(text) if piece not in self._pieces[speaker]]
+        self._pieces[speaker].update(new)
+        return "\n".join(new)
+
+
+def _pieces(text: str) -> list[str]:
+    return [piece.strip() for piece in _PIECE.findall(text)]
