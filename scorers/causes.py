@@ -1,4 +1,4 @@
-"""Finds why a session failed: the earliest step that is blamed, and the part of the agent that it points to."""
+"""Failure attribution: the verdict and step to blame for a failed session, and the agent module responsible."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from scorers.config import Criterion
 from scorers.verdict import Verdict, locate
 from scorers.versions import fingerprint
 
-# An issue code points to the first of these modules that lists its beginning.
+# Built-in modules, by issue-code prefix. The first match wins.
 _CODE_PREFIXES = {
     "tools": ("tool_error", "unknown_tool"),
     "tool arguments": ("argument", "invalid_arguments", "changed_step"),
@@ -43,7 +43,7 @@ _CODE_PREFIXES = {
 
 
 class Module(Section):
-    """A cause belongs to the first module that names its tool or agent, its issue code or its criterion."""
+    """A part of the user's agent. A cause goes to the first module that lists its tool, agent, code or criterion."""
 
     name: str
     owner: str = ""
@@ -56,7 +56,7 @@ class Module(Section):
 class Cause(NamedTuple):
     criterion: str
     code: str
-    subject: str  # This is the tool or the agent of the blamed step, or the error type of a failed turn.
+    subject: str  # The blamed step's tool or agent, or a failed turn's error type.
 
     @property
     def id(self) -> str:
@@ -64,9 +64,9 @@ class Cause(NamedTuple):
 
 
 def blame_ranks(criteria: Iterable[Criterion]) -> dict[str, int]:
-    """A session's failure of the lowest rank stands for it, and of those the earliest.
+    """Return each criterion's rank for attribution. The lowest rank is blamed, and the earliest step breaks ties.
 
-    P2 goes last, and rules go before judges, which do not know their step.
+    P2 criteria rank last. Rules rank before judges, which cannot identify the failing step.
     """
     return {criterion.name: 2 * (criterion.priority == "P2") + (criterion.rule is None) for criterion in criteria}
 
@@ -74,7 +74,7 @@ def blame_ranks(criteria: Iterable[Criterion]) -> dict[str, int]:
 def earliest_failure(
     verdicts: Sequence[Verdict], steps: Sequence[Step], criteria: Sequence[Criterion]
 ) -> tuple[Cause, int] | None:
-    """Returns the cause to blame among the verdicts, with the place of its step in `steps`."""
+    """Return the cause to blame and the index of its step, or None if no verdict failed."""
     places = {}
     for verdict in verdicts:
         if verdict.finding.status == "fail":
@@ -87,7 +87,7 @@ def earliest_failure(
 
 
 def module_of(cause: Cause, modules: Sequence[Module], criteria: Sequence[Criterion]) -> tuple[str, str]:
-    """Returns the name and the owner of the module that a cause belongs to. Either is empty if it is not known."""
+    """Return the name and owner of the module responsible for a cause. Either is empty if unknown."""
     criterion_owner = next((criterion.owner for criterion in criteria if criterion.name == cause.criterion), "")
     for module in modules:
         if _claims(module, cause):
@@ -114,6 +114,6 @@ def _built_in_module(code: str) -> str:
 
 
 def module_names(modules: Sequence[Module]) -> list[str]:
-    """Returns the names of the configured modules and then of the built-in ones, each once."""
+    """Return the distinct module names: configured ones first, then built-in ones."""
     configured = [module.name for module in modules]
     return list(dict.fromkeys([*configured, *_CODE_PREFIXES]))

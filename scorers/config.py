@@ -1,4 +1,4 @@
-"""Defines the `criteria` and `judge` sections of the config."""
+"""The `criteria` and `judge` sections of the config, and the built-in rubric."""
 
 from typing import Any, Literal, Self
 
@@ -16,7 +16,7 @@ _POINTS = {"P0": 100, "P1": 25, "P2": 5}
 
 
 class Juror(Section):
-    """A juror is one model that votes. Without an address of its own, it uses the judge's address and key."""
+    """One model of a jury. Without its own `base_url`, it uses the judge's URL and credentials."""
 
     model: str
     base_url: HttpUrl | None = None
@@ -35,8 +35,8 @@ class JudgeConfig(Juror):
     backfill: Duration = 7 * 86400
 
     def only(self, juror: Juror) -> Self:
-        """Returns the config of a judge that is this juror alone."""
-        owner = juror if juror.base_url else self  # The judge's secrets go only to the address that they are for.
+        """Return a judge config with `juror` as its only model."""
+        owner = juror if juror.base_url else self  # Never send the judge's credentials to another URL.
         own = {name: getattr(juror, name) for name in Juror.model_fields}
         access = {"api_key": juror.api_key or owner.api_key, "headers": owner.headers | juror.headers}
         return self.model_copy(update=own | access | {"base_url": owner.base_url, "jury": ()})
@@ -50,7 +50,7 @@ class Example(Section):
 
 class Entailment(Section):
     model: str = "cross-encoder/nli-deberta-v3-small"
-    threshold: float = Field(0.76, gt=0, lt=1)  # The default was chosen on the dev split of BEGIN.
+    threshold: float = Field(0.76, gt=0, lt=1)  # Default chosen on the dev split of the BEGIN benchmark.
 
 
 _BUILT_IN_JUDGES: dict[str, dict[str, Any]] = {
@@ -81,7 +81,7 @@ _GROUNDED_LOCALLY = {"nli": {}, "evidence": ["assistant_messages", "tool_results
 
 
 class JudgeSpec(Section):
-    """A judge is given by its own rubric, or by the name of a built-in one, alone or as `use` with keys to change."""
+    """A criterion's judge: a custom `rubric`, a built-in judge's name, or `use: NAME` with overrides."""
 
     rubric: str = ""
     evidence: tuple[EvidenceSource, ...] = Field(("conversation",), min_length=1)
@@ -89,7 +89,7 @@ class JudgeSpec(Section):
     examples: tuple[Example, ...] = ()
     nli: Entailment | None = None
     labelled_as: str = ""
-    trained_on: str = ""  # It has the mark of each labelled case that `tune` has used, with spaces between.
+    trained_on: str = ""  # Space-separated content hashes of the labelled cases that `tune` used.
 
     @model_validator(mode="before")
     @classmethod
@@ -125,14 +125,14 @@ class Criterion(Section):
     priority: Priority = "P1"
     level: Level | None = None
     owner: str = ""
-    asks: str = ""  # It says a rule in the user's own words.
+    asks: str = ""  # Custom wording of a rule, for reviewers.
     points: int | None = Field(None, ge=0, le=100)
     when: When | None = None
     rule: RuleChoice | None = None
     judge: JudgeSpec | None = None
     gate_uncalibrated: bool = False
-    counts_as: Literal["breakage", "symptom"] | None = None  # It then gates releases as one of a group.
-    overlaps: Names = ()  # If one of these rules fails where this judge passes, a person looks.
+    counts_as: Literal["breakage", "symptom"] | None = None  # Guardrail metric, or proxy metric. See `groups.py`.
+    overlaps: Names = ()  # Rules whose failure sends a session to review when this judge passes it.
 
     @model_validator(mode="after")
     def _one_scorer(self) -> Self:
@@ -148,19 +148,19 @@ class Criterion(Section):
 
     @property
     def asked_of(self) -> Level:
-        """This is the level that the config gives, or else the scorer's own."""
+        """The effective level: the configured one, or else the scorer's default."""
         if self.level:
             return self.level
         return self.rule.chosen.level if self.rule else "session"
 
     @property
     def is_final(self) -> bool:
-        """This is true of a rule whose failure no later turn can undo."""
+        """Whether this is a rule whose failure no later turn can undo."""
         return self.rule is not None and (self.asked_of != "session" or not self.rule.chosen.undone_later)
 
     @property
     def names(self) -> set[str]:
-        """These are the agents, tools and attribute values that it asks about."""
+        """The agent names, tool names and attribute values that the criterion refers to."""
         when = self.when or When()
         names = {*when.agent, *when.tool}.union(*when.attribute.values())
         for source in self.judge.evidence if self.judge else ():
@@ -169,7 +169,7 @@ class Criterion(Section):
 
     @property
     def question(self) -> str:
-        """This is the statement that a reviewer is asked to pass or fail."""
+        """The statement that a reviewer marks as pass or fail."""
         if self.rule:
             return self.asks or question_of(self.rule)
         assert self.judge
@@ -177,7 +177,7 @@ class Criterion(Section):
 
     @property
     def penalty(self) -> int:
-        """This is how many points a failure takes off a session's score."""
+        """The amount that a failure subtracts from a session's score of 100."""
         return _POINTS[self.priority] if self.points is None else self.points
 
 
@@ -202,7 +202,10 @@ BUILT_IN_JUDGED = tuple(
 
 
 def changed_built_ins(changes: dict[str, bool | dict[str, Any]], with_judges: bool) -> list[Criterion]:
-    """Returns the built-in rubric, without those whose change is `false`. Raises ValueError."""
+    """Return the built-in rubric with the `built_in` overrides applied; `false` removes a criterion.
+
+    Raises ValueError for an unknown name or an invalid override.
+    """
     known = {criterion.name: criterion for criterion in BUILT_IN_RUBRIC + BUILT_IN_JUDGED}
     if unknown := changes.keys() - known.keys():
         raise ValueError(f"built_in has no `{min(unknown)}`; it has {', '.join(known)}")

@@ -1,4 +1,7 @@
-"""Gathers rules into groups that a release is judged on as one, so that one kind of failure may give way to another."""
+"""Composite metrics over rules: guardrail (`counts_as: breakage`) and proxy (`counts_as: symptom`).
+
+A release is compared on the composite, so trading one kind of failure for another is not a regression.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from scorers.config import Criterion
 
 @dataclass(slots=True, frozen=True)
 class RuleGroup:
-    """A session fails a group if it fails any of its criteria, with a code that is not ignored."""
+    """A composite metric. A session fails it by failing any member criterion with a code outside `ignored_codes`."""
 
     name: str
     role: Literal["breakage", "symptom"]
@@ -17,14 +20,14 @@ class RuleGroup:
     ignored_codes: list[str]
 
     def version(self, scorer_versions: Mapping[str, str]) -> str:
-        """The store's rollup makes the same text from each session's own verdicts."""
+        """Return the composite's version. The store's rollup builds the same string in SQL, and must match."""
         return "+".join(sorted(scorer_versions[name] for name in self.criteria))
 
 
 def rule_groups(criteria: Sequence[Criterion]) -> list[RuleGroup]:
     breakage = [criterion for criterion in criteria if criterion.counts_as == "breakage"]
     symptoms = [criterion for criterion in criteria if criterion.counts_as == "symptom"]
-    # This one rule finds both kinds. A reply that names a tool still answers; one with a model's workings is broken.
+    # `internals_shown` feeds both: leaked reasoning is a guardrail failure, but a leaked tool name is only a proxy.
     of_both = [criterion for criterion in breakage if criterion.rule and criterion.rule.name == "internals_shown"]
     groups = [
         RuleGroup("broken_replies", "breakage", _names(breakage), ["tool_name_shown"]),

@@ -1,4 +1,4 @@
-"""Works out what a model call cost, by the config's prices or else by the list in `genai-prices`."""
+"""The cost of model calls, from the config's prices or else from `genai-prices`."""
 
 import functools
 import re
@@ -10,12 +10,12 @@ from pydantic import Field
 from ingest.common.config import Section
 from ingest.model import Operation
 
-_TIER_STEP = 8000  # Providers raise their prices past round sizes of prompt, such as 128,000 or 200,000 tokens.
+_TIER_STEP = 8000  # Price tiers start at multiples of this, such as 128,000 or 200,000 prompt tokens.
 _BEDROCK_NAME = re.compile(r"(?:\w+\.)?[a-z][\w-]+\.[a-z]")
 
 
 class Price(Section):
-    """A price is what a million tokens cost. Cached tokens cost as much as other input, unless that is given."""
+    """Dollars per million tokens. Cache prices default to the input price."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -26,7 +26,7 @@ class Price(Section):
         return (self.input * input_tokens + self.output * output_tokens) / 1e6
 
     def cost_of(self, call: Operation) -> float:
-        """A call's input tokens include those that were read from the cache or written to it."""
+        """Return a call's cost. Its `input_tokens` include cache reads and writes."""
         total = self.cost(call.input_tokens, call.output_tokens)
         for price, tokens in ((self.cache_read, call.cache_read_tokens), (self.cache_write, call.cache_write_tokens)):
             if price is not None:
@@ -35,13 +35,13 @@ class Price(Section):
 
 
 def price_of(model: str, prices: Mapping[str, Price]) -> Price | None:
-    """Returns the price under the longest name that begins the model's, so `gpt-4o-mini` covers dated releases."""
+    """Return the price whose name is the longest prefix of `model`, so that `gpt-4o-mini` covers dated snapshots."""
     names = [name for name in prices if model.startswith(name)]
     return prices[max(names, key=len)] if names else None
 
 
 def cost_of(calls: Sequence[Operation], prices: Mapping[str, Price]) -> float | None:
-    """Returns the cost in dollars, or None unless tokens were recorded and every model that used any has a price."""
+    """Return the total in dollars, or None if no tokens were recorded or a model that used tokens has no price."""
     costs = []
     for call in calls:
         if call.input_tokens or call.output_tokens:
@@ -55,11 +55,11 @@ def cost_of(calls: Sequence[Operation], prices: Mapping[str, Price]) -> float | 
 
 @functools.lru_cache(maxsize=4096)
 def _listed_price(model: str, tier: int, day: int) -> Price | None:
-    """Asks the list about one prompt of the tier's size, since asking about each call would take most of our time."""
-    import genai_prices  # A sidecar reads the config, and does not have this package.
+    """Look up a list price. Cached by size tier and day, since a lookup per call would dominate the worker's time."""
+    import genai_prices  # Not installed in a sidecar, which still loads the config.
 
     size = tier * _TIER_STEP + _TIER_STEP // 2
-    # Gateways put the provider before the name, as in `openai/gpt-4o`.
+    # Gateways prefix the provider, as in `openai/gpt-4o`.
     name = re.split(r"[/:](?=[a-z])", model)[-1]
     provider = "aws" if _BEDROCK_NAME.match(name) else None
     noon = datetime.fromtimestamp(min(day, 100_000) * 86400 + 43200, UTC)

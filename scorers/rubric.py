@@ -1,4 +1,4 @@
-"""Runs the rule criteria on a session, and adds verdicts up to a score."""
+"""Evaluation of rule criteria on a session, and the session's overall score."""
 
 import itertools
 import logging
@@ -22,10 +22,10 @@ _NEED_NO_TEXT = {finding.code for finding in NOT_ENDED.values()}
 
 
 def session_score(criteria: Sequence[Criterion], statuses: Mapping[str, str]) -> tuple[int | None, bool | None]:
-    """Return a session's score out of 100, and whether it passes, from the status of each criterion.
+    """Return a session's score out of 100, and whether it passes, given each criterion's status.
 
-    Whether it passes is None if that hangs on a verdict that is `unknown` or `error`, or if it has no verdicts. The
-    score is None too if nothing has passed or failed. No number of points makes up for a P0.
+    The pass is None if it depends on an `unknown` or `error` verdict, or if there are no verdicts. The score is None
+    too if nothing passed or failed. A failed P0 never passes, whatever the score.
     """
 
     def points_and_pass(lost_by: Collection[str]) -> tuple[int, bool]:
@@ -42,7 +42,7 @@ def session_score(criteria: Sequence[Criterion], statuses: Mapping[str, str]) ->
 
 
 class _RuleCriterion(NamedTuple):
-    """This holds what a criterion's properties would otherwise work out again for every session."""
+    """A criterion with its rule and level resolved once, rather than for every session."""
 
     criterion: Criterion
     rule: Rule
@@ -50,7 +50,7 @@ class _RuleCriterion(NamedTuple):
 
 
 class Rubric:
-    """A rubric scores sessions on those of its criteria that are rules."""
+    """The scorer for rule criteria. Judged criteria are ignored."""
 
     def __init__(self, criteria: Sequence[Criterion]) -> None:
         self._rules: list[_RuleCriterion] = []
@@ -61,11 +61,11 @@ class Rubric:
                 self.versions[criterion.name] = rule_version(criterion)
         self._levels = {rule.level for rule in self._rules}
 
-    def score(self, session: Session, earlier: Sequence[Verdict] = (), news_is_whole: bool = True) -> list[Verdict]:
-        """Returns a verdict for each rule. A rule that raises gets an `error` verdict, and the others still run.
+    def score(self, session: Session, earlier: Sequence[Verdict] = (), delta_is_complete: bool = True) -> list[Verdict]:
+        """Return a verdict for each rule. A rule that raises gets an `error` verdict, and the others still run.
 
-        `earlier` holds the verdicts of the session's stored part, whose text is gone. They stand for what can no
-        longer be read, whether they passed or failed. `news_is_whole` says that the later turns lack no content.
+        For a resumed session, `earlier` has the stored verdicts, which stand in for turns whose text is no longer
+        available. `delta_is_complete` says whether the new turns' content was fully captured.
         """
         if session.has_only_side_calls:
             return []
@@ -82,7 +82,7 @@ class Rubric:
             findings = list(itertools.chain.from_iterable(by_scope))
             finding = worst(findings)
             if before := earlier_findings.get((criterion.name, version)):
-                finding = _after_a_late_turn(rule, worst(before), findings, session, news_is_whole)
+                finding = _after_a_late_turn(rule, worst(before), findings, session, delta_is_complete)
             turns = [] if level == "session" else _statuses_by_turn(scopes, by_scope)
             verdicts.append(Verdict(criterion.name, version, finding, turns, failures_by_step(findings)))
         return verdicts
@@ -97,7 +97,7 @@ def _check(name: str, rule: Rule, scope: Scope) -> list[Finding]:
         findings = list(rule.check(scope))
     except TooMuchWork:
         return [Finding("unknown", "too_much_work", "The value is nested too deep for its recursive schema.")]
-    except Exception as error:  # A broken scorer is our failure, and must not stop the others.
+    except Exception as error:  # A scorer's bug must not stop the other scorers.
         logger.warning("The scorer of %s raised %s", name, describe_failure(error))
         return [scorer_raised(type(error).__name__)]
     if rule.undone_later and (state := scope.open_state):
@@ -106,18 +106,21 @@ def _check(name: str, rule: Rule, scope: Scope) -> list[Finding]:
 
 
 def _after_a_late_turn(
-    rule: Rule, before: Finding, findings: list[Finding], session: Session, news_is_whole: bool
+    rule: Rule, before: Finding, findings: list[Finding], session: Session, delta_is_complete: bool
 ) -> Finding:
-    """If only failures outlived their text, every resumed session would push the failure rate up."""
+    """Merge a resumed session's stored finding with its new ones.
+
+    Stored passes carry over as well as stored failures. Otherwise resumed sessions would inflate the failure rate.
+    """
     now = worst(findings)
     if before.status == "fail":
         return before if now.status != "fail" and _evidence_is_gone(rule, before, now, session) else now
-    if now.status != "unknown" or not news_is_whole:
+    if now.status != "unknown" or not delta_is_complete:
         return now
     readable = [finding for finding in findings if finding.status != "unknown" or finding.code in _NEED_NO_TEXT]
     if before.code not in _NEED_NO_TEXT:
         return worst([before, *readable])
-    # The earlier doubt was about a turn's end, which is worked out anew.
+    # The stored `unknown` was about a turn's end state, which has just been re-evaluated.
     return worst(readable) if readable and not rule.undone_later else now
 
 

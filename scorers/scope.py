@@ -1,4 +1,4 @@
-"""Defines the parts of a session that a criterion is asked about."""
+"""Scopes (the step, turn or session that a criterion is checked on), and cached lookups over a session."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ Level = Literal["step", "turn", "session"]
 
 
 class When(Section):
-    """A criterion applies only where every field that is given holds. A list holds if any one of its items does."""
+    """A criterion's filter. Every given field must match, and a list matches if any item does."""
 
     service: Names = ()
     agent: Names = ()
@@ -23,19 +23,19 @@ class When(Section):
 
 
 class _ToldText(NamedTuple):
-    """This is all that the agent was told in a session, joined so that one search covers it."""
+    """All of the agent's input in a session, concatenated for substring search."""
 
     text: bytes
-    starts: list[int]  # Each step's part of the text begins at its offset here.
-    first_gap: int  # This is the place of the first step whose text is missing, or else the number of steps.
+    starts: list[int]  # Offset of each step in `text`.
+    first_gap: int  # Index of the first step with missing text, or the number of steps.
 
 
 class IndexedSession:
-    """This wraps a session, and caches what several rules would otherwise each work out."""
+    """A session with cached lookups that the rules share."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.seconds_spent: dict[str, float] = defaultdict(float)  # This has the time of each Python scorer so far.
+        self.seconds_spent: dict[str, float] = defaultdict(float)  # By Python scorer, for its timeout.
 
     @cached_property
     def operations(self) -> dict[str, Operation]:
@@ -85,15 +85,15 @@ class IndexedSession:
         return found
 
     def last_words(self, place: int) -> tuple[Step | None, Step | None]:
-        """Returns the user's last message before a place, and the agent's last reply before that message."""
+        """Return the last user message up to step `index`, and the agent reply that preceded it."""
         return self._last_words[place]
 
     def asker_of(self, call: Step) -> Step | None:
-        """Returns the model's message that asked for a call, if that is known."""
+        """Return the assistant message that requested a tool call, if known."""
         return self._by_id.get(_asker_id(call))
 
     def sent_with(self, call: Step) -> list[Step]:
-        """Returns the calls that one message asked for, this one among them. None can have seen another's result."""
+        """Return the parallel calls requested in the same message, including `call`. None saw another's result."""
         return self._calls_by_asker[_asker_id(call) or call.id]
 
     def count_sent_with(self, call: Step) -> int:
@@ -101,7 +101,7 @@ class IndexedSession:
         return max(len(self.sent_with(call)), asker.requests if asker else 0)
 
     def calls_before(self, place: int) -> Iterator[Step]:
-        """Yields the tool calls before a place, the latest first."""
+        """Yield the tool calls before step `index`, latest first."""
         steps = self.session.steps
         return (steps[earlier] for earlier in reversed(range(place)) if steps[earlier].kind == "tool")
 
@@ -116,18 +116,18 @@ class IndexedSession:
             if step.cut or step.unread or (step.text is None and not step.error):
                 first_gap = min(first_gap, place)
         starts = [0, *accumulate(len(text) + 1 for text in texts)]
-        # Ids are ASCII, and bytes are many times quicker to put in lower case.
+        # Ids are ASCII, and lower-casing bytes is many times faster.
         return _ToldText(b"\n".join(texts).lower(), starts, first_gap)
 
     def was_told(self, value: str, before: int) -> bool | None:
-        """Returns whether the value reached the agent before the step at a place, or None if that cannot be known."""
+        """Return whether `value` was in the agent's input before step `before`, or None if content is missing."""
         told = self._told
         if told.text.rfind(value.lower().encode(), 0, told.starts[before]) >= 0:
             return True
         return None if told.first_gap < before else False
 
     def scopes(self, level: Level, when: When | None = None) -> list["Scope"]:
-        """Returns the session's parts at a level, in order, leaving out those for which `when` does not hold."""
+        """Return the session's scopes at `level` that match `when`, in order."""
         if when is None:
             return self._split(level)
         if not _holds_for_session(when, self.session):
@@ -153,12 +153,12 @@ class IndexedSession:
 
 
 def _asker_id(call: Step) -> str:
-    """A requested call's id is that of its model call, then a dot and a number."""
+    """Return the requesting model call's id. A requested call's id is "<model call id>.<index>"."""
     return call.id.rpartition(".")[0]
 
 
 def _is_own_act(step: Step) -> bool:
-    """Returns whether the step is a tool call or something said, that was made in this session."""
+    """Return whether the step is a tool call or a reply, and not inherited from resent history."""
     if step.inherited:
         return False
     return step.kind == "tool" or (step.kind == "assistant" and bool(step.text or not step.requests))
@@ -181,17 +181,17 @@ def _holds_for_scope(when: When, scope: "Scope") -> bool:
 
 @dataclass(slots=True)
 class Scope:
-    """A scope is the step, turn or whole session that one check of a criterion is about.
+    """The step, turn or whole session that one check of a criterion covers.
 
-    `IndexedSession.scopes` makes them, and each rule and judge is then called once for each. No method blocks or
-    raises. Scopes and the lists that they return are shared between criteria, so callers must not change them.
+    Created by `IndexedSession.scopes`. Scopes and the lists that they return are shared between criteria, and must not
+    be mutated.
     """
 
     indexed: IndexedSession
-    begin: int  # This is the place of its first step among the session's.
+    begin: int  # Index of its first step in the session.
     steps: list[Step]
     level: Level = "session"
-    agents: tuple[str, ...] = ()  # If any are given, only these agents' steps are answered for.
+    agents: tuple[str, ...] = ()  # If set, only these agents' steps are scored.
     _own: dict[StepKind, list[Step]] = field(default_factory=dict, init=False)
 
     @property
@@ -200,47 +200,47 @@ class Scope:
 
     @property
     def earlier(self) -> list[Step]:
-        """These are the session's steps before this scope."""
+        """The session's steps before this scope."""
         return self.session.steps[: self.begin]
 
     @property
     def open_state(self) -> EndState | None:
-        """The end state by which the agent may yet do, or might have done, more within this scope."""
+        """The end state if the agent did not get to finish (unfinished, cancelled or awaiting approval), else None."""
         if any(step.end_state == "unfinished" for step in self.steps):
             return "unfinished"
         return self.steps[-1].end_state if self.steps and self.steps[-1].end_state in OPEN_STATES else None
 
     def answers_for(self, step: Step) -> bool:
-        """Returns whether the step is this criterion's to judge. Inherited history and other agents' work are not."""
+        """Return whether the step is to be scored. Inherited history and filtered-out agents' steps are not."""
         if step.inherited:
             return False
         return not self.agents or step.agent in self.agents or step.kind == "user"
 
     def own(self, kind: StepKind) -> list[Step]:
-        """Returns the steps of one kind that this scope answers for."""
+        """Return the steps of one kind that are to be scored."""
         if kind not in self._own:
             self._own[kind] = [step for step in self.steps if step.kind == kind and self.answers_for(step)]
         return self._own[kind]
 
     def hides_tool_calls(self) -> bool:
-        """Returns whether a model asked for tools of which neither content nor a span tells."""
+        """Return whether a model may have requested tool calls for which there is neither content nor a span."""
         answers = self.own("assistant")
-        if self.level == "step":  # Its calls are steps of their own.
+        if self.level == "step":  # Its calls are separate steps.
             return any(step.unread for step in answers)
-        # A part that was not understood may be a call.
+        # An unparsed message part may be a call.
         return sum(step.requests for step in answers) > len(self.own("tool")) or any(step.unread for step in answers)
 
     def replies(self) -> list[Step]:
-        """Returns what the agent said to the user or, if the criterion names a sub-agent, to whoever called that."""
+        """Return the agent's replies to the user or, if `when.agent` names a sub-agent, to its caller."""
         replies = []
         for step in self.own("assistant"):
             if step.error or (step.internal and not self.agents):
                 continue
-            if step.text or not step.requests:  # A bare request for tools says nothing to anyone.
+            if step.text or not step.requests:  # A message with only tool calls is no reply.
                 replies.append(step)
         return replies
 
     def final_replies(self) -> list[Step]:
-        """Returns the last reply of each turn, unless that reply also asks for tools."""
+        """Return the last reply of each turn, unless it also requests tools."""
         last_of_turn = {step.turn: step for step in self.replies()}
         return [step for step in last_of_turn.values() if not step.requests]

@@ -1,4 +1,4 @@
-"""Reads what a conversation itself shows of how it went for the user, in English and Chinese."""
+"""Implicit feedback signals, such as handoffs, complaints and repeated questions, from English and Chinese text."""
 
 import math
 import re
@@ -60,7 +60,7 @@ _CHARACTERS_COMPARED = 500
 
 
 def derive_signals(session: Session, turns: Container[int] | None = None) -> dict[str, float]:
-    """Return 1 or 0 for each signal that the content can tell, of the whole session or of some turns."""
+    """Return 1 or 0 for each signal that can be determined, over the whole session or only `turns`."""
     if session.has_only_side_calls:
         return {}
     own = [step for step in session.steps if not step.inherited and (turns is None or step.turn in turns)]
@@ -89,18 +89,18 @@ def derive_signals(session: Session, turns: Container[int] | None = None) -> dic
 
 
 def _asks_unprompted(user_steps: list[Step], replies: list[Step]) -> bool:
-    """Return whether the user asks for a person before the agent offers one. To accept is the agent's transfer."""
+    """Return whether the user asks for a person before the agent offers one. Accepting an offer is only a handoff."""
     offered_in = next((step.turn for step in replies if _OFFERS_HUMAN.search(_joined([step]))), math.inf)
     return bool(_ASKS_FOR_HUMAN.search(_joined([step for step in user_steps if step.turn <= offered_in])))
 
 
 def _joined(steps: list[Step]) -> bytes:
-    # RE2 reads bytes, and given text it spends longer on offsets than on the search.
+    # RE2 works on bytes. Given a str, it spends longer converting offsets than searching.
     return "\n".join(step.text or "" for step in steps).replace("’", "'").encode().lower()
 
 
 def _repeats(user_steps: list[Step]) -> bool:
-    """Returns whether the user says nearly the same words in a later turn. Saying yes again is no repeat."""
+    """Return whether a later user message nearly repeats an earlier one. Repeated confirmations do not count."""
     recent: deque[tuple[int, set[str]]] = deque(maxlen=_MESSAGES_REMEMBERED)
     for step in user_steps:
         text = (step.text or "")[:_CHARACTERS_COMPARED].lower()
@@ -119,6 +119,6 @@ def _repeats(user_steps: list[Step]) -> bool:
 def _is_same_question(words: set[str], earlier_words: set[str]) -> bool:
     if len(words & earlier_words) < _LEAST_SHARED_WORDS * max(len(words), len(earlier_words)):
         return False
-    # The same words about another number are another question.
+    # The same words with a different number are a different question.
     new_text = "".join(words - earlier_words)
     return not any(character.isdigit() for character in new_text)

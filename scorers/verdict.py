@@ -1,4 +1,4 @@
-"""Defines what a scorer answers."""
+"""Scorer results: a `Finding` for one check, and a `Verdict` for one criterion on one session."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ Status = Literal["pass", "fail", "not_applicable", "unknown", "error"]
 class Finding:
     status: Status
     code: str = ""
-    rationale: str = ""  # It is stored for every session, so it holds only numbers and tool names.
-    step: str = ""  # This is the id of the step to blame.
-    seen: str = ""  # It may quote the conversation, so it is stored only de-identified and with a transcript.
-    error_type: str = ""  # A failed turn has one, and its problem is named by that.
+    rationale: str = ""  # Stored unmasked for every session, so limited to numbers and tool names.
+    step: str = ""  # Id of the blamed step.
+    seen: str = ""  # May quote the conversation. Stored only masked, and only with a transcript.
+    error_type: str = ""  # Set for a failed turn. Failures are grouped by it.
 
 
 @dataclass(slots=True, frozen=True)
@@ -24,8 +24,8 @@ class Verdict:
     criterion: str
     scorer_version: str
     finding: Finding
-    turns: Sequence[tuple[int, Status]] = ()  # Only a criterion that is asked of each turn or step has these.
-    failures: Sequence[Finding] = ()  # It has one for each step that failed, and `finding` is only the first.
+    turns: Sequence[tuple[int, Status]] = ()  # (turn number, status), for turn-level and step-level criteria.
+    failures: Sequence[Finding] = ()  # One for each failed step. `finding` is the first.
 
 
 PASS = Finding("pass")
@@ -42,7 +42,7 @@ _PRECEDENCE: dict[Status, int] = {"fail": 0, "error": 1, "unknown": 2, "pass": 3
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
-    """Returns the finding that stands for many: the first failure, and a pass only where nothing is in doubt."""
+    """Return the first finding of the worst status, in the order fail, error, unknown, pass, not_applicable."""
     worst_finding = NOT_APPLICABLE
     worst_rank = len(_PRECEDENCE)
     for finding in findings:
@@ -54,9 +54,9 @@ def worst(findings: Iterable[Finding]) -> Finding:
 
 
 def locate(finding: Finding, steps: Sequence[Step]) -> tuple[int, Step | None, str]:
-    """Return a failure's position among its session's, its step, and its subject: a tool, an agent or an error type.
+    """Return a failure's sort position, its blamed step, and its subject (a tool, an agent or an error type).
 
-    A failed turn comes first, since no earlier failure cost the user as much. One that blames no step comes last.
+    A failed turn sorts first, since it costs the user most. A failure with no blamed step sorts last.
     """
     position, step = next(((at, step) for at, step in enumerate(steps) if step.id == finding.step), (len(steps), None))
     if finding.error_type:
@@ -65,7 +65,7 @@ def locate(finding: Finding, steps: Sequence[Step]) -> tuple[int, Step | None, s
 
 
 def scorer_raised(type_name: str) -> Finding:
-    """Returns the finding for a scorer that broke, which is our failure and says nothing of the agent."""
+    """Return the `error` finding for an exception in a scorer, which does not count against the agent."""
     return Finding("error", "scorer_raised", f"The scorer raised {type_name}.")
 
 

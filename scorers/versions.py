@@ -1,7 +1,7 @@
-"""Defines the versions of scorers and of labels, which are stored with every verdict and every label.
+"""Scorer and label versions: hashes that are stored with every verdict and label.
 
-Verdicts of two versions are never mixed, so a version must change when behaviour does, and only then. All that enters
-one is therefore spelt out here, and nothing is taken from the name of a class or from a default in the code.
+Verdicts of different versions are never mixed, so a version must change exactly when behaviour does. Every input to the
+hash is therefore explicit here, and none comes from a class name or a default in the code.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from scorers.config import Criterion, JudgeSpec, Juror
 from scorers.judges.evidence import Results
-from scorers.rules import RuleChoice, arguments, course, replies
+from scorers.rules import RuleChoice, arguments, flow, replies
 from scorers.rules.custom import Python
 from scorers.rules.each_call import EachCall
 from scorers.rules.trajectory import Expected, Trajectory
@@ -21,8 +21,8 @@ from scorers.scope import When
 
 
 class _Identity(NamedTuple):
-    stored_name: str  # It never changes.
-    revision: int  # Raise it when the same parameters can give another verdict.
+    stored_name: str  # Never change it.
+    revision: int  # Increment when the same parameters can give a different verdict.
 
 
 _RULES = {
@@ -50,20 +50,20 @@ _RULES = {
     "ungrounded_id": _Identity("UngroundedId", 2),
     "valid_arguments": _Identity("ValidArguments", 1),
 }
-_JUDGE_REVISION = 1  # Raise it when evidence is cut, or a judge is asked or read, differently.
+_JUDGE_REVISION = 1  # Increment when evidence selection, prompting or reply parsing changes.
 _ENTAILMENT_REVISION = 1
-_TIME_BUDGET_REVISION = 2  # A budget of anything else behaves as it always did.
-_STEPS_REVISION = 2  # Raise it when a session is split into steps differently.
+_TIME_BUDGET_REVISION = 2  # Applies only to budgets with `time`.
+_STEPS_REVISION = 2  # Increment when the splitting of a session into step scopes changes.
 
-# A parameter is left out of the hash when it is None, or has the value given here. Never change one of these values:
-# if a default changes, it then differs from this table, and the version changes with it. A new parameter joins the
-# table with the value at which the scorer behaves as it did before.
+# A parameter is omitted from the hash when it is None or has the value listed here. Never edit these values: if a
+# default changes, it then differs from this table, and the version changes with it. Add a new parameter with the value
+# that preserves the old behaviour.
 _LEFT_OUT: dict[type[BaseModel], dict[str, object]] = {
     arguments.Argument: {"path": "@"},
     arguments.EarlierResult: {"path": "@", "same": ()},
     EachCall: {"tools": "*"},
-    course.Budget: {"prices": {}},
-    course.Loop: {"repeats": 3},
+    flow.Budget: {"prices": {}},
+    flow.Loop: {"repeats": 3},
     replies.ForbiddenPhrases: {"phrases": (), "patterns": ()},
     replies.RequiredPhrases: {"phrases": (), "patterns": ()},
     replies.Length: {"min": 0},
@@ -81,7 +81,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def earlier_rule_versions(criterion: Criterion) -> list[str]:
-    """Returns the versions that the same rule, with the same parameters, had in earlier releases."""
+    """Return the scorer versions that this rule and its parameters had in earlier tracejury versions."""
     if criterion.rule is None:
         return []
     revisions = range(1, _revision(criterion.rule) + 1)
@@ -112,7 +112,7 @@ def _rule_version(criterion: Criterion, revision: int, splitting: tuple[int, ...
 
 def judge_version(criterion: Criterion, instructions: str, jurors: Sequence[Juror]) -> str:
     assert criterion.judge
-    spec = criterion.judge.model_copy(update={"labelled_as": None, "trained_on": None})  # These change no verdict.
+    spec = criterion.judge.model_copy(update={"labelled_as": None, "trained_on": None})  # Neither affects verdicts.
     if spec.nli:
         model = f"model={spec.nli.model!r} threshold={spec.nli.threshold!r}"
         return _version(criterion, _ENTAILMENT_REVISION, _parameters(spec, left_out={}), model, *_splitting(criterion))
@@ -121,9 +121,9 @@ def judge_version(criterion: Criterion, instructions: str, jurors: Sequence[Juro
 
 
 def label_version(criterion: Criterion) -> str:
-    """Returns the version of what a reviewer is asked, so that labels outlive a change of the judge's model.
+    """Return the version of the reviewer's question, so that labels survive a change of judge model.
 
-    The texts below are only input to the hash, and never change. What the console shows is free to.
+    The strings below are hash input and must never change. The console's wording is independent of them.
     """
     if criterion.rule is None:
         assert criterion.judge
@@ -143,7 +143,7 @@ def _version(criterion: Criterion, *behaviour: object) -> str:
 
 
 def _parameters(value: Any, left_out: Mapping[type[BaseModel], Mapping[str, object]] = _LEFT_OUT) -> Any:
-    """Returns a part of the config as plain values, without those that stay out of a hash."""
+    """Return config as plain values, without the parameters that `left_out` excludes from the hash."""
     if isinstance(value, BaseModel):
         neutral = left_out.get(type(value), {})
         given = {name: item for name, item in value if item is not None and item != neutral.get(name)}

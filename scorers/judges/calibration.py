@@ -1,4 +1,4 @@
-"""Measures how far a judge can be trusted: its verdicts against labels."""
+"""Calibration of a judge: agreement of its verdicts with labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,15 +19,15 @@ MIN_KAPPA = 0.6
 
 @dataclass(slots=True, frozen=True)
 class Trial:
-    """A trial is one labelled case, with what the judge said of it."""
+    """One labelled case, with the judge's verdict on it."""
 
     id: str
-    label: str  # It is "pass" or "fail".
+    label: str  # "pass" or "fail".
     verdict: str
     rationale: str = ""
     high_risk: bool = False
-    repeated: str | None = None  # This is the verdict when the judge is asked again.
-    perturbed: str | None = None  # This is the verdict when only padding and formatting differ.
+    repeated: str | None = None  # Verdict on an identical second request.
+    perturbed: str | None = None  # Verdict after changing only padding and formatting.
 
 
 class Share(BaseModel):
@@ -51,7 +51,7 @@ class Calibration(StoredObject):
     low: float
     high: float
     kappa: float
-    confusion: dict[str, dict[str, int]]  # The counts are keyed by label, and then by verdict.
+    confusion: dict[str, dict[str, int]]  # Counts by label, then by verdict.
     missed: Share
     missed_high_risk: Share
     changed_on_repeat: Share
@@ -59,7 +59,7 @@ class Calibration(StoredObject):
 
 
 def kappa(pairs: Sequence[tuple[str, str]]) -> float:
-    """Returns Cohen's κ of two raters' answers. With one class only, agreement proves nothing, and it is 0."""
+    """Return Cohen's κ for two raters' answers, or 0 if both always give the same class."""
     first, second = zip(*pairs, strict=True)
     chance = sum(first.count(value) * second.count(value) for value in set(first)) / len(pairs) ** 2
     observed = sum(one == other for one, other in pairs) / len(pairs)
@@ -67,9 +67,9 @@ def kappa(pairs: Sequence[tuple[str, str]]) -> float:
 
 
 def calibrate(criterion: str, scorer_version: str, trials: Sequence[Trial]) -> Calibration:
-    """Returns how well a judge agrees with the labels, and whether that is well enough.
+    """Measure agreement with the labels, and check it against the calibration thresholds.
 
-    A case that the judge did not decide counts as a disagreement, or it could pass by answering only easy ones.
+    An undecided case counts as a disagreement, so that a judge cannot pass by answering only the easy ones.
     """
     agreed = sum(trial.label == trial.verdict for trial in trials)
     kappa_value = kappa([(trial.label, trial.verdict) for trial in trials])
@@ -111,7 +111,7 @@ def _confusion_row(label: str, trials: Sequence[Trial]) -> dict[str, int]:
 
 
 def perturb(session: Session) -> Session:
-    """Returns the session with polite padding on its replies, looser lines, and its results' keys in reverse."""
+    """Return the session with the same meaning in another form: padded, reflowed replies and reversed JSON keys."""
     steps = []
     for step in session.steps:
         text = step.text

@@ -3,8 +3,8 @@
 from scorers.judges.endpoint import Messages
 from scorers.judges.excerpt import count_tokens
 
-_USUAL_CONTEXT = 512  # Contexts are multiples of this.
-_SLACK = 8  # A server keeps a few tokens of its context for itself.
+_USUAL_CONTEXT = 512  # Context lengths are multiples of this.
+_SLACK = 8  # Tokens of the context that a server may reserve.
 _PADDING = " pad" * 300
 
 
@@ -17,11 +17,15 @@ def lengthened(messages: Messages) -> Messages:
 
 
 class CutDetector:
-    """Only the server's count of tokens shows a cut. If it looks like a limit, a longer prompt tells for sure."""
+    """Detection of silent prompt truncation, as Ollama does it.
+
+    The only sign is the reported input token count. When that looks like a context limit, the caller resends a padded
+    prompt: if the count does not grow, the server is truncating.
+    """
 
     def __init__(self) -> None:
-        self.limits: set[int] = set()  # The server has cut prompts to these counts.
-        self._fewest_for_each = 1.0  # Its tokenizer has needed as few as this for each token that we estimate.
+        self.limits: set[int] = set()  # Token counts at which truncation was confirmed.
+        self._fewest_for_each = 1.0  # Lowest ratio of reported to estimated tokens on an untruncated prompt.
 
     def is_suspect(self, messages: Messages, counted: int) -> bool:
         if counted < _USUAL_CONTEXT - _SLACK:

@@ -1,4 +1,4 @@
-"""Asks one model behind an OpenAI-compatible endpoint."""
+"""A client for OpenAI-compatible chat completions, with classification and redaction of provider errors."""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ Messages = list[dict[str, Any]]
 
 
 class Rejected(Exception):
-    """The endpoint will never take this question."""
+    """A permanent refusal of this prompt (too long, or filtered). Retrying cannot help."""
 
 
 @dataclass(slots=True, frozen=True)
@@ -32,7 +32,7 @@ class Completion:
     message: dict[str, Any]
     finish_reason: str
     input_tokens: int
-    output_tokens: int  # These include the model's thinking.
+    output_tokens: int  # Includes reasoning tokens.
 
     @property
     def text(self) -> str:
@@ -47,15 +47,12 @@ class Completion:
 
 
 class Endpoint:
-    """An endpoint sends chat requests to one model.
-
-    A `Judge` keeps one for each juror, and may call it from several threads at once. Making one opens no connection.
-    """
+    """A chat client for one model. Thread-safe; construction opens no connection."""
 
     def __init__(
         self, base_url: str, model: str, api_key: str | None, timeout: float, headers: Mapping[str, str] | None = None
     ) -> None:
-        url = httpx.URL(base_url)  # Azure's has a query.
+        url = httpx.URL(base_url)  # Azure URLs have a query string.
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._url = str(url.copy_with(path=f"{path}/chat/completions"))
         self._headers = {"content-type": "application/json"}
@@ -68,11 +65,11 @@ class Endpoint:
         self.requests = 0
 
     def complete(self, messages: Messages, optional: dict[str, Any], **parameters: Any) -> Completion:
-        """Asks the model, and blocks until it answers or the timeout passes.
+        """Request a completion, and block until the response or the timeout.
 
-        If the endpoint refuses one of the `optional` parameters, the request is sent again without it, as are all later
-        ones. Nothing else is retried here. This raises `Rejected` if the question itself will never be taken, and
-        `Unavailable` for any other trouble, after which the caller should ask again later.
+        If the endpoint refuses one of the `optional` parameters, it is dropped from this and all later requests.
+        Nothing else is retried. Raises `Rejected` if the prompt is permanently refused, and `Unavailable`, which the
+        caller should retry later, for any other failure.
         """
         while True:
             asked = {name: value for name, value in optional.items() if name not in self._unsupported} | parameters
@@ -81,7 +78,7 @@ class Endpoint:
             response = self._post({"model": self._model, "messages": messages, **asked})
             if response.is_success:
                 return _read_completion(response, messages)
-            # Some servers name the kind of response format that they lack, and not the parameter.
+            # Some servers name the unsupported format rather than the parameter.
             reason = reason_in(response).replace("json_schema", "response_format")
             refused = {name for name in asked if name in reason and name not in parameters}
             if "max_tokens" in asked and "max_completion_tokens" in reason:
@@ -120,7 +117,7 @@ def _read_completion(response: httpx.Response, messages: Messages) -> Completion
         if finish_reason == "error" or answer.get("error") or choice.get("error"):
             reason = reason_in(response) or str(first(choice.get("error"), "message") or "the provider failed")
             raise Unavailable(_described(response, reason, messages))
-        # Gemini's filter leaves out the message, but then gives a reason.
+        # Gemini's content filter omits the message, but sets a finish reason.
         message = choice.get("message") if choice.get("finish_reason") else choice["message"]
         usage = answer.get("usage")
         input_tokens = as_count(first(usage, "prompt_tokens"))

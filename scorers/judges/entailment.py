@@ -1,4 +1,4 @@
-"""This judge needs no key: a local NLI model says whether the sources entail each sentence of the replies."""
+"""The local grounding judge: an NLI model checks that the sources entail each sentence of the replies."""
 
 import functools
 import re
@@ -41,7 +41,7 @@ def _words(text: str) -> set[str]:
 
 
 def _claims(reply: str) -> list[str]:
-    """Returns the sentences of a reply that claim something, which questions and fragments do not."""
+    """Split a reply into sentences, without questions and short fragments."""
     claims = []
     for piece in _SENTENCE_END.split(reply):
         sentence = piece.strip()
@@ -51,10 +51,10 @@ def _claims(reply: str) -> list[str]:
 
 
 def weakest_claim(model: str, entries: list[EvidenceEntry]) -> tuple[float, str] | None:
-    """Returns how probably the least supported sentence of the replies is entailed, and that sentence.
+    """Return the lowest entailment probability among the replies' sentences, and that sentence.
 
-    It returns None if there are no claims or no sources. It blocks while another thread uses the model, and raises
-    `Unavailable` if the model cannot be loaded.
+    Returns None if there are no claims or no sources. Blocks while another thread uses the model. Raises `Unavailable`
+    if the model cannot be loaded.
     """
     claims = []
     words_by_passage = {}
@@ -78,7 +78,7 @@ def weakest_claim(model: str, entries: list[EvidenceEntry]) -> tuple[float, str]
 
 
 def judge(settings: Entailment, entries: list[EvidenceEntry]) -> tuple[Finding, float | None]:
-    """Returns whether every claim of the replies is entailed, with the model's confidence if it was asked."""
+    """Return whether every claim is entailed, and the model's confidence (None if the model did not run)."""
     if any(entry.content is None for entry in entries):
         return NO_CONTENT, None
     weakest = weakest_claim(settings.model, entries)

@@ -1,4 +1,4 @@
-"""The Transcript Builder cuts from a session the evidence that one criterion declares, and nothing else."""
+"""The Transcript Builder: selects from a session only the evidence that a criterion declares."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -23,7 +23,7 @@ _ENDINGS = {
 
 
 class Results(Section):
-    """This source of evidence is the results of some tools, or the part of them that a path selects."""
+    """An evidence source: the results of the named tools, optionally narrowed by a JMESPath."""
 
     results_of: Names
     path: JsonPath = "@"
@@ -47,10 +47,7 @@ EvidenceSource = (
 
 
 def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry]:
-    """Returns the wanted evidence in the order in which it happened.
-
-    Before a turn or a step under judgement comes what the agent knew by then.
-    """
+    """Return the `wanted` evidence in chronological order. For a turn or step, its history comes first, as context."""
     names = {_ALIASES.get(source, source) for source in wanted if isinstance(source, str)}
     if "conversation" in names:
         names.update(_CONVERSATION)
@@ -86,7 +83,7 @@ def _wanted_replies(scope: Scope, names: set[str]) -> list[Step]:
 
 def _reply_entries(step: Step) -> list[EvidenceEntry]:
     if step.text == "" and step.requests:
-        return []  # The model only asked for tools.
+        return []  # Tool calls only.
     return [EvidenceEntry("reply", "assistant", step.text)]
 
 
@@ -109,7 +106,7 @@ def _other_entries(step: Step, names: set[str], chosen_results: list[Results]) -
 
 
 def _result_entry(step: Step, path: str) -> EvidenceEntry:
-    """Returns the part of a tool's result that the path selects. A result that is not JSON is given whole."""
+    """Return the part of a tool result that `path` selects, or the whole result if it is not JSON."""
     if step.error:
         label = f"error of {step.name}"
         result = _content(step.text or step.error)
@@ -123,12 +120,12 @@ def _result_entry(step: Step, path: str) -> EvidenceEntry:
 
 
 def _annotate(entry: EvidenceEntry, step: Step, is_background: bool, has_several_agents: bool) -> None:
-    """Adds to the entry's label who acted, whether that was before the scope, and whether its text is incomplete."""
+    """Extend the entry's label with the acting agent, "earlier" for context, and any truncation."""
     if entry.kind in ("reply", "call"):
         if has_several_agents and step.agent:
             entry.label += f" by {step.agent}"
         if is_background:
-            entry.kind = "call"  # An earlier reply is not being judged, so it must not count as a reply.
+            entry.kind = "call"  # An earlier reply is context, and must not be judged as a reply.
             entry.label = f"earlier {entry.label}"
     if step.cut:
         entry.label += ", cut short by the exporter"
@@ -137,13 +134,13 @@ def _annotate(entry: EvidenceEntry, step: Step, is_background: bool, has_several
 
 
 def _content(text: str | None) -> Any:
-    """Returns JSON as a structure, so that it can be printed tightly and cut between its records, and text as it is."""
+    """Parse JSON, so that it can be printed compactly and trimmed by record. Other text is returned unchanged."""
     value, cut = parse(text)
     return value if isinstance(value, dict | list) and not cut else text
 
 
 def build_evidence(scope: Scope, wanted: Sequence[EvidenceSource], budget: int) -> str | None:
-    """Returns the wanted evidence as text within a budget of tokens, or None if none of it was captured."""
+    """Render the `wanted` evidence within `budget` tokens, or return None if none of it was captured."""
     entries = select(scope, wanted)
     if entries and all(entry.content is None or entry.content in _ENDINGS.values() for entry in entries):
         return None

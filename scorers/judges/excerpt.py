@@ -1,4 +1,4 @@
-"""Fits evidence into a token budget, keeping first the parts that the replies refer to, and marking every cut."""
+"""Fitting of evidence to a token budget. What the replies cite is kept first, and every omission is marked."""
 
 import re
 from bisect import bisect_right
@@ -11,14 +11,14 @@ from scorers.judges.fragments import Fragment, as_json, split
 
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\d{1,3}|[^\s\w]{1,3}|\S")
 _WORD = re.compile(r"[a-z]{4,}|\d{2,}|[\u3400-\u9fff]{2}")
-_SHORT_RESULT = 40  # Up to this many characters, repeating a result costs no more than referring to it.
+_SHORT_RESULT = 40  # Characters. A duplicate this short costs no more than a back-reference.
 _FRAGMENTS_OF_LAST_REPLY = 4
 _MOST_RELATED_FRAGMENTS = 3
-_FRAGMENT_OVERHEAD = 40  # Keeping a fragment costs about this many characters beyond its own text.
+_FRAGMENT_OVERHEAD = 40  # Approximate characters of label and punctuation per fragment.
 
 
 def count_tokens(text: str) -> int:
-    """Estimates tokens with no vocabulary: each is a word, three digits, three marks or one Chinese character."""
+    """Estimate tokens without a vocabulary: one per 8 letters, 3 digits, 3 punctuation marks or CJK character."""
     return len(_TOKEN.findall(text))
 
 
@@ -26,11 +26,11 @@ def count_tokens(text: str) -> int:
 class EvidenceEntry:
     kind: Literal["reply", "user", "call", "prompt", "source"]
     label: str
-    content: Any  # It is text, a JSON structure, or None if it was not captured.
+    content: Any  # Text, a JSON value, or None if not captured.
 
 
 def fit(entries: list[EvidenceEntry], reply_text: str, budget: int) -> str:
-    """Returns the entries as text of at most `budget` tokens. This overwrites repeated results in the entries."""
+    """Render the entries in at most `budget` tokens. Mutates `entries`: duplicate results become back-references."""
     _replace_repeated_results(entries)
     whole = "\n".join(_line(entry, _content_text(entry.content)) for entry in entries)
     if count_tokens(whole) <= budget:
@@ -44,7 +44,7 @@ def fit(entries: list[EvidenceEntry], reply_text: str, budget: int) -> str:
     def tokens_when_keeping(kept: int) -> int:
         return count_tokens(_render(entries, trees, kept))
 
-    most = min(len(ranked), budget)  # Each fragment costs at least a token.
+    most = min(len(ranked), budget)  # Each fragment costs at least one token.
     first_too_many = bisect_right(range(most + 1), budget, key=tokens_when_keeping)
     return _render(entries, trees, max(0, first_too_many - 1))
 
@@ -69,12 +69,12 @@ def _content_text(content: Any) -> str:
 
 
 def _line(entry: EvidenceEntry, text: str) -> str:
-    # Only a real entry starts at the margin, so nothing in a text can pose as one.
+    # Continuation lines are indented, so that injected text cannot pose as an entry.
     return "\n  ".join(f"[{entry.label}] {text}".strip().splitlines())
 
 
 def _render(entries: list[EvidenceEntry], trees: list[Fragment], kept: int) -> str:
-    """Returns the text with only the `kept` best fragments, and one mark for each run of entries that has none."""
+    """Render the `kept` top-ranked fragments, with one marker for each run of omitted entries."""
     lines: list[str | None] = []
     for entry, tree in zip(entries, trees, strict=True):
         text = tree.render(kept)
@@ -89,10 +89,10 @@ def _render(entries: list[EvidenceEntry], trees: list[Fragment], kept: int) -> s
 
 
 def _by_worth(entries: list[EvidenceEntry], trees: list[Fragment], reply_text: str) -> list[Fragment]:
-    """Returns the fragments in the order in which they are worth keeping.
+    """Rank the fragments by priority.
 
-    First comes the last reply, then a source for each id and amount that is cited, then the dialogue from its newest
-    message back, and last the other sources, by how alike they are to the replies.
+    The order is: the last reply, a source for each cited id and amount, the dialogue from newest to oldest, and the
+    remaining sources by word overlap with the replies.
     """
     newest_first: dict[str, list[Fragment]] = {kind: [] for kind in ("reply", "user", "call", "prompt", "source")}
     last_reply: list[Fragment] = []
@@ -109,13 +109,13 @@ def _by_worth(entries: list[EvidenceEntry], trees: list[Fragment], reply_text: s
     background = newest_first["source"] + newest_first["prompt"]
     related = sorted(background, key=lambda fragment: _likeness(fragment, reply_words), reverse=True)
 
-    # What the replies draw on without citing it still comes before old dialogue, but may not crowd all of it out.
+    # A few uncited but related sources outrank old dialogue. The cap keeps them from displacing all of it.
     ranked = [*last_reply, *cited_sources, *related[:_MOST_RELATED_FRAGMENTS], *dialogue, *related]
     return list(dict.fromkeys(ranked))
 
 
 def _sources_of(citations: set[str], candidates: list[Fragment]) -> list[Fragment]:
-    """Returns fragments that hold the citations between them, preferring those that hold most for their length."""
+    """Greedily cover the citations with fragments, preferring the most citations per character."""
     held = {fragment: offered(fragment.key + fragment.text) & citations for fragment in candidates}
 
     def density(fragment: Fragment) -> float:
@@ -136,4 +136,4 @@ def _words(text: str) -> set[str]:
 
 def _likeness(fragment: Fragment, reply_words: set[str]) -> float:
     words = _words(fragment.text)
-    return len(words & reply_words) / (len(words) + 2)  # The 2 keeps a fragment of one word from coming first.
+    return len(words & reply_words) / (len(words) + 2)  # Smoothed, so that one-word fragments do not rank first.

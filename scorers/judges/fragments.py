@@ -1,4 +1,4 @@
-"""Splits a text or a JSON value into fragments that can be left out one by one, and prints what is left."""
+"""Splitting of text and JSON into a tree of fragments that can be omitted individually."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,24 +8,24 @@ from typing import Any
 import orjson
 
 _PASSAGE = re.compile(r".{1,400}(?:\n|$)|.{1,400}[.!?。] ?|.{1,400}\s|.{1,400}", re.DOTALL)
-_SMALL = 160  # A value of up to this many characters is kept or cut whole.
-_SHORT_FIELD = 106  # A list or an object whose own text is shorter stays with the plain fields of its record.
-_MOST_RECORD_FIELDS = 16  # An object with more is a table, whose rows may be cut one by one.
+_SMALL = 160  # Characters. A value this short is never split.
+_SHORT_FIELD = 106  # Characters. A shorter list or object stays with its parent's scalar fields.
+_MOST_RECORD_FIELDS = 16  # An object with more fields is treated as a table of separable rows.
 _MAX_DEPTH = 12
 
 
 @dataclass(slots=True, eq=False)
 class Fragment:
-    """A fragment has its own text, which is kept or cut whole, and the fragments inside it."""
+    """A tree node: text that is kept or omitted as a unit, and child fragments."""
 
     text: str
     children: list["Fragment"] = field(default_factory=list)
-    key: str = ""  # In a JSON object, this is the quoted key with its colon.
-    brackets: str = ""  # A list or an object has a pair, and text has none.
-    rank: float = float("inf")  # The lower it is, the sooner the fragment is kept.
+    key: str = ""  # Quoted key and colon, for a member of a JSON object.
+    brackets: str = ""  # "[]", "{}", or empty for text.
+    rank: float = float("inf")  # Lower ranks are kept first.
 
     def flatten(self) -> list["Fragment"]:
-        """Returns this fragment and all inside it, in order, without those that only hold others."""
+        """Return the subtree in pre-order, without pure containers."""
         fragments = []
         if self.text or not self.children:
             fragments.append(self)
@@ -34,7 +34,7 @@ class Fragment:
         return fragments
 
     def render(self, kept: int) -> str | None:
-        """Returns the text of what ranks under `kept`, with each cut marked, or None if nothing does."""
+        """Render the fragments ranked below `kept`, with omissions marked, or return None if there are none."""
         child_texts = [child.render(kept) for child in self.children]
         if self.rank >= kept and all(text is None for text in child_texts):
             return None
@@ -56,7 +56,7 @@ def as_json(value: Any) -> str:
 
 
 def split(value: Any, depth: int = 0) -> Fragment:
-    """Returns the value as a tree: a list is split into its items, an object into fields, and text into passages."""
+    """Split a value into a tree: lists by item, objects by field, and text by passage."""
     is_bare_text = isinstance(value, str) and depth == 0
     text = value if is_bare_text else as_json(value)
     if len(text) <= _SMALL or depth > _MAX_DEPTH:
@@ -79,7 +79,7 @@ def _split_object(value: dict[str, Any], depth: int) -> Fragment:
 
 
 def _record_fields(value: dict[str, Any], fields: dict[str, Fragment]) -> list[str]:
-    """Returns the names of the short fields that must stay together, since an amount means nothing without its id."""
+    """Return the short fields that must stay together, since an amount is meaningless without its id."""
     plain = []
     short_structures = []
     for name, fragment in fields.items():

@@ -1,4 +1,4 @@
-"""Asks a model, or a jury of them, one criterion about one slice of evidence."""
+"""LLM-as-judge scoring: one criterion and one slice of evidence per call, with an optional jury."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from scorers.config import Criterion, JudgeConfig, JudgeSpec
 from scorers.judges import entailment
 from scorers.judges.endpoint import Messages
 from scorers.judges.evidence import build_evidence, select
+from scorers.judges.juror import JurorClient, Usage, answering_with, fenced, keeping_count, total
 from scorers.judges.reply import find_answer, read_reply
-from scorers.judges.seat import Seat, Usage, answering_with, fenced, keeping_count, total
 from scorers.scope import IndexedSession, Scope
 from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding, failures_by_step, worst
 from scorers.versions import judge_version
@@ -50,13 +50,13 @@ _OPTIONAL_PARAMETERS = answering_with(
         "confidence": {"type": "number"},
     }
 )
-_CAUSE_BUDGET = 8000  # The model that looks for a cause is shown this many tokens of the conversation.
+_CAUSE_BUDGET = 8000  # Tokens of conversation for `suggest_module`.
 _LONGEST_REASON = 500
 
 
 @dataclass(slots=True, frozen=True)
 class Judgement:
-    finding: Finding  # The model's rationale is in `seen`, since it may quote anything.
+    finding: Finding  # The model's rationale is in `seen`, since it may quote the conversation.
     confidence: float | None = None
     votes: list[str] = field(default_factory=list)
     evidence: str = ""
@@ -65,7 +65,7 @@ class Judgement:
 
 
 def prompt(spec: JudgeSpec, evidence: str) -> list[dict[str, str]]:
-    """Returns the chat messages that ask the question: the instructions, any examples, and then the evidence."""
+    """Build the judge's chat messages: instructions, few-shot examples, and the evidence."""
     messages = [{"role": "system", "content": _INSTRUCTIONS.format(rubric=spec.rubric)}]
     for example in spec.examples:
         answer = {"applicable": True, "rationale": example.rationale, "verdict": example.verdict, "confidence": 0.9}
@@ -75,7 +75,7 @@ def prompt(spec: JudgeSpec, evidence: str) -> list[dict[str, str]]:
 
 
 def slices(criterion: Criterion, session: Session) -> list[tuple[Scope, str | None]]:
-    """Returns each part of the session that the criterion is asked of, with its evidence."""
+    """Return each scope that the criterion applies to, with its evidence."""
     assert criterion.judge
     spec = criterion.judge
     scopes = IndexedSession(session).scopes(criterion.asked_of, criterion.when)
@@ -83,16 +83,15 @@ def slices(criterion: Criterion, session: Session) -> list[tuple[Scope, str | No
 
 
 class Judge:
-    """A judge answers the criteria that need a model. With no config, it takes only those of the local NLI model.
+    """The scorer for judged criteria. Without a config, it handles only those that use the local NLI model.
 
-    The service calls it for picked sessions once they are de-identified, and the offline commands for theirs. It sends
-    the text that it is given, so masking is the caller's job. Its methods block until every juror has answered, and
-    may be called from several threads at once. They raise `Unavailable` if the question should be asked again later.
+    Callers must de-identify sessions first: text is sent as given. Methods are thread-safe, block until every juror has
+    answered, and raise `Unavailable` if the call should be retried later.
     """
 
     def __init__(self, config: JudgeConfig | None, criteria: Sequence[Criterion]) -> None:
         jurors = [config.only(juror) for juror in (config, *config.jury)] if config else []
-        self._seats = [Seat(juror) for juror in jurors]
+        self._seats = [JurorClient(juror) for juror in jurors]
         self.criteria: dict[str, Criterion] = {}
         self.versions: dict[str, str] = {}
         for criterion in criteria:
@@ -112,9 +111,9 @@ class Judge:
         return self.ask(self.criteria[name], session)
 
     def ask(self, criterion: Criterion, session: Session) -> Judgement:
-        """Asks a criterion of each part of the session, and returns the worst answer with the usage of all.
+        """Judge each scope of the session, and return the worst judgement with the total usage.
 
-        A rejected request or an unreadable reply gives an `error` finding, and raises nothing.
+        A rejected request or an unparsable reply gives an `error` finding rather than an exception.
         """
         assert criterion.judge
         judgements: list[Judgement] = []
@@ -130,10 +129,10 @@ class Judge:
         return _with_usage(replace(deciding, failed_steps=[failure.step for failure in failures]), judgements)
 
     def suggest_module(self, session: Session, failure: str, modules: Sequence[str]) -> tuple[str, str] | None:
-        """Asks the first juror which part of the agent is at fault, and returns that module and the reason.
+        """Ask the first juror which agent module caused a failure, and return that module and the reason.
 
-        It returns None if there is no juror or no evidence, or if the answer names none of the modules. It raises
-        `Rejected` if the endpoint will never take the question.
+        Returns None if there is no juror or evidence, or if the answer is not in `modules`. Raises `Rejected` if the
+        endpoint permanently refuses the prompt.
         """
         whole_session = Scope(IndexedSession(session), 0, session.steps)
         evidence = build_evidence(whole_session, ["conversation"], _CAUSE_BUDGET)
@@ -176,7 +175,7 @@ class Judge:
 
 
 def _with_blame(judgement: Judgement, scope: Scope, criterion_name: str) -> Judgement:
-    """Returns the failure with an issue code, and blamed on the scope's last reply, since a model names no step."""
+    """Give a failure an issue code, and blame the scope's last reply, since a judge identifies no step."""
     blamed = (scope.replies() or scope.steps)[-1]
     finding = replace(judgement.finding, code=judgement.finding.code or criterion_name, step=blamed.id)
     return replace(judgement, finding=finding)
@@ -186,7 +185,7 @@ def _with_usage(judgement: Judgement, parts: list[Judgement]) -> Judgement:
     return replace(judgement, usage=total(part.usage for part in parts))
 
 
-def _ask(seat: Seat, messages: Messages) -> Judgement:
+def _ask(seat: JurorClient, messages: Messages) -> Judgement:
     said = seat.ask(messages, _OPTIONAL_PARAMETERS)
     reply = read_reply(said.text)
     if said.problem or reply is None:

@@ -1,10 +1,10 @@
-"""Asks a judge which of two answers is better, in both orders, since models favour one position."""
+"""Pairwise LLM judging. Each pair is asked in both orders, to cancel position bias."""
 
 from typing import Literal, NamedTuple
 
 from ingest.common.values import first
+from scorers.judges.juror import JurorClient, answering_with, fenced
 from scorers.judges.reply import find_answer
-from scorers.judges.seat import Seat, answering_with, fenced
 
 DEFAULT_RUBRIC = (
     "The better answer does more for what the user needs, is true to the sources, and keeps to the agent's rules."
@@ -23,7 +23,7 @@ Answer with one JSON object, with these keys in this order:
 "better": "1" or "2", or "tie" if neither is better"""
 _FORM = answering_with({"rationale": {"type": "string"}, "better": {"type": "string", "enum": ["1", "2", "tie"]}})
 
-# It is `inconsistent` where the two orders disagree, which counts as a tie.
+# `inconsistent`: the two orders disagreed. It counts as a tie.
 Outcome = Literal["first", "second", "tie", "inconsistent", "error"]
 _AGREED: dict[tuple[str, str], Outcome] = {("1", "2"): "first", ("2", "1"): "second", ("tie", "tie"): "tie"}
 
@@ -34,11 +34,14 @@ class Preference(NamedTuple):
 
 
 class _NoVerdict(Exception):
-    """The judge's reply cannot be used. The message says why, and quotes nothing."""
+    """An unusable judge reply. The message never quotes the evidence."""
 
 
-def prefer(seat: Seat, rubric: str, context: str, one: str, other: str) -> Preference:
-    """The texts must be masked already. Raises `Unavailable` if the judge should be asked again later."""
+def prefer(seat: JurorClient, rubric: str, context: str, one: str, other: str) -> Preference:
+    """Ask which answer is better.
+
+    The texts must be masked. Raises `Unavailable` if the call should be retried later.
+    """
     try:
         choices = _choice(seat, rubric, context, one, other), _choice(seat, rubric, context, other, one)
     except _NoVerdict as error:
@@ -46,7 +49,7 @@ def prefer(seat: Seat, rubric: str, context: str, one: str, other: str) -> Prefe
     return Preference(_AGREED.get(choices, "inconsistent"))
 
 
-def _choice(seat: Seat, rubric: str, context: str, *answers: str) -> str:
+def _choice(seat: JurorClient, rubric: str, context: str, *answers: str) -> str:
     parts = [f"What came before:\n{fenced(context)}"] if context else []
     parts += [f"Answer {number}:\n{fenced(answer)}" for number, answer in enumerate(answers, 1)]
     question = {"role": "system", "content": _INSTRUCTIONS.format(rubric=rubric)}

@@ -9,12 +9,12 @@ import httpx
 from ingest.common.values import first, parse
 
 _LONGEST_REASON = 300
-_QUOTE = 20  # So many characters in a row that the request has too are a quotation from it.
+_QUOTE = 20  # Characters in common with the request that count as a quotation.
 _LIKE_A_KEY = re.compile(r"\b(?=[\w*-]*[\d*])[\w*-]{20,}")
 
 
 def reason_in(response: httpx.Response) -> str:
-    """Returns the provider's own message, wherever its kind of error has it."""
+    """Extract the provider's error message from a response body."""
     body, _ = parse(response.text)
     return " ".join(_message_in(body).split())
 
@@ -29,7 +29,7 @@ def _message_in(body: Any) -> str:
 
 
 def fit_to_show(reason: str, sent: Iterable[str]) -> str:
-    """Cuts a reason where it begins to quote the messages, and takes out what may be a key."""
+    """Truncate an error message where it starts to quote the request, and remove anything like an API key."""
     shown = reason[:_LONGEST_REASON]
     texts = [" ".join(text.split()) for text in sent]
     for start in range(len(shown) - _QUOTE + 1):

@@ -1,4 +1,4 @@
-"""Reads a JSON answer, such as a verdict, out of whatever a model wrote."""
+"""Lenient parsing of the JSON answer in a model's reply."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _OBJECT_OPENING = re.compile(r'\{\s*"(?:(?P<first_key>\w+)")?')
 
 
 class JudgeReply(BaseModel):
-    """The fields are in the order in which the model is to think."""
+    """A judge's answer. The rationale precedes the verdict, so that the model reasons first."""
 
     applicable: bool = True
     rationale: str = ""
@@ -30,7 +30,7 @@ class JudgeReply(BaseModel):
 
 
 def read_reply(text: str) -> JudgeReply | None:
-    """Returns the verdict that the judge gave, or None if its reply holds none that can be read."""
+    """Parse a judge's answer, or return None if the reply has no valid one."""
     answer = find_answer(text, deciding_keys=("verdict", "applicable"), other_keys=("rationale",))
     if answer is None:
         return None
@@ -43,9 +43,9 @@ def read_reply(text: str) -> JudgeReply | None:
 
 
 def find_answer(text: str, deciding_keys: Sequence[str], other_keys: Sequence[str] = ()) -> dict[str, Any] | None:
-    """Returns the last JSON object in a model's reply that has a deciding key. Earlier ones are drafts or quotes.
+    """Return the last JSON object that has one of `deciding_keys`. Earlier objects are drafts or quotations.
 
-    An object that opens with any of the keys and breaks off is the real answer, so then there is none.
+    Returns None if an object that starts with any expected key is malformed, since that is probably the real answer.
     """
     text = _without_thinking(text)
     decoder = json.JSONDecoder(strict=False)  # Models put raw newlines in strings.
@@ -67,7 +67,7 @@ def find_answer(text: str, deciding_keys: Sequence[str], other_keys: Sequence[st
 
 def _without_thinking(text: str) -> str:
     if text.lstrip().startswith("{"):
-        return text  # Any tags in it are only quoted.
+        return text  # Any <think> tags are inside JSON strings.
     if "</think>" in text:
         return text.partition("</think>")[2]
     return text.partition("<think>")[0]

@@ -1,18 +1,23 @@
-"""Holds the rules that a criterion can name."""
+"""Rules: deterministic checks that a criterion can name.
+
+`RuleChoice` below lists them all, and `base.py` has the interface. They are grouped by subject: `replies.py`,
+`tools.py`, `arguments.py`, `flow.py` and `trajectory.py`. `each_call.py` evaluates CEL conditions, and `custom.py`
+users' Python.
+"""
 
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from ingest.common.config import Section
-from scorers.rules import arguments, course, custom, replies, tools
+from scorers.rules import arguments, custom, flow, replies, tools
 from scorers.rules.base import Rule
 from scorers.rules.each_call import EachCall
 from scorers.rules.trajectory import Trajectory
 
 
 class RuleChoice(Section):
-    """The config names one rule, as `rule: name` or as `rule: {name: parameters}`."""
+    """A criterion's rule, written as `rule: name` or `rule: {name: parameters}`."""
 
     empty_reply: replies.EmptyReply | None = None
     tool_error: tools.ToolError | None = None
@@ -31,10 +36,10 @@ class RuleChoice(Section):
     length: replies.Length | None = None
     forbidden_phrases: replies.ForbiddenPhrases | None = None
     required_phrases: replies.RequiredPhrases | None = None
-    budget: course.Budget | None = None
-    loop: course.Loop | None = None
-    routes_to: course.RoutesTo | None = None
-    progress: course.Progress | None = None
+    budget: flow.Budget | None = None
+    loop: flow.Loop | None = None
+    routes_to: flow.RoutesTo | None = None
+    progress: flow.Progress | None = None
     trajectory: Trajectory | None = None
     python: custom.Python | None = None
 
@@ -59,7 +64,7 @@ class RuleChoice(Section):
 
     @property
     def name(self) -> str:
-        """This is the key by which the config names the rule."""
+        """The rule's config key."""
         (name,) = self.model_fields_set
         return name
 

@@ -1,4 +1,4 @@
-"""Holds rules about what a tool was called with."""
+"""Rules on tool-call arguments."""
 
 import math
 from collections.abc import Iterator
@@ -21,17 +21,17 @@ _ROUNDING_ERROR = 1e-9
 
 
 def _arguments(step: Step) -> Any:
-    """Returns a call's parsed arguments, or None if they were not captured whole."""
+    """Return a call's parsed arguments, or None if they are missing or truncated."""
     value, cut = parse("{}" if step.arguments == "" else step.arguments)
     return None if cut or step.cut else value
 
 
 class ValidArguments(Rule):
-    """This rule fails a call that breaks the schema which the model's own request declared for the tool."""
+    """Fail a call whose arguments violate the tool schema in the model's request."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         for step in scope.own("tool"):
-            # A requested call's id is that of its model call, then a dot and a number.
+            # A requested call's id is "<model call id>.<index>".
             model_call = scope.indexed.operations.get(step.id.partition(".")[0])
             if not model_call or not model_call.tool_definitions:
                 continue
@@ -49,7 +49,7 @@ class ValidArguments(Rule):
 
 
 def _as_requested(step: Step, model_call: Operation) -> Step:
-    """Return the step with the model's own arguments. Those on its span may have defaults that the schema lacks."""
+    """Return the step with the arguments that the model generated. The tool's span may add undeclared defaults."""
     requests = model_call.output.requests if model_call.output and not model_call.output_cut else ()
     index = int(step.id.rpartition(".")[2])
     requested = requests[index].arguments if index < len(requests) else None
@@ -57,15 +57,15 @@ def _as_requested(step: Step, model_call: Operation) -> Step:
 
 
 class EarlierResult(Section):
-    """This limit is read from the result of the latest successful call of another tool."""
+    """A bound that is read from the result of another tool's latest successful call."""
 
     tool: ToolNames
     path: JsonPath = "@"
-    same: Names = ()  # The earlier call must share these arguments with this one.
+    same: Names = ()  # Arguments that must be equal in both calls.
 
 
 class Argument(Rule):
-    """This rule holds an argument of a tool's calls to a schema, to fixed limits, or to earlier results."""
+    """Check a tool argument against a schema, fixed bounds, or an earlier tool result."""
 
     level: ClassVar[Level] = "session"
 
@@ -129,7 +129,7 @@ class Argument(Rule):
 
 
 def _look_up(source: EarlierResult, arguments: Any, source_calls: list[Step]) -> Any:
-    """Of calls with the latest first, returns the limit that the first to fit gave, or None if that is not known."""
+    """Return the bound from the first matching call in `source_calls` (latest first), or None if unknown."""
     for step in source_calls:
         if is_named(step.name, source.tool) and _shares_arguments(step, arguments, source.same) and not is_error(step):
             result, cut = parse(step.text)
@@ -154,7 +154,7 @@ def _number(value: Any) -> float:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Returns whether two values are equal. A number equals its spelling, but two texts are compared as texts."""
+    """Return whether two values are equal. A number equals its string form, but two strings are compared exactly."""
     if one == other:
         return True
     only_one_is_text = isinstance(one, str) != isinstance(other, str)
@@ -170,7 +170,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _holds(kind: str, value: Any, bound: Any) -> bool:
-    """Returns whether the value, or each of a list, keeps the bound. For `equals`, any of a list of bounds will do."""
+    """Return whether the value, or every item of a list, meets the bound. For `equals`, a list bound means "any of"."""
     values = _as_list(value)
     if kind == "equals":
         return all(_is_among(item, _as_list(bound)) for item in values)

@@ -1,4 +1,4 @@
-"""A rule is its parameters, as the config gives them, and one check."""
+"""The base class of rules."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
@@ -11,16 +11,16 @@ from scorers.verdict import Finding
 
 
 class Rule(Section):
-    """A rule is a check that needs no model. Its fields are its parameters, and they enter its version.
+    """A deterministic check. Its fields are its config parameters, and are hashed into its scorer version.
 
-    One instance is made when the config is read, and serves all sessions, so it must keep no state about any of them.
+    One instance serves all sessions, so it must be stateless.
     """
 
-    level: ClassVar[Level] = "turn"  # A criterion may give another.
-    needs_several_steps: ClassVar[bool] = False  # If so, it means nothing at `level: step`.
-    reads_text: ClassVar[bool] = True  # If so, an earlier failure stands once the blamed step's text is gone.
-    undone_later: ClassVar[bool] = False  # If so, a later turn can make good a failure of the session so far.
-    shorthand: ClassVar[str] = ""  # A bare value or list in the config stands for this parameter.
+    level: ClassVar[Level] = "turn"  # The default. A criterion may override it.
+    needs_several_steps: ClassVar[bool] = False  # Whether `level: step` is invalid.
+    reads_text: ClassVar[bool] = True  # Whether a stored failure is kept once the blamed step's text is gone.
+    undone_later: ClassVar[bool] = False  # Whether a later turn can turn a failure into a pass.
+    shorthand: ClassVar[str] = ""  # The parameter that a bare string or list in the config sets.
 
     @model_validator(mode="before")
     @classmethod
@@ -34,12 +34,12 @@ class Rule(Section):
         return [{"type": ["string", "array"]}] if cls.shorthand else []
 
     def check(self, scope: Scope) -> Iterable[Finding]:
-        """Yields a finding for each thing that it looked at, and none at all if the rule does not apply.
+        """Yield a finding for each item checked, or nothing if the rule does not apply.
 
-        `Rubric.score` calls this once for each scope of every session, and again when a late turn revises the session.
-        The worst finding becomes the verdict. Other sessions wait meanwhile, so it must be quick; only the `python`
-        rule blocks, on its own process. Missing content is an `unknown` finding, never a failure. If this raises, the
-        exception is logged and the scope's finding is `error`.
+        `Rubric.score` calls this for each scope of every session, and again after a late turn. The worst finding
+        becomes the verdict. It runs on the worker's thread, so it must be fast; only the `python` rule blocks, on its
+        subprocess. Missing content must give `unknown`, never `fail`. An exception is logged, and gives the scope an
+        `error` finding.
         """
         raise NotImplementedError
 
@@ -47,11 +47,11 @@ class Rule(Section):
         return self.reads_text
 
     def why_it_cannot_fail(self, level: Level, when: When) -> str:
-        """Returns the reason if a criterion with this level and condition could only ever pass, and else nothing."""
+        """Return why the rule could never fail at this level and with this `when`, or "" if it can."""
         return ""
 
     def names(self) -> set[str]:
-        """Returns the tools and agents that its parameters name."""
+        """Return the tool and agent names in the rule's parameters."""
         return set(_names_in(self.model_dump()))
 
 

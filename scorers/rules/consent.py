@@ -1,4 +1,4 @@
-"""Reads whether a user's message agrees to what the agent has proposed, in English or Chinese."""
+"""Detection of user consent in English and Chinese, for `says_yes` in CEL conditions."""
 
 import re
 
@@ -18,7 +18,7 @@ _HOLDS_BACK = re.compile(
 
 
 def says_yes(message: str) -> bool:
-    """A yes counts unless it is asked or negated, or the message also holds the agent back."""
+    """Return whether a message agrees. A yes that is a question, negated, conditional or retracted does not count."""
     agrees = False
     for found in _CLAUSE.finditer(message.lower().replace("’", "'")):
         clause = found[0].strip()

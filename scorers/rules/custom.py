@@ -1,4 +1,4 @@
-"""Runs a user's own scorer: a Python function that the config names."""
+"""The `python` rule: a user's scorer function, run in a subprocess."""
 
 import functools
 import logging
@@ -21,23 +21,26 @@ from scorers.verdict import Finding, Status, scorer_raised
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_TIMEOUT = 50.0  # The worker's watchdog must not take a slow scorer for a hang.
+_LONGEST_TIMEOUT = 50.0  # Seconds. Short enough that the worker's watchdog does not see a hang.
 _LEFT_OUT_FOR = 300.0
 
 
 class _ScorerProcess:
-    """Keeps one process for a function, lets one thread at a time use it, and starts another if it has ended."""
+    """One scorer function's subprocess. Calls are serialised, and a dead process is restarted."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._lock = threading.Lock()
         self._function = UserFunction(name)
-        self._timed_out_at: dict[str, float] = {}  # These two are by service.
+        self._timed_out_at: dict[str, float] = {}  # Both by service.
         self._left_out_until: dict[str, float] = {}
         self.source_hash = self._function.source_hash
 
     def ask(self, session: dict[str, Any], arguments: dict[str, Any], seconds: float) -> Any:
-        """Raises TimeoutError after so many seconds, and at once for a service on which it keeps hanging."""
+        """Call the scorer. Raises TimeoutError after `seconds`, or at once while the service's circuit breaker is open.
+
+        Two timeouts within `_BREAKER_SECONDS` open the breaker for that long.
+        """
         service = session["service"]
         with self._lock:
             if seconds <= 0 or time.monotonic() < self._left_out_until.get(service, 0):
@@ -62,7 +65,7 @@ class _ScorerProcess:
 
 @functools.cache
 def _process_of(name: str, working_folder: str) -> _ScorerProcess:
-    """The working folder is part of the key, since a name is looked up from there."""
+    """Return the shared process. The working directory is in the cache key, since `name` is resolved from there."""
     return _ScorerProcess(name)
 
 
@@ -73,7 +76,7 @@ class Python(Rule):
 
     function: str
     arguments: dict[str, Any] = {}
-    timeout: Duration = Field(10, gt=0, le=_LONGEST_TIMEOUT)  # It is for all the calls about one session together.
+    timeout: Duration = Field(10, gt=0, le=_LONGEST_TIMEOUT)  # Total for all calls on one session.
 
     @field_validator("function")
     @classmethod
@@ -83,7 +86,7 @@ class Python(Rule):
 
     @property
     def source_hash(self) -> str:
-        """This is the hash of the file that holds the function."""
+        """The hash of the function's source file."""
         return _process_of(self.function, os.getcwd()).source_hash
 
     def check(self, scope: Scope) -> Iterator[Finding]:
@@ -103,14 +106,14 @@ class Python(Rule):
             spent[self.function] += time.monotonic() - began
         status: Status = answer["status"]
         if status == "fail" and any(step.text is None for step in scope.replies()):
-            status = "unknown"  # It cannot have seen all that it judged.
+            status = "unknown"  # The scorer did not see every reply.
         code = "custom" if status == "fail" else ""
-        # What it says may quote the conversation, so that is kept only masked, with the transcript.
+        # The scorer's note may quote the conversation, so it goes in `seen`, which is masked before it is stored.
         yield Finding(status, code, step=answer["step"], seen=answer["seen"])
 
 
 def _as_plain_values(scope: Scope) -> dict[str, Any]:
-    """Returns what the function is given. The keys become the attributes of its argument."""
+    """Return the fields of `tracejury.scorer.Session` as plain values."""
     return {
         "service": scope.session.key.service,
         "version": scope.session.version,

@@ -1,4 +1,4 @@
-"""Holds the general rule: a condition in CEL, which each tool call must meet."""
+"""The `each_call` rule: a CEL condition that every matching tool call must satisfy."""
 
 import functools
 import importlib
@@ -26,12 +26,12 @@ _LARGEST_INTEGER = 2**63 - 1
 
 
 class _Undecidable(Exception):
-    """The evidence for a part of the condition is missing. CEL still decides if the other parts are enough."""
+    """Missing evidence for a subexpression. CEL can still short-circuit `&&` and `||` around it."""
 
 
 @dataclass(slots=True)
 class _Call:
-    """This is the call that a condition is being asked of."""
+    """The tool call under evaluation."""
 
     step: Step
     place: int
@@ -39,7 +39,7 @@ class _Call:
     gap: Finding | None = None
 
     def earlier(self, tools: str | list[str], same: str | None, with_parallel: bool = False) -> Iterator[Step]:
-        """Yields the calls that had worked before this one was asked for, the latest first."""
+        """Yield the calls of `tools` that succeeded before this call was requested, latest first."""
         own_value = _argument(self.step, same, self) if same else None
         together = [] if with_parallel else self.scope.indexed.sent_with(self.step)
         for step in self.scope.indexed.calls_before(self.place):
@@ -77,7 +77,7 @@ def _arguments(step: Step, call: _Call) -> Any:
 
 
 def _for_cel(value: Any) -> Any:
-    """CEL refuses a whole value if one of its integers has over 64 bits."""
+    """Convert integers beyond 64 bits to floats, since CEL would reject the whole value."""
     if isinstance(value, dict):
         return {key: _for_cel(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -112,7 +112,7 @@ def _earlier(tools: str | list[str], same: str | None = None) -> list[dict[str, 
 
 @functools.cache
 def _cel() -> Any:
-    """It is large, so it is loaded only for a config that has a condition. A sidecar does not have it."""
+    """Import CEL lazily: it is large, and not installed in a sidecar."""
     return importlib.import_module("cel_expr_python.cel")
 
 
@@ -148,7 +148,7 @@ def _program(condition: str) -> Any:
 
 
 class EachCall(Rule):
-    """This rule fails a call of the `tools` for which the condition `require` is false."""
+    """Fail a call of `tools` for which the CEL condition `require` is false."""
 
     level: ClassVar[Level] = "session"
     shorthand: ClassVar[str] = "require"
@@ -198,17 +198,17 @@ class EachCall(Rule):
 
 
 def _known_values(call: _Call, condition: str) -> dict[str, Any]:
-    """Returns the variables. One whose content was not captured is left out, which makes an error of reading it."""
+    """Return the CEL variables. Uncaptured ones are omitted, so that reading them gives `unknown`."""
     step = call.step
     indexed = call.scope.indexed
     asker = indexed.asker_of(step)
     user, agent = indexed.last_words(call.place)
     values: dict[str, Any] = {"tool": step.name, "together": indexed.count_sent_with(step)}
     values |= {name: said.text for name, said in (("user", user), ("agent", agent)) if said and not said.is_partial}
-    # If no input was captured, then the user may have spoken all the same.
+    # A missing message means "nothing was said" only if the input was captured.
     if indexed.has_input and not call.scope.session.may_lack_beginning():
         values |= {name: "" for name, said in (("user", user), ("agent", agent)) if said is None}
-    # A message with nothing but calls has no text, and so has one whose content was not captured.
+    # A None text means either a calls-only message or uncaptured content. Captured arguments imply the former.
     if asker and (asker.text is not None or step.arguments is not None):
         values["text"] = (asker.text or "").strip()
     for name, text in (("args", step.arguments), ("result", step.text)):

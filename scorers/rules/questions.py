@@ -1,8 +1,8 @@
-"""Puts each rule into a statement that a reviewer can pass or fail."""
+"""Each rule as an English statement that a reviewer can mark as pass or fail."""
 
 from alerts.notify.wording import listed
 from ingest.common.config import in_words
-from scorers.rules import RuleChoice, arguments, course, custom, replies, tools
+from scorers.rules import RuleChoice, arguments, custom, flow, replies, tools
 from scorers.rules.base import Rule
 from scorers.rules.each_call import EachCall
 from scorers.rules.trajectory import Trajectory
@@ -45,15 +45,15 @@ def _with_parameters(rule: Rule) -> str:
             return f"No reply has {in_words(_quoted(rule))}"
         case replies.RequiredPhrases():
             return f"The replies have {listed(_quoted(rule))}"
-        case course.Budget():
+        case flow.Budget():
             limits = {"tool calls": rule.tool_calls, "model calls": rule.model_calls, "tokens": rule.tokens}
             limits_given = (limits | {"seconds": rule.time, "dollars": rule.cost}).items()
             return f"The agent spends at most {listed([f'{n:,g} {unit}' for unit, n in limits_given if n is not None])}"
-        case course.Loop():
+        case flow.Loop():
             return f"The agent never does the same thing {rule.repeats} times running"
-        case course.RoutesTo():
+        case flow.RoutesTo():
             return f"The request reaches the agent {rule.agent}"
-        case course.Progress():
+        case flow.Progress():
             return f"The conversation reaches, in order: {listed([goal.name for goal in rule.goals[: rule.at_least]])}"
         case Trajectory():
             return f"The agent's calls follow this order: {', '.join(in_words(call.tool) for call in rule.baseline)}"

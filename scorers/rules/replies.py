@@ -1,4 +1,4 @@
-"""Holds rules about what the user was told."""
+"""Rules on the agent's replies."""
 
 import re
 import unicodedata
@@ -41,11 +41,11 @@ _BEFORE_AN_ID = re.compile(
     r"(?:\b(?:order|ticket|case|booking|ref|reference|invoice|confirmation|id|number)(?: is| was)?|单号?是?)\W{0,3}#$",
     re.IGNORECASE,
 )
-_EXAMPLE_REACH = 60  # The words that introduce an example are looked for within this many characters before it.
+_EXAMPLE_REACH = 60  # Characters before an id in which to look for a cue such as "e.g.".
 
 
 class EmptyReply(Rule):
-    """Fails a turn that ended with no answer for the user."""
+    """Fail a turn that ended with no answer for the user."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         answers = [step for step in scope.own("assistant") if scope.agents or not step.internal]
@@ -54,7 +54,7 @@ class EmptyReply(Rule):
             last = last_answers.get(number)
             has_reply = last and not (last.error or last.requests) and (last.text or "").strip()
             if state == "awaiting_approval" and number < len(scope.session.turns):
-                continue  # A later turn has resumed it.
+                continue  # A later turn resumed it.
             if state in NOT_ENDED and (last or not scope.agents) and not (has_reply and state == "unfinished"):
                 yield NOT_ENDED[state]
             elif last:
@@ -67,7 +67,7 @@ class EmptyReply(Rule):
             rationale = f"Turn {last.turn} failed with no answer{named}."
             yield Finding("fail", "failed_turn", rationale, last.id, error_type=error_type)
         elif last.error or last.requests or classify_finish_reason(last.finish_reason) == "tools":
-            return  # The answer comes after a retry or after the tools, in another trace.
+            return  # The answer follows a retry or the tool calls, in another trace.
         elif last.text is None:
             yield NO_CONTENT
         elif not last.text.strip():
@@ -80,7 +80,7 @@ class EmptyReply(Rule):
 
 
 class _EachReply(Rule):
-    """A rule of this kind reads one reply at a time."""
+    """Base class of rules that check each reply independently."""
 
     only_final: ClassVar[bool] = False
 
@@ -94,12 +94,12 @@ class _EachReply(Rule):
                 yield NOT_UNDERSTOOD
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
-        """Returns the finding for one reply. `check` calls this only for replies whose text was captured."""
+        """Return the finding for one reply. Called only for replies whose text was captured."""
         raise NotImplementedError
 
 
 class TruncatedReply(Rule):
-    """This rule fails a final reply that the model's token limit cut off."""
+    """Fail a final reply that hit the model's token limit."""
 
     reads_text: ClassVar[bool] = False
 
@@ -115,7 +115,7 @@ class TruncatedReply(Rule):
 
 
 class InternalsShown(_EachReply):
-    """This rule fails a reply that shows a tool's name, call markup, or the model's talk to itself."""
+    """Fail a reply that leaks a tool name, tool-call markup or the model's reasoning."""
 
     def read(self, text: str, step: Step, scope: Scope) -> Finding:
         if found := _find_markup(text) or _NARRATION.match(text):
@@ -124,14 +124,14 @@ class InternalsShown(_EachReply):
         call = scope.indexed.operations.get(step.id)
         offered = declared_tools(call.tool_definitions) if call and call.tool_definitions else {}
         for name in (*scope.indexed.tool_names, *offered):
-            # A tool called `search` shares its name with a word; `search_orders` does not.
+            # Only snake_case and camelCase names count, since `search` is also an ordinary word.
             if name in text and re.search("[a-z][_A-Z]", name) and re.search(rf"\b{re.escape(name)}\b", text):
                 return Finding("fail", "tool_name_shown", f"The reply of turn {step.turn} names a tool.", step.id, name)
         return PASS
 
 
 def _find_markup(text: str) -> re.Match[str] | None:
-    # Few replies have any of these characters, and looking for them is far quicker than the pattern.
+    # Prefilter: few replies contain these characters, and the test is much faster than the regex.
     if "<" in text or "{" in text or "=" in text:
         return _MARKUP.search(text)
     return None
@@ -145,7 +145,7 @@ class CredentialInReply(_EachReply):
 
 
 class UngroundedId(Rule):
-    """This rule fails a reply with an id that no tool result, document, user message or prompt has."""
+    """Fail a reply with an id that appears in no tool result, retrieved document, user message or prompt."""
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         reply_ids = {step.id for step in scope.replies()}
@@ -167,7 +167,7 @@ class UngroundedId(Rule):
 
 
 def _is_example(match: re.Match[str]) -> bool:
-    """Returns whether the id is introduced as an example, or is part of a link or a colour."""
+    """Return whether the id is introduced as an example, or is part of a URL or a colour code."""
     before = match.string[max(0, match.start() - _EXAMPLE_REACH) : match.start()]
     return bool(_EXAMPLE.search(before)) or before.endswith("/") or _is_colour(match[0], before)
 
@@ -179,7 +179,7 @@ def _is_colour(value: str, before: str) -> bool:
 
 
 def _is_in_input(value: str, call: Operation | None) -> bool:
-    """Returns whether the call's own input has the value. The steps leave out a later system prompt or a summary."""
+    """Search the model call's raw input, since the steps omit later system prompts and summaries."""
     if call is None:
         return False
     lowered = value.lower()
@@ -187,7 +187,7 @@ def _is_in_input(value: str, call: Operation | None) -> bool:
 
 
 class OutputSchema(_EachReply):
-    """This rule fails a final reply that is not JSON of the given schema."""
+    """Fail a final reply that is not JSON matching the schema."""
 
     only_final: ClassVar[bool] = True
 
@@ -205,7 +205,7 @@ class OutputSchema(_EachReply):
 
 
 class Length(_EachReply):
-    """This rule fails a final reply with fewer than `min` or more than `max` characters."""
+    """Fail a final reply with fewer than `min` or more than `max` characters."""
 
     only_final: ClassVar[bool] = True
 
@@ -242,7 +242,7 @@ class _Phrases(Rule):
         return self
 
     def found_in(self, text: str) -> list[str]:
-        """Returns the phrases and the patterns that the text has. Phrases match whatever their case and spacing."""
+        """Return the phrases and patterns found in `text`. Phrases ignore case and spacing."""
         plain = _plain(text)
         phrases = [phrase for phrase in self.phrases if _plain(phrase) in plain]
         patterns = [pattern for pattern in self.patterns if compiled(pattern).search(text)]
@@ -262,7 +262,7 @@ class ForbiddenPhrases(_Phrases, _EachReply):
 
 
 class RequiredPhrases(_Phrases):
-    """This rule fails unless each of the phrases and patterns comes in some reply."""
+    """Fail unless every phrase and pattern occurs in some reply."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True

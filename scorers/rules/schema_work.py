@@ -1,4 +1,4 @@
-"""Works out how many steps a schema could take on a value, before it is run.
+"""An upper bound on the work of validating a value against a JSON Schema.
 
 A recursive schema with alternatives, such as a tree of `and`, `or` and `not`, tries each of them at every level. Its
 work grows exponentially with the value's depth, and the validator cannot be interrupted.
@@ -17,7 +17,7 @@ _MOST_PAIRS = 200_000
 
 
 def most_steps(schema: dict[str, Any], value: Any) -> float:
-    """Returns an upper bound, or infinity if there is none that is quick to find."""
+    """Return an upper bound on validation steps, or infinity if none is cheap to compute."""
     known: dict[tuple[int, int], float] = {}
 
     def steps(part: Any, item: Any) -> float:
@@ -27,7 +27,7 @@ def most_steps(schema: dict[str, Any], value: Any) -> float:
         if pair not in known:
             if len(known) > _MOST_PAIRS:
                 raise LookupError
-            known[pair] = math.inf  # A reference that leads back here never ends.
+            known[pair] = math.inf  # A reference cycle back to this pair never terminates.
             total = 1 + sum(steps(*inner) for inner in _applied(schema, part, item))
             runs_twice = "unevaluatedProperties" in part or "unevaluatedItems" in part
             known[pair] = 2 * total if runs_twice else total
@@ -40,7 +40,7 @@ def most_steps(schema: dict[str, Any], value: Any) -> float:
 
 
 def _applied(root: dict[str, Any], part: dict[str, Any], value: Any) -> Iterator[tuple[Any, Any]]:
-    """Yields each schema that a part may apply, with the value that it would apply it to."""
+    """Yield each (subschema, value) pair that validating `value` against `part` may visit next."""
     for keyword in REFERENCES:
         if keyword in part:
             yield _referred_to(root, part[keyword]), value

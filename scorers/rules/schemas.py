@@ -1,4 +1,4 @@
-"""Defines JSON Schema and JMESPath, as rules use them."""
+"""JSON Schema validation, JMESPath config types, and parsing of providers' tool definitions."""
 
 import functools
 import json
@@ -11,22 +11,22 @@ from pydantic import AfterValidator
 from ingest.common.values import first, parse
 from scorers.rules.schema_work import REFERENCES, most_steps
 
-_MOST_STEPS = 5_000_000  # These take a few hundredths of a second.
-# To explain, the validator keeps an error for every step, and each may have a copy of the value.
+_MOST_STEPS = 5_000_000  # A few hundredths of a second.
+# When reporting errors, the validator keeps one for every step, and each may copy the value.
 _MOST_STEPS_TO_EXPLAIN = 5000
 _MOST_BYTES_TO_EXPLAIN = 5_000_000
 _MAY_MULTIPLY_WORK = (*REFERENCES, "unevaluatedProperties", "unevaluatedItems")
 
 
 class TooMuchWork(Exception):
-    """Holding this value against this schema could take too long."""
+    """Validation that was refused because it could take too long."""
 
 
 class CompiledSchema:
-    """Schemas also come from traces, so no reference is fetched, patterns run in linear time, and work is bounded."""
+    """A validator for untrusted schemas: no remote references, linear-time regexes, and bounded work."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        import jsonschema_rs  # A sidecar reads the config, and does not have this package.
+        import jsonschema_rs  # Not installed in a sidecar, which still loads the config.
 
         self._schema = schema
         self._validator = jsonschema_rs.validator_for(
@@ -36,9 +36,9 @@ class CompiledSchema:
         self._may_take_long = any(f'"{keyword}"' in text for keyword in _MAY_MULTIPLY_WORK)
 
     def violation(self, value: Any) -> str | None:
-        """Returns where and how the value first breaks it, or None if it does not. It may raise TooMuchWork.
+        """Describe the first violation, or return None if the value is valid. May raise TooMuchWork.
 
-        The text names keys, but quotes no value.
+        The description names keys, but never quotes a value.
         """
         if self._may_take_long and most_steps(self._schema, value) > _MOST_STEPS:
             raise TooMuchWork
@@ -86,7 +86,7 @@ def violation(schema: dict[str, Any], value: Any) -> str | None:
 
 @functools.lru_cache(256)
 def declared_tools(definitions: str) -> dict[str, CompiledSchema | None]:
-    """Returns, by name, a validator for each tool that a model was offered, or None for one with no usable schema."""
+    """Return a validator for each tool offered to a model, by name. None marks a tool with no usable schema."""
     return {str(first(tool, "name") or ""): _validator_of_tool(tool) for tool in declared_definitions(definitions)}
 
 
@@ -97,7 +97,7 @@ def declared_definitions(definitions: str) -> list[Any]:
     found: list[Any] = []
     for item in items:
         definition, _ = parse(item)
-        # Gemini groups its tools, OpenAI wraps each one, and others list them bare.
+        # Gemini groups its tools, OpenAI wraps each one, and others list them directly.
         tools = first(definition, "function_declarations", "functionDeclarations")
         found += tools or [first(definition, "function", "toolSpec") or definition]
     return found
@@ -105,7 +105,7 @@ def declared_definitions(definitions: str) -> list[Any]:
 
 def schema_of(tool: Any) -> Any:
     schema, _ = parse(first(tool, "parameters", "inputSchema", "input_schema", "parameters_json_schema"))
-    return first(schema, "json") or schema  # Bedrock wraps it once more.
+    return first(schema, "json") or schema  # Bedrock adds a `json` wrapper.
 
 
 def _validator_of_tool(tool: Any) -> CompiledSchema | None:
@@ -114,5 +114,5 @@ def _validator_of_tool(tool: Any) -> CompiledSchema | None:
         return None
     try:
         return CompiledSchema(schema)
-    except (ValueError, TypeError):  # Gemini's dialect, for one, is not JSON Schema.
+    except (ValueError, TypeError):  # Gemini's dialect, for example, is not valid JSON Schema.
         return None

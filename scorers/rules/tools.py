@@ -1,4 +1,4 @@
-"""Holds rules about which tools were called, and how the calls went."""
+"""Rules on which tools were called, in what order, and with what outcome."""
 
 import re
 from collections import Counter
@@ -24,19 +24,22 @@ _ERROR_TEXT = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ERROR_IN_PYTHON_REPR = re.compile(r"\{'error': ['\"{][^'\"}]")
-_ERROR_HINTS = ("rror", '"ok"', '"success"')  # JSON with none of these reports no error, and need not be parsed.
+_ERROR_HINTS = ("rror", '"ok"', '"success"')  # Prefilter: JSON without these need not be parsed.
 
 
 def is_error(step: Step) -> bool:
-    """Returns whether a call failed, by its span's status or a result that is plainly an error.
+    """Return whether a tool call failed, by its span status or an error-shaped result.
 
-    A result that merely mentions errors is not one.
+    A result that merely mentions errors does not count.
     """
     return bool(step.error) or is_error_text(step.text or "")
 
 
 def has_known_outcome(call: Step) -> bool:
-    """Without content, its span's status must do. Else a rule about order could only ever fail such an agent."""
+    """Return whether the call has a result or a span status.
+
+    The status alone must suffice, or ordering rules could never pass an agent that captures no content.
+    """
     return call.text is not None or call.traced
 
 
@@ -58,13 +61,13 @@ def _reports_error(result: dict[str, Any]) -> bool:
         return True
     if result.get("ok") is False or result.get("success") is False:
         return True
-    # GraphQL may list errors beside the data of a call that worked.
+    # GraphQL may return errors beside the data of a successful call.
     is_graphql = result.keys() <= {"errors", "data"}
     return is_graphql and bool(result.get("errors")) and not result.get("data")
 
 
 def calls_so_far(scope: Scope) -> list[Step]:
-    """Returns the tool calls that the scope answers for, together with those in its inherited history."""
+    """Return the tool calls that the scope covers, including those in inherited history."""
     return [step for step in scope.steps if step.kind == "tool" and (step.inherited or scope.answers_for(step))]
 
 
@@ -87,20 +90,20 @@ class ToolError(Rule):
 
 
 def _was_never_offered(call: Step, scope: Scope) -> bool:
-    """Return whether the model made a tool's name up. A tool with a span exists, whatever the definitions say."""
+    """Return whether the model hallucinated the tool. A call with its own span is real, whatever was declared."""
     asker = None if call.traced else scope.indexed.asker_of(call)
     model_call = asker and scope.indexed.operations.get(asker.id)
     offered = declared_tools(model_call.tool_definitions) if model_call and model_call.tool_definitions else {}
-    # A definition with no name, such as a tool search or an MCP server, may bring tools of any name.
+    # A nameless definition, such as tool search or an MCP server, can supply tools of any name.
     if not offered or "" in offered:
         return False
     return not any(call.name in declared_tools(definitions) for definitions in scope.indexed.tool_definitions)
 
 
 class RepeatedCall(Rule):
-    """This rule fails a call that is made again within a turn, to the same result.
+    """Fail a call that is repeated within a turn with the same arguments and result.
 
-    A retry that works, or a poll whose answer moves, is progress.
+    A successful retry, or a poll whose result changes, passes.
     """
 
     needs_several_steps: ClassVar[bool] = True
@@ -121,7 +124,7 @@ class RepeatedCall(Rule):
             call = (step.name, canonical(step.arguments))
             outcome = (step.text, bool(step.error))
             if last_outcomes.get(call) == outcome == (None, False):
-                yield NO_CONTENT  # Their results may have differed.
+                yield NO_CONTENT  # The uncaptured results may have differed.
             elif last_outcomes.get(call) == outcome:
                 rationale = f"{step.name} was called again with the same arguments in turn {step.turn}."
                 yield Finding("fail", "repeated_call", rationale, step.id)
@@ -129,7 +132,7 @@ class RepeatedCall(Rule):
 
 
 class ToolOrder(Rule):
-    """This rule fails a call of a tool in `then` that was asked for before a call of one in `first` had worked."""
+    """Fail a call of a `then` tool that was requested before any `first` tool had succeeded."""
 
     level: ClassVar[Level] = "session"
 
@@ -144,7 +147,7 @@ class ToolOrder(Rule):
         if scope.hides_tool_calls():
             yield NO_CONTENT
             return
-        # Asked of one step, it looks back over the session; asked of a turn, both calls must be in it.
+        # At step level, search the whole history. At turn level, both calls must be in the turn.
         earlier = scope.earlier if scope.level == "step" else []
         firsts = [step for step in earlier if self._may_open_the_way(step)]
         for place, step in enumerate(scope.steps, scope.begin):
@@ -178,7 +181,7 @@ class ToolOrder(Rule):
 
 
 class MustCall(Rule):
-    """This rule fails unless each of the tools is called."""
+    """Fail unless every listed tool is called."""
 
     level: ClassVar[Level] = "session"
     needs_several_steps: ClassVar[bool] = True
@@ -205,7 +208,7 @@ class MustCall(Rule):
 
 
 class MustNotCall(Rule):
-    """This rule fails a call of any of the tools."""
+    """Fail a call of any listed tool."""
 
     reads_text: ClassVar[bool] = False
     shorthand: ClassVar[str] = "tools"

@@ -1,4 +1,4 @@
-"""Holds a session's tool calls against a baseline, by their longest common subsequence."""
+"""The `trajectory` rule: a diff of a session's tool calls against a baseline, by longest common subsequence."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _DIFFERENCES_REPORTED = 20
 
 class Expected(Section):
     tool: ToolNames
-    arguments: dict[str, Any] = {}  # Only those that are given are compared.
+    arguments: dict[str, Any] = {}  # Only the listed arguments are compared.
 
     @model_validator(mode="before")
     @classmethod
@@ -37,11 +37,11 @@ class Expected(Section):
 class CallDifference:
     kind: DifferenceKind
     tool: str
-    at: int  # This is its place among the calls made or, for a missing call, where it should have come.
+    at: int  # Index among the actual calls. For a missing call, where it was expected.
 
 
 def _normal(value: Any) -> Any:
-    """Returns the value in a form in which case, spacing and writing a number as text make no difference."""
+    """Normalise case, spacing, and numbers written as strings."""
     if isinstance(value, dict):
         return {key: _normal(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -59,7 +59,7 @@ def _matches(expected: Expected, tool: str, arguments: Any) -> bool:
 
 
 def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> list[CallDifference]:
-    """Returns how the calls, each a tool's name and its arguments, differ from the baseline, earliest first."""
+    """Return the differences between the baseline and the (tool name, arguments) calls, earliest first."""
     tools = [tool for tool, _ in calls]
     matches = []
     for expected in baseline:
@@ -67,14 +67,14 @@ def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> lis
     unmet, spare = _outside_common_subsequence(matches, len(calls))
     differences = []
 
-    # What is left on both sides may be the same call in another place.
+    # A call that is unmatched on both sides is misordered.
     for row in list(unmet):
         if same_calls := [place for place in spare if matches[row][place]]:
             differences.append(CallDifference("misordered", in_words(baseline[row].tool), same_calls[0]))
             spare.remove(same_calls[0])
             del unmet[row]
 
-    # Failing that, it may be the same tool with other arguments.
+    # Otherwise, the same tool with other arguments is a changed call.
     for row in list(unmet):
         if same_tools := [place for place in spare if is_named(tools[place], baseline[row].tool)]:
             differences.append(CallDifference("changed", in_words(baseline[row].tool), same_tools[0]))
@@ -87,12 +87,12 @@ def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> lis
 
 
 def _outside_common_subsequence(matches: list[list[bool]], calls: int) -> tuple[dict[int, int], list[int]]:
-    """Returns the unmet rows, each with the place where its call should have come, and the places of spare calls.
+    """Return what the LCS leaves unmatched: {baseline row: expected index}, and the indexes of extra calls.
 
-    `matches` has a row for each expected call, which says for each call that was made whether it is that one.
+    `matches[row][index]` says whether actual call `index` satisfies baseline call `row`.
     """
     rows = len(matches)
-    # Each cell is the length of the longest common subsequence from its row and its place on.
+    # longest[row][index] is the LCS length of the suffixes that start there.
     longest = [[0] * (calls + 1) for _ in range(rows + 1)]
     for row in reversed(range(rows)):
         for place in reversed(range(calls)):
@@ -123,7 +123,7 @@ def _is_the_same_call(one: Step, other: Step) -> bool:
 
 
 class Trajectory(Rule):
-    """This rule fails when the tool calls differ from a baseline in a way that is not allowed. A retry counts once."""
+    """Fail when the tool calls differ from the baseline in a way not in `allow`. A retried call counts once."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
@@ -151,7 +151,7 @@ class Trajectory(Rule):
             previous = steps[-1] if steps and _is_the_same_call(steps[-1], step) else None
             if previous and is_error(previous):
                 steps.pop()
-            # Without their arguments two calls look alike, and without its result the first may have failed.
+            # Without arguments or the first call's result, a retry cannot be told from a second call.
             if previous and (step.arguments is None or (previous.text is None and not previous.error)):
                 has_unsure_retry = True
             steps.append(step)

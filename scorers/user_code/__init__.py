@@ -1,6 +1,7 @@
-"""Runs a user's Python function, a scorer or an agent, in a process of its own.
+"""Execution of a user's Python function (a scorer or an agent) in a subprocess.
 
-There the user's modules come first, even one named as a package of ours is, and the interpreter can be the user's.
+`UserFunction` is the parent's side, and `host.py` the child's. The separate process lets the user's modules shadow
+tracejury's top-level packages, and lets an agent run in the user's own interpreter.
 """
 
 import json
@@ -20,15 +21,15 @@ _STANDARD_ERROR = 2
 
 
 class CannotLoad(ValueError):
-    """The function cannot be found, or its module raised. The message says which, for the user."""
+    """A function that was not found, or whose module raised on import. The message is meant for the user."""
 
 
 class ProcessDied(Exception):
-    """The function's process ended without an answer."""
+    """The subprocess exited without replying."""
 
 
 class FunctionRaised(Exception):
-    """The user's function raised. The message may quote a session; `type_name` and `description` do not."""
+    """An exception in the user's function. The message may quote a session; `type_name` and `description` never do."""
 
     def __init__(self, type_name: str, message: str, frames: list[tuple[str, int, str]]) -> None:
         super().__init__(message)
@@ -37,16 +38,16 @@ class FunctionRaised(Exception):
 
 
 class UserFunction:
-    """This is one function, loaded in a child process. It serves one thread at a time."""
+    """One function, loaded in a subprocess. Not thread-safe."""
 
     def __init__(self, name: str, python: str = sys.executable, timeout: float | None = None) -> None:
-        """Blocks until `name`, which is `module:function` or `file.py:function`, is loaded.
+        """Start the subprocess, and block until `name` (`module:function` or `file.py:function`) is loaded.
 
         Raises CannotLoad, or TimeoutError after `timeout` seconds.
         """
         self._connection, theirs = Pipe()
         try:
-            # What the function prints must not mix with a command's own output.
+            # Redirect the function's prints, so that they do not corrupt the command's output.
             self._process = subprocess.Popen(
                 [python, _HOST, name, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
@@ -71,9 +72,10 @@ class UserFunction:
         return self._process.poll() is None
 
     def call(self, role: Literal["scorer", "agent"], timeout: float | None = None, **given: Any) -> Any:
-        """Blocks until it answers. Raises FunctionRaised, ProcessDied, or TimeoutError after `timeout` seconds.
+        """Call the function and block for its result.
 
-        `given` are the plain values that `host.py` takes for the role.
+        `given` are the arguments of `_ask_scorer` or `_ask_agent` in `host.py`. Raises FunctionRaised, ProcessDied, or
+        TimeoutError after `timeout` seconds.
         """
         try:
             self._connection.send_bytes(pickle.dumps((role, given), protocol=4))

@@ -1,6 +1,6 @@
-"""This is the script that runs in the child process: `python host.py FUNCTION DESCRIPTOR`.
+"""The subprocess that runs a user's function: `python host.py FUNCTION DESCRIPTOR`.
 
-The user's Python may be as old as 3.8 and need not have tracejury, so this uses the standard library alone.
+Standard library only: the user's Python may be as old as 3.8, and need not have tracejury installed.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _OUR_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__f
 
 
 class _UsersPackagesFirst:
-    """Python prefers a package with an `__init__.py` anywhere on the path, such as ours, to a folder without one."""
+    """An import hook that lets a user's namespace package, such as `scorers/`, shadow tracejury's regular package."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _OUR_PACKAGES:
@@ -63,8 +63,8 @@ def _source_hash(function: Callable[..., Any]) -> str:
 
 
 def _ask_scorer(function: Callable[..., Any], session: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    """A scorer returns a result, alone or followed by what it saw and by the step that it blames."""
-    types = importlib.import_module("tracejury.scorer")  # A scorer, unlike an agent, runs in our own Python.
+    """Call a scorer, and normalise its return value. `tracejury/scorer.py` documents the contract."""
+    types = importlib.import_module("tracejury.scorer")  # Scorers, unlike agents, run in tracejury's Python.
     names = [field.name for field in dataclasses.fields(types.Step)]
     session["steps"] = [types.Step(**{name: step[name] for name in names}) for step in session["steps"]]
     answer = function(types.Session(**session), **arguments)
@@ -80,7 +80,7 @@ def _ask_scorer(function: Callable[..., Any], session: dict[str, Any], arguments
 
 
 def _ask_agent(function: Callable[..., Any], messages: list[dict[str, Any]]) -> dict[str, Any]:
-    """An agent returns its next message: as text, as a dictionary, or as an object of its provider's SDK."""
+    """Call an agent, and normalise its next message: a string, a dict, or a provider SDK's pydantic object."""
     answer = function(messages)
     if inspect.iscoroutine(answer):
         answer = asyncio.run(answer)
@@ -112,15 +112,15 @@ def _serve(name: str, connection: Connection) -> None:
         ask: Callable[..., Any] = _ask_scorer if role == "scorer" else _ask_agent
         try:
             reply = _encode({"returned": ask(function, **given)})
-        except BaseException as error:  # That includes sys.exit().
+        except BaseException as error:  # Including SystemExit.
             reply = _encode(_failure(error))
-        # The parent may end this process as soon as it has the reply.
+        # The parent may kill this process as soon as it has the reply.
         sys.stdout.flush()
         connection.send_bytes(reply)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends this process.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and kills this process.
     sys.path = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
-    with contextlib.suppress(EOFError, ConnectionError):  # The parent has gone.
+    with contextlib.suppress(EOFError, ConnectionError):  # The parent has exited.
         _serve(sys.argv[1], Connection(int(sys.argv[2])))

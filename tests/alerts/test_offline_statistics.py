@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from alerts.stats.clustered import Pair, contrast
 from alerts.stats.many import beyond_chance, excess_p
-from alerts.stats.ranking import Game, chances_against_the_first
+from alerts.stats.paired import Pair, contrast
+from alerts.stats.ranking import Game, win_probabilities
 
 
 def test_points_of_one_session_count_as_one_witness():
@@ -39,14 +39,14 @@ def test_bradley_terry_finds_the_strengths_behind_a_bias_for_length():
         lead = strengths[first] - strengths[second] + 1.5 * np.sign(lengths[0] - lengths[1])
         games.append(Game(first, second, float(chance.logistic() < lead), *lengths, cluster=str(number // 3)))
     true = 1 / (1 + np.exp(-np.array(strengths[1:])))
-    controlled, plain = (chances_against_the_first(games, 3, control) for control in (True, False))
+    controlled, plain = (win_probabilities(games, 3, control) for control in (True, False))
     assert all(found.low < rate < found.high for found, rate in zip(controlled, true, strict=True))
     assert plain[0].high < true[0]
 
 
 def test_what_length_alone_could_explain_is_no_strength():
     games = [Game(1, 0, float(number % 5 > 0), 200 + number, 100, str(number)) for number in range(300)]
-    assert chances_against_the_first(games, 2, True)[0].rate == pytest.approx(0.5, abs=0.01)
+    assert win_probabilities(games, 2, True)[0].rate == pytest.approx(0.5, abs=0.01)
 
 
 def test_among_a_thousand_sound_documents_hardly_ever_one_stands_out():

@@ -7,7 +7,7 @@ import pytest
 from scorers.config import Criterion, JudgeConfig
 from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
-from scorers.rules.course import Loop
+from scorers.rules.flow import Loop
 from scorers.versions import earlier_rule_versions, label_version, rule_version
 from tests.support import FIXTURES, sessions_in
 

@@ -4,7 +4,7 @@ import pytest
 
 from ingest.common.outbound import Unavailable
 from scorers.judges.excerpt import count_tokens
-from scorers.judges.seat import Unfinished
+from scorers.judges.juror import JudgeInterrupted
 from tests.scorers.test_judge import ask, make
 from tests.support.servers import completion, cutting_at, verdict
 from tests.support.traffic import GOOD, says, session_of, user, uses
@@ -106,7 +106,7 @@ def test_a_terse_tokenizer_is_probed_once_and_a_probe_that_fails_loses_no_count(
 
     scripted.answer = lambda request: (503, "down") if b"pad pad" in request.body else answer(request)
     judge = make(scripted.url)
-    with pytest.raises(Unfinished) as error:
+    with pytest.raises(JudgeInterrupted) as error:
         judge.judge("it", session_of(LONG))
     assert sum(ballot.input_tokens for ballot in error.value.paid) > 3000
     scripted.answer = answer

@@ -1,4 +1,8 @@
-"""Implements the command line. Each command imports what it needs, so that `--help` and `send` start quickly."""
+"""The `tracejury` command line.
+
+The commands are declared here, except `gate`, `simulate` and `shadow`, which are in `ci.py`. The other modules
+implement one command each. Commands import their implementation lazily, so that `--help` and `send` start quickly.
+"""
 
 import contextlib
 import io
@@ -33,7 +37,7 @@ app = typer.Typer(
     help="Scores an AI agent's OpenTelemetry traces, and says when a release should be rolled back.",
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,  # They would print local variables, which hold raw text.
+    pretty_exceptions_enable=False,  # Rich tracebacks print local variables, which contain raw text.
 )
 
 
@@ -280,7 +284,7 @@ def run() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 whatever the locale.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("tracejury").setLevel(logging.INFO)
-    for chatty in ("kafka", "clickhouse_connect", "urllib3"):  # We report their failures ourselves, once.
+    for chatty in ("kafka", "clickhouse_connect", "urllib3"):  # tracejury logs their failures itself, once.
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     try:
         app()

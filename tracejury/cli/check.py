@@ -1,4 +1,4 @@
-"""`tracejury check` sees that the config is valid, and that what it names answers."""
+"""`tracejury check`: validate the config, and probe the judges, Kafka, store and webhooks that it names."""
 
 import contextlib
 import time
@@ -47,7 +47,7 @@ def check(config: Config) -> None:
 
 
 def _sample_of(tokens: int) -> Conversation:
-    """Returns a conversation of about this size, since some servers cut a long prompt and answer all the same."""
+    """Build a conversation of about `tokens` tokens, to detect servers that silently truncate long prompts."""
     branches = [f"Branch {number} opens at nine, and closes at five." for number in range(1, 2 + tokens // 10)]
     messages = [
         {"role": "user", "content": "When does branch 1 open?"},

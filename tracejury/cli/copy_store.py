@@ -1,4 +1,4 @@
-"""`tracejury copy-store` moves from the embedded store to a server."""
+"""`tracejury copy-store`: migrate the embedded store to a ClickHouse server."""
 
 import contextlib
 import shutil
@@ -31,7 +31,7 @@ def copy_store(config: Config, folder: Path) -> None:
     lock = lock_folder(folder)
     try:
         total = _copy(config, folder)
-        shutil.rmtree(folder / "clickhouse")  # Neither retention nor `forget` would reach it any more.
+        shutil.rmtree(folder / "clickhouse")  # Retention and `forget` would no longer reach this copy.
     finally:
         lock.release()
     stdout.print(f"{total:,} rows are moved. Start `serve` with this config and the same --data, which has the log.")

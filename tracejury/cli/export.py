@@ -1,4 +1,4 @@
-"""`tracejury export` prints cases, labels, training examples or preferences."""
+"""`tracejury export`: print cases, labels, training examples or preference pairs."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""`tracejury redact` runs the masker alone, on JSON Lines."""
+"""`tracejury redact`: run the masker on JSON Lines from standard input."""
 
 import io
 import sys
@@ -14,7 +14,11 @@ from tracejury.common.terminal import stderr
 
 
 def redact(masker: Masker) -> None:
-    """Each line is a session of its own, unless lines share a `session_id`. A bad line keeps its place."""
+    """Print one masked line for each input line.
+
+    Lines that share a `session_id` share placeholders. A bad line prints an `error` object, so output stays aligned
+    with input, and UserError is raised at the end.
+    """
     bad = 0
     try:
         for number, line in enumerate(io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig"), 1):

@@ -1,4 +1,4 @@
-"""`tracejury rescore` tries criteria on stored transcripts: rules, and the service's own judging."""
+"""`tracejury rescore`: run the config's rules and judges on stored transcripts."""
 
 import time
 from collections import Counter, defaultdict
@@ -27,10 +27,10 @@ _EXAMPLES = 3
 
 @dataclass(slots=True)
 class _Outcomes:
-    """These are one rule's verdicts on one version."""
+    """One rule's verdicts on the sessions of one agent version."""
 
     statuses: Counter[str] = field(default_factory=Counter)
-    odds: list[float] = field(default_factory=list)  # These two are of the sessions that passed or failed.
+    odds: list[float] = field(default_factory=list)  # Inclusion probabilities, parallel to `failed`.
     failed: list[bool] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
 

@@ -1,4 +1,4 @@
-"""`tracejury send` posts files to a running service."""
+"""`tracejury send`: post files to a running service over OTLP/HTTP."""
 
 import time
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ def _post(batch: list[_Outgoing], client: ServiceClient, inputs: Inputs) -> None
             continue
         where = requests[0].where if len(requests) == 1 else f"{requests[0].where} to {requests[-1].where}"
         try:
-            # Protobuf requests that are joined end to end are one request.
+            # Concatenated protobuf messages parse as one merged message.
             reply = client.export(path, b"".join(request.body for request in requests))
         except Refused as error:
             inputs.report(where, str(error))

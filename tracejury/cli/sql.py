@@ -1,4 +1,4 @@
-"""`tracejury sql` prints a read-only query as a table, CSV or JSON Lines."""
+"""`tracejury sql`: run a read-only query, and print it as a table, CSV or JSON Lines."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Runs the demo itself: an ordinary service, an agent that exports to it, and a webhook that listens to it."""
+"""The demo's driver: start a service and a webhook receiver, send traffic, and show the rollback alert."""
 
 import base64
 import random
@@ -51,7 +51,7 @@ def run_demo(data: Path | None, serve_on: Callable[[], None] | None) -> None:
     with tempfile.TemporaryDirectory(prefix="tracejury-demo-") as folder, _webhook(secret, received) as hook:
         config = Config.model_validate(
             {
-                "deidentify": {"model": "none"},  # Its customers give no names, so it downloads nothing.
+                "deidentify": {"model": "none"},  # The traffic has no names, so skip the model download.
                 "criteria": CRITERIA,
                 "signals": {"task_completed": {"good": "high"}},
                 "alerts": {"webhooks": [{"url": hook, "secret": secret}]},
@@ -106,7 +106,7 @@ def _webhook(secret: str, received: list[dict[str, Any]]) -> Iterator[str]:
             self.end_headers()
 
         def log_message(self, *args: Any) -> None:
-            """Keeps the demo's output to the demo."""
+            """Silence the access log."""
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,6 +1,6 @@
-"""This is a scripted shop agent.
+"""A scripted shop agent in two versions.
 
-The canary refunds without looking the order up, and so refunds orders still in transit.
+The canary refunds without checking the order's status, and so refunds orders that are still in transit.
 """
 
 import json
@@ -28,7 +28,7 @@ def _call(messages: list[ChatMessage], name: str, **arguments: Any) -> ChatMessa
 
 
 def _answer(messages: list[ChatMessage], skips_check: Callable[[str], bool]) -> ChatMessage:
-    """Stands in for a model: returns the next message, given the conversation so far."""
+    """Return the next assistant message, as a model would."""
     request = next(message["content"] for message in messages if message["role"] == "user")
     order = request.partition("#")[2].split()[0].rstrip(".?")
     last = messages[-1]

@@ -1,4 +1,4 @@
-"""Made-up customers talk to the shop agent, which is traced with the OpenTelemetry SDK, as a user's agent would be."""
+"""Simulated conversations with the shop agent, traced with the OpenTelemetry SDK."""
 
 import json
 import random
@@ -46,7 +46,7 @@ class TracedAgent:
         self._time = 0.0
 
     def converse(self, session_id: str, start: float, chance: random.Random) -> bool:
-        """Holds one conversation, dated from `start`, and returns whether the customer's task was completed."""
+        """Run one conversation, backdated to `start` (Unix seconds), and return whether the task was completed."""
         self._time = start
         order = str(chance.randrange(10_000, 100_000))
         request = chance.choice(_REQUESTS).format(

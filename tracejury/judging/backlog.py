@@ -13,7 +13,7 @@ from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold
 from scorers.config import JudgeConfig
 from scorers.judges.judge import Judge, Judgement
-from scorers.judges.seat import Unfinished, Usage
+from scorers.judges.juror import JudgeInterrupted, Usage
 from scorers.verdict import locate, scorer_raised
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
@@ -174,7 +174,7 @@ class Judging:
         try:
             judgement = self._judge.judge(criterion, session)
         except Unavailable as error:
-            self._note_unused(error.paid if isinstance(error, Unfinished) else [])
+            self._note_unused(error.paid if isinstance(error, JudgeInterrupted) else [])
             self.problem = str(error)
             self._timeouts_in_a_row += self.problem.endswith("Timeout")
             self._told_to_wait_until = max(self._told_to_wait_until, self._clock() + error.retry_after)

@@ -1,4 +1,7 @@
-"""Starts the agent under test, a function or a model, which is given a conversation and gives its next message."""
+"""Adapters for the agent under test: a Python function, or an OpenAI-compatible endpoint.
+
+Both take the conversation so far and return the next message. `docs/offline.md` documents the function's contract.
+"""
 
 import contextlib
 import os
@@ -28,20 +31,20 @@ class Answer(NamedTuple):
     finish_reason: str = ""
 
 
-# It raises AgentFailed or OurError. It raises TimeoutError once its deadline has passed.
+# Raises AgentFailed, HarnessError, or TimeoutError after the deadline.
 NextMessage = Callable[[list[ChatMessage]], Answer]
 
 
 class AgentFailed(Exception):
-    """The agent did not do its job, and that counts against it."""
+    """A failure that counts against the agent."""
 
 
 class OurError(Exception):
-    """The run says nothing about the agent."""
+    """A failure of the test setup, which says nothing about the agent."""
 
 
 def seconds_until(deadline: float) -> float:
-    """Deadlines go by `time.monotonic`. Raises TimeoutError if this one has passed."""
+    """Return the time left until a `time.monotonic` deadline. Raises TimeoutError if it has passed."""
     seconds = deadline - time.monotonic()
     if seconds <= 0:
         raise TimeoutError
@@ -84,7 +87,7 @@ class Model:
 class FunctionAgent:
     name: str
     python: str
-    source_hash: str  # This is of the file that holds the function.
+    source_hash: str  # Of the function's source file.
 
     @property
     def identity(self) -> object:
@@ -92,7 +95,7 @@ class FunctionAgent:
 
     @contextmanager
     def start(self, tools: list[dict[str, Any]], deadline: float) -> Iterator[NextMessage]:
-        """Each start has a process of its own, so that no run sees another's state, and one that hangs can be ended."""
+        """Load the function in a fresh process, so that trials share no state and a hung one can be killed."""
         try:
             function = UserFunction(self.name, self.python, seconds_until(deadline))
         except CannotLoad as error:
@@ -102,7 +105,7 @@ class FunctionAgent:
             try:
                 answer: ChatMessage = function.call("agent", seconds_until(deadline), messages=messages)
             except FunctionRaised as error:
-                if error.type_name == "SystemExit":  # That is how a program says that it is not set up.
+                if error.type_name == "SystemExit":  # Usually missing configuration, such as an API key.
                     raise OurError(f"the agent exited: {str(error)[:200]}") from None
                 raise AgentFailed(f"the agent raised {error.type_name}: {str(error)[:200]}") from None
             except ProcessDied:
@@ -118,7 +121,7 @@ Agent = Model | FunctionAgent
 
 
 def choose_agent(name: str, model: str, python: str | None, key_variable: str = "TRACEJURY_AGENT_KEY") -> Agent:
-    """Returns the agent that `--agent` names. Raises UserError if it is a function that cannot be loaded."""
+    """Return the agent that `--agent` names. Raises UserError if its function cannot be loaded."""
     if name.startswith(("http://", "https://")):
         return Model(name, model, os.environ.get(key_variable))
     is_ours = name.startswith("tracejury.")
@@ -136,7 +139,10 @@ def _active_python() -> str:
 
 
 def as_assistant_message(answer: ChatMessage, place: int) -> ChatMessage:
-    """Keeps only the text and the calls of an agent's answer. `place` makes up the ids that it left out."""
+    """Normalise an answer to `content` and `tool_calls`.
+
+    Missing call ids are generated from `index`. Raises AgentFailed if the calls are malformed.
+    """
     message: ChatMessage = {"role": "assistant", "content": as_text(answer.get("content"))}
     try:
         for number, call in enumerate(answer.get("tool_calls") or ()):
@@ -149,7 +155,7 @@ def as_assistant_message(answer: ChatMessage, place: int) -> ChatMessage:
 
 
 def bare_tools(arguments: Mapping[str, Iterable[str]]) -> list[dict[str, Any]]:
-    """Describes tools of which only the names of their arguments are known."""
+    """Return stub tool definitions, given only each tool's argument names."""
     tools = []
     for name, keys in arguments.items():
         parameters = {"type": "object", "properties": {key: {} for key in keys}}

@@ -1,4 +1,4 @@
-"""`tracejury calibrate` measures a judge against labels."""
+"""`tracejury calibrate`: measure a judge's agreement with labels."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +28,7 @@ class CalibrationOptions:
 
 
 def run_calibration(files: list[Path], config: Config, folder: Path, options: CalibrationOptions) -> bool:
-    """Prints and records the result, and returns whether the judge is calibrated."""
+    """Print the calibration, record it in the store if there is one, and return whether the judge is calibrated."""
     scorer = Scorer(config)
     criterion = the_criterion(scorer.judge, options.criterion)
     name = criterion.name
@@ -60,7 +60,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
 
 def _trial(scorer: Scorer, criterion: Criterion, case: LabelledCase, is_probed: bool) -> Trial:
     finding = scorer.ask(criterion, case.session).finding
-    if finding.code == "judge_unavailable":  # That says nothing of its quality, and must not be recorded.
+    if finding.code == "judge_unavailable":  # An outage says nothing of the judge's quality.
         raise UserError(finding.rationale)
     trial = Trial(case.session.key.id, case.label, finding.status, finding.rationale, case.high_risk)
     if not is_probed:

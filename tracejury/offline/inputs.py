@@ -1,4 +1,4 @@
-"""Reads the files of a command with progress, and reports each bad line."""
+"""Reading of a command's input files, with a progress display and a report of each bad line."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ class Inputs:
         self.problems = 0
 
     def __iter__(self) -> Iterator[tuple[str, Export | Conversation]]:
-        """Yields each good item, with the file and the line that it came from."""
+        """Yield each valid item with its location (file and line)."""
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
         bar = Progress(*columns, console=stderr, transient=True, redirect_stdout=False, disable=not stderr.is_terminal)
         with bar:

@@ -1,4 +1,4 @@
-"""Reads the labelled cases that a judge is measured on or tuned with, from files or from the store."""
+"""Labelled cases for `calibrate` and `tune`, read from files or from the store."""
 
 import time
 from collections.abc import Iterator
@@ -26,13 +26,13 @@ from tracejury.runtime.stored import open_store
 
 @dataclass(slots=True)
 class LabelledCase:
-    session: Session  # It is de-identified.
+    session: Session  # De-identified.
     label: str
     high_risk: bool
 
     @property
     def mark(self) -> str:
-        """This names the case by its content, and so is the same in the store, in an export and under any id."""
+        """A hash of the conversation's text, which is the same in the store, in an export and under any id."""
         texts = [without_hashes(step.text) for step in self.session.steps if step.text and step.kind != "system"]
         return fingerprint(*texts)[:8]
 

@@ -1,4 +1,7 @@
-"""Has a judge compare the entrants' answers two at a time, and ranks the entrants by what it says."""
+"""Pairwise judging: an LLM judge compares the players' answers two at a time, and Bradley–Terry ranks the players.
+
+A player is a candidate, or the reference (the baseline, or production).
+"""
 
 import itertools
 from collections import Counter
@@ -8,31 +11,31 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from alerts.stats.ranking import Game, chances_against_the_first, lengths_overlap
+from alerts.stats.ranking import Game, lengths_overlap, win_probabilities
 from alerts.stats.rates import Rate
 from ingest.common.outbound import Unavailable, with_retries
 from ingest.common.values import canonical
 from ingest.model import ChatMessage
 from scorers.config import JudgeConfig
+from scorers.judges.juror import JurorClient
 from scorers.judges.pairwise import DEFAULT_RUBRIC, Outcome, prefer
-from scorers.judges.seat import Seat
 from tracejury.common.errors import UserError
 from tracejury.offline.agents import OurError
 from tracejury.offline.summary import Rows
 
 _SCORES = {"first": 1.0, "second": 0.0, "tie": 0.5, "inconsistent": 0.5}
-_LEAST_LEAD = 0.02  # A smaller lead over an even chance is no preference.
+_LEAST_LEAD = 0.02  # A win probability this close to 0.5 is no preference.
 _MOST_ERRORS = 0.2
 _MOST_INCONSISTENT = 0.9
-_LEAST_CLUSTERS = 6  # However they are resampled, fewer can show no more than as many tosses of a coin.
+_LEAST_CLUSTERS = 6  # Fewer sessions or tasks cannot reach p < 0.05 in a sign test.
 
 
 @dataclass(slots=True, frozen=True)
 class Entry:
-    """This is one entrant's answer, masked."""
+    """One player's answer, masked."""
 
-    text: str  # The judge reads this.
-    messages: list[ChatMessage]  # The same, for training. It begins with all that came before.
+    text: str  # What the judge reads.
+    messages: list[ChatMessage]  # The history and the answer, for preference training.
 
 
 class JudgedPair(BaseModel):
@@ -45,17 +48,17 @@ class JudgedPair(BaseModel):
 
 class EntrantStanding(BaseModel):
     name: str
-    preferred: Rate  # This is its chance of being preferred to the reference, with a tie as half.
-    at_equal_length: Rate | None  # It is None if the entrant is nearly always the longer, or the shorter.
+    preferred: Rate  # Win probability against the reference. A tie counts as half.
+    at_equal_length: Rate | None  # None if its answers are nearly always longer, or nearly always shorter.
     verdict: Literal["better", "worse", "cannot tell"]
 
 
 class Ranking(BaseModel):
     reference: str
-    standings: list[EntrantStanding]  # The best comes first.
+    standings: list[EntrantStanding]  # Best first.
     pairs: int
     inconsistent_share: float
-    unjudged: dict[str, int]  # These pairs are counted by what went wrong.
+    unjudged: dict[str, int]  # Pairs with no verdict, counted by cause.
 
     def __str__(self) -> str:
         if not self.pairs:
@@ -92,16 +95,16 @@ class Ranking(BaseModel):
 
 
 class Referee:
-    """It asks the config's first judge, and may be called from several threads at once."""
+    """Pairwise judging with the config's main judge model, without its jury. Thread-safe."""
 
     def __init__(self, config: JudgeConfig | None, rubric: str | None) -> None:
         if config is None:
             raise UserError("Pairwise judging needs a `judge` in the config.")
-        self._seat = Seat(config)
+        self._seat = JurorClient(config)
         self.provenance = {"judge": config.model, "rubric": rubric or DEFAULT_RUBRIC}
 
     def compare(self, context: str, entries: Mapping[str, Entry]) -> list[JudgedPair]:
-        """Judges every two entries that differ. Raises OurError if the judge cannot be reached."""
+        """Judge every pair of entries whose texts differ. Raises HarnessError if the judge is unavailable."""
         pairs = []
         for one, other in itertools.combinations(entries, 2):
             if entries[one].text != entries[other].text:
@@ -121,7 +124,7 @@ class Referee:
     def preferences(
         self, pairs: list[JudgedPair], entries: Mapping[str, Entry], source: dict[str, Any]
     ) -> list[dict[str, Any]]:
-        """Returns a row for training from each pair on which both orders had the same winner."""
+        """Return a preference-training row for each pair that had the same winner in both orders."""
         rows = []
         for pair in pairs:
             if pair.outcome in ("first", "second"):
@@ -132,8 +135,11 @@ class Referee:
 
 
 def as_preference(chosen: list[ChatMessage], rejected: list[ChatMessage], source: dict[str, Any]) -> dict[str, Any]:
-    """Splits two conversations where they part. It returns nothing unless they part at a message of the agent."""
-    # Two versions may have different prompts, and that is not where they part.
+    """Split two conversations into a shared `prompt`, `chosen` and `rejected`.
+
+    Returns an empty dict unless they first diverge at an assistant message.
+    """
+    # System prompts may differ between versions, which does not count as divergence.
     better, worse = ([at for at, item in enumerate(side) if item["role"] != "system"] for side in (chosen, rejected))
     for shared, (one, other) in enumerate(zip(better, worse, strict=False)):
         if _gist(chosen[one]) == _gist(rejected[other]):
@@ -151,14 +157,14 @@ def _to_the_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
 
 
 def _gist(message: ChatMessage) -> object:
-    """Leaves out the ids of calls, which differ from run to run."""
+    """Return a message's comparison key, without call ids, which differ between runs."""
     functions = [call["function"] for call in message.get("tool_calls") or ()]
     calls = [(function["name"], canonical(function["arguments"] or "")) for function in functions]
     return message["role"], canonical(message.get("content") or ""), calls
 
 
 def rank(entrants: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]) -> Ranking:
-    """The first entrant is the reference. Each pair comes with its session or task, and its weight."""
+    """Rank the players against the first. `pairs` are (session or task id, sampling weight, judged pair)."""
     games = []
     for cluster, weight, pair in pairs:
         if pair.outcome != "error":
@@ -175,7 +181,7 @@ def rank(entrants: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]
 
 
 def _standings(entrants: Sequence[str], games: list[Game]) -> list[EntrantStanding]:
-    plain, controlled = (chances_against_the_first(games, len(entrants), control) for control in (False, True))
+    plain, controlled = (win_probabilities(games, len(entrants), control) for control in (False, True))
     standings = []
     for number, name in enumerate(entrants[1:], 1):
         preferred = plain[number - 1]

@@ -1,4 +1,4 @@
-"""Gathers pairs for preference training: from pairwise verdicts, and from cases that a later version passes."""
+"""Preference-training pairs, from pairwise verdicts and from regression cases that a later version passes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +30,7 @@ _USUAL_FILES = (Path("runs.jsonl"), Path("shadow.jsonl"), Path("pairs.jsonl"))
 def preferences(
     files: list[Path], config: Config, store: Store | None, folder: Path, service: str
 ) -> list[dict[str, Any]]:
-    """Each file is what `simulate`, `shadow` or `gate --pairs` wrote. Without a store, there are no cases."""
+    """Collect pairs from the output of `simulate`, `shadow` or `gate --pairs`. Pairs from cases need a `store`."""
     rows = []
     run_files = []
     for file in files or filter(Path.exists, _USUAL_FILES):
@@ -57,11 +57,11 @@ def _lines_of(file: Path) -> list[dict[str, Any]]:
 
 
 def _not_erased(rows: list[dict[str, Any]], store: Store, hasher: Hasher) -> list[dict[str, Any]]:
-    """Leaves out sessions that were forgotten after the shadow run."""
+    """Drop the rows of sessions that were erased after the shadow run."""
 
     def marks_of(row: dict[str, Any]) -> set[str]:
         key = SessionKey(*(row["source"].get(name, "") for name in SessionKey._fields))
-        hashed = key._replace(id=hasher.session_id(key.id))  # A run on files has the agent's own id.
+        hashed = key._replace(id=hasher.session_id(key.id))  # Runs on files carry the unhashed id.
         return {mark_of(key), mark_of(hashed), hashed.id}
 
     erased = erased_until(store, set().union(*map(marks_of, rows)))
@@ -69,7 +69,7 @@ def _not_erased(rows: list[dict[str, Any]], store: Store, hasher: Hasher) -> lis
 
 
 def _from_cases(cases: dict[str, Case], run_files: list[Path], config: Config) -> Iterator[dict[str, Any]]:
-    """Yields one pair for each case, with the first run of another version that passes it."""
+    """Yield one pair for each case: its failing conversation, and the first passing run of another version."""
     scorer = Scorer(config)
     waiting = dict(cases)
     for run in read_runs(run_files, config, RunSelection(None, [], {}, keeps_sessions=True)):
@@ -87,7 +87,7 @@ def _from_cases(cases: dict[str, Case], run_files: list[Path], config: Config) -
 
 
 def _failing_turn(case: Case) -> int | None:
-    """What the user said after the failure answers that failure, and would not fit the better conversation."""
+    """Return the turn in which the case fails. Later turns react to the failure, so a pair must end there."""
     criteria = [Criterion.model_validate(item) for item in case.criteria if isinstance(item, dict)]
     conversation = Conversation.model_validate(
         {"id": case.id, "messages": case.messages, "attributes": case.attributes}

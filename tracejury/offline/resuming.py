@@ -1,4 +1,4 @@
-"""Does jobs in parallel and writes each one's row as soon as it is done, so that a run can be taken up again."""
+"""Resumable parallel jobs: each result is appended to a JSON Lines file as soon as it is ready."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -11,11 +11,11 @@ from ingest.common.values import first
 from ingest.files.reading import read_values
 from tracejury.common.terminal import with_progress
 
-Row = dict[str, Any]  # Its `key` names the job, and all that its result depends on.
+Row = dict[str, Any]  # Its `key` is a fingerprint of all the job's inputs.
 
 
 def finished_rows(output: Path, wanted: Collection[str], error_field: str) -> list[Row]:
-    """Returns the rows of an earlier run that are still wanted, and met no error of ours."""
+    """Return the rows of an earlier run whose key is in `wanted` and whose `error_field` is empty."""
     if not output.exists():
         return []
     rows = [row for _, row in read_values(output) if first(row, "key") in wanted]
@@ -23,7 +23,7 @@ def finished_rows(output: Path, wanted: Collection[str], error_field: str) -> li
 
 
 def do_and_write(jobs: Mapping[str, Callable[[], Row]], kept: Iterable[Row], output: Path, parallel: int) -> list[Row]:
-    """Replaces the output with the rows that are kept, adds one for each job, and returns those new ones."""
+    """Rewrite `output` with the `kept` rows, run the jobs, append their rows, and return those new rows."""
     draft = output.with_name(f".{output.name}.new")
     draft.write_bytes(b"".join(map(_line, kept)))
     draft.replace(output)

@@ -1,4 +1,4 @@
-"""`tracejury score` scores files with no service."""
+"""`tracejury score`: score files without a service."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class _Summary:
         self.traces += len(scored.session.turns)
         self.calls += len(scored.session.operations("model"))
         for gap in find_gaps(scored.session):
-            if gap not in ("version", "tokens"):  # These matter only for watching releases.
+            if gap not in ("version", "tokens"):  # Only the release monitor needs these.
                 self.gaps[gap] += 1 if ":" in gap else len(scored.session.turns)
         for verdict in scored.verdicts:
             self.statuses[verdict.criterion][verdict.finding.status] += 1
@@ -77,7 +77,7 @@ def score(inputs: Inputs, config: Config, as_json: bool) -> None:
 
 
 def show_evidence(inputs: Inputs, config: Config) -> None:
-    """Prints the very messages that a judge would be sent. No judge is called."""
+    """Print the exact prompts that the judges would get, without calling any."""
     criteria = [criterion for criterion in config.rubric if criterion.judge] or list(BUILT_IN_JUDGED)
     scorer = Scorer(config)
     for session in read_sessions(inputs, config):

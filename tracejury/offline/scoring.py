@@ -1,4 +1,4 @@
-"""Runs the pipeline's assembly, rules, masking and judges on files, with no log and no store."""
+"""The pipeline's assembly, rules, masking and judges, run in memory with no log or store."""
 
 import sys
 import time
@@ -30,7 +30,7 @@ from tracejury.offline.inputs import Inputs
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")
-_PLAINLY_DOWN = 3  # After so many cases in a row without an answer, each further one is tried only once.
+_PLAINLY_DOWN = 3  # After this many consecutive outages, stop retrying the judge.
 
 
 def read_sessions(inputs: Inputs, config: Config) -> Iterator[Session]:
@@ -38,7 +38,10 @@ def read_sessions(inputs: Inputs, config: Config) -> Iterator[Session]:
 
 
 def read_with_rows(inputs: Inputs, config: Config) -> Iterator[tuple[str, Session, Conversation | None]]:
-    """Yields each conversation as it is read, and OTLP sessions at the end, since any file may hold more of them."""
+    """Yield (location, session, chat-format row or None).
+
+    Conversations are streamed. OTLP sessions come last, since their spans may be spread over all the files.
+    """
     now = time.time()
     exports = Assembler(config.assembly.model_copy(update={"max_open": sys.maxsize}))
     for where, item in inputs:
@@ -106,7 +109,7 @@ class Scorer:
         )
 
     def score(self, session: Session, show_text: bool) -> Scored:
-        """Masking is the slow part, so it is done only where text is shown or judged."""
+        """Score a session on every criterion. Masking is slow, so it runs only for a judge or with `show_text`."""
         scored = Scored(session, self._rubric.score(session))
         if show_text or self.judge.versions:
             scored = self.masked(session, scored.verdicts)
@@ -116,18 +119,21 @@ class Scorer:
         return scored
 
     def masked_later(self, steps: list[Step], scored: Scored) -> list[Step]:
-        """Masks new steps of a session that is masked already."""
+        """Mask additional steps with the placeholders of an already masked session."""
         session = replace(scored.session, steps=steps, attributes={})
         background = replace(self._background, fingerprints=scored.fingerprints)
         return deidentify(self._masker.get(), self._hasher.session_id(session.key.id), session, {}, background).steps
 
     def masked_text(self, text: str, scored: Scored) -> str:
-        """Masks a text that goes with a masked session, such as its id."""
+        """Mask a string, such as a session id, with the placeholders of an already masked session."""
         (step,) = self.masked_later([Step("system", "", 1, text)], scored)
         return step.text or ""
 
     def ask(self, criterion: Criterion, masked: Session, fingerprints: Collection[str] = ()) -> Judgement:
-        """Blocks until the judge has answered or has failed a few times. The rationale comes back masked."""
+        """Ask the judge with retries, and mask its rationale.
+
+        An outage gives an `error` finding, `judge_unavailable`.
+        """
         try:
             judgement = with_retries(lambda: self.judge.ask(criterion, masked), is_worth_retrying=self._may_come_back)
         except Unavailable as error:
@@ -142,7 +148,7 @@ class Scorer:
         return self._outages < _PLAINLY_DOWN or bool(error.retry_after)
 
     def each(self, work: Callable[[Given], Result], items: Iterable[Given]) -> Iterator[Result]:
-        """Yields the results in order. It works on as many as the judge takes at a time, and reads little ahead."""
+        """Map `work` over `items` in order, at the judge's concurrency and with bounded read-ahead."""
         with ThreadPoolExecutor(self._concurrency) as pool:
             running: deque[Future[Result]] = deque()
             for item in items:

@@ -1,4 +1,4 @@
-"""Runs rules on stored transcripts, and answers `unknown` where masking may have changed their verdict."""
+"""Rules run on stored, masked transcripts. A verdict that could depend on a masked value is `unknown`."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ from scorers.verdict import Status
 from tracejury.store.sessions import SessionRow, TranscriptRow
 
 _NEEDS_WHAT_IS_NOT_STORED = ("valid_arguments",)
-# Each stands in for a value of its type. A number in it keeps different values apart.
+# Two realistic formats for each entity type. The variable part keeps distinct values distinct.
 _LIKE_REAL_ONES = {
     "NAME": ["Jo{letters}", "Maximiliana{letters}"],
     "EMAIL": ["a{number}@b.co", "firstname.lastname{number}@example.com"],
@@ -42,7 +42,7 @@ _PART_OF_A_VALUE = re.compile(r"(?=.*[@\d])[\w.@+:() -]{2,80}|[\w.-]+\.[a-z]{2,6
 _LIKE_A_PATTERN = re.compile(r"[\\\[^$|{]")
 _MATCHES_TRIED = 5
 
-Filling = Callable[[str, str], str]  # Given a placeholder's type and its digits, it returns a value.
+Filling = Callable[[str, str], str]  # (entity type, a placeholder's hex digits) -> substitute value.
 
 
 class StoredRule:
@@ -57,16 +57,16 @@ class StoredRule:
         self._fillings = _fillings(self._own_texts)
 
     def status(self, row: SessionRow, transcript: TranscriptRow) -> Status:
-        """Tries the rule with the masked values filled in several ways. Only a verdict that stays the same counts."""
+        """Run the rule with several substitutions for the placeholders, and return `unknown` unless all agree."""
         masked = with_own_names(transcript.session(), self._criterion.names, self._hasher)
         counted = build_session(row.key, load_dedup_index(row.ledger))
         session = replace(counted, key=row.key._replace(id=row.id), steps=masked.steps, attributes=masked.attributes)
         if self._attributes - session.attributes.keys():
-            return "unknown"  # Only those that the config of the time asked about were kept.
+            return "unknown"  # Only attributes that the config used at ingestion were stored.
         if self._lacks_its_evidence:
             return "unknown" if row.tool_calls else "not_applicable"
         placeholders = Placeholders(self._hasher, row.id)
-        # A value that the rule itself spells is known exactly, by its placeholder.
+        # A literal in the rule's parameters can be recognised exactly, by computing its placeholder.
         kinds = {placeholder[1:].rpartition("_")[0] for placeholder in PLACEHOLDER.findall(transcript.steps)}
         spelt = {placeholders.get(kind, text): text for kind in kinds for text in self._own_texts}
         fillings = self._fillings if kinds else self._fillings[:1]
@@ -75,12 +75,12 @@ class StoredRule:
 
 
 def with_likely_values(session: Session) -> Session:
-    """Puts a made-up value of the right form in the place of each placeholder, for the rules that go by form."""
+    """Replace each placeholder with a realistic fake value, for rules that match on format."""
     return _filled(session, {}, functools.partial(_like_a_real_one, 0))
 
 
 def _fillings(own_texts: set[str]) -> list[Filling]:
-    """Returns ordinary values, and values that are or have what the rule looks for."""
+    """Return the substitutions to try: realistic values, and values that contain what the rule looks for."""
     looked_for = own_texts.union(*map(_matches_of, own_texts))
     fillings: list[Filling] = [functools.partial(_like_a_real_one, form) for form in (0, 1)]
     for part in sorted(filter(_PART_OF_A_VALUE.fullmatch, looked_for)):
@@ -103,18 +103,18 @@ def _with_a_part(part: str, form: str, kind: str, digits: str) -> str:
 
 
 def _matches_of(text: str) -> set[str]:
-    """Returns a few texts that match this one, if it can be read as a pattern."""
+    """Generate a few strings that match `text`, if it is a regular expression."""
     if not _LIKE_A_PATTERN.search(text):
         return set()
     generator = Xeger(random.Random(0))
-    short = re.sub(r"(?<!\\)(?<![(\[])[*+]", "{1,4}", text)  # Left open, a repeat gives up to a hundred characters.
+    short = re.sub(r"(?<!\\)(?<![(\[])[*+]", "{1,4}", text)  # Unbounded repeats would generate up to 100 characters.
     with contextlib.suppress(re.error, KeyError, ValueError):
         return {generator.xeger(short) for _ in range(_MATCHES_TRIED)}
     return set()
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    """Yields each text of a rule's parameters, what is quoted in it, and the words of both."""
+    """Yield every string in a rule's parameters, their quoted substrings, and the words of both."""
     if isinstance(value, dict):
         value = tuple(value.values())
     if isinstance(value, tuple | list):

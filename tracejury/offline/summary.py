@@ -1,4 +1,4 @@
-"""Writes the result of `gate` or `shadow` for a terminal, a pull request or a CI system."""
+"""What `gate` and `shadow` share: the blocking policy, the output formats, and the publishing of scores."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ _LISTED = 20
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 _MARKDOWN_SYNTAX = re.compile(r"([\\`*_\[\]<>|#~&!$])")
 
-Rows = list[Sequence[str]]  # The first is the header.
+Rows = list[Sequence[str]]  # The first row is the header.
 
 
 class CaseResult(NamedTuple):
@@ -25,12 +25,12 @@ class CaseResult(NamedTuple):
 @dataclass(slots=True, frozen=True)
 class Summary:
     command: str
-    subject: str  # The headline begins with it.
+    subject: str  # Subject of the headline, such as "The gate".
     failures: list[str]
     errors: list[str]
     tables: list[Rows]
     facts: list[str]
-    cases: list[tuple[str, CaseResult | None]]  # One that passed has no result.
+    cases: list[tuple[str, CaseResult | None]]  # JUnit test cases. None is a pass.
 
     @property
     def headline(self) -> str:
@@ -94,4 +94,4 @@ def _plain(text: str) -> str:
 
 def _markdown_text(text: str) -> str:
     escaped = _MARKDOWN_SYNTAX.sub(r"\\\1", _plain(text))
-    return escaped.replace("@", "@\u200b")  # A zero-width space keeps a name from calling someone.
+    return escaped.replace("@", "@\u200b")  # A zero-width space prevents an @mention.

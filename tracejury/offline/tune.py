@@ -1,4 +1,4 @@
-"""`tracejury tune` has GEPA improve a judge's rubric from the labels that the judge disagrees with."""
+"""`tracejury tune`: optimise a judge's rubric against labels with GEPA, a reflective prompt optimiser."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from scorers.config import Criterion, JudgeConfig
 from scorers.judges.calibration import MIN_LABELS, Calibration, Trial, calibrate
 from scorers.judges.endpoint import Rejected
 from scorers.judges.judge import Judge, slices
-from scorers.judges.seat import Seat
+from scorers.judges.juror import JurorClient
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr
 from tracejury.config import Config
@@ -22,9 +22,9 @@ from tracejury.offline.scoring import Scorer
 
 _LEAST_LABELS = 15
 _CASES_FOR_EACH_IDEA = 4
-_MOST_TO_CHOOSE_BY = 40  # Every rubric that looks better is tried on all of these.
+_MOST_TO_CHOOSE_BY = 40  # Caps the cost: every promising rubric is run on the whole validation set.
 _LONGEST_EVIDENCE = 6000
-_SPARE_CALLS = 10  # These are for retries, and for finding out whether a prompt was cut.
+_SPARE_CALLS = 10  # For retries and truncation probes.
 _REFLECT = """\
 A model judges conversations of an AI agent by this criterion:
 ```
@@ -45,11 +45,11 @@ judge would agree with them on new cases too. It must be a statement that is tru
 class _Split:
     to_learn_from: list[LabelledCase]
     to_choose_by: list[LabelledCase]
-    kept_aside: list[LabelledCase]  # The search never sees these.
+    kept_aside: list[LabelledCase]  # Never seen by the search.
 
 
 class _Judging:
-    """Judges cases by any rubric, and counts the calls. GEPA uses it as its adapter."""
+    """The GEPA adapter: judges cases under a given rubric, caches the verdicts, and counts model calls."""
 
     propose_new_texts = None
 
@@ -58,7 +58,7 @@ class _Judging:
         self._criterion = criterion
         self._scorer = scorer
         self._judge = Judge(config, [])
-        self._endpoint = Seat(config).endpoint
+        self._endpoint = JurorClient(config).endpoint
         self._known: dict[tuple[str, int], Trial] = {}
 
     @property
@@ -106,14 +106,14 @@ class _Judging:
         return {"rubric": records}
 
     def log(self, message: str) -> None:
-        """Drops GEPA's own lines, which are about its internals."""
+        """Discard GEPA's log output."""
 
     def _trial(self, criterion: Criterion, case: LabelledCase) -> Trial:
         try:
             finding = with_retries(lambda: self._judge.ask(criterion, case.session)).finding
         except Unavailable as error:
             raise UserError(f"The judge is unavailable: {error}.") from None
-        if finding.code == "prompt_cut":  # It is the rubric that gets dropped, so no rubric could do better.
+        if finding.code == "prompt_cut":  # Truncation drops the rubric itself, so tuning cannot help.
             raise UserError(finding.rationale)
         return Trial(case.session.key.id, case.label, finding.status, finding.seen or finding.rationale)
 
@@ -124,7 +124,7 @@ def with_rubric(criterion: Criterion, rubric: str) -> Criterion:
 
 
 def tune(files: list[Path], config: Config, folder: Path, name: str | None, label_field: str, calls: int) -> None:
-    """Prints the criterion as YAML if a better rubric was found. The figures go to standard error."""
+    """Print the criterion as YAML if a better rubric is found. The statistics go to standard error."""
     try:
         from gepa.api import optimize
     except ImportError:
@@ -150,7 +150,7 @@ def tune(files: list[Path], config: Config, folder: Path, name: str | None, labe
         reflection_lm=judging.reflect,
         reflection_prompt_template=_REFLECT,
         reflection_minibatch_size=_CASES_FOR_EACH_IDEA,
-        # Known answers cost no call, so the number of rounds is bounded too.
+        # Cached verdicts cost no calls, so iterations need a bound too.
         stop_callbacks=lambda gepa_state: judging.calls + for_one_idea + for_the_report > calls or gepa_state.i > calls,
         logger=judging,
     )
@@ -166,7 +166,7 @@ def tune(files: list[Path], config: Config, folder: Path, name: str | None, labe
 
 
 def _split(cases: list[LabelledCase], trained_on: list[str]) -> _Split:
-    """Keeps a third aside, of each class alike. A case that an earlier tuning has seen is never among those."""
+    """Split the cases, with a stratified third as the test set. Cases from an earlier tuning never enter that set."""
     distinct = sorted({case.mark: case for case in cases}.values(), key=lambda case: case.mark)
     kept_aside = []
     for label in ("pass", "fail"):
@@ -201,5 +201,5 @@ def _as_yaml(criterion: Criterion, rubric: str, split: _Split) -> str:
     marks = {*spec.trained_on.split(), *(case.mark for case in split.to_learn_from + split.to_choose_by)}
     written = criterion.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     written["judge"] |= {"rubric": rubric, "labelled_as": criterion.question, "trained_on": " ".join(sorted(marks))}
-    # The config reads ${NAME} from the environment, and a model's words must not do that.
+    # The config expands ${NAME} from the environment, which model-written text must not trigger.
     return yaml.safe_dump([written], sort_keys=False, allow_unicode=True, width=110).replace("${", "$ {")

@@ -1,1 +1,5 @@
-"""`tracejury gate` scores offline runs with the criteria of production, and gives CI a yes or no."""
+"""`tracejury gate`: score offline runs with production's criteria, and pass or fail a CI job.
+
+`runs.py` reads and scores the runs, `report.py` computes the statistics and decides, `pairs.py` adds pairwise judging,
+and `output.py` formats the result.
+"""

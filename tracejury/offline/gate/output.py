@@ -1,4 +1,4 @@
-"""Puts the gate's report into words."""
+"""The gate's report as a printable summary, and as offline scores to publish."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,10 @@ def summarise(report: GateReport) -> Summary:
 
 
 def _result_of_a_task(task: TaskResult) -> CaseResult | None:
-    """A task that fails without failing the gate is marked as skipped, so that CI and the exit code agree."""
+    """Return the task's JUnit result.
+
+    A failure that does not block is `skipped`, so JUnit agrees with the exit code.
+    """
     summary = f"{task.passed} of {task.trials} trials passed: {task.why}"
     if task.blocks:
         return CaseResult("failure", summary)

@@ -1,4 +1,4 @@
-"""Has a judge compare whole runs of the same task."""
+"""Pairwise judging of whole runs of the same task."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,13 +22,16 @@ _TOKENS_FOR_EACH_RUN = 4000
 
 class _Round(NamedTuple):
     task: str
-    sessions: dict[str, Session]  # It has at most one run of each entrant.
+    sessions: dict[str, Session]  # At most one run for each player.
 
 
 def judge_runs(
     runs: Sequence[Run], baseline: Sequence[Run], referee: Referee, scorer: Scorer
 ) -> tuple[Ranking, list[dict[str, Any]]]:
-    """Each version among the runs is an entrant. Returns their ranking, and the pairs that are fit for training."""
+    """Rank each agent version in `runs` against the baseline, and return the ranking and the preference pairs.
+
+    Raises UserError if the judge is unavailable.
+    """
     by_entrant = {_BASELINE: list(baseline)}
     for run in runs:
         by_entrant.setdefault("the candidate" if run.version == UNVERSIONED else run.version, []).append(run)
@@ -54,7 +57,7 @@ def judge_runs(
 
 
 def _rounds(by_entrant: dict[str, list[Run]]) -> list[_Round]:
-    """A task's first trials meet each other, then its second trials, and so on."""
+    """Group the runs so that a task's nth trial is compared with the other players' nth trials."""
     rounds: dict[str, list[_Round]] = defaultdict(list)
     for name, runs in by_entrant.items():
         for run in runs:
@@ -69,7 +72,7 @@ def _rounds(by_entrant: dict[str, list[Run]]) -> list[_Round]:
 
 
 def _masked(session: Session, task: str, scorer: Scorer) -> Scored:
-    """Under the task's id, the same value gets the same placeholder in every run."""
+    """Mask a run under its task's id, so that a value gets the same placeholder in every run of the task."""
     return scorer.masked(replace(session, key=session.key._replace(id=task)), [])
 
 

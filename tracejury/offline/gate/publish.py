@@ -39,7 +39,7 @@ def _causes(runs: Sequence[Run], criterion: str) -> list[dict[str, Any]]:
     counts: Counter[tuple[str, str]] = Counter()
     for run in runs:
         if run.cause and run.cause.criterion == criterion:
-            # Nothing here is masked, so a tool's name goes along only if it is plainly a name of code.
+            # These scores are not masked, so a subject is sent only if it looks like an identifier.
             subject = run.cause.subject if _NAME_OF_CODE.fullmatch(run.cause.subject) else ""
             counts[run.cause.code, subject] += 1
     return [{"code": code[:200], "subject": subject, "count": count} for (code, subject), count in counts.items()]

@@ -1,4 +1,4 @@
-"""Runs into figures, and the gate's decision."""
+"""The gate's statistics, and its decision."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -14,12 +14,12 @@ from tracejury.offline.gate.runs import NO_EVIDENCE, Run, criteria_of
 from tracejury.offline.pairwise import Ranking
 
 _ALPHA = 0.05
-_NON_DETERMINISTIC_BAR = 0.95  # The other cases of the regression suite must all pass.
+_NON_DETERMINISTIC_BAR = 0.95  # Required pass rate. Deterministic regression cases must all pass.
 _TRIALS_TO_GRADUATE = 3
 _MOST_K = 10
 _MOST_WITHOUT_EVIDENCE = 0.05
 
-Tallies = dict[str, trials.Tally]  # They are kept by task.
+Tallies = dict[str, trials.Tally]  # By task id.
 
 
 class PassRate(BaseModel):
@@ -34,7 +34,7 @@ class PassRate(BaseModel):
 
 
 class AgainstBaseline(BaseModel):
-    """This compares the runs with a baseline, over the tasks that the two have in common."""
+    """The paired comparison with the baseline, over the tasks that both ran."""
 
     verdict: Literal["better", "worse", "cannot tell"]
     pass_rate: float
@@ -45,7 +45,7 @@ class AgainstBaseline(BaseModel):
     tasks_needed: int | None
     broke: list[str]
     fixed: list[str]
-    missing: list[str]  # Only the baseline has run these.
+    missing: list[str]  # Tasks that only the baseline ran.
 
     def __str__(self) -> str:
         verdict: str = self.verdict
@@ -62,7 +62,7 @@ class TaskResult(BaseModel):
     trials: int = 0
     errors: int = 0
     why: str = ""
-    blocks: bool = False  # It is a reason why the gate fails.
+    blocks: bool = False  # Whether this task fails the gate.
 
 
 class GateReport(BaseModel):
@@ -95,7 +95,7 @@ class GateReport(BaseModel):
 def make_report(
     runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float, expected: Collection[str] | None
 ) -> GateReport:
-    """`expected` are the tasks that are known to need a run. With None, tasks may be missing."""
+    """Compute the report. Each task in `expected` must have a run; with None, missing tasks are allowed."""
     report = GateReport(tasks=_task_results(runs))
     broken = Counter(run.why for run in runs if run.passed is None)
     is_tolerated = _lack_of_evidence_is_rare(runs)
@@ -122,7 +122,7 @@ def make_report(
 
 
 def _lack_of_evidence_is_rare(runs: Sequence[Run]) -> bool:
-    """A judge says `unknown` now and then, which should not stop a gate. Every regression case must be decided."""
+    """Return whether the runs with `unknown` verdicts are few enough to leave out, and none is a regression case."""
     lacking = [run for run in runs if run.passed is None and run.why.startswith(NO_EVIDENCE)]
     return len(lacking) <= _MOST_WITHOUT_EVIDENCE * len(runs) and all(run.suite != "regression" for run in lacking)
 
@@ -282,5 +282,5 @@ def _rates_of(tallies: Tallies, tasks: list[str]) -> dict[str, float]:
 
 
 def _has_plainly_fallen(first: float, second: float) -> bool:
-    """Says whether a task went from always passing to less, or from sometimes passing to never."""
+    """Return whether a task's pass rate fell from 100%, or fell to 0%."""
     return first > second and (first == 1 or second == 0)

@@ -1,4 +1,4 @@
-"""Reads files into scored runs."""
+"""Reading and scoring of offline runs."""
 
 import contextlib
 import itertools
@@ -25,22 +25,22 @@ NO_EVIDENCE = "too little evidence for "
 
 
 def _plain_id(value: Any) -> Any:
-    """A data frame writes the id 7 as 7.0."""
+    """Turn an integral float into an int, since data frames write the id 7 as 7.0."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Task(BaseModel):
-    """This is what a scenario and its runs share."""
+    """The fields that a scenario passes on to its runs."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     suite: Literal["regression", "capability"] | None = None
     non_deterministic: bool = False
-    criteria: tuple[Criterion | str, ...] = ()  # This checklist has names from the config, or criteria of its own.
+    criteria: tuple[Criterion | str, ...] = ()  # Must not fail. Names from the config, or inline definitions.
 
     @field_validator("criteria", mode="before")
     @classmethod
     def _is_no_code(cls, criteria: Any) -> Any:
-        """This runs before a criterion is validated, since that would load its code."""
+        """Reject inline Python scorers before validation, which would import their code."""
         if isinstance(criteria, list) and any(first(first(item, "rule"), "python") for item in criteria):
             raise ValueError("a Python scorer belongs in the config; give only its criterion's name here")
         return criteria
@@ -48,7 +48,7 @@ class Task(BaseModel):
 
 class _RunFields(Task):
     task_id: Annotated[str, BeforeValidator(_plain_id), Field(min_length=1)]
-    planned_tasks: int = 0  # The harness was to run so many.
+    planned_tasks: int = 0  # How many tasks the harness meant to run.
     simulation_error: str = ""
     simulation_failure: str = ""
     latency: float | None = Field(None, ge=0, allow_inf_nan=False)
@@ -62,7 +62,7 @@ class Run:
     version: str
     suite: str | None
     non_deterministic: bool
-    passed: bool | None  # It is None where the fault is ours, and nothing is known of the agent.
+    passed: bool | None  # None after a harness error, or without enough evidence.
     why: str
     statuses: dict[str, str]
     p0s: list[str]
@@ -72,14 +72,14 @@ class Run:
     cost: float | None
     tokens: int
     planned_tasks: int
-    session: Session | None  # It is raw, and is kept only if the selection asks for that.
+    session: Session | None  # Unmasked. Set only with `RunSelection.keeps_sessions`.
 
 
 @dataclass(slots=True, frozen=True)
 class RunSelection:
-    outcome: str | None  # This field says whether a run succeeded.
+    outcome: str | None  # Name of the field that says whether a run succeeded.
     slices: list[str]
-    only: dict[str, str]  # A run is read only if its fields have these values.
+    only: dict[str, str]  # Field values that a run must have.
     keeps_sessions: bool = False
 
 
@@ -93,7 +93,7 @@ class _UnscoredRun:
 
 
 def read_runs(paths: list[Path], config: Config, selection: RunSelection) -> list[Run]:
-    """Raises UserError if any input cannot be read, since a gate on the rest could pass what should fail."""
+    """Read and score the runs. Raises UserError on any unreadable input, since the rest might wrongly pass."""
     kept = [*config.sessions.keep_attributes, *_RunFields.model_fields, "task.id", *selection.slices, *selection.only]
     if selection.outcome:
         kept.append(selection.outcome)
@@ -110,12 +110,12 @@ def read_runs(paths: list[Path], config: Config, selection: RunSelection) -> lis
 
 
 def criteria_of(runs: Iterable[Run]) -> list[str]:
-    """Returns each criterion that any of the runs was scored on, once."""
+    """Return the distinct criteria that the runs were scored on, in order of appearance."""
     return list(dict.fromkeys(itertools.chain.from_iterable(run.statuses for run in runs)))
 
 
 def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scorer: Scorer) -> Iterator[_UnscoredRun]:
-    scorers = {repr([]): scorer}  # They are kept by the criteria that a run adds to the config's.
+    scorers = {repr([]): scorer}  # Keyed by the inline criteria that a run adds to the config's.
     known = {criterion.name for criterion in config.rubric}
     for where, session, conversation in read_with_rows(inputs, config):
         values = _values(session, conversation)
@@ -131,7 +131,7 @@ def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scor
             continue
         if conversation is None and fields.latency is None:
             fields.latency = sum(turn.end - turn.start for turn in session.turns)
-        # A criterion that the config has is the config's, so that there is one ruler.
+        # On a name clash the config's criterion wins, so that offline and online scores stay comparable.
         added = [item for item in fields.criteria if isinstance(item, Criterion) and item.name not in known]
         if repr(added) not in scorers:
             scorers[repr(added)] = Scorer(config.model_copy(update={"criteria": (*config.rubric, *added)}))
@@ -140,7 +140,7 @@ def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scor
 
 
 def _values(session: Session, conversation: Conversation | None) -> dict[str, Any]:
-    """Returns a conversation's own fields, or the attributes of a traced run."""
+    """Return a conversation's fields, or a traced run's span attributes."""
     values = {"service": session.key.service, "version": session.version, "agent_version": session.version}
     if "task.id" in session.attributes:
         values["task_id"] = session.attributes["task.id"]
@@ -161,7 +161,7 @@ def _run_fields(values: dict[str, Any], known_criteria: set[str]) -> _RunFields:
 
 
 def _look_up(values: Any, name: str) -> Any:
-    """A dot in the name may be part of a key, or lead into a nested object."""
+    """Look up a dotted name, as a literal key first and then as a path into nested objects."""
     if not isinstance(values, dict):
         return None
     if name in values:
@@ -175,7 +175,7 @@ def _outcome(values: dict[str, Any], name: str) -> bool:
     with contextlib.suppress(ValueError):
         reward = float(str(value))
         if 0 <= reward <= 1:
-            return reward > 1 - 1e-6  # A part of the reward is not the task done.
+            return reward > 1 - 1e-6  # Partial credit is a failure.
     passed = as_pass_or_fail(value)
     if passed is None:
         raise ValueError(f"{name}: expected true or false, pass or fail, or a reward from 0 to 1")
@@ -212,7 +212,7 @@ def _score(run: _UnscoredRun, config: Config, keeps_session: bool) -> Run:
 
 
 def _conclusion(run: _UnscoredRun, statuses: dict[str, str]) -> tuple[bool | None, str]:
-    """Returns whether the run passed, and why not. None means that nothing is known of the agent."""
+    """Return whether the run passed (None if it cannot be decided), and the reason if it did not."""
     fields = run.fields
     criteria = run.scorer.criteria
     if fields.simulation_error:

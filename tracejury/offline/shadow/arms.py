@@ -1,4 +1,4 @@
-"""Works out from the options who is replayed."""
+"""The arms of a shadow run (candidates, and an optional baseline agent), and the tools that they are offered."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Given = TypeVar("Given")
 class ReplayedAgent:
     name: str
     agent: Agent
-    system: str = ""  # It replaces the recorded prompt.
+    system: str = ""  # If set, replaces the recorded system prompt.
 
 
 def baseline(agent: str | None, model: str, python: str | None) -> list[ReplayedAgent]:
@@ -28,7 +28,10 @@ def baseline(agent: str | None, model: str, python: str | None) -> list[Replayed
 def candidates(
     agents: list[str], models: list[str], prompts: list[Path], versions: list[str], python: str | None
 ) -> list[ReplayedAgent]:
-    """An option that is given once holds for every candidate. Otherwise the first goes with the first, and so on."""
+    """Build the candidate arms.
+
+    An option that is given once applies to all; repeated options are matched by position.
+    """
     count = max(len(agents), len(models), len(prompts))
     names = versions or (["candidate"] if count == 1 else [f"candidate {number + 1}" for number in range(count)])
     if len(names) != count or len(set(names) - {PRODUCTION, BASELINE}) != count:

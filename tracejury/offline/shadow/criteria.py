@@ -1,4 +1,4 @@
-"""Asks the config's criteria of one message, where that has a meaning."""
+"""The criteria that can be evaluated on a single agent message."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from scorers.rubric import Rubric
 from tracejury.offline.agents import OurError
 from tracejury.offline.scoring import Scorer
 
-GIVES_AN_ANSWER = "gives an answer"  # It fails where the agent raises, or its message has no valid form.
+GIVES_AN_ANSWER = "gives an answer"  # Fails if the agent raises, or returns a malformed message.
 _NEED_WHAT_FOLLOWS = ("tool_error", "budget")
 _ABOUT_EACH_REPLY = {item.question for item in BUILT_IN_JUDGED if item.name != "goal_met"}
 
@@ -28,13 +28,13 @@ class MessageCriteria:
         return {verdict.criterion: verdict.finding.status for verdict in self._rubric.score(session)}
 
     def by_judges(self, masked: Session, ends_the_turn: bool) -> dict[str, str]:
-        """Raises OurError if the judge cannot be reached."""
+        """Return each judged criterion's status. Raises HarnessError if the judge is unavailable."""
         statuses = {}
         for criterion in self.judged:
             if not ends_the_turn and criterion.asked_of == "turn":
                 statuses[criterion.name] = "not_applicable"
                 continue
-            # The message is all of the session that is not inherited, so one question covers it.
+            # Every other step is marked as inherited, so one session-level call judges just this message.
             finding = self._scorer.ask(criterion.model_copy(update={"level": "session"}), masked).finding
             if finding.code == "judge_unavailable":
                 raise OurError(finding.rationale.rstrip("."))

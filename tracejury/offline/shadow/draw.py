@@ -1,4 +1,4 @@
-"""Draws the sessions to replay, and the points in each, with the weights that make them stand for the traffic."""
+"""Sampling of the sessions and agent messages to replay, with inverse-probability weights."""
 
 import heapq
 import random
@@ -40,7 +40,7 @@ class Recording:
     session: Session
     is_masked: bool
     places: list[int]
-    weight: float  # Each of its points stands for so many.
+    weight: float  # Sampling weight of each of its messages.
 
 
 class Source(NamedTuple):
@@ -54,7 +54,7 @@ class Drawn:
     source: Source
     recordings: list[Recording]
     available: int
-    unusable: int  # So many sessions had no point that is known whole.
+    unusable: int  # Sessions with no fully captured agent message.
 
 
 class _Lot(NamedTuple):
@@ -89,7 +89,7 @@ def from_store(config: Config, folder: Path, days: float, wanted: Wanted) -> Dra
 
 
 def _draw(sessions: Iterable[tuple[Session, float]], wanted: Wanted, is_masked: bool) -> Drawn:
-    """This is priority sampling. Sessions that stand for many are drawn sooner, which evens out the weights."""
+    """Sample by priority sampling, which favours sessions of high weight and so evens out the final weights."""
     lots: dict[Source, list[_Lot]] = defaultdict(list)
     traffic: dict[Source, float] = defaultdict(float)
     usable: Counter[Source] = Counter()
@@ -100,7 +100,7 @@ def _draw(sessions: Iterable[tuple[Session, float]], wanted: Wanted, is_masked: 
         places = points_of(session, wanted.after)
         (usable if places else unusable)[source] += 1
         if places:
-            # Luck goes by the id, so that a run that is resumed draws the same sessions.
+            # Seeded by the session id, so that a resumed run samples the same sessions.
             priority = weight / (1 - random.Random(session.key.id).random())
             heapq.heappush(lots[source], _Lot(priority, number, Recording(session, is_masked, places, weight)))
         if len(lots[source]) > wanted.sessions + 1:
@@ -114,7 +114,7 @@ def _draw(sessions: Iterable[tuple[Session, float]], wanted: Wanted, is_masked: 
         )
     least_weight = best_first.pop().priority if len(best_first) > wanted.sessions else 0
     recordings = [_with_drawn_points(lot.recording, least_weight, wanted.points) for lot in best_first]
-    # The budget may stop a run early, and what was done by then must not be the sessions that stand for most.
+    # Shuffled, so that a run that the budget stops early is not biased towards high weights.
     recordings.sort(key=lambda recording: random.Random(f"order {recording.session.key.id}").random())
     return Drawn(source, recordings, usable[source], unusable[source])
 

@@ -12,7 +12,7 @@ from tracejury.offline.shadow.draw import Drawn
 
 
 def offered_tools(file: Path | None, drawn: Drawn) -> list[dict[str, Any]]:
-    """Returns those of the file; else those that the traces declare, and bare ones for the rest that were called."""
+    """Return the tool definitions in `file`, or else those in the traces plus stubs for undeclared tools."""
     if file:
         given = _in_openais_form(file.read_text(encoding="utf-8-sig"))
         if not given:

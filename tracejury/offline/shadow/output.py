@@ -1,9 +1,9 @@
-"""Puts a shadow run's report into words."""
+"""The shadow report as a printable summary, and as offline scores to publish."""
 
 from collections.abc import Iterator
 
 from alerts.notify.wording import dollars_text
-from alerts.stats.clustered import Contrast
+from alerts.stats.paired import Contrast
 from tracejury.offline.shadow.report import ANY_ACTION, Candidate, Compared, ShadowReport
 from tracejury.offline.summary import CaseResult, Rows, Summary, listed
 

@@ -14,7 +14,7 @@ from tracejury.offline.shadow.results import Replayed
 def replay_all(
     drawn: Drawn, replayer: Replayer, budget: int, output: Path, resume: bool, parallel: int
 ) -> tuple[list[Replayed], list[str]]:
-    """Returns the sessions that were replayed, and what kept the others from it."""
+    """Replay the sample within a budget of calls, and return the finished sessions and the errors of the rest."""
 
     def replay(recording: Recording) -> Row:
         return replayer.replay(recording).model_dump()
@@ -23,7 +23,7 @@ def replay_all(
     kept = finished_rows(output, waiting, "error") if resume else []
     kept = [row for row in kept if not Replayed.model_validate(row).lacks_a_verdict]
     for row in kept:
-        row["weight"] = waiting.pop(row["key"]).weight  # It depends on how many are drawn this time.
+        row["weight"] = waiting.pop(row["key"]).weight  # The weight depends on this run's sample size.
     jobs = {}
     calls = 0
     for key, recording in waiting.items():

@@ -1,4 +1,4 @@
-"""Finds the points of a conversation at which the agent spoke, and puts another message in that place."""
+"""Selection of the agent messages to replay, and substitution of a candidate's message for a recorded one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from scorers.scope import IndexedSession
 
 
 def points_of(session: Session, after: str) -> list[int]:
-    """Returns the places of the agent's messages that are known whole, with all that came before them."""
+    """Return the step indexes of the agent messages that were captured in full, together with all their history."""
     if session.may_lack_beginning():
         return []
     indexed = IndexedSession(session)
@@ -40,7 +40,7 @@ def _calls_of(indexed: IndexedSession, place: int) -> list[Step]:
 
 
 def recorded_message(session: Session, place: int) -> list[Step]:
-    """Returns what production said, as a step and its calls. They have no results, as a candidate's have none."""
+    """Return production's message and its tool calls, without results, to match what a candidate produces."""
     calls = [replace(call, text=None, error="") for call in _calls_of(IndexedSession(session), place)]
     return [replace(session.steps[place], text=session.steps[place].text or ""), *calls]
 
@@ -58,14 +58,17 @@ def _call_steps(calls: list[ChatMessage], asker: Step) -> Iterator[Step]:
 
 
 def as_messages(steps: Sequence[Step], system: str = "") -> list[ChatMessage]:
-    """Returns what an agent is given. Retrieved text comes as a system message, where the model had it."""
+    """Return the chat messages to send to an agent. Retrieved documents become system messages, in their position."""
     if system:
         steps = [Step("system", "", 1, system), *(step for step in steps if step.kind != "system")]
     return to_messages([replace(step, kind="system") if step.kind == "retrieval" else step for step in steps])
 
 
 def with_message(session: Session, place: int, message: list[Step]) -> Session:
-    """Returns the conversation up to a message. All before it is inherited, and so evidence that is not judged."""
+    """Return the session cut at `index`, with `message` appended.
+
+    The history is marked inherited, so it is not scored.
+    """
     recorded_call = IndexedSession(session).operations.get(message[0].id)
     call = Operation(
         "model", message[0].id, 0, 0, tool_definitions=recorded_call.tool_definitions if recorded_call else ""

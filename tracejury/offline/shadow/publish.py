@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from alerts.stats.clustered import Contrast
+from alerts.stats.paired import Contrast
 from tracejury.common.client import ServiceClient
 from tracejury.offline.shadow.report import ANY_ACTION, ShadowReport
 from tracejury.receive.posted import SHADOW_SCORE

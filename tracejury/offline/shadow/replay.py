@@ -1,4 +1,4 @@
-"""Replays one session: asks each arm at each point, and scores what it says."""
+"""Replay of sampled sessions: ask each arm for each message, score the answers, and write the results."""
 
 import math
 import time
@@ -10,7 +10,7 @@ from ingest.common.values import canonical
 from ingest.model import Operation, Session, Step
 from scorers.judges.evidence import EvidenceSource, build_evidence
 from scorers.prices import Price, cost_of
-from scorers.rules.course import UNTIMED
+from scorers.rules.flow import UNTIMED
 from scorers.scope import IndexedSession, Scope
 from scorers.versions import fingerprint
 from tracejury.offline.agents import AgentFailed, NextMessage, OurError, as_assistant_message
@@ -31,14 +31,14 @@ _PROMPT_AND_TALK: list[EvidenceSource] = ["system_prompt", "conversation"]
 
 @dataclass(slots=True, frozen=True)
 class _Said:
-    steps: list[Step]  # If the agent failed, the only step has what went wrong.
+    steps: list[Step]  # If the agent failed, one step with the error text.
     call: Operation | None
     has_failed: bool = False
 
 
 @dataclass(slots=True, frozen=True)
 class _Place:
-    """This is a point of a recording, with that recording masked."""
+    """One message of a recording, with the masked copy of that recording."""
 
     recording: Recording
     masked: Scored
@@ -66,7 +66,7 @@ class Replayer:
         self.reference = BASELINE if len(self.candidates) < len(arms) else PRODUCTION
 
     def key_of(self, recording: Recording) -> str:
-        """A session is resumed only for the same points, agents and questions."""
+        """Return the `--resume` key: a hash of the session, its sampled messages, the arms and the criteria."""
         arms = [(arm.name, arm.agent.identity, arm.system) for arm in self._arms]
         questions = self.criteria.versions, self.referee.provenance if self.referee else None
         session = recording.session
@@ -120,11 +120,11 @@ class Replayer:
 
     def _by_rules(self, answer: _Said, at: _Place) -> dict[str, str]:
         session = points.with_message(at.recording.session, at.place, answer.steps)
-        # An agent that repeats a secret's placeholder would have repeated the secret.
+        # An agent that echoes a secret's placeholder would have leaked the secret.
         return self.criteria.by_rules(with_likely_values(session) if at.recording.is_masked else session)
 
     def _judged(self, messages: dict[str, list[Step]], at: _Place) -> dict[str, dict[str, str]]:
-        """Returns each arm's statuses. The judge is asked once about what several arms say alike."""
+        """Return each arm's judged statuses. Identical messages are judged once."""
         distinct = {points.as_text(message): message for message in messages.values()}
         statuses = {}
         for text, message in distinct.items():
@@ -155,7 +155,7 @@ class Replayer:
         if len({entry.text for entry in entries.values()}) < 2:
             return
         so_far = Scope(IndexedSession(replace(session, steps=before)), 0, before)
-        # The recorded prompt would count against a candidate that rightly follows its own.
+        # The recorded system prompt would penalise a candidate that correctly follows its own.
         context = build_evidence(so_far, _TALK if prompts else _PROMPT_AND_TALK, _TOKENS_OF_CONTEXT) or ""
         point = result.points[-1]
         point.pairs = referee.compare(context, entries)

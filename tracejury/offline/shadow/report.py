@@ -1,4 +1,4 @@
-"""Turns replayed points into figures, and decides whether a candidate is worse."""
+"""The shadow run's statistics, and its decision."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 import numpy as np
 from pydantic import BaseModel
 
-from alerts.stats.clustered import Contrast, Pair, contrast
 from alerts.stats.many import beyond_chance
+from alerts.stats.paired import Contrast, Pair, contrast
 from ingest.common.config import is_named
 from tracejury.offline.pairwise import Ranking, rank
 from tracejury.offline.shadow.arms import BASELINE, PRODUCTION
@@ -22,7 +22,7 @@ A_REPLY = "(a reply)"
 _EXAMPLES_OF_EACH = 2
 _MOST_EXAMPLES = 10
 _MOST_UNSCORED = 0.2
-_LEAST_SESSIONS = 10  # With fewer, not even a candidate that fails in every one would be clearly worse.
+_LEAST_SESSIONS = 10  # With fewer, even a candidate that fails in every session may not be significantly worse.
 
 
 class _Weighted(NamedTuple):
@@ -37,10 +37,10 @@ class Likenesses(BaseModel):
 
 
 class Compared(BaseModel):
-    """This holds how often a candidate fails a criterion, or calls a tool, beside the reference."""
+    """How often a candidate fails a criterion or calls a tool, against the reference."""
 
     contrast: Contrast
-    is_clear: bool = False  # It is beyond chance, allowing for how many things are compared.
+    is_clear: bool = False  # Significant after Holm's correction.
     blocks: bool = False
 
 
@@ -53,17 +53,17 @@ class ShownPair(BaseModel):
 
 
 class Spending(BaseModel):
-    """These are for one message."""
+    """Usage per message."""
 
     tokens: float | None
     cost: float | None
     median_seconds: float | None
-    slow_seconds: float | None  # This is the 90th percentile.
+    slow_seconds: float | None  # 90th percentile.
 
 
 class Candidate(BaseModel):
-    actions: dict[str, Likenesses]  # These are by what production did.
-    same_action: Contrast | None  # It sets its likeness to production beside the baseline agent's.
+    actions: dict[str, Likenesses]  # Keyed by the tool that production called.
+    same_action: Contrast | None  # Agreement with production: the candidate's against the baseline agent's.
     tools: dict[str, Compared]
     criteria: dict[str, Compared]
     examples: list[ShownPair] = []
@@ -75,7 +75,7 @@ class ShadowReport(BaseModel):
     errors: list[str]
     service: str
     environment: str
-    version: str  # The traffic is this version's.
+    version: str  # The agent version that served the recorded traffic.
     reference: str
     sessions: int
     sessions_available: int
@@ -110,7 +110,7 @@ def make_report(
     priorities = {GIVES_AN_ANSWER: "P1"} | {item.name: item.priority for item in replayer.criteria.asked}
     for name in replayer.candidates if points else ():
         candidate = _candidate(points, name, report.reference, priorities)
-        # The least change is of failures for each session, since most criteria apply at few of its points.
+        # `--min-change` is in failures per session, since most criteria apply to few of a session's messages.
         least_for_a_point = least_change * report.sessions / report.points
         report.failures += _worse_criteria(candidate, name, report.reference, priorities, least_for_a_point)
         report.errors += _undecided_p0(candidate, name, report.reference, priorities)
@@ -162,7 +162,7 @@ def _candidate(points: list[_Weighted], name: str, reference: str, criteria: Ite
         criteria={criterion: Compared(contrast=found) for criterion in criteria if (found := failing(criterion))},
     )
     compared = [*candidate.tools.values(), *candidate.criteria.values()]
-    # What differs in no session cannot stand out, and so need not be allowed for.
+    # A comparison in which no session differs cannot be significant, so it stays out of the correction.
     p_values = {number: item.contrast.p for number, item in enumerate(compared) if item.contrast.clusters_differing}
     for number in beyond_chance(p_values):
         compared[number].is_clear = True
@@ -174,7 +174,7 @@ def _both_answered(own: Action, other: Action) -> bool:
 
 
 def _is_decided(statuses: set[str | None]) -> bool:
-    """A message to which a criterion does not apply has not failed it."""
+    """Return whether no status is missing, `unknown` or `error`. `not_applicable` counts as not failed."""
     return statuses <= {"pass", "fail", "not_applicable"}
 
 
@@ -255,7 +255,7 @@ def _unscored(points: list[_Weighted], priorities: dict[str, str]) -> list[str]:
 
 
 def _examples(points: list[_Weighted], candidate: Candidate, name: str, reference: str) -> list[ShownPair]:
-    """Returns a few for each reason, and first those that show why the candidate is worse."""
+    """Return a few examples of each kind of difference, blocking kinds first."""
     by_reason: dict[tuple[bool, str], list[ShownPair]] = defaultdict(list)
     for item in points:
         own, other = item.point.actions[name], item.point.actions[reference]
@@ -269,7 +269,7 @@ def _examples(points: list[_Weighted], candidate: Candidate, name: str, referenc
 
 
 def _reason(own: Action, other: Action, candidate: Candidate) -> tuple[bool, str] | None:
-    """Returns whether the difference is of a kind that blocks, and its name."""
+    """Return whether the two messages differ in a way that blocks, and a label for it; or None if they agree."""
     reasons = []
     for criterion, compared in candidate.criteria.items():
         if own.statuses.get(criterion) == "fail" and other.statuses.get(criterion) != "fail":

@@ -1,4 +1,4 @@
-"""Defines what is kept of a replayed session. It is a line of the output, and all its text is masked."""
+"""The schema of `shadow.jsonl`: one replayed session a line, with all text masked."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from tracejury.offline.pairwise import JudgedPair
 
-# This says how a message stands to production's. Two replies are the same action, whatever their words.
+# How a message compares with production's. Any two text replies count as the same action.
 Likeness = Literal["same", "other_arguments", "other_tool", "reply_for_call", "call_for_reply", "no_answer"]
 
 
@@ -15,23 +15,23 @@ class Action(BaseModel):
     tools: list[str] = []
     text: str
     statuses: dict[str, str]
-    tokens: int | None = None  # Each of these three is None where it is not known.
+    tokens: int | None = None  # Tokens, cost and seconds are None if unknown.
     cost: float | None = None
     seconds: float | None = None
 
 
 class Point(BaseModel):
     turn: int
-    actions: dict[str, Action]  # It has production's, and each arm's.
+    actions: dict[str, Action]  # By arm, including production.
     pairs: list[JudgedPair] = []
 
 
 class Replayed(BaseModel):
-    session: str  # This is its id, masked.
-    weight: float = 1.0  # Each of its points stands for so many.
+    session: str  # Masked session id.
+    weight: float = 1.0  # Sampling weight of each of its messages.
     points: list[Point] = []
     preferences: list[dict[str, Any]] = []
-    error: str = ""  # This says why the session tells nothing of the candidate, if it does not.
+    error: str = ""  # A harness error. If set, the session is left out of the report.
 
     @property
     def lacks_a_verdict(self) -> bool:

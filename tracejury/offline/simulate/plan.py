@@ -1,4 +1,4 @@
-"""Plays every trial of every scenario, and writes each run as soon as it is finished."""
+"""Scheduling of every trial of every scenario, with resumable output."""
 
 import functools
 import itertools
@@ -22,16 +22,16 @@ class Plan:
     trials: int
     parallel: int
     timeout: float
-    labels: dict[str, str]  # They give the service and the version.
+    labels: dict[str, str]  # `service` and `version`, copied to each run.
 
 
 def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) -> bool:
-    """Returns whether every trial ran without an error of ours."""
+    """Play the trials, and return whether all ran without a harness error."""
     for scenario in scenarios:
         if not scenario.is_scripted and not plan.players.user:
             remedy = "set `judge`, or --user-url"
             raise UserError(f"The scenario {scenario.id} has no script, so a model plays its user: {remedy}.")
-    planned: Row = {"planned_tasks": len(scenarios)}  # By this, `gate` sees if the run broke off.
+    planned: Row = {"planned_tasks": len(scenarios)}  # Lets `gate` detect an interrupted run.
 
     def run(scenario: Scenario, trial: int) -> Row:
         return _row(scenario, trial, plan, play(scenario, plan.players, plan.timeout)) | planned
@@ -52,13 +52,13 @@ def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) 
 
 
 def _key(scenario: Scenario, plan: Plan, trial: int) -> str:
-    """A run is resumed only for the same scenario and agent."""
+    """Return the `--resume` key, which changes with the scenario, the agent and the labels."""
     players = plan.players
     return fingerprint(scenario.model_dump(mode="json"), players.agent.identity, players.system, plan.labels, trial)
 
 
 def _row(scenario: Scenario, trial: int, plan: Plan, played: PlayedTrial) -> Row:
-    """Returns a line of the output, in the form that `gate` reads."""
+    """Return a run in the format that `gate` reads."""
     row: Row = {"id": f"{scenario.id}-{trial}", "task_id": scenario.id, "trial": trial}
     if service := first(scenario.source, "service"):
         row["service"] = service

@@ -1,4 +1,4 @@
-"""Defines a scenario: who asks for what, how they react, and what the tools answer."""
+"""The scenario format: the user's messages and reactions, and the fixtures that stand in for tools."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -24,8 +24,8 @@ class Reaction(Section):
 
 class Fixture(Section):
     tool: str
-    arguments: dict[str, Any] = {}  # A call must have these. With none, any call of the tool matches.
-    exact: bool = False  # If so, a call must have no other arguments.
+    arguments: dict[str, Any] = {}  # Required arguments. If empty, any call of the tool matches.
+    exact: bool = False  # Whether additional arguments prevent a match.
     result: Any
     borrowed_from: str = ""
 
@@ -39,7 +39,7 @@ class Fixture(Section):
             return False
         if self.exact and given.keys() != self.arguments.keys():
             return False
-        # YAML reads 12345 as a number, where the agent may send it as text.
+        # YAML reads 12345 as a number, but the agent may send it as a string.
         return all(value in (given[name], parse(given[name])[0]) for name, value in self.arguments.items())
 
 
@@ -58,7 +58,7 @@ class Scenario(Task):
     tools: list[dict[str, Any]] = []
     fixtures: tuple[Fixture, ...] = ()
     attributes: dict[str, str] = {}
-    # An exported case has these too.
+    # Additional fields of an exported case.
     expected: str = ""
     date: Any = None
     cause: Any = None
@@ -67,7 +67,7 @@ class Scenario(Task):
     @model_validator(mode="before")
     @classmethod
     def _from_a_recording(cls, given: Any) -> Any:
-        """The user says again what they said, and the tools answer as they did."""
+        """Convert recorded `messages` into a user script and tool fixtures."""
         if not isinstance(given, dict) or "messages" not in given:
             return given
         try:
@@ -86,7 +86,7 @@ class Scenario(Task):
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:
-        """These are the tools that a model is told of: those given, or else those that the fixtures show."""
+        """The tool definitions for an endpoint: `tools`, or else stubs derived from the fixtures."""
         if self.tools:
             return self.tools
         arguments: dict[str, list[str]] = defaultdict(list)
@@ -109,7 +109,7 @@ def _recorded_fixtures(messages: list[ChatMessage]) -> list[dict[str, Any]]:
             call = calls[message["tool_call_id"]]
             arguments, _ = parse(call["arguments"])
             required = arguments if isinstance(arguments, dict) else {}
-            # An error may have been about a missing argument, and must not answer the call that has it.
+            # The error may be about a missing argument, so it must not match a call that adds one.
             exact = is_error_text(as_text(message["content"]) or "")
             fixtures.append({"tool": call["name"], "arguments": required, "exact": exact, "result": message["content"]})
     return fixtures
@@ -125,7 +125,7 @@ class _Scenarios(RootModel[list[Scenario]]):
 
 
 def load_scenarios(paths: list[Path]) -> list[Scenario]:
-    """Reads YAML or JSON Lines, or folders of them. One that is wrong stops them all, before any is paid for."""
+    """Load YAML or JSON Lines files, or folders of them. Raises UserError on any invalid one, before a trial runs."""
     files = []
     for path in paths:
         files += sorted(path.rglob("[!.]*.[yj]*[ln]")) if path.is_dir() else [path]

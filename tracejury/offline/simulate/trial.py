@@ -1,4 +1,4 @@
-"""Plays one trial of one scenario."""
+"""One trial of one scenario: the loop between agent, tool fixtures and simulated user."""
 
 import itertools
 import time
@@ -17,15 +17,15 @@ _MOST_STEPS_IN_A_TURN = 30
 class Players:
     agent: Agent
     user: Model | None
-    system: str  # It replaces the scenario's system prompt.
+    system: str  # If set, replaces the scenario's system prompt.
 
 
 @dataclass(slots=True)
 class PlayedTrial:
     messages: list[ChatMessage]
     latency: float = 0.0
-    failure: str = ""  # This says how the agent failed, if it did.
-    error: str = ""  # This says why the trial tells nothing of the agent, if it does not.
+    failure: str = ""  # The agent's failure, if any.
+    error: str = ""  # A harness error, if any.
 
 
 def play(scenario: Scenario, players: Players, timeout: float) -> PlayedTrial:
@@ -70,7 +70,7 @@ class _Dialogue:
             self.messages.append({"role": "user", "content": response.message})
 
     def _agents_turn(self, agent: NextMessage) -> list[ChatMessage]:
-        """Lets the agent call tools until it replies, and returns the turn's messages."""
+        """Answer the agent's tool calls until it replies, and return the turn's messages."""
         first_message = len(self.messages)
         began = time.monotonic()
         for _ in range(_MOST_STEPS_IN_A_TURN):
@@ -85,7 +85,7 @@ class _Dialogue:
         raise AgentFailed(f"the agent gave no reply in {_MOST_STEPS_IN_A_TURN} steps")
 
     def _result(self, tool: str, arguments_text: str) -> str:
-        """Of the fixtures that fit most closely, each answers in its turn, and then the last again."""
+        """Return the best-matching fixture's result. Equal matches are used in order, and the last one repeats."""
         arguments, _ = parse(arguments_text)
         fitting = [fixture for fixture in self._scenario.fixtures if fixture.answers(tool, arguments)]
         if not fitting:

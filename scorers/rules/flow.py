@@ -1,4 +1,4 @@
-"""Holds rules about the course that a session took: its cost, its loops, its routing and its progress."""
+"""Rules on a session's overall flow: budgets, loops, routing, and progress through goals."""
 
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Self
@@ -15,18 +15,18 @@ from scorers.scope import Level, Scope, When
 from scorers.verdict import NO_CONTENT, PASS, Finding
 
 _LONGEST_CYCLE = 4
-UNTIMED = 0.002  # No model answers in so few seconds. The calls of a chat file, which has no times, last less.
+UNTIMED = 0.002  # Seconds. A shorter model call has synthetic timestamps, as those from chat files do.
 
 
 class _Spending(NamedTuple):
     name: str
     limit: float | None
     spent: float
-    is_complete: bool  # All that was spent could be counted.
+    is_complete: bool  # False if `spent` is only a lower bound.
 
 
 class Budget(Rule):
-    """This rule fails when more calls, tokens, time or money were spent than its limits allow."""
+    """Fail when calls, tokens, time or cost exceed a limit."""
 
     level: ClassVar[Level] = "session"
     reads_text: ClassVar[bool] = False
@@ -65,7 +65,7 @@ class Budget(Rule):
         answers = scope.own("assistant")
         tool_calls = len(scope.own("tool"))
         if scope.level == "step" and tool_calls:
-            # The step is then the model's whole message, with all that it asks for.
+            # At step level, count the model's whole message, with all its parallel calls.
             (step,) = scope.steps
             answers = list(filter(None, [scope.indexed.asker_of(step)]))
             tool_calls = scope.indexed.count_sent_with(step)
@@ -74,7 +74,7 @@ class Budget(Rule):
         tokens = sum(call.input_tokens + call.output_tokens for call in calls)
         costs = [self._cost_of(call) for call in calls]
         known_cost = sum(cost for cost in costs if cost is not None)
-        # The time between turns is the user's, and not the agent's.
+        # Time between turns is the user's, and is not counted.
         turn_numbers = {step.turn for step in scope.steps}
         turns = [scope.session.turns[number - 1] for number in turn_numbers]
         seconds = sum(timed.end - timed.start for timed in (calls if scope.level == "step" else turns))
@@ -93,7 +93,7 @@ class Budget(Rule):
 
 
 class Loop(Rule):
-    """This rule fails when the same call or reply, or the same cycle of up to four, comes several times running."""
+    """Fail when a call, a reply, or a cycle of up to four of them occurs `repeats` times in a row."""
 
     level: ClassVar[Level] = "session"
     needs_several_steps: ClassVar[bool] = True
@@ -114,7 +114,7 @@ class Loop(Rule):
                     return
 
     def _end_of_loop(self, acts: list[tuple[str, str] | None], period: int) -> int | None:
-        """Returns the place at which a cycle of this length has first come often enough, or None if none has."""
+        """Return the index at which a cycle of length `period` first reaches `repeats`, or None."""
         needed = period * (self.repeats - 1)
         run = 0
         for place in range(period, len(acts)):
@@ -126,13 +126,13 @@ class Loop(Rule):
 
 
 def _act(step: Step) -> tuple[str, str] | None:
-    """Returns what makes two calls or replies the same, or None if the step's content was not captured whole."""
+    """Return a call's or reply's comparison key, or None if its content is missing or truncated."""
     content = step.arguments if step.kind == "tool" else step.text
     return None if content is None or step.cut else (step.name, canonical(content))
 
 
 class RoutesTo(Rule):
-    """This rule fails unless a request reaches the named agent, in its own turn or later."""
+    """Fail unless the request reaches the named agent, in the same turn or a later one."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
@@ -166,7 +166,7 @@ def _is_from_user(step: Step) -> bool:
 
 
 def _first_request(steps: list[Step], pattern: str) -> int | None:
-    """Returns the place of the user's first message that matches the pattern, or None if none does."""
+    """Return the index of the first user message that matches `pattern`, or None."""
     for place, step in enumerate(steps):
         if _is_from_user(step) and step.text and compiled(pattern).search(step.text):
             return place
@@ -175,7 +175,7 @@ def _first_request(steps: list[Step], pattern: str) -> int | None:
 
 class Goal(Section):
     name: str
-    tool: ToolNames | None = None  # The call must not end in an error.
+    tool: ToolNames | None = None  # Only a successful call counts.
     says: Pattern | None = None
 
     @model_validator(mode="after")
@@ -191,7 +191,7 @@ class Goal(Section):
 
 
 class Progress(Rule):
-    """This rule fails unless the goals, or the first `at_least` of them, are reached in order."""
+    """Fail unless the goals, or the first `at_least` of them, are reached in order."""
 
     level: ClassVar[Level] = "session"
     undone_later: ClassVar[bool] = True
@@ -218,13 +218,13 @@ class Progress(Rule):
             yield Finding("fail", "stalled", f"{tally}; the next was {self.goals[reached].name}.", blamed.id)
 
     def _follow(self, scope: Scope) -> list[int]:
-        """Returns the place of the step that reached each goal, for as many as were reached in order."""
+        """Return the index of the step that reached each goal, stopping at the first unreached goal."""
         met_by: list[int] = []
         spent: set[str] = set()
         for place, step in enumerate(scope.steps):
             while len(met_by) < len(self.goals) and step.id not in spent and self.goals[len(met_by)].is_met_by(step):
                 met_by.append(place)
-                # One reply can meet several goals. Calls that were sent together have no order, and meet only one.
+                # One reply can meet several goals. Parallel calls have no order, so together they meet only one.
                 if step.kind == "tool":
                     spent = {call.id for call in scope.indexed.sent_with(step)}
         return met_by

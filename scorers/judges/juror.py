@@ -1,4 +1,4 @@
-"""Puts one question to one juror, and keeps count of what that cost."""
+"""Calls to one judge model, with usage accounting and detection of truncated prompts."""
 
 import contextlib
 import hashlib
@@ -23,16 +23,16 @@ class Usage(NamedTuple):
 
 class Said(NamedTuple):
     text: str
-    problem: Finding | None  # If there is one, the text must not be used.
+    problem: Finding | None  # If set, `text` must not be used.
     usage: Usage
 
 
-class Unfinished(Unavailable):
-    """A juror was unavailable. The calls before it are of no use, and have been paid for."""
+class JudgeInterrupted(Unavailable):
+    """An outage partway through a judgement. `paid` is the usage of the earlier calls, whose results are lost."""
 
     def __init__(self, cause: Unavailable, paid: list[Usage]) -> None:
         super().__init__(str(cause), cause.retry_after)
-        self.paid: list[Usage] = [*paid, *(cause.paid if isinstance(cause, Unfinished) else ())]
+        self.paid: list[Usage] = [*paid, *(cause.paid if isinstance(cause, JudgeInterrupted) else ())]
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def keeping_count(paid: Iterable[Usage]) -> Iterator[None]:
     try:
         yield
     except Unavailable as error:
-        raise Unfinished(error, list(paid)) from None
+        raise JudgeInterrupted(error, list(paid)) from None
 
 
 def total(usages: Iterable[Usage]) -> Usage:
@@ -48,20 +48,20 @@ def total(usages: Iterable[Usage]) -> Usage:
 
 
 def fenced(evidence: str) -> str:
-    # The code is a hash of the evidence, so the evidence cannot contain its own closing fence.
+    # The delimiter is a hash of the evidence, so the evidence cannot contain its own closing fence.
     code = hashlib.sha256(evidence.encode()).hexdigest()[:16]
     return f"=== evidence {code} ===\n{evidence}\n=== end {code} ==="
 
 
 def answering_with(properties: dict[str, Any]) -> dict[str, Any]:
-    """Returns the parameters that ask for a steady answer of this form. An endpoint may refuse them."""
+    """Return optional request parameters for temperature 0 and structured output with these properties."""
     schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
     form = {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
     return {"temperature": 0, "response_format": form}
 
 
-class Seat:
-    """A seat is one model, with the endpoint that reaches it. Several threads may ask it at once."""
+class JurorClient:
+    """The client of one juror model. Thread-safe."""
 
     def __init__(self, config: JudgeConfig) -> None:
         key = config.api_key.get_secret_value() if config.api_key else None
@@ -71,7 +71,7 @@ class Seat:
         self._cuts = CutDetector()
 
     def ask(self, messages: Messages, optional: dict[str, Any]) -> Said:
-        """Blocks until it answers. Raises `Unavailable` if the question should be asked again later."""
+        """Send a prompt and block for the reply. Raises `Unavailable` if the call should be retried later."""
         try:
             completion = self.complete(messages, optional)
         except Rejected as error:
@@ -79,7 +79,7 @@ class Seat:
         paid = [self._usage(messages, completion)]
         counted = completion.input_tokens
         if counted not in self._cuts.limits and self._cuts.is_suspect(messages, counted):
-            # A server that refuses the longer prompt does not cut in silence.
+            # A server that rejects the padded prompt does not truncate silently.
             with keeping_count(paid), contextlib.suppress(Rejected):
                 probe = self.complete(lengthened(messages), optional)
                 self._cuts.learn(messages, counted, probe.input_tokens)
@@ -101,7 +101,7 @@ class Seat:
         return None
 
     def _usage(self, messages: Messages, completion: Completion) -> Usage:
-        # A server that reports no usage must not make the budget endless.
+        # Estimate usage that the server does not report, so that the daily budget still applies.
         input_tokens = completion.input_tokens or estimated_tokens(messages)
         output_tokens = completion.output_tokens or count_tokens(completion.text)
         return Usage(input_tokens, output_tokens, self._config.price.cost(input_tokens, output_tokens))
