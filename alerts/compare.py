@@ -1,4 +1,4 @@
-"""Turns one metric's counts in a release and in its baseline into a comparison, by that metric's standard."""
+"""Comparison of one metric between a candidate and its baseline, at the thresholds of its `Standard`."""
 
 from collections.abc import Sequence
 
@@ -14,51 +14,51 @@ from alerts.stats.rates import Rate, interval
 from alerts.stats.validity import Segment
 
 _NAMING_LEVEL = 0.05
-_WORTH_A_LOOK = 2  # With an e-value under this, no fixed-sample test of a segment comes near its level.
+_LEAST_SEGMENT_E_VALUE = 2  # Below this e-value, a segment's fixed-sample test is never significant, and is skipped.
 _PATH_POINTS = 80
-_SURELY_MISSED = 5  # Where this many verdicts or values were to be expected, none at all is no accident.
-_SURELY_POSTED = 20  # If neither version has a value after this many sessions, nobody is posting it.
+_SURELY_MISSED = 5  # Expected number of verdicts or values from which having none counts as a gap.
+_SURELY_POSTED = 20  # Sessions after which a signal with no values counts as never posted.
 _MOSTLY = 0.5
 
 
 def compare_side_by_side(
     blank: Comparison,
-    own: Counts,
+    candidate: Counts,
     baseline: Counts,
     standard: Standard,
     tests_non_inferiority: bool,
     segments: Sequence[Segment] = (),
     weight: float = 1.0,
 ) -> Comparison:
-    """Fill in a comparison from two arms that served at the same time, as `side_by_side` returns them.
+    """Complete the comparison `blank` for two concurrent arms, as `side_by_side` returns them.
 
-    Each of the `segments` is tested too. A session counts for `weight` of one, which is less where users repeat.
+    Each of the `segments` is tested too. `weight` is the inverse design effect: under 1 where users repeat.
     """
-    counted = own.scored, baseline.scored
-    own, baseline = own.scaled(weight), baseline.scaled(weight)
-    result = _with_rates(blank, own, baseline.weighted_like(own), standard)
+    counted = candidate.scored, baseline.scored
+    candidate, baseline = candidate.scaled(weight), baseline.scaled(weight)
+    result = _with_rates(blank, candidate, baseline.weighted_like(candidate), standard)
     result.own.scored, result.baseline.scored = counted
-    segments = segments if standard.tests_segments and own.failed.any() else ()
-    against = Bet(own, baseline)
+    segments = segments if standard.tests_segments and candidate.failed.any() else ()
+    against = Bet(candidate, baseline)
     evidence = against.evidence(standard.ratio)
     result.evidence = evidence.peak
     result.threshold = standard.threshold / (1 - SEGMENTS_SHARE) if segments else standard.threshold
     result.path = _path(evidence)
     _add_proof(result, against, standard, result.threshold)
     if not result.worse:
-        result.better = evidence_worse(baseline, own, standard.ratio).peak >= standard.threshold
+        result.better = evidence_worse(baseline, candidate, standard.ratio).peak >= standard.threshold
     if segments:
-        _test_segments(result, against, (own, baseline), standard, segments, weight)
+        _test_segments(result, against, (candidate, baseline), standard, segments, weight)
     if result.role in NEEDS_NON_INFERIORITY and tests_non_inferiority and not result.worse:
-        _add_non_inferiority(result, non_inferiority_side_by_side(own, baseline, standard.tolerance))
-        result.may_be_gross = not result.cleared and largest_rise(own, baseline) >= GROSS_RISE
+        _add_non_inferiority(result, non_inferiority_side_by_side(candidate, baseline, standard.tolerance))
+        result.may_be_gross = not result.cleared and largest_rise(candidate, baseline) >= GROSS_RISE
     return result
 
 
 def _add_proof(
     result: Comparison, against: Bet, standard: Standard, threshold: float, strata: Array | None = None
 ) -> bool:
-    """Mark the result as worse if the evidence in these strata has reached the threshold, and return whether it has."""
+    """Mark the result as worse if the e-value in these strata has reached the threshold, and return whether it has."""
     evidence = against.evidence(standard.ratio, strata=strata)
     proven = evidence.first_reached(threshold)
     if proven is None:
@@ -79,21 +79,27 @@ def _test_segments(
     segments: Sequence[Segment],
     weight: float,
 ) -> None:
-    """Test each segment at its part of the error rate, and add those that are proven or trend worse."""
+    """Test each segment with a Bonferroni correction, and add those that are proven or trend worse to the result."""
     is_worse_overall = result.worse
     threshold = standard.threshold * len(segments) / SEGMENTS_SHARE
     for segment in segments:
         is_proven = _add_proof(result, against, standard, threshold, segment.strata)
         peak = against.evidence(standard.ratio, strata=segment.strata).peak
-        if not is_proven and (peak < _WORTH_A_LOOK or not (is_worse_overall or result.role in GATING)):
+        if not is_proven and (peak < _LEAST_SEGMENT_E_VALUE or not (is_worse_overall or result.role in GATING)):
             continue
-        own = arms[0].in_strata(segment.strata)
-        baseline = arms[1].in_strata(segment.strata).weighted_like(own)
+        candidate = arms[0].in_strata(segment.strata)
+        baseline = arms[1].in_strata(segment.strata).weighted_like(candidate)
         # Once the whole is proven worse, naming a segment decides nothing, and needs only its own error rate.
         level = (_NAMING_LEVEL if is_worse_overall else standard.trend_level) / len(segments)
-        if own.scored and baseline.scored and (is_proven or p_of_worse(own, baseline, standard.ratio) < level):
+        if (
+            candidate.scored
+            and baseline.scored
+            and (is_proven or p_of_worse(candidate, baseline, standard.ratio) < level)
+        ):
             is_proven |= is_worse_overall
-            sides = [_side(arm).model_copy(update={"scored": round(arm.scored / weight)}) for arm in (own, baseline)]
+            sides = [
+                _side(arm).model_copy(update={"scored": round(arm.scored / weight)}) for arm in (candidate, baseline)
+            ]
             result.segments.append(SegmentResult(name=segment.name, own=sides[0], baseline=sides[1], proven=is_proven))
     result.segments.sort(key=lambda item: (not item.proven, item.baseline.rate - item.own.rate))
     result.only_in_segments = (
@@ -104,9 +110,10 @@ def _test_segments(
 
 
 def allow_for_missing(among_values: Comparison, bad_of_all: Comparison, without_good: Comparison) -> Comparison:
-    """Keep of a signal's result only what holds among all sessions too, since a release can change who has a value.
+    """Drop those findings on an outcome that do not survive an intention-to-treat analysis.
 
-    The other two compare the share of all sessions that have a bad value, and that lack a good one.
+    A release can change which sessions have a value. So `among_values` is checked against two comparisons over all
+    sessions: of the share with a bad value, and of the share with no good one.
     """
     result = among_values.model_copy()
     result.worse &= bad_of_all.worse
@@ -118,27 +125,27 @@ def allow_for_missing(among_values: Comparison, bad_of_all: Comparison, without_
 
 
 def compare_over_time(
-    blank: Comparison, own: Counts, before: Counts, standard: Standard, tests_non_inferiority: bool
+    blank: Comparison, candidate: Counts, before: Counts, standard: Standard, tests_non_inferiority: bool
 ) -> Comparison:
-    """Fills in a comparison of a release with the time before it. Whether it is worse is for a diagnosis to say."""
-    result = _with_rates(blank, own, before, standard)
-    if own.scored and before.scored:
-        result.difference = _as_difference(difference_over_time(own, before))
+    """Complete the before-and-after comparison `blank`. The caller sets `worse`, from the drift diagnosis."""
+    result = _with_rates(blank, candidate, before, standard)
+    if candidate.scored and before.scored:
+        result.difference = _as_difference(difference_over_time(candidate, before))
         result.is_large = not standard.large_rise or result.difference.low > 100 * standard.large_rise
         result.better = result.difference.high < 0
     if result.role in NEEDS_NON_INFERIORITY and tests_non_inferiority and before.total:
         usual = float((before.failed / before.probability).sum() / before.total)
-        _add_non_inferiority(result, non_inferiority_over_time(own, usual, standard.tolerance))
-    result.may_be_gross = not result.cleared and largest_rise(own, before) >= GROSS_RISE
+        _add_non_inferiority(result, non_inferiority_over_time(candidate, usual, standard.tolerance))
+    result.may_be_gross = not result.cleared and largest_rise(candidate, before) >= GROSS_RISE
     return result
 
 
-def with_difference(comparison: Comparison, own: Counts, baseline: Counts) -> Comparison:
-    """Adds the size of a side-by-side difference. It is for the report, and no decision depends on it."""
-    if not (own.scored and baseline.scored and (own.rate or baseline.rate)):
+def with_difference(comparison: Comparison, candidate: Counts, baseline: Counts) -> Comparison:
+    """Add the difference and its confidence interval to a side-by-side comparison. No decision depends on them."""
+    if not (candidate.scored and baseline.scored and (candidate.rate or baseline.rate)):
         return comparison
-    difference = _as_difference(difference_side_by_side(own, baseline))
-    # The bounds go by the latest evidence, while a proof stands once it has been reached.
+    difference = _as_difference(difference_side_by_side(candidate, baseline))
+    # The bounds use the latest e-value, while a rejection stands once the threshold has been crossed.
     if comparison.worse and not comparison.only_in_segments and difference.points > 0:
         difference.low = max(0.0, difference.low)
     if comparison.better and difference.points < 0:
@@ -147,30 +154,32 @@ def with_difference(comparison: Comparison, own: Counts, baseline: Counts) -> Co
     return comparison
 
 
-def coverage_of_signal(own: Counts, baseline: Counts, own_sessions: int, baseline_sessions: int) -> Coverage:
-    """Says whether a signal has values on the release, and if not, why. The counts are of whole arms."""
-    if not own_sessions:
+def coverage_of_signal(
+    candidate: Counts, baseline: Counts, candidate_sessions: int, baseline_sessions: int
+) -> Coverage:
+    """Classify whether the candidate has the values of a signal that its baseline leads one to expect."""
+    if not candidate_sessions:
         return "pending"
-    expected = baseline.scored * own_sessions / max(1, baseline_sessions)
+    expected = baseline.scored * candidate_sessions / max(1, baseline_sessions)
     # A release may really get half as much feedback, but hardly a quarter.
-    if expected - 4 * own.scored >= _SURELY_MISSED:
+    if expected - 4 * candidate.scored >= _SURELY_MISSED:
         return "gap"
-    if own.scored:
+    if candidate.scored:
         return "compared"
-    is_never_posted = not baseline.scored and own_sessions >= _SURELY_POSTED
+    is_never_posted = not baseline.scored and candidate_sessions >= _SURELY_POSTED
     return "gap" if is_never_posted else "pending"
 
 
-def coverage_of_criterion(own: Counts, baseline: Counts, own_sessions: int) -> Coverage:
-    """Says whether a criterion has verdicts on the release, and if not, why. The counts are of whole arms."""
-    if not own_sessions:
+def coverage_of_criterion(candidate: Counts, baseline: Counts, candidate_sessions: int) -> Coverage:
+    """Classify whether the candidate has the verdicts of a criterion that its baseline leads one to expect."""
+    if not candidate_sessions:
         return "pending"
-    picked = own.picked.sum()
-    missing = (own.unknown.sum() + own.unresolved.sum()) / picked if picked else 1.0
+    picked = candidate.picked.sum()
+    missing = (candidate.unknown.sum() + candidate.unresolved.sum()) / picked if picked else 1.0
     always_missing = baseline.unknown.sum() / max(1, baseline.picked.sum())
     if missing - always_missing >= _MOSTLY:
         return "gap"
-    if own.scored:
+    if candidate.scored:
         return "compared"
     if missing:
         return "not_captured"
@@ -179,12 +188,12 @@ def coverage_of_criterion(own: Counts, baseline: Counts, own_sessions: int) -> C
     return "not_applicable" if not baseline.scored or expected >= _SURELY_MISSED else "pending"
 
 
-def _with_rates(blank: Comparison, own: Counts, baseline: Counts, standard: Standard) -> Comparison:
-    result = blank.model_copy(update={"own": _side(own), "baseline": _side(baseline), "segments": []})
-    if own.scored and baseline.scored:
-        if p_of_worse(own, baseline, standard.ratio) < standard.trend_level:
+def _with_rates(blank: Comparison, candidate: Counts, baseline: Counts, standard: Standard) -> Comparison:
+    result = blank.model_copy(update={"own": _side(candidate), "baseline": _side(baseline), "segments": []})
+    if candidate.scored and baseline.scored:
+        if p_of_worse(candidate, baseline, standard.ratio) < standard.trend_level:
             result.leans = "worse"
-        elif p_of_worse(baseline, own, standard.ratio) < standard.trend_level:
+        elif p_of_worse(baseline, candidate, standard.ratio) < standard.trend_level:
             result.leans = "better"
     return result
 
@@ -201,7 +210,7 @@ def _as_difference(change: Rate) -> Difference:
 
 
 def _path(evidence: EValues) -> list[tuple[float, float]]:
-    """Returns enough points of the evidence for a chart, its peak among them."""
+    """Return a downsampled series of the log10 e-value for a chart, including its peak."""
     if not len(evidence.minutes):
         return []
     evenly_spaced = np.linspace(0, len(evidence.minutes) - 1, _PATH_POINTS).astype(int)
@@ -212,7 +221,7 @@ def _path(evidence: EValues) -> list[tuple[float, float]]:
 
 
 def _onset(evidence: EValues, proven: int) -> float:
-    """Returns the minute that the trouble began in: where the evidence turned, if it was first for the release."""
+    """Estimate the regression's first minute: the e-value's minimum if it fell at first, and else the start."""
     lowest = evidence.log_e[evidence.minutes <= proven].argmin()
     had_been_for_it = evidence.log_e[lowest] < -1
     return float(evidence.minutes[lowest if had_been_for_it else 0])

@@ -1,4 +1,4 @@
-"""Defines the `signals`, `monitor` and `alerts` sections of the config."""
+"""The `signals`, `monitor` and `alerts` sections of the config."""
 
 import base64
 import math
@@ -9,21 +9,21 @@ from pydantic import Field, HttpUrl, Secret, SecretStr, model_validator
 from alerts.notify.alert import AlertKind, Severity
 from ingest.common.config import Duration, Names, Section
 
-# The usual scales, as their highest value and their threshold: yes or no, 1 to 5, and 0 to 10.
+# Common rating scales as (maximum, threshold): yes or no, 1 to 5, and 0 to 10.
 _USUAL_SCALES = ((1, 0.5), (5, 3.5), (10, 6.5))
 _ROUTING_KEY_LENGTH = 32
 
 
 class SignalConfig(Section):
-    good: Literal["high", "low"] | None = None  # Known signals need none.
-    threshold: float | None = Field(None, allow_inf_nan=False)  # A value at or above it is high.
+    good: Literal["high", "low"] | None = None  # Optional for `KNOWN_SIGNALS`.
+    threshold: float | None = Field(None, allow_inf_nan=False)  # Lowest value that counts as high.
     delay: Duration | None = None
     ratio: float | None = Field(None, ge=1, le=100)
-    tools: Names = ()  # Calling one of these sets the signal to 1.
+    tools: Names = ()  # Tools whose call sets the signal to 1.
 
     @property
     def bad_values(self) -> tuple[float, float]:
-        """A value is bad from the first bound on, and below the second. The store's queries take this range."""
+        """The half-open range of bad values, in the form that the store's queries take."""
         if self.threshold is None:
             return math.inf, math.inf
         if self.good == "high":
@@ -35,7 +35,7 @@ class SignalConfig(Section):
         return lowest <= value < limit
 
     def on_scale(self, highest: float) -> Self:
-        """Returns this config with the threshold of the scale that reaches `highest`, unless it already has one."""
+        """Return this config with a default threshold, taken from the smallest rating scale that reaches `highest`."""
         if self.threshold is not None:
             return self
         for top, threshold in _USUAL_SCALES:
@@ -47,7 +47,7 @@ class SignalConfig(Section):
 _YES_IS_GOOD = SignalConfig(good="high", threshold=0.5)
 _YES_IS_BAD = SignalConfig(good="low", threshold=0.5)
 
-MEASURED_SIGNALS = ("latency", "tokens")  # These are bad above the baseline's earlier 90th percentile.
+MEASURED_SIGNALS = ("latency", "tokens")  # Bad above the baseline's earlier 90th percentile.
 EXPERIENCE_SIGNALS = {
     "thumbs": _YES_IS_GOOD,
     "thumbs_up": _YES_IS_GOOD,
@@ -61,7 +61,7 @@ EXPERIENCE_SIGNALS = {
     "unanswered": _YES_IS_BAD,
     **dict.fromkeys(MEASURED_SIGNALS, SignalConfig(good="low", ratio=1.5)),
 }
-# Their meaning needs no configuration. They gate a release only if the config names them.
+# Signals that need no `good` in the config. They can roll a release back only if the config names them.
 KNOWN_SIGNALS = EXPERIENCE_SIGNALS | {"task_completed": _YES_IS_GOOD}
 
 
@@ -83,7 +83,7 @@ class MonitorConfig(Section):
 
 
 class Webhook(Section):
-    url: Secret[HttpUrl]  # Many services put the credential in the address.
+    url: Secret[HttpUrl]  # Secret, since many services put the credential in the URL.
     format: Literal["standard", "slack", "feishu", "pagerduty", "alertmanager"] = "standard"
     secret: SecretStr | None = None
     kinds: tuple[AlertKind, ...] = ()

@@ -23,10 +23,10 @@ from alerts.evidence import (
 
 # A baseline with no failure in this many sessions very likely fails in under 1.5% of them, by the rule of three.
 CLEAN_RECORD = 200
-_ENOUGH_TO_SPEAK = 30  # With fewer values than this, an outcome says little of a release unless most sessions have one.
+_ENOUGH_TO_SPEAK = 30  # Minimum values for an outcome to excuse a proxy metric, unless most sessions have one.
 _PROMISING_LEAD = 0.05
 _WITHDRAWABLE_FOR = 86400
-_BESIDE_UNTIL_THE_DEADLINE = 120  # The last sessions of a baseline that still serves can be this many seconds old.
+_BESIDE_UNTIL_THE_DEADLINE = 120  # Seconds by which the last stored session of a serving baseline can lag.
 _HOLDS: dict[MetricRole, HoldGround] = {
     **dict.fromkeys(("outcome", "criterion"), "trade_off"),
     **dict.fromkeys(("breakage", "symptom"), "mechanics"),
@@ -37,17 +37,17 @@ _HOLDS: dict[MetricRole, HoldGround] = {
 
 
 class Ground(Enum):
-    """This says why a ruling is what it is. `tracejury/monitor/explain.py` puts each into words."""
+    """The reason for a ruling. `tracejury/monitor/explain.py` puts each into words."""
 
     NEW_P0_FAILURE = "new_p0_failure"
     PROVEN_WORSE = "proven_worse"
     HELD = "held"
-    ALL_NON_INFERIOR = "all_cleared"
+    ALL_NON_INFERIOR = "all_non_inferior"
     NOTHING_NEW = "nothing_new"
     NO_BASELINE = "no_baseline"
     GONE_QUIET = "gone_quiet"
     NOTHING_GATES = "nothing_gates"
-    INCONCLUSIVE = "not_yet_cleared"
+    INCONCLUSIVE = "inconclusive"
     IN_DOUBT = "in_doubt"
 
 
@@ -55,11 +55,11 @@ class Ground(Enum):
 class Ruling:
     decision: Decision
     ground: Ground
-    metrics: Sequence[Comparison] = ()  # These are the comparisons that the ground is about.
+    metrics: Sequence[Comparison] = ()  # The comparisons behind the ground.
     p0: P0Failures | None = None
     hold: HoldGround | None = None
     check: Check | None = None
-    by_deadline: bool = False  # The ground alone would have meant waiting.
+    by_deadline: bool = False  # True if the ground alone would have meant `wait`.
 
 
 def decide(evidence: ReleaseEvidence) -> Ruling:
@@ -70,7 +70,7 @@ def decide(evidence: ReleaseEvidence) -> Ruling:
 
 
 def is_withdrawn(proven_at: float, latest_session_at: float, failures_now: int) -> bool:
-    """Says whether a rollback for a P0 failure falls, since a late turn has shown that the failure never happened."""
+    """Return whether a rollback for a P0 failure is withdrawn, because late spans have reversed the verdict."""
     return not failures_now and proven_at > latest_session_at - _WITHDRAWABLE_FOR
 
 
@@ -100,25 +100,25 @@ def _is_decisive(worse: Comparison, comparisons: Sequence[Comparison]) -> bool:
     if worse.role == "breakage":
         return worse.is_large
     if worse.role == "symptom":
-        return worse.is_large and not _an_outcome_holds_up(worse, comparisons)
+        return worse.is_large and not _outcomes_excuse(worse, comparisons)
     # One judge does not excuse another: an agent that says less is better grounded, and helps nobody.
     excuses = [item for item in comparisons if item.is_outcome and (item.is_signal or worse.family != "judge")]
     return not any(map(_is_ahead, excuses))
 
 
 def _is_ahead(outcome: Comparison) -> bool:
-    """A rule is proven long before an outcome can be, and a rollback is final. So a promising outcome gets time."""
+    """Return whether an outcome may yet prove better. Rules reach significance sooner, and a rollback is final."""
     leads = bool(outcome.own.scored) and outcome.baseline.rate - outcome.own.rate >= _PROMISING_LEAD
     return leads or outcome.better or outcome.leans == "better" or _is_awaited(outcome)
 
 
 def _is_awaited(outcome: Comparison) -> bool:
-    """Says whether it is a signal whose `delay` has not yet passed for any session."""
+    """Return whether a named signal has no session past its `delay` yet."""
     return outcome.role == "outcome" and outcome.is_signal and outcome.coverage == "pending"
 
 
-def _an_outcome_holds_up(symptoms: Comparison, comparisons: Sequence[Comparison]) -> bool:
-    """Symptoms are proven long before an outcome can be. While the outcomes look sound, they get the time for that."""
+def _outcomes_excuse(symptoms: Comparison, comparisons: Sequence[Comparison]) -> bool:
+    """Return whether the outcomes are pending or not trending worse, so that a proxy metric should only hold."""
     enough = min(_ENOUGH_TO_SPEAK, symptoms.own.scored / 2)
     known = [item for item in comparisons if item.is_outcome and min(item.own.scored, item.baseline.scored) >= enough]
     if not known:
@@ -127,7 +127,7 @@ def _an_outcome_holds_up(symptoms: Comparison, comparisons: Sequence[Comparison]
 
 
 def _hold(evidence: ReleaseEvidence) -> Ruling | None:
-    if evidence.promoted_by_hand:  # A person has already looked.
+    if evidence.promoted_by_hand:  # A person has already reviewed it.
         return None
     for p0 in evidence.p0_failures:
         if not p0.baseline_failures:
@@ -156,7 +156,7 @@ def _promote_or_wait(evidence: ReleaseEvidence) -> Ruling:
     if open_questions := list(filter(stops_promotion, comparisons)):
         return Ruling("wait", Ground.INCONCLUSIVE, open_questions)
     if doubt := _first_doubt(evidence):
-        # Only a person can lift this one, so there is nothing to wait for.
+        # Only an override can lift this check, so waiting is pointless.
         is_lasting = doubt.name == "baseline_rolled_back"
         return _held(doubt.name, check=doubt) if is_lasting else Ruling("wait", Ground.IN_DOUBT, check=doubt)
     return Ruling("promote", Ground.ALL_NON_INFERIOR, gating)
@@ -187,7 +187,7 @@ def _at_the_deadline(waiting: Ruling, evidence: ReleaseEvidence) -> Ruling:
 
     comparisons = counted(evidence.comparisons or ())
     trending = [item for item in comparisons if item.leans == "worse"]
-    # The deadline has one look. If later ones could end the hold, chance would promote every release in the end.
+    # The deadline's test is made once. If later evaluations could end the hold, chance would promote every release.
     if trending or evidence.standing_hold == "leans_worse":
         return _held("leans_worse", trending or waiting.metrics)
     if evidence.is_quiet:
@@ -202,7 +202,7 @@ def _at_the_deadline(waiting: Ruling, evidence: ReleaseEvidence) -> Ruling:
 
 
 def counted(comparisons: Sequence[Comparison]) -> list[Comparison]:
-    """Return the comparisons that can stand in the way of a promotion."""
+    """Return the comparisons that can block a promotion."""
     found = [item for item in comparisons if item.role in CAN_HOLD and item.coverage != "not_applicable"]
     if better_outcomes(comparisons):
         return [item for item in found if item.role not in PROXIES]

@@ -1,4 +1,4 @@
-"""Defines all that is known of a release when it is decided. `decide.py` reads nothing else."""
+"""The input of the release policy. `decide.py` reads nothing else."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,30 +14,30 @@ MetricFamily = Literal["rule", "judge", "experience", "business", "group"]  # A 
 Method = Literal["canary", "before_after"]
 
 MetricRole = Literal[
-    "outcome",  # It says how things went for the user: a signal that the config names, or a trusted judge.
-    "criterion",  # It is one of the team's own P0 or P1 rules, or a limit that they set on latency, tokens or errors.
-    "breakage",  # It is the group of rules whose failures users see.
-    "symptom",  # It is the group of rules that fail when the agent struggles.
-    "advisory",  # It can hold a release, but not roll one back: a judge that is not calibrated, or an unnamed outcome.
-    "complaint",  # It is what users say: a complaint, a repeated question, or a request for a person. It can hold.
-    "transfer",  # It is the handoffs to a person, which are often right. A gross rise can hold.
-    "missing",  # It is the share of sessions that lack an answer or a good outcome. It can hold.
-    "member",  # It is a rule of a group, which decides for it.
-    "watched",  # It can only notify.
+    "outcome",  # How things went for the user: a signal that the config names, or a calibrated judge.
+    "criterion",  # A team's own P0 or P1 rule, or its limit on latency, tokens or errors.
+    "breakage",  # Guardrail metric: the rules whose failures users see.
+    "symptom",  # Proxy metric: the rules that fail when the agent struggles.
+    "advisory",  # An uncalibrated judge, or an outcome that the config does not name. Can only hold.
+    "complaint",  # Complaints, repeated questions and requests for a person. Can only hold.
+    "transfer",  # Handoffs to a person, which are often right. Only a gross rise holds.
+    "missing",  # Sessions with no answer or no good outcome. Can only hold.
+    "member",  # A rule whose group decides for it.
+    "watched",  # Can only notify.
 ]
 GATING: tuple[MetricRole, ...] = ("outcome", "criterion", "breakage", "symptom")
 CAN_HOLD: tuple[MetricRole, ...] = (*GATING, "advisory", "missing", "complaint", "transfer")
-# A promotion needs these to be non-inferior.
+# Roles that must be shown non-inferior for a promotion.
 NEEDS_NON_INFERIORITY: tuple[MetricRole, ...] = (*GATING, "missing")
-# These only guess at the outcome, and so do not count once an outcome is proven better.
+# Proxies for the outcome, which stop counting once an outcome is proven better.
 PROXIES: tuple[MetricRole, ...] = ("symptom", "complaint", "transfer")
 
 Coverage = Literal[
     "compared",
-    "pending",  # It is too early to have any verdict or value.
+    "pending",  # Too early for any verdict or value.
     "not_applicable",
     "not_captured",  # The traces of both versions lack what it needs.
-    "gap",  # The release lacks verdicts or values that it should have.
+    "gap",  # The candidate lacks verdicts or values that it should have.
 ]
 CheckName = Literal["baseline_rolled_back", "sample_ratio", "comparable", "outage", "behind"]
 HoldGround = (
@@ -49,7 +49,7 @@ HoldGround = (
 
 
 class Side(BaseModel):
-    """This is one arm's failure rate, with its 95% interval."""
+    """One arm's failure rate, with its 95% confidence interval."""
 
     rate: float = 0
     low: float = 0
@@ -58,7 +58,7 @@ class Side(BaseModel):
 
 
 class Difference(BaseModel):
-    """This is the release's failure rate less its baseline's, in points. Each bound holds in 95% of releases."""
+    """The candidate's failure rate minus the baseline's, in percentage points, with anytime-valid 95% bounds."""
 
     points: float
     low: float
@@ -75,7 +75,7 @@ class SegmentResult(BaseModel):
 
 
 class Comparison(BaseModel):
-    """This is one metric in a release and in its baseline. It is stored with the release."""
+    """One metric compared between the candidate (`own`) and its baseline. Stored with the release."""
 
     metric: str
     family: MetricFamily
@@ -83,25 +83,25 @@ class Comparison(BaseModel):
     gates: bool
     method: Method
     is_p0: bool = False
-    members: list[str] = []  # These are the rules of a group.
+    members: list[str] = []  # The rules of a group.
     coverage: Coverage = "compared"
     own: Side = Side()
     baseline: Side = Side()
     difference: Difference | None = None
     by_turn: bool = False
-    worse: bool = False  # It is proven worse, overall or in a segment.
-    only_in_segments: bool = False  # Overall it is not proven worse, and does not trend worse.
+    worse: bool = False  # Proven worse, overall or in a segment.
+    only_in_segments: bool = False  # Worse in a segment, while overall neither proven nor trending worse.
     segments: list[SegmentResult] = []
-    may_be_gross: bool = False  # Its sessions are too few to rule out a gross regression.
-    is_large: bool = False  # The rise is as large as a rollback takes, for a metric of this role.
+    may_be_gross: bool = False  # Too few sessions to rule out a gross regression.
+    is_large: bool = False  # Proven to have risen by the role's minimum effect size.
     better: bool = False
-    leans: Literal["worse", "better"] | None = None  # This is what one look says, and is no proof.
+    leans: Literal["worse", "better"] | None = None  # The trend by a fixed-sample test, which is no proof.
     since: float | None = None
     proven_at: float | None = None
     diagnosis: Diagnosis | None = None
-    evidence: float | None = None  # This is the highest e-value so far for "it is worse".
-    threshold: float | None = None  # It is proven worse when the evidence reaches this.
-    path: list[tuple[float, float]] = []  # Each point is a time, and log10 of the evidence then.
+    evidence: float | None = None  # Highest e-value so far that the candidate is worse.
+    threshold: float | None = None  # The e-value that proves it worse.
+    path: list[tuple[float, float]] = []  # Pairs of Unix time and log10 e-value.
     cleared: bool = False
     minutes_left: float | None = None
     note: str = ""
@@ -116,13 +116,13 @@ class Comparison(BaseModel):
 
 
 def is_outcome(role: MetricRole, family: MetricFamily) -> bool:
-    """A posted outcome says how things went even if the config does not name it. An uncalibrated judge may not."""
+    """Return whether a metric measures the outcome. An unnamed posted one does; an uncalibrated judge does not."""
     return role == "outcome" or (role == "advisory" and family != "judge")
 
 
 @dataclass(slots=True, frozen=True)
 class P0Failures:
-    """These are a release's failures of a P0 rule, and its baseline's record on that rule in the last week."""
+    """A candidate's failures of a P0 rule, and its baseline's record on that rule in the last week."""
 
     criterion: str
     scorer_version: str
@@ -134,11 +134,11 @@ class P0Failures:
 
 @dataclass(slots=True, frozen=True)
 class Check:
-    """One condition for a valid comparison. One that is not `ok` stops a promotion, and one that has `failed` holds."""
+    """A validity check of the comparison. Any state but `ok` blocks a promotion, and `failed` holds the release."""
 
     name: CheckName
     state: Literal["ok", "in_doubt", "failed"]
-    finding: str  # This clause says what was found.
+    finding: str  # A clause for the reasons.
     remedy: str = ""
 
 
@@ -147,20 +147,20 @@ class RunningDeadline:
     outcome: Literal["promote", "rollback"]
     length: float
     due: float
-    is_declared: bool  # It was set for this release, and is not the config's default.
+    is_declared: bool  # Set for this release, rather than by the config.
 
 
 @dataclass(slots=True, frozen=True)
 class ReleaseEvidence:
     now: float
-    standing: Decision = "wait"  # This is the decision before this look.
+    standing: Decision = "wait"  # The decision before this evaluation.
     standing_hold: HoldGround | None = None
     promoted_by_hand: bool = False
-    accepted: Sequence[str] = ()  # A person promoted it while it was held for a rise of these metrics.
+    accepted: Sequence[str] = ()  # Metrics whose rise a person accepted by promoting it.
     has_baseline: bool = True
-    comparisons: Sequence[Comparison] | None = None  # It is None if this look did not compare the release.
+    comparisons: Sequence[Comparison] | None = None  # None if this evaluation skipped the comparison.
     p0_failures: Sequence[P0Failures] = ()
-    is_quiet: bool = False  # It has stopped sending sessions, while other versions go on.
+    is_quiet: bool = False  # Stopped sending sessions while other versions go on.
     checks: Sequence[Check] = ()
-    alone_since: float | None = None  # From this time on, its baseline no longer served beside it.
+    alone_since: float | None = None  # When the baseline stopped serving beside it.
     deadline: RunningDeadline | None = None

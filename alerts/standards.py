@@ -1,4 +1,4 @@
-"""Sets each metric's standard of proof by its role: its share of the error rate, and how large a rise matters."""
+"""Allocation of alpha among a release's metrics, and the minimum effect size for each role."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,24 +9,23 @@ from alerts.config import MonitorConfig
 from alerts.evidence import CAN_HOLD, GATING, MetricRole
 from alerts.stats.promotion import Tolerance
 
-# A rollback may be wrong with the chance alpha, which the roles that are present share by these weights. Outcomes get
-# more than all the rest together, since they alone say whether users are worse off. A team's own criteria say what it
-# cares about, and so get as much as our two guesses together.
+# Weights for splitting alpha among the roles that are present. Outcomes get more than the rest together, since they
+# alone say whether users are worse off. A team's own criteria get as much as the two built-in groups together.
 _WEIGHTS: dict[MetricRole, int] = {"outcome": 6, "criterion": 2, "breakage": 1, "symptom": 1}
 _CAN_TREND: tuple[MetricRole, ...] = (*GATING, "advisory", "missing")
 
-# A better agent may well try more, and so have more symptoms. Only one more session in five is past explaining so.
+# A better agent may try more, and so fail more proxy metrics. A rise of 20 points is too large to be explained so.
 GROSS_RISE = 0.2
-# Half of that is the most that a promotion leaves possible. A ratio alone would let 50% of failures become 75%.
+# Absolute non-inferiority margin. A ratio alone would let a failure rate of 50% become 75%.
 MOST_TOLERATED_RISE = GROSS_RISE / 2
-# Notices can be about many metrics and decide nothing, so together they get a fifth of alpha.
+# Notices cover many metrics and decide nothing, so together they get a fifth of alpha.
 _NOTICES_ARE_RARER = 5
-# Where there are segments, they share this part of a metric's error rate, and the test of all traffic has the rest.
+# The part of a metric's alpha that its segments share, if it has any.
 SEGMENTS_SHARE = 0.25
 
 
-class Contender(NamedTuple):
-    """This is as much of a metric as its standard depends on."""
+class MetricKind(NamedTuple):
+    """The properties of a metric that determine its `Standard`."""
 
     role: MetricRole
     is_outcome: bool
@@ -35,16 +34,17 @@ class Contender(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class Standard:
-    threshold: float  # A difference is proven when its e-value reaches this.
-    ratio: float  # It must be this many times worse to count at all.
-    large_rise: float  # It must be proven to have risen by this much to roll back or, if it cannot, to hold.
-    trend_level: float  # It leans one way when a single look has a p-value under this.
+    threshold: float  # The e-value that proves a difference.
+    ratio: float  # Ratio of failure rates that the null hypothesis allows.
+    # Minimum effect size, as a difference of rates, for a rollback or, in a role that cannot roll back, a hold.
+    large_rise: float
+    trend_level: float  # Significance level of the fixed-sample test for a trend.
     tolerance: Tolerance
     tests_segments: bool = False
 
 
-def standards_of(metrics: Sequence[Contender], config: MonitorConfig) -> list[Standard]:
-    """Returns a standard for each of the metrics that one release is compared on."""
+def standards_of(metrics: Sequence[MetricKind], config: MonitorConfig) -> list[Standard]:
+    """Return the test thresholds for each of a release's metrics, in their order."""
     large_rises = dict.fromkeys(("breakage", "complaint"), config.margin) | dict.fromkeys(
         ("symptom", "transfer"), GROSS_RISE
     )
@@ -61,18 +61,18 @@ def standards_of(metrics: Sequence[Contender], config: MonitorConfig) -> list[St
     ]
 
 
-def _error_rate(role: MetricRole, metrics: Sequence[Contender], alpha: float) -> float:
+def _error_rate(role: MetricRole, metrics: Sequence[MetricKind], alpha: float) -> float:
     present = Counter(metric.role for metric in metrics)
     if role in _WEIGHTS:
         share = _WEIGHTS[role] / sum(_WEIGHTS.get(name, 0) for name in present)
         return alpha * share / present[role]
-    if role in CAN_HOLD:  # These can only hold, and share half of the chance that a rollback has of being wrong.
+    if role in CAN_HOLD:  # Roles that can only hold share a further half of alpha.
         return alpha / 2 / sum(present[name] for name in CAN_HOLD if name not in GATING)
     return alpha / _NOTICES_ARE_RARER / (present["watched"] + present["member"])
 
 
-def _trend_level(metric: Contender, metrics: Sequence[Contender], alpha: float) -> float:
-    """At a deadline, the outcomes together lean by chance in alpha of all releases, and the rest in half as many."""
+def _trend_level(metric: MetricKind, metrics: Sequence[MetricKind], alpha: float) -> float:
+    """Return a metric's level for the trend test: the outcomes share alpha, and the other metrics half of it."""
     if metric.role not in _CAN_TREND:
         return 0.0
     peers = sum(other.role in _CAN_TREND and other.is_outcome == metric.is_outcome for other in metrics)
@@ -80,8 +80,9 @@ def _trend_level(metric: Contender, metrics: Sequence[Contender], alpha: float) 
 
 
 def _slack(role: MetricRole, config: MonitorConfig) -> float:
-    """A rollback needs breakage to be surely over `margin`, and promotion surely under twice that.
+    """Return the rise that non-inferiority allows on top of the ratio.
 
-    Without the room in between, a rate near the limit would never be decided.
+    A guardrail metric rolls back above `margin` and is non-inferior below twice that. Without this overlap, a rate near
+    the limit would never be decided.
     """
     return {"breakage": 2 * config.margin, "missing": 5 * config.margin, "symptom": MOST_TOLERATED_RISE}.get(role, 0.0)

@@ -83,6 +83,7 @@ def count_rows(traffic, metrics):
                     "metric": name,
                     "scorer_version": scorer_version,
                     "admitted": bool(admits),
+                    "bin": 0,
                     "segment": str(segment),
                     "first_seen": 60.0 * minutes[0],
                 }

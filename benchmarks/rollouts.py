@@ -44,7 +44,7 @@ class Policy:
         metrics = metrics_of(self.config, versions, self.config.all_signals, calibrated=set(versions.items()))
         posted = [metric for metric in metrics if metric.role != "advisory"]
         posted += [good_share_of(metric) for metric in posted if metric.is_posted_outcome]
-        standards = standards_of([metric.contender for metric in posted], self.config.monitor)
+        standards = standards_of([metric.kind for metric in posted], self.config.monitor)
         self.deciding = [pair for pair in zip(posted, standards, strict=True) if pair[0].role in CAN_HOLD]
         self.delay = int(self.config.monitor.delay // 60)
 

@@ -54,8 +54,10 @@ def start(engine, databases, tmp_path, caplog):
     for database, harness in started.items():
         harness.service.close()
         databases.take_back(database)
-    # The monitor logs a look that broke, and goes on.
-    assert not [record.getMessage() for record in caplog.get_records("call") if record.msg.startswith("The look at")]
+    # The monitor logs an evaluation that broke, and goes on.
+    assert not [
+        record.getMessage() for record in caplog.get_records("call") if record.msg.startswith("The evaluation of")
+    ]
 
 
 @pytest.fixture

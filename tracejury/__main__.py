@@ -1,4 +1,4 @@
-"""This is the entry point of the `tracejury` command."""
+"""Entry point of the `tracejury` command."""
 
 import gc
 import importlib
@@ -9,8 +9,7 @@ _OUR_OTHER_PACKAGES = ("ingest", "alerts", "samplers", "scorers")
 
 
 def main() -> None:
-    # Modules and open sessions are millions of objects that are no garbage. Young ones are quick to walk, as they are
-    # still in the processor's cache, but each collection of older ones is a pause.
+    # Modules and open sessions are millions of live objects, so each collection of an older generation is a long pause.
     gc.set_threshold(1000, 1000, 100)
     _import_our_packages()
     from tracejury.cli import run
@@ -19,9 +18,9 @@ def main() -> None:
 
 
 def _import_our_packages() -> None:
-    """Their names are common, and a user's own `scorers.py` may come earlier on the path.
+    """Import tracejury's top-level packages first, since a user's own `scorers.py` may shadow them on the path.
 
-    The user's code runs in another process, where theirs comes first.
+    User code runs in another process, where the user's modules come first.
     """
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
     for name in _OUR_OTHER_PACKAGES:

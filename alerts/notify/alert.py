@@ -1,4 +1,4 @@
-"""Defines an alert: all that on-call needs in order to act, and no text of any session."""
+"""The alert payload: what on-call needs in order to act, without any session's text."""
 
 from typing import Literal
 
@@ -54,11 +54,11 @@ class Alert(BaseModel):
     service: str = ""
     environment: str = ""
     version: str = ""
-    versions: list[str] = []  # Where many versions of one rollout share the alert, these are all of them.
+    versions: list[str] = []  # Every version in the alert group, if the alert is shared.
     metric: str = ""
     summary: str
     report: list[str] = []
-    prompt_diff: list[str] = []  # These are de-identified lines that most users' system prompts share.
+    prompt_diff: list[str] = []  # De-identified lines that most users' system prompts share.
     advice: str = ""
     diagnosis: Diagnosis | None = None
     baseline: str | None = None
@@ -68,12 +68,12 @@ class Alert(BaseModel):
     baseline_offline: OfflineResult | None = None
     examples: list[str] = []
     link: str = ""
-    since: float | None = None  # This goes by the sessions' own times, and not by our clock.
+    since: float | None = None  # Onset, in event time.
     opened_at: float = 0
     resolved_at: float | None = None
 
     def details(self, with_report: bool = True) -> list[str]:
-        """Returns the lines that follow the summary in a message for people."""
+        """Return the lines that follow the summary in a chat message."""
         lines = []
         if self.versions:
             names = listed(first_few(self.versions, _VERSIONS_NAMED))

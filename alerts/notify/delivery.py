@@ -1,4 +1,4 @@
-"""Makes one attempt to deliver one alert to one webhook."""
+"""A single attempt to post an alert to a webhook."""
 
 from dataclasses import dataclass
 
@@ -16,14 +16,14 @@ TIME_LIMIT = 15.0
 
 @dataclass(slots=True, frozen=True)
 class Failure:
-    """No failure is final: a 400 is also how a receiver answers a wrong secret, which someone will put right."""
+    """A failed delivery. All are retried, since even a 400 may only mean a wrong secret that someone will correct."""
 
-    reason: str  # It never holds the address, which may be a secret.
+    reason: str  # Never includes the URL, which may be a secret.
     retry_after: float = 0
 
 
 def deliver(webhook: Webhook, alert: Alert, now: float) -> Failure | None:
-    """Posts the alert once, and blocks until the answer. Returns why that failed, or None if it was delivered."""
+    """Post the alert once, blocking for up to `TIME_LIMIT` seconds. Return the failure, or None on success."""
     secret = webhook.secret.get_secret_value() if webhook.secret else ""
     request = FORMATS[webhook.format](alert, secret, now)
     try:
@@ -37,7 +37,7 @@ def deliver(webhook: Webhook, alert: Alert, now: float) -> Failure | None:
 
 
 def _feishu_failure(response: httpx.Response) -> Failure | None:
-    """Returns the failure in the body, since Feishu answers 200 even to a wrong signature or too many messages."""
+    """Return the failure in the response body, since Feishu answers 200 even to a bad signature or a rate limit."""
     try:
         answer = response.json()
         code = int(answer.get("code", answer.get("StatusCode")))
@@ -47,7 +47,7 @@ def _feishu_failure(response: httpx.Response) -> Failure | None:
 
 
 def try_out(webhook: Webhook, now: float) -> str:
-    """Sends a test alert that pages nobody. Returns why that failed, or an empty string if it was delivered."""
+    """Send a test alert that pages nobody. Return the reason for a failure, or "" on success."""
     summary = "This is a test from `tracejury check`. Nothing is wrong."
     alert = Alert(id=f"check_{int(now)}", kind="check", severity="info", summary=summary, opened_at=now)
     failure = deliver(webhook, alert, now)

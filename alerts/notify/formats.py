@@ -1,4 +1,4 @@
-"""Builds an alert as the request that each kind of receiver expects."""
+"""The HTTP request for an alert in each webhook format."""
 
 import base64
 import hmac
@@ -12,7 +12,7 @@ from standardwebhooks import Webhook as Signer
 
 from alerts.notify.alert import Alert
 
-ALERTMANAGER_LEASE = 900  # Alertmanager drops an alert that is not sent again within this many seconds.
+ALERTMANAGER_LEASE = 900  # Seconds after which Alertmanager expires an alert that is not resent.
 _SLACK_TEXT_LIMIT = 3000
 _SLACK_CUT_LENGTH = 2990
 _SLACK_MOST_LINES = 49  # A message may have 50 blocks, and one is for the links.
@@ -22,7 +22,7 @@ _PAGERDUTY_SUMMARY_LIMIT = 1024
 
 
 class WebhookRequest(NamedTuple):
-    body: Any  # It is sent as JSON.
+    body: Any  # Serialized as JSON.
     headers: dict[str, str]
 
 
@@ -62,7 +62,7 @@ def _standard(alert: Alert, secret: str, now: float) -> WebhookRequest:
         "timestamp": _time(alert.resolved_at or alert.opened_at),
         "data": alert.model_dump(),
     }
-    # A receiver drops a message whose id it has seen, so the end of an incident needs one of its own.
+    # Receivers deduplicate by message id, so the resolution needs its own.
     message_id = f"{alert.id}_resolved" if alert.resolved_at else alert.id
     headers = {"webhook-id": message_id, "webhook-timestamp": str(int(now))}
     if secret:
@@ -72,7 +72,7 @@ def _standard(alert: Alert, secret: str, now: float) -> WebhookRequest:
 
 
 def _slack_text(text: str) -> str:
-    """Returns the text escaped, and cut to Slack's limit."""
+    """Escape the text, and truncate it to Slack's limit."""
     escaped = html.escape(text, quote=False)
     if len(escaped) <= _SLACK_TEXT_LIMIT:
         return escaped
@@ -108,7 +108,7 @@ def _feishu(alert: Alert, secret: str, now: float) -> WebhookRequest:
 
 def _pagerduty(alert: Alert, secret: str, now: float) -> WebhookRequest:
     event = {"routing_key": secret, "dedup_key": alert.id}
-    if alert.resolved_at or alert.kind == "check":  # A check tries the key, and wakes nobody.
+    if alert.resolved_at or alert.kind == "check":  # A test alert checks the key without paging.
         return WebhookRequest(event | {"event_action": "resolve"}, {})
     payload = {
         "summary": alert.summary[:_PAGERDUTY_SUMMARY_LIMIT],
@@ -135,7 +135,7 @@ def _alertmanager(alert: Alert, secret: str, now: float) -> WebhookRequest:
     }
     if alert.link:
         item["generatorURL"] = alert.link
-    items = [] if alert.kind == "check" else [item]  # A check tries the address, and wakes nobody.
+    items = [] if alert.kind == "check" else [item]  # A test alert checks the URL without paging.
     headers = {"authorization": f"Bearer {secret}"} if secret else {}
     return WebhookRequest(items, headers)
 

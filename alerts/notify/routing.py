@@ -1,4 +1,4 @@
-"""Decides which alerts go to which webhook."""
+"""Routing of alerts to webhooks, and silences."""
 
 import re
 from collections.abc import Collection
@@ -22,7 +22,7 @@ _MATCHED_FIELDS = ("kind", "service", "environment", "version", "metric")
 
 
 class Silence(StoredObject):
-    """A silence holds back the alerts that match every field that it gives. Decisions are made all the same."""
+    """A rule that mutes the alerts matching all of its fields. Release decisions are unaffected."""
 
     stored_as = SILENCE
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
@@ -47,7 +47,7 @@ class Silence(StoredObject):
         if now >= self.until:
             return False
         if self.version and any(version != self.version for version in alert.versions):
-            return False  # The alert stands for other versions too.
+            return False  # The alert group has other versions too.
         return all(getattr(self, name) in (None, getattr(alert, name)) for name in _MATCHED_FIELDS)
 
 
@@ -63,10 +63,10 @@ def _is_rehearsal(environment: str) -> bool:
 
 
 def production(seen: Collection[str]) -> list[str]:
-    """Returns the environments that count as production, sorted.
+    """Return the environments that count as production, sorted.
 
-    A sole environment always does. Of several, rehearsals such as staging never do, and the rest do unless some of them
-    are named as production is.
+    A sole environment always does. Among several, pre-production names such as staging never do. The rest do, unless
+    one of them has a production name, in which case only such names count.
     """
     if len(seen) == 1:
         return list(seen)
@@ -76,9 +76,9 @@ def production(seen: Collection[str]) -> list[str]:
 
 
 def paging(deployments: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Returns the pairs of service and environment that are in production.
+    """Return the (service, environment) pairs that count as production, and so may page.
 
-    A service that is only in staging has none, unless staging is the only environment of any service.
+    A service that runs only in staging has none, unless no service has any other environment.
     """
     has_one_environment = len({environment for _, environment in deployments}) == 1
     pages = set()
@@ -92,7 +92,7 @@ def paging(deployments: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
 
 
 def wants(webhook: Webhook, alert: Alert, pages: Collection[tuple[str, str]]) -> bool:
-    """Returns whether the alert goes to the webhook. `pages` is what `paging` returned."""
+    """Return whether the alert is routed to the webhook. `pages` is the result of `paging`."""
     if webhook.kinds and alert.kind not in webhook.kinds:
         return False
     if webhook.services and alert.service and alert.service not in webhook.services:
@@ -104,7 +104,7 @@ def _wants_severity(webhook: Webhook, alert: Alert) -> bool:
     if webhook.severities:
         return alert.severity in webhook.severities
     if webhook.kinds:
-        return True  # Whoever asks for a kind by name wants it at any severity.
+        return True  # A kind that is listed by name is wanted at any severity.
     if webhook.format == "pagerduty":
         return alert.severity == "critical" or (alert.kind == "release_held" and alert.severity == "warning")
     return alert.severity in ("critical", "warning")

@@ -1,9 +1,10 @@
-"""Puts metrics, times and lists into the words that a person would use."""
+"""English phrases for metrics, times and lists, shared by alerts, the API and the console."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-GOOD_SHARE = ":not_good"  # This ends the name of the comparison of all sessions that goes with an outcome.
+# Suffix of the metric that counts, among all sessions, those with no good value of an outcome.
+GOOD_SHARE = ":not_good"
 _EVENTS = {
     "task_completed": "the task is not completed",
     "thumbs": "the user gives a thumbs-down",
@@ -26,7 +27,7 @@ _EVENTS_OF_GROUPS = {
 
 
 def event_text(metric: str, family: str) -> str:
-    """Returns a clause for what happens in a session that counts against the metric."""
+    """Return a clause for the event that the metric counts, such as "the task is not completed"."""
     if family in ("rule", "judge"):
         return f"{metric} fails"
     if family == "group":
@@ -37,7 +38,7 @@ def event_text(metric: str, family: str) -> str:
 
 
 def as_sentence(clause: str, metric: str) -> str:
-    """Gives the clause a capital, unless it begins with the metric's name, which must stay as it is spelt."""
+    """Capitalize a clause, unless it begins with the metric's name."""
     return clause if clause.startswith(metric) else clause[0].upper() + clause[1:]
 
 
@@ -66,7 +67,7 @@ def time_text(seconds: float) -> str:
 
 
 def span_text(minutes: float) -> str:
-    """Returns a length of time in the largest unit of which it has two, so that the unit is always a plural."""
+    """Format a duration in the largest unit of which it has at least two, so that the unit is always plural."""
     for unit, unit_minutes in (("days", 1440), ("hours", 60)):
         if minutes >= 2 * unit_minutes:
             return f"{round(minutes / unit_minutes)} {unit}"

@@ -1,4 +1,4 @@
-"""Decides which version a release is held against, and when each version served."""
+"""Inference of the versions' order, each one's baseline, and when it served, from session counts."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 from alerts.stats.counts import Counts
 
 _TIE_MINUTES = 2  # Versions first seen this close together were already running when the traces began.
-_SAMPLE_MINUTES = 10  # Versions' traffic is compared over this long.
+_SAMPLE_MINUTES = 10  # Window for comparing versions' traffic.
 _MUCH_MORE_TRAFFIC = 3
 _MORE_TRAFFIC = 1.5
 _STRAGGLER_SHARE = 0.05
@@ -23,7 +23,7 @@ _SOUNDS_NEW = re.compile("canary|candidate|new|next|beta")
 
 
 def release_order(traffic: Mapping[str, Counts], first_seen: Mapping[str, float]) -> list[str]:
-    """Returns the versions in the order of their release, oldest first."""
+    """Return the versions in the order in which they were deployed, oldest first."""
     waiting = sorted(traffic, key=lambda version: (first_seen[version], version))
     ordered = []
     while waiting:
@@ -38,11 +38,11 @@ def release_order(traffic: Mapping[str, Counts], first_seen: Mapping[str, float]
 
 def control_of(version: str, versions: Iterable[str]) -> str | None:
     """Return the version that differs from this one only by having a flag's control variant, as `1.4+off` does."""
-    own = version.split("+")
+    served = version.split("+")
     for other in versions:
         parts = other.split("+")
-        differences = [pair for pair in zip(own, parts, strict=False) if pair[0] != pair[1]]
-        if len(parts) == len(own) and len(differences) == 1:
+        differences = [pair for pair in zip(served, parts, strict=False) if pair[0] != pair[1]]
+        if len(parts) == len(served) and len(differences) == 1:
             variant, control = (part.lower() in _CONTROL_VARIANTS for part in differences[0])
             if control and not variant:
                 return other
@@ -50,10 +50,10 @@ def control_of(version: str, versions: Iterable[str]) -> str | None:
 
 
 def _guess_oldest(tied: list[str], traffic: Mapping[str, Counts]) -> str:
-    """Returns the likely oldest of versions that were first seen together.
+    """Return the likely oldest of versions that were first seen together.
 
-    Much more traffic decides first, and then the lowest number. Versions without numbers go by how their names sound,
-    then by more traffic, and last by which was seen first.
+    Much more traffic decides first, and then the lowest version number. Versions without numbers go by words such as
+    "stable" in their names, then by more traffic, and last by which was seen first.
     """
     start = min(traffic[version].first for version in tied)
     sessions = {version: traffic[version].total_between(start, start + _SAMPLE_MINUTES) for version in tied}
@@ -70,7 +70,7 @@ def _version_numbers(version: str) -> list[int]:
 
 
 def _newness_of_name(version: str) -> int:
-    """Returns -1 for a name that sounds old, 1 for one that sounds new, and 0 for neither or both."""
+    """Return -1 for a name like "stable", 1 for one like "canary", and 0 for neither or both."""
     newness = 0
     if _SOUNDS_NEW.search(version):
         newness += 1
@@ -79,17 +79,17 @@ def _newness_of_name(version: str) -> int:
     return newness
 
 
-def cutover(own: Counts, older: Counts) -> int:
-    """Returns the minute from which the older version no longer serves beside this one, but for stragglers."""
-    if not older.total or older.last < own.first:
-        return own.first
-    is_beside = (older.minute >= own.first) & (older.minute <= own.last)
-    length = own.last - own.first + 2
-    older_sessions = np.bincount(older.minute[is_beside] - own.first + 1, older.units[is_beside], length)
-    own_sessions = np.bincount(own.minute - own.first + 1, own.units, length)
+def cutover(served: Counts, older: Counts) -> int:
+    """Return the minute from which the older version has only stragglers beside the candidate."""
+    if not older.total or older.last < served.first:
+        return served.first
+    is_beside = (older.minute >= served.first) & (older.minute <= served.last)
+    length = served.last - served.first + 2
+    older_sessions = np.bincount(older.minute[is_beside] - served.first + 1, older.units[is_beside], length)
+    its_sessions = np.bincount(served.minute - served.first + 1, served.units, length)
     # The running sum rises while the older version has more than stragglers, so its peak is where that ends.
-    surplus = older_sessions - _STRAGGLER_SHARE * own_sessions
-    return own.first + int(surplus.cumsum().argmax())
+    surplus = older_sessions - _STRAGGLER_SHARE * its_sessions
+    return served.first + int(surplus.cumsum().argmax())
 
 
 def choose_baseline(
@@ -99,33 +99,33 @@ def choose_baseline(
     promoted: Mapping[str, float],
     rolled_back: Collection[str],
 ) -> str | None:
-    """Returns the version that this one is held against, or None if there is none.
+    """Return the baseline of a version, or None if it has none.
 
-    Of the older versions that serve beside it, that is the last promoted, or else the earliest. If none does, it is
-    the one that was replaced. A rolled-back version is chosen only if nothing else has served beside this one.
+    A feature flag's control variant comes first. Among older versions that serve concurrently, the last promoted is
+    chosen, or else the earliest. If none serves, the replaced one is. A rolled-back version is the last resort.
     """
-    own = traffic[version]
+    served = traffic[version]
     older = order[: order.index(version)]
     if control := control_of(version, older):
         return control
-    overlapping = [name for name in older if cutover(own, traffic[name]) > own.first]
-    sessions = {name: traffic[name].total_between(own.first, own.last) for name in overlapping}
+    overlapping = [name for name in older if cutover(served, traffic[name]) > served.first]
+    sessions = {name: traffic[name].total_between(served.first, served.last) for name in overlapping}
     most = max(sessions.values(), default=0)
     served_beside = [name for name in overlapping if sessions[name] > _STRAGGLER_SHARE * most]
-    still_serving = [name for name in served_beside if not is_quiet(traffic[name].between(0, own.last), own)]
+    still_serving = [name for name in served_beside if not is_quiet(traffic[name].between(0, served.last), served)]
 
     if sound := [name for name in still_serving if name not in rolled_back]:
         trusted = [name for name in sound if name in promoted]
         return max(trusted, key=lambda name: promoted[name]) if trusted else sound[0]
     if replaced := [name for name in served_beside if name not in rolled_back]:
-        return max(replaced, key=lambda name: (cutover(own, traffic[name]), sessions[name]))
-    if still_serving:  # These were rolled back, and nobody carried that out.
+        return max(replaced, key=lambda name: (cutover(served, traffic[name]), sessions[name]))
+    if still_serving:  # Rolled back by decision, but still serving.
         return still_serving[-1]
-    return _busiest_before(own.first, [name for name in older if name not in rolled_back], traffic)
+    return _busiest_before(served.first, [name for name in older if name not in rolled_back], traffic)
 
 
 def _busiest_before(minute: int, versions: list[str], traffic: Mapping[str, Counts]) -> str | None:
-    """Returns the version with the most sessions in the last stretch that any of them served, up to the minute."""
+    """Return the version with the most sessions in the last ten minutes that any of them served, up to `minute`."""
     earlier = {}
     for name in versions:
         before = traffic[name].between(0, minute)
@@ -137,24 +137,24 @@ def _busiest_before(minute: int, versions: list[str], traffic: Mapping[str, Coun
     return max(earlier, key=lambda name: earlier[name].between(end - _SAMPLE_MINUTES, end).total)
 
 
-def is_quiet(own: Counts, rest: Counts) -> bool:
-    """Returns whether the rest have served for so long since a version's last session that it should have had many."""
-    if not rest.total or rest.last - own.last < _QUIET_MINUTES:
+def is_quiet(served: Counts, rest: Counts) -> bool:
+    """Return whether a version has stopped: at its recent share of traffic, it should have had many more sessions."""
+    if not rest.total or rest.last - served.last < _QUIET_MINUTES:
         return False
-    since = rest.between(own.last + 1, np.inf)
-    last_hour_start = max(own.first, own.last - 59)
-    own_sessions = own.between(last_hour_start, own.last).total
-    other_sessions = rest.between(last_hour_start, own.last).total
-    expected_sessions = since.total * own_sessions / (own_sessions + other_sessions)
+    since = rest.between(served.last + 1, np.inf)
+    last_hour_start = max(served.first, served.last - 59)
+    its_sessions = served.between(last_hour_start, served.last).total
+    other_sessions = rest.between(last_hour_start, served.last).total
+    expected_sessions = since.total * its_sessions / (its_sessions + other_sessions)
     return expected_sessions >= _MISSED_SESSIONS
 
 
-def last_return(own: Counts, rest: Counts, after: int) -> int | None:
-    """Returns the last minute past `after` at which a version served again after being quiet, if there is one."""
-    minutes = np.unique(own.minute)
+def last_return(served: Counts, rest: Counts, after: int) -> int | None:
+    """Return the last minute past `after` at which a stopped version resumed serving, or None."""
+    minutes = np.unique(served.minute)
     resumptions = minutes[1:][np.diff(minutes) > _QUIET_MINUTES]
     for minute in reversed(resumptions[resumptions > after]):
-        is_back = own.between(minute, minute + 59).total >= _SESSIONS_OF_A_RETURN
-        if is_back and is_quiet(own.between(0, minute - 1), rest.between(0, minute - 1)):
+        is_back = served.between(minute, minute + 59).total >= _SESSIONS_OF_A_RETURN
+        if is_back and is_quiet(served.between(0, minute - 1), rest.between(0, minute - 1)):
             return int(minute)
     return None

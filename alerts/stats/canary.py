@@ -1,7 +1,7 @@
-"""Implements the canary test.
+"""The sequential test between a canary and its baseline: an e-process, built by betting on each failure's arm.
 
-It bets on which arm each failure comes from, so it may be looked at as often as one likes. Bets are placed within a
-cell, which is one stratum in one bucket of time, so the test stays valid where routing depends on either.
+It stays valid however often it is evaluated. Bets are placed within a cell, which is one stratum in one time bucket, so
+routing may depend on either.
 """
 
 from dataclasses import dataclass, replace
@@ -12,22 +12,23 @@ import numpy as np
 
 from alerts.stats.counts import NO_COUNTS, Array, Counts, is_among
 
-# Each of these columns has one row for each bet, and the e-value is the mean of the bets' wealth.
-# A bet does best if the suspect's odds of failing are this much higher.
+# Alternatives to mix over, one row for each bet: odds ratios of failing, and stakes. The e-value is the bets' mean
+# wealth.
 _RISES = np.array([1.25, 1.5, 2, 4, 8])[:, None]
 _STAKES = np.array([0.2, 0.5, 0.9])[:, None]
 
 _MAX_LOG = 700  # The exponential of much more would overflow.
 _TINY = 1e-12
 _MAX_BOUND = 0.999  # A bound of 1 would make the stakes infinite.
-_BUCKET_WIDTHS = (1, 5, 15, 60)  # These are in minutes.
-_LEAST_INFORMATION_KEPT = 0.85  # Buckets are wide enough once they tell this much of what the widest would.
+_BUCKET_WIDTHS = (1, 5, 15, 60)  # Minutes.
+# The narrowest bucket width that keeps this share of the widest one's precision is used.
+_LEAST_INFORMATION_KEPT = 0.85
 _STRATUM_SHIFT = 32  # A cell's key has its stratum above this bit, and its minute below.
 
 
 @dataclass(slots=True, frozen=True)
 class EValues:
-    """This holds the logarithm of the e-value after each minute that the test counted."""
+    """An e-process: the log e-value after each minute that has data."""
 
     minutes: Array
     log_e: Array
@@ -41,25 +42,25 @@ class EValues:
         return float(np.exp(min(self.log_e[-1], _MAX_LOG))) if len(self.log_e) else 1.0
 
     def first_reached(self, threshold: float) -> int | None:
-        """Returns the first minute at which the e-value reached the threshold, or None if it never did."""
+        """Return the first minute at which the e-value reached the threshold, or None."""
         reached = np.flatnonzero(self.log_e >= np.log(threshold))
         return int(self.minutes[reached[0]]) if len(reached) else None
 
 
 class _BettingArm(NamedTuple):
-    """One arm, arranged for betting. The first four fields have a value for each row, and the rest for each cell."""
+    """One arm's arrays for the test. The first four have a value for each row of counts, and the rest for each cell."""
 
     cell: Array
-    weight: Array  # This is the cell's base rate over the row's probability, and so at most 1.
+    weight: Array  # The cell's base rate over the row's inclusion probability; at most 1.
     failed: Array
     not_failed: Array
-    exposure: Array  # The weights of a cell's picks are expected to add up to this.
-    earlier_failed: Array  # This and the next are sums over the earlier cells of the same stratum.
+    exposure: Array  # Expected sum of the weights of the cell's sampled sessions.
+    earlier_failed: Array  # Like the next, a sum over the stratum's earlier cells.
     earlier_picked: Array
 
 
 class Bet:
-    """A bet that the suspect fails more often than the reference. It can be settled against any claim of how much."""
+    """The sequential test that the suspect arm fails more often than the reference arm, against any null margin."""
 
     def __init__(self, suspect: Counts, reference: Counts) -> None:
         self._cells = _shared_cells(suspect, reference)
@@ -76,9 +77,9 @@ class Bet:
         return suspect, _arranged(self._reference, self._reference_failures, self._cells)
 
     def evidence(self, ratio: float = 1.0, shift: float = 0.0, strata: Array | None = None) -> EValues:
-        """Return the evidence against this claim: suspect's rate ≤ `ratio` × reference's rate + `shift`.
+        """Return the e-process for the null hypothesis: suspect's rate ≤ `ratio` × reference's rate + `shift`.
 
-        It comes from the given strata, or else from all.
+        Only the given strata count, or all if there are none.
         """
         has_nothing_to_bet_on = shift == 0 and not (self._suspect.failed.any() or self._reference_failures.any())
         if has_nothing_to_bet_on or not len(self._cells):
@@ -92,16 +93,16 @@ class Bet:
     def _log_gains_by_cell(self, ratio: float, shift: float) -> Array:
         suspect, reference = self._arms
 
-        # Each cell is played at the rates that fit the claim and the cells before it. Any rates that fit the claim
-        # would be fair, but these make a pass count for as much as it tells.
+        # Each cell uses the null rates that best fit the earlier cells. Any null rates would be valid, but these give
+        # the most power.
         earlier_failed = suspect.earlier_failed + reference.earlier_failed - shift * suspect.earlier_picked
         fitted = earlier_failed / np.maximum(ratio * suspect.earlier_picked + reference.earlier_picked, _TINY)
         reference_rate = np.clip(fitted, max(0.0, -shift / ratio), min(1.0, (1 - shift) / ratio))
         suspect_rate = ratio * reference_rate + shift
 
-        # The arms' payoffs are in the inverse proportion of their sizes, so that under the claim they cancel out.
+        # Payoffs are inversely proportional to the arms' sizes, so that they cancel under the null.
         share = ratio * suspect.exposure / (ratio * suspect.exposure + reference.exposure)
-        # Each bet stakes what would make its wealth grow fastest if its rise were the true one.
+        # The Kelly stake for each alternative.
         worst_loss = share * (1 - reference_rate) + (1 - share) * suspect_rate
         stakes = (_RISES - 1) / (1 + (_RISES - 1) * worst_loss)
 
@@ -139,7 +140,7 @@ def _arranged(arm: Counts, failures: Array, cells: Array) -> _BettingArm:
 
 
 def _log_gains(arm: _BettingArm, stakes: Array, rate: Array) -> Array:
-    """Returns what one arm's picks add to the logarithm of the wealth, by bet and cell."""
+    """Return one arm's increments of the log wealth, by bet and cell."""
     row_stakes = stakes[:, arm.cell] * arm.weight
     row_rate = rate[arm.cell]
     gains = arm.failed * np.log1p(row_stakes * (1 - row_rate)) + arm.not_failed * np.log1p(-row_stakes * row_rate)
@@ -154,9 +155,9 @@ def _sum_into(gains: Array, columns: Array, length: int) -> Array:
 
 
 def failures_at_worst(reference: Counts, suspect: Counts) -> Array:
-    """Returns the reference's failures together with the gaps that may hide some, so that gaps convict nobody.
+    """Return the reference's failures plus its missing verdicts, so that missing data cannot cause a rollback.
 
-    Both arms lack some evidence as a matter of course; only what the reference lacks beyond the suspect is counted.
+    Both arms normally have some `unknown` verdicts, so only the reference's excess over the suspect's share is added.
     """
     reference_unknown = _unknown_share(reference)
     excess = max(0.0, 1 - _unknown_share(suspect) / reference_unknown) if reference_unknown else 0.0
@@ -169,14 +170,14 @@ def _unknown_share(arm: Counts) -> float:
 
 
 def evidence_below(counts: Counts, bound: float) -> EValues:
-    """Returns the evidence against the claim that the failure rate is at least `bound`.
+    """Return the e-process for the null hypothesis that the failure rate is at least `bound`.
 
-    What is unresolved counts as a failure.
+    Unresolved verdicts count as failures.
     """
     minutes, minute_index = np.unique(counts.minute, return_inverse=True)
     if not len(minutes) or bound <= 0:
         return EValues(minutes[:0], np.zeros(0))
-    # A failure counts as its base rate over its probability. If the claim holds, sessions average at least this.
+    # A failure is weighted by its base rate over its inclusion probability. Under the null, the mean is at least this.
     claimed_mean = counts.base_rate * min(bound, _MAX_BOUND)
     stakes = _STAKES / (1 - claimed_mean)
 
@@ -189,33 +190,33 @@ def evidence_below(counts: Counts, bound: float) -> EValues:
 
 
 def _mixture(minutes: Array, log_gains: Array) -> EValues:
-    """Returns the bets' mean wealth after each minute. `log_gains` is by bet and minute."""
+    """Return the e-process that is the bets' mean wealth. `log_gains` is indexed by bet and minute."""
     log_wealth = log_gains.cumsum(axis=1)
-    best = log_wealth.max(axis=0)  # Taking it out keeps the exponentials finite.
+    best = log_wealth.max(axis=0)  # Log-sum-exp, against overflow.
     return EValues(minutes, best + np.log(np.exp(log_wealth - best).mean(axis=0)))
 
 
-def side_by_side(own: Counts, baseline: Counts) -> tuple[Counts, Counts]:
+def side_by_side(candidate: Counts, baseline: Counts) -> tuple[Counts, Counts]:
     """Return both arms, cut down to the cells that they share.
 
     A stratum with thin traffic gets wider buckets of time, or most of its cells would have an empty arm.
     """
-    if not (own.total and baseline.total):
+    if not (candidate.total and baseline.total):
         return NO_COUNTS, NO_COUNTS
-    strata = int(max(own.stratum.max(), baseline.stratum.max())) + 1
-    information = np.array([_information(own, baseline, width, strata) for width in _BUCKET_WIDTHS])
+    strata = int(max(candidate.stratum.max(), baseline.stratum.max())) + 1
+    information = np.array([_information(candidate, baseline, width, strata) for width in _BUCKET_WIDTHS])
     widths = np.take(_BUCKET_WIDTHS, (information >= _LEAST_INFORMATION_KEPT * information[-1]).argmax(axis=0))
-    own, baseline = (_in_buckets(arm, widths[arm.stratum]) for arm in (own, baseline))
-    shared = _shared_cells(own, baseline)
-    return _within(own, shared), _within(baseline, shared)
+    candidate, baseline = (_in_buckets(arm, widths[arm.stratum]) for arm in (candidate, baseline))
+    shared = _shared_cells(candidate, baseline)
+    return _within(candidate, shared), _within(baseline, shared)
 
 
-def _information(own: Counts, baseline: Counts, width: int, strata: int) -> Array:
+def _information(candidate: Counts, baseline: Counts, width: int, strata: int) -> Array:
     """Return, by stratum, the precision that a comparison within buckets of this width would have."""
-    keys = [_cell_keys(_in_buckets(arm, width)) for arm in (own, baseline)]
+    keys = [_cell_keys(_in_buckets(arm, width)) for arm in (candidate, baseline)]
     cells, cell = np.unique(np.concatenate(keys), return_inverse=True)
-    one = np.bincount(cell[: len(own.units)], own.units, len(cells))
-    other = np.bincount(cell[len(own.units) :], baseline.units, len(cells))
+    one = np.bincount(cell[: len(candidate.units)], candidate.units, len(cells))
+    other = np.bincount(cell[len(candidate.units) :], baseline.units, len(cells))
     return np.bincount(cells >> _STRATUM_SHIFT, one * other / np.maximum(one + other, _TINY), strata)
 
 

@@ -1,4 +1,4 @@
-"""Defines what the statistics take: one metric of one version, counted by minute."""
+"""The input of the statistical tests: one metric of one version, counted by minute."""
 
 import math
 from collections.abc import Sequence
@@ -11,28 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Stratum = tuple[tuple[str, str], ...]  # It has a value for each dimension, such as the segment and the region.
+Stratum = tuple[tuple[str, str], ...]  # A (dimension, value) pair for each dimension, such as segment and region.
 TALLIES = ("units", "picked", "failed", "passed", "unknown", "unresolved")
 
 
 @dataclass(frozen=True)
 class Counts:
-    """The counts are parallel arrays. A minute has a row for each stratum and probability of being scored."""
+    """Counts as parallel arrays, with a row for each minute, stratum and inclusion probability."""
 
-    minute: Array  # Minutes are counted from the epoch.
-    units: Array  # These are all the sessions or turns that the row stands for, scored or not.
-    picked: Array  # These were put to the scorer, whatever it then said.
+    minute: Array  # Since the epoch.
+    units: Array  # All sessions or turns, sampled or not.
+    picked: Array  # Those sent to the scorer.
     failed: Array
     passed: Array
-    unknown: Array  # The evidence for these was missing. For a group of rules, some of them may have passed.
-    unresolved: Array  # These still wait for a verdict, or their scorer broke.
-    probability: Array  # Each of the row's sessions had this chance of being scored.
-    base_rate: Array  # No session of the version had a smaller chance.
-    stratum: Array  # A small number stands for each.
+    unknown: Array  # Verdicts that lacked evidence. In a group of rules, these may also count as passed.
+    unresolved: Array  # Verdicts that are pending, or whose scorer failed.
+    probability: Array  # Inclusion probability.
+    base_rate: Array  # The version's lowest inclusion probability in that minute.
+    stratum: Array  # Index of a `Stratum`.
 
     @classmethod
     def of(cls, minute: Any, units: Any, failed: Any, **others: Any) -> Self:
-        """Builds counts from arrays or single numbers. By default all units were picked, and passed or failed."""
+        """Build counts from arrays or scalars. By default, every unit is sampled and either passes or fails."""
         minute = np.asarray(minute, dtype=np.int64)
         given = {"units": units, "picked": units, "failed": failed}
         given |= {"unknown": 0, "unresolved": 0, "probability": 1, "base_rate": 1} | others
@@ -48,7 +48,7 @@ class Counts:
         return Counts(*map(np.concatenate, zip(*map(_columns, parts), strict=True)))
 
     def where(self, keep: Array) -> "Counts":
-        """Returns the rows that a mask or an array of indices selects."""
+        """Return the rows that a mask or an array of indices selects."""
         if keep.dtype == bool:
             keep = keep.nonzero()[0]  # Otherwise the mask would be searched again for every array.
             if len(keep) == len(self.minute):
@@ -56,7 +56,7 @@ class Counts:
         return Counts(*[column[keep] for column in _columns(self)])
 
     def between(self, first: float, last: float) -> "Counts":
-        """Returns the rows from the first minute to the last, both included."""
+        """Return the rows from minute `first` to minute `last`, inclusive."""
         if not len(self.minute) or (first <= self.first and self.last <= last):
             return self
         return self.where((self.minute >= first) & (self.minute <= last))
@@ -67,11 +67,11 @@ class Counts:
         return int(self.units[(self.minute >= first) & (self.minute <= last)].sum())
 
     def without(self, *names: str) -> "Counts":
-        """Returns the counts with the named tallies set to zero."""
+        """Return the counts with the named tallies set to zero."""
         return replace(self, **{name: np.zeros(len(self.minute)) for name in names})
 
     def merged(self) -> "Counts":
-        """Returns the counts added up into one row for each minute, stratum and probability."""
+        """Sum the rows that share a minute, a stratum and an inclusion probability."""
         if not len(self.minute):
             return self
         ordered = self.where(np.lexsort((self.probability, self.stratum, self.minute)))
@@ -81,18 +81,18 @@ class Counts:
         return replace(ordered.where(starts), base_rate=np.minimum.reduceat(ordered.base_rate, starts), **sums)
 
     def pooled(self) -> "Counts":
-        """Returns the counts with all strata taken as one."""
+        """Merge all strata into one."""
         return replace(self, stratum=np.zeros_like(self.stratum)).merged()
 
     def in_strata(self, numbers: Array) -> "Counts":
         return self.where(np.isin(self.stratum, numbers))
 
     def scaled(self, factor: float) -> "Counts":
-        """Return the counts as if each session were only a fraction of one."""
+        """Multiply every tally by `factor`, to allow for a design effect."""
         return self if factor == 1 else replace(self, **{name: getattr(self, name) * factor for name in TALLIES})
 
     def weighted_like(self, other: "Counts") -> "Counts":
-        """Return the counts with their weights changed, so that their rate is for the other's mix of strata."""
+        """Post-stratify: reweight the rows so that `rate` is for the other arm's mix of strata."""
         length = int(max(self.stratum.max(initial=0), other.stratum.max(initial=0))) + 1
         own, wanted = (np.bincount(arm.stratum, arm.units, length) for arm in (self, other))
         if np.count_nonzero(own) < 2 or not wanted.any():
@@ -115,7 +115,7 @@ class Counts:
 
     @property
     def effective_size(self) -> float:
-        """This is the number of unweighted verdicts that would tell as much as these weighted ones."""
+        """Kish's effective sample size of the weighted verdicts."""
         weights = (self.failed + self.passed) / self.probability
         return float(weights.sum() ** 2 / (weights / self.probability).sum()) if weights.any() else 0.0
 
@@ -125,7 +125,7 @@ class Counts:
 
     @cached_property
     def rate(self) -> float:
-        """This is the failure rate, with each verdict weighted by the inverse of its probability."""
+        """The failure rate, with each verdict weighted by its inverse inclusion probability."""
         total = ((self.failed + self.passed) / self.probability).sum()
         return float((self.failed / self.probability).sum() / total) if total else 0.0
 
@@ -135,6 +135,6 @@ NO_COUNTS = Counts.of([], [], [])
 
 
 def is_among(minutes: Array, sorted_minutes: Array) -> Array:
-    """It is `np.isin` for a second array that is sorted and not empty, and many times quicker on short ones."""
+    """Return `np.isin(minutes, sorted_minutes)`, faster for short arrays. The second must be sorted and not empty."""
     found: Array = sorted_minutes.take(sorted_minutes.searchsorted(minutes), mode="clip") == minutes
     return found

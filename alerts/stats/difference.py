@@ -1,4 +1,4 @@
-"""Says how large the difference between two failure rates is, and whether it leans one way."""
+"""Confidence intervals and fixed-sample tests for the difference between two failure rates."""
 
 import math
 from bisect import bisect_left
@@ -11,25 +11,25 @@ from alerts.stats.canary import Bet, failures_at_worst
 from alerts.stats.counts import Counts
 from alerts.stats.rates import Rate, interval
 
-_ENOUGH = 20  # At this e-value, a bound is wrong at most once in twenty, however often it is looked at.
+_ENOUGH = 20  # The e-value that gives an anytime-valid 95% bound.
 _STEPS = 1000  # Bounds are found to a tenth of a point.
 _MOST_BUCKETS = 240  # A longer comparison is put into wider buckets, since each bound takes ten passes over it.
 
 
-def difference_side_by_side(own: Counts, baseline: Counts) -> Rate:
-    """Returns own rate less the baseline's, with the bounds beyond which the canary test rules every value out."""
-    width = math.ceil((own.last - own.first + 1) / _MOST_BUCKETS)
-    own_scored = _among_scored(own, width)
+def difference_side_by_side(candidate: Counts, baseline: Counts) -> Rate:
+    """Return the candidate's rate minus the baseline's, with a confidence sequence from inverting the canary test."""
+    width = math.ceil((candidate.last - candidate.first + 1) / _MOST_BUCKETS)
+    candidate_scored = _among_scored(candidate, width)
     baseline_scored = _among_scored(baseline, width)
-    change = own.rate - baseline.weighted_like(own).rate
-    low = _lower_bound(Bet(own_scored, baseline_scored), change)
-    high = -_lower_bound(Bet(baseline_scored, own_scored), -change)
+    change = candidate.rate - baseline.weighted_like(candidate).rate
+    low = _lower_bound(Bet(candidate_scored, baseline_scored), change)
+    high = -_lower_bound(Bet(baseline_scored, candidate_scored), -change)
     return Rate(change, low, high)
 
 
-def difference_over_time(own: Counts, before: Counts) -> Rate:
-    """Returns the same for a rate against its past. The bounds allow for repeated looks, but not for trends."""
-    now = _running_interval(own.rate, own.effective_size)
+def difference_over_time(candidate: Counts, before: Counts) -> Rate:
+    """Return the rate minus its earlier value. The bounds allow for repeated evaluation, but not for time trends."""
+    now = _running_interval(candidate.rate, candidate.effective_size)
     then = interval(before.rate, before.effective_size)
     change = now.rate - then.rate
     down = math.hypot(now.rate - now.low, then.high - then.rate)
@@ -37,13 +37,13 @@ def difference_over_time(own: Counts, before: Counts) -> Rate:
     return Rate(change, change - down, change + up)
 
 
-def largest_rise(own: Counts, baseline: Counts) -> float:
-    """Return the largest rise that one fixed-sample test leaves possible, as a share of all that was put to the scorer.
+def largest_rise(candidate: Counts, baseline: Counts) -> float:
+    """Return the fixed-sample upper confidence bound on the rise in the failure rate.
 
-    A session that a rule does not apply to cannot have failed it, but one without a verdict may have.
+    `not_applicable` verdicts count as passes, and missing verdicts are left out. Without verdicts the bound is 1.
     """
     sides = []
-    for arm in (own, baseline.weighted_like(own)):
+    for arm in (candidate, baseline.weighted_like(candidate)):
         arm = replace(arm, passed=np.maximum(arm.passed, arm.picked - arm.failed - arm.unknown - arm.unresolved))
         if not arm.scored:
             return 1.0
@@ -53,9 +53,9 @@ def largest_rise(own: Counts, baseline: Counts) -> float:
 
 
 def p_of_worse(suspect: Counts, reference: Counts, ratio: float = 1.0) -> float:
-    """Returns the one-sided p-value of a single, fixed look at whether the suspect fails over `ratio` times as often.
+    """Return the one-sided p-value that the suspect arm fails over `ratio` times as often as the reference arm.
 
-    It is a likelihood-ratio test, with half a failure taken off so that one or two rare failures prove nothing.
+    The test is a fixed-sample likelihood-ratio test with a continuity correction.
     """
     worst = failures_at_worst(reference, suspect)
     reference = replace(reference, failed=worst, passed=np.minimum(reference.passed, reference.picked - worst))
@@ -69,7 +69,7 @@ def p_of_worse(suspect: Counts, reference: Counts, ratio: float = 1.0) -> float:
 
 
 def _among_scored(arm: Counts, width: int) -> Counts:
-    """Returns the arm as if its passes and failures were all that it had, in buckets of `width` minutes."""
+    """Return the arm restricted to passes and failures, in buckets of `width` minutes."""
     scored = arm.failed + arm.passed
     share_scored = (scored / arm.probability).sum() / (arm.picked / arm.probability).sum()
     units = np.where(arm.probability == 1, scored, arm.units * share_scored)
@@ -84,7 +84,7 @@ def _lower_bound(bet: Bet, estimate: float) -> float:
 
 
 def _running_interval(rate: float, size: float) -> Rate:
-    """Returns the rates that a beta-binomial mixture, which may be looked at as often as one likes, leaves possible."""
+    """Return a 95% confidence sequence for a rate, from a beta-binomial mixture."""
     failed = rate * size
     passed = size - failed
     candidates = np.linspace(0, 1, _STEPS + 1)

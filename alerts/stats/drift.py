@@ -1,5 +1,6 @@
-"""Implements one version against a frozen reference: a Shiryaev–Roberts e-detector, and a change split into mix and
-rate.
+"""Drift detection against a fixed reference period, with a Shiryaev–Roberts e-detector.
+
+`mix_or_rate` then decomposes a change into a shift between strata and a change within them.
 """
 
 from collections.abc import Iterator
@@ -11,45 +12,45 @@ import numpy as np
 from alerts.stats.counts import Array, Counts
 from alerts.stats.rates import difference_z, interval
 
-THRESHOLD = 432_000  # This gives one false alarm in 300 days of minutes.
-LEAST_REFERENCE = 200  # A reference needs this many sessions.
-NAMED = 1.96  # A part of a change is named once it reaches this many standard errors.
+THRESHOLD = 432_000  # Average run length: one false alarm in 300 days of minutes.
+LEAST_REFERENCE = 200  # Minimum sessions in a reference period.
+NAMED = 1.96  # The z-score at which a component of a change is reported.
 
-_RISES = np.array([1.5, 2, 4])[:, None]  # There is one bet on each of these multiples of the failure rate.
-_LEAST_RATIO = 1.1  # A rate may wander by a tenth without being taken for drift.
+_RISES = np.array([1.5, 2, 4])[:, None]  # Alternatives, as multiples of the failure rate. Each has one bet.
+_LEAST_RATIO = 1.1  # A rise of under a tenth is not drift.
 _MAX_LIMIT = 0.999
 _MAX_LOG = 600  # Sums of larger exponentials could overflow.
 _LEAST_VARIANCE = 1e-12
-_CONVINCING_Z = 3.0  # A small reference may have been lucky, which the detector allows for only in part.
-_RECOVERY = 7.0  # An episode ends once this many nats are lost since the peak.
-_SAME_ONSET = 5.0  # A later onset must fit better by this many nats, to be told from one at the very start.
+_CONVINCING_Z = 3.0  # Strict, since the detector only partly allows for a small reference that was lucky.
+_RECOVERY = 7.0  # Fall in the log e-value from its peak that ends an episode.
+_SAME_ONSET = 5.0  # Log likelihood ratio by which a later onset must beat an onset in the first minute.
 _HOUR = 60
 _DAY = 1440
 
 
 @dataclass(slots=True, frozen=True)
 class Episode:
-    """An episode is one stretch in which the failure rate was up. Its times are in minutes."""
+    """A period of raised failure rate, in minutes since the epoch."""
 
     onset: int
     alarm: int
     ended: int | None
-    from_start: bool  # The rate was up from the first minute that was watched.
+    from_start: bool  # Whether the onset is the first monitored minute.
 
 
 @dataclass(slots=True, frozen=True)
 class Split:
-    """This splits a change in the failure rate into two parts, each with its size in standard errors."""
+    """A Kitagawa decomposition of a change in the failure rate, with a z-score for each component."""
 
     rate: float
     mix: float
     rate_z: float
     mix_z: float
-    grown: int  # This segment adds most to the mix part, of those whose share grew.
+    grown: int  # The growing stratum that adds most to the mix component.
 
 
 class _SegmentRates(NamedTuple):
-    """This has one period's rates, in arrays with one value for each segment."""
+    """One period's rates, as arrays indexed by stratum."""
 
     rate: Array
     effective_size: Array
@@ -61,7 +62,7 @@ def _by_segment(counts: Counts, segments: int) -> _SegmentRates:
     failures = np.bincount(counts.stratum, counts.failed / counts.probability, segments)
     weights = np.bincount(counts.stratum, row_weights, segments)
     squared_weights = np.bincount(counts.stratum, row_weights / counts.probability, segments)
-    tiny = np.finfo(float).tiny  # It makes an empty segment's values zero.
+    tiny = np.finfo(float).tiny  # Makes an empty stratum's values zero.
     return _SegmentRates(
         rate=failures / (weights + tiny),
         effective_size=weights**2 / (squared_weights + tiny),
@@ -70,7 +71,7 @@ def _by_segment(counts: Counts, segments: int) -> _SegmentRates:
 
 
 def episodes(reference: Counts, watched: Counts, ratio: float = 1.0) -> Iterator[Episode]:
-    """Yields an episode for each time that the rate rose above the reference's. Only the last may not have ended."""
+    """Yield each period in which the failure rate exceeded the reference's. Only the last can be ongoing."""
     watched = watched.where(watched.failed + watched.passed > 0)
     if not watched.failed.any():
         return
@@ -93,9 +94,9 @@ def episodes(reference: Counts, watched: Counts, ratio: float = 1.0) -> Iterator
 
 
 def _limits(reference: Counts, segments: int, ratio: float) -> Array:
-    """Returns the highest failure rate of each segment that is not yet drift."""
+    """Return each stratum's highest failure rate under the null hypothesis of no drift."""
     known = _by_segment(reference, segments)
-    # A segment that the reference lacks is held against the reference as a whole.
+    # A stratum that the reference lacks is compared with the whole reference.
     rate = np.where(known.effective_size > 0, known.rate, reference.rate)
     size = np.where(known.effective_size > 0, known.effective_size, reference.effective_size)
     # Half a failure and one standard error allow for a reference that was lucky.
@@ -106,7 +107,7 @@ def _limits(reference: Counts, segments: int, ratio: float) -> Array:
 
 
 def _segment_gains(watched: Counts, limits: Array) -> tuple[Array, Array]:
-    """Returns the minutes, and what the logarithm of the wealth gains by bet, segment and minute."""
+    """Return the minutes, and the increments of the log e-value by bet, stratum and minute."""
     # Each bet wins on a failure and loses on a pass, at odds that are fair if the rate is at its limit.
     limit = limits[watched.stratum]
     stakes = (_RISES - 1) / (1 + (_RISES - 1) * limit) * watched.base_rate / watched.probability
@@ -121,9 +122,9 @@ def _segment_gains(watched: Counts, limits: Array) -> tuple[Array, Array]:
 
 
 def _detectors(segment_gains: Array) -> tuple[Array, Array]:
-    """Returns the gains by bet, detector and minute, and the weight that each detector has in each bet.
+    """Return the log increments by bet, detector and minute, and each detector's mixture weight.
 
-    One detector watches all sessions, with half of the weight. One for each segment shares the other half.
+    The detector for all sessions has half of the weight. Those for single strata share the other half.
     """
     segments = segment_gains.shape[1]
     if segments == 1:
@@ -134,9 +135,9 @@ def _detectors(segment_gains: Array) -> tuple[Array, Array]:
 
 
 def _was_better_before(watched: Counts, episode: Episode) -> bool:
-    """Returns whether the rate was surely under half as high before the onset as after it.
+    """Return whether the rate before the onset was significantly below half of the rate after it.
 
-    Against a clean reference the detector loses little on clean sessions, so by itself it cannot tell.
+    With a near-zero reference, passing sessions hardly move the detector, so it cannot place the onset itself.
     """
     before = watched.between(-np.inf, episode.onset - 1)
     if not before.scored:
@@ -146,11 +147,11 @@ def _was_better_before(watched: Counts, episode: Episode) -> bool:
 
 
 def _first_episode(minutes: Array, log_gains: Array, weights: Array) -> Episode | None:
-    """Returns the first episode, or None if no alarm goes off. `log_gains` is by bet, detector and minute."""
+    """Return the first episode, or None if there is no alarm. `log_gains` is indexed by bet, detector and minute."""
     log_wealth = log_gains.cumsum(axis=-1)
     log_wealth_before = log_wealth - log_gains
 
-    # No statistic exceeds its best onset's gain times the number of onsets. This cheap bound settles most looks.
+    # No statistic exceeds its best onset's gain times the number of onsets. This cheap bound settles most calls.
     best_gain = (log_wealth - np.minimum.accumulate(log_wealth_before, axis=-1)).max()
     if best_gain + np.log(len(minutes)) < np.log(THRESHOLD):
         return None
@@ -179,12 +180,12 @@ def _first_episode(minutes: Array, log_gains: Array, weights: Array) -> Episode 
 
 
 def mix_or_rate(reference: Counts, now: Counts) -> Split:
-    """Splits the change in the failure rate into that of the rates within segments and that of their mix."""
+    """Decompose the change in the failure rate into a within-strata component and a mix component."""
     segments = int(max(reference.stratum.max(), now.stratum.max())) + 1
     old = _by_segment(reference, segments)
     new = _by_segment(now, segments)
 
-    # A segment that one period lacks shows no change of rate: its coming or going is mix.
+    # A stratum that only one period has counts as mix alone.
     old_rate = np.where(old.effective_size > 0, old.rate, new.rate)
     new_rate = np.where(new.effective_size > 0, new.rate, old.rate)
 
@@ -217,13 +218,13 @@ def _variance_of_rates(period: _SegmentRates) -> Array:
 
 
 def _variance_from_shares(period: _SegmentRates, rates: Array) -> float:
-    """Returns the variance that chance in a period's mix gives its overall rate, if the segments have these rates."""
+    """Return the variance that sampling the strata's shares adds to a period's overall rate, at these `rates`."""
     between_segments = period.share @ rates**2 - (period.share @ rates) ** 2
     return float(between_segments / period.effective_size.sum())
 
 
 def cause_of_rise(reference: Counts, now: Counts) -> Literal["traffic", "agent"] | None:
-    """Returns whether the traffic's mix or the agent made the rate rise, or None if neither is shown yet."""
+    """Attribute a rise to the traffic mix or to the agent. Return None if neither component is significant."""
     split = mix_or_rate(reference, now)
     if split.rate_z < NAMED:
         return "traffic" if split.mix_z >= NAMED else None
@@ -233,9 +234,10 @@ def cause_of_rise(reference: Counts, now: Counts) -> Literal["traffic", "agent"]
 
 
 def reference_end(first: int, last: int, length: int) -> int:
-    """Returns where the reference ends for a version that has served from `first` to `last`. All are in minutes.
+    """Return the minute at which the reference period ends, for a version that served from `first` to `last`.
 
-    A young version's reference doubles as it ages. An old one's is renewed each time that a whole one has passed.
+    A young version's reference doubles as it ages, up to `length` minutes. After that it moves on by `length` at a
+    time.
     """
     age = last - first
     if age >= length + _DAY:

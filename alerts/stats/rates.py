@@ -1,4 +1,4 @@
-"""Gives weighted failure rates and their intervals."""
+"""Weighted failure rates and their confidence intervals."""
 
 import math
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ _ROUNDING_ERROR = 1e-9
 
 @dataclass(slots=True, frozen=True)
 class Sums:
-    """These sums run over scored sessions, with w = 1/probability and y = 1 for a failure.
+    """Sufficient statistics of a weighted rate, summed over scored sessions.
 
-    W and Y are one user's own sums of w and of w·y.
+    w is the inverse inclusion probability, and y is 1 for a failure. W and Y are one user's sums of w and of w·y.
     """
 
     users: int
@@ -35,11 +35,11 @@ class Rate:
 
 
 def weighted_rate(sums: Sums) -> Rate:
-    """Returns the weighted failure rate with its 95% Korn–Graubard interval, clustered by user."""
+    """Return the weighted failure rate with its 95% Korn–Graubard interval, clustered by user."""
     rate = min(1.0, sums.wy / sums.w)
-    # Unequal weights make the sample worth fewer sessions than it has.
+    # Kish's effective sample size.
     size = sums.w**2 / sums.ww
-    # So do users whose failures come together, which shows in Σ (Y - rate·W)².
+    # Clustering by user reduces it further, through Σ (Y - rate·W)².
     squared_residuals = sums.user_yy - 2 * rate * sums.user_wy + rate * rate * sums.user_ww
     if sums.users > 1 and squared_residuals > _ROUNDING_ERROR * sums.user_ww and 0 < rate < 1:
         variance = sums.users / (sums.users - 1) * squared_residuals / sums.w**2
@@ -48,14 +48,14 @@ def weighted_rate(sums: Sums) -> Rate:
 
 
 def interval(p: float, size: float) -> Rate:
-    """Returns the rate `p` with its 95% Clopper–Pearson interval at an effective sample size."""
+    """Return the rate `p` with its 95% Clopper–Pearson interval at an effective sample size."""
     low = float(betaincinv(size * p, size - size * p + 1, 0.025)) if p > 0 else 0.0
     high = float(betaincinv(size * p + 1, size - size * p, 0.975)) if p < 1 else 1.0
     return Rate(p, low, high)
 
 
 def risk_ratio(exposed: Counts, unexposed: Counts) -> Rate:
-    """Returns how many times as often the first group fails as the second, with a 95% interval."""
+    """Return the ratio of the two groups' failure rates, with a 95% interval."""
     exposed_log, exposed_variance = _log_risk(exposed)
     unexposed_log, unexposed_variance = _log_risk(unexposed)
     centre = exposed_log - unexposed_log
@@ -64,21 +64,21 @@ def risk_ratio(exposed: Counts, unexposed: Counts) -> Rate:
 
 
 def _log_risk(group: Counts) -> tuple[float, float]:
-    """Returns the logarithm of the failure rate, and its variance. Half a case keeps both finite with no failures."""
+    """Return the log failure rate and its variance. A continuity correction keeps both finite with no failures."""
     size = group.effective_size
     cases = group.rate * size + 0.5
     return math.log(cases / (size + 0.5)), 1 / cases - 1 / (size + 0.5)
 
 
 def difference_z(first: float, first_size: float, second: float, second_size: float) -> float:
-    """Returns the first share less the second, in standard errors."""
+    """Return the two-proportion z-score of the first rate minus the second."""
     pooled = (first * first_size + second * second_size) / (first_size + second_size)
     variance = pooled * (1 - pooled) * (1 / first_size + 1 / second_size)
     return (first - second) / math.sqrt(variance) if variance > 0 else 0.0
 
 
 def wilson(successes: float, total: float) -> Rate:
-    """Returns the share of successes with its 95% Wilson interval."""
+    """Return the success rate with its 95% Wilson interval."""
     z_squared = _Z_95 * _Z_95
     centre = successes + z_squared / 2
     spread = _Z_95 * math.sqrt(successes * (total - successes) / total + z_squared / 4)
@@ -88,11 +88,11 @@ def wilson(successes: float, total: float) -> Rate:
 
 
 def corrected_rate(judged: Rate, among_fails: Rate, among_passes: Rate) -> Rate:
-    """Returns a judge's failure rate, corrected by the labels of random draws from its fails and its passes."""
+    """Correct a judge's failure rate by the labelled failure rates in random samples of its fails and its passes."""
     fails_share = judged.rate
     passes_share = 1 - judged.rate
     rate = fails_share * among_fails.rate + passes_share * among_passes.rate
-    # The three estimates are independent, so what each could move the rate by adds up in squares.
+    # The three estimates are independent, so their errors add in quadrature.
     contrast = among_fails.rate - among_passes.rate
     down = math.hypot(
         fails_share * (among_fails.rate - among_fails.low),

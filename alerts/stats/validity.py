@@ -1,4 +1,4 @@
-"""Tests of whether a comparison is valid: the sample ratio, the mix of segments, and users who come again."""
+"""Validity tests for a comparison: sample ratio mismatch, covariate imbalance, and clustering by user."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from alerts.stats.counts import Array, Counts, Stratum
 
 # Routers miss their weight by a few points, so only a version with a quarter fewer sessions has a mismatch.
 TOLERATED_SHORTFALL = 0.25
-_SHORTFALLS = np.array([0.9, 0.75, 0.5, 0.2])  # The bets are on these further ratios.
+_SHORTFALLS = np.array([0.9, 0.75, 0.5, 0.2])  # Alternatives, as further ratios of the tolerated odds.
 # Where routing is sticky, the sessions of one user count as at most this many, on average.
 SESSIONS_A_USER = 3
 _NOTABLE_MIX = 0.1
 _CONVINCING_Z = 3.0
-# These dimensions have a value even where none is stored.
+# Dimensions that have a value even where none is stored.
 _DEFAULT_VALUES = {"conversation": "new"}
 
 
@@ -27,13 +27,13 @@ class SampleRatio(NamedTuple):
     p_value: float
 
 
-def sample_ratio(own: int, others: int, share: float) -> SampleRatio:
-    """Test a version's sessions against those of all others, with a mixture of likelihood ratios and with one look."""
+def sample_ratio(candidate: int, others: int, share: float) -> SampleRatio:
+    """Test for a sample ratio mismatch against all other versions, both sequentially and with a fixed sample."""
     share = min(share, 0.99)  # Even after a cut-over, older versions have stragglers.
     odds = (1 - TOLERATED_SHORTFALL) * share / (1 - share)
-    log_ratios = own * np.log(_SHORTFALLS) - (own + others) * np.log((1 + _SHORTFALLS * odds) / (1 + odds))
+    log_ratios = candidate * np.log(_SHORTFALLS) - (candidate + others) * np.log((1 + _SHORTFALLS * odds) / (1 + odds))
     log_e = float(logsumexp(log_ratios)) - math.log(len(_SHORTFALLS))
-    return SampleRatio(math.exp(min(log_e, 700)), float(bdtr(own, own + others, odds / (1 + odds))))
+    return SampleRatio(math.exp(min(log_e, 700)), float(bdtr(candidate, candidate + others, odds / (1 + odds))))
 
 
 class Segment(NamedTuple):
@@ -62,17 +62,23 @@ def segment_name(dimension: str, value: str) -> str:
     return f"the segment {value or '(none)'}" if dimension == "segment" else f"{dimension} {value}"
 
 
-def mix_difference(own: Counts, baseline: Counts, segments: Sequence[Segment]) -> tuple[Segment, float, float] | None:
+def mix_difference(
+    candidate: Counts, baseline: Counts, segments: Sequence[Segment]
+) -> tuple[Segment, float, float] | None:
     """Return the segment that the candidate has most in excess, with its share in both arms, if the mix differs."""
-    if not (segments and own.total and baseline.total):
+    if not (segments and candidate.total and baseline.total):
         return None
     shares = [
-        (item, own.in_strata(item.strata).total / own.total, baseline.in_strata(item.strata).total / baseline.total)
+        (
+            item,
+            candidate.in_strata(item.strata).total / candidate.total,
+            baseline.in_strata(item.strata).total / baseline.total,
+        )
         for item in segments
     ]
     segment, here, there = max(shares, key=lambda item: item[1] - item[2])
-    pooled = (here * own.total + there * baseline.total) / (own.total + baseline.total)
-    error = math.sqrt(pooled * (1 - pooled) * (1 / own.total + 1 / baseline.total))
+    pooled = (here * candidate.total + there * baseline.total) / (candidate.total + baseline.total)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / candidate.total + 1 / baseline.total))
     return (segment, here, there) if here - there >= max(_NOTABLE_MIX, _CONVINCING_Z * error) else None
 
 
@@ -96,8 +102,8 @@ def rose_most(before: Counts, now: Counts, segments: Sequence[Segment]) -> Segme
 
 
 def session_weight(cluster_size: float, sampled: float) -> float:
-    """Return what one session counts for, where a session's user has `cluster_size` of them on the same version.
+    """Return the inverse design effect, where a session's user has `cluster_size` sessions on the same version.
 
-    `sampled` is the share of sessions that have the metric. A judge seldom sees two of one user.
+    `sampled` is the share of sessions that have the metric: a judge seldom sees two sessions of one user.
     """
     return min(1.0, SESSIONS_A_USER / (1 + (cluster_size - 1) * sampled))

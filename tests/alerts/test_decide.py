@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from alerts.config import MonitorConfig
 from alerts.decide import decide
 from alerts.evidence import GATING, Comparison, MetricRole, P0Failures, ReleaseEvidence, RunningDeadline, Side
-from alerts.standards import Contender, standards_of
+from alerts.standards import MetricKind, standards_of
 
 SEEN = Side(scored=200)
 FAILING = Side(scored=200, rate=0.06)
@@ -108,7 +108,7 @@ def test_a_p0_failure_needs_a_clean_baseline(checked, failures, expected):
 
 @given(st.lists(st.sampled_from(get_args(MetricRole)), min_size=1, max_size=12))
 def test_all_chances_of_a_false_rollback_add_up_to_alpha_and_outcomes_get_most(roles):
-    standards = standards_of([Contender(role, role == "outcome") for role in roles], MonitorConfig())
+    standards = standards_of([MetricKind(role, role == "outcome") for role in roles], MonitorConfig())
     chances = Counter()
     for role, standard in zip(roles, standards, strict=True):
         if role in GATING:

@@ -20,7 +20,7 @@ MARKUP = '<!channel> <at user_id="all"></at> & [a](http://b) {{ x }}'
 
 
 def happen(app, *subjects, **facts):
-    """One look, at which exactly these subjects are wrong."""
+    """One evaluation, at which exactly these subjects are wrong."""
     unit_of_work = UnitOfWork(app.store, ("test",))
     incidents = IncidentTracker(unit_of_work, app.now, "test")
     for subject in subjects:
@@ -31,7 +31,7 @@ def happen(app, *subjects, **facts):
             "summary": subject,
             "link": "http://t/a?b=1&c=2",
         }
-        incidents.report((subject,), Alert(**given | facts).model_copy, hold=0)
+        incidents.report((subject,), Alert(**given | facts).model_copy, resolve_after=0)
     incidents.settle()
     unit_of_work.save()
     app.service.deliver_alerts()

@@ -98,7 +98,7 @@ def test_what_leans_worse_says_so_and_its_deadline_holds_it_until_a_person_decid
     post_outcomes(app, rollout.serve("3", 0, 45, each=2), 2)
     app.flush()
     assert [app.release(version)["headline"].partition(" 1 on ")[0] for version in "23"] == [
-        "It is too early to be sure, but it leans worse than",
+        "It is too early to be sure, but it is trending worse than",
         "It is too early to tell it from",
     ]
     app.now += 660

@@ -13,7 +13,7 @@ from tests.support import bad_inputs
 from tests.support.rollouts import HASTY, P0
 from tests.support.servers import Scripted, verdict, wait_until
 from tests.support.traffic import GOOD, conversation
-from tracejury.monitor import load, look
+from tracejury.monitor import evaluation, load
 from tracejury.runtime.loops import Loops
 
 
@@ -89,7 +89,7 @@ def test_a_p0_alert_waits_for_no_other_services_look(start, monkeypatch):
     app = start(criteria=P0)
     release = threading.Event()
     is_stuck = threading.Event()
-    review_all = look.ReleaseReview.review_all
+    review_all = evaluation.ReleaseReview.review_all
 
     def slowly(review):
         if review._deployment.service == "chatty":
@@ -97,7 +97,7 @@ def test_a_p0_alert_waits_for_no_other_services_look(start, monkeypatch):
             release.wait(60)
         return review_all(review)
 
-    monkeypatch.setattr(look.ReleaseReview, "review_all", slowly)
+    monkeypatch.setattr(evaluation.ReleaseReview, "review_all", slowly)
     fail_a_p0(app, "chatty")
     with in_a_thread(app.service.monitor.evaluate, release):
         is_stuck.wait(60)

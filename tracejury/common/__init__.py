@@ -1,1 +1,4 @@
-"""Holds what every part of the application may use: its errors, its terminal, its HTTP client and the masker."""
+"""Utilities for the whole application: user-facing errors, terminal output, the HTTP client and the shared masker.
+
+The modules are independent, and import nothing else from `tracejury`.
+"""

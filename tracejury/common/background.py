@@ -1,4 +1,4 @@
-"""Runs work in a thread that the end of the process does not wait for, as it would for an executor's."""
+"""Futures on daemon threads, which unlike an executor's threads do not delay the process's exit."""
 
 import threading
 from collections.abc import Callable

@@ -1,18 +1,18 @@
-"""Holds the errors that are meant for the user."""
+"""Errors that are shown to the user."""
 
 from pydantic import ValidationError
 
 
 class UserError(Exception):
-    """This is something that the user can put right. It is shown as its message, with no traceback."""
+    """An error that the user can fix, shown as its message with no traceback."""
 
 
 class NotReady(UserError):
-    """The service cannot do this yet, and loses nothing by waiting."""
+    """The service is not ready for the request. A retry loses nothing."""
 
 
 def add_position(error: Exception, position: str) -> None:
-    """Notes where in the log the worker was when the error was raised, for whoever logs it."""
+    """Attach to an error the log offset at which the worker was, for the error's log line."""
     error.__dict__["log_position"] = position
 
 
@@ -21,6 +21,6 @@ def position_of(error: Exception) -> str:
 
 
 def first_problem(error: ValidationError, whole: str = "") -> str:
-    """Names the first field that is wrong and why, and never quotes its value. `whole` names the thing itself."""
+    """Describe the first validation error, without quoting its value. `whole` names the top-level object."""
     problem = error.errors()[0]
     return f"{'.'.join(map(str, problem['loc'])) or whole}: {problem['msg']}"

@@ -1,4 +1,4 @@
-"""Says where commands print. Names and paths are the user's text, so nothing printed is read as markup."""
+"""Terminal output, with markup off since names and paths are the user's text."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -14,5 +14,5 @@ Item = TypeVar("Item")
 
 
 def with_progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
-    """Shows a progress bar while the items are gone through, if a person is there to see it."""
+    """Wrap the items in a progress bar, if stderr is a terminal."""
     return track(items, description, total, console=stderr, disable=not stderr.is_terminal)

@@ -1,1 +1,6 @@
-"""This is the monitor. A look loads the counts, compares each release, decides, explains and alerts: see `look.py`."""
+"""The monitor, which periodically evaluates every release and raises alerts.
+
+Start at `evaluation.py`, the loop. `load.py` gives a deployment's counts; `releases.py` takes each release through
+`compare.py`, `validity.py` and the policy in `alerts/decide.py`; `state.py` applies the ruling; and `explain.py` and
+`checklist.py` put it into words. `alert/` turns the results into incidents.
+"""

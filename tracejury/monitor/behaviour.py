@@ -1,4 +1,4 @@
-"""Says what a release does differently from its baseline, whether or not that is worse."""
+"""Descriptive differences between a release and its baseline: models, tools, prompts, tokens and cost."""
 
 import difflib
 import itertools
@@ -15,8 +15,8 @@ from tracejury.monitor.load import Arm, Deployment
 from tracejury.store.behaviour import Behaviour, Habits, Observed, Stretch, observe
 from tracejury.store.sessions import TranscriptRow, find_transcripts
 
-_NOTABLE_SHARE = 0.1  # A model or a tool is named if its share of sessions moved by this much, and beyond doubt.
-_BEYOND_DOUBT = 3.0  # This is in standard errors.
+_NOTABLE_SHARE = 0.1  # Smallest change in a model's or tool's share of sessions that is reported.
+_BEYOND_DOUBT = 3.0  # Minimum z-score of such a change.
 _MOST_NAMED = 5
 _PROMPTS_READ = 7
 _MOST_DIFF_LINES = 40
@@ -24,14 +24,14 @@ _LONGEST_DIFF_LINE = 300
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s+|(?<=[。！？])")
 
 
-def compare_behaviour(deployment: Deployment, own: Arm, baseline: Arm) -> Behaviour | None:
-    """Compares the last day that each arm served. Returns None if either has no session."""
-    compare_behaviours(deployment, [(own, baseline)])
-    return deployment.behaviours[own, baseline]
+def compare_behaviour(deployment: Deployment, candidate: Arm, baseline: Arm) -> Behaviour | None:
+    """Compare the last day that each arm served. Return None if either has no session."""
+    compare_behaviours(deployment, [(candidate, baseline)])
+    return deployment.behaviours[candidate, baseline]
 
 
 def compare_behaviours(deployment: Deployment, pairs: list[tuple[Arm, Arm]]) -> None:
-    """Adds many pairs to `deployment.behaviours`, with two queries in all."""
+    """Compare many pairs of arms in two queries, and cache the results in `deployment.behaviours`."""
     pairs = [pair for pair in pairs if pair not in deployment.behaviours]
     if not pairs:
         return
@@ -42,12 +42,12 @@ def compare_behaviours(deployment: Deployment, pairs: list[tuple[Arm, Arm]]) -> 
     transcripts = find_transcripts(deployment.store, ids, deployment.now)
     own_transcripts = {key.id: row for key, row in transcripts.items() if key[:2] == deployment.key}
     prompts = {stretch: _common_prompt(item, own_transcripts) for stretch, item in observed.items()}
-    for own, baseline in pairs:
-        now, before = stretches[own], stretches[baseline]
-        deployment.behaviours[own, baseline] = None
+    for candidate, baseline in pairs:
+        now, before = stretches[candidate], stretches[baseline]
+        deployment.behaviours[candidate, baseline] = None
         if now in observed and before in observed:
             found = _compare(observed[now].habits, observed[before].habits, prompts[now], prompts[before])
-            deployment.behaviours[own, baseline] = found
+            deployment.behaviours[candidate, baseline] = found
 
 
 def _to_read(observed: Observed) -> list[str]:
@@ -87,12 +87,12 @@ def describe_habits(behaviour: Behaviour) -> str:
     )
 
 
-def _shifts(own: dict[str, float], theirs: dict[str, float], now: Habits, before: Habits) -> list[str]:
-    """Returns a phrase for each name whose share of sessions has clearly moved, the largest move first."""
+def _shifts(candidate: dict[str, float], of_baseline: dict[str, float], now: Habits, before: Habits) -> list[str]:
+    """Return a phrase for each name whose share of sessions changed significantly, the largest change first."""
     moves = {}
-    for name in own | theirs:
-        share = own.get(name, 0.0)
-        earlier = theirs.get(name, 0.0)
+    for name in candidate | of_baseline:
+        share = candidate.get(name, 0.0)
+        earlier = of_baseline.get(name, 0.0)
         z = difference_z(share, now.sessions, earlier, before.sessions)
         if abs(share - earlier) >= _NOTABLE_SHARE and abs(z) >= _BEYOND_DOUBT:
             moves[f"{name} in {share:.0%} of sessions (was {earlier:.0%})"] = abs(share - earlier)
@@ -100,9 +100,9 @@ def _shifts(own: dict[str, float], theirs: dict[str, float], now: Habits, before
 
 
 def _common_prompt(observed: Observed, transcripts: dict[str, TranscriptRow]) -> list[str] | None:
-    """Returns the de-identified sentences that most users' system prompts have, or None if too few can be read.
+    """Return the de-identified sentences that most system prompts share, or None if too few transcripts have one.
 
-    What only some have is about those users. It says nothing of the release, and must not outlive their sessions.
+    Other sentences are about single users. They say nothing of the release, and must not outlive those sessions.
     """
     if not observed.habits.prompts:
         return []
@@ -116,7 +116,7 @@ def _common_prompt(observed: Observed, transcripts: dict[str, TranscriptRow]) ->
 
 def _prompt_sentences(steps: list[Step]) -> list[str]:
     text = "\n".join(step.text or "" for step in steps if step.kind == "system" and not step.internal)
-    # Each session has its own placeholder for the same value, and only the kind is kept.
+    # Placeholders differ between sessions, so only the entity type is kept.
     text = PLACEHOLDER.sub(lambda match: match[0].rpartition("_")[0] + ">", text)
     sentences = (sentence.strip() for sentence in _SENTENCE_END.split(text))
     return list(dict.fromkeys(line for sentence in sentences for line in textwrap.wrap(sentence, _LONGEST_DIFF_LINE)))

@@ -1,4 +1,4 @@
-"""Lists what a promotion needs and how each item stands, and the caveats to a release's figures."""
+"""A release's promotion checklist, and the caveats to its figures."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _CHECK_NAMES = {
 
 
 def checklist(evidence: ReleaseEvidence, baseline: str | None) -> list[ChecklistItem]:
-    """Return each validity check, and each metric that can stop a promotion."""
+    """Return an item for each validity check, and for each metric that can block a promotion."""
     items = [_of_check(check) for check in evidence.checks]
     if not any(check.name == "sample_ratio" for check in evidence.checks):
         finding = "No share of the traffic is declared, so sessions that send nothing go unnoticed."
@@ -79,18 +79,18 @@ def _needs(item: Comparison, baseline: str | None) -> str:
         return "It trends worse, which stops a promotion, and holds at a deadline."
     wait = f"about {span_text(item.minutes_left)} more" if item.minutes_left else "more sessions"
     by_deadline = "A deadline would not promote it yet." if item.may_be_gross else "A deadline would promote it."
-    return f"To be shown not much worse, it needs {wait}. {by_deadline}"
+    return f"To be shown non-inferior, it needs {wait}. {by_deadline}"
 
 
 def what_is_missing(item: Comparison, baseline: str | None) -> str:
-    """Say why a metric is not cleared."""
+    """Return a sentence on why a metric is not yet shown to be non-inferior."""
     wanted = "value" if item.is_signal else "verdict"
     if item.note:
         return f"{item.metric}: {item.note}."
     if item.coverage == "gap" and item.is_signal and not (item.own.scored or item.baseline.scored):
         return f"{item.metric}: the sessions of this version that are past their `delay` have no value of it."
     if item.coverage == "gap":
-        return f"{item.metric} lacks most of the {wanted}s that it should have, so it cannot be cleared."
+        return f"{item.metric} lacks most of the {wanted}s that it should have, so it cannot be shown non-inferior."
     if item.coverage == "not_captured":
         return f"{item.metric} cannot be checked, since the traces lack the content that it needs."
     if not (item.own.scored and item.baseline.scored):
@@ -98,12 +98,12 @@ def what_is_missing(item: Comparison, baseline: str | None) -> str:
     if item.diagnosis:
         return f"{describe_difference(item, baseline)} {item.diagnosis.text}"
     if not (item.own.rate or item.baseline.rate):
-        return f"{item.metric} has no failure so far, but {item.own.scored:,} sessions are too few to clear it."
+        return f"{item.metric} has no failure so far, but {item.own.scored:,} sessions are too few to be sure."
     return " ".join([*describe_segments(item, baseline), describe_difference(item, baseline)])
 
 
 def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[str]:
-    """Return what a reader must know in order not to take the figures for more than they are."""
+    """Return sentences on the limits of the comparison, such as missing outcomes or sticky routing."""
     found = []
     outcomes = [item for item in release.metrics if item.is_outcome or item.family == "judge"]
     if outcomes and not any(item.own.scored for item in outcomes):
@@ -117,12 +117,12 @@ def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[
     if release.mixed_share:
         mixed = f"{release.mixed_share:.1%} of its sessions have turns on several versions."
         found.append(f"{mixed} Rules are counted by turn, for the turn's own version." if pairing.by_turn else mixed)
-    admitted = deployment.tally(Counted.SESSIONS, pairing.own).total
-    everyone = deployment.tally(Counted.SESSIONS, pairing.own, everyone=True).total
+    admitted = deployment.tally(Counted.SESSIONS, pairing.candidate).total
+    everyone = deployment.tally(Counted.SESSIONS, pairing.candidate, everyone=True).total
     if admitted < _FEW_ADMITTED * everyone:
         left_out = 1 - admitted / everyone
         found.append(f"{left_out:.0%} of its sessions are not counted: only a user's first {ADMITTED_A_DAY} a day are.")
-    if pairing.cutover > pairing.own.first:
+    if pairing.cutover > pairing.candidate.first:
         found += _caveats_of_routing(deployment, pairing)
     return found
 
@@ -130,15 +130,15 @@ def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[
 def _caveats_of_routing(deployment: Deployment, pairing: Pairing) -> list[str]:
     found = []
     arms = pairing.arms_in_view()
-    own, baseline = (deployment.tally(Counted.SESSIONS, arm) for arm in arms)
-    segments = segments_of(deployment.strata, np.concatenate([own.stratum, baseline.stratum]))
-    if difference := mix_difference(own, baseline, segments):
+    candidate, baseline = (deployment.tally(Counted.SESSIONS, arm) for arm in arms)
+    segments = segments_of(deployment.strata, np.concatenate([candidate.stratum, baseline.stratum]))
+    if difference := mix_difference(candidate, baseline, segments):
         segment, here, there = difference
         found.append(
             f"The mix of traffic differs: {here:.0%} of its sessions are in {segment.name}, against {there:.0%} of the"
             " baseline's. The versions are compared within each segment, and the baseline's rates are for this mix."
         )
-    if (left_out := share_without_baseline(own, baseline)) >= 0.005:
+    if (left_out := share_without_baseline(candidate, baseline)) >= 0.005:
         found.append(f"{left_out:.0%} of its sessions are in segments that the baseline does not serve.")
     if (size := deployment.cluster_size(*arms)) > SESSIONS_A_USER:
         found.append(

@@ -1,4 +1,4 @@
-"""Cuts each metric's counts for a release: side by side while both versions serve, and then before against after."""
+"""Comparison of all of a release's metrics: side by side while both versions serve, and before-and-after later."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from tracejury.monitor.metrics import Metric, good_share_of
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
 
-# It compares a metric's counts in the candidate and in the baseline.
+# Compares a metric's samples from the candidate and from the baseline.
 _Test = Callable[[Comparison, Metric, Standard, Sample, Sample], Comparison]
 
 
@@ -33,16 +33,16 @@ class Comparer:
     deployment: Deployment
     diagnoser: Diagnoser
     pairing: Pairing
-    tests_non_inferiority: bool  # A release that is already promoted need not be cleared again.
+    tests_non_inferiority: bool  # False once the release is promoted.
 
     def compare_all(self, metrics: list[Metric]) -> list[Comparison]:
-        """Returns the comparisons that moved most clearly first."""
+        """Compare every metric, and return the comparisons with the clearest changes first."""
         everyone = self.deployment.every_version
-        # A known signal that nobody posts takes no share of the error rate.
+        # A known signal that nobody posts takes no share of alpha.
         present = [item for item in metrics if item.role != "advisory" or self._has_counts(item, everyone)]
         present += [good_share_of(metric) for metric in present if metric.is_posted_outcome]
-        contenders = [metric.contender for metric in present]
-        standards = dict(zip(present, standards_of(contenders, self.deployment.config), strict=True))
+        kinds = [metric.kind for metric in present]
+        standards = dict(zip(present, standards_of(kinds, self.deployment.config), strict=True))
         found = [
             item
             for metric in present
@@ -53,17 +53,17 @@ class Comparer:
 
     @cached_property
     def cluster_size(self) -> float:
-        is_beside = self.pairing.cutover > self.pairing.own.first
+        is_beside = self.pairing.cutover > self.pairing.candidate.first
         return self.deployment.cluster_size(*self.pairing.arms_in_view()) if is_beside else 1.0
 
-    def p0_failures(self, metrics: list[Metric], own: Arm, overridden_at: float) -> list[P0Failures]:
-        """Returns each P0 rule that the release has failed, with the baseline's record on it."""
+    def p0_failures(self, metrics: list[Metric], candidate: Arm, overridden_at: float) -> list[P0Failures]:
+        """Return each P0 rule that the candidate has failed, with the baseline's record on it."""
         found = []
         for metric in metrics:
             if not (metric.is_p0 and metric.family == "rule"):
                 continue
             failures = self.deployment.failures_after_override(
-                metric, own.within(0, self.pairing.own.last), overridden_at
+                metric, candidate.within(0, self.pairing.candidate.last), overridden_at
             )
             if not failures.total:
                 continue
@@ -83,44 +83,51 @@ class Comparer:
         return found
 
     def against_the_past(self, metrics: list[Metric], earlier: Arm) -> list[Comparison]:
-        """Sets the release against a version that no longer serves. It is for the report, and decides nothing."""
-        standards = standards_of([metric.contender for metric in metrics], self.deployment.config)
+        """Compare the candidate with a version that no longer serves. The result is only for the report."""
+        standards = standards_of([metric.kind for metric in metrics], self.deployment.config)
         found = []
         for metric, standard in zip(metrics, standards, strict=True):
             if metric.gates:
-                own, before = self.deployment.counts(metric, self.pairing.own, earlier)
+                candidate, before = self.deployment.counts(metric, self.pairing.candidate, earlier)
                 blank = metric.blank_comparison("before_after")
-                found.append(compare_over_time(blank, own, before, standard, tests_non_inferiority=False))
+                found.append(compare_over_time(blank, candidate, before, standard, tests_non_inferiority=False))
         return sorted(found, key=_notability)
 
     def _has_counts(self, metric: Metric, arm: Arm) -> bool:
         return not metric.signal or bool(self.deployment.tally(metric.counted, arm, metric).total)
 
     def _compare(self, metric: Metric, standards: dict[Metric, Standard]) -> list[Comparison]:
-        """Return the more telling comparisons, where a release was first a canary and then served alone."""
+        """Compare one metric. If the release was a canary and then served alone, keep the more informative period."""
         pairing = self.pairing
         found = []
-        if pairing.cutover > pairing.own.first:
+        if pairing.cutover > pairing.candidate.first:
             found.append(self._run(self._side_by_side, "canary", metric, standards, *pairing.arms_in_view()))
-        alone = pairing.own.within(pairing.cutover, self.deployment.last)
+        alone = pairing.candidate.within(pairing.cutover, self.deployment.last)
         if not found or self.deployment.tally(Counted.SESSIONS, alone).total:
             length = self.deployment.reference_minutes
-            start = max(pairing.cutover, pairing.own.first)
-            after = pairing.own.within(start, start + length)
+            start = max(pairing.cutover, pairing.candidate.first)
+            after = pairing.candidate.within(start, start + length)
             before = pairing.history.within(pairing.cutover - length, pairing.cutover - 1)
             found.append(self._run(self._before_and_after, "before_after", metric, standards, after, before))
         names = dict.fromkeys(item.metric for items in found for item in items)
         return [
-            max((item for items in found for item in items if item.metric == name), key=_how_telling) for name in names
+            max((item for items in found for item in items if item.metric == name), key=_informativeness)
+            for name in names
         ]
 
     def _run(
-        self, test: _Test, method: Method, metric: Metric, standards: dict[Metric, Standard], own: Arm, baseline: Arm
+        self,
+        test: _Test,
+        method: Method,
+        metric: Metric,
+        standards: dict[Metric, Standard],
+        candidate: Arm,
+        baseline: Arm,
     ) -> list[Comparison]:
-        """Return a metric's comparison and, for an outcome that some sessions lack, that of its good values' share."""
+        """Return a metric's comparison and, for an outcome that some sessions lack, an intention-to-treat one."""
         by_turn = self.pairing.by_turn and metric.by_turn and method == "canary"
-        arms = own, baseline
-        samples = list(map(Sample, arms, self.deployment.counts(metric, own, baseline, by_turn)))
+        arms = candidate, baseline
+        samples = list(map(Sample, arms, self.deployment.counts(metric, candidate, baseline, by_turn)))
         blank = metric.blank_comparison(method)
         blank.by_turn = by_turn
         blank.coverage = self._coverage(metric, *samples)
@@ -143,33 +150,33 @@ class Comparer:
         return [allow_for_missing(among_values, test(blank, metric, standard, *bad), good_share), good_share]
 
     def _side_by_side(
-        self, blank: Comparison, metric: Metric, standard: Standard, own: Sample, baseline: Sample
+        self, blank: Comparison, metric: Metric, standard: Standard, candidate: Sample, baseline: Sample
     ) -> Comparison:
-        own_counts, baseline_counts = side_by_side(own.counts, baseline.counts)
-        segments = segments_of(self.deployment.strata, own_counts.stratum)
-        sessions = self.deployment.tally(Counted.SESSIONS, own.arm).total
-        weight = session_weight(self.cluster_size, own.counts.picked.sum() / max(1, sessions))
+        candidate_counts, baseline_counts = side_by_side(candidate.counts, baseline.counts)
+        segments = segments_of(self.deployment.strata, candidate_counts.stratum)
+        sessions = self.deployment.tally(Counted.SESSIONS, candidate.arm).total
+        weight = session_weight(self.cluster_size, candidate.counts.picked.sum() / max(1, sessions))
         result = compare_side_by_side(
-            blank, own_counts, baseline_counts, standard, self.tests_non_inferiority, segments, weight
+            blank, candidate_counts, baseline_counts, standard, self.tests_non_inferiority, segments, weight
         )
         if result.worse:
-            result.diagnosis = of_the_agent(self.deployment, own.arm, baseline.arm, result.segments)
-        return with_difference(result, own_counts.scaled(weight), baseline_counts.scaled(weight))
+            result.diagnosis = of_the_agent(self.deployment, candidate.arm, baseline.arm, result.segments)
+        return with_difference(result, candidate_counts.scaled(weight), baseline_counts.scaled(weight))
 
     def _before_and_after(
         self, blank: Comparison, metric: Metric, standard: Standard, after: Sample, before: Sample
     ) -> Comparison:
-        own, reference = after.counts, before.counts
+        candidate, reference = after.counts, before.counts
         if reference.total < LEAST_REFERENCE:
-            result = compare_over_time(blank, own, reference, standard, tests_non_inferiority=False)
+            result = compare_over_time(blank, candidate, reference, standard, tests_non_inferiority=False)
             result.better = False
             result.note = f"the time before it has {reference.total} of the {LEAST_REFERENCE} sessions that are needed"
             return result
-        found = list(episodes(reference, own, metric.ratio)) if reference.scored else []
+        found = list(episodes(reference, candidate, metric.ratio)) if reference.scored else []
         if not (found and found[0].from_start):
             is_up = bool(found) and not found[-1].ended
-            result = compare_over_time(blank, own, reference, standard, self.tests_non_inferiority and not is_up)
-            if is_up and standard.trend_level:  # With no arm beside it, a later fault may be its own or the world's.
+            result = compare_over_time(blank, candidate, reference, standard, self.tests_non_inferiority and not is_up)
+            if is_up and standard.trend_level:  # With no concurrent baseline, a later rise may have an outside cause.
                 result.leans = "worse"
                 result.note = (
                     f"it has been up since {time_text(found[-1].onset * 60)}, which is after the release began"
@@ -178,32 +185,32 @@ class Comparer:
 
         episode = found[0]
         arm = after.arm.within(0, episode.ended or after.arm.last)
-        own = own.between(arm.first, arm.last)
-        result = compare_over_time(blank, own, reference, standard, tests_non_inferiority=False)
-        result.diagnosis = self.diagnoser.diagnose(self.deployment, metric, Sample(arm, own), before)
+        candidate = candidate.between(arm.first, arm.last)
+        result = compare_over_time(blank, candidate, reference, standard, tests_non_inferiority=False)
+        result.diagnosis = self.diagnoser.diagnose(self.deployment, metric, Sample(arm, candidate), before)
         if result.diagnosis:
             result.worse = result.diagnosis.cause == "agent"
-            # A rise that the judge or the traffic made is no lean.
+            # A rise caused by the judge or the traffic mix is no trend.
             result.leans = "worse" if result.worse and standard.trend_level else None
-            result.since = own.first * 60.0
+            result.since = candidate.first * 60.0
             result.proven_at = episode.alarm * 60.0
         return result
 
-    def _coverage(self, metric: Metric, own: Sample, baseline: Sample) -> Coverage:
-        own_sessions = self.deployment.settled_sessions(metric, own.arm)
+    def _coverage(self, metric: Metric, candidate: Sample, baseline: Sample) -> Coverage:
+        candidate_sessions = self.deployment.settled_sessions(metric, candidate.arm)
         if metric.signal is None:
-            return coverage_of_criterion(own.counts, baseline.counts, own_sessions)
+            return coverage_of_criterion(candidate.counts, baseline.counts, candidate_sessions)
         baseline_sessions = self.deployment.settled_sessions(metric, baseline.arm)
-        return coverage_of_signal(own.counts, baseline.counts, own_sessions, baseline_sessions)
+        return coverage_of_signal(candidate.counts, baseline.counts, candidate_sessions, baseline_sessions)
 
 
-def _how_telling(item: Comparison) -> tuple[bool | int, ...]:
-    """Rank a proven fault over a diagnosed change, that over a later fault, that over a clearance, and then by size."""
+def _informativeness(item: Comparison) -> tuple[bool | int, ...]:
+    """Rank comparisons: proven worse, diagnosed, a late rise, non-inferior, and then by sample size."""
     is_up = item.leans == "worse" and bool(item.note)
     return item.worse and item.is_large, item.worse, item.diagnosis is not None, is_up, item.cleared, item.own.scored
 
 
 def _notability(item: Comparison) -> tuple[bool, bool, bool, bool, float]:
-    """Sorts what is worse first, then what is better, what leans, and what can decide; each by its size."""
+    """Return a sort key: worse, better, trending, able to decide, and then by the size of the difference."""
     size = abs(item.own.rate - item.baseline.rate) if item.own.scored and item.baseline.scored else -1
     return not item.worse, not item.better, not item.leans, item.role not in CAN_HOLD or size <= 0, -size

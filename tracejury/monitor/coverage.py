@@ -1,4 +1,4 @@
-"""Tells the user what each service's traces are missing."""
+"""Instrumentation coverage: what each service's traces lack."""
 
 import logging
 from collections import Counter
@@ -26,7 +26,7 @@ class CoverageGap:
 
 
 def coverage_gaps(store: Store) -> list[CoverageGap]:
-    """Returns what the traces lacked or could not be read of them, in the last hour."""
+    """Return the gaps in the last hour's traces: missing attributes, and spans that could not be read."""
     gaps = []
     stored = {(found.service, found.environment): found for found in recent_trace_gaps(store)}
     for (service, environment), found in stored.items():
@@ -63,7 +63,7 @@ def coverage_gaps(store: Store) -> list[CoverageGap]:
 
 
 class GapWarnings:
-    """Logs each large gap of each service once."""
+    """Logger of large coverage gaps, which warns once for each service and gap."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

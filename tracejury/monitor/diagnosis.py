@@ -1,4 +1,4 @@
-"""Finds why a rate rose: the judge, the traffic, or else the agent."""
+"""Attribution of a rise in a failure rate to the judge, the traffic mix or the agent."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -25,7 +25,7 @@ from tracejury.store.judgements import some_passed_sessions
 from tracejury.store.sessions import find_transcripts
 
 _ASKED_AGAIN = 40
-_LEAST_FLIPS = 3  # A steady judge flips a few.
+_LEAST_FLIPS = 3  # Even an unchanged judge reverses a few verdicts.
 _RECHECK_LASTS = 6 * 3600
 
 
@@ -44,12 +44,14 @@ class Diagnoser:
     def rechecks(self) -> set[Future[_Recheck]]:
         return set(self._rechecks.values())
 
-    def diagnose(self, deployment: Deployment, metric: Metric, own: Sample, reference: Sample) -> Diagnosis | None:
-        """Returns None where nothing explains the rise well enough to tell anyone yet."""
-        now = own.counts
+    def diagnose(
+        self, deployment: Deployment, metric: Metric, candidate: Sample, reference: Sample
+    ) -> Diagnosis | None:
+        """Return the cause of a rise, or None if no cause is significant yet or the judge is still being rechecked."""
+        now = candidate.counts
         before = reference.counts
         if metric.family == "judge":
-            recheck = self._recheck(deployment, metric, reference.arm, onset=own.arm.first)
+            recheck = self._recheck(deployment, metric, reference.arm, onset=candidate.arm.first)
             if recheck is None:
                 return None
             asked, now_failed = recheck
@@ -60,15 +62,15 @@ class Diagnoser:
                 return Diagnosis(cause="judge", text=text)
         match cause_of_rise(before, now):
             case "agent":
-                return _of_the_rates(deployment, own, reference)
+                return _of_the_rates(deployment, candidate, reference)
             case "traffic":
                 return _of_the_traffic(deployment, before, now)
         return None
 
     def _recheck(self, deployment: Deployment, metric: Metric, reference: Arm, onset: int) -> _Recheck | None:
-        """Has the judge asked again about sessions that it passed, since a provider can change a model under its name.
+        """Judge earlier passing sessions again in the background, since a provider can change a model under its name.
 
-        A look never waits for the judge, so this returns None until the answers have come.
+        Never blocks: return None until the verdicts have come.
         """
         period = int(self._clock() // _RECHECK_LASTS)
         key = period, deployment.key, metric, reference.versions, onset // 60
@@ -79,7 +81,7 @@ class Diagnoser:
             return None
         asking = self._rechecks[key]
         if asking.done() and asking.exception():
-            del self._rechecks[key]  # The next look tries again.
+            del self._rechecks[key]  # The next evaluation retries.
             return None
         return asking.result() if asking.done() else None
 
@@ -96,15 +98,17 @@ class Diagnoser:
         return [transcripts[key].session() for key in keys if key in transcripts]
 
 
-def of_the_agent(deployment: Deployment, own: Arm, reference: Arm, segments: Sequence[SegmentResult] = ()) -> Diagnosis:
-    """Say what differs between two arms. `segments` are those in which the metric was tested and found worse."""
+def of_the_agent(
+    deployment: Deployment, candidate: Arm, reference: Arm, segments: Sequence[SegmentResult] = ()
+) -> Diagnosis:
+    """Describe how the agent differs between two arms. `segments` are those in which the metric tested worse."""
     sentences = []
     now, before = (
-        most_failing_tool(deployment.store, last_day(deployment, arm), arm.versions) for arm in (own, reference)
+        most_failing_tool(deployment.store, last_day(deployment, arm), arm.versions) for arm in (candidate, reference)
     )
     if now and not (before and before[0] == now[0] and 2 * before[1] > now[1]):
         sentences.append(f"The tool {now[0]} returns an error in {now[1]:.0%} of its sessions.")
-    behaviour = compare_behaviour(deployment, own, reference)
+    behaviour = compare_behaviour(deployment, candidate, reference)
     changed = behaviour.changes if behaviour else []
     sentences += changed or [
         "The traces show the same models, prompt and tools, so look at its code and its tools' data."
@@ -113,13 +117,13 @@ def of_the_agent(deployment: Deployment, own: Arm, reference: Arm, segments: Seq
     return Diagnosis(cause="agent", text=" ".join(sentences), segment=segment, changed=changed)
 
 
-def _of_the_rates(deployment: Deployment, own: Sample, reference: Sample) -> Diagnosis:
+def _of_the_rates(deployment: Deployment, candidate: Sample, reference: Sample) -> Diagnosis:
     """Describe a rise over time that a change in the mix of segments does not explain."""
-    diagnosis = of_the_agent(deployment, own.arm, reference.arm)
-    segments = segments_of(deployment.strata, np.concatenate([own.counts.stratum, reference.counts.stratum]))
+    diagnosis = of_the_agent(deployment, candidate.arm, reference.arm)
+    segments = segments_of(deployment.strata, np.concatenate([candidate.counts.stratum, reference.counts.stratum]))
     if segments:
         sentences = ["The rate rose within segments, so a change in their mix does not explain it."]
-        if standing_out := rose_most(reference.counts, own.counts, segments):
+        if standing_out := rose_most(reference.counts, candidate.counts, segments):
             sentences.append(f"It rose more in {standing_out.name} than in the rest.")
             diagnosis.segment = standing_out.name.removeprefix("the segment ")
         diagnosis.text = " ".join([*sentences, diagnosis.text])

@@ -1,4 +1,4 @@
-"""Takes one look at every deployment. It recomputes from the stored counts, so late data needs no special case."""
+"""The monitor's evaluation loop. Each pass recomputes from the stored counts, so late data needs no special case."""
 
 import functools
 import logging
@@ -43,14 +43,14 @@ from tracejury.store.signals import OfflineScoreRow, SignalMeanings, offline_sco
 logger = logging.getLogger(__name__)
 
 _IN_DEPTH_EVERY = 3600
-_FLUSH_PATIENCE = 30.0
+_FLUSH_TIMEOUT = 30.0
 _READ_AT_ONCE = 50
 _STORED_WITHIN = 30.0
-_RETIRED = 3 * 86400  # A deployment that has had no session for this long has nothing left to decide.
+_RETIRED = 3 * 86400  # Seconds without a session after which a deployment is evaluated only hourly.
 
 
 class _SharedReads(NamedTuple):
-    """These are read once for all deployments."""
+    """Store reads that all deployments share within one evaluation."""
 
     meanings: SignalMeanings
     calibrated: set[tuple[str, str]]
@@ -58,7 +58,7 @@ class _SharedReads(NamedTuple):
 
 
 class Monitor:
-    """Looks at the deployments. One look at them all runs at a time, and one thread is at each deployment."""
+    """Evaluator of all deployments. One full evaluation runs at a time, and each deployment has its own lock."""
 
     def __init__(
         self, config: Config, store: Store, url: str, clock: Callable[[], float], lag: Callable[[], float]
@@ -76,7 +76,7 @@ class Monitor:
         self._caches: dict[DeploymentKey, CountCache] = {}
         self._deployment_locks: dict[DeploymentKey, threading.Lock] = defaultdict(threading.Lock)
         self._urgent_evaluations: dict[DeploymentKey, Future[None]] = {}
-        self._news_seen: dict[DeploymentKey, set[Hashable]] = {}
+        self._triggers_seen: dict[DeploymentKey, set[Hashable]] = {}
         self._evaluated_at = 0.0
         self._evaluated_in_depth_at = 0.0
         self._flushed_at = 0.0
@@ -89,46 +89,51 @@ class Monitor:
             self.evaluate()
 
     def evaluate_urgent(self) -> None:
-        """Starts a look at each deployment where a P0 rule has begun to fail or a person has overridden.
+        """Start a background evaluation of each deployment with a new P0 failure or override.
 
-        Each has a thread, and so waits for no other deployment.
+        Each has its own thread, so it waits for no other deployment. Raise the error of any that has failed since the
+        last call.
         """
-        failed = [key for key, look in self._urgent_evaluations.items() if look.done() and look.exception()]
+        failed = [
+            key for key, evaluation in self._urgent_evaluations.items() if evaluation.done() and evaluation.exception()
+        ]
         for key in failed:
-            self._news_seen.pop(key, None)
-        looks = {
+            self._triggers_seen.pop(key, None)
+        evaluations = {
             key: self._urgent_evaluations.pop(key)
-            for key, look in list(self._urgent_evaluations.items())
-            if look.done()
+            for key, evaluation in list(self._urgent_evaluations.items())
+            if evaluation.done()
         }
 
-        news: dict[DeploymentKey, set[Hashable]] = defaultdict(set)
+        triggers: dict[DeploymentKey, set[Hashable]] = defaultdict(set)
         for failure in rule_failures_just_stored(self._store, self._p0_rules):
-            news[DeploymentKey(failure.service, failure.environment)].add(failure)
+            triggers[DeploymentKey(failure.service, failure.environment)].add(failure)
         for override in overrides_just_stored(self._store):
-            news[DeploymentKey(override["service"], override["environment"])].add(override["written"])
-        self._news_seen = {key: seen & news[key] for key, seen in self._news_seen.items() if key in news}
-        for key, found in news.items():
-            if found - self._news_seen.get(key, set()) and key not in self._urgent_evaluations:
-                self._news_seen[key] = found
+            triggers[DeploymentKey(override["service"], override["environment"])].add(override["written"])
+        self._triggers_seen = {
+            key: seen & triggers[key] for key, seen in self._triggers_seen.items() if key in triggers
+        }
+        for key, found in triggers.items():
+            if found - self._triggers_seen.get(key, set()) and key not in self._urgent_evaluations:
+                self._triggers_seen[key] = found
                 self._urgent_evaluations[key] = in_background(functools.partial(self.evaluate_deployment, key))
-        for look in looks.values():
-            look.result()  # The loop then tells of a failure.
+        for evaluation in evaluations.values():
+            evaluation.result()  # Raises, so that the caller's loop reports the failure.
 
     def evaluate_deployment(self, key: DeploymentKey) -> None:
-        """Brings one deployment's counts, decisions and alerts up to date."""
+        """Update one deployment's counts, decisions and alerts. Blocks while another thread evaluates it."""
         shared = self._shared_reads()
         roll_up_the_latest(self._store, key, shared.meanings(key.service), self._groups, self._config.retention.numbers)
         own = [counted for counted in counted_deployments(self._store, key.service) if counted.key == key]
-        for news in self._deltas_of(own, afresh=False):
-            self._evaluate(news, shared, EvaluationTime(self._clock(), self._flushed_at, self._lag, in_depth=False))
+        for delta in self._deltas_of(own, afresh=False):
+            self._evaluate(delta, shared, EvaluationTime(self._clock(), self._flushed_at, self._lag, in_depth=False))
 
     def evaluate(self, flush: bool = False) -> None:
-        """Looks at every deployment. A flush says that all sessions so far are complete, which waives the delay."""
+        """Evaluate every deployment. With `flush`, all sessions so far count as complete, so `delay` is waived."""
         earlier_rechecks = self._diagnoser.rechecks()
         self._evaluate_all(flush)
         if flush and (rechecks := self._diagnoser.rechecks() - earlier_rechecks):
-            wait(rechecks, _FLUSH_PATIENCE)
+            wait(rechecks, _FLUSH_TIMEOUT)
             self._evaluate_all(flush)
 
     def _evaluate_all(self, flush: bool) -> None:
@@ -141,7 +146,8 @@ class Monitor:
             shared = self._shared_reads()
             began = time.monotonic()
             roll_up(self._store, shared.meanings, self._groups, self._config.retention.numbers)
-            if time.monotonic() - began > IN_FLIGHT:  # An urgent look may have read past the stamps of these counts.
+            # An urgent evaluation may have read past these counts' timestamps.
+            if time.monotonic() - began > IN_FLIGHT:
                 self._caches.clear()
 
             counted = counted_deployments(self._store)
@@ -149,19 +155,19 @@ class Monitor:
             for key in self._caches.keys() - {item.key for item in active}:
                 self._caches.pop(key, None)
             # Reading afresh also drops the minutes that have grown too old.
-            for news in self._deltas_of(active, afresh=in_depth):
+            for delta in self._deltas_of(active, afresh=in_depth):
                 try:
-                    self._evaluate(news, shared, EvaluationTime(now, self._flushed_at, self._lag, in_depth))
+                    self._evaluate(delta, shared, EvaluationTime(now, self._flushed_at, self._lag, in_depth))
                 except (OperationalError, NewerFormat):
                     raise
-                except Exception as error:  # One service's trouble must not blind us to the others.
-                    logger.error("The look at %r in %r failed: %s", *news.counted.key, describe_failure(error))
+                except Exception as error:  # One deployment's failure must not stop the others.
+                    logger.error("The evaluation of %r in %r failed: %s", *delta.counted.key, describe_failure(error))
             self._evaluated_at = now
             if in_depth:
                 self._evaluated_in_depth_at = now
 
     def _note_lag(self, now: float, flush: bool) -> None:
-        """After a start or a backlog, the worker needs a moment to store what it has read."""
+        """Record the consumer lag, or None for a while after a start or a backlog, until what was read is stored."""
         lag = 0.0 if flush else self._read_lag()
         if lag > MOST_LAG:
             self._caught_up_at = math.inf
@@ -179,23 +185,23 @@ class Monitor:
             sinces = {item: cache.read_until if cache else 0 for item, cache in caches.items()}
             yield from read_deltas(self._store, sinces, window_of(self._config.monitor)).values()
 
-    def _updated_cache(self, news: CountsDelta) -> tuple[CountedDeployment, CountCache]:
-        """Another thread may have been at the deployment since the news was read, and it is then read again."""
-        key = news.counted.key
+    def _updated_cache(self, delta: CountsDelta) -> tuple[CountedDeployment, CountCache]:
+        """Apply a delta to its deployment's cache, reading it again if another thread has updated the cache since."""
+        key = delta.counted.key
         cache = self._caches.get(key)
-        if (cache and cache.added_at > news.read_at) or (news.since and not cache):
+        if (cache and cache.added_at > delta.read_at) or (delta.since and not cache):
             counted = [item for item in counted_deployments(self._store, key.service) if item.key == key]
-            (news,) = self._deltas_of(counted or [news.counted], afresh=not news.since)
-        if not cache or not news.since:
+            (delta,) = self._deltas_of(counted or [delta.counted], afresh=not delta.since)
+        if not cache or not delta.since:
             cache = CountCache()
-        cache.add(news)
+        cache.add(delta)
         self._caches[key] = cache
-        return news.counted, cache
+        return delta.counted, cache
 
-    def _evaluate(self, news: CountsDelta, shared: _SharedReads, when: EvaluationTime) -> None:
-        key = news.counted.key
+    def _evaluate(self, delta: CountsDelta, shared: _SharedReads, when: EvaluationTime) -> None:
+        key = delta.counted.key
         with self._deployment_locks[key]:
-            counted, cache = self._updated_cache(news)
+            counted, cache = self._updated_cache(delta)
             unit_of_work = UnitOfWork(self._store, key, (EVALUATION_SCOPE, *key), (STUDY_SCOPE, *key))
             deployment = Deployment(self._store, unit_of_work, counted, cache, self._config.monitor, self._url, when)
             metrics = metrics_of(self._config, self._scorer_versions, shared.meanings(key.service), shared.calibrated)
@@ -213,10 +219,10 @@ class Monitor:
         self, deployment: Deployment, metrics: list[Metric], changes: list[Change], reviewed: list[ReviewedRelease]
     ) -> None:
         incidents = IncidentTracker(deployment.unit_of_work, deployment.now, EVALUATION_SCOPE, *deployment.key)
-        troubles: list[Condition] = []
+        conditions: list[Condition] = []
         for release, arm in reviewed:
-            troubles += ReleaseAlerts(deployment, metrics, incidents, release, arm).troubles()
-        report_conditions(troubles, {release.version for release, _ in reviewed if release.is_by_hand}, incidents)
+            conditions += ReleaseAlerts(deployment, metrics, incidents, release, arm).conditions()
+        report_conditions(conditions, {release.version for release, _ in reviewed if release.is_by_hand}, incidents)
         drift = DriftAlerts(deployment, metrics, changes, self._diagnoser, incidents)
         for release, _ in reviewed:
             drift.check(release)

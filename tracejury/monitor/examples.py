@@ -1,4 +1,4 @@
-"""Gives links to the sessions that show what an alert is about."""
+"""Links to example sessions for an alert."""
 
 from dataclasses import replace
 
@@ -13,14 +13,14 @@ _WANTED = 3
 
 
 def last_day(deployment: Deployment, arm: Arm) -> Minutes:
-    """Returns the last day in which the arm had sessions."""
+    """Return the last 24 hours in which the arm had sessions."""
     served = deployment.tally(Counted.SESSIONS, arm, everyone=True)
     last = served.last if served.total else 0
     return deployment.minutes(max(arm.first, last - DAY), last)
 
 
 def example_links(deployment: Deployment, metric: Metric, arm: Arm) -> list[str]:
-    """Returns links to three failing sessions. They are from the arm's last day, if that has enough."""
+    """Return links to up to three failing sessions, from the arm's last day if that has enough."""
     recent = last_day(deployment, arm)
     ids = _failing(deployment.store, recent, metric, arm)
     all_of_it = replace(recent, first=max(arm.first, deployment.first))

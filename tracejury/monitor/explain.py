@@ -1,4 +1,4 @@
-"""Puts a ruling into sentences: first one that a person can decide from, and then the reasons."""
+"""A ruling in sentences: a headline that a person can act on, and then the reasons."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def explain(ruling: Ruling, evidence: ReleaseEvidence, release: Release, deploym
     if ruling.ground == Ground.PROVEN_WORSE:
         return _proven_worse(ruling.metrics, release)
     if ruling.ground == Ground.ALL_NON_INFERIOR:
-        return _cleared(ruling.metrics, release, deployment.config)
+        return _non_inferior(ruling.metrics, release, deployment.config)
 
     if deadline and ruling.by_deadline:
         return _by_deadline(ruling, deadline, release, deployment)
@@ -63,8 +63,8 @@ def _by_deadline(ruling: Ruling, deadline: RunningDeadline, release: Release, de
     return Explanation("worse", headline, _with_members([*ruling.metrics, *better], release))
 
 
-def good_news(release: Release) -> str:
-    """Returns a sentence on what is proven better, or nothing if no metric is."""
+def improvements(release: Release) -> str:
+    """Return a sentence naming the metrics that are proven better, or "" if there are none."""
     better = _proven_better(release)
     return f"It is better than {_other(release)} on {_names(better)}." if better else ""
 
@@ -105,7 +105,7 @@ def _proven_worse(worse: Sequence[Comparison], release: Release) -> Explanation:
 
 
 def _with_members(items: Sequence[Comparison], release: Release) -> list[str]:
-    """Describes each comparison, and for a group also the rule that rose most."""
+    """Describe each comparison, and for a group of rules also the rule that rose most."""
     sentences = []
     for item in items:
         sentences += [*describe_segments(item, release.baseline), describe_difference(item, release.baseline)]
@@ -123,9 +123,7 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
     match ruling.hold:
         case "unproven_p0" if ruling.p0:
             why = _p0_record(ruling.p0, release)
-            figures = [
-                f"Those are too few to clear the baseline. After {CLEAN_RECORD} clean ones, this is rolled back."
-            ]
+            figures = [f"Those are too few to blame the release. After {CLEAN_RECORD} clean ones, it is rolled back."]
         case _ if ruling.check:
             return Explanation("held", f"{_HELD}{ruling.check.finding}.", list(filter(None, [ruling.check.remedy])))
         case "trade_off" if (first := ruling.metrics[0]).only_in_segments and (first.better or first.leans == "better"):
@@ -146,14 +144,14 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
         case "trade_off":
             why = f"it is worse than {other} on {names}, while an outcome may yet prove better"
         case "mechanics" if trending := [item for item in release.metrics if item.is_outcome and item.leans == "worse"]:
-            why = f"it is worse than {other} on {names}, and leans worse on {_names(trending)}"
+            why = f"it is worse than {other} on {names}, and is trending worse on {_names(trending)}"
         case "mechanics":
             why = f"it is worse than {other} on {names}, but users are not shown to be worse off"
         case "advisory":
             why = f"it is worse than {other} on {names}, which cannot roll a release back"
             step += " A judge can once it is calibrated, and a signal once the config names it."
         case "leans_worse":
-            why = f"it leaned worse than {other} at its deadline, and is not cleared on {names}"
+            why = f"it was trending worse than {other} at its deadline, and is not shown non-inferior on {names}"
             figures += [f"{item.metric}: {item.note}." for item in ruling.metrics if item.note]
         case _:
             why = f"its deadline has passed, and it has too few verdicts or values for {names}"
@@ -161,11 +159,11 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
     return Explanation("held", f"{_HELD}{why}.", [*figures, step])
 
 
-def _cleared(gating: Sequence[Comparison], release: Release, config: MonitorConfig) -> Explanation:
+def _non_inferior(gating: Sequence[Comparison], release: Release, config: MonitorConfig) -> Explanation:
     limits = f"less than {config.tolerance:g} times and {100 * MOST_TOLERATED_RISE:g} points worse"
     reasons = [f"Each gating metric is shown to be {limits}, or its rise too small to matter. Watching goes on."]
-    if news := good_news(release):
-        return Explanation("better", news, reasons)
+    if better := improvements(release):
+        return Explanation("better", better, reasons)
     return Explanation("no_worse", f"It is not much worse than {_other(release)} on {_names(gating)}.", reasons)
 
 
@@ -181,7 +179,7 @@ def _undecided(ruling: Ruling, release: Release, deployment: Deployment) -> Expl
             since = time_text(release.last_seen or 0)
             return Explanation("too_early", f"It has had no session since {since}, while others have.", [])
         case Ground.IN_DOUBT if ruling.check:
-            headline = f"It is cleared on every metric, but {ruling.check.finding}."
+            headline = f"It is non-inferior on every metric, but {ruling.check.finding}."
             return Explanation("too_early", headline, list(filter(None, [ruling.check.remedy])))
         case Ground.NOTHING_GATES:
             headline = "Nothing gates this release: no P0 or P1 rule, calibrated judge or named signal applies to it."
@@ -201,14 +199,16 @@ def _so_far(release: Release, open_questions: Sequence[Comparison]) -> Explanati
     other = _other(release)
     if trending := [item for item in open_questions if item.leans == "worse"]:
         return Explanation(
-            "too_early", f"It is too early to be sure, but it leans worse than {other} on {_names(trending)}.", []
+            "too_early", f"It is too early to be sure, but it is trending worse than {other} on {_names(trending)}.", []
         )
     if better := _proven_better(release):
-        headline = f"It is better than {other} on {_names(better)}, and not yet cleared on {_names(open_questions)}."
+        headline = f"It is better than {other} on {_names(better)}, and inconclusive on {_names(open_questions)}."
         return Explanation("better", headline, [])
     if trending := [item for item in release.metrics if item.leans == "better"]:
         return Explanation(
-            "too_early", f"It is too early to be sure, but it leans better than {other} on {_names(trending)}.", []
+            "too_early",
+            f"It is too early to be sure, but it is trending better than {other} on {_names(trending)}.",
+            [],
         )
     return Explanation("too_early", f"It is too early to tell it from {other} on {_names(open_questions)}.", [])
 

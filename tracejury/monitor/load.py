@@ -1,6 +1,7 @@
-"""Loads one deployment's counts, and cuts from them what each test takes."""
+"""One deployment's counts by minute, and the samples that the tests take from them."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,14 +26,14 @@ from tracejury.store.releases import Change
 DAY = 1440  # The monitor counts time in minutes since the epoch.
 WEEK = 7 * DAY
 NO_END = 2**31
-MOST_COMPARED = 250  # With more versions than this, the busiest of the last hour are compared, and then the latest.
+MOST_COMPARED = 250  # Limit on versions. The busiest of the last hour come first, and then the latest.
 _ENOUGH_FOR_A_PERCENTILE = 50
-_NOTABLY_MORE = 1.1  # Users are counted again once there are this many times as many sessions.
+_NOTABLY_MORE = 1.1  # Growth in sessions after which repeat users are counted again.
 
 
 @dataclass(slots=True, frozen=True)
 class Arm:
-    """This is one side of a comparison: the sessions of some versions, from one minute to another."""
+    """One side of a comparison: the sessions of some versions within a range of minutes."""
 
     versions: tuple[str, ...]
     first: int = 0
@@ -50,18 +51,18 @@ class Sample(NamedTuple):
 @dataclass(slots=True, frozen=True)
 class EvaluationTime:
     now: float
-    flushed_at: float  # Sessions up to this time are complete, however recent.
-    lag: float | None  # The worker is so many seconds behind its log. It is None while that is not yet known.
-    in_depth: bool  # Such a look, once an hour, also goes back to old releases.
+    flushed_at: float  # Sessions up to this time are complete, whatever `delay` is.
+    lag: float | None  # Consumer lag in seconds; None while unknown.
+    in_depth: bool  # True for the hourly evaluation, which includes old releases.
 
 
 def window_of(config: MonitorConfig) -> int:
-    """Returns how many minutes of counts a look needs, back from the latest."""
+    """Return how many minutes of counts an evaluation needs."""
     return max(2 * int(config.reference // 60), WEEK) + DAY
 
 
 class Deployment:
-    """This is one service in one environment, as one look sees it."""
+    """One service in one environment, with its counts as of one evaluation."""
 
     def __init__(
         self,
@@ -92,34 +93,38 @@ class Deployment:
         self.lag = time.lag
         self.strata = list(cache.strata)
         self._tallies: dict[Hashable, Counts] = {}
+        self._bins: dict[tuple[str, str], list[Series]] = defaultdict(list)
+        for series in cache.series:
+            if series.counted == Counted.HISTOGRAM:
+                self._bins[series.version, series.metric].append(series)
         self.traffic = self._sessions_by_version()
         self._all_traffic = Counts.join([NO_COUNTS, *self.traffic.values()]).pooled()
         self.compared = sorted(self.traffic, key=self._claim_to_be_compared, reverse=True)[:MOST_COMPARED]
         self.every_version = Arm(tuple(self.traffic))
-        self.behaviours: dict[tuple[Arm, Arm], Behaviour | None] = {}  # Many metrics may ask about the same two arms.
+        self.behaviours: dict[tuple[Arm, Arm], Behaviour | None] = {}  # Cache, shared by all metrics.
 
     def minutes(self, first: int, last: int) -> Minutes:
         return Minutes(self.service, self.environment, first, last)
 
     def link(self, *path: str, **query: str) -> str:
-        """Returns the address of a page of the console."""
+        """Return the URL of a console page for this environment."""
         quoted = "/".join(quote(part, safe="") for part in path)
         return f"{self._url}/{quoted}?{urlencode(query | {'environment': self.environment})}"
 
     def declared_changes(self) -> list[Change]:
-        """Returns the changes that fall within the counts, oldest first."""
+        """Return the changes posted to `/api/changes` within the window of counts, oldest first."""
         changes = self.unit_of_work.every(Change, *self.key)
         return sorted((change for change in changes if change.at // 60 > self.first), key=lambda change: change.at)
 
     def is_quiet(self, version: str) -> bool:
-        """Says whether a version has stopped sending sessions while others go on."""
+        """Return whether a version has stopped sending sessions while others go on."""
         is_behind = version in self.traffic and self.traffic[version].last < self._all_traffic.last
         return is_behind and is_quiet(self.traffic[version], self.others(version))
 
     def others(self, version: str) -> Counts:
-        """Returns the sessions of all versions but this one."""
-        own = self.traffic[version]
-        rest = Counts.join([self._all_traffic, replace(own, units=-own.units)]).pooled()
+        """Return the session counts of all other versions."""
+        candidate = self.traffic[version]
+        rest = Counts.join([self._all_traffic, replace(candidate, units=-candidate.units)]).pooled()
         return rest.where(rest.units > 0)
 
     def judge_versions(self, criterion: str) -> set[str]:
@@ -127,7 +132,7 @@ class Deployment:
         return {series.scorer_version for series in judged if series.metric == criterion}
 
     def tally(self, counted: Counted, arm: Arm, metric: Metric | None = None, everyone: bool = False) -> Counts:
-        """Returns an arm's counts. Without `everyone`, they are only of the sessions that are admitted to the tests."""
+        """Return an arm's counts. Unless `everyone`, sessions past a user's daily cap are left out."""
         name = metric.name if metric else ""
         scorer_version = metric.scorer_version if metric else ""
         key = arm.versions, counted, name, scorer_version, everyone
@@ -142,7 +147,7 @@ class Deployment:
         return self._tallies[key].between(arm.first, arm.last)
 
     def failures(self, metric: Metric, arm: Arm) -> Counts:
-        """Returns every user's failures of a criterion. One that a later turn can undo is given the time for that."""
+        """Return a criterion's failures, with no cap on users. Those that a later turn can undo wait for `delay`."""
         if not metric.is_final:
             arm = self._settled(metric, arm)
         if metric.family == "rule":
@@ -162,13 +167,13 @@ class Deployment:
         span = self.minutes(earlier.first, earlier.last)
         return Counts.of(failures_received_since(self.store, span, arm.versions, metric.name, overridden_at), 1, 1)
 
-    def counts(self, metric: Metric, own: Arm, reference: Arm, by_turn: bool = False) -> tuple[Counts, Counts]:
-        """Returns what the tests take of both arms, up to the minute that is settled for this metric."""
-        own = self._settled(metric, own)
+    def counts(self, metric: Metric, candidate: Arm, reference: Arm, by_turn: bool = False) -> tuple[Counts, Counts]:
+        """Return both arms' counts of a metric, leaving out the minutes within its `delay`."""
+        candidate = self._settled(metric, candidate)
         reference = self._settled(metric, reference)
         if metric.is_measured:
-            return self._above_the_usual(metric, own, reference)
-        return self._counts(metric, own, by_turn), self._counts(metric, reference, by_turn)
+            return self._above_the_usual(metric, candidate, reference)
+        return self._counts(metric, candidate, by_turn), self._counts(metric, reference, by_turn)
 
     def of_all_sessions(self, metric: Metric, arm: Arm) -> tuple[Counts, Counts]:
         """Count a signal among all sessions: first with a bad value as the failure, and then with no good value."""
@@ -177,20 +182,20 @@ class Deployment:
         both = Counts.join([self.tally(Counted.SESSIONS, arm).without("passed"), values]).merged()
         return replace(both, passed=both.units - both.failed), replace(both, failed=both.units - both.passed)
 
-    def cluster_size(self, own: Arm, baseline: Arm) -> float:
+    def cluster_size(self, candidate: Arm, baseline: Arm) -> float:
         """Return how many sessions on its own version a session's user has, beyond what random routing would give.
 
         It is 1 with random routing. It is the factor by which the variance of a difference would grow, if each user's
         sessions all ended alike.
         """
-        own_total, baseline_total = (self.tally(Counted.SESSIONS, arm).total for arm in (own, baseline))
+        own_total, baseline_total = (self.tally(Counted.SESSIONS, arm).total for arm in (candidate, baseline))
         if not (own_total and baseline_total):
             return 1.0
-        key = own.versions, baseline.versions, own.first
+        key = candidate.versions, baseline.versions, candidate.first
         read_at, users = self._cache.repeat_users.get(key, (0, RepeatUsers()))
         if own_total > _NOTABLY_MORE * read_at:
-            span = self.minutes(own.first, min(own.last, self.last))
-            users = repeat_users(self.store, span, own.versions, baseline.versions)
+            span = self.minutes(candidate.first, min(candidate.last, self.last))
+            users = repeat_users(self.store, span, candidate.versions, baseline.versions)
             read_at = own_total
             self._cache.repeat_users[key] = read_at, users
         ratio = own_total / baseline_total
@@ -199,11 +204,11 @@ class Deployment:
         return max(1.0, 1 + excess / (read_at * (1 + ratio)))
 
     def settled_until(self) -> int:
-        """Return the last minute whose sessions have had the time to close."""
+        """Return the last minute that is past the monitor's `delay`."""
         return int(max(self.now - self.config.delay, self._flushed_at) // 60)
 
     def settled_sessions(self, metric: Metric, arm: Arm) -> int:
-        """Counts the arm's sessions that are old enough to have the metric's verdict or value."""
+        """Count the arm's sessions that are past the metric's `delay`."""
         return self.tally(Counted.SESSIONS, self._settled(metric, arm)).total
 
     def _sessions_by_version(self) -> dict[str, Counts]:
@@ -229,7 +234,7 @@ class Deployment:
         return self.tally(metric.counted, arm, metric)
 
     def _by_turn(self, metric: Metric, arm: Arm) -> Counts:
-        """Counts a rule by turns, each for its own version, in the time in which the rule ran."""
+        """Count a rule with turns as the unit, over the period in which this version of the rule ran."""
         gaps = self.tally(metric.counted, arm, metric).without("units", "picked", "failed", "passed")
         ran = self.tally(metric.counted, self.every_version, metric)
         arm = arm.within(ran.first, ran.last) if ran.total else Arm(())
@@ -241,13 +246,13 @@ class Deployment:
 
     @cached_property
     def _strata_of_new_conversations(self) -> Array:
-        """For each stratum, the number of the one that has its segments and no kind of conversation."""
+        """A map from each stratum's index to that of the same stratum without the `conversation` dimension."""
         keys = [tuple(item for item in stratum if item[0] != CONVERSATION) for stratum in self.strata]
         numbers = {key: number for number, key in enumerate(keys)} | self._cache.strata
         return np.array([numbers[key] for key in keys])
 
     def _judged(self, metric: Metric, arm: Arm) -> Counts:
-        """Waits for minutes that the judge has not reached. Among the rest, a pick with no verdict is unresolved."""
+        """Count a judge's verdicts up to the last minute that it has reached. Picks with none are unresolved."""
         reached = self.tally(Counted.JUDGE_VERDICTS, self.every_version, metric)
         if not reached.total:
             return NO_COUNTS
@@ -258,29 +263,46 @@ class Deployment:
         paid = replace(verdicts, unresolved=verdicts.unresolved - verdicts.units).without("units", "picked")
         return Counts.join([self.tally(Counted.STARTED_SESSIONS, arm).without("picked"), owed, paid]).merged()
 
-    def _above_the_usual(self, metric: Metric, own: Arm, reference: Arm) -> tuple[Counts, Counts]:
-        """Makes latency or tokens a yes or no: a session fails if it is above the usual."""
-        limit = self._usual_bin(metric, own, reference) if self.tally(Counted.SESSIONS, own).total else None
+    def _above_the_usual(self, metric: Metric, candidate: Arm, reference: Arm) -> tuple[Counts, Counts]:
+        """Dichotomize latency or tokens: a session fails if it is above the limit of `_usual_bin`."""
+        limit = self._usual_bin(metric, candidate, reference) if self.tally(Counted.SESSIONS, candidate).total else None
         if limit is None:
             return NO_COUNTS, NO_COUNTS
 
         def above(arm: Arm) -> Counts:
-            histogram = self.tally(Counted.HISTOGRAM, arm, metric)
-            failed = histogram.units * (histogram.failed > limit)
-            return replace(histogram, failed=failed, passed=histogram.units - failed).merged()
+            histogram = self._histogram(metric, arm, everyone=False)
+            parts = [
+                replace(counts, failed=counts.units) if number > limit else replace(counts, passed=counts.units)
+                for number, counts in histogram
+            ]
+            return Counts.join([NO_COUNTS, *parts]).merged()
 
-        return above(own), above(reference.within(0, own.last))
+        return above(candidate), above(reference.within(0, candidate.last))
 
-    def _usual_bin(self, metric: Metric, own: Arm, reference: Arm) -> int | None:
-        """Returns the bin of the 90th percentile, unless the config has a limit."""
+    def _usual_bin(self, metric: Metric, candidate: Arm, reference: Arm) -> int | None:
+        """Return the histogram bin of the configured threshold, or else of the baseline's earlier 90th percentile."""
         if metric.signal and metric.signal.threshold:
             return bin_of(abs(metric.signal.threshold))
-        day_before = Arm(reference.versions, own.first - DAY, own.first - 1)
-        histogram = self.tally(Counted.HISTOGRAM, day_before, metric, everyone=True)
-        if histogram.total < _ENOUGH_FOR_A_PERCENTILE:
+        day_before = Arm(reference.versions, candidate.first - DAY, candidate.first - 1)
+        histogram = self._histogram(metric, day_before, everyone=True)
+        if sum(counts.total for _, counts in histogram) < _ENOUGH_FOR_A_PERCENTILE:
             # A limit that is taken from both arms alike favours neither.
-            both = Arm(tuple(dict.fromkeys(own.versions + reference.versions)), own.first - 60, own.first + 60)
-            histogram = self.tally(Counted.HISTOGRAM, both, metric, everyone=True)
-        if not histogram.total:
+            both = Arm(
+                tuple(dict.fromkeys(candidate.versions + reference.versions)),
+                candidate.first - 60,
+                candidate.first + 60,
+            )
+            histogram = self._histogram(metric, both, everyone=True)
+        sessions = [counts.total for _, counts in histogram]
+        if not any(sessions):
             return None
-        return int(np.quantile(histogram.failed, 0.9, weights=histogram.units, method="inverted_cdf"))
+        return int(np.quantile([number for number, _ in histogram], 0.9, weights=sessions, method="inverted_cdf"))
+
+    def _histogram(self, metric: Metric, arm: Arm, everyone: bool) -> list[tuple[int, Counts]]:
+        """Return each bin of latency or tokens, with the arm's sessions in it."""
+        return [
+            (series.bin, self._cache.series[series].between(arm.first, arm.last))
+            for version in arm.versions
+            for series in self._bins[version, metric.name]
+            if series.admitted or everyone
+        ]

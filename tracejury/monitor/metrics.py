@@ -1,4 +1,4 @@
-"""Decides what the monitor watches, and which role each metric has in a decision."""
+"""The metrics that the monitor tracks, and each one's role in a release decision."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from alerts.config import EXPERIENCE_SIGNALS, MEASURED_SIGNALS, MonitorConfig, S
 from alerts.evidence import GATING, Comparison, Method, MetricFamily, MetricRole, is_outcome
 from alerts.notify.alert import Severity
 from alerts.notify.wording import GOOD_SHARE
-from alerts.standards import Contender
+from alerts.standards import MetricKind
 from scorers.config import Criterion
 from scorers.groups import RuleGroup, rule_groups
 from scorers.judges.calibration import Calibration
@@ -16,10 +16,10 @@ from tracejury.store import objects
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 
-_OF_LITTLE_NOTE = ("tokens", "errors")  # Unless the config names them, a notice about these is only for information.
+_OF_LITTLE_NOTE = ("tokens", "errors")  # Their notices have severity `info`, unless the config names them.
 # An agent that gives up at once is quick, cheap and free of errors.
 _NO_OUTCOMES = (*MEASURED_SIGNALS, "errors", "unanswered")
-# These are the roles of the derived signals, unless the config names them.
+# Roles of the derived signals that the config does not name.
 _DEFAULT_ROLES: dict[str, MetricRole] = {
     **dict.fromkeys(_NO_OUTCOMES, "watched"),
     **dict.fromkeys(("complaint", "repeated_question", "asks_for_human"), "complaint"),
@@ -30,19 +30,19 @@ _DEFAULT_ROLES: dict[str, MetricRole] = {
 
 @dataclass(slots=True, frozen=True)
 class Metric:
-    """This is a criterion, a group of rules or a signal, as a yes or no for each session."""
+    """A criterion, a group of rules or a signal, as a binary failure for each session."""
 
     name: str
     family: MetricFamily
     role: MetricRole
-    severity: Severity  # A notice that it got worse has this severity.
-    ratio: float  # It must be this many times worse to count.
-    delay: float  # The latest seconds are left out, since sessions in them are still open.
+    severity: Severity  # Of a notice that it got worse.
+    ratio: float  # Ratio of failure rates that the null hypothesis allows.
+    delay: float  # Most recent seconds to leave out, since their sessions may still be open.
     scorer_version: str = ""
     is_p0: bool = False
     is_final: bool = False  # No later turn can undo a failure.
     signal: SignalConfig | None = None
-    members: tuple[str, ...] = ()  # These are the rules of a group.
+    members: tuple[str, ...] = ()  # The rules of a group.
 
     @property
     def gates(self) -> bool:
@@ -58,7 +58,7 @@ class Metric:
 
     @property
     def by_turn(self) -> bool:
-        """Whether it can be counted for each turn."""
+        """Whether the metric has a verdict for each turn."""
         return self.family in ("rule", "group")
 
     @property
@@ -70,8 +70,8 @@ class Metric:
         return self.signal is not None and self.role in ("outcome", "advisory") and self.name not in _DEFAULT_ROLES
 
     @property
-    def contender(self) -> Contender:
-        return Contender(self.role, is_outcome(self.role, self.family), self.ratio)
+    def kind(self) -> MetricKind:
+        return MetricKind(self.role, is_outcome(self.role, self.family), self.ratio)
 
     def blank_comparison(self, method: Method) -> Comparison:
         return Comparison(
@@ -91,7 +91,7 @@ def good_share_of(outcome: Metric) -> Metric:
 
 
 def calibrated_judges(store: Store) -> set[tuple[str, str]]:
-    """Returns each pair of criterion and scorer version that is calibrated."""
+    """Return the (criterion, scorer version) pairs that are calibrated."""
     return {(item.criterion, item.scorer_version) for item in objects.every(store, Calibration) if item.calibrated}
 
 
@@ -101,7 +101,7 @@ def metrics_of(
     signals: Mapping[str, SignalConfig],
     calibrated: Collection[tuple[str, str]],
 ) -> list[Metric]:
-    """Returns the signals first, so that an alert names what users felt where it can."""
+    """Return all metrics, with signals first so that an alert prefers to name what users felt."""
     metrics = [_of_signal(name, signal, config) for name, signal in signals.items()]
     for criterion in config.rubric:
         if version := scorer_versions.get(criterion.name):

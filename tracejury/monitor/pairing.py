@@ -1,4 +1,4 @@
-"""Decides which sessions of a release are held against which others."""
+"""Selection of the candidate and baseline arms for a release."""
 
 import math
 from collections.abc import Sequence
@@ -9,33 +9,35 @@ from alerts.stats.drift import LEAST_REFERENCE
 from tracejury.monitor.load import NO_END, Arm, Deployment
 from tracejury.store.releases import Change, Release
 
-_NOT_STICKY = 0.1  # Once this share of a version's sessions has turns on another, rules are counted by turn.
+_NOT_STICKY = 0.1  # Share of visits with turns on several versions from which rules are counted by turn.
 
 
 @dataclass(slots=True, frozen=True)
 class Pairing:
-    own: Arm
+    candidate: Arm
     baseline: Arm
-    history: Arm  # Before and after takes this: the baseline, and older versions too if it was short-lived.
-    cutover: int  # From this minute on, the baseline no longer serves.
+    history: Arm  # The "before" arm: the baseline, and older versions too if it was short-lived.
+    cutover: int  # First minute in which the baseline no longer serves.
     by_turn: bool = False
 
     def arms_in_view(self) -> tuple[Arm, Arm]:
-        """Returns the release and its baseline, in the same minutes if they have served side by side."""
-        if self.cutover > self.own.first:
-            return self.own.within(0, self.cutover - 1), self.baseline.within(self.own.first, self.cutover - 1)
-        return self.own, self.baseline.within(0, self.cutover - 1)
+        """Return the candidate and the baseline, restricted to the minutes in which both served if there are any."""
+        if self.cutover > self.candidate.first:
+            return self.candidate.within(0, self.cutover - 1), self.baseline.within(
+                self.candidate.first, self.cutover - 1
+            )
+        return self.candidate, self.baseline.within(0, self.cutover - 1)
 
 
 def pair(
-    deployment: Deployment, release: Release, own: Arm, changes: Sequence[Change], older_versions: Sequence[str]
+    deployment: Deployment, release: Release, candidate: Arm, changes: Sequence[Change], older_versions: Sequence[str]
 ) -> Pairing | None:
-    """Returns None if the release has no baseline with sessions. `older_versions` are the sound ones, oldest first."""
+    """Return a release's arms, or None if it has no baseline. `older_versions`: not rolled back, oldest first."""
     traffic = deployment.traffic
-    if release.version not in traffic:  # It is a declared change, and is held against its own versions before it.
+    if release.version not in traffic:  # A declared change, whose baseline is the same versions before it.
         minute = int((release.first_seen or 0) // 60)
-        before = Arm(own.versions, 0, minute - 1)
-        return Pairing(own, baseline=before, history=before, cutover=minute)
+        before = Arm(candidate.versions, 0, minute - 1)
+        return Pairing(candidate, baseline=before, history=before, cutover=minute)
     if release.baseline not in traffic:
         return None
 
@@ -47,7 +49,7 @@ def pair(
         if version != release.baseline and not is_enough:
             history.append(version)
     return Pairing(
-        own=own.within(traffic[release.version].first, last),
+        candidate=candidate.within(traffic[release.version].first, last),
         baseline=Arm((release.baseline,)),
         history=Arm(tuple(history)),
         cutover=alone_from,
@@ -56,7 +58,7 @@ def pair(
 
 
 def arm_of_change(deployment: Deployment, change: Change, changes: Sequence[Change], newest: Sequence[str]) -> Arm:
-    """Returns the sessions from a declared change to the next. If no version served then, they are `newest`'s."""
+    """Return the arm from a declared change to the next one. If no version served at the time, use `newest`."""
     minute = int(change.at // 60)
     if change.version:
         versions = [change.version]

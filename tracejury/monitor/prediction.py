@@ -1,4 +1,4 @@
-"""Studies whether the criteria predict anything that users or the business feel, by session and by release."""
+"""Predictive validity: whether failing a criterion goes with bad signals, across sessions and across releases."""
 
 import itertools
 from collections import defaultdict
@@ -20,7 +20,7 @@ from tracejury.store.conditions import Minutes
 from tracejury.store.releases import Release
 
 _LEAST_GROUP = 10
-_WEAK = 1.5  # A signal that is bad fewer times as often than this hardly goes with a criterion.
+_WEAK = 1.5  # Risk ratio below which an association is negligible.
 _LEAST_RELEASES = 5
 
 
@@ -50,7 +50,7 @@ class Standing(BaseModel):
 
 
 class Move(BaseModel):
-    """This is one release's move offline and online. Both are changes in the share that went well."""
+    """One release's change in offline pass rate, and in the share of good values of an online signal."""
 
     version: str
     offline: float
@@ -75,7 +75,7 @@ class Predictions(StoredObject):
 
 
 def study(deployment: Deployment, metrics: list[Metric]) -> Predictions:
-    """Studies the last week, and the three before it to see what has stopped predicting."""
+    """Measure associations over the last week, and against the three weeks before to find those that have vanished."""
     last = deployment.last
     now = _associations(deployment, metrics, deployment.minutes(last - WEEK, last))
     before = _associations(deployment, metrics, deployment.minutes(last - 4 * WEEK, last - WEEK - 1)) if now else []

@@ -1,4 +1,4 @@
-"""Takes each release of a deployment through compare, decide and explain, and stores the result."""
+"""Evaluation of each release in a deployment: compare, decide, explain and store."""
 
 import math
 from dataclasses import replace
@@ -12,10 +12,10 @@ from tracejury.monitor.checklist import caveats, checklist
 from tracejury.monitor.compare import Comparer
 from tracejury.monitor.diagnosis import Diagnoser
 from tracejury.monitor.examples import last_day
-from tracejury.monitor.explain import explain, good_news
+from tracejury.monitor.explain import explain, improvements
 from tracejury.monitor.load import DAY, MOST_COMPARED, NO_END, Arm, Deployment
 from tracejury.monitor.metrics import Metric
-from tracejury.monitor.offline_scores import compare_offline, offline_holds
+from tracejury.monitor.offline_scores import compare_offline, passes_offline
 from tracejury.monitor.pairing import Pairing, arm_of_change, pair
 from tracejury.monitor.report import describe_difference, has_a_rate, report_lines
 from tracejury.monitor.state import Ruled, Withdrawn, advance, describe_override, with_override
@@ -24,20 +24,20 @@ from tracejury.store.counts import Counted
 from tracejury.store.releases import Change, Declaration, Override, Release
 from tracejury.store.signals import OfflineScoreRow
 
-_SETTLED = 6 * 60  # After this many minutes alone, a fault that began with a release and has not shown is a slow one.
+_SETTLED = 6 * 60  # Minutes after a cut-over from which a release is compared only hourly.
 
 
 _ENOUGH_TO_DESCRIBE = 100
-_NOTABLY_MORE = 1.1  # Behaviour is read again once there are this many times as many sessions.
+_NOTABLY_MORE = 1.1  # Growth in sessions after which behaviour is compared again.
 
 
 class ReviewedRelease(NamedTuple):
     release: Release
-    arm: Arm  # These are its sessions that count.
+    arm: Arm  # The sessions that count for it.
 
 
 class ReleaseReview:
-    """Decides on each release of one deployment, for one look."""
+    """One evaluation of all the releases of one deployment."""
 
     def __init__(
         self,
@@ -55,11 +55,11 @@ class ReleaseReview:
         self._stored = {release.version: release for release in self._unit_of_work.every(Release, *deployment.key)}
         self._offline_scores = offline_scores
         self._to_describe: dict[str, tuple[Arm, Arm]] = {}
-        self._decisions: dict[str, Decision] = {}  # These are of the versions, as far as this look has got.
-        self._sound_versions: list[str] = []  # These are the versions reviewed so far that were not rolled back.
+        self._decisions: dict[str, Decision] = {}  # By version, for those evaluated so far.
+        self._sound_versions: list[str] = []  # Versions evaluated so far that are not rolled back.
 
     def review_all(self) -> list[ReviewedRelease]:
-        """Reviews the versions oldest first, since each one's baseline depends on the decisions before it."""
+        """Evaluate the versions oldest first, since baselines depend on earlier decisions, and then the changes."""
         releases = {version: self._of_version(version) for version in self._deployment.traffic}
         first_seen = {version: release.first_seen or NO_END * 60.0 for version, release in releases.items()}
         compared = {version: self._deployment.traffic[version] for version in self._deployment.compared}
@@ -128,12 +128,12 @@ class ReleaseReview:
         promoted = {name: other.decided_at or 0 for name, other in releases.items() if other.decision == "promote"}
         rolled_back = {name for name, other in releases.items() if other.decision == "rollback"}
         inferred = choose_baseline(release.version, order, self._deployment.traffic, promoted, rolled_back)
-        if inferred is None and release.decision == "promote":  # Its baseline's counts have grown too old.
+        if inferred is None and release.decision == "promote":  # Its baseline's counts have left the window.
             return release.baseline
         return inferred
 
     def _is_unfounded(self, release: Release) -> bool:
-        """Return whether it was rolled back for a P0 failure that a late turn has since undone."""
+        """Return whether the release was rolled back for a P0 failure that late spans have since undone."""
         if release.kind != "p0_failure" or release.is_by_hand:
             return False
         for metric in self._metrics:
@@ -156,12 +156,12 @@ class ReleaseReview:
             arm = arm.within(int(release.overridden_at // 60) + 1, arm.last)
 
         gone_for = deployment.last - served.last if served.total and release.metrics else 0
-        is_worth_a_look = gone_for <= (DAY if deployment.in_depth else 60)
-        if release.decision != "rollback" and is_worth_a_look:
+        needs_evaluation = gone_for <= (DAY if deployment.in_depth else 60)
+        if release.decision != "rollback" and needs_evaluation:
             pairing = pair(deployment, release, arm, self._changes, self._sound_versions)
             evidence = self._gather_evidence(release, arm, pairing, declared)
             ruling = decide(evidence)
-            release = release.with_state(advance(release, Ruled(ruling, evidence, offline_holds(release))))
+            release = release.with_state(advance(release, Ruled(ruling, evidence, passes_offline(release))))
             release = self._reported(release, ruling, evidence, pairing)
         return ReviewedRelease(release, arm)
 
@@ -183,13 +183,13 @@ class ReleaseReview:
             return evidence
         alone_for = deployment.last - pairing.cutover
         if release.decision == "promote" and alone_for > deployment.reference_minutes:
-            return evidence  # From here on, it is only watched for drift against itself.
+            return evidence  # From here on, only drift is monitored.
 
         comparer = Comparer(deployment, self._diagnoser, pairing, tests_non_inferiority=release.decision == "wait")
         is_compared = deployment.in_depth or not (release.metrics and alone_for > _SETTLED)
         checks = list(validity_checks(deployment, self._metrics, pairing, declared)) if is_compared else []
         if release.baseline and self._decision_on(release.baseline) == "rollback":
-            # To be no worse than a bad version is not to be good.
+            # Non-inferiority to a bad version proves nothing.
             finding = f"its baseline, {release.baseline}, was itself rolled back"
             checks.insert(0, Check("baseline_rolled_back", "in_doubt", finding))
         return replace(
@@ -222,8 +222,8 @@ class ReleaseReview:
             if pairing and any(check.name == "baseline_rolled_back" for check in evidence.checks):
                 reasons += self._against_the_last_sound_version(release, pairing)
             release = release.with_report(assessment=assessment, headline=headline, reasons=[headline, *reasons])
-        elif release.decision == "promote" and not release.is_by_hand and (news := good_news(release)):
-            release = release.with_report(assessment="better", headline=news, reasons=[news])
+        elif release.decision == "promote" and not release.is_by_hand and (headline := improvements(release)):
+            release = release.with_report(assessment="better", headline=headline, reasons=[headline])
         if pairing is None or evidence.comparisons is None:
             return release
         if self._behaviour_is_stale(release, pairing):
@@ -237,10 +237,10 @@ class ReleaseReview:
         )
 
     def _arms_to_describe(self, pairing: Pairing) -> tuple[Arm, Arm]:
-        """In a rolling update the two serve together for a few sessions only, which say little of either."""
-        own, baseline = pairing.arms_in_view()
+        """Return the arms for comparing behaviour. A rolling update's overlap is too short to use."""
+        candidate, baseline = pairing.arms_in_view()
         is_brief = self._deployment.tally(Counted.SESSIONS, baseline, everyone=True).total < _ENOUGH_TO_DESCRIBE
-        return (pairing.own, pairing.history) if is_brief else (own, baseline)
+        return (pairing.candidate, pairing.history) if is_brief else (candidate, baseline)
 
     def _behaviour_is_stale(self, release: Release, pairing: Pairing) -> bool:
         stored = self._stored.get(release.version)
@@ -248,13 +248,15 @@ class ReleaseReview:
             return True
         if (stored.decision, stored.held, stored.baseline) != (release.decision, release.held, release.baseline):
             return True
-        own, _ = self._arms_to_describe(pairing)
-        day = last_day(self._deployment, own)
-        sessions = self._deployment.tally(Counted.STARTED_SESSIONS, own.within(day.first, day.last), everyone=True)
+        candidate, _ = self._arms_to_describe(pairing)
+        day = last_day(self._deployment, candidate)
+        sessions = self._deployment.tally(
+            Counted.STARTED_SESSIONS, candidate.within(day.first, day.last), everyone=True
+        )
         return sessions.total > _NOTABLY_MORE * stored.behaviour.own.sessions
 
     def _against_the_last_sound_version(self, release: Release, pairing: Pairing) -> list[str]:
-        """A half-fix looks good beside the version that it mends, so it is also set against what served before."""
+        """Return reasons that compare the release with the last version not rolled back, since its baseline was."""
         opening = f"Its baseline, {release.baseline}, was rolled back, so only a person can promote it."
         if not self._sound_versions:
             return [opening]

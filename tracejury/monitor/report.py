@@ -1,4 +1,4 @@
-"""Lays out a release's figures for a reader: what moved, then what did not, then how its behaviour changed."""
+"""A release's figures as sentences: the metrics that moved, those that did not, and changes in behaviour."""
 
 from collections.abc import Sequence
 
@@ -21,9 +21,9 @@ def describe_difference(item: Comparison, baseline: str | None) -> str:
     event = event_text(item.metric, item.family)
     if item.metric.removesuffix(GOOD_SHARE) not in event:
         event = f"{event} ({item.metric})"
-    own = f"{item.own.rate:.1%} of {item.own.scored:,} {unit}"
-    theirs = f"{item.baseline.rate:.1%} of {item.baseline.scored:,} {against}"
-    sentence = f"{as_sentence(event, item.metric)} in {own}, against {theirs}"
+    candidate = f"{item.own.rate:.1%} of {item.own.scored:,} {unit}"
+    of_baseline = f"{item.baseline.rate:.1%} of {item.baseline.scored:,} {against}"
+    sentence = f"{as_sentence(event, item.metric)} in {candidate}, against {of_baseline}"
     if change := item.difference:
         return f"{sentence}: {change.points:+.1f} points ({change.low:+.1f} to {change.high:+.1f})."
     return f"{sentence}."
@@ -40,13 +40,13 @@ def describe_segments(item: Comparison, baseline: str | None) -> list[str]:
 
 
 def leading_member(group: Comparison, comparisons: Sequence[Comparison]) -> Comparison | None:
-    """Returns the rule of a group that rose most, or None if the comparison is not of a group."""
+    """Return the rule of a group that rose most, or None if the comparison is not of a group."""
     members = [item for item in comparisons if item.family == "rule" and item.metric in group.members]
     return max(members, key=lambda item: item.own.rate - item.baseline.rate, default=None)
 
 
 def has_a_rate(item: Comparison) -> bool:
-    """Says whether both versions have a rate, and not both of zero."""
+    """Return whether both arms have verdicts, and at least one has a failure."""
     return bool(item.own.scored and item.baseline.scored and (item.own.rate or item.baseline.rate))
 
 
@@ -64,7 +64,7 @@ def report_lines(comparisons: Sequence[Comparison], baseline: str | None, behavi
 
 
 def add_report(alert: Alert, release: Release) -> None:
-    """Gives an alert those of the release's reasons and figures that its summary does not have."""
+    """Add to an alert those of the release's reasons and figures that its summary lacks."""
     lines = dict.fromkeys([*release.reasons, *release.report, *release.caveats])
     said = alert.summary + (alert.diagnosis.text if alert.diagnosis else "")
     alert.report = [line for line in lines if line not in said]

@@ -12,7 +12,7 @@ from tracejury.store.releases import Override, Release, ReleaseState
 
 @dataclass(slots=True, frozen=True)
 class Ruled:
-    """The monitor has evaluated the release."""
+    """Event: the monitor has evaluated the release."""
 
     ruling: Ruling
     evidence: ReleaseEvidence
@@ -21,14 +21,14 @@ class Ruled:
 
 @dataclass(slots=True, frozen=True)
 class Overridden:
-    """A person has decided, having seen that these metrics are worse."""
+    """Event: a person has overridden the decision, while the metrics in `risen` were proven worse."""
 
     override: Override
     risen: list[str]
 
 
 class Withdrawn:
-    """A late turn has shown that the P0 failure behind a rollback never happened."""
+    """Event: late spans have undone the P0 failure behind a rollback."""
 
 
 def advance(state: ReleaseState, event: Ruled | Overridden | Withdrawn) -> ReleaseState:
@@ -40,7 +40,7 @@ def advance(state: ReleaseState, event: Ruled | Overridden | Withdrawn) -> Relea
         case Overridden(override, _) if (
             override.at <= state.overridden_at or override.decision == state.decision == "rollback"
         ):
-            changes = {"override": override}  # It is known, or only confirms, so the evidence and the alert stand.
+            changes = {"override": override}  # Already applied, or only a confirmation.
         case Overridden(override, risen):
             changes = {
                 "override": override,
@@ -98,9 +98,9 @@ def describe_override(override: Override) -> str:
 
 
 class ReleaseAnswer(Release):
-    """A release as the API gives it."""
+    """A release as the API returns it."""
 
-    would_be: Decision | None = None  # In observe mode, this is the decision that is withheld.
+    would_be: Decision | None = None  # The decision that observe mode withholds.
 
 
 def as_answered(release: Release, override: Override | None, config: MonitorConfig) -> ReleaseAnswer:

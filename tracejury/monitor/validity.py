@@ -29,10 +29,10 @@ def validity_checks(
 ) -> Iterator[Check]:
     yield _worker_keeps_up(deployment.lag)
     if declared.share:
-        yield _gets_its_share(deployment, pairing.own, declared.share, declared.share_since)
-    if pairing.cutover > pairing.own.first:
-        own, baseline = pairing.arms_in_view()
-        yield _is_comparable(*(deployment.tally(Counted.SESSIONS, arm) for arm in (own, baseline)))
+        yield _gets_its_share(deployment, pairing.candidate, declared.share, declared.share_since)
+    if pairing.cutover > pairing.candidate.first:
+        candidate, baseline = pairing.arms_in_view()
+        yield _is_comparable(*(deployment.tally(Counted.SESSIONS, arm) for arm in (candidate, baseline)))
         yield _has_no_outage(deployment, metrics, baseline)
 
 
@@ -46,18 +46,18 @@ def _worker_keeps_up(lag: float | None) -> Check:
 
 
 def _gets_its_share(deployment: Deployment, arm: Arm, share: float, since: float) -> Check:
-    """Sessions that send nothing show only as a sample ratio mismatch."""
+    """Check for a sample ratio mismatch, the only sign of sessions that export nothing."""
     arm = arm.within(int(since // 60) + 1, deployment.settled_until())
     everyone = deployment.every_version.within(arm.first, arm.last)
     # A resumed conversation may stay with its old version, so only new ones are counted.
     new = np.array([number for number, stratum in enumerate(deployment.strata) if CONVERSATION not in dict(stratum)])
-    own, total = (
+    candidate, total = (
         deployment.tally(Counted.SESSIONS, item, everyone=True).in_strata(new).total for item in (arm, everyone)
     )
     if not total:
         return Check("sample_ratio", "ok", f"no session has been counted since its share became {share:.0%}")
-    tested = sample_ratio(own, total - own, share)
-    finding = f"it has {own / total:.0%} of {total:,} sessions, for a declared share of {share:.0%}"
+    tested = sample_ratio(candidate, total - candidate, share)
+    finding = f"it has {candidate / total:.0%} of {total:,} sessions, for a declared share of {share:.0%}"
     alpha = deployment.config.alpha
     if tested.p_value >= alpha:
         return Check("sample_ratio", "ok", finding)
@@ -65,13 +65,13 @@ def _gets_its_share(deployment: Deployment, arm: Arm, share: float, since: float
     return Check("sample_ratio", "failed" if tested.e_value >= 1 / alpha else "in_doubt", finding, remedy)
 
 
-def share_without_baseline(own: Counts, baseline: Counts) -> float:
+def share_without_baseline(candidate: Counts, baseline: Counts) -> float:
     """Return the share of the candidate's sessions that are in strata where the baseline has none."""
-    return 1 - own.in_strata(baseline.stratum).total / own.total if own.total else 0.0
+    return 1 - candidate.in_strata(baseline.stratum).total / candidate.total if candidate.total else 0.0
 
 
-def _is_comparable(own: Counts, baseline: Counts) -> Check:
-    left_out = share_without_baseline(own, baseline)
+def _is_comparable(candidate: Counts, baseline: Counts) -> Check:
+    left_out = share_without_baseline(candidate, baseline)
     if left_out < GROSS_RISE:
         return Check(
             "comparable", "ok", f"{1 - left_out:.0%} of its sessions are in segments that the baseline serves too"
@@ -81,7 +81,7 @@ def _is_comparable(own: Counts, baseline: Counts) -> Check:
 
 
 def _has_no_outage(deployment: Deployment, metrics: list[Metric], baseline: Arm) -> Check:
-    """Two versions that both fail look alike, whatever the candidate would do otherwise."""
+    """Check that the baseline is healthy. In an outage both versions fail alike, which hides any difference."""
     earlier = Arm(baseline.versions, baseline.first - deployment.reference_minutes, baseline.first - 1)
     for metric in metrics:
         if not metric.gates or metric.is_measured:

@@ -1,4 +1,4 @@
-"""Gives what reviewers' labels say of each other and of the judges."""
+"""Inter-rater agreement, and judges' failure rates corrected by reviewers' labels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from scorers.judges.calibration import kappa
 from tracejury.review.labels import Reviewed
 
 _DECIDED = ("pass", "fail")
-_LEAST_LABELS = 5  # The audit needs this many among the judge's fails, and as many among its passes.
+_LEAST_LABELS = 5  # Minimum audit labels among the judge's fails, and again among its passes.
 
 
 @dataclass(slots=True, frozen=True)
@@ -34,7 +34,7 @@ class _Drawn(NamedTuple):
 
 
 def agreements(items: Iterable[Reviewed]) -> list[Agreement]:
-    """Only the present scorer counts, and only where it decided."""
+    """Return Cohen's kappa for each criterion: between two reviewers, and between a reviewer and the current scorer."""
     pairs: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
     for item in items:
         sure = item.sure
@@ -50,9 +50,9 @@ def agreements(items: Iterable[Reviewed]) -> list[Agreement]:
 
 
 def corrected_by_audit(judged: Rate, audited: list[Reviewed], fail_rates: Mapping[str, float]) -> CorrectedRate | None:
-    """Returns the present judge's rate, `judged`, as the audit of the same version and period corrects it.
+    """Correct the current judge's failure rate by the audit's labels. Return None if there are too few.
 
-    An earlier judge may have drawn some of the audit. `fail_rates` has the rate of each, by its version.
+    Earlier judge versions may have drawn part of the audit sample. `fail_rates` has the failure rate of each.
     """
     drawn = _weighted([item for item in audited if item.sure and item.first.verdict in _DECIDED], fail_rates)
     fails, passes = ([one for one in drawn if one.item.verdict == verdict] for verdict in ("fail", "pass"))
@@ -62,7 +62,7 @@ def corrected_by_audit(judged: Rate, audited: list[Reviewed], fail_rates: Mappin
 
 
 def _weighted(audited: list[Reviewed], fail_rates: Mapping[str, float]) -> list[_Drawn]:
-    """The audit draws a judge's fails more often than its passes, and the weights undo that."""
+    """Weight the audit sample, which oversamples a judge's fails, back to the population."""
     drawn = []
     for scorer_version, fail_rate in fail_rates.items():
         own = [item for item in audited if item.first.scorer_version == scorer_version]

@@ -1,4 +1,4 @@
-"""Makes a confirmed failure into a regression case, which `simulate` can play as it is."""
+"""Regression cases: confirmed failures, in a form that `simulate` can replay."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,12 +17,12 @@ from tracejury.store.sessions import SessionRow, find_transcripts
 
 
 class NotACase(Exception):
-    """The session cannot be made a case. The message says which condition is not met."""
+    """The session cannot become a regression case, for the reason in the message."""
 
 
 @dataclass(slots=True, frozen=True)
 class Confirmation:
-    """This is what a reviewer says when they make a case. Its texts are already masked."""
+    """A reviewer's input when making a case, with its texts already masked."""
 
     reviewer: str
     suite: Literal["regression", "capability"]
@@ -39,7 +39,7 @@ def make_case(
     confirmation: Confirmation,
     now: float,
 ) -> Case:
-    """Raises NotACase if the session cannot be played again, or its problem already has a case."""
+    """Build a regression case. Raise NotACase if the session cannot be replayed, or its problem already has one."""
     transcript = find_transcripts(store, [session.id], now).get(session.key)
     if transcript is None:
         raise NotACase("the session has no de-identified transcript")
@@ -95,9 +95,9 @@ def _as_written(criterion: Criterion) -> str | dict[str, Any]:
 
 
 def borrowed_fixtures(store: Store, case: Case) -> list[BorrowedResult]:
-    """A fixed agent may call a tool that the failing one skipped, or with other arguments.
+    """Return fallback tool results for a case, since a fixed agent may make calls that the failing one did not.
 
-    It then gets the nearest result that was no error, or an empty one if the tool has never been seen to work.
+    Each tool gets its nearest successful result from other sessions, or `{}` if it has none.
     """
     by_tool: dict[str, BorrowedResult] = {}
     for found in results_near(store, case.source):

@@ -1,4 +1,4 @@
-"""Gives cases, calibration labels and training examples, each with where it came from."""
+"""Export of regression cases, calibration labels and training examples, each with its provenance."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -30,7 +30,7 @@ COLUMNS: dict[ExportKind, list[str]] = {
 
 @dataclass(slots=True, frozen=True)
 class LabelledSession:
-    """This is as much of a session as its reviewers read, with the label that they agree on for one criterion."""
+    """A session as its reviewers saw it, with the label that they agree on for one criterion."""
 
     session: SessionRow
     transcript: TranscriptRow
@@ -40,14 +40,14 @@ class LabelledSession:
 
 
 def exported(store: Store, config: Config, kind: ExportKind, service: str, now: float) -> list[dict[str, Any]]:
-    """Returns the rows in an order that does not change, so that two exports can be compared."""
+    """Return an export's rows, in a stable order so that two exports can be diffed."""
     if kind == "cases":
         return [_case_row(store, case) for case in stored_cases(store, service)]
     reviewed = reviewed_items(store, config.rubric, {}, service, now)
     labelled = labelled_sessions(store, reviewed, now)
     if kind == "labels":
         return [_label_row(item) for item in labelled]
-    # A failure that someone saw counts here also after a new rubric has retired their label.
+    # A `fail` label counts here even after a change of the rubric has retired it.
     faulted = {item.session for item in called_failures(stored_labels(store, service))}
     return _training_rows(labelled, faulted | {case.source.key for case in stored_cases(store, service)})
 
@@ -90,7 +90,7 @@ def _label_row(item: LabelledSession) -> dict[str, Any]:
 
 
 def _training_rows(labelled: list[LabelledSession], faulted: set[SessionKey]) -> list[dict[str, Any]]:
-    """Returns each session once that no reviewer and no rule has failed."""
+    """Return one row for each session that no reviewer and no rule has failed."""
     rows = {}
     for item in labelled:
         key = item.session.key

@@ -1,4 +1,4 @@
-"""Finds the documents whose sessions go badly more often than those that retrieved others."""
+"""Detection of retrieved documents whose sessions fail significantly more often than other sessions with retrieval."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from alerts.stats.many import beyond_chance, excess_p
 from tracejury.store.knowledge import ANY_DOCUMENT, LEAST_SESSIONS, DocumentCell
 
-_LEAST_RATIO = 1.5  # With much traffic, differences are proven that nobody would act on.
+_LEAST_RATIO = 1.5  # Minimum risk ratio. With much traffic, trivial differences are significant too.
 
 
 @dataclass(slots=True, frozen=True)
@@ -27,9 +27,9 @@ class Knowledge:
 
 
 def suspect_documents(cells: list[DocumentCell]) -> Knowledge:
-    """Lists first what accounts for most failures.
+    """Return the suspect documents, ordered by the excess failures that each accounts for.
 
-    A session that retrieves much is often a hard one, so each is held against those that retrieved about as many.
+    Sessions that retrieve many documents are often hard ones, so the comparison is stratified by that number.
     """
     totals = {(cell.metric, cell.is_signal, cell.breadth): cell for cell in cells if cell.document == ANY_DOCUMENT}
     comparable = defaultdict(list)
@@ -48,7 +48,7 @@ def _against_the_rest(cells_and_totals: list[tuple[DocumentCell, DocumentCell]])
     cells = [cell for cell, _ in cells_and_totals]
     weight = sum(cell.weight for cell in cells)
     rate = sum(cell.failed_weight for cell in cells) / weight
-    users = sum(cell.users for cell in cells)  # One user's sessions are alike.
+    users = sum(cell.users for cell in cells)  # One user's sessions are correlated.
     size = min(users, weight**2 / sum(cell.squared_weight for cell in cells))
 
     others_rate = 0.0

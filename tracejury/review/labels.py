@@ -1,4 +1,4 @@
-"""Works out which labels still count. A label answers one question about what its reviewer read."""
+"""Reviewers' labels that still count. A label is tied to one wording of its criterion and one revision of a session."""
 
 import unicodedata
 from collections import defaultdict
@@ -20,11 +20,11 @@ from tracejury.store.labels import (
 
 @dataclass(slots=True, frozen=True)
 class Reviewed:
-    """This is one criterion of one session, with the labels that count for it."""
+    """One criterion of one session, with its current labels."""
 
-    labels: list[LabelRow]  # They answer the present question, about one revision. Each person has one.
-    verdict: str  # This is the present scorer's on that revision, or empty if it has given none.
-    text_revision: int  # This is the revision of the stored text, or 0 if that has expired.
+    labels: list[LabelRow]  # One for each reviewer, all for the same revision and the current wording.
+    verdict: str  # The current scorer's verdict on that revision, or "".
+    text_revision: int  # Revision of the stored transcript, or 0 if that has expired.
 
     @property
     def first(self) -> LabelRow:
@@ -36,13 +36,13 @@ class Reviewed:
 
     @property
     def agreed(self) -> str | None:
-        """Where reviewers disagree, a judge cannot be wrong."""
+        """The label that all sure reviewers gave, or None if they disagree."""
         given = {row.label for row in self.sure}
         return given.pop() if len(given) == 1 else None
 
     @property
     def is_outgrown(self) -> bool:
-        """This says whether a turn has come since it was read."""
+        """Whether the session has been revised since it was labelled."""
         return self.text_revision > self.first.revision
 
     @property
@@ -54,12 +54,12 @@ ReviewedItems = dict[LabelledItem, Reviewed]
 
 
 def person(reviewer: str) -> str:
-    """Returns the same text for every way of typing one name."""
+    """Normalize a reviewer's name for comparison."""
     return " ".join(unicodedata.normalize("NFKC", reviewer).casefold().split())
 
 
 def called_failures(labels: Iterable[LabelRow]) -> set[LabelledItem]:
-    """Returns the items on which someone's last word is `fail`, whichever revision and rubric that was about."""
+    """Return the items whose latest label from some reviewer is `fail`, whatever its revision and wording."""
     last_words = {(row.item, person(row.reviewer)): row for row in labels}
     return {row.item for row in last_words.values() if row.label == "fail"}
 
@@ -67,7 +67,7 @@ def called_failures(labels: Iterable[LabelRow]) -> set[LabelledItem]:
 def reviewed_items(
     store: Store, criteria: Sequence[Criterion], scorer_versions: Mapping[str, str], service: str, now: float
 ) -> ReviewedItems:
-    """Returns the items of one service or of all. The labels of a criterion that the config lacks are not retired."""
+    """Return the labelled items of a service, or of all for "". Labels of criteria no longer in the config are kept."""
     labels = stored_labels(store, service)
     if not labels:
         return {}

@@ -1,4 +1,4 @@
-"""Lists failures grouped by cause, and ranked by how many sessions they stand for."""
+"""Problems: failures grouped by cause, and ranked by the number of sessions affected."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
-from alerts.stats.ceasing import is_resolved
+from alerts.stats.resolution import is_resolved
 from scorers.causes import Cause, module_of
 from tracejury.config import Config
 from tracejury.store import objects
@@ -43,16 +43,16 @@ class Problem(BaseModel):
     module: str
     owner: str
     state: Literal["open", "in_progress", "ignored", "closed"]
-    has_ceased: bool  # It is then `closed`, unless a person has set another state.
-    suggestion: Suggestion | None  # This is a judge's guess, where no rule points to a module.
-    sessions: float  # It is an estimate where a judge found the problem.
+    has_ceased: bool  # Resolved by the data. The state is then `closed`, unless a person has set another.
+    suggestion: Suggestion | None  # A judge's guess at the module, where no rule maps to one.
+    sessions: float  # Estimated from the sample, if a judge found the problem.
     seen: int
-    share: float  # This is its share of all sessions.
-    versions: dict[str, float]  # It has each version's share of the problem.
-    offline: dict[str, int]  # It has each version's failed runs.
+    share: float  # Of all sessions.
+    versions: dict[str, float]  # Each version's share of the problem.
+    offline: dict[str, int]  # Failed offline runs, by version.
     first_seen: float | None
     last_seen: float | None
-    trend: list[float]  # It has its share of the sessions, at each of the `trend_times`.
+    trend: list[float]  # Share of sessions at each of the `trend_times`.
     trend_times: list[float]
     examples: list[str]
 
@@ -73,12 +73,13 @@ class Problem(BaseModel):
 
 @dataclass(slots=True)
 class _Sightings:
-    """This says where one cause was seen. The counters hold the sessions that the failures stand for."""
+    """The occurrences of one cause. `by_version` and `by_bucket` are weighted by inverse inclusion probability."""
 
     seen: int = 0
     by_version: Counter[str] = field(default_factory=Counter)
     by_bucket: Counter[int] = field(default_factory=Counter)
-    occurrences: Counter[int] = field(default_factory=Counter)  # By bucket; also where another cause is blamed.
+    # By bucket, including sessions where another cause is blamed.
+    occurrences: Counter[int] = field(default_factory=Counter)
     times: list[float] = field(default_factory=list)
     rationales: set[str] = field(default_factory=set)
     examples: list[ExampleSession] = field(default_factory=list)
@@ -86,7 +87,7 @@ class _Sightings:
 
 
 def find_problems(store: Store, config: Config, scorers: Scorers, period: Period) -> list[Problem]:
-    """Returns the largest first, and those that are closed or ignored last."""
+    """Return the period's problems, largest first, with closed and ignored ones last."""
     traffic = sessions_by_bucket(store, period)
     decided = decided_by_bucket(store, period, scorers)
     states = {state.id: state for state in objects.every(store, ProblemState, *period.deployment)}
@@ -188,7 +189,7 @@ def _trend(cases: Counter[int], traffic: dict[int, int]) -> dict[float, float]:
 
 
 def _title(cause: Cause, rationales: set[str]) -> str:
-    """A rule's own words say more than its code, but serve only if they are the same in every case."""
+    """Return a problem's title: the rule's rationale if all cases share it, and else the criterion and code."""
     if len(rationales) == 1 and (rationale := min(rationales)):
         return re.sub(" (?:in|of) turn 0", "", rationale.replace("Turn 0", "A turn")).rstrip(".")
     title = f"{cause.criterion} fails at {cause.subject}" if cause.subject else f"{cause.criterion} fails"

@@ -1,4 +1,4 @@
-"""Decides the order in which verdicts are put before a reviewer."""
+"""The review queue: the order in which verdicts are shown to a reviewer."""
 
 import itertools
 from collections import Counter
@@ -16,7 +16,7 @@ from tracejury.store.labels import LabelledItem
 from tracejury.store.releases import Release
 from tracejury.store.review_queue import SOURCES, ReviewCandidate, review_candidates
 
-AUDITED = {"fail": 50, "pass": 100}  # The audit draws so many for each criterion and version.
+AUDITED = {"fail": 50, "pass": 100}  # Audit sample size for each criterion and version, by verdict.
 
 
 @dataclass(slots=True, frozen=True)
@@ -29,7 +29,7 @@ class QueueItem:
 def queued_items(
     store: Store, config: Config, scorer_versions: Mapping[str, str], period: Period, now: float
 ) -> list[QueueItem]:
-    """The sources take turns. The audit keeps whatever another source would also claim, so that it stays random."""
+    """Return the queue, round-robin over its sources. The audit has first claim on an item, so that it stays random."""
     releases = objects.every(store, Release, *period.deployment)
     first_seen = [release.first_seen for release in releases if release.first_seen]
     candidates = review_candidates(
@@ -57,7 +57,7 @@ def queued_items(
 
 
 def unlabelled(items: list[QueueItem], reviewed: ReviewedItems, period: Period) -> list[QueueItem]:
-    """An item comes back when its question has changed, or a turn has come since it was read."""
+    """Return the items with no current label. A new wording or a new revision brings an item back."""
 
     def is_labelled(item: QueueItem) -> bool:
         found = reviewed.get(LabelledItem(SessionKey(*period.deployment, item.session_id), item.criterion))
@@ -67,7 +67,7 @@ def unlabelled(items: list[QueueItem], reviewed: ReviewedItems, period: Period) 
 
 
 def awaiting_second_opinion(names: list[str], reviewed: ReviewedItems, period: Period) -> list[QueueItem]:
-    """Returns what exactly one other person has labelled, the latest first."""
+    """Return the items that exactly one other reviewer has labelled, the latest first."""
     own_names = set(map(person, names))
     waiting = []
     for found in reversed(reviewed.values()):
@@ -80,7 +80,7 @@ def awaiting_second_opinion(names: list[str], reviewed: ReviewedItems, period: P
 
 
 def _overlaps(criteria: Sequence[Criterion]) -> list[tuple[str, str]]:
-    """Pairs each judge with the rules that it should agree with: those that it names, or else the P0s."""
+    """Pair each judge with the rules that it should agree with: those in its `overlaps`, or else all P0 rules."""
     p0_rules = [criterion.name for criterion in criteria if criterion.rule and criterion.priority == "P0"]
     pairs = []
     for criterion in criteria:
@@ -90,7 +90,7 @@ def _overlaps(criteria: Sequence[Criterion]) -> list[tuple[str, str]]:
 
 
 def _audit_in_order(candidates: list[ReviewCandidate]) -> list[ReviewCandidate]:
-    """Takes two of a judge's passes for each of its fails, so that any stretch of the audit has both."""
+    """Interleave two of a judge's passes with each of its fails, so that every prefix of the audit has both."""
     drawn: Counter[tuple[str, str, str]] = Counter()
     rounds = {}
     for candidate in candidates:

@@ -1,4 +1,4 @@
-"""Gives the course of a session without its text: turns, calls, errors and timings. Every session has one."""
+"""A session's timeline: its turns, calls, errors and durations. It needs no text, so every session has one."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -17,8 +17,8 @@ class Call:
     kind: str
     name: str
     agent: str
-    seconds: float | None  # It is None for a tool that has no span of its own.
-    failed: bool  # Its span has failed.
+    seconds: float | None  # None for a tool that has no span of its own.
+    failed: bool
     internal: bool
 
 
@@ -28,7 +28,7 @@ class TimelineTurn:
     trace_id: str
     version: str
     seconds: float
-    end_state: EndState | None  # It is None for a turn that was stored before end states were.
+    end_state: EndState | None  # None for sessions in a format that has no end states.
     error_type: str
     calls: list[Call]
 
@@ -54,7 +54,7 @@ def timeline_of(row: SessionRow) -> list[TimelineTurn]:
 
 
 def _calls(steps: Iterable[Step], turn: Turn) -> list[Call]:
-    """A requested call has the id of its request and not of its span, so spans are matched by name, in order."""
+    """Return a turn's calls with their durations. A step may lack its span's id, so spans are matched by name."""
     durations: dict[tuple[str, str], deque[float]] = defaultdict(deque)
     for operation in turn.operations:
         durations[operation.kind, operation.name].append(operation.end - operation.start)

@@ -1,4 +1,4 @@
-"""Gives a session's verdicts as a person is shown them, whether a rule or a judge gave them."""
+"""A session's rule and judge verdicts, in the form that the API and the console show."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class ShownJudgement(ShownVerdict):
 def shown_verdicts(
     store: Store, session: SessionRow, transcript: TranscriptRow | None, scorer_versions: Mapping[str, str]
 ) -> list[ShownRuleVerdict | ShownJudgement]:
-    """Returns the rules' verdicts, the present judges', and then older judges'. No text outlives the transcript."""
+    """Return the verdicts of rules, current judges and older judges, in that order. Text needs the transcript."""
     seen = transcript.seen if transcript else {}
     ruled = [ShownRuleVerdict(**rule._asdict(), seen=seen.get(rule.criterion, "")) for rule in session.rules]
     judged = [
@@ -74,7 +74,7 @@ def current_verdict(
 
 
 def failed_steps(session: SessionRow, verdicts: Iterable[ShownVerdict]) -> list[FailedStepRow]:
-    """Returns each step once for every criterion that it fails. A verdict's own step has that verdict's words."""
+    """Return each failed step once for every criterion that it fails, with that verdict's rationale."""
     found = {(row.criterion, row.step): row for row in session.failed_steps}
     for verdict in verdicts:
         if verdict.status != "fail":

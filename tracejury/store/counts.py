@@ -1,4 +1,4 @@
-"""Reads the one-minute counts, as the arrays that the statistics take."""
+"""Reads of the one-minute counts, as the arrays that the statistical tests take."""
 
 import itertools
 import math
@@ -19,23 +19,23 @@ from tracejury.store.exposures import STRATUM_SEPARATOR, RepeatUsers
 from tracejury.store.rollup import BINS_PER_DOUBLING
 
 OTHER_SEGMENTS = "(other)"
-_MOST_SEGMENTS = 20  # This is for each dimension. The smaller ones are pooled.
+_MOST_SEGMENTS = 20  # For each dimension. Smaller ones are pooled.
 
 
 class Counted(StrEnum):
-    """This says what a series counts. Only the first four have verdicts; of the others, just the number matters."""
+    """What a series counts. Only the first four have verdicts."""
 
     RULE_VERDICTS = "rule"
     JUDGE_VERDICTS = "judge"
     SIGNAL_VALUES = "signal"
     GROUP_VERDICTS = "group"
-    SESSIONS = "sessions"  # These are exposures: a session counts for each visit and each version that served it.
-    MIXED_SESSIONS = "mixed_sessions"  # These are the exposures whose visit had turns on several versions.
-    STARTED_SESSIONS = "started_sessions"  # These are the exposures that a judge's verdict would count for.
+    SESSIONS = "sessions"  # Exposures: a session counts for each visit and each version that served it.
+    MIXED_SESSIONS = "mixed_sessions"  # Exposures whose visit had turns on several versions.
+    STARTED_SESSIONS = "started_sessions"  # Exposures that a judge's verdict would count for.
     PICKED_SESSIONS = "picked_sessions"
     TURNS = "turns"
-    HISTOGRAM = "histogram"  # A row has the sessions in one bin of latency or tokens, and that bin as its `failed`.
-    FAILED_TURNS = "failed_turns"  # These are counted for each rule and each group of rules.
+    HISTOGRAM = "histogram"  # Sessions in one bin of latency or tokens, which is `Series.bin`.
+    FAILED_TURNS = "failed_turns"  # For each rule and each group of rules.
 
 
 class Series(NamedTuple):
@@ -43,12 +43,13 @@ class Series(NamedTuple):
     counted: Counted
     metric: str = ""
     scorer_version: str = ""
-    admitted: bool = True  # A heavy user's later sessions of a day are not admitted to the tests.
+    admitted: bool = True  # False for sessions past a user's daily cap, which the tests leave out.
+    bin: int = 0
 
 
 _ENTRY_TYPE = """Tuple(counted String, version String, segment String, admitted Bool, metric String,
     scorer_version String, probability Float64, base_rate Float64, first_seen Float64, total UInt32,
-    failed Int32, passed UInt32, unknown UInt32, unresolved UInt32)"""
+    failed Int32, passed UInt32, unknown UInt32, unresolved UInt32, bin Int16)"""
 
 
 def _entries(
@@ -56,13 +57,23 @@ def _entries(
     counted: str,
     total: str,
     metric: str = "'', ''",
-    odds: str = "1.0, 1.0",
+    probabilities: str = "1.0, 1.0",
     first_seen: str = "0.0",
     verdicts: str = "0, 0, 0, 0",
+    histogram_bin: str = "0",
 ) -> str:
-    """Returns SQL that reads each element `e` of a column of `minute_rows` as an `_ENTRY_TYPE`."""
-    entry = f"({counted}, e.version, e.segment, e.admitted, {metric}, {odds}, {first_seen}, {total}, {verdicts})"
-    return f"CAST(arrayMap(e -> {entry}, {column}), 'Array({_ENTRY_TYPE})')"
+    """Return SQL that reads each element `e` of a column of `minute_rows` as an `_ENTRY_TYPE`."""
+    values = [
+        counted,
+        "e.version, e.segment, e.admitted",
+        metric,
+        probabilities,
+        first_seen,
+        total,
+        verdicts,
+        histogram_bin,
+    ]
+    return f"CAST(arrayMap(e -> ({', '.join(values)}), {column}), 'Array({_ENTRY_TYPE})')"
 
 
 _PROBABILITIES = "e.probability, e.base_rate"
@@ -72,7 +83,7 @@ _ENTRIES = [
         counted="e.family",
         total="e.sessions",
         metric="e.metric, e.scorer_version",
-        odds=_PROBABILITIES,
+        probabilities=_PROBABILITIES,
         verdicts="e.failed, e.passed, e.unknown, e.unresolved",
     ),
     _entries("session_counts", f"'{Counted.SESSIONS}'", total="e.sessions"),
@@ -81,11 +92,11 @@ _ENTRIES = [
         "pick_counts",
         f"'{Counted.STARTED_SESSIONS}'",
         total="e.sessions",
-        odds=_PROBABILITIES,
+        probabilities=_PROBABILITIES,
         first_seen="e.first_seen",
     ),
-    _entries("pick_counts", f"'{Counted.PICKED_SESSIONS}'", total="e.picked", odds=_PROBABILITIES),
-    _entries("bins", f"'{Counted.HISTOGRAM}'", total="e.sessions", metric="e.metric, ''", verdicts="e.bin, 0, 0, 0"),
+    _entries("pick_counts", f"'{Counted.PICKED_SESSIONS}'", total="e.picked", probabilities=_PROBABILITIES),
+    _entries("bins", f"'{Counted.HISTOGRAM}'", total="e.sessions", metric="e.metric, ''", histogram_bin="e.bin"),
     _entries("turn_counts", f"'{Counted.TURNS}'", total="e.turns"),
     _entries(
         "failed_turn_counts",
@@ -110,13 +121,13 @@ _LATEST = """
 _SERIES = f"""
     SELECT service, environment, c.version AS version, c.counted AS counted, c.metric AS metric,
         c.scorer_version AS scorer_version,
-        c.admitted AS admitted, c.segment AS segment, min(c.first_seen) AS first_seen,
+        c.admitted AS admitted, c.bin AS bin, c.segment AS segment, min(c.first_seen) AS first_seen,
         groupArray(minute) AS minutes, groupArray(c.total) AS units, groupArray(c.failed) AS failed,
         groupArray(c.passed) AS passed, groupArray(c.unknown) AS unknown, groupArray(c.unresolved) AS unresolved,
         groupArray(c.probability) AS probability, groupArray(c.base_rate) AS base_rate
     FROM minute_rows FINAL ARRAY JOIN arrayConcat({", ".join(_ENTRIES)}) AS c
     WHERE {_WANTED} AND (service, environment, minute) IN ({_TO_READ}) AND c.total > 0
-    GROUP BY service, environment, version, counted, metric, scorer_version, admitted, segment"""
+    GROUP BY service, environment, version, counted, metric, scorer_version, admitted, bin, segment"""
 _TALLY_COLUMNS = ("passed", "unknown", "unresolved", "probability", "base_rate")
 
 
@@ -124,8 +135,8 @@ _TALLY_COLUMNS = ("passed", "unknown", "unresolved", "probability", "base_rate")
 class CountedDeployment:
     service: str
     environment: str
-    last: int  # This is the latest minute that has a session.
-    closed_at: float  # This is when a session last closed.
+    last: int  # Latest minute that has a session.
+    closed_at: float  # When a session last closed.
 
     @property
     def key(self) -> DeploymentKey:
@@ -134,11 +145,11 @@ class CountedDeployment:
 
 @dataclass(slots=True)
 class CountsDelta:
-    """These are a deployment's counts for the minutes that were built since a time."""
+    """A deployment's counts for the minutes that were rebuilt from `since` to `until`."""
 
     counted: CountedDeployment
     since: int
-    until: int  # Every minute that was built before this is among them.
+    until: int
     read_at: float = field(default_factory=time.monotonic)
     minutes: list[int] = field(default_factory=list)
     rows: list[dict[str, Any]] = field(default_factory=list)
@@ -149,47 +160,48 @@ def counted_deployments(store: Store, service: str = "") -> list[CountedDeployme
 
 
 def read_deltas(store: Store, sinces: Mapping[CountedDeployment, int], window: int) -> dict[DeploymentKey, CountsDelta]:
-    """Reads many deployments at once, each back to `window` minutes before its latest."""
+    """Read each deployment's delta since its own time, within `window` minutes of its latest session."""
     until = store.settled_time()
-    news = {counted.key: CountsDelta(counted, since, until) for counted, since in sinces.items()}
+    delta = {counted.key: CountsDelta(counted, since, until) for counted, since in sinces.items()}
     wanted = {
         "services": [counted.service for counted in sinces],
         "environments": [counted.environment for counted in sinces],
         "firsts": [counted.last - window for counted in sinces],
         "sinces": list(sinces.values()),
     }
-    # These come first. A minute that is built in between then has rows, by which it is known too.
+    # The minutes are read first. One that is rebuilt between the two queries is then known by its rows.
     for row in store.rows(
         f"SELECT service, environment, groupUniqArray(minute) AS minutes FROM ({_TO_READ}) GROUP BY ALL", **wanted
     ):
-        news[DeploymentKey(row["service"], row["environment"])].minutes = row["minutes"]
+        delta[DeploymentKey(row["service"], row["environment"])].minutes = row["minutes"]
     for row in _array_rows(store, _SERIES, **wanted):
-        news[DeploymentKey(row["service"], row["environment"])].rows.append(row)
-    return news
+        delta[DeploymentKey(row["service"], row["environment"])].rows.append(row)
+    return delta
 
 
 class CountCache:
-    """Holds one deployment's counts from look to look. Only the minutes that were rebuilt are read again."""
+    """One deployment's counts, kept between evaluations and updated with deltas."""
 
     def __init__(self) -> None:
         self.series: dict[Series, Counts] = {}
-        self.first_seen: dict[str, float] = {}  # It has, by version, the start of its first exposure.
-        self.strata: dict[Stratum, int] = {}  # It has the number that stands for each in `Counts`.
-        self._segments: dict[str, set[str]] = defaultdict(set)  # It has, by dimension, the values that are not pooled.
-        self.repeat_users: dict[Hashable, tuple[int, RepeatUsers]] = {}  # Each was read at so many sessions.
+        self.first_seen: dict[str, float] = {}  # Start of each version's first exposure.
+        self.strata: dict[Stratum, int] = {}  # Index of each stratum in `Counts`.
+        self._segments: dict[str, set[str]] = defaultdict(set)  # Values that are not pooled, by dimension.
+        # With the session count at the time of reading.
+        self.repeat_users: dict[Hashable, tuple[int, RepeatUsers]] = {}
         self.read_until = 0
         self.added_at = 0.0
 
-    def add(self, news: CountsDelta) -> None:
-        numbers = self._number_strata(news.rows)
+    def add(self, delta: CountsDelta) -> None:
+        numbers = self._number_strata(delta.rows)
         parts: dict[Series, list[Counts]] = defaultdict(list)
-        rebuilt = np.unique(np.concatenate([news.minutes, *(row["minutes"] for row in news.rows)]))
+        rebuilt = np.unique(np.concatenate([delta.minutes, *(row["minutes"] for row in delta.rows)]))
         for series, counts in self.series.items():
             may_be_stale = len(rebuilt) and counts.last >= rebuilt[0]
             parts[series].append(counts.where(~is_among(counts.minute, rebuilt)) if may_be_stale else counts)
-        for row in news.rows:
+        for row in delta.rows:
             version = row["version"]
-            series = Series(version, Counted(row["counted"]), row["metric"], row["scorer_version"], row["admitted"])
+            series = Series(version, Counted(row["counted"]), *(row[name] for name in Series._fields[2:]))
             parts[series].append(_as_counts(row, numbers[row["segment"]]))
             if series.counted in (Counted.STARTED_SESSIONS, Counted.SESSIONS):
                 seen = row["first_seen"] or 60.0 * (int(row["minutes"].min()) + 1)
@@ -197,7 +209,7 @@ class CountCache:
 
         joined = {series: Counts.join(found) for series, found in parts.items()}
         self.series = {series: counts for series, counts in joined.items() if len(counts.minute)}
-        self.read_until = news.until
+        self.read_until = delta.until
         self.added_at = time.monotonic()
 
     def _number_strata(self, rows: list[dict[str, Any]]) -> dict[str, int]:
@@ -225,12 +237,12 @@ def _parse_stratum(text: str) -> Stratum:
 
 
 def bin_of(value: float) -> int:
-    """Returns the bin that a latency or a number of tokens has in the histograms."""
+    """Return the histogram bin of a latency or a number of tokens."""
     return math.floor(BINS_PER_DOUBLING * math.log2(value))
 
 
 def _array_rows(store: Store, sql: str, **parameters: Any) -> list[dict[str, Any]]:
-    """Returns rows whose arrays are numpy's, so that no Python object is made for each number."""
+    """Run a query, and return its rows with array columns as numpy arrays."""
     table = pyarrow.ipc.open_stream(store.formatted(sql, "ArrowStream", **parameters) or b"").read_all()
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):

@@ -1,6 +1,4 @@
-"""Queries what the monitor asks of the sessions themselves: examples of a failure, and what an agent ran with and was
-asked.
-"""
+"""The monitor's queries on single sessions: example failures, failing tools, and the traits of inputs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -27,7 +25,7 @@ _NEW_RULE_FAILURES = f"""
     SELECT DISTINCT service, environment, turn_versions[arrayJoin(failed_turns)] AS version, criterion
     FROM session_rows ARRAY JOIN rules.criterion AS criterion, rules.failed_turns AS failed_turns
     WHERE stored_at >= now() - {2 * IN_FLIGHT} AND criterion IN {{criteria:Array(String)}}"""
-# Every session also has the empty trait, which so counts them all.
+# Every session also has the empty trait, which gives the totals.
 _INPUT_TRAITS = f"""
     WITH (SELECT quantiles(0.1, 0.9)(opening_length) FROM session_rows
         WHERE {IN_MINUTES} AND version = {{version:String}} AND started_at < {{split:Int64}} * 60) AS usual
@@ -50,10 +48,7 @@ class RuleFailure(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class InputTrait:
-    """This says how many sessions had a trait before a minute, and how many from then on.
-
-    Every session has the empty one.
-    """
+    """The number of sessions with a trait, before and after a given minute. The empty trait counts all sessions."""
 
     kind: Literal["", "segment", "opening", "tool"]
     name: str
@@ -82,7 +77,7 @@ def with_a_bad_signal(
 def _examples(
     store: Store, span: Minutes, versions: Sequence[str], condition: str, first_by: str = "has_text", **parameters: Any
 ) -> list[str]:
-    """Returns the ids of a few sessions that meet the condition. Those with a transcript come first."""
+    """Return the ids of a few sessions that meet the condition, those with a transcript first."""
     sql = f"""SELECT id FROM sessions WHERE {_ACTIVE_IN_MINUTES} AND {condition}
         ORDER BY {first_by} DESC, started_at DESC, id LIMIT {_EXAMPLES}"""
     return store.column(sql, **asdict(span), versions=list(versions), **parameters)
@@ -116,5 +111,5 @@ def failures_received_since(
 
 
 def input_traits(store: Store, span: Minutes, version: str, split: int) -> list[InputTrait]:
-    """Counts each trait before the minute `split` and after it. The empty trait comes first."""
+    """Count the sessions with each trait before the minute `split` and after it. The empty trait comes first."""
     return store.rows_as(InputTrait, _INPUT_TRAITS, **asdict(span), version=version, split=split)

@@ -1,7 +1,7 @@
-"""Defines exposures, the units that releases are compared on, and the SQL that reads them from a session's row.
+"""Exposures, the units of analysis in a release comparison, and the SQL that reads them from a session's row.
 
 An exposure is the part of a visit that one version served, and a visit is a run of turns with no long pause. So a
-thread that is resumed counts again, at that time and for that version. Most sessions are one exposure, and store none.
+resumed conversation counts again, at that time and for that version. Most sessions are one exposure, and store none.
 """
 
 from dataclasses import asdict, dataclass
@@ -18,13 +18,13 @@ CONVERSATION = "conversation"  # The dimension that tells a later exposure from 
 
 
 class Exposure(NamedTuple):
-    """The fields are those of the column `exposures`, in its order."""
+    """An element of the column `exposures`, with its fields in that order."""
 
     version: str
     start: float
-    kind: Literal["", "resumed", "switched"]  # It begins the session, begins a later visit, or is within a visit.
-    turns: list[int]  # One that a late turn merged into another stays with none, so that its minute is recounted.
-    until: float  # A signal that is posted from `start` until this time is its own.
+    kind: Literal["", "resumed", "switched"]  # A session's first, a later visit's first, or within a visit.
+    turns: list[int]  # Empty once late spans have merged it into another, so that its minute is still recounted.
+    until: float  # End of the period in which posted signals count for it.
     is_mixed: bool  # Its visit had turns on several versions.
     signals: dict[str, float]
 
@@ -34,7 +34,7 @@ _TYPE = """Array(Tuple(version String, start Float64, kind String, turns Array(U
 EACH_EXPOSURE = f"""ARRAY JOIN if(notEmpty(exposures), CAST(exposures, '{_TYPE}'), CAST(
     [(version, toFloat64(started_at), '', arrayEnumerate(turn_versions), {NO_END}, arrayUniq(turn_versions) > 1,
     signals)], '{_TYPE}')) AS exposure"""
-# These are for each rule. It passes in an exposure if all its failures are in others.
+# Each rule's failed turns and status within the exposure. A rule passes there if all its failures are elsewhere.
 FAILED_TURNS = "arrayMap(failed -> arrayFilter(turn -> has(exposure.turns, turn), failed), rules.failed_turns)"
 RULE_STATUSES = f"""arrayMap((status, failed) -> if(status = 'fail' AND empty(failed) AND notEmpty(exposures), 'pass',
     toString(status)), rules.status, {FAILED_TURNS})"""

@@ -1,6 +1,6 @@
-"""Defines what is kept about a release: the monitor's decision, and what people have declared or overridden.
+"""Stored objects for a release: its state and report, and what people have declared or overridden.
 
-The key of each of these documents is the service, the environment and the version.
+Each is keyed by service, environment and version.
 """
 
 from typing import Any, Literal, NamedTuple, Self
@@ -50,13 +50,13 @@ class ReleaseState(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     decision: Decision = "wait"
-    hold: HoldGround | None = None  # A person must look, and no deadline promotes it.
+    hold: HoldGround | None = None  # Why it is held for a person, if it is.
     override: Override | None = None
-    accepted: list[str] = []  # A person promoted it while it was held for a rise of these metrics.
-    kind: AlertKind | None = None  # A rollback raises an alert of this kind.
-    metric: str = ""  # This metric decided a rollback or a hold.
-    scorer_version: str = ""  # If that was a P0 rule, this is its version.
-    proven_at: float | None = None  # This goes by the sessions' own times.
+    accepted: list[str] = []  # Metrics whose rise a person accepted by promoting it.
+    kind: AlertKind | None = None  # Of the alert that a rollback raises.
+    metric: str = ""  # The metric behind a rollback or a hold.
+    scorer_version: str = ""  # Of that metric, if it is a P0 rule.
+    proven_at: float | None = None  # In event time.
     decided_at: float | None = None
     overridden_at: float = 0.0
 
@@ -83,12 +83,12 @@ class ChecklistItem(BaseModel):
 
 
 class ReleaseReport(BaseModel):
-    """What is known of a release, and why its state is what it is."""
+    """The evidence on a release, and the explanation of its state."""
 
     model_config = ConfigDict(frozen=True)
 
     baseline: str | None = None
-    versions: list[str] = []  # It has the sessions of these versions. For a declared change, they are not its name.
+    versions: list[str] = []  # The versions whose sessions count. For a declared change, these differ from its name.
     first_seen: float | None = None
     last_seen: float | None = None
     mixed_share: float = 0
@@ -100,7 +100,7 @@ class ReleaseReport(BaseModel):
     reasons: list[str] = []  # The first is the headline.
     checklist: list[ChecklistItem] = []
     caveats: list[str] = []
-    report: list[str] = []  # It has each difference, and then what changed in behaviour.
+    report: list[str] = []  # Sentences on each difference, and then on changes in behaviour.
 
 
 class Release(ReleaseState, ReleaseReport, StoredObject):
@@ -118,7 +118,7 @@ class Release(ReleaseState, ReleaseReport, StoredObject):
 
     @property
     def is_uncompared(self) -> bool:
-        """This is true of a stable version, which has no baseline, so that nothing is being waited for."""
+        """Whether the release is a stable version with no baseline, so that no decision is pending."""
         return self.decision == "wait" and bool(self.first_seen) and not (self.baseline or self.metrics or self.held)
 
     def with_state(self, state: ReleaseState) -> Self:
@@ -150,7 +150,7 @@ class Declaration(StoredObject):
 
 
 class Change(StoredObject):
-    """This is a change that no version shows, such as a new prompt. It is decided on as a release, under its name."""
+    """A declared change that no version shows, such as a new prompt. It is decided on as a release, under its name."""
 
     stored_as = CHANGE
 

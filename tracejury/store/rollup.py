@@ -1,4 +1,4 @@
-"""Builds the one-minute counts from the sessions, and builds them again wherever rows have changed."""
+"""The rollup of sessions into one-minute counts. A minute is rebuilt whenever one of its rows changes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, NO_END, RULE_STATUSES, STRATUM
 from tracejury.store.signals import SignalMeanings, link_evaluations
 
-BINS_PER_DOUBLING = 4  # The view `histograms` spells this too.
+BINS_PER_DOUBLING = 4  # Repeated in the view `histograms`.
 _MINUTES_PER_QUERY = 720
 _SHARED_ACCOUNT_SHARE = 0.9
 _MINUTE = "intDiv(toUnixTimestamp(started_at), 60)"
@@ -54,8 +54,8 @@ _IN_CHANGED_MINUTES = f"""{_IN_DEPLOYMENTS} AND ({_BEGUN_IN_CHANGED_MINUTES} OR 
 _IN_THEIR_DAYS = f"""{_IN_DEPLOYMENTS} AND started_at >= intDiv({{first:Int64}}, 1440) * 86400
     AND started_at < (intDiv({{last:Int64}}, 1440) + 1) * 86400"""
 
-# One user's many sessions fail together, and would pass for evidence. So only the first few of a day are admitted to
-# the tests, and this gives the last of those for each user who has more.
+# One user's failures are correlated, so the tests take only their first few sessions of a day. This query gives the
+# last of those for each user who has more.
 _HEAVY_USERS = f"""
     SELECT service, environment, toDate(started_at) AS day, user_id,
         groupArraySorted({ADMITTED_A_DAY})((started_at, id))[-1] AS last_admitted, true AS is_heavy
@@ -88,9 +88,9 @@ def _item(
     only_if_picked: bool = False,
     histogram_bin: str = "0",
 ) -> str:
-    """Returns SQL for one thing that a session adds to its minute, as an `_ITEM_TYPE`."""
-    odds = "pick_probability, pick_base_rate" if only_if_picked else "1.0, 1.0"
-    return f"('{kind}', {version}, {metric}, {scorer_version}, {status}, {odds}, toInt16({histogram_bin}))"
+    """Return SQL for one count that an exposure adds to its minute, as an `_ITEM_TYPE`."""
+    probabilities = "pick_probability, pick_base_rate" if only_if_picked else "1.0, 1.0"
+    return f"('{kind}', {version}, {metric}, {scorer_version}, {status}, {probabilities}, toInt16({histogram_bin}))"
 
 
 _SIGNAL_STATUS = f"if({is_bad('name', 'known[name]')}, 'fail', 'pass')"
@@ -154,7 +154,7 @@ _JUDGEMENTS = f"""
     SELECT service, environment, session_id AS id, revision, groupArray(criterion) AS judge_criteria,
         groupArray(scorer_version) AS judge_scorers, groupArray(status) AS judge_statuses
     FROM judgement_rows FINAL WHERE {_IN_CHANGED_MINUTES} GROUP BY ALL"""
-# A signal with no environment holds in each.
+# A signal with no environment applies in each.
 _POSTED_SIGNALS = f"""
     SELECT service, held_in AS environment, id, mapFromArrays(groupArray(name), groupArray(latest)) AS posts FROM (
         SELECT service, arrayJoin(if(environment = '', {{environments:Array(String)}}, [environment])) AS held_in,
@@ -211,11 +211,11 @@ _REBUILD = f"""
 
 
 class RollupMark(StoredObject):
-    """This says how far the counts by minute are up to date."""
+    """The rollup's watermark: rows stored before `since` are counted."""
 
     stored_as = ROLLUP_MARK
 
-    signals: dict[str, str]  # It has a hash of each service's meanings. If those change, all is counted again.
+    signals: dict[str, str]  # Hash of each service's signal thresholds and rule groups. A change forces a full recount.
     since: int
 
 
@@ -226,7 +226,7 @@ class _ChangedMinute(NamedTuple):
 
 
 def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup], keep: float) -> None:
-    """Counts every minute whose rows have changed since the last call. The counts expire after `keep` seconds."""
+    """Rebuild every minute whose rows have changed since the last call. The counts expire after `keep` seconds."""
     mark = objects.get(store, RollupMark) or RollupMark(signals={}, since=0)
     began = store.settled_time()
     link_evaluations(store, mark.since)
@@ -251,7 +251,7 @@ def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup
 def roll_up_the_latest(
     store: Store, key: DeploymentKey, signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup], keep: float
 ) -> None:
-    """Counts what one deployment has just stored, ahead of the next `roll_up`."""
+    """Rebuild the minutes that one deployment has just changed, without moving the watermark."""
     changes = store.rows_as(_ChangedMinute, _CHANGED, since=store.settled_time() - 2 * IN_FLIGHT)
     _rebuild(store, [change for change in changes if change[:2] == key], signals, groups, keep)
 
@@ -290,7 +290,7 @@ def _hash_of_meanings(signals: Mapping[str, SignalConfig], groups: Sequence[Rule
 
 
 def _ids_that_are_no_person(versions: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
-    """Returns any id that has had most sessions of nearly every version for a day, with its deployment."""
+    """Return the user ids of shared accounts: those with most sessions of nearly every version in the last day."""
     totals: Counter[tuple[str, str]] = Counter()
     of_versions_led: Counter[tuple[str, str, str]] = Counter()
     for version in versions:

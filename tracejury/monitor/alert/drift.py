@@ -1,4 +1,4 @@
-"""Holds each serving version against its own past, and reports a rate that rose with no release."""
+"""Drift alerts: a serving version's failure rate has risen against its own past, with no release."""
 
 import functools
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from tracejury.monitor.load import Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
 from tracejury.store.releases import Change, Release
 
-_SAME_CAUSE = 3600  # Rises that begin within this many seconds of each other are taken to have one cause.
+_SAME_CAUSE = 3600  # Seconds within which two onsets are taken to have one cause.
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class DriftAlerts:
         subject = "drift", release.version, metric.name
         incident = self.incidents.last(*subject)
         if incident and incident.is_open and incident.latest > unchanged_since:
-            split = int(incident.latest)  # The reference stays where it was, or the drift would become the norm.
+            split = int(incident.latest)  # The reference is frozen, or the drift would become the norm.
         else:
             split = reference_end(
                 unchanged_since, deployment.traffic[release.version].last, deployment.reference_minutes
@@ -61,7 +61,7 @@ class DriftAlerts:
 
     def _alert(self, release: Release, metric: Metric, now: Sample, before: Sample) -> Alert | None:
         onset = now.arm.first * 60
-        if self._is_told_already(metric, onset):
+        if self._has_alert(metric, onset):
             return None
         diagnosis = self.diagnoser.diagnose(self.deployment, metric, now, before)
         if diagnosis is None:
@@ -86,8 +86,8 @@ class DriftAlerts:
             examples=example_links(self.deployment, metric, now.arm),
         )
 
-    def _is_told_already(self, metric: Metric, onset: float) -> bool:
-        """One cause moves many metrics and every version, and needs only one alert."""
+    def _has_alert(self, metric: Metric, onset: float) -> bool:
+        """Return whether an open alert has about the same onset. One cause moves many metrics and every version."""
         for alert in self.incidents.open_alerts():
             is_a_rise = alert.kind in ("drift", "watched_regression")
             is_as_loud = alert.severity in ("warning", metric.severity)

@@ -1,4 +1,4 @@
-"""Keeps one release from sending an alert for each of its versions, where every pod has a version of its own."""
+"""Alert grouping, so that a rollout in which every pod has its own version raises one alert."""
 
 import itertools
 from collections import defaultdict
@@ -10,19 +10,19 @@ from tracejury.monitor.alert.incidents import IncidentTracker
 from tracejury.store.incidents import Subject
 from tracejury.store.releases import Release
 
-_CROWD = 3  # Two versions that go wrong together may be two experiments, and each gets its own alert.
-_ONE_ROLLOUT = 1800  # The versions of one rollout appear within this many seconds of another.
+_SMALLEST_GROUP = 3  # Two versions that fail together may be two experiments, and each gets its own alert.
+_ONE_ROLLOUT = 1800  # Most seconds between the first sessions of consecutive versions in one rollout.
 
 
 @dataclass(slots=True, frozen=True)
 class Condition:
-    """This is what one look found wrong with one release, in the terms of `IncidentTracker.report`."""
+    """An alert condition that is true of one release. The fields are the arguments of `IncidentTracker.report`."""
 
     release: Release
     subject: Subject
     make_alert: Callable[[], Alert]
-    cause: str = ""  # Troubles share an alert only if they have the same topic and cause.
-    calm_for: float = 0  # Its alert is resolved after so many seconds without it.
+    cause: str = ""  # Conditions are grouped only if they have the same topic and cause.
+    resolve_after: float = 0  # Seconds without the condition after which its alert resolves.
     latest: float = 0
     events: int = 0
 
@@ -31,51 +31,53 @@ class Condition:
         return self.subject[0]
 
 
-def report_conditions(troubles: list[Condition], overridden: Collection[str], incidents: IncidentTracker) -> None:
-    """`overridden` has the versions whose decision a person has made."""
-    subjects = {trouble.subject for trouble in troubles}
-    for trouble in troubles:
-        shared = incidents.last(*trouble.subject)
+def report_conditions(conditions: list[Condition], overridden: Collection[str], incidents: IncidentTracker) -> None:
+    """Open or refresh an incident for each condition or alert group. `overridden` has the manually decided versions."""
+    subjects = {condition.subject for condition in conditions}
+    for condition in conditions:
+        shared = incidents.last(*condition.subject)
         if shared and shared.is_open and shared.subject not in subjects and shared.alert.version in overridden:
-            incidents.hand_over(shared, trouble.subject, trouble.make_alert())
-    for crowd in _crowds(troubles):
-        untold = []
-        for trouble in crowd:
-            if len(crowd) < _CROWD or incidents.is_open(trouble.subject):
-                incidents.report(trouble.subject, trouble.make_alert, trouble.calm_for, trouble.latest, trouble.events)
+            incidents.hand_over(shared, condition.subject, condition.make_alert())
+    for group in _groups(conditions):
+        unreported = []
+        for condition in group:
+            if len(group) < _SMALLEST_GROUP or incidents.is_open(condition.subject):
+                incidents.report(
+                    condition.subject, condition.make_alert, condition.resolve_after, condition.latest, condition.events
+                )
             else:
-                untold.append(trouble)
-        if untold:
-            _report_as_one(untold, crowd, incidents)
+                unreported.append(condition)
+        if unreported:
+            _report_as_one(unreported, group, incidents)
 
 
-def _crowds(troubles: list[Condition]) -> list[list[Condition]]:
-    """Groups the troubles of one topic and cause whose releases appeared close together. Rollbacks come first."""
+def _groups(conditions: list[Condition]) -> list[list[Condition]]:
+    """Group the conditions of one topic and cause whose releases appeared close together, with rollbacks first."""
     by_topic: dict[tuple[object, str], list[list[Condition]]] = defaultdict(list)
-    for trouble in sorted(troubles, key=_first_seen):
-        crowds = by_topic[trouble.topic, trouble.cause]
-        if crowds and _first_seen(trouble) - _first_seen(crowds[-1][-1]) <= _ONE_ROLLOUT:
-            crowds[-1].append(trouble)
+    for condition in sorted(conditions, key=_first_seen):
+        groups = by_topic[condition.topic, condition.cause]
+        if groups and _first_seen(condition) - _first_seen(groups[-1][-1]) <= _ONE_ROLLOUT:
+            groups[-1].append(condition)
         else:
-            crowds.append([trouble])
+            groups.append([condition])
     in_order = sorted(by_topic, key=lambda topic: topic[0] != "rollback")
     return list(itertools.chain.from_iterable(by_topic[topic] for topic in in_order))
 
 
-def _first_seen(trouble: Condition) -> float:
-    return trouble.release.first_seen or 0
+def _first_seen(condition: Condition) -> float:
+    return condition.release.first_seen or 0
 
 
-def _report_as_one(untold: list[Condition], crowd: list[Condition], incidents: IncidentTracker) -> None:
-    open_incidents = [incidents.last(*trouble.subject) for trouble in crowd if trouble not in untold]
+def _report_as_one(unreported: list[Condition], group: list[Condition], incidents: IncidentTracker) -> None:
+    open_incidents = [incidents.last(*condition.subject) for condition in group if condition not in unreported]
     shared = next((incident for incident in open_incidents if incident and incident.alert.versions), None)
-    versions = [trouble.release.version for trouble in untold]
+    versions = [condition.release.version for condition in unreported]
     if shared is None:
-        first = untold[0]
+        first = unreported[0]
 
         def make_alert() -> Alert:
             return first.make_alert().model_copy(update={"versions": versions})
 
-        shared = incidents.report(first.subject, make_alert, first.calm_for, first.latest, first.events)
+        shared = incidents.report(first.subject, make_alert, first.resolve_after, first.latest, first.events)
     if shared:
-        incidents.widen(shared, [trouble.subject for trouble in untold], versions)
+        incidents.widen(shared, [condition.subject for condition in unreported], versions)

@@ -1,6 +1,6 @@
-"""Raises alerts about our own view of the agent.
+"""Alerts on tracejury's own health: missing verdicts, missing traffic, consumer lag and stuck threads.
 
-Gaps in it are never the agent's failure, and must not pass for calm.
+Missing data is never counted against the agent, so without these alerts it would look like health.
 """
 
 import threading
@@ -12,6 +12,7 @@ from alerts.stats.counts import Counts
 from tracejury.monitor.alert.incidents import HEALTH_SCOPE, IncidentTracker
 from tracejury.monitor.load import DAY, NO_END, WEEK, Deployment
 from tracejury.monitor.metrics import Metric
+from tracejury.store.troubles import present_conditions
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 from tracejury.store.health import present_conditions
@@ -22,7 +23,7 @@ _TOO_MANY_UNKNOWN = 0.25
 _TOO_MANY_ERRORS = 0.1
 _SILENT_MINUTES = 30
 _LAG = 300.0
-_LASTING = 600.0  # A restart or a new judge makes a backlog that clears by itself within this time.
+_LASTING = 600.0  # Seconds that a backlog must last. One from a restart or a new judge drains sooner.
 
 
 def check_evidence(deployment: Deployment, metrics: list[Metric], incidents: IncidentTracker) -> None:
@@ -45,7 +46,7 @@ def check_evidence(deployment: Deployment, metrics: list[Metric], incidents: Inc
         advice="For `unknown`, see what the traces lack on the overview. For `error`, run `tracejury check`.",
         link=deployment.link(service=deployment.service),
     )
-    incidents.report(("evidence",), lambda: alert, hold=3600)
+    incidents.report(("evidence",), lambda: alert, resolve_after=3600)
 
 
 def _gaps(criterion: str, verdicts: Counts) -> list[str]:
@@ -62,7 +63,7 @@ def _gaps(criterion: str, verdicts: Counts) -> list[str]:
 
 
 def check_traffic(deployment: Deployment, idle: float, incidents: IncidentTracker) -> None:
-    """Reports a silence in which many sessions were to be expected. `idle` is how long a session takes to close."""
+    """Alert if no session has arrived while many were expected. `idle` is the seconds that a session takes to close."""
     silent_minutes = int((deployment.now - deployment.closed_at - idle) // 60)
     if not _SILENT_MINUTES <= silent_minutes <= DAY:
         return
@@ -80,14 +81,14 @@ def check_traffic(deployment: Deployment, idle: float, incidents: IncidentTracke
         advice="See whether the agent runs, and whether its exporter and our receivers can be reached.",
         link=deployment.link(service=deployment.service),
     )
-    incidents.report(("traffic",), lambda: alert, hold=0)
+    incidents.report(("traffic",), lambda: alert, resolve_after=0)
 
 
 def _sessions_expected(deployment: Deployment, minutes: int) -> float:
     traffic = deployment.tally(Counted.STARTED_SESSIONS, deployment.every_version, everyone=True)
     last = deployment.last
     expected = traffic.between(last - 59, last).total / 60 * minutes
-    # Nights and weekends are quiet too, so the same hours of yesterday and of last week have a say.
+    # Nights and weekends are quiet, so the same hours of yesterday and of last week cap the expectation.
     for back in (DAY, WEEK):
         if traffic.first <= last - back:
             expected = min(expected, traffic.between(last + 1 - back, last + minutes - back).total)
@@ -95,7 +96,7 @@ def _sessions_expected(deployment: Deployment, minutes: int) -> float:
 
 
 class Health:
-    """Reports the parts that are stuck or behind. It has a loop of its own, since the monitor may be one of them."""
+    """Alerter for stuck threads and backlogs. It has its own loop, since the monitor's may be stuck."""
 
     def __init__(
         self, store: Store, clock: Callable[[], float], lag: Callable[[], float], overdue_verdicts: Callable[[], int]
@@ -114,14 +115,14 @@ class Health:
             unit_of_work = UnitOfWork(self._store, (HEALTH_SCOPE,))
             incidents = IncidentTracker(unit_of_work, now, HEALTH_SCOPE)
             self._report_lasting(backlogs, incidents, now)
-            for troubles in present_conditions(self._store, now):
-                for part, text in troubles.by_part.items():
+            for conditions in present_conditions(self._store, now):
+                for part, text in conditions.by_part.items():
                     alert = Alert(
                         kind="part_stuck",
-                        summary=f"tracejury on {troubles.process}: {text}",
+                        summary=f"tracejury on {conditions.process}: {text}",
                         advice="See that process's output. If a step is stuck, a restart loses nothing.",
                     )
-                    incidents.report(("stuck", part), alert.model_copy, hold=300)
+                    incidents.report(("stuck", part), alert.model_copy, resolve_after=300)
             incidents.settle()
             unit_of_work.save()
 

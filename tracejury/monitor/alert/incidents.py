@@ -1,4 +1,4 @@
-"""Turns what each look finds into incidents: opened once, under a stable id, and resolved when they end."""
+"""Incident tracking: a condition opens one incident under a stable id, which resolves when the condition ends."""
 
 import hashlib
 from collections.abc import Callable
@@ -9,14 +9,14 @@ from alerts.notify.alert import Alert
 from tracejury.store.incidents import Incident, Subject
 from tracejury.store.objects import UnitOfWork
 
-# A scope is the incidents that one pass is responsible for. These names are stored, as the first part of a key.
+# A scope is the set of incidents that one kind of evaluation owns. Its name is stored as the first part of their keys.
 EVALUATION_SCOPE = "look"
 STUDY_SCOPE = "study"
 HEALTH_SCOPE = "health"
 
 
 class IncidentTracker:
-    """Holds the incidents of one scope during one look. Whatever is not reported again before `settle` is calm."""
+    """The incidents of one scope during one evaluation. Subjects not reported before `settle` start to resolve."""
 
     def __init__(self, unit_of_work: UnitOfWork, now: float, *scope: str) -> None:
         self._unit_of_work = unit_of_work
@@ -29,7 +29,7 @@ class IncidentTracker:
         self._reported: set[Subject] = set()
 
     def last(self, *subject: str | float | None) -> Incident | None:
-        """Returns the latest incident on the subject, whether it is open or resolved."""
+        """Return the latest incident on the subject, whether open or resolved."""
         return self._latest.get(subject)
 
     def is_open(self, subject: Subject) -> bool:
@@ -43,11 +43,14 @@ class IncidentTracker:
         self,
         subject: Subject,
         make_alert: Callable[[], Alert | None],
-        hold: float = 900,
+        resolve_after: float = 900,
         latest: float = 0,
         events: int = 0,
     ) -> Incident | None:
-        """Says that the subject is wrong at this look. `make_alert` is called only if it has no open incident."""
+        """Record that the subject's condition is true, opening an incident with `make_alert` if none is open.
+
+        The incident resolves once it has gone unreported for `resolve_after` seconds.
+        """
         self._reported.add(subject)
         incident = self.last(*subject)
         if incident and incident.is_open:
@@ -57,7 +60,7 @@ class IncidentTracker:
                 incident.events = max(events, incident.events)
                 self._put(incident)
         elif alert := make_alert():
-            incident = Incident(subject=subject, alert=alert, hold=hold, latest=latest, events=events)
+            incident = Incident(subject=subject, alert=alert, hold=resolve_after, latest=latest, events=events)
             alert.id = self._new_id(incident.subject)
             alert.opened_at = self._now
             self._incidents.append(incident)
@@ -66,7 +69,7 @@ class IncidentTracker:
         return incident
 
     def widen(self, incident: Incident, subjects: list[Subject], versions: list[str]) -> None:
-        """Lets an open incident stand for further subjects. It then lasts for as long as any of them is reported."""
+        """Add subjects to an open incident, which then lasts as long as any of them is reported."""
         incident.also += [subject for subject in subjects if subject != incident.subject]
         incident.alert.versions = list(dict.fromkeys([*incident.alert.versions, *versions]))
         self._latest.update(dict.fromkeys(subjects, incident))
@@ -74,7 +77,7 @@ class IncidentTracker:
         self._put(incident)
 
     def hand_over(self, incident: Incident, subject: Subject, alert: Alert) -> None:
-        """Lets another of a shared incident's subjects lead it, since what its alert says of the first is outdated."""
+        """Make another subject the lead of a grouped incident, replacing its alert's text but keeping its id."""
         versions = [version for version in incident.alert.versions if version != incident.alert.version]
         kept = {"id": incident.alert.id, "opened_at": incident.alert.opened_at, "versions": versions}
         incident.also = [other for other in incident.also if other != subject]
@@ -83,7 +86,7 @@ class IncidentTracker:
         self._put(incident)
 
     def settle(self) -> None:
-        """Resolves each incident that has now been calm for as long as its hold."""
+        """Resolve each open incident that has gone unreported for long enough."""
         for incident in self._incidents:
             if not incident.is_open or not self._reported.isdisjoint([incident.subject, *incident.also]):
                 continue
@@ -95,7 +98,7 @@ class IncidentTracker:
                 self._put(incident)
 
     def _new_id(self, subject: Subject) -> str:
-        """Returns the same id for the same incident, whichever monitor finds it."""
+        """Return a deterministic id, so that two monitors give one incident the same one."""
         earlier = sum(item.subject == subject for item in self._incidents)
         identity = orjson.dumps([self._scope, subject, earlier])
         return "alert_" + hashlib.sha256(identity).hexdigest()[:20]

@@ -1,6 +1,4 @@
-"""Points out what is worth knowing and wakes nobody: changed inputs, a changed judge, a criterion that predicts
-nothing.
-"""
+"""Informational alerts, which page nobody: input drift, a changed judge, and a criterion that predicts nothing."""
 
 import math
 from typing import Any
@@ -15,13 +13,13 @@ from tracejury.monitor.prediction import Predictions
 from tracejury.store.examples import InputTrait, input_traits
 from tracejury.store.judgements import JudgeVersionsCompared, compare_judge_versions
 
-_NOTABLE_GAIN = 0.15  # With much traffic, a smaller gain in a trait's share is significant too, but does not matter.
-_BEYOND_DOUBT = 5.0  # This is in standard errors.
+_NOTABLE_GAIN = 0.15  # Minimum rise in a trait's share. With much traffic, trivial rises are significant too.
+_BEYOND_DOUBT = 5.0  # Minimum z-score.
 _MOST_SHIFTS = 6
 
 
 def check_inputs(deployment: Deployment, incidents: IncidentTracker) -> None:
-    """Holds each serving version's last day, or the later half of its life, against the time before."""
+    """Check each serving version for input drift: its last day, at most half of its life, against before."""
     for version, traffic in deployment.traffic.items():
         if traffic.last < deployment.last - 60 or traffic.total < 2 * LEAST_REFERENCE:
             continue
@@ -39,7 +37,7 @@ def check_inputs(deployment: Deployment, incidents: IncidentTracker) -> None:
             advice="See whether the criteria and the offline cases cover the new traffic.",
             link=deployment.link(service=deployment.service),
         )
-        incidents.report(("inputs", version), alert.model_copy, hold=6 * 3600)
+        incidents.report(("inputs", version), alert.model_copy, resolve_after=6 * 3600)
 
 
 def _shifts(traits: list[InputTrait]) -> list[str]:
@@ -63,18 +61,18 @@ def _describe(trait: InputTrait) -> str:
 
 
 def check_judges(deployment: Deployment, metrics: list[Metric], incidents: IncidentTracker) -> None:
-    """Says, once for each judge version, that it fails clearly more or fewer of the same sessions than another."""
+    """Notify once if a new judge version fails significantly more or fewer of the same sessions than the old one."""
     for metric in metrics:
         subject = "judge", metric.name, metric.scorer_version
         if metric.family != "judge" or len(deployment.judge_versions(metric.name)) < 2 or incidents.last(*subject):
             continue
         compared = compare_judge_versions(deployment.store, metric.name, metric.scorer_version, deployment.service)
         if compared and _differ_clearly(compared[0]):
-            incidents.report(subject, _judge_notice(deployment, metric, compared[0]).model_copy, hold=86400)
+            incidents.report(subject, _judge_notice(deployment, metric, compared[0]).model_copy, resolve_after=86400)
 
 
 def _differ_clearly(versions: JudgeVersionsCompared) -> bool:
-    """This is a sign test on the sessions that they disagree on, at three standard errors."""
+    """Return whether McNemar's test on the discordant sessions exceeds a z-score of 3."""
     return abs(versions.stricter - versions.milder) > 3 * math.sqrt(versions.stricter + versions.milder)
 
 
@@ -105,7 +103,7 @@ def check_predictions(deployment: Deployment, predictions: Predictions, incident
                 metric=standing.criterion,
                 advice="Unless it guards a policy, see whether it still asks what users care about.",
             )
-            incidents.report(("prediction", standing.criterion), alert.model_copy, hold=86400)
+            incidents.report(("prediction", standing.criterion), alert.model_copy, resolve_after=86400)
 
 
 def _notice(deployment: Deployment, kind: AlertKind, summary: str, **facts: Any) -> Alert:

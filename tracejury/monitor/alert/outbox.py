@@ -1,4 +1,4 @@
-"""Tells each webhook of each alert and of its end, at least once and across restarts."""
+"""At-least-once delivery of alerts and their resolutions to webhooks, with backoff, across restarts."""
 
 import hashlib
 import logging
@@ -16,15 +16,15 @@ from tracejury.store.incidents import Delivery, stored_alerts
 
 logger = logging.getLogger(__name__)
 
-_GIVE_UP_AFTER = 3 * 86400  # This is counted from the alert's end.
+_GIVE_UP_AFTER = 3 * 86400  # Seconds after the alert resolves.
 _LONGEST_PAUSE = 600
-_REFRESH = 240  # Alertmanager forgets an alert that is not sent again.
+_REFRESH = 240  # Alertmanager expires an alert that is not resent.
 _STORM_SIZE = 10
 _STORM_SECONDS = 600
 
 
 class Outbox:
-    """Delivers alerts to one webhook, and shares nothing with the others. One round runs at a time."""
+    """The delivery queue of one webhook, independent of all others."""
 
     def __init__(self, webhook: Webhook, store: Store, clock: Callable[[], float]) -> None:
         self.webhook = webhook
@@ -36,7 +36,7 @@ class Outbox:
         self.failures = 0
 
     def step(self) -> None:
-        """Makes one attempt at each delivery that is due."""
+        """Attempt each delivery that is due, once. Blocks on the webhook, and on a concurrent call."""
         with self._lock:
             alerts = stored_alerts(self._store, resolved_after=self._clock() - _GIVE_UP_AFTER)
             if not alerts:
@@ -56,7 +56,7 @@ class Outbox:
             now = self._clock()
             is_silenced = any(silence.covers(alert, now) for silence in silences)
             if alert.id not in deliveries:
-                is_wanted = wants(webhook, alert, self._paging) and not _is_old_news(alert, now)
+                is_wanted = wants(webhook, alert, self._paging) and not _is_stale(alert, now)
                 if is_silenced or not is_wanted or _waits_out_a_storm(alert, deliveries.values(), now):
                     continue
                 deliveries[alert.id] = Delivery(alert=alert.id)
@@ -66,10 +66,10 @@ class Outbox:
             failure = self._attempt(webhook, alert, delivery, now)
             objects.put(self._store, delivery, name, alert.id)
             if failure and failure.reason.endswith("Timeout"):
-                return  # Each further alert would wait as long.
+                return  # Each further alert would time out too.
 
     def _attempt(self, webhook: Webhook, alert: Alert, delivery: Delivery, now: float) -> Failure | None:
-        if delivery.state == "due":  # The webhook must hear that it fires before it hears of the end.
+        if delivery.state == "due":  # The webhook must get the firing alert before its resolution.
             alert = alert.model_copy(update={"resolved_at": None})
         failure = deliver(webhook, alert, now)
         if failure is None:
@@ -87,14 +87,14 @@ class Outbox:
 
 
 def stored_name(webhook: Webhook) -> str:
-    """Returns the key of a webhook's deliveries. If this changed, every open alert would be sent again."""
+    """Return the storage key of a webhook's deliveries. Changing its form would resend every open alert."""
     # PagerDuty has one address for all, so its routing key tells two webhooks apart.
     key = webhook.secret.get_secret_value() if webhook.secret and webhook.format == "pagerduty" else ""
     return hashlib.sha256(f"{webhook.url.get_secret_value()} {webhook.format} {key}".encode()).hexdigest()[:12]
 
 
-def _is_old_news(alert: Alert, now: float) -> bool:
-    """A recent rollback is told even if it was over before we could tell it. Any other alert is not."""
+def _is_stale(alert: Alert, now: float) -> bool:
+    """Return whether an undelivered alert is already resolved and can be skipped. A recent rollback never is."""
     is_recent_rollback = alert.action == "rollback" and now - alert.opened_at <= _LONGEST_PAUSE
     return bool(alert.resolved_at) and not is_recent_rollback
 

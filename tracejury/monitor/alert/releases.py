@@ -1,4 +1,4 @@
-"""Finds the alerts that a release's decision and comparisons give rise to."""
+"""Alert conditions that follow from a release's decision and comparisons."""
 
 import functools
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def release_alert(deployment: Deployment, release: Release, kind: AlertKind, sum
 
 @dataclass(slots=True)
 class ReleaseAlerts:
-    """Finds the troubles of one release, at one look."""
+    """The alert conditions of one release in one evaluation."""
 
     deployment: Deployment
     metrics: list[Metric]
@@ -50,7 +50,7 @@ class ReleaseAlerts:
     release: Release
     arm: Arm
 
-    def troubles(self) -> Iterator[Condition]:
+    def conditions(self) -> Iterator[Condition]:
         release = self.release
         is_version = release.version in self.deployment.traffic
         is_gone = self._is_gone()
@@ -85,10 +85,10 @@ class ReleaseAlerts:
         release = self.release
         returned = None if self._is_observing else self._minute_of_return()
         subject = "rollback", release.version, release.overridden_at, release.proven_at, self._is_observing
-        # A rollback is told once even if the version has already left. It is over when the version leaves.
+        # A rollback alerts once even if the version has already stopped serving, and resolves when it stops.
         goes_on = self.incidents.is_open(subject) and not is_gone and not returned
         if release.kind and (goes_on or not self.incidents.last(*subject)):
-            # What a person does is always told by itself.
+            # A manual rollback is never grouped.
             cause = release.version if release.kind == "rollback_by_hand" else release.metric
             yield Condition(release, subject, lambda: self._rollback_alert(is_gone), cause)
         if returned:
@@ -150,7 +150,7 @@ class ReleaseAlerts:
         add_report(alert, release)
 
     def _add_comparison(self, alert: Alert, item: Comparison) -> None:
-        """For a group, the alert names the rule that rose most, since that is what a person can look into."""
+        """Add a comparison's figures and examples to the alert. For a group of rules, name the one that rose most."""
         alert.since = item.since
         alert.diagnosis = item.diagnosis
         named = leading_member(item, self.release.metrics) or item
@@ -178,19 +178,21 @@ class ReleaseAlerts:
         yield Condition(release, ("returned", release.version, returned), alert.model_copy)
 
     def _watched(self) -> Iterator[Condition]:
-        """Finds the rises that no decision is about, as one alert however many metrics moved together."""
+        """Yield one condition for all the proven rises that decide nothing."""
         release = self.release
-        if release.held:  # Its own alert has them all.
+        if release.held:  # The alert for the hold lists them all.
             return
         severities = {metric.name: metric.severity for metric in self.metrics}
-        worse = [item for item in release.metrics if item.metric in severities and self._is_news(item)]
+        worse = [item for item in release.metrics if item.metric in severities and self._needs_notice(item)]
         told = [item for item in worse if severities[item.metric] == "warning"] or worse
         if told:
             severity = severities[told[0].metric]
             subject = "watched", release.version, severity
-            yield Condition(release, subject, lambda: self._watched_alert(told, severity), told[0].metric, calm_for=900)
+            yield Condition(
+                release, subject, lambda: self._watched_alert(told, severity), told[0].metric, resolve_after=900
+            )
 
-    def _is_news(self, item: Comparison) -> bool:
+    def _needs_notice(self, item: Comparison) -> bool:
         if not item.diagnosis or item.role == "member":
             return False
         is_excused = item.role in PROXIES and bool(better_outcomes(self.release.metrics))
@@ -221,13 +223,21 @@ class ReleaseAlerts:
             subject = "p0", self.release.version, metric.name
             earlier = self.incidents.last(*subject)
             if not earlier:
-                untold = self.deployment.failures_after_override(metric, self.arm, self.release.overridden_at)
-            elif not (untold := failures.between(earlier.latest + 1, self.arm.last)).total and count > earlier.events:
-                untold = failures  # A late failure counts at an old minute, and shows only in the count.
-            if untold.total:
-                make_alert = functools.partial(self._p0_alert, metric, untold)
+                unreported = self.deployment.failures_after_override(metric, self.arm, self.release.overridden_at)
+            elif (
+                not (unreported := failures.between(earlier.latest + 1, self.arm.last)).total and count > earlier.events
+            ):
+                unreported = failures  # A late failure counts at an old minute, and shows only in the count.
+            if unreported.total:
+                make_alert = functools.partial(self._p0_alert, metric, unreported)
                 yield Condition(
-                    self.release, subject, make_alert, metric.name, calm_for=3600, latest=untold.last, events=count
+                    self.release,
+                    subject,
+                    make_alert,
+                    metric.name,
+                    resolve_after=3600,
+                    latest=unreported.last,
+                    events=count,
                 )
 
     def _p0_alert(self, metric: Metric, failures: Counts) -> Alert:
@@ -251,7 +261,7 @@ class ReleaseAlerts:
         )
 
     def _quiet(self) -> Iterator[Condition]:
-        """Finds a canary that stopped sending, as a crashed one does. An old version stops at a rollout's end."""
+        """Yield a condition if a canary stopped sending, as after a crash. An old version is free to stop."""
         release = self.release
         traffic = self.deployment.traffic
         last = int((release.last_seen or 0) // 60)

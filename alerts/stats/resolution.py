@@ -1,18 +1,18 @@
-"""Tests whether a failure has stopped happening."""
+"""A test of whether a recurring failure is resolved."""
 
 import itertools
 from collections.abc import Sequence
 
-_LATEST_CASES = 10  # Only so many set the rate, so that an early burst does not hide a trickle that goes on.
-_CHANCE = 0.001  # Every problem is tested at every view of the page, so the bar is high.
+_LATEST_CASES = 10  # Cases that estimate the rate. More would let an early burst hide a continuing trickle.
+_CHANCE = 0.001  # Significance level. Strict, since every problem is tested at every page view.
 _TIMES_THE_LONGEST_PAUSE = 3
 
 
 def is_resolved(cases: Sequence[int], sessions: Sequence[int]) -> bool:
-    """Takes, for each stretch of time in order, its cases and the sessions in which one could have been seen.
+    """Return whether a failure has stopped, given its cases and the scored sessions in each consecutive time bucket.
 
-    At a steady rate cases fall evenly among the sessions, so the chance that n of them all miss the last share q is
-    (1 - q)^n. But cases also come in bursts, so the quiet must be several times as long as any earlier pause, too.
+    At a steady rate, the probability that n cases all miss the last share q of sessions is (1 - q)^n. Cases also come
+    in bursts, so the current gap must be several times as long as any earlier one, too.
     """
     places = [place for place, count in enumerate(cases) if count]
     if not places:
@@ -27,6 +27,6 @@ def is_resolved(cases: Sequence[int], sessions: Sequence[int]) -> bool:
         count += cases[place]
         if count > _LATEST_CASES:
             begin = place
-            count -= 1  # This case only marks the beginning.
+            count -= 1  # This case only marks the start of the window.
             break
     return (1 - quiet / sum(sessions[begin:])) ** count < _CHANCE
