@@ -1,4 +1,4 @@
-"""Millions of stored sessions: how long a look, a dashboard and a page take. Part of speed.py."""
+"""Millions of stored sessions: how long an evaluation, a dashboard and a page take. Part of speed.py."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""What a look costs with many services and versions, and how long a P0 alert waits beside them."""
+"""What an evaluation costs with many services and versions, and how long a P0 alert waits beside them."""
 
 import random
 import tempfile

@@ -85,9 +85,19 @@ def cutting_at(context):
     return answer
 
 
+_reserved = []
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Reserve a port for the rest of this process, so that the kernel gives it to nobody else.
+
+    A socket that is bound and not listening refuses connections, and lets a server with SO_REUSEADDR bind too.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved.append(holder)
+    return holder.getsockname()[1]
 
 
 def wait_until(ready, patience=120):

@@ -18,7 +18,7 @@ def test_a_session_without_text_shows_its_course_and_its_traces(start, visit):
     app.flush()
     main = visit(app, "/sessions/s")
     expect(main.locator(".failing")).to_contain_text("get_order_status returned an error in turn 2")
-    expect(main.locator(".course").first).to_contain_text(re.compile(r"Turn 1.*get_order_status\s+0.90 s", re.DOTALL))
+    expect(main.locator(".timeline").first).to_contain_text(re.compile(r"Turn 1.*get_order_status\s+0.90 s", re.DOTALL))
     links = [link.get_attribute("href") for link in main.get_by_role("link", name="trace").all()]
     assert sorted(links) == sorted(f"https://traces.example/{trace}" for trace in app.session("s")["trace_ids"])
     assert len(links) == 2 and "order 7" not in main.inner_text()

@@ -1,4 +1,4 @@
-"""Talks to a running service."""
+"""The HTTP client that commands use to reach a running service."""
 
 import os
 from typing import Any
@@ -16,19 +16,19 @@ _PROTOBUF = "application/x-protobuf"
 
 
 class Refused(UserError):
-    """The service answered, and will not take this request."""
+    """The service rejected the request itself, so a retry would not help."""
 
 
 class ServiceClient:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/").removesuffix("/v1/traces")
-        # The token is not an option, since other users could read that in the list of processes.
+        # The token is no command-line option, since other users could read that in the process list.
         token = os.environ.get("TRACEJURY_TOKEN")
         headers = {"authorization": f"Bearer {token}"} if token else {}
         self._http = httpx.Client(timeout=httpx.Timeout(600, connect=10), headers=headers)
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """Returns the service's answer, waiting about a minute for one that is busy. Raises UserError otherwise."""
+        """Send a request, retrying for about a minute while the service is busy. Raise UserError on any failure."""
         try:
             return with_retries(lambda: self._request_once(method, path, options), _ATTEMPTS)
         except Unavailable as error:

@@ -1,4 +1,4 @@
-"""Loads the masker, which may mean a download, and holds back whatever needs it until it is there."""
+"""Loading of the masker, which may have to download its name model."""
 
 from __future__ import annotations
 
@@ -31,16 +31,16 @@ def load_masker(config: DeidentifyConfig, hasher: Hasher) -> Masker:
 
 
 def local_hasher(config: DeidentifyConfig) -> Hasher:
-    """Returns a hasher for a command that stores nothing. With no key set, placeholders differ from run to run."""
+    """Return a hasher for a command that stores nothing. With no key set, placeholders differ from run to run."""
     return Hasher(config.key.get_secret_value().encode() if config.key else secrets.token_bytes())
 
 
 class LateMasker:
-    """Loads the masker when it is first needed, so that a service can take traces while a model downloads."""
+    """A lazily loaded masker, so that a service can accept traces while the name model downloads."""
 
     def __init__(self, config: DeidentifyConfig, hasher: Hasher, quiet: bool = False) -> None:
-        """`quiet` is for a command, which prints an error itself, and may never need the masker."""
-        # With no text to store, only the names of tools pass through the masker, and rules do for those.
+        """With `quiet`, load nothing yet and log no error: a command prints its own, and may never need the masker."""
+        # With no text to store, only tool names are masked, and the rules suffice for those.
         self._config = config if config.store_text else config.model_copy(update={"model": "none"})
         self.hasher = hasher
         self._quiet = quiet
@@ -49,7 +49,7 @@ class LateMasker:
         self.problem = "" if self._masker else "the name model is loading"
 
     def get(self) -> Masker:
-        """Blocks while the masker loads. Raises NotReady if it cannot be loaded; a later call tries again."""
+        """Return the masker, blocking while it loads. Raise NotReady if loading fails; the next call retries."""
         with self._lock:
             if self._masker is None:
                 try:

@@ -1,4 +1,4 @@
-"""Writes CSV that Excel opens whole, and in which users' text stays text."""
+"""CSV output that Excel opens without loss, and that is safe from formula injection."""
 
 import csv
 import re
@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 import orjson
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")  # A spreadsheet would run a cell that begins so.
-_LONGEST_CELL = 16_000  # Excel takes 32,767 units, and some characters are two.
+_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")  # Prefixes that a spreadsheet would evaluate.
+_LONGEST_CELL = 16_000  # Excel's limit is 32,767 UTF-16 units, and a character can take two.
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
@@ -16,7 +16,7 @@ def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
 
 
 def write_for_excel(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """A text that is too long for one cell goes on in further columns, such as `messages_2`."""
+    """Write CSV with a BOM. A text that is too long for one cell continues in further columns, such as `messages_2`."""
     split_rows = [[_pieces(_as_one_value(value)) for value in row] for row in rows]
     widths = [max((len(row[column]) for row in split_rows), default=1) for column in range(len(header))]
     names = [
@@ -40,7 +40,7 @@ def _pieces(value: Any) -> list[Any]:
     pieces = []
     start = 0
     while start < len(value):
-        # A piece that began like a formula would get a mark, and the text could not be put together again.
+        # A piece that began like a formula would be escaped, and the pieces would no longer join up.
         ends = range(start + _LONGEST_CELL, start + _LONGEST_CELL // 2, -1)
         end = next((end for end in ends if not _FORMULA.match(value, end, end + _LONGEST_CELL)), ends[0])
         pieces.append(value[start:end])

@@ -1,4 +1,8 @@
-"""Holds the config: the sections of the other packages, and those of the application itself."""
+"""The config model: the application's own sections, and those that the other packages define.
+
+Start at `Config` below. `loading.py` reads the YAML file, and `reference.py` generates the JSON Schema and the
+reference page, with the texts in `descriptions.yaml`.
+"""
 
 from collections import Counter
 from typing import Any, Literal, Self
@@ -28,7 +32,7 @@ class Token(Section):
     name: str
     token: SecretStr = Field(min_length=16)
     scopes: tuple[TokenScope, ...] = Field(min_length=1)
-    services: Names = ()  # If any are given, the token is for these alone.
+    services: Names = ()  # Empty for all services.
 
     @model_validator(mode="after")
     def _an_admin_has_every_service(self) -> Self:
@@ -114,7 +118,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _add_the_built_ins(self) -> Self:
-        """A criterion with a built-in's name takes its place."""
+        """Merge the built-in criteria into `criteria`. One of the user's replaces the built-in of the same name."""
         if self.built_in is None:
             return self
         own = self.criteria if "criteria" in self.model_fields_set else ()
@@ -127,7 +131,7 @@ class Config(Section):
 
     @property
     def rubric(self) -> tuple[Criterion, ...]:
-        """The criteria are exactly those given; else the built-in rules and, with a judge, the built-in judges."""
+        """The criteria to score: those given, or else the built-in rules and, with a judge, the built-in judges."""
         if self.judge and "criteria" not in self.model_fields_set:
             return self.criteria + BUILT_IN_JUDGED
         return self.criteria
@@ -138,7 +142,7 @@ class Config(Section):
 
     @property
     def own_names(self) -> frozenset[str]:
-        """These are the agents, tools and attribute values that the config names. Masking leaves such labels alone."""
+        """The agents, tools and attribute values that the config names, which masking leaves unchanged."""
         names = set(self.sampling.high_risk.tools)
         for criterion in self.criteria:
             names.update(criterion.names)
@@ -150,7 +154,7 @@ class Config(Section):
 
     @property
     def assembly(self) -> SessionsConfig:
-        """This is the `sessions` section, made to keep also the attributes that other sections ask about."""
+        """The `sessions` section, with `keep_attributes` extended by the attributes that other sections use."""
         conditions = (name for criterion in self.criteria if criterion.when for name in criterion.when.attribute)
         wanted = (*self.sessions.keep_attributes, *self.sampling.high_risk.attributes, *conditions)
         return self.sessions.model_copy(update={"keep_attributes": wanted})

@@ -1,4 +1,4 @@
-"""Reads a YAML file into a model, with errors that name the key and its line."""
+"""Loading of a YAML file into a pydantic model, with errors that name the key and its line."""
 
 import os
 import re
@@ -20,7 +20,7 @@ DEFAULT_PATH = Path("tracejury.yaml")
 
 _FOR_RECEIVING = {"access", "log", "sessions"}
 _MAX_NODES = 100_000
-# Pydantic puts these into a location, and they are no keys.
+# Parts of a pydantic error location that name a union's member and not a key.
 _ARM_OF_A_UNION = re.compile(r"\[|^(float|bool|str|constrained-str)$|^[A-Z]")
 
 
@@ -28,7 +28,7 @@ Loaded = TypeVar("Loaded", bound=BaseModel)
 
 
 def load_config(path: Path | None, only_for_receiving: bool = False) -> Config:
-    """A receiver leaves the other roles' sections unread, and so needs neither their secrets nor their packages."""
+    """Load the config, or raise UserError. A receiver skips other roles' sections, and so their secrets."""
     if path is None and not DEFAULT_PATH.exists():
         return Config()
     unread = Config.model_fields.keys() - _FOR_RECEIVING if only_for_receiving else ()
@@ -65,7 +65,7 @@ def load_yaml(path: Path, model: type[Loaded], unread: Collection[str] = ()) -> 
 
 
 def _prepare(root: yaml.Node, path: Path) -> None:
-    """Puts the environment into values, after parsing so that it stays text, and refuses a key given twice."""
+    """Substitute environment variables and reject duplicate keys. Substituting after parsing keeps values as text."""
     waiting = [root]
     seen = set()
     for _ in range(_MAX_NODES):
@@ -106,7 +106,7 @@ def _describe(problem: ErrorDetails, root: yaml.Node, path: Path, model: type[Ba
 
 
 def _keys_beside(location: Sequence[int | str], model: type[BaseModel]) -> set[str]:
-    """Returns the keys of the section that the location's last key is in."""
+    """Return the valid keys of the section that contains the location's last key."""
     sections = _sections_in(model)
     for part in location[:-1]:
         # Any other part is a list's index, a name that the user chose, or an arm of a union.

@@ -1,4 +1,4 @@
-"""Makes the config's JSON Schema, for editors, and the reference page from that."""
+"""Generation of the config's JSON Schema, for editors, and of the reference page."""
 
 from importlib import resources
 from typing import Any
@@ -19,7 +19,7 @@ def config_schema() -> Schema:
     descriptions = yaml.safe_load((resources.files(__package__) / "descriptions.yaml").read_text(encoding="utf-8"))
     for name, definition in {"Config": schema, **schema["$defs"]}.items():
         for part in (definition, *definition.get("anyOf", ())):
-            part.pop("description", None)  # A class's own is written for whoever reads the code.
+            part.pop("description", None)  # Docstrings are for developers.
             for key, field in part.get("properties", {}).items():
                 field["description"] = descriptions[name][key]
                 field.pop("title", None)
@@ -34,7 +34,7 @@ def config_schema() -> Schema:
 
 
 def _allow_variables(field: Schema) -> None:
-    """An editor sees `${NAME}`, and not the address or the token that it stands for."""
+    """Let a field also accept `${NAME}`, since an editor validates the file before variables are substituted."""
     field.pop("format", None)
     if field.get("type") in ("number", "integer", "boolean"):
         field |= {"type": [field["type"], "string"], "pattern": r"^\$\{\w+\}$"}

@@ -1,4 +1,4 @@
-"""Decides who may do what: scoped tokens, and the checks that keep web pages away from a service on loopback."""
+"""Authentication and authorization: scoped tokens, and signed login cookies for the console."""
 
 import base64
 import contextlib
@@ -37,7 +37,7 @@ def is_loopback(host: str) -> bool:
 
 
 def token_in(authorization: str) -> str:
-    """Returns a bearer token, or the password of Basic, which is all that some exporters can send."""
+    """Return the bearer token, or the password of Basic auth, which is all that some exporters can send."""
     scheme, _, value = authorization.strip().partition(" ")
     if scheme.lower() == "bearer":
         return value.strip()
@@ -50,7 +50,7 @@ def token_in(authorization: str) -> str:
 class Caller(NamedTuple):
     name: str
     scopes: set[TokenScope]
-    services: tuple[str, ...] = ()  # If there are none, every service is theirs.
+    services: tuple[str, ...] = ()  # Empty for all services.
 
     def may_use(self, service: str) -> bool:
         return not self.services or service in self.services
@@ -65,7 +65,7 @@ class Caller(NamedTuple):
 
 
 def authorize(config: AccessConfig, offered: str, needed: TokenScope) -> Caller:
-    """Returns whoever is let in. Raises Denied otherwise."""
+    """Return the caller that a token stands for. Raise Denied if it is unknown or lacks the scope."""
     if not config.tokens:
         return Caller("local", _GRANTS["admin"])
     token = _holder(config, offered, needed)
@@ -77,7 +77,7 @@ def _granted(token: Token) -> set[TokenScope]:
 
 
 def _holder(config: AccessConfig, offered: str, needed: TokenScope) -> Token:
-    # Digests are compared, and all of them, so that the time tells neither a token's length nor its place.
+    # Every digest is compared, so that timing reveals neither a token's length nor its position.
     digest = _digest(offered)
     holders = [token for token in config.tokens if hmac.compare_digest(digest, _digest(token.token.get_secret_value()))]
     if not holders:
@@ -92,7 +92,7 @@ def _digest(token: str) -> bytes:
 
 
 class Login(NamedTuple):
-    """A login stands for a token until it expires, the token changes, or its holder logs out."""
+    """A console login, which stands for a token until it expires, the token changes, or the user logs out."""
 
     id: str
     expiry: int
@@ -104,7 +104,7 @@ def _signature(token: Token, claim: str) -> str:
 
 
 def make_cookie(config: AccessConfig, offered: str, now: float) -> str:
-    """Returns the cookie of a new login. The token is not in it."""
+    """Return the signed cookie of a new login, which does not contain the token. Raise Denied if it cannot read."""
     claim = f"{secrets.token_hex(16)}.{int(now) + LOGIN_SECONDS}"
     return f"{claim}.{_signature(_holder(config, offered, 'read'), claim)}"
 

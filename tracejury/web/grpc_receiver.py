@@ -1,4 +1,4 @@
-"""Serves OTLP over gRPC."""
+"""The OTLP/gRPC receiver."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,9 +42,9 @@ def start_grpc(intake: Intake, address: str) -> grpc.Server:
 
         return grpc.unary_unary_rpc_method_handler(export)
 
-    # By default gRPC shares a port with whoever holds it, and half the traces would go there.
+    # By default gRPC sets SO_REUSEPORT, and half the traces would go to any other process on the port.
     options = [("grpc.max_receive_message_length", MAX_BODY_BYTES), ("grpc.so_reuseport", 0)]
-    # Each thread has read a whole message before it can claim its bytes.
+    # Few threads, since each has read a whole message before its bytes count against the in-flight limit.
     server = grpc.server(ThreadPoolExecutor(4, "grpc"), options=options)
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(name, {"Export": handler(kind)}) for kind, name in _SERVICES.items()]

@@ -1,7 +1,4 @@
-"""Defines parameters of the routes and pages that need the store.
-
-A sidecar never imports this, and so not the engine.
-"""
+"""FastAPI dependencies for routes and pages that need the store. A sidecar never imports this module."""
 
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
@@ -23,7 +20,7 @@ Searched = Annotated[SessionQuery, Depends()]
 
 
 class PostedBody(BaseModel):
-    """This is a request's body. A key that we do not know is refused, as it is most likely a misspelt one."""
+    """A request body that rejects unknown keys, since they are most likely typos."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -54,7 +51,7 @@ def _allowed_release(request: Request, service: str, version: str, caller: Calli
 
 
 def _release_name(request: Request, service: str, version: str) -> ReleaseName:
-    """The router sees a path with `%2F` already decoded, so where a service's name has a slash, it splits too early."""
+    """Split a release's path by its raw form, since the router decodes `%2F` in a service's name before matching."""
     _, _, raw_name = request.scope["raw_path"].decode().partition("/releases/")
     service_as_sent = unquote(raw_name.partition("/")[0])
     if "/" not in service_as_sent:

@@ -1,4 +1,4 @@
-"""Holds what the routes of every process share, a sidecar's included."""
+"""Request helpers for every process, including a sidecar: the caller, error responses and body limits."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ def wants_a_page(request: Request) -> bool:
 
 
 def error_response(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    """A browser gets a page, if this process has the console. A program gets JSON."""
+    """Return an error page to a browser if this process has the console, and JSON otherwise."""
     error_page = getattr(request.app.state, "error_page", None)
     if error_page and wants_a_page(request):
         page: Response = error_page(request, status, detail)
@@ -53,7 +53,7 @@ Actor = Annotated[str, Depends(_actor)]
 
 @contextlib.asynccontextmanager
 async def body_of(request: Request) -> AsyncIterator[bytes]:
-    """Gives the body, which counts among the bytes in flight until the block ends. It may raise LogFull."""
+    """Yield the request body, which counts against the in-flight limit until the block ends. May raise LogFull."""
     # JSON takes several times the memory of protobuf while it is parsed.
     weight = 2 if "json" in request.headers.get("content-type", "") else 1
     with request.app.state.service.in_flight.request() as claim:
@@ -66,7 +66,7 @@ async def body_of(request: Request) -> AsyncIterator[bytes]:
 
 
 async def _read_body(request: Request, claim: Callable[[int], None]) -> bytes:
-    """Decompresses the body as it arrives, so that no more than the limit is ever held."""
+    """Read and decompress the body as a stream, so that memory use never exceeds the size limit."""
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate", ""):
         raise HTTPException(415, "Content-Encoding must be gzip, deflate or none")
@@ -119,4 +119,4 @@ def _guest(request: Request) -> str:
     return typed_name(request, "guest")
 
 
-Guest = Annotated[str, Depends(_guest)]  # A browser makes up this name for a reviewer who has given none.
+Guest = Annotated[str, Depends(_guest)]  # A random name that the browser gives an anonymous reviewer.

@@ -1,4 +1,4 @@
-"""Runs a service behind its port."""
+"""Startup and shutdown of a service with its HTTP and gRPC servers."""
 
 import contextlib
 import errno
@@ -34,7 +34,7 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
 
 def _tune_the_interpreter() -> None:
     gc.freeze()  # What exists by now lasts as long as the process, so the collector need not walk it.
-    # A request needs the interpreter many times over, and by default waits 5 ms for the pipeline each time.
+    # A request takes the GIL many times, and by default waits 5 ms for the worker each time.
     sys.setswitchinterval(0.0005)
 
 
@@ -55,7 +55,7 @@ def _open(config: Config, folder: Path, url: str, roles: Roles, stack: contextli
 def running(
     config: Config, folder: Path, port: int, grpc_port: int = 0, host: str = "127.0.0.1", roles: Roles = EVERY_ROLE
 ) -> Iterator[str]:
-    """Serves in the background, and gives the service's address."""
+    """Serve on background threads, and yield the service's URL."""
     if not is_loopback(host) and not config.access.tokens:
         raise UserError(f"Listening on {host} needs tokens: set access.tokens in the config (docs/privacy.md).")
     with contextlib.ExitStack() as stack:
@@ -69,7 +69,7 @@ def running(
             listen(host, grpc_port, "--grpc-port").close()  # gRPC's own error does not say why.
             grpc_server = start_grpc(service, f"{in_url}:{grpc_port}")
             stack.callback(lambda: grpc_server.stop(_GRACE).wait())
-        # There is no access log, since its paths would hold the agent's own session ids.
+        # No access log, since its paths would contain unhashed session ids.
         settings = uvicorn.Config(
             create_app(service),
             log_config=None,

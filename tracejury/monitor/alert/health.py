@@ -12,7 +12,6 @@ from alerts.stats.counts import Counts
 from tracejury.monitor.alert.incidents import HEALTH_SCOPE, IncidentTracker
 from tracejury.monitor.load import DAY, NO_END, WEEK, Deployment
 from tracejury.monitor.metrics import Metric
-from tracejury.store.troubles import present_conditions
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 from tracejury.store.health import present_conditions

@@ -1,4 +1,8 @@
-"""Serves the HTTP API. A process has the routes of its roles."""
+"""The HTTP API. Each process serves the routes of its roles.
+
+Start at `create_app` below. `guard.py` authorizes every request, and each other module is one router. Routes'
+docstrings are published in the OpenAPI schema.
+"""
 
 import functools
 from collections.abc import Callable
@@ -35,8 +39,8 @@ def create_app(service: Intake) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(HTTPException, _answer)
     app.add_exception_handler(Denied, _deny)
-    for trouble in (UserError, LogFull, NewerFormat):
-        app.add_exception_handler(trouble, _try_again)
+    for error_type in (UserError, LogFull, NewerFormat):
+        app.add_exception_handler(error_type, _try_again)
     app.include_router(operations.router)
     if "receiver" in service.roles:
         app.include_router(otlp.router)

@@ -1,4 +1,4 @@
-"""Serves alerts and silences."""
+"""Routes for alerts and silences."""
 
 import secrets
 
@@ -18,20 +18,20 @@ router = APIRouter(prefix="/api", tags=["Alerts"])
 def alerts(
     running: Running, service: str | None = None, environment: str | None = None, open: bool = False
 ) -> dict[str, list[Alert]]:
-    """Lists alerts, the newest first."""
+    """List alerts, the newest first."""
     return {"items": read_alerts(running, service, environment, only_open=open)}
 
 
 @router.get("/silences")
 def silences(running: Running) -> dict[str, list[Silence]]:
-    """Lists the silences that are in force."""
+    """List the active silences."""
     stored = objects.every(running.store, Silence)
     return {"items": [silence for silence in stored if silence.until > running.clock()]}
 
 
 @router.post("/silences")
 def add_silence(silence: Silence, running: Running, actor: Actor) -> Silence:
-    """Holds back the alerts that match. What still fires when the silence ends is delivered then."""
+    """Mute the matching alerts. Those that still fire when the silence ends are delivered then."""
     silence.id = secrets.token_hex(8)
     silence.actor = actor
     silence.until = running.clock() + silence.duration
@@ -42,7 +42,7 @@ def add_silence(silence: Silence, running: Running, actor: Actor) -> Silence:
 
 @router.delete("/silences/{silence_id}")
 def end_silence(silence_id: str, running: Running) -> Silence:
-    """Ends a silence early."""
+    """End a silence early."""
     silence = objects.get(running.store, Silence, silence_id)
     if silence is None:
         raise HTTPException(404, "no such silence")

@@ -1,4 +1,4 @@
-"""Every request passes here before any route, so a new route is closed until it is opened."""
+"""Authorization middleware. Every request passes through it, so a new route needs a token by default."""
 
 import re
 from urllib.parse import quote, urlencode, urlsplit
@@ -64,7 +64,7 @@ class Guard:
     def _check_browser(self, request: Request) -> None:
         host = request.headers.get("host", "")
         name = _without_port(host)
-        # A page can point its own name at 127.0.0.1, and would then count as this site.
+        # Against DNS rebinding: a page can point its own host name at 127.0.0.1.
         if not self._access.tokens and not is_loopback(name) and name != self._public.hostname:
             raise Denied(403, "without tokens, the Host must be localhost, a loopback address or alerts.public_url")
         origin = request.headers.get("origin")
@@ -88,7 +88,7 @@ def needed_scope(method: str, path: str) -> TokenScope | None:
 
 
 def _keep_to_its_services(request: Request, path: str, caller: Caller) -> None:
-    """Most routes take a `service`, and mean all where it is left out. So it is checked here, or filled in."""
+    """Restrict a request to the token's services: check its `service` parameter, or fill that in if it is missing."""
     if path.startswith(_OF_EVERY_SERVICE):
         raise Denied(403, "this route is about every service, and this token is only for some")
     if request.method == "POST" and path.startswith(_SERVICE_IN_THE_BODY):

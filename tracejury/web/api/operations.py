@@ -1,4 +1,4 @@
-"""Serves health, metrics and flush."""
+"""Routes for health checks, metrics and flush."""
 
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -11,13 +11,13 @@ router = APIRouter(tags=["Operations"])
 
 @router.get("/healthz")
 async def healthz() -> dict[str, str]:
-    """Says that the process is up."""
+    """Report that the process is alive."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 async def readyz(service: Receiving) -> dict[str, str]:
-    """Answers 503, with the reason, while a part is stuck or the name model is not loaded."""
+    """Report readiness. The answer is 503, with the reason, while a thread is stuck or the name model is not loaded."""
     if problem := service.why_not_ready():
         raise HTTPException(503, problem)
     return {"status": "ready"} | service.loops.problems | service.stuck_parts()
@@ -25,12 +25,12 @@ async def readyz(service: Receiving) -> dict[str, str]:
 
 @router.get("/metrics")
 def metrics(service: Receiving) -> Response:
-    """Gives this process's metrics, for Prometheus."""
+    """Return this process's Prometheus metrics."""
     return Response(generate_latest(ProcessMetrics(service)), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.post("/api/flush")
 def flush(service: Receiving) -> dict[str, str]:
-    """Closes all that is open, and answers once it is stored, judged and looked at."""
+    """Close all open sessions, and answer once they are stored and judged and the monitor has evaluated them."""
     service.flush()
     return {"status": "flushed"}

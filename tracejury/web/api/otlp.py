@@ -1,4 +1,4 @@
-"""Serves OTLP over HTTP."""
+"""The OTLP/HTTP receiver."""
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -22,19 +22,19 @@ _PROTOBUF = "application/x-protobuf"
 @router.post("/v1/traces")
 @router.post("/api/public/otel/v1/traces", include_in_schema=False)  # Langfuse's SDKs send here.
 async def traces(request: Request, service: Receiving) -> Response:
-    """Takes spans as OTLP, in protobuf or JSON. A 200 means that they are on disk."""
+    """Accept spans as OTLP, in protobuf or JSON. A 200 means that they are on disk."""
     return await _export(request, service, RecordKind.TRACES)
 
 
 @router.post("/v1/logs")
 async def logs(request: Request, service: Receiving) -> Response:
-    """Takes log records as OTLP: the content of model calls, and evaluation events."""
+    """Accept log records as OTLP: the content of model calls, and evaluation events."""
     return await _export(request, service, RecordKind.LOGS)
 
 
 @router.post("/v2/traces/{trace_id}/spans/{span_id}/images", include_in_schema=False)
 async def discard_image(request: Request) -> dict[str, str]:
-    """OpenLLMetry uploads each image here, twice over, and leaves out a call's whole input if that fails."""
+    """Accept and discard an image. OpenLLMetry uploads each one here, and drops a call's whole input if that fails."""
     async with body_of(request):
         return {"url": str(request.url)}
 

@@ -1,4 +1,4 @@
-"""Serves signals and offline scores."""
+"""Routes for posting signals and offline scores."""
 
 from typing import Any
 
@@ -22,13 +22,13 @@ def _one_or_many(model: type[BaseModel]) -> dict[str, Any]:
 
 @router.post("/signals", openapi_extra=_one_or_many(SIGNALS.model))
 async def signals(request: Request, service: Receiving) -> dict[str, int]:
-    """Takes a session's outcome or feedback, or a list of those. A later value of one name replaces the earlier."""
+    """Accept a session's outcome or feedback, or a list of those. A later value of one name replaces the earlier."""
     return await _receive(request, service, SIGNALS)
 
 
 @router.post("/offline-scores", openapi_extra=_one_or_many(OFFLINE_SCORES.model))
 async def offline_scores(request: Request, service: Receiving) -> dict[str, int]:
-    """Takes a version's offline score on one criterion, or a list of those."""
+    """Accept a version's offline score on one criterion, or a list of those."""
     return await _receive(request, service, OFFLINE_SCORES)
 
 

@@ -1,4 +1,4 @@
-"""Serves erasure and the audit trail."""
+"""Routes for erasure and the audit trail."""
 
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ class Erasure(PostedBody):
 
 @router.post("/forget")
 def forget(erasure: Erasure, running: Running, actor: Actor) -> dict[str, Any]:
-    """Erases a user or a session. It answers 200 only once they are gone, and may be asked again after a 503."""
+    """Erase a user or a session. The answer is 200 only once the data is gone; after a 503, retry."""
     if erasure.user:
         sessions = running.forget(actor, "user", erasure.user)
     else:
@@ -36,5 +36,5 @@ def forget(erasure: Erasure, running: Running, actor: Actor) -> dict[str, Any]:
 
 @router.get("/audit")
 def audit(running: Running, limit: int = Query(100, ge=1, le=10_000)) -> dict[str, list[AuditRow]]:
-    """Lists who has read, exported, overridden or erased what, the newest first."""
+    """List who has read, exported, overridden or erased what, the newest first."""
     return {"items": audit_trail(running.store, limit)}

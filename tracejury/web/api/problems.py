@@ -1,4 +1,4 @@
-"""Serves problems: failures grouped by cause."""
+"""Routes for problems: failures grouped by cause."""
 
 from typing import Any, Literal
 
@@ -29,37 +29,37 @@ class NewState(PostedBody):
 
 @router.get("")
 def problems(running: Running, period: Viewed) -> dict[str, list[Problem]]:
-    """Lists problems, the largest first. An open one is `closed` while it has ceased, and opens again by itself."""
+    """List problems, the largest first. An open one shows as `closed` once it has stopped, and reopens if it recurs."""
     return {"items": read_problems(running, period)}
 
 
 @router.get("/documents")
 def suspect_documents(running: Running, period: Viewed) -> Knowledge:
-    """Lists the retrieved documents whose sessions fail a criterion or a signal clearly more often than others."""
+    """List the retrieved documents whose sessions fail a criterion or a signal significantly more often than others."""
     return read_knowledge(running, period)
 
 
 @router.get("/{problem_id}")
 def problem(problem_id: str, running: Running, period: Viewed) -> Problem:
-    """Gives one problem, with its trend and example sessions."""
+    """Return one problem, with its trend and example sessions."""
     return read_problem(running, period, problem_id)
 
 
 @router.get("/{problem_id}/action-item")
 def as_action_item(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]:
-    """Gives a problem as the text of a ticket."""
+    """Return a problem as the text of a ticket."""
     return action_item(read_problem(running, period, problem_id), period, running.url)
 
 
 @router.post("/{problem_id}/state")
 def set_state(problem_id: str, given: NewState, running: Running, period: Viewed) -> ProblemState:
-    """Marks a problem as open, in progress or ignored."""
+    """Mark a problem as open, in progress or ignored."""
     return _update(running, period, read_problem(running, period, problem_id), state=given.state)
 
 
 @router.post("/{problem_id}/suggest")
 def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]:
-    """Asks the judge which module is at fault in an example. It is kept as a suggestion, and assigns no owner."""
+    """Ask the judge which module is at fault in an example session. The answer assigns no owner."""
     found = read_problem(running, period, problem_id)
     example = SessionKey(*period.deployment, next(iter(found.examples), ""))
     transcript = find_transcripts(running.store, [example.id], running.clock()).get(example)

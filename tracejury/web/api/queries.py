@@ -1,4 +1,4 @@
-"""Serves sessions and rates."""
+"""Routes for reading sessions, rates and coverage."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -22,25 +22,25 @@ router = APIRouter(prefix="/api", tags=["Queries"])
 
 @router.get("/stats")
 def stats(running: Running) -> dict[str, int]:
-    """Counts what is stored, and the verdicts that the judge still owes."""
+    """Count the stored sessions, calls and verdicts, and the verdicts that are pending."""
     return asdict(store_totals(running.store)) | {"judge_pending": running.judging.count_pending()}
 
 
 @router.get("/coverage")
 def coverage(running: Running, service: str | None = None) -> dict[str, list[CoverageGap]]:
-    """Says what each service's traces lack, and how to supply it."""
+    """List what each service's traces lack, and how to supply it."""
     return {"items": [gap for gap in coverage_gaps(running.store) if service in (None, gap.service)]}
 
 
 @router.get("/sessions")
 def sessions(running: Running, period: Viewed, caller: Calling, query: Searched) -> SessionPage:
-    """Lists sessions, fifty at a time and the newest first, with their total."""
+    """List sessions, fifty at a time and the newest first, with their total."""
     return search_sessions(running, caller, period, query)
 
 
 @router.get("/series")
 def series(running: Running, period: Viewed) -> dict[str, list[RatePoint]]:
-    """Gives failure rates over time with 95% intervals, for each metric and version."""
+    """Return failure rates over time with 95% intervals, for each metric and version."""
     return {"items": read_series(running, period)}
 
 
@@ -48,7 +48,7 @@ def series(running: Running, period: Viewed) -> dict[str, list[RatePoint]]:
 def session(
     session_id: str, running: Running, actor: Actor, service: str | None = None, environment: str | None = None
 ) -> ShownSession:
-    """Finds a session by the agent's own id, or by the stored one."""
+    """Return a session, by the agent's own id or by the stored one."""
     return read_session(running, actor, session_id, service, environment)
 
 
@@ -64,9 +64,9 @@ def rates(
     scorer_version: Annotated[str | None, Query(description="Left out: each criterion's present one; or `all`")] = None,
     scorer: Literal["", "rule", "judge"] = "",
 ) -> dict[str, list[ShownRate]]:
-    """Gives weighted failure rates with 95% intervals, over the last 24 hours unless told.
+    """Return weighted failure rates with 95% intervals, by default over the last 24 hours.
 
-    Where the random audit has labels enough, `corrected` is the rate that they imply.
+    Where the random audit has enough labels, `corrected` is the rate that they imply.
     """
     end = _seconds(until) if until else int(running.clock()) + 1
     start = _seconds(since) if since else max(0, end - 86400)
@@ -75,6 +75,6 @@ def rates(
 
 
 def _seconds(time: datetime) -> int:
-    """Returns a time that the store can hold. One without a zone is in UTC."""
+    """Convert a time to Unix seconds within ClickHouse's range. A naive time is taken as UTC."""
     seconds = int(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
     return min(max(0, seconds), 2**32 - 1)

@@ -1,4 +1,4 @@
-"""Serves release decisions: for people, for Argo Rollouts and for Flagger."""
+"""Routes for release decisions, for people and for Argo Rollouts and Flagger."""
 
 import contextlib
 import difflib
@@ -29,7 +29,7 @@ _SHARE = "The part of the traffic that the controller now sends it, from 0 to 1"
 
 
 def _share(text: str, caller: Calling) -> float | None:
-    """Read a controller's share. Anything else is passed over, since an error would abort its rollout."""
+    """Parse a controller's traffic share. An invalid one is ignored, since an error would abort its rollout."""
     if "read" in caller.scopes and "admin" not in caller.scopes:  # A reader's token changes nothing.
         return None
     with contextlib.suppress(ValueError):
@@ -53,7 +53,7 @@ class NewChange(PostedBody):
 
 @router.get("/releases")
 def releases(running: Running, service: str, environment: str | None = None) -> dict[str, list[ReleaseAnswer]]:
-    """Lists a service's releases with their decisions, the newest first."""
+    """List a service's releases with their decisions, the newest first."""
     return {"items": read_releases(running, deployment_of(running, service, environment))}
 
 
@@ -65,9 +65,9 @@ def release(
     environment: str | None = None,
     share: Annotated[str, Query(description=_SHARE)] = "",
 ) -> ReleaseAnswer:
-    """Gives a release's decision, with its reasons and evidence.
+    """Return a release's decision, with its reasons and evidence.
 
-    The answer is always 200, since a rollout controller takes errors for a failed release.
+    The answer is always 200, since a rollout controller takes an error for a failed release.
     """
     found = read_release(running, named.service, named.version, environment, _share(share, caller))
     if found.behaviour and "read" not in caller.scopes:  # A controller's token may know the decision, but no text.
@@ -79,9 +79,9 @@ def release(
 def declare(
     named: Named, declaration: Declaration, running: Running, actor: Actor, environment: str | None = None
 ) -> Declaration:
-    """Names a version's baseline, its deadline or its share of the traffic, before its first session or after.
+    """Declare a version's baseline, deadline or share of the traffic, before or after its first session.
 
-    The first share holds for the release so far, and each later one from its time on.
+    The first share applies to the release so far, and each later one from the time that it is declared.
     """
     if declaration.baseline == named.version:
         raise HTTPException(400, "baseline: a version cannot be its own baseline")
@@ -98,7 +98,7 @@ def declare(
 def override(
     named: Named, given: Override, running: Running, actor: Actor, environment: str | None = None
 ) -> ReleaseAnswer:
-    """Replaces the decision. After `wait` or `promote`, only later sessions can decide again."""
+    """Override the decision. After `wait` or `promote`, only later sessions count toward a new one."""
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
     _check_is_known(running, key)
     given.actor = actor
@@ -113,7 +113,7 @@ def override(
 
 
 def _check_is_known(running: Service, key: ReleaseKey) -> None:
-    """An override under a mistyped name would be answered as done, while the real release went on."""
+    """Raise a 404 for an unknown release, or an override with a typo would succeed while the real rollout went on."""
     is_noted = any(objects.get(running.store, kind, *key) for kind in (Release, Declaration, Change))
     if is_noted or has_sessions(running.store, key):
         return
@@ -129,7 +129,7 @@ def _check_is_known(running: Service, key: ReleaseKey) -> None:
 
 @router.post("/changes")
 def declare_change(given: NewChange, running: Running, actor: Actor) -> Change:
-    """Declares a change that no version shows. Ask for its decision as for a version of that name."""
+    """Declare a change that no version shows. Ask for its decision as for a version of that name."""
     key = ReleaseKey(*deployment_of(running, given.service, given.environment), given.name)
     known = objects.get(running.store, Release, *key)
     if known and known.version in known.versions:
@@ -146,19 +146,19 @@ def declare_change(given: NewChange, running: Running, actor: Actor) -> Change:
 
 @router.get("/predictions")
 def predictions(running: Running, service: str, environment: str | None = None) -> Predictions:
-    """Says what each criterion predicts. It is worked out every hour, and on a flush."""
+    """Return how well each criterion predicts the signals. The result is computed hourly, and on a flush."""
     return read_predictions(running, deployment_of(running, service, environment))
 
 
 @router.post("/flagger/promote")
 def flagger_promote(call: FlaggerCall, running: Running, caller: Calling) -> JSONResponse:
-    """Serves Flagger's `confirm-promotion` hook. It answers 200 only on `promote`."""
+    """Answer Flagger's `confirm-promotion` hook: 200 on `promote`, and 409 otherwise."""
     return _answer_flagger(call, running, caller, "promote")
 
 
 @router.post("/flagger/rollback")
 def flagger_rollback(call: FlaggerCall, running: Running, caller: Calling) -> JSONResponse:
-    """Serves Flagger's `rollback` hook, to which success means roll back. It answers 200 only on `rollback`."""
+    """Answer Flagger's `rollback` hook, where success means roll back: 200 on `rollback`, and 409 otherwise."""
     return _answer_flagger(call, running, caller, "rollback")
 
 

@@ -1,4 +1,4 @@
-"""Serves the review queue, labels, regression cases and exports."""
+"""Routes for the review queue, labels, regression cases and exports."""
 
 import io
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ class _UnderReview:
             reviewer=self.reviewer,
             label=label,
             rubric_version=label_version(self.criterion),
-            source=earlier[0].source if earlier else source,  # It was drawn once, for one reason.
+            source=earlier[0].source if earlier else source,  # The first label records how the item was sampled.
             version=self.session.version,
             scorer_version=self.verdict.scorer_version if self.verdict else "",
             verdict=self.verdict.status if self.verdict else "",
@@ -86,15 +86,16 @@ class _UnderReview:
 def review_queue(
     running: Running, period: Viewed, actor: Actor, reviewer: str = "", second: bool = False, criterion: str = ""
 ) -> ReviewQueue:
-    """Lists what waits for a label, without its verdict. With `second`, it lists what one other person has labelled."""
+    """List the items that need a label, without their verdicts; with `second`, those that one other person labelled."""
     return read_queue(running, period, [reviewer_name(running, actor, reviewer)], second, criterion)
 
 
 @router.post("/labels")
 def add_label(given: NewLabel, running: Running, caller: Calling, guest: Guest) -> LabelRow:
-    """Labels one criterion of a session, and answers with the scorer's verdict.
+    """Label one criterion of a session, and return the label with the scorer's verdict.
 
-    It replaces that reviewer's earlier label. A case goes once nobody calls its session a failure.
+    A new label replaces that reviewer's earlier one. A regression case is withdrawn once nobody labels its session
+    `fail`.
     """
     item = _under_review(running, caller, given, guest)
     row = item.labelled(given.label, given.source, running.clock())
@@ -107,13 +108,13 @@ def add_label(given: NewLabel, running: Running, caller: Calling, guest: Guest) 
 
 @router.get("/labels")
 def labels(running: Running, service: str = "") -> dict[str, list[LabelRow]]:
-    """Lists every label, also those that a new rubric has retired."""
+    """List every label, including those that a change of the rubric has retired."""
     return {"items": stored_labels(running.store, service)}
 
 
 @router.post("/cases")
 def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) -> dict[str, Any]:
-    """Confirms a failure and makes it a case. A 409 says which condition it does not meet."""
+    """Confirm a failure, and make it a regression case. A 409 says which condition is not met."""
     item = _under_review(running, caller, given, guest)
     if any(row.label == "pass" for row in item.labels_of_others):
         raise HTTPException(409, "it is not confirmed: another reviewer has labelled it a pass")
@@ -139,13 +140,13 @@ def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) ->
 
 @router.get("/cases")
 def cases(running: Running, service: str = "") -> dict[str, Any]:
-    """Lists the regression cases, without their conversations."""
+    """List the regression cases, without their conversations."""
     return {"items": [_without_messages(case) for case in stored_cases(running.store, service)]}
 
 
 @router.delete("/cases/{case_id}")
 def withdraw_case(case_id: str, running: Running, actor: Actor, service: str = "") -> dict[str, Any]:
-    """Withdraws a case for good. Its label stays."""
+    """Delete a regression case. Its label stays."""
     case = next((case for case in stored_cases(running.store, service) if case.id == case_id), None)
     if case is None:
         raise HTTPException(404, "no such case")
@@ -158,7 +159,7 @@ def withdraw_case(case_id: str, running: Running, actor: Actor, service: str = "
 def download(
     kind: ExportKind, running: Running, actor: Actor, service: str = "", format: ExportFormat = "jsonl"
 ) -> Response:
-    """Gives the same file as `tracejury export`."""
+    """Download the same file that `tracejury export` writes."""
     running.audit(actor, f"export_{kind}", service)
     file = io.StringIO()
     write_export(file, COLUMNS[kind], exported(running.store, running.config, kind, service, running.clock()), format)

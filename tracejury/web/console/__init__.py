@@ -1,4 +1,8 @@
-"""Serves the console: pages that are rendered here, from the same functions as the JSON API."""
+"""The web console: server-rendered pages, with the same data as the JSON API.
+
+Start at `render.py`. Each `*_pages.py` is a router for the Jinja templates in `templates/`, and `charts.py` computes
+their SVG charts.
+"""
 
 from pathlib import Path
 

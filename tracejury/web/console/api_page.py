@@ -1,4 +1,4 @@
-"""Lists the API's routes, from its own schema."""
+"""The API reference page, generated from the OpenAPI schema."""
 
 from collections import defaultdict
 from typing import Any
@@ -21,7 +21,7 @@ def api_reference(request: Request) -> Response:
 
 
 def _body_of(operation: dict[str, Any], schema: dict[str, Any]) -> Any:
-    """Returns the schema of an operation's body. Where that may be one item or a list, it is the item's."""
+    """Return the schema of an operation's body. For a body of one item or a list, return the item's."""
     if "requestBody" not in operation:
         return {}
     body = operation["requestBody"]["content"]["application/json"]["schema"]

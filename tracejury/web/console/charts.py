@@ -1,4 +1,4 @@
-"""Builds the geometry of charts. The template draws them."""
+"""SVG geometry for the console's charts, which a template draws."""
 
 import itertools
 import math
@@ -41,7 +41,7 @@ class PlottedLine:
     colour: int
     points: str
     band: str = ""
-    dots: list[tuple[float, float, str]] = field(default_factory=list)  # Each has its place and its tooltip.
+    dots: list[tuple[float, float, str]] = field(default_factory=list)  # Each is x, y and a tooltip.
 
 
 @dataclass(slots=True)
@@ -75,7 +75,7 @@ class Chart:
 
 
 def rate_charts(series: Sequence[RatePoint], releases: Sequence[Release]) -> tuple[list[Chart], list[str]]:
-    """Returns a chart for each metric that has failed, the most failing first, and the names of the rest."""
+    """Return a chart for each metric with failures, the highest rate first, and the names of the other metrics."""
     by_metric: dict[str, list[RatePoint]] = defaultdict(list)
     for point in series:
         by_metric[point.metric].append(point)
@@ -87,7 +87,7 @@ def rate_charts(series: Sequence[RatePoint], releases: Sequence[Release]) -> tup
 
 
 def evidence_chart(metrics: Sequence[Comparison]) -> Chart | None:
-    """Draws the gating metrics that have most evidence, each as a share of the proof that it needs."""
+    """Chart the log e-values of the gating metrics with most evidence, each as a share of its threshold."""
     tested = [item for item in metrics if item.gates and item.path and item.own.scored]
     failing = [item for item in tested if item.own.rate or item.baseline.rate]
     shown = sorted(failing, key=lambda item: -(item.evidence or 0) / (item.threshold or 1))[:4]
@@ -156,7 +156,7 @@ def _tooltip(point: RatePoint) -> str:
 
 
 def _thickened(points: list[RatePoint]) -> list[RatePoint]:
-    """Joins neighbours until each has verdicts enough to show more than noise."""
+    """Merge neighbouring time buckets until each has enough verdicts to show more than noise."""
     groups: list[list[RatePoint]] = [[]]
     for point in points:
         if sum(earlier.size for earlier in groups[-1]) >= _ENOUGH_VERDICTS:
@@ -182,7 +182,7 @@ def _pooled(points: list[RatePoint]) -> RatePoint:
 
 
 def _colours(releases: Sequence[Release]) -> dict[str, int]:
-    """A version keeps its colour from page to page."""
+    """Assign colours by release order, so that a version has the same one on every page."""
     oldest_first = sorted(releases, key=lambda release: release.first_seen or 0)
     return {release.version: number % _COLOURS for number, release in enumerate(oldest_first)}
 

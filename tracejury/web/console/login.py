@@ -1,4 +1,4 @@
-"""With tokens set, a token that may read is the password."""
+"""Console login and logout. The password is any token with the scope `read`."""
 
 import re
 from urllib.parse import parse_qsl
@@ -33,7 +33,7 @@ async def log_in(request: Request, running: Running) -> Response:
         except Denied as denied:
             problem = "That is not a token of this service." if denied.status == 401 else "That token may not read."
             return render(request, "login", status=denied.status, then=then, problem=problem)
-        # It is lax so that a link in an alert arrives logged in. The guard refuses other sites' posts.
+        # SameSite=Lax, so that a link in an alert arrives logged in. The guard rejects cross-site posts.
         response.set_cookie(
             LOGIN_COOKIE, cookie, LOGIN_SECONDS, httponly=True, samesite="lax", secure=running.url.startswith("https")
         )

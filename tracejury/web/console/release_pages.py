@@ -1,4 +1,4 @@
-"""Serves the overview, and the pages about releases."""
+"""The overview page and the release pages."""
 
 import math
 from dataclasses import asdict
@@ -46,22 +46,22 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
         alerts=own,
         other_alerts=[alert for alert in alerts if alert not in own and alert.severity != "info"],
         health=health,
-        troubles=_troubles(running),
+        conditions=_conditions(running),
         gaps=[gap.message for gap in gaps if (gap.service, gap.environment) == period.deployment],
         without_sessions=[gap for gap in gaps if not gap.traces and caller.may_use(gap.service)],
         url=running.url if "receiver" in running.roles else "http://A-RECEIVER:4318",
     )
 
 
-def _troubles(running: Service) -> list[str]:
-    troubles = [f"The {part} is failing: {cause}" for part, cause in running.loops.problems.items()]
-    troubles += filter(None, [running.why_not_ready()])
+def _conditions(running: Service) -> list[str]:
+    conditions = [f"The {part} is failing: {cause}" for part, cause in running.loops.problems.items()]
+    conditions += filter(None, [running.why_not_ready()])
     if problem := running.judge_problem():
-        troubles.append(f"The judge is not answering: {problem}.")
+        conditions.append(f"The judge is not answering: {problem}.")
     for other in present_conditions(running.store, running.clock()):
         elsewhere = [text for part, text in other.by_part.items() if part not in running.stuck_parts()]
-        troubles += [f"On {other.process}: {text}" for text in elsewhere]
-    return troubles
+        conditions += [f"On {other.process}: {text}" for text in elsewhere]
+    return conditions
 
 
 @router.get("/releases")
@@ -98,7 +98,7 @@ def release(request: Request, named: Named, running: Running, environment: str |
 
 
 def _period_around(release: Release, now: float) -> Period:
-    """Returns the release's own time, and some of the time before it."""
+    """Return the period in which the release served, with a lead-in before it."""
     until = int(release.last_seen or now) + 60
     began = int(release.first_seen or until)
     lead = max(3600, (until - began) // 2)
@@ -106,6 +106,6 @@ def _period_around(release: Release, now: float) -> Period:
 
 
 def _days_back_to(release: Release, running: Service) -> int:
-    """Returns a period that has all of the release's sessions. Periods are counted back from the latest session."""
+    """Return how many days, counted back from the latest session, cover all of the release's sessions."""
     latest = max(deployments(running.store, release.service).values(), default=0)
     return min(MOST_DAYS, max(7, math.ceil((latest + 120 - (release.first_seen or 0)) / 86400)))

@@ -1,9 +1,12 @@
-"""Renders templates, with every value escaped."""
+"""Template rendering with autoescaping, and the templates' filters."""
 
+import contextlib
+import json
 import re
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import orjson
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,7 +16,6 @@ from scorers.rules.tools import is_error
 from tracejury.runtime.service import Service
 from tracejury.store.conditions import Period
 from tracejury.store.deployments import deployments
-from tracejury.web.console.payloads import indented, unescaped
 
 _LONGEST_NAME = 20
 _QUIET_AFTER = 1800
@@ -24,6 +26,25 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+_ESCAPES = re.compile(r"(?:\\+u(?!00[0-9])[0-9a-fA-F]{4})+")
+
+
+def indented(text: str) -> str:
+    with contextlib.suppress(ValueError, RecursionError, orjson.JSONEncodeError):
+        # Numbers keep their spelling, since a float would round some.
+        value = json.loads(text, parse_int=orjson.Fragment, parse_float=orjson.Fragment, parse_constant=orjson.Fragment)
+        if isinstance(value, dict | list):
+            text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    return unescaped(text)
+
+
+def unescaped(text: str) -> str:
+    """Decode JSON's Unicode escapes for display, even inside a nested string or truncated JSON."""
+
+    def characters(escapes: re.Match[str]) -> str:
+        return bytes.fromhex(re.sub(r"\\+u", "", escapes[0])).decode("utf-16-be", "replace")
+
+    return _ESCAPES.sub(characters, text)
 
 
 def _percent(share: float) -> str:
@@ -31,7 +52,7 @@ def _percent(share: float) -> str:
 
 
 def _short(name: str) -> str:
-    """Keeps both ends of a long version, since either may be what tells it from another."""
+    """Shorten a long version name in the middle, since either end may be what distinguishes it."""
     return name if len(name) <= _LONGEST_NAME else f"{name[:11]}…{name[-6:]}"
 
 
@@ -61,13 +82,13 @@ def render(request: Request, page: str, period: Period | None = None, status: in
         in_view = period.deployment._asdict() | in_view
 
     def link(*path: str, **query: Any) -> str:
-        """Returns an address that stays with the service and the period that are in view."""
+        """Return a console URL that keeps the current service, environment and period."""
         address = "/" + "/".join(quote(part, safe="") for part in path)
         kept = {name: value for name, value in (in_view | query).items() if value not in (None, "")}
         return f"{address}?{urlencode(kept)}" if kept else address
 
     def here(**changes: Any) -> str:
-        """Returns this page's address, with its filters."""
+        """Return the current page's URL, with some query parameters changed."""
         return link(request.url.path.lstrip("/"), **dict(request.query_params) | changes)
 
     back = request.query_params.get("back", "")
@@ -89,7 +110,7 @@ def render(request: Request, page: str, period: Period | None = None, status: in
 
 
 def render_view(request: Request, page: str, period: Period, **values: Any) -> HTMLResponse:
-    """Renders a page that is about one deployment, and lets the caller choose another of theirs."""
+    """Render a page about one deployment, with a selector for the others that the caller may read."""
     running: Service = request.app.state.service
     latest = deployments(running.store)
     allowed = [key for key in latest if request.state.caller.may_use(key.service)]

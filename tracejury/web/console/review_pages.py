@@ -1,4 +1,4 @@
-"""Serves the pages that lead from verdicts to people and back: problems, review, judges and datasets."""
+"""The pages for problems, review, judges and datasets."""
 
 from dataclasses import dataclass
 
@@ -72,7 +72,7 @@ def review(
     after: str = "",
     of: str = "",
 ) -> Response:
-    """`after` and `of` name the session and the criterion that were just labelled, whose verdict may now be shown."""
+    """Show the next item to label, and the verdict on the one just labelled: session `after`, criterion `of`."""
     name, guest = typed_name(request, "reviewer"), typed_name(request, "guest")
     names = [reviewer_name(running, actor, given) for given in (name or guest, guest)]
     queue = read_queue(running, period, names, second, criterion)
@@ -96,7 +96,7 @@ def review(
 
 
 def _just_labelled(running: Service, actor: str, names: list[str], item: LabelledItem) -> _JustLabelled | None:
-    """Returns None unless this reviewer has labelled the item, so that a verdict is never shown before a label."""
+    """Return this reviewer's label with its verdict, or None. A verdict is never shown before it is labelled."""
     key = item.session
     reviewed = read_reviewed(running, key.service).get(item)
     for label in reviewed.labels if reviewed else ():
@@ -116,7 +116,7 @@ def judges(request: Request, running: Running, period: Viewed) -> Response:
         "judges",
         period,
         judges=read_judges(running, period),
-        trouble=running.judge_problem(),
+        condition=running.judge_problem(),
         agreement=agreements(reviewed.values()),
     )
 

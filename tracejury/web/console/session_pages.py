@@ -1,4 +1,4 @@
-"""Serves the list of sessions, and each session's page."""
+"""The session list and the session page."""
 
 from collections.abc import Collection
 
@@ -62,5 +62,5 @@ def session(
 
 
 def steps_worth_showing(steps: list[Step], blamed: Collection[str] = ()) -> list[Step]:
-    """Leaves out the messages that only ask for tools, since the calls themselves follow."""
+    """Drop the assistant messages that only request tools, since the tool calls follow."""
     return [step for step in steps if step.text or step.error or not step.requests or step.id in blamed]

@@ -1,1 +1,4 @@
-"""Holds what the API answers and the console shows. Both call these functions, and neither calls the other."""
+"""Read models that both the API and the console serve, so that neither calls the other.
+
+Each module covers one subject, and its `read_*` functions are the entry points.
+"""

@@ -1,4 +1,4 @@
-"""Says how each judge stands: what it has decided, what it could not, and what it still owes."""
+"""Each judge's status: its failure rates, its calibration, and its unknown, failed and pending verdicts."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class JudgeStanding:
     calibration: Calibration | None
     pending: int
     unknown: int
-    errors: dict[str, int]  # These are by issue code.
+    errors: dict[str, int]  # By issue code.
 
 
 def read_judges(running: Service, period: Period) -> list[JudgeStanding]:

@@ -1,4 +1,4 @@
-"""Gives failure rates with their intervals: over a period, and bucket by bucket."""
+"""Failure rates with confidence intervals, for a period and as time series."""
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
@@ -14,7 +14,7 @@ from tracejury.web.reads.review import read_reviewed
 
 _MOST_BUCKETS = 40
 
-_Audited = tuple[str, str, str]  # These are a service, a criterion and a version.
+_Audited = tuple[str, str, str]  # Service, criterion and version.
 
 
 @dataclass(slots=True, frozen=True)
@@ -35,7 +35,7 @@ class ShownRate:
     fail_rate: float
     low: float
     high: float
-    corrected: AuditedRate | None  # This is the rate that the random audit implies, once it has labels enough.
+    corrected: AuditedRate | None  # The rate that the random audit implies, once it has enough labels.
 
 
 @dataclass(slots=True, frozen=True)
@@ -47,7 +47,7 @@ class RatePoint(RateBucket):
 def read_rates(
     running: Service, period: Period, wanted: RateFilter, scorer_version: str | None = None
 ) -> list[ShownRate]:
-    """Without a `scorer_version`, each criterion has its present one. It may also be `all`."""
+    """Return the period's rates. `scorer_version` is one version, `all`, or None for each criterion's current one."""
     audited = _audited(running, period)
     rates = []
     sums = rate_sums(running.store, period, wanted)
@@ -70,7 +70,7 @@ def read_rates(
 
 
 def read_series(running: Service, period: Period) -> list[RatePoint]:
-    """Returns the points of the signals, and of each criterion's present scorer."""
+    """Return the time series of each signal, and of each criterion under its current scorer."""
     buckets = rates_over_time(running.store, period, _MOST_BUCKETS)
     shown = _shown_scorers(running, {(bucket.metric, bucket.version, bucket.scorer_version) for bucket in buckets})
     return [
@@ -81,9 +81,9 @@ def read_series(running: Service, period: Period) -> list[RatePoint]:
 
 
 def _shown_scorers(running: Service, scored: set[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
-    """Chooses among triples of criterion, version of the agent and version of the scorer.
+    """Select the scorer version to show, from triples of criterion, agent version and scorer version.
 
-    A version of the agent that was scored only before we revised a scorer keeps the rate of the earlier one.
+    An agent version that was scored only before a built-in rule was revised keeps the earlier rule's rate.
     """
     earlier = {criterion.name: earlier_rule_versions(criterion) for criterion in running.config.criteria}
     shown = set()

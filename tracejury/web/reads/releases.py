@@ -1,4 +1,4 @@
-"""Gives releases as a rollout controller is told of them, and their alerts."""
+"""Releases as the API returns them, with their offline scores and alerts."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from tracejury.store.signals import OfflineScoreRow, offline_scores
 
 class OfflineScores(NamedTuple):
     baseline: str
-    rows: list[tuple[OfflineScoreRow, OfflineScoreRow | None]]  # Each has the release's own, and the baseline's.
+    rows: list[tuple[OfflineScoreRow, OfflineScoreRow | None]]  # The candidate's score and the baseline's.
 
 
 def deployment_of(running: Service, service: str, environment: str | None) -> DeploymentKey:
@@ -28,7 +28,7 @@ def deployment_of(running: Service, service: str, environment: str | None) -> De
 
 
 def read_releases(running: Service, deployment: DeploymentKey) -> list[ReleaseAnswer]:
-    """Returns the newest first."""
+    """Return a deployment's releases, the newest first."""
     stored = objects.every(running.store, Release, *deployment)
     stored.sort(key=lambda release: -(release.first_seen or 0))
     return [_answered(running, release) for release in stored]
@@ -37,9 +37,9 @@ def read_releases(running: Service, deployment: DeploymentKey) -> list[ReleaseAn
 def read_release(
     running: Service, service: str, version: str, environment: str | None, share: float | None = None
 ) -> ReleaseAnswer:
-    """Never raises for a missing release or store, since a rollout controller takes errors for a failed release.
+    """Return a release, or `wait` if it or the store is missing: a rollout controller takes an error for a failure.
 
-    `share` is the part of the traffic that a controller now sends it, and is noted for the sample ratio check.
+    `share` is the part of the traffic that a controller now sends it, and is stored for the sample ratio check.
     """
     key = ReleaseKey(service, environment or "production", version)
     try:
@@ -66,7 +66,7 @@ def _answered(running: Service, release: Release) -> ReleaseAnswer:
 
 
 def read_offline(running: Service, release: Release) -> OfflineScores:
-    """A version that no user has seen yet has no baseline, and is set beside the latest one that has scores."""
+    """Return a release's offline scores beside its baseline's. With no baseline yet, use the latest scored version."""
     rows = offline_scores(running.store).get(release.service, [])
     scored = {row.version for row in rows} - {release.version}
     releases = objects.every(running.store, Release, release.service, release.environment)
@@ -80,7 +80,7 @@ def read_offline(running: Service, release: Release) -> OfflineScores:
 def read_alerts(
     running: Service, service: str | None = None, environment: str | None = None, only_open: bool = False
 ) -> list[Alert]:
-    """Returns the newest first."""
+    """Return the matching alerts, the newest first."""
     alerts = stored_alerts(running.store)
     alerts = [
         alert for alert in alerts if service in (None, alert.service) and environment in (None, alert.environment)

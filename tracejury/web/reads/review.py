@@ -1,4 +1,4 @@
-"""Gives problems, what waits for a reviewer, and how the judges stand."""
+"""Problems, suspect documents and the review queue."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -21,12 +21,12 @@ from tracejury.store.signals import signal_meanings
 class ReviewQueue:
     items: list[QueueItem]
     labelled: int
-    needed: dict[str, int]  # Each judge needs so many more labels, of any service, before it can be calibrated.
+    needed: dict[str, int]  # Labels that each judge still needs for calibration, counted over all services.
     agreement: list[Agreement]
 
 
 def reviewer_name(running: Service, actor: str, given: str) -> str:
-    """Returns the token's name, followed by the name that tells apart those who share it."""
+    """Return a reviewer's identity: the token's name, and the typed name that tells apart those who share it."""
     name = given.strip()
     if not name:
         return actor
@@ -44,7 +44,7 @@ def in_deployment(reviewed: ReviewedItems, deployment: DeploymentKey) -> Reviewe
 def read_queue(
     running: Service, period: Period, names: list[str], second_opinions: bool, criterion: str
 ) -> ReviewQueue:
-    """`names` are those that the reviewer has labelled under."""
+    """Return the review queue. `names` are the identities that this reviewer has labelled under."""
     everywhere = {
         item: found for item, found in read_reviewed(running, "").items() if criterion in ("", item.criterion)
     }
@@ -66,7 +66,7 @@ def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
     needed = {}
     for criterion in running.config.rubric:
         if criterion.judge:
-            # `tune` lists the cases that it has put into the prompt, and those cannot also measure the judge.
+            # Examples that `tune` put into the prompt cannot also measure the judge.
             used_up = min(usable[criterion.name], len(criterion.judge.trained_on.split()))
             needed[criterion.name] = max(0, MIN_LABELS + used_up - usable[criterion.name])
     return needed
@@ -82,7 +82,7 @@ def read_knowledge(running: Service, period: Period) -> Knowledge:
 
 
 def read_problem(running: Service, period: Period, problem_id: str) -> Problem:
-    """A problem that the period does not have is looked for in all the past, so that a link to it stays good."""
+    """Return a problem, searching all history if need be so that links stay valid. Raise a 404 if there is none."""
     for searched in (period, replace(period, since=0)):
         for problem in read_problems(running, searched):
             if problem.id == problem_id:

@@ -1,4 +1,4 @@
-"""Finds sessions, and gathers all that is shown of one. Each look at a transcript enters the audit trail."""
+"""Session search, and the full view of one session. Each read of a transcript is written to the audit trail."""
 
 import re
 from collections.abc import Collection
@@ -74,10 +74,10 @@ class ShownSession:
     end_states: list[EndState]
     trace_ids: list[str]
     documents: list[str]
-    # The fields above are those of the session's row.
-    score: int | None  # It is None if nothing has passed or failed.
-    passed: bool | None  # It is None if there is too little evidence.
-    pending: list[str]  # These judges have yet to answer, so the score may fall.
+    # The fields above are copied from the session's row.
+    score: int | None  # None if nothing has passed or failed.
+    passed: bool | None  # None if there is too little evidence.
+    pending: list[str]  # Judges whose verdicts are pending, so that the score may fall.
     course: list[TimelineTurn]
     failed_steps: list[FailedStepRow]
     messages: list[ChatMessage]
@@ -97,7 +97,7 @@ _OF_THE_ROW -= {"signals", "failed_steps"}
 
 
 def search_sessions(running: Service, caller: Caller, period: Period, query: SessionQuery) -> SessionPage:
-    """An id is sought in all the past of every service that the caller may read. Words are sought too."""
+    """Return a page of sessions. Ids are searched in all history of the caller's services, and words in `period`."""
     store = running.store
     cause = read_problem(running, period, query.problem).cause if query.problem else None
     wanted = SessionFilter(query.version, query.failed, cause, query.with_text, query.document)
@@ -117,7 +117,7 @@ def search_sessions(running: Service, caller: Caller, period: Period, query: Ses
 def one_session(
     running: Service, session_id: str, service: str | None, environment: str | None, among: Collection[str] = ()
 ) -> SessionRow:
-    """Finds a session by the agent's own id or by the stored one. Of several environments, production wins."""
+    """Find a session by the agent's id or the stored one, preferring production. Raise an HTTP error if not unique."""
     stored = find_sessions(running.store, [stored_id(running.store, running.hasher, "session", session_id)])
     found = [row for row in stored if not row.removed and service in (None, row.service)]
     found = [row for row in found if environment in (None, row.environment) and (not among or row.service in among)]
