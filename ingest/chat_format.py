@@ -1,4 +1,4 @@
-"""Writes steps as messages in OpenAI's chat format, which is how the API and the exports give a conversation."""
+"""Conversion of steps to OpenAI chat messages, the format in which the API and the exports give a conversation."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from ingest.model import Step
 
 
 def to_messages(steps: list[Step]) -> list[dict[str, Any]]:
-    """Returns the user's side of the conversation, without retrieved documents or the work inside tools."""
+    """Return the conversation as chat messages, without retrieved documents, internal steps or failed model calls."""
     messages: list[dict[str, Any]] = []
     asker: dict[str, Any] | None = None
     agents = {step.agent for step in steps if step.agent and not step.internal}

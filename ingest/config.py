@@ -1,4 +1,4 @@
-"""Defines the `log` and `sessions` sections of the config."""
+"""The `log` and `sessions` sections of the config."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from ingest.common.config import Duration, Names, Section
 
 
 class KafkaTls(Section):
-    ca_file: FilePath | None = None  # If it is left out, the system's authorities are trusted.
+    ca_file: FilePath | None = None  # Default: the system's trusted CAs.
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
 
@@ -25,7 +25,7 @@ class CollectorTopics(Section):
 
 
 def _as_tls_section(value: object) -> object:
-    """Reads `tls: true` as a section with all its defaults, and `tls: false` as no section."""
+    """Read `tls: true` as a section with all defaults, and `tls: false` as no section."""
     if value is True:
         return {}
     return value or None
@@ -33,7 +33,7 @@ def _as_tls_section(value: object) -> object:
 
 class KafkaConfig(Section):
     bootstrap_servers: Names = Field(min_length=1)
-    # The prefix begins the names of our topics, and is the name of the consumer group.
+    # The prefix of our topic names, and the name of the consumer group.
     prefix: str = Field("tracejury", pattern=r"^[A-Za-z0-9._-]{1,200}$")
     partitions: int = Field(6, ge=1)
     replication: int | None = Field(None, ge=1)
@@ -47,15 +47,15 @@ class KafkaConfig(Section):
 
 class LogConfig(Section):
     max_size: ByteSize = ByteSize(8 * 2**30)
-    failures_in_a_row: int = Field(50, ge=1)  # After so many, nothing more is skipped.
+    failures_in_a_row: int = Field(50, ge=1)  # Consecutive failures after which the worker stops quarantining input.
     kafka: KafkaConfig | None = None
 
 
 class SideCalls(Section):
-    """A model call is a side call if it matches any of these. In a name, `*` stands for any text."""
+    """Names that mark a model call as a side call, such as a guardrail or a router. `*` is a wildcard."""
 
     agents: Names = ()
-    spans: Names = ()  # A span's name covers all that runs under it.
+    spans: Names = ()  # Span names. A match covers the span's descendants too.
     models: Names = ()
 
 

@@ -1,4 +1,4 @@
-"""Finds the ids of the documents that a session retrieved."""
+"""Extraction of the ids of the documents that a session retrieved."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from ingest.common.values import first, parse
 from ingest.model import Session, Step
 
 MAX_DOCUMENTS = 100
-_LONGEST_ID = 200
-_DEEPEST = 3
-# A chunk's own id comes last, since it is the document that someone can mend.
+_MAX_ID_LENGTH = 200
+_MAX_DEPTH = 3
+# A chunk's own id comes last: it is the parent document that someone can fix.
 _ID_KEYS = ("document_id", "doc_id", "ref_doc_id", "file_id", "source_id", "id", "id_", "_id")
 _PLACE_KEYS = ("source", "url", "uri", "file_name", "filename", "path")
 _TEXT_KEYS = ("content", "page_content", "pageContent", "text", "snippet", "chunk", "passage")
@@ -19,7 +19,10 @@ _SEARCH_TOOL = re.compile(r"search|retriev|knowledge|docs?\b|document|faq|(?:^|_
 
 
 def document_ids(session: Session) -> list[str]:
-    """Returns them raw, in the order of their first retrieval. An id may name a person, so the caller masks it."""
+    """Return the ids of retrieved documents, in order of first retrieval.
+
+    They are unmasked and may name a person, so the caller must mask them.
+    """
     found: list[str] = []
     for operation in (*session.operations("retrieval"), *session.operations("agent")):
         found += _ids_in(operation.result, needs_text=False)
@@ -31,6 +34,7 @@ def document_ids(session: Session) -> list[str]:
 
 
 def is_a_search(step: Step) -> bool:
+    """Return whether a step calls a tool whose name suggests a document search."""
     return step.kind == "tool" and bool(_SEARCH_TOOL.search(step.name))
 
 
@@ -39,14 +43,14 @@ def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:
     if isinstance(value, dict) and depth and (name := _id_of(value)):
         if not needs_text or first(value, *_TEXT_KEYS):
             yield name
-    elif isinstance(value, dict | list) and depth < _DEEPEST:
+    elif isinstance(value, dict | list) and depth < _MAX_DEPTH:
         for inner in value.values() if isinstance(value, dict) else value:
             if isinstance(inner, dict | list):
                 yield from _ids_in(inner, needs_text, depth + 1)
 
 
 def _is_prose(name: str) -> bool:
-    """A `source` may be a quotation. Of names with spaces, only those of files are taken."""
+    """Return whether a `source` is a quotation rather than an id. Only a file name may contain spaces."""
     return "\n" in name or (" " in name and not _FILE_ENDING.search(name))
 
 
@@ -54,6 +58,6 @@ def _id_of(document: dict[str, Any]) -> str:
     metadata, _ = parse(document.get("metadata"))
     for place, keys in ((metadata, _ID_KEYS), (document, _ID_KEYS), (metadata, _PLACE_KEYS), (document, _PLACE_KEYS)):
         name = first(place, *keys)
-        if isinstance(name, str | int) and 0 < len(str(name)) <= _LONGEST_ID and not _is_prose(str(name)):
+        if isinstance(name, str | int) and 0 < len(str(name)) <= _MAX_ID_LENGTH and not _is_prose(str(name)):
             return str(name)
     return ""

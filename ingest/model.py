@@ -1,29 +1,29 @@
-"""Defines the common model: what every dialect is mapped to, and the session that scorers read."""
+"""The data model that every instrumentation library is mapped to, and the `Session` that scorers read.
+
+Times are Unix seconds. Throughout, text is None if it was not captured, and "" if it was captured and is empty.
+"""
 
 import sys
-from dataclasses import dataclass, field, fields
-from operator import attrgetter
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
 
 OperationKind = Literal["model", "tool", "retrieval", "agent"]
 StepKind = Literal["system", "user", "assistant", "tool", "retrieval"]
-# Context is what a model was given that is neither its prompt nor the user's words, such as a document.
+# `context` is model input that is neither the system prompt nor the user's words, such as a retrieved document.
 Role = Literal["system", "user", "assistant", "tool", "context"]
 
 EndState = Literal["answered", "failed", "cancelled", "awaiting_approval", "unfinished"]
-# In these states the agent has not had its chance to finish, so what it has not yet done is not held against it.
+# States in which the agent had no chance to finish, so work that it has not done is not a failure.
 OPEN_STATES: tuple[EndState, ...] = ("cancelled", "awaiting_approval", "unfinished")
 
 ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' files and agents have it.
 
 UNVERSIONED = "unversioned"
-# These attributes are kept of every turn that has them.
+# Span attributes that are always copied to the turn.
 REGION = "cloud.region"
 PROMPT_NAME = "gen_ai.prompt.name"
 PROMPT_VERSION = "gen_ai.prompt.version"
 NOT_SHOWN = "(The provider ran it, and does not show the result.)"
-
-# Throughout, text is None where it was not captured and "" where it was captured and is empty.
 
 
 class ToolRequest(NamedTuple):
@@ -33,7 +33,7 @@ class ToolRequest(NamedTuple):
 
 
 class ServedCall(NamedTuple):
-    """This is a tool call that the provider ran itself, while it wrote the answer."""
+    """A server-side tool call, such as a web search, that the model provider ran while generating the response."""
 
     name: str
     call_id: str = ""
@@ -43,10 +43,7 @@ class ServedCall(NamedTuple):
 
 
 class Message(NamedTuple):
-    """This is one message of a model's input or output.
-
-    It is a tuple, so resent history is shared and compared cheaply.
-    """
+    """One message of a model's input or output. Hashable, so that resent history is shared and compared cheaply."""
 
     role: Role
     text: str | None
@@ -54,16 +51,16 @@ class Message(NamedTuple):
     call_id: str = ""
     is_error: bool = False
     served: tuple[ServedCall, ...] = ()
-    tool_name: str = ""  # Gemini's results have this in place of an id.
-    unknown: tuple[str, ...] = ()  # These name what was not understood, as `part:x` or `role:x`.
+    tool_name: str = ""  # Set on Gemini's tool results, which have no call id.
+    unknown: tuple[str, ...] = ()  # Unrecognised content, as `part:TYPE` or `role:NAME`.
 
 
 @dataclass(slots=True)
 class Operation:
-    """This is what one span did. Times are seconds since the epoch.
+    """One GenAI span, normalised: a model call, a tool call, a retrieval or an agent run.
 
-    An agent's `input` ends with the user's question, its `output` is what the user was shown, and its `result` is any
-    context that its span has. If it returned a structure and no text, `arguments` has that.
+    For an agent run, `input` ends with the user's question, `output` is what the user was shown, and `result` is any
+    context on the span. A structured return value with no text goes in `arguments`.
     """
 
     kind: OperationKind
@@ -72,15 +69,15 @@ class Operation:
     end: float
     name: str = ""
     agent: str = ""
-    inside_tool: str = ""  # This is the span id of the tool that ran it, if one did.
+    inside_tool: str = ""  # Span id of the enclosing tool call, if any.
     error: str = ""
     input: tuple[Message, ...] = ()
-    input_cut: bool = False  # The newest messages are missing.
+    input_cut: bool = False  # Truncated: the newest messages are missing.
     output: Message | None = None
     output_cut: bool = False
     input_tokens: int = 0
     output_tokens: int = 0
-    cache_read_tokens: int = 0  # These two are part of `input_tokens`.
+    cache_read_tokens: int = 0  # Cache reads and writes are both included in `input_tokens`.
     cache_write_tokens: int = 0
     finish_reason: str = ""
     tool_definitions: str = ""
@@ -88,21 +85,17 @@ class Operation:
     arguments: str | None = None
     result: str | None = None
     response_id: str = ""
-    gaps: tuple[str, ...] = ()  # These name what coverage should tell of it, as `kind:detail`.
-    within: str = ""  # This is the span id of the agent whose answer it leads to, if that span has content.
-    guarded: bool = False  # It ran under a guardrail's span.
-    aside: bool = False  # It is a side call, or the work of one, and so no part of the conversation.
-    is_suspect: bool = False  # It looks like a side call. A later turn may bring the reply that it was about.
-    is_scratchpad: bool = False  # Its answer was for the framework, and was not shown.
-    opens_turn: bool = False  # The user spoke again before it, within the trace.
+    gaps: tuple[str, ...] = ()  # Instrumentation gaps for the coverage report, as `kind:detail`.
+    within: str = ""  # Span id of the enclosing agent run, if that span has content.
+    guarded: bool = False  # Ran under a guardrail span.
+    aside: bool = False  # A side call (guardrail, router, summariser) or its work: not part of the conversation.
+    is_suspect: bool = False  # Looks like a side call; a later turn may confirm it.
+    is_scratchpad: bool = False  # The output went to the framework and was not shown to the user.
+    opens_turn: bool = False  # First call of a further turn within the same trace.
     error_type: str = ""
-    is_retried: bool = False  # It failed as a trace by itself, and the next trace took the work up.
-    is_poll: bool = False  # It only fetched the response of an earlier call.
-    awaited_response: str = ""  # This is the hash of its response's id, if that response was not ready.
-
-    def copy(self) -> "Operation":
-        """This is many times quicker than `dataclasses.replace`."""
-        return Operation(*_fields_of_an_operation(self))
+    is_retried: bool = False  # Failed as a single-span trace, and was retried in the next trace.
+    is_poll: bool = False  # Only fetched the response of an earlier background call.
+    awaited_response: str = ""  # Hash of the response id, if the response was still pending.
 
     @property
     def is_internal(self) -> bool:
@@ -110,11 +103,8 @@ class Operation:
 
     @property
     def thread(self) -> str:
-        """Names its line of conversation. The user's own has an empty name."""
+        """The key of its message history: "" for the user's conversation, "aside", or the enclosing tool's span id."""
         return self.inside_tool or ("aside" if self.aside else "")
-
-
-_fields_of_an_operation = attrgetter(*(item.name for item in fields(Operation)))
 
 
 class Interruption(NamedTuple):
@@ -125,43 +115,40 @@ class Interruption(NamedTuple):
     end: float
     error_type: str
     is_agent: bool = False
-    lost_answer: bool = False  # The span would have had the agent's answer, and has none.
+    lost_answer: bool = False  # An agent span that has an input and no output.
     message: str = ""
 
 
 @dataclass(slots=True)
 class Turn:
-    """This is one service's part of one trace. Among a session's `turns`, it is one exchange with the user."""
+    """One exchange with the user.
+
+    A turn is first read as one service's part of one trace. `build_session` then splits a trace that has several
+    exchanges, such as a voice call, and attaches traces of side calls to a neighbour.
+    """
 
     trace_id: str
     version: str
     start: float
     end: float
-    received: float  # This is a log time.
-    span_ids: set[str]  # These include the GenAI spans that were folded into another's operation.
+    received: float  # Ingestion time.
+    span_ids: set[str]  # Includes duplicate spans that were merged into another operation.
     operations: list[Operation]
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
     interruptions: tuple[Interruption, ...] = ()
     has_root: bool = True
-    finished_until: float = sys.float_info.max  # A call that starts later is under a span that has not ended.
-    is_bare_call: bool = False  # Its root span is the call itself.
-    is_remainder: bool = False  # It has no GenAI span, and counts only as the rest of a trace that is known.
-    is_shared: bool = False  # Its trace has other conversations too.
-    linked_trace: str = ""  # A span link names this other trace.
-    end_state: EndState = "answered"  # This and the next are derived when the session is built.
+    finished_until: float = sys.float_info.max  # A call that starts after this is under a span that has not ended.
+    is_bare_call: bool = False  # The root span is the call itself, with no agent span around it.
+    is_remainder: bool = False  # No GenAI span: counts only as a late piece of a known trace.
+    is_shared: bool = False  # The trace contains other conversations too.
+    linked_trace: str = ""  # Trace id from a span link.
+    end_state: EndState = "answered"  # Derived by `build_session`, as is `error_type`.
     error_type: str = ""
-
-    def copy(self) -> "Turn":
-        """The copy shares its operations with this turn."""
-        return Turn(*_fields_of_a_turn(self))
-
-
-_fields_of_a_turn = attrgetter(*(item.name for item in fields(Turn)))
 
 
 def fuller_version(known: str, other: str) -> str:
-    """Return `other` if it only adds parts to `known`, such as a flag's variant, and else `known`."""
+    """Return `other` if it only adds `+` parts to `known`, such as a feature flag's variant; otherwise `known`."""
     return other if known == UNVERSIONED or other.startswith(f"{known}+") else known
 
 
@@ -173,41 +160,41 @@ class SessionKey(NamedTuple):
 
 @dataclass(slots=True)
 class Step:
-    """This is one entry of the conversation. A tool step holds the call and, as its text, the result."""
+    """One entry of a conversation: a message, a retrieval, or a tool call with its result as `text`."""
 
     kind: StepKind
-    id: str  # It is the same in every revision of the session.
+    id: str  # Stable across revisions of the session.
     turn: int
     text: str | None
-    name: str = ""  # This names the tool or the model.
+    name: str = ""  # Tool or model name.
     agent: str = ""
     arguments: str | None = None
     call_id: str = ""
     error: str = ""
     finish_reason: str = ""
-    requests: int = 0  # An assistant step asked for so many tool calls.
-    traced: bool = False  # It has a span of its own.
-    internal: bool = False  # It happened inside a tool or a side call, out of the user's sight.
-    inherited: bool = False  # It is known only from resent history, so it is evidence but neither counted nor blamed.
-    new_result: bool = False  # Its result first reached a model in this session, even if the call is inherited.
-    cut: bool = False  # The exporter cut its text or arguments short.
-    before: str = ""  # An input has here the id of the model step that first received it.
-    unread: bool = False  # It has a part or a role that was not understood, or a result that was not shown.
-    end_state: EndState = "answered"  # This is its turn's.
+    requests: int = 0  # Number of tool calls that an assistant step requested.
+    traced: bool = False  # Has a span of its own.
+    internal: bool = False  # Inside a tool or a side call, so not visible to the user.
+    inherited: bool = False  # Known only from resent history: evidence, but neither counted nor blamed.
+    new_result: bool = False  # The result first reached a model in this session, even if the call is inherited.
+    cut: bool = False  # Text or arguments truncated by the exporter.
+    before: str = ""  # For an input: id of the model step that first received it.
+    unread: bool = False  # Has an unrecognised part or role, or a result that the provider did not expose.
+    end_state: EndState = "answered"  # End state of the step's turn.
 
     @property
     def is_partial(self) -> bool:
-        """Says whether there may be more to it than its text."""
+        """Whether `text` may be incomplete: not captured, truncated or partly unrecognised."""
         return self.text is None or self.cut or self.unread
 
     @property
     def awaits_approval(self) -> bool:
-        """Whether it is a call that has not run, and whose arguments a reviewer may yet change."""
+        """Whether this tool call is waiting for a reviewer, who may still change its arguments."""
         return self.end_state == "awaiting_approval" and self.text is None and not self.traced
 
     @property
     def actor(self) -> str:
-        """Names the tool, or else the agent, whose work the step is."""
+        """The tool's name for a tool step, otherwise the agent's name."""
         return self.name if self.kind == "tool" else self.agent
 
 
@@ -221,19 +208,21 @@ class Totals(TypedDict):
 
 @dataclass(slots=True)
 class Session:
+    """One conversation with one service, as turns and as a flat list of steps."""
+
     key: SessionKey
     version: str
     start: float
     end: float
-    turns: list[Turn]  # A step's `turn` counts these, from 1.
+    turns: list[Turn]  # Indexed by `Step.turn`, which starts at 1.
     steps: list[Step]
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
-    traces: list[Turn] = field(default_factory=list)  # These have the same operations, by trace.
+    traces: list[Turn] = field(default_factory=list)  # The same operations, grouped by trace.
 
     @property
     def named(self) -> bool:
-        """Says whether the agent gave the session an id."""
+        """Whether the agent supplied a session id. Without one, the trace id is used."""
         return all(self.key.id != trace.trace_id for trace in self.traces)
 
     @property
@@ -246,21 +235,22 @@ class Session:
 
     @property
     def latency(self) -> float:
-        """Returns how many seconds the slowest turn took."""
+        """The duration of the slowest turn, in seconds."""
         return max(turn.end - turn.start for turn in self.turns)
 
     def error_type_of(self, turn: int) -> str:
-        """Return the type of the error that a turn ended in. A session that is made of steps alone knows none."""
+        """Return the type of the error that ended a turn (from 1), or "" if the session was built from steps alone."""
         return self.turns[turn - 1].error_type if turn <= len(self.turns) else ""
 
     def operations(self, kind: OperationKind) -> list[Operation]:
         return [operation for turn in self.turns for operation in turn.operations if operation.kind == kind]
 
     def own_steps(self, kind: StepKind) -> list[Step]:
+        """Return the steps of a kind, except those known only from resent history."""
         return [step for step in self.steps if step.kind == kind and not step.inherited]
 
     def may_lack_beginning(self) -> bool:
-        """Says whether things may have happened earlier in the conversation that are not among the steps."""
+        """Return whether the conversation may have started before the first captured step."""
         calls = [call for call in self.operations("model") if not call.is_internal]
         if not calls:
             return not self.named

@@ -1,1 +1,5 @@
-"""Holds what all five packages share. It is here because `ingest` is the one package that the others may all import."""
+"""Helpers shared by all five top-level packages, kept here because `ingest` is the only one that all may import.
+
+`config` has the base types of config sections, `values` lenient JSON readers, `outbound` HTTP calls and retries,
+`failures` exception logging without messages, and `credentials` the pattern for secrets.
+"""

@@ -1,4 +1,4 @@
-"""Defines the types that the sections of the config are built from."""
+"""Base class and field types for config sections, and matching of tool names against configured patterns."""
 
 import difflib
 import functools
@@ -17,7 +17,7 @@ def _as_seconds(value: object) -> object:
     return durationpy.from_str(value.replace(" ", "")).total_seconds() if isinstance(value, str) else value
 
 
-# The upper limit keeps every time that is derived from a duration within what the store can hold.
+# Seconds. The upper limit keeps every derived timestamp within the range of the store's columns.
 Duration = Annotated[
     float,
     Field(ge=0, le=10_000 * 86400, allow_inf_nan=False),
@@ -28,6 +28,7 @@ Duration = Annotated[
 
 @functools.cache
 def compiled(pattern: str) -> Any:
+    """Return the cached RE2 compilation of a pattern. Raises `re2.error`."""
     options = re2.Options()
     options.log_errors = False
     return re2.compile(pattern, options)
@@ -41,7 +42,7 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
-# Users' patterns run on RE2, whose time is linear whatever the pattern.
+# User-supplied patterns run on RE2, which matches in linear time.
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(check_pattern)]
 
 
@@ -50,7 +51,7 @@ def _as_names(value: object) -> object:
     return [str(item) if isinstance(item, bool | int | float) else item for item in items]
 
 
-# This takes one name, or a list of them.
+# One name or a list of names.
 Names = Annotated[
     tuple[str, ...],
     BeforeValidator(_as_names),
@@ -59,16 +60,19 @@ Names = Annotated[
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
+    """Return the error message for an unknown config key, with the closest known key as a suggestion."""
     close = difflib.get_close_matches(key, known, n=1)
     return f"unknown key (did you mean `{close[0]}`?)" if close else "unknown key"
 
 
 class Section(BaseModel):
+    """A config section: immutable, and rejects unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     @classmethod
     def short_forms(cls) -> list[dict[str, Any]]:
-        """Returns the JSON Schemas of what the config may have in place of this section's keys."""
+        """Return the JSON Schemas of the shorthand values that the config accepts in place of this section."""
         return []
 
     @classmethod
@@ -82,10 +86,12 @@ def as_tuple(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def is_named(tool: str, names: str | Iterable[str]) -> bool:
+    """Return whether a tool's name matches any of `names`, in which `*` is a wildcard."""
     return any(tool == name or ("*" in name and _fits(tool, name)) for name in as_tuple(names))
 
 
 def in_words(names: str | Iterable[str]) -> str:
+    """Return tool names for a message, as "a or b"."""
     return names if isinstance(names, str) else " or ".join(names)
 
 

@@ -1,4 +1,4 @@
-"""Finds keys and tokens that are known by their shape. The masker hides them, and a rule looks for them in replies."""
+"""The pattern of API keys and tokens with a known shape, shared by the masker and the rule on leaked secrets."""
 
 import re
 
@@ -8,5 +8,5 @@ CREDENTIAL = re.compile(
     r"|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|whsec_|npm_|ya29\.)[\w-]{16,}+|(?:AKIA|ASIA)[A-Z0-9]{16})",
     re.ASCII,
 )
-# Every match has one of these, and looking for them first is far quicker.
+# Prefilter: every match contains one of these, and a substring search is far quicker than the regex.
 CREDENTIAL_STARTS = ("-----", "eyJ", "k-", "AIza", "_", "glpat", "xox", "ya29", "AKIA", "ASIA")

@@ -1,16 +1,16 @@
-"""Describes an exception for our own logs. Its message may quote a session, so only its type and frames are given."""
+"""Exception descriptions that are safe to log: type and stack frames only, since a message may quote a session."""
 
 import traceback
 from collections.abc import Iterable
 
-_MOST_CAUSES = 5
+_MAX_CAUSES = 5
 
 
 def describe_failure(error: BaseException) -> str:
-    """Returns the type and the frames of the exception, followed by those of the exceptions that led to it."""
+    """Return the type and stack frames of an exception and of its chain of causes, without their messages."""
     descriptions: list[str] = []
     cause: BaseException | None = error
-    while cause is not None and len(descriptions) < _MOST_CAUSES:
+    while cause is not None and len(descriptions) < _MAX_CAUSES:
         frames = traceback.walk_tb(cause.__traceback__)
         places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
         descriptions.append(describe_frames(type(cause).__name__, places))
@@ -19,6 +19,6 @@ def describe_failure(error: BaseException) -> str:
 
 
 def describe_frames(type_name: str, frames: Iterable[tuple[str, int, str]]) -> str:
-    """Each frame is a file, a line and a function. The last is where the exception was raised."""
+    """Format a traceback from (file, line, function) frames, innermost last."""
     lines = [f'  File "{file}", line {line}, in {function}' for file, line, function in frames]
     return "\n".join([type_name, *lines])

@@ -1,7 +1,7 @@
-"""Makes every call to an outside service: a judge, a webhook or a Collector.
+"""Outbound HTTP calls (to judges, webhooks and Collectors) with a total deadline, and retries.
 
-An HTTP client's timeouts start again with each byte, so an answer that trickles would never end. Only a call that can
-be cancelled has a total limit, and so they all run on one event loop, for which the caller's thread waits.
+An HTTP client's read timeout restarts with each byte, so a trickling response would never time out. Only a cancellable
+call can have a total deadline, so all calls run on one background event loop while the caller's thread waits.
 """
 
 import asyncio
@@ -15,17 +15,20 @@ from typing import TypeVar
 import httpx
 import tenacity
 
-_LARGEST_ANSWER = 16 * 2**20
+_MAX_RESPONSE_BYTES = 16 * 2**20
 _starting = threading.Lock()
 _started: list[tuple[asyncio.AbstractEventLoop, httpx.AsyncClient]] = []
 Answer = TypeVar("Answer")
 
-_LONGEST_RETRY_AFTER = 3600.0
-_LONGEST_PAUSE = 60.0  # A person is waiting for the command that pauses.
+_MAX_RETRY_AFTER = 3600.0
+_MAX_BACKOFF = 60.0  # Retries sleep in CLI commands, which someone is waiting for.
 
 
 def post(url: str, content: bytes, headers: Mapping[str, str], seconds: float) -> httpx.Response:
-    """Blocks until the whole answer has come, for at most so many seconds. Raises `httpx.HTTPError`."""
+    """POST and block until the whole response has arrived, for at most `seconds`.
+
+    Raises `httpx.HTTPError` on a transport error, a timeout or a body over 16 MiB, but not on an error status.
+    """
     loop, client = _loop_and_client()
     call = asyncio.wait_for(_post(client, url, content, headers), seconds)
     try:
@@ -39,9 +42,9 @@ async def _post(client: httpx.AsyncClient, url: str, content: bytes, headers: Ma
         body = bytearray()
         async for chunk in response.aiter_bytes():
             body += chunk
-            if len(body) > _LARGEST_ANSWER:
+            if len(body) > _MAX_RESPONSE_BYTES:
                 raise httpx.DecodingError("the answer is too large")
-    response.headers.pop("content-encoding", None)  # It has been decoded.
+    response.headers.pop("content-encoding", None)  # The body is already decoded.
     return httpx.Response(response.status_code, headers=response.headers, content=bytes(body), request=response.request)
 
 
@@ -49,16 +52,16 @@ def _loop_and_client() -> tuple[asyncio.AbstractEventLoop, httpx.AsyncClient]:
     with _starting:
         if not _started:
             loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="outside calls", daemon=True).start()
+            threading.Thread(target=loop.run_forever, name="outbound calls", daemon=True).start()
             no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-            # With a limit on connections, one service that hangs could use up those of the others.
+            # No connection limit: one hanging host could otherwise exhaust the pool for all.
             client = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None), cookies=no_cookies)
             _started.append((loop, client))
         return _started[0]
 
 
 class Unavailable(Exception):
-    """Nothing is wrong with the request, and it can be made again. The message holds no part of it."""
+    """A transient failure: the request is valid and can be retried. The message never quotes the request."""
 
     def __init__(self, cause: str, retry_after: float = 0) -> None:
         super().__init__(cause)
@@ -66,13 +69,13 @@ class Unavailable(Exception):
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """Returns the seconds that a `Retry-After` header asks for, as a number or as a date. Without one, it is 0."""
+    """Return the delay in seconds that a `Retry-After` header (number or date) asks for: 0 if none, at most an hour."""
     value = headers.get("retry-after", "0")
     try:
         seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
     except ValueError:
         return 0.0
-    return max(0.0, min(seconds, _LONGEST_RETRY_AFTER))
+    return max(0.0, min(seconds, _MAX_RETRY_AFTER))
 
 
 def with_retries(
@@ -80,7 +83,10 @@ def with_retries(
     attempts: int = 3,
     is_worth_retrying: Callable[[Unavailable], bool] = lambda error: True,
 ) -> Answer:
-    """Makes the request until it does not raise Unavailable, sleeping in between. The last failure is raised."""
+    """Call `request`, retrying on `Unavailable` after its `retry_after` or a linear backoff.
+
+    Reraises the last error.
+    """
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, Unavailable) and is_worth_retrying(error)),
         stop=tenacity.stop_after_attempt(attempts),
@@ -93,5 +99,5 @@ def with_retries(
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
     if isinstance(error, Unavailable) and error.retry_after:
-        return min(error.retry_after, _LONGEST_PAUSE)
+        return min(error.retry_after, _MAX_BACKOFF)
     return state.attempt_number / 2

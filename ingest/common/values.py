@@ -1,4 +1,4 @@
-"""Reads JSON as instrumentation sends it: as text or as a structure, and sometimes cut short."""
+"""Lenient readers for JSON as instrumentation sends it: as text or as a structure, and sometimes truncated."""
 
 import re
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import orjson
 from pydantic_core import from_json
 
-# This matches every escape, so that an escaped backslash is stepped over. Group 1 is a lone half of a surrogate pair.
+# Matches every escape, so that an escaped backslash is skipped. Group 1 is an unpaired surrogate.
 _ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|.)")
 _UNFINISHED_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:u\w{0,3})?$")
-# Half a text is worth having; half a tool's name is a wrong name.
+# Truncated text is still useful, but a truncated tool name, role or id is wrong.
 _UNFINISHED_LABEL = re.compile(r'"(?:name|toolName|type|role|id)": ?"[^"]*$')
 _STARTS_LIKE_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(["{\[]|$))')
 _PASS_OR_FAIL = {
@@ -19,12 +19,12 @@ _PASS_OR_FAIL = {
 
 
 def mend_surrogates(json_text: str) -> str:
-    """Replaces half an emoji, which JavaScript leaves when it cuts a string, and strict parsers refuse."""
+    """Replace unpaired surrogates, which JavaScript leaves when it truncates a string and strict parsers reject."""
     return _ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], json_text)
 
 
 def parse(value: Any) -> tuple[Any, bool]:
-    """Returns a value as a structure, and whether it was cut short. Text that is not JSON stays text."""
+    """Return the parsed value and whether it was truncated JSON. Text that is not JSON is returned unchanged."""
     if not isinstance(value, str):
         return value, False
     try:
@@ -53,7 +53,7 @@ def as_text(value: Any) -> str | None:
 
 
 def as_count(value: Any) -> int:
-    """Reads a token count. Anything that cannot be one is 0."""
+    """Return a token count, or 0 for anything that is not a 32-bit unsigned integer."""
     try:
         count = int(value or 0)
     except (TypeError, ValueError, OverflowError):
@@ -62,7 +62,7 @@ def as_count(value: Any) -> int:
 
 
 def first(mapping: Any, *keys: str) -> Any:
-    """Returns the value of the first key that has one, or None, also where `mapping` is not a dict."""
+    """Return the first value under `keys` that is not None. Return None if there is none or `mapping` is no dict."""
     if isinstance(mapping, dict):
         for key in keys:
             if (value := mapping.get(key)) is not None:
@@ -71,7 +71,7 @@ def first(mapping: Any, *keys: str) -> Any:
 
 
 def dig(value: Any, *path: str | int) -> Any:
-    """Returns what lies at a path of keys and indexes, or None if the value has another shape."""
+    """Return the value at a path of keys and indexes, or None if the structure has another shape."""
     for step in path:
         if isinstance(step, str):
             value = value.get(step) if isinstance(value, dict) else None
@@ -83,7 +83,7 @@ def dig(value: Any, *path: str | int) -> Any:
 
 
 def canonical(arguments: str) -> str:
-    """Returns the same text for the same JSON value, whatever its spacing and order of keys."""
+    """Return JSON text with whitespace and key order normalised, for comparison."""
     value, cut = parse(arguments)
     # orjson reads an integer over 64 bits as a float, which would make two long ids equal.
     if cut or re.search(r"\d{19}", arguments):
@@ -92,7 +92,7 @@ def canonical(arguments: str) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """Parses JSON that may hold half a surrogate pair. Any other fault raises orjson.JSONDecodeError."""
+    """Parse JSON, tolerating unpaired surrogates. Raises `orjson.JSONDecodeError` on any other error."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
@@ -100,5 +100,5 @@ def parse_json(text: str) -> Any:
 
 
 def as_pass_or_fail(value: Any) -> bool | None:
-    """Reads a label or an outcome as people write it: True for a pass, False for a failure, and None for neither."""
+    """Return True for a label such as "pass" or "yes", False for "fail" or "no", and None for anything else."""
     return _PASS_OR_FAIL.get(str(value).strip().lower())

@@ -1,4 +1,9 @@
-"""Has one file for each way of writing GenAI spans. Each says what a span is, and where its facts are."""
+"""Mapping of each instrumentation library's span attributes to an `Operation`.
+
+One module per library defines a `Dialect` (see `base`). `classify` below picks the dialect for a span, and `read`
+applies it. `genai`, the OpenTelemetry GenAI conventions, is the fallback for all. `events`, `functions` and `errors`
+read what several libraries write alike. `spring.py` is a short example to copy.
+"""
 
 import re
 
@@ -25,18 +30,22 @@ from ingest.model import Message, Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
 
-# The standard comes last: most libraries set some of its attributes beside their own.
+# The GenAI conventions come last: most libraries set some of those attributes beside their own.
 _DIALECTS = (
-    *(module.DIALECT for module in (openinference, litellm, openllmetry, vercel, langfuse, adk, langsmith)),
-    *(
-        mlflow.DIALECT,
-        laminar.DIALECT,
-        spring.DIALECT,
-        claude_code.DIALECT,
-        voice.LIVEKIT,
-        voice.PIPECAT,
-        genai.DIALECT,
-    ),
+    openinference.DIALECT,
+    litellm.DIALECT,
+    openllmetry.DIALECT,
+    vercel.DIALECT,
+    langfuse.DIALECT,
+    adk.DIALECT,
+    langsmith.DIALECT,
+    mlflow.DIALECT,
+    laminar.DIALECT,
+    spring.DIALECT,
+    claude_code.DIALECT,
+    voice.LIVEKIT,
+    voice.PIPECAT,
+    genai.DIALECT,
 )
 _MARKS = {mark for dialect in _DIALECTS for mark in dialect.marks}
 _WITHOUT_MARKS = tuple(dialect for dialect in _DIALECTS if not dialect.marks)
@@ -50,7 +59,7 @@ _KIND_KEYS = (
 )
 _GUARDRAIL_KINDS = re.compile("guardrail|evaluator|reranker", re.IGNORECASE)
 _PLANNING_KINDS = re.compile(r"plan|(?:\w+_)?memory(?:_\w+)?", re.IGNORECASE)
-_SIGNS_OF_AN_ANSWER = {
+_MODEL_CALL_KEYS = {
     *(
         "gen_ai.usage.output_tokens",
         "gen_ai.usage.completion_tokens",
@@ -63,42 +72,43 @@ _NO_CHAT = re.compile("embed|rerank|speech|transcri|tts|stt|image|moderation|cha
 
 
 def classify(span: Span) -> tuple[OperationKind, Dialect] | None:
-    """Returns what a span is and the first dialect that knows it, or None if it is no GenAI span."""
+    """Return a span's operation kind and the first dialect that recognises it, or None if it is not a GenAI span."""
     is_plain = not (span.events or span.lost_attributes) and _MARKS.isdisjoint(span.attributes)
     for dialect in _WITHOUT_MARKS if is_plain else _DIALECTS:
         if kind := dialect.kind(span):
-            is_no_call = (kind == "tool" and adk.sums_up_others(span)) or langsmith.is_template(span)
+            is_no_call = (kind == "tool" and adk.is_merged_summary(span)) or langsmith.is_template(span)
             return None if is_no_call else (kind, dialect)
     return None
 
 
 def declared_kinds(span: Span) -> list[str]:
-    """Return what a span calls itself, in each convention that it follows."""
+    """Return the span kinds that a span declares in its attributes, one for each convention that it follows."""
     return [str(span.attributes[key]) for key in _KIND_KEYS if key in span.attributes]
 
 
 def is_guardrail(kinds: list[str]) -> bool:
-    """Return whether a span of these kinds is a check around the conversation."""
+    """Return whether any declared kind is a guardrail, an evaluator or a reranker."""
     return any(map(_GUARDRAIL_KINDS.search, kinds))
 
 
 def is_planning(kinds: list[str]) -> bool:
-    """Return whether a span of these kinds writes a plan or works on the agent's memory, which no user sees."""
+    """Return whether any declared kind is planning or a memory operation, whose output no user sees."""
     return any(map(_PLANNING_KINDS.fullmatch, kinds))
 
 
 def may_have_answer(span: Span) -> bool:
-    return not _SIGNS_OF_AN_ANSWER.isdisjoint(span.attributes)
+    """Return whether a span has attributes typical of a model call, such as output tokens."""
+    return not _MODEL_CALL_KEYS.isdisjoint(span.attributes)
 
 
 def unknown_operation(span: Span) -> str | None:
-    """Returns what a span that no dialect knows calls itself, unless that is something other than a chat."""
+    """Return the operation name of an unrecognised span, or None if it is clearly not a chat, such as an embedding."""
     declared = str(first(span.attributes, *_KIND_KEYS) or "")
     return None if is_guardrail([declared]) or _NO_CHAT.search(declared) else declared or span.name
 
 
 def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryReader) -> Operation:
-    """Reads a span by its dialect, and fills what is left from the standard's attributes and the span's events."""
+    """Read a span with its dialect, then fill empty fields from the GenAI attributes and the span's events."""
     operation = Operation(kind, span.id, start=span.start, end=max(span.start, span.end), error=span.error)
     if span.events:
         events.restore_moved_content(span)
@@ -110,7 +120,7 @@ def read(span: Span, kind: OperationKind, dialect: Dialect, history: HistoryRead
         events.fill(operation, span, history)
     if operation.error or span.events:
         operation.error_type = errors.error_type(span, operation.error)
-    # Where the question is withheld, a blank answer is withheld too, and not an empty reply.
+    # If the input is redacted, a blank output is redacted too, and is not an empty reply.
     answer = operation.output
     if answer and answer.text == "" and operation.input and not any(map(_has_content, operation.input)):
         operation.output = answer._replace(text=None)

@@ -1,4 +1,4 @@
-"""Reads Google's Agent Development Kit, which keeps Gemini's request and response on a span around the model call."""
+"""Google's Agent Development Kit, which records Gemini's request and response on a span around the model call."""
 
 import sys
 
@@ -15,8 +15,8 @@ from ingest.providers.usage import fill_usage
 _PREFIX = "gcp.vertex.agent."
 
 
-def sums_up_others(span: Span) -> bool:
-    """After parallel calls, ADK adds a span that is no call itself."""
+def is_merged_summary(span: Span) -> bool:
+    """Return whether a span is the summary that ADK adds after parallel tool calls, which is not a call itself."""
     return span.name.endswith("(merged)") or first(span.attributes, "gen_ai.tool.name", "tool.name") == "(merged tools)"
 
 
@@ -27,7 +27,7 @@ def _kind(span: Span) -> OperationKind | None:
 
 
 def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
-    # With capture off, each of these is "{}".
+    # With content capture off, ADK writes "{}" for each payload.
     found = {key.removeprefix(_PREFIX): value for key, value in span.attributes.items() if value != "{}"}
     if operation.kind == "tool":
         operation.arguments = content_text(found.get("tool_call_args"))

@@ -1,4 +1,4 @@
-"""Defines what a dialect is, and the readers that several share."""
+"""The `Dialect` interface, and attribute helpers that several dialects share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
 
-# Some libraries let the application name the last part of an attribute. These are the names that people choose.
+# Common names for the last part of an attribute key, where a library lets the application choose it.
 SESSION_NAMES = (
     "session_id",
     "sessionId",
@@ -24,21 +24,17 @@ USER_NAMES = ("user_id", "userId")
 
 @dataclass(slots=True, frozen=True)
 class Dialect:
-    """This is one library's way of writing GenAI spans. The assembler calls its functions, and none of them may block.
+    """One instrumentation library's convention for GenAI spans. None of its functions may block.
 
-    `kind` says what a span is, or returns None to leave it to the next dialect. It is called when a span arrives and
-    again when its trace is read, for spans of every library, so it must be cheap and must not raise.
-
-    `marks` are the attributes of which `kind` needs at least one. They save time: a span with no dialect's mark is
-    offered only to the dialects that list none, unless it has events or has lost attributes.
-
-    `fill` copies the facts of a span that `kind` accepted into its operation, when the trace is read. If it raises,
-    the span is counted as unreadable and its operation keeps only its kind and its times.
-
-    `agent_name` returns the name of the agent that a span declares, or any false value if the span belongs to its
-    parent's agent. It must not raise.
-
-    `session_keys` and `user_keys` are the attributes that may hold those ids. They are sought on every span.
+    - `kind` returns a span's operation kind, or None to defer to the next dialect. It runs on spans of every library,
+      on arrival and again when the trace is read, so it must be cheap and must not raise.
+    - `fill` copies the attributes of a span that `kind` accepted into its operation. If it raises, the span is counted
+      as unreadable and the operation keeps only its kind and times.
+    - `agent_name` returns the agent name that a span declares, or a false value to inherit the parent's. It must not
+      raise.
+    - `marks` is a prefilter: attributes of which `kind` needs at least one. A span with no dialect's mark is offered
+      only to dialects that list none, unless it has events or dropped attributes.
+    - `session_keys` and `user_keys` are the attributes that may contain those ids, on any span.
     """
 
     kind: Callable[[Span], OperationKind | None]
@@ -50,7 +46,7 @@ class Dialect:
 
 
 def indexed(attributes: dict[str, Any], prefix: str) -> dict[int, dict[str, Any]]:
-    """Returns the `prefix.N.rest` attributes as `{N: {rest: value}}`, in order of N."""
+    """Return the flattened `prefix.N.rest` attributes as `{N: {rest: value}}`, sorted by N."""
     items: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(prefix):

@@ -1,4 +1,4 @@
-"""Reads Claude Code's spans. They are known by their names, and have a reply's text only with detailed tracing."""
+"""Claude Code's spans, which are identified by name and have reply text only with detailed tracing."""
 
 import re
 from typing import Any
@@ -15,7 +15,7 @@ _KINDS: dict[str, OperationKind] = {
     "claude_code.interaction": "agent",
     "claude_code.llm_request": "model",
     "claude_code.tool": "tool",
-    "claude_code.tool.execution": "tool",  # It says how the call above it went, and is folded into that.
+    "claude_code.tool.execution": "tool",  # Has the outcome of its parent tool span, and is merged into it.
 }
 _USAGE = {
     "input_tokens": "input_tokens",

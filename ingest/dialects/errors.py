@@ -1,4 +1,4 @@
-"""Reads how a span ended: the type of its error, and whether that was a cancellation or a pause for approval."""
+"""Classification of span errors: the error type, cancellations, and pauses for human approval."""
 
 import re
 
@@ -15,7 +15,7 @@ _TYPE_IN_MESSAGE = re.compile(
     r"|[(\[](Interrupt)\("
     r"|(?i:(?:context )?(cancell?ed))$"
 )
-# The Agents SDK has a fixed phrase, and then data.
+# OpenAI's Agents SDK writes a fixed phrase followed by data.
 _PHRASE_IN_MESSAGE = re.compile(r"(?:\{'message': ')?([A-Z](?:[a-z ]|JSON){3,40})(?:: \{|', 'data')")
 _CANCELLATIONS = re.compile(
     r"(?:Task|Operation|Run)?Cancell?(?:ed|ation)(?:Error|Exception)?|(?:APIUser)?AbortError|ResponseAborted"
@@ -29,9 +29,10 @@ _OUTPUT_KEY = re.compile("output|result|response|completion", re.IGNORECASE)
 
 
 def error_type(span: Span, error: str) -> str:
-    """Return the type of a span's error without its module, UNTYPED if it has none, or "" if there is no error.
+    """Return the unqualified type of a span's error, `UNTYPED` if it has no type, or "" if there is no error.
 
-    `error` is the message, as the span's dialect has read it. A pause counts even on a span whose status is OK.
+    `error` is the message that the span's dialect read. Cancellations give `CANCELLED`. A pause for approval gives
+    `PAUSED`, even if the span's status is OK.
     """
     exceptions = [event.attributes for event in reversed(span.events) if event.name == "exception"]
     declared = [span.attributes.get("error.type"), *(item.get("exception.type") for item in exceptions)]
@@ -48,6 +49,6 @@ def error_type(span: Span, error: str) -> str:
 
 
 def asks_for_approval(span: Span) -> bool:
-    """Return whether a span's output is a request for approval. It searches all of that output."""
+    """Return whether a span's output is a request for human approval. Scans every output attribute in full."""
     outputs = (value for key, value in span.attributes.items() if _OUTPUT_KEY.search(key))
     return any(_APPROVAL_REQUEST.search(str(value)) for value in outputs)

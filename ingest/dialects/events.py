@@ -1,4 +1,9 @@
-"""Reads content that travels in span events or log records, beside the span's attributes."""
+"""Message content that arrives in span events or log records rather than in span attributes.
+
+That covers the event forms of the GenAI conventions, and AWS's OpenTelemetry distro (as on Bedrock AgentCore), which
+moves a span's content into one log record. That record groups it by role under `input.messages` and `output.messages`;
+each item is either the fields of a former span event or the value of a former attribute.
+"""
 
 from typing import Any
 
@@ -19,18 +24,18 @@ _BLOCK_LIST_STARTS = ('[{"text"', '[{"tool', '[{"reasoning', '[{"image', '[{"jso
 
 
 def is_content(event: Event) -> bool:
-    """Says whether an event has what a model was given or said."""
+    """Return whether an event contains a model's input or output."""
     if event.name == MOVED_CONTENT:
         return _is_moved_call(event)
     return event.name in _ROLES or event.name in ("gen_ai.choice", _DETAILS)
 
 
 def lift_details(span: Span) -> None:
-    """Copies into a span's attributes the content of its details event, or of the oldest form of content events."""
+    """Copy the content of an operation details event, or of legacy `gen_ai.content.*` events, into span attributes."""
     for event in span.events:
         if event.name == _DETAILS:
             body = event.body if isinstance(event.body, dict) else {}
-            # The event's own attributes win, since its values are never cut as JSON text is.
+            # The event's attributes win: they are structured, so never truncated as JSON text is.
             span.attributes = body | span.attributes | event.attributes
         elif event.name in ("gen_ai.content.prompt", "gen_ai.content.completion"):
             for old_key, new_key in _OLDEST_FORM.items():
@@ -39,7 +44,7 @@ def lift_details(span: Span) -> None:
 
 
 def fill(operation: Operation, span: Span, history: HistoryReader) -> None:
-    """Fills what is still empty from one event for each message, as the conventions had it up to version 1.36."""
+    """Fill the operation's empty fields from per-message events, as in the GenAI conventions up to version 1.36."""
     given = [(_ROLES[event.name], _fields(event)) for event in span.events if event.name in _ROLES]
     choice = next((_fields(event) for event in span.events if event.name == "gen_ai.choice"), None)
     if operation.kind == "tool":
@@ -64,31 +69,34 @@ def fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _fields(event: Event) -> dict[str, Any]:
-    """Returns an event's fields, which a log record has in its body and a span event in its attributes."""
+    """Return an event's fields: the body of a log record, or the attributes of a span event."""
     body, _ = parse(event.body)
     return body if isinstance(body, dict) else event.attributes
 
 
 def _blocks(content: Any) -> Any:
-    """Parses a list of content blocks, which comes as JSON since a span event's attribute cannot be a structure."""
+    """Parse a list of content blocks that was sent as JSON text, because event attributes cannot be nested."""
     if isinstance(content, str) and (content == "[]" or content.startswith(_BLOCK_LIST_STARTS)):
         content, _ = parse(content)
     return content
 
 
 def restore_moved_content(span: Span) -> None:
-    """Give a span the events and attributes that its log record took from it."""
+    """Restore the events and attributes that AWS's distro moved from a span into a log record."""
     for record in [event for event in span.events if event.name == MOVED_CONTENT]:
         given, returned = _items(record, "input"), _items(record, "output")
         if any(isinstance(item.get("content"), dict) for item in given + returned):
-            # They go first, since a span is known by the time of its last event.
+            # Prepended, since the span's dedup key uses the time of its last event.
             span.events[:0] = _as_events(given, returned)
         else:
             span.attributes = _as_attributes(span, given, returned) | span.attributes
 
 
 def _is_moved_call(record: Event) -> bool:
-    """Return whether a record is that of a call. One of a loop's steps repeats the messages, and has no ending."""
+    """Return whether an AWS record is from a model call.
+
+    An agent loop's record repeats messages, with no finish reason.
+    """
     last = first(dig(_items(record, "output"), -1), "content")
     return first(last, "finish_reason", "id") is not None or (isinstance(last, str) and is_messages(parse(last)[0]))
 
@@ -99,7 +107,7 @@ def _items(record: Event, side: str) -> list[dict[str, Any]]:
 
 
 def _as_events(given: list[dict[str, Any]], returned: list[dict[str, Any]]) -> list[Event]:
-    """Rebuild the order of a history of which only the latest message of each role was kept."""
+    """Return message events in conversation order, from a record that kept only the latest message of each role."""
     fields: dict[Any, Any] = {item.get("role"): item.get("content") for item in given}
     choice = None
     for item in returned:
@@ -119,14 +127,14 @@ def _as_events(given: list[dict[str, Any]], returned: list[dict[str, Any]]) -> l
 
 
 def _as_attributes(span: Span, given: list[dict[str, Any]], returned: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the span's whole input and output, under the names that its own library has for them."""
+    """Return the span's input and output under the attribute names that its instrumentation library uses."""
     contents = {item.get("role"): item.get("content") for item in reversed(given + returned)}
     asked, answered = contents.get("user"), contents.get("assistant")
     if "openinference.span.kind" in span.attributes:
         return {"input.value": asked, "output.value": answered}
     if "traceloop.span.kind" in span.attributes:
         return {"traceloop.entity.input": asked, "traceloop.entity.output": answered}
-    if not is_messages(parse(asked)[0]):  # It had an attribute for each message, and their order is lost.
+    if not is_messages(parse(asked)[0]):  # The span had one attribute per message, and their order is lost.
         return {"gen_ai.input.messages": given, "gen_ai.output.messages": returned[:1]}
     prompt = contents.get("system")
     return {"gen_ai.input.messages": asked, "gen_ai.output.messages": answered, "gen_ai.system_instructions": prompt}

@@ -1,4 +1,4 @@
-"""Reads what a decorator or a callback recorded of a function: a tool, a retriever, or an agent."""
+"""Parsing of the arguments and return values that decorators and callbacks record for tools, retrievers and agents."""
 
 import re
 from typing import Any
@@ -31,11 +31,11 @@ def fill_from_function(operation: Operation, given: Any, returned: Any) -> None:
 
 
 def call_arguments(value: Any) -> str | None:
-    """Returns the arguments of a call, without the wrapping that decorators and callbacks add."""
+    """Return a call's arguments as text, without the wrapping that decorators and callbacks add."""
     call, cut = parse(value)
     if cut or not isinstance(call, dict):
         return content_text(value)
-    if "input_str" in call and "kwargs" in call:  # This is OpenLLMetry's record of a LangChain tool.
+    if "input_str" in call and "kwargs" in call:  # OpenLLMetry's record of a LangChain tool.
         return content_text(first(call, "inputs", "input_str"))
     if call.keys() not in ({"args", "kwargs"}, {"kwargs"}):
         return content_text(value)
@@ -45,7 +45,7 @@ def call_arguments(value: Any) -> str | None:
 
 
 def fill_result(operation: Operation, returned: Any) -> None:
-    """Fills in a tool's result, which may be quoted, a list of blocks, or one of LangChain's messages."""
+    """Set a tool's result from a return value, which may be quoted text, content blocks or a LangChain message."""
     content = content_text(returned)
     text = content or ""
     if text.startswith(('{"graph"', '{"output":{"graph"', '{"output": {"graph"')):
@@ -57,7 +57,7 @@ def fill_result(operation: Operation, returned: Any) -> None:
     value, cut = parse(returned) if is_wrapped else (returned, False)
     if isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
         value = returned = value["output"]
-    if first(value, "tool_name") and "raw_output" in value:  # This is LlamaIndex's ToolOutput.
+    if first(value, "tool_name") and "raw_output" in value:  # LlamaIndex's ToolOutput.
         operation.result = result_text(first(value, "blocks", "content", "raw_output"))
         operation.error = operation.error or ("error" if value.get("is_error") else "")
     elif message := _tool_message(value) or _tool_message(first(value, "output")):
@@ -79,7 +79,7 @@ def _tool_message(value: Any) -> Message | None:
 
 
 def fill_question(operation: Operation, given: Any) -> None:
-    """Fills in what an agent was asked, and any context that it was handed."""
+    """Set an agent run's input, and any context that was passed with it."""
     inputs, cut = parse(given)
     inputs = first(inputs, "inputs") or inputs
     _fill_context(operation, first(inputs, "kwargs") or inputs)
@@ -97,17 +97,18 @@ def fill_question(operation: Operation, given: Any) -> None:
 
 
 def fill_shown_answer(operation: Operation, returned: Any) -> None:
-    """Fills in what an agent answered. Any other structure that it returned goes into `arguments`."""
+    """Set an agent run's output from its return value. A structure that is not a message goes in `arguments`."""
     outputs, operation.output_cut = parse(returned)
     outputs = first(outputs, "outputs") or outputs
-    if first(outputs, "sources") is None:  # A model may have written the list of its own sources.
+    if first(outputs, "sources") is None:  # `sources` may be the model's own citations rather than retrieved context.
         _fill_context(operation, outputs)
     # CrewAI has the answer in `raw`, and its scratchpad in `messages`.
     keys = ("raw",) if isinstance(first(outputs, "raw"), str) else ("structured_response", "messages", *_ANSWER_KEYS)
     answer = first(outputs, *keys) or outputs
     if not isinstance(answer, dict | list):
         text = answer if isinstance(answer, str) else content_text(returned)
-        operation.output_cut |= text is returned and str(text).startswith('"')  # A quoted text did not parse.
+        # Quoted text that failed to parse was truncated.
+        operation.output_cut |= text is returned and str(text).startswith('"')
         if text is not None and not _PYTHON_REPR.match(text):
             operation.output = Message("assistant", content_text(text))
     elif not is_messages(answer):

@@ -1,4 +1,4 @@
-"""Reads the OpenTelemetry GenAI conventions. This dialect fills only what another dialect has left empty."""
+"""The OpenTelemetry GenAI conventions. Also applied after every other dialect, to fill the fields left empty."""
 
 import contextlib
 import sys
@@ -32,10 +32,10 @@ def _kind(span: Span) -> OperationKind | None:
 
 
 def read_input_early(span: Span, history: HistoryReader) -> None:
-    """Puts a model call's messages in place of their text, which is most of a span and mostly resent."""
+    """Replace a model span's input JSON with interned messages, freeing the resent history while the trace is open."""
     text = span.attributes.get("gen_ai.input.messages")
     if isinstance(text, str) and text.startswith("[") and _kind(span) == "model":
-        with contextlib.suppress(Exception):  # It fails again when its trace is read, and is counted then.
+        with contextlib.suppress(Exception):  # The error recurs, and is counted, when the trace is read.
             span.attributes["gen_ai.input.messages"] = history.read(text)
 
 
@@ -75,7 +75,7 @@ def _fill_input(operation: Operation, attributes: dict[str, Any], history: Histo
     if not instructions:
         return
     given = "\n".join(message.text or "" for message in operation.input[:3] if message.role == "system")
-    # Some libraries repeat the instructions among the messages, and others put only a passing one there.
+    # Some libraries repeat the instructions among the messages; others put a different system message there.
     prompts = [prompt for prompt in read_prompt(parse(instructions)[0]) if not given or _differ(prompt.text, given)]
     operation.input = history.share(prompts) + operation.input
 

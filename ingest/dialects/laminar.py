@@ -1,4 +1,4 @@
-"""Reads Laminar's SDKs. Their model calls have the standard's attributes or OpenLLMetry's, and no operation name."""
+"""Laminar's SDKs, whose model spans have GenAI or OpenLLMetry attributes but no operation name."""
 
 from ingest.dialects import genai, openllmetry
 from ingest.dialects.base import Dialect
@@ -26,7 +26,7 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         return
     openllmetry.DIALECT.fill(operation, span, history)
     genai.DIALECT.fill(operation, span, history)
-    # A call that the application traced by hand has only these two.
+    # A manually instrumented call has only these two attributes.
     if not operation.input:
         fill_request(operation, given, history)
     if operation.output is None:

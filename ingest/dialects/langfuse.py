@@ -1,4 +1,4 @@
-"""Reads Langfuse's SDKs."""
+"""Langfuse's SDKs."""
 
 import re
 import sys
@@ -37,7 +37,7 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _fill_input(operation: Operation, given: Any, history: HistoryReader) -> None:
-    """Its LangChain handler appends each tool's definition to the messages, in the role of a tool."""
+    """Set the input, separating out the tool definitions that Langfuse's LangChain handler appends as tool messages."""
     if isinstance(given, str) and _DEFINITION.search(given):
         items, cut = parse(given)
         if isinstance(items, list) and not cut:
@@ -53,7 +53,7 @@ def _is_definition(item: Any) -> bool:
 
 
 def _with_totals(usage: Any) -> Any:
-    """Langfuse's own counts do not overlap: `input_cached_tokens` comes on top of `input`, and so on."""
+    """Add totals to Langfuse's usage, whose counts are disjoint: `input` excludes `input_cached_tokens`, and so on."""
     if not isinstance(usage, dict) or not {"input", "output"} & usage.keys():
         return usage
     inputs = sum(as_count(count) for key, count in usage.items() if "input" in key)

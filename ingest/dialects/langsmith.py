@@ -1,4 +1,4 @@
-"""Reads LangSmith's export, which has each run's raw inputs and outputs in two attributes."""
+"""LangSmith's OTLP export, which has each run's raw inputs and outputs in two attributes."""
 
 from ingest.common.values import first, parse
 from ingest.dialects.base import SESSION_NAMES, USER_NAMES, Dialect
@@ -15,7 +15,7 @@ _METADATA = "langsmith.metadata."
 
 
 def is_template(span: Span) -> bool:
-    """It gives the run of a prompt template the operation `chat`, although no model is called."""
+    """Return whether a span is a prompt template run, which LangSmith labels `chat` although no model is called."""
     return span.attributes.get("langsmith.span.kind") == "prompt"
 
 
@@ -39,7 +39,7 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
         return
     operation.name = span.name
     fill_from_function(operation, given, returned)
-    # A value that is no object is wrapped in one.
+    # LangSmith wraps a result that is not an object in `{"output": ...}`.
     outputs, cut = parse(operation.result)
     if operation.kind != "agent" and not cut and isinstance(outputs, dict) and outputs.keys() == {"output"}:
         operation.result = result_text(first(outputs, "output"))

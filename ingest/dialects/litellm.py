@@ -1,4 +1,4 @@
-"""Reads LiteLLM, which names a model call after its own function, and leaves tool calls out of the output messages."""
+"""LiteLLM, which names a model call after its own function and omits tool calls from the output messages."""
 
 from ingest.common.values import parse
 from ingest.dialects import genai, openllmetry
@@ -24,10 +24,10 @@ def _kind(span: Span) -> OperationKind | None:
 
 def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     attributes = span.attributes
-    # It prints the provider's usage as Python does, and only there are the cached tokens.
+    # Cached tokens appear only in this Python repr of the provider's usage.
     printed = str(attributes.get("metadata.usage_object"))
     fill_usage(operation, parse(printed.replace("'", '"').replace("None", "null"))[0])
-    openllmetry.DIALECT.fill(operation, span, history)  # Its older releases write indexed messages.
+    openllmetry.DIALECT.fill(operation, span, history)  # Older versions write indexed messages.
     genai.DIALECT.fill(operation, span, history)
     requests = tuple(
         ToolRequest(str(call["function_call.name"]), arguments=content_text(call.get("function_call.arguments")))

@@ -1,4 +1,4 @@
-"""Reads MLflow's default OTLP export, in which the value of every attribute is JSON."""
+"""MLflow's default OTLP export, in which every attribute value is JSON."""
 
 import sys
 

@@ -1,7 +1,7 @@
-"""Reads Arize's OpenInference.
+"""Arize's OpenInference.
 
-It spends several attributes on each message, so a long conversation passes the SDK's limit of 128 and loses some.
-The raw request and response in `input.value` and `output.value` then stand in.
+Each message takes several attributes, so a long conversation exceeds the SDK's limit of 128 and some are dropped. The
+raw request and response in `input.value` and `output.value` are then used instead.
 """
 
 import re
@@ -45,7 +45,7 @@ def _kind(span: Span) -> OperationKind | None:
 
 
 def _calls_a_model(span: Span) -> bool:
-    """LlamaIndex gives the kind LLM to every method of a model's class. Only a real call has messages or tokens."""
+    """Return whether a span has messages or tokens. LlamaIndex gives the kind LLM to every method of a model class."""
     return any(key.startswith((*_MESSAGE_PREFIXES, "llm.prompts", "llm.token_count.")) for key in span.attributes)
 
 
@@ -59,7 +59,8 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
     attributes = span.attributes
     operation.name = str(attributes.get("tool.name") or span.name)
     if operation.kind == "tool" and operation.name.startswith(_HANDOFF):
-        # The Agents SDK names the model's call after the agent. The span's input and output are only the two agents.
+        # OpenAI's Agents SDK names the tool call after the target agent. The span's input and output are only agent
+        # names.
         operation.name = "transfer_to_" + re.sub(r"\W", "_", operation.name.removeprefix(_HANDOFF)).lower()
         return
     fill_from_function(operation, attributes.get("input.value"), returned=attributes.get("output.value"))
@@ -68,7 +69,10 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _parse_react(call: Operation) -> None:
-    """LlamaIndex's ReActAgent shows only what follows `Answer:`. Its own span has a Python repr, which is cut short."""
+    """Reduce ReAct output to the text after `Answer:`, which is all that LlamaIndex's ReActAgent shows the user.
+
+    The agent's own span is no help: it has a truncated Python repr.
+    """
     if call.output and (text := call.output.text or "").startswith("Thought:"):
         _, has_answer, answer = text.partition("\nAnswer:")
         call.is_scratchpad = "\nAction:" in text
@@ -81,7 +85,7 @@ def _document(item: dict[str, Any]) -> dict[str, Any]:
 
 
 def _raw(span: Span, key: str) -> Any:
-    """Returns a raw payload. One that the limit dropped may still be on the step of a graph that made the call."""
+    """Return a raw payload attribute, falling back to the parent graph step's if the attribute limit dropped it."""
     value = span.attributes.get(key)
     if value is None and span.wrapper:
         outer = span.wrapper.attributes.get(key)
@@ -99,7 +103,7 @@ def _fill_input(operation: Operation, span: Span, history: HistoryReader) -> Non
     raw = _raw(span, "input.value")
     if (span.lost_attributes or may_lack_results or has_no_content) and "ChatMessage(role=" not in str(raw)[:100]:
         fill_request(operation, raw, history)
-    if not items and not operation.input:  # This is a plain completion.
+    if not items and not operation.input:  # A text completion.
         prompts = attributes.get("llm.prompts") or attributes.get("llm.prompts.0.prompt.text")
         operation.input = history.share(read_messages(prompts))
     if items and (not operation.input or operation.input_cut):
@@ -116,7 +120,7 @@ def _is_result_as_user(item: dict[str, Any]) -> bool:
 
 
 def _lost_newest_message(attributes: dict[str, Any], inputs: dict[int, dict[str, Any]]) -> bool:
-    """Says whether the limit took the newest input: writing began with it, or stopped before the output."""
+    """Return whether the attribute limit dropped the newest input: it was written first, or no output survived."""
     message_keys = [key for key in attributes if key.startswith(_MESSAGE_PREFIXES)]
     input_keys = [key for key in message_keys if key.startswith("llm.input")]
     newest_first = len(inputs) > 1 and input_keys[0].startswith(f"llm.input_messages.{max(inputs)}.")
@@ -142,14 +146,14 @@ def _fill_output(operation: Operation, span: Span) -> None:
         fill_response(operation, raw)
     else:
         operation.output_cut = cut
-    # The flattened messages lack what the provider ran itself, so they stand in only for a response that is not whole.
+    # Flattened messages lack server-side tool calls, so use them only if the raw response is missing or truncated.
     if items and (operation.output is None or operation.output_cut):
         operation.output = read_answer(items)
         operation.output_cut = False
 
 
 def _message(item: dict[str, Any]) -> dict[str, Any]:
-    """Returns the attributes of one message as a message in OpenAI's chat format."""
+    """Return one message's flattened attributes in OpenAI's chat format."""
     parts = []
     for part in indexed(item, "message.contents.").values():
         part_type = part.get("message_content.type", "text")

@@ -1,4 +1,4 @@
-"""Reads Traceloop's OpenLLMetry: its decorators, and the indexed messages of its older releases."""
+"""Traceloop's OpenLLMetry: its decorators, and the indexed message attributes of its older versions."""
 
 import sys
 from typing import Any
@@ -43,7 +43,7 @@ def _fill(operation: Operation, span: Span, history: HistoryReader) -> None:
 
 
 def _hit(event: Event) -> dict[str, Any]:
-    """Returns an event's attributes under the last part of each key."""
+    """Return a vector search hit's attributes, keyed by the last part of each name."""
     return {key.rpartition(".")[2]: value for key, value in event.attributes.items()}
 
 
@@ -64,7 +64,8 @@ def _message(item: dict[str, Any]) -> dict[str, Any]:
     content = item.get("content")
     if isinstance(content, str) and content.startswith('[{"type"'):
         content, _ = parse(content)
-    elif isinstance(content, str) and content.startswith('[{"function"'):  # Koog writes its calls so, in any role.
+    # Koog writes tool calls this way, under any role.
+    elif isinstance(content, str) and content.startswith('[{"function"'):
         return {"role": "assistant", "tool_calls": parse(content)[0]}
     return item | {"content": content, "tool_calls": list(indexed(item, "tool_calls.").values())}
 

@@ -1,4 +1,4 @@
-"""Reads Spring AI. Its model calls follow the standard, and its tools and chat clients have attributes of their own."""
+"""Spring AI, whose model spans follow the GenAI conventions but whose tool and chat client spans do not."""
 
 from ingest.common.values import parse
 from ingest.dialects.base import Dialect

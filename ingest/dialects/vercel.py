@@ -1,4 +1,4 @@
-"""Reads the Vercel AI SDK up to version 6. From version 7 it follows the standard, but for the session id."""
+"""The Vercel AI SDK up to version 6. From version 7 it follows the GenAI conventions, except for the session id."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Reads the voice frameworks LiveKit and Pipecat, where they add to the standard or predate it."""
+"""The voice frameworks LiveKit and Pipecat, where they extend or predate the GenAI conventions."""
 
 import sys
 from typing import Any
@@ -43,7 +43,7 @@ def _pipecat_kind(span: Span) -> OperationKind | None:
 
 
 def _fill_pipecat(operation: Operation, span: Span, history: HistoryReader) -> None:
-    """Its output has only the spoken text, so the calls of tools are known from the next input."""
+    """Fill a Pipecat model call. Its output has only spoken text, so tool calls are recovered from the next input."""
     attributes = span.attributes
     operation.input, operation.input_cut = history.read(attributes["input"])
     if "output" in attributes:

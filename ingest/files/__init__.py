@@ -1,1 +1,5 @@
-"""Reads files of traces or conversations, as the commands take them."""
+"""Input files for the CLI: OTLP exports, trace downloads and chat conversations.
+
+Start with `reading`, which detects each file's format. `downloads` converts Tempo and Jaeger traces to OTLP, and `chat`
+does the same for conversations.
+"""

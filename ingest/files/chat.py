@@ -1,4 +1,4 @@
-"""Turns a conversation in a chat format into the OTLP that a traced agent would have sent."""
+"""Conversion of a chat-format conversation to the OTLP that an instrumented agent would have sent."""
 
 import hashlib
 import itertools
@@ -52,7 +52,10 @@ class Conversation(BaseModel):
 
 
 def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequest:
-    """Returns a trace for each turn. The ids follow from the conversation's, so sending it twice stores it once."""
+    """Return an OTLP request with one trace per turn.
+
+    Ids are deterministic, so a resent conversation is stored once.
+    """
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     resource = {
@@ -92,12 +95,12 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
     for begin, end in _turns(roles):
         answers = [index for index in range(begin, end) if roles[index] == "assistant"]
         for index in answers:
-            # A window that starts at the last answer says all that is new, and keeps long conversations linear.
+            # History since the last answer has all that is new, and keeps the size linear in the number of messages.
             call = _model_call(conversation, given=messages[previous_answer:index], answer=messages[index])
             add_span(begin, index, index + 1, call)
             previous_answer = index
         if end == len(messages):
-            # No later model call was given the last results, so they need spans of their own.
+            # No later model call carries the last tool results, so they need spans of their own.
             for index in range(previous_answer + 1, end):
                 for number, run in enumerate(_tool_runs(messages[index], messages[previous_answer])):
                     add_span(begin, index, index + 1, run, number)
@@ -107,14 +110,14 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
 
 
 def _messages_of(conversation: Conversation) -> list[ChatMessage]:
-    """Anthropic and Gemini keep the prompt beside the messages."""
+    """Return the messages, preceded by the system prompt that Anthropic and Gemini keep in a separate field."""
     prompts = read_prompt(prompt_in(conversation.model_extra))
     system = [{"role": "system", "content": prompt.text} for prompt in prompts]
     return system + [message.model_dump() for message in conversation.messages]
 
 
 def _role_of(message: ChatMessage) -> Role:
-    """Anthropic and Gemini put the results of tools in the user's role."""
+    """Return a message's role. Anthropic and Gemini send tool results under the user role; those count as `tool`."""
     role = ROLES.get(message["role"].lower(), "context")
     if role == "user" and not isinstance(message.get("content"), str):
         return "tool" if any(part.role == "tool" for part in read_messages(message)) else role
@@ -122,7 +125,7 @@ def _role_of(message: ChatMessage) -> Role:
 
 
 def _model_call(conversation: Conversation, given: list[ChatMessage], answer: ChatMessage) -> dict[str, Any]:
-    """Returns the attributes of the span of one model call."""
+    """Return the span attributes of one model call."""
     is_plain_text = isinstance(answer.get("content"), str) and not answer.get("tool_calls")
     return {
         "gen_ai.operation.name": "chat",
@@ -135,7 +138,7 @@ def _model_call(conversation: Conversation, given: list[ChatMessage], answer: Ch
 
 
 def _tool_runs(message: ChatMessage, answer: ChatMessage) -> Iterator[dict[str, Any]]:
-    """Yields the attributes of a tool's span for each result in the message that answers one of the answer's calls."""
+    """Yield the span attributes of each tool result in `message` that matches a tool call in `answer`."""
     requests = [request for asker in read_messages(answer) for request in asker.requests]
     for result in read_messages(message):
         request = next((request for request in requests if _answers(result, request)), None)
@@ -155,9 +158,9 @@ def _answers(result: Message, request: ToolRequest) -> bool:
 
 
 def _turns(roles: list[Role]) -> Iterator[tuple[int, int]]:
-    """Yields the index at which each turn begins, and the one before which it ends.
+    """Yield the half-open range of message indexes of each turn.
 
-    A turn begins where the user speaks again after an answer. A greeting belongs to the first turn.
+    A turn begins where the user speaks again after an answer. An opening greeting belongs to the first turn.
     """
     starts = [0]
     asked = False

@@ -1,4 +1,4 @@
-"""Rewrites traces that were downloaded from Tempo or Jaeger as OTLP's JSON."""
+"""Conversion of traces downloaded from Tempo or Jaeger to OTLP JSON."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ _JAEGER_TYPES = {"int64": "intValue", "float64": "doubleValue", "bool": "boolVal
 _STATUS_ERROR = 2
 
 
-def as_otlp(document: dict[str, Any]) -> dict[str, Any]:
-    """Returns any other document as it is."""
-    traces = document.get("data") if isinstance(document.get("data"), list) else [document]
+def as_otlp(download: dict[str, Any]) -> dict[str, Any]:
+    """Return a Tempo or Jaeger download as OTLP JSON, and any other JSON object unchanged."""
+    traces = download.get("data") if isinstance(download.get("data"), list) else [download]
     if dig(traces, 0, "processes") is not None:
         return {"resourceSpans": [_from_jaeger(span, trace) for trace in traces or () for span in trace["spans"]]}
     # The newer APIs of both wrap OTLP in one more object.
-    inner = first(document, "trace", "result") or document
+    inner = first(download, "trace", "result") or download
     groups = first(inner, "batches", "resourceSpans")
     if not isinstance(groups, list):
-        return document
+        return download
     return {"resourceSpans": [_with_scopes(group) for group in groups]}
 
 

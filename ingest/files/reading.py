@@ -1,4 +1,4 @@
-"""Reads files of traces or conversations, as people have them."""
+"""Format detection and parsing of input files: OTLP protobuf, JSON or JSON Lines, optionally gzipped."""
 
 import gzip
 import io
@@ -51,11 +51,11 @@ class _NumberedLine(NamedTuple):
 
 
 def expand(paths: Iterable[Path]) -> Iterator[Path]:
-    """Yields each file as it is given, and for a folder the data files in and below it, by name."""
+    """Yield each file as given, and for each folder the data files below it, sorted by path."""
     for path in paths:
         below = sorted(path.rglob("*")) if path.is_dir() else []
         data_files = [file for file in below if _is_data_file(file)]
-        # A folder without data is passed on too, so that reading it says what is wrong.
+        # A folder without data files is yielded too, so that reading it reports the problem.
         yield from data_files or [path]
 
 
@@ -65,7 +65,10 @@ def _is_data_file(path: Path) -> bool:
 
 
 def read_file(path: Path, overrides: dict[str, str]) -> Iterator[FileItem]:
-    """Yields what a file holds, with `overrides` replacing fields of each conversation. A bad line costs that line."""
+    """Yield a file's OTLP requests and conversations, with a `BadInput` for each line or item that is invalid.
+
+    `overrides` replaces fields of each conversation.
+    """
     for where, value in read_values(path):
         if isinstance(value, Export | BadInput):
             yield FileItem(where, value)
@@ -74,7 +77,7 @@ def read_file(path: Path, overrides: dict[str, str]) -> Iterator[FileItem]:
 
 
 def read_values(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yields the place of each document in a file, with its parsed JSON, an Export for protobuf, or a BadInput."""
+    """Yield (location, value) for each JSON value in a file. Protobuf yields an `Export`, and an error a `BadInput`."""
     try:
         with path.open("rb") as raw:
             file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
@@ -126,7 +129,7 @@ def _read_json_lines(path: Path, lines: Iterable[_NumberedLine]) -> Iterator[tup
 
 
 def _read_json(path: Path, lines: list[_NumberedLine]) -> Iterator[tuple[str, Any]]:
-    """Yields the one value that the lines hold together, or its items if it is an array."""
+    """Yield the single JSON value that the lines form, or its items if it is an array."""
     try:
         value = parse_json("".join(line.text for line in lines))
     except orjson.JSONDecodeError as error:

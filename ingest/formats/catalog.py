@@ -1,9 +1,9 @@
-"""Defines the name and the version of everything that outlives a process.
+"""The name and version of every format that outlives a process.
 
-A name never changes. Raise a version whenever the fields of that thing change, and teach its reader the older one:
-what a release stored must open in every later release. The fixtures in `tests/fixtures/format-*` hold us to that.
+A name never changes. Raise the version whenever the format's fields change, and keep reading the older one: data stored
+by one tracejury version must open in all later ones. The fixtures in `tests/fixtures/format-*` test that.
 
-Version 1 carries no mark. From version 2 on, a thing is a JSON object whose key `format` has its version.
+Version 1 has no version field. From version 2 on, a value is a JSON object with the version under `format`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,11 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import Any
 
-MARK = "format"
+VERSION_KEY = "format"
 
 
 class NewerFormat(Exception):
-    """A later release wrote this. Skipping it would lose data, so whatever meets it must stop."""
+    """Data written by a newer tracejury version. Skipping it would lose data, so the caller must stop."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}, so a newer tracejury wrote it. Upgrade this one; nothing has been skipped.")
@@ -31,23 +31,23 @@ class Format:
             raise NewerFormat(f"`{self.name}` has format {version}, where this tracejury reads up to {self.version}")
 
     def version_of(self, stored: Any) -> int:
-        """Returns the version of some parsed JSON. Raises NewerFormat if it is one that we cannot read."""
-        version: int = stored.get(MARK, 1) if isinstance(stored, dict) else 1
+        """Return the format version of parsed JSON. Raises `NewerFormat` if it is newer than ours."""
+        version: int = stored.get(VERSION_KEY, 1) if isinstance(stored, dict) else 1
         self.check_version(version)
         return version
 
     def check_keys(self, stored: Mapping[str, Any], known: AbstractSet[str]) -> None:
-        """Raises NewerFormat on a key that we do not know, since reading the rest would drop its value."""
+        """Raise `NewerFormat` on an unknown key, whose value would otherwise be dropped."""
         if not stored.keys() <= known:
             raise NewerFormat(f"`{self.name}` has a field that this tracejury does not know")
 
     def check_length(self, stored: Sequence[Any], known: int) -> None:
-        """Raises NewerFormat if a list of fields is longer than ours."""
+        """Raise `NewerFormat` if a list of fields has more than `known` items."""
         if len(stored) > known:
             raise NewerFormat(f"`{self.name}` has more fields than this tracejury knows")
 
 
-# These pass through the log. The kinds of record are numbered in `ingest.log.RecordKind`; OTLP is kept as it came.
+# Payloads in the log. `ingest.log.RecordKind` numbers the record kinds; OTLP is stored as received.
 FORWARDED_TURNS = Format("turns", 3)
 POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
@@ -55,12 +55,12 @@ POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
 TABLES = Format("store", 10)
 
-# These are JSON inside a column.
-DEDUP_INDEX = Format("ledger", 3)
-TRANSCRIPT = Format("transcript", 3)  # Queries read it as a list, so it has no mark, and only gains keys.
+# JSON inside a column.
+DEDUP_INDEX = Format("ledger", 3)  # Named after its column.
+TRANSCRIPT = Format("transcript", 3)  # SQL reads it as a list, so it has no version field and may only gain keys.
 CASE = Format("case", 1)
 
-# These are the documents of `record_rows`, where the name is the `kind`. The views spell the first two names.
+# Stored objects in `record_rows`, where the name is the `kind` column. SQL views hard-code the first two names.
 RELEASE = Format("Release", 3)
 INCIDENT = Format("Incident", 2)
 CALIBRATION = Format("Calibration", 1)

@@ -1,7 +1,7 @@
-"""The ledger is what is remembered of a closed session: its spans, with no text.
+"""Codec for the dedup index: the spans of a closed session, without their text.
 
-By it, a resent span is known and a late one can join its session. Every session has one, so it is written tightly, as
-JSON lists. The two tuples below say what stands at each place.
+The index lets the worker recognise a resent span and join a late one to its session. Every session has one, so it is
+stored compactly as JSON lists, whose positions the two named tuples below define.
 """
 
 import sys
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ingest.formats.catalog import DEDUP_INDEX, MARK
+from ingest.formats.catalog import DEDUP_INDEX, VERSION_KEY
 from ingest.model import Interruption, Message, Operation, OperationKind, ServedCall, ToolRequest, Turn
 
 
@@ -26,7 +26,7 @@ class _StoredOperation(NamedTuple):
     input_tokens: int
     output_tokens: int
     finish_reason: str
-    requested_tools: list[str] | None  # It is None where the model's answer is not known.
+    requested_tools: list[str] | None  # None if the model's output is unknown.
     # Format 1 ends here.
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
@@ -34,7 +34,7 @@ class _StoredOperation(NamedTuple):
     is_suspect: bool = False
     is_scratchpad: bool = False
     opens_turn: bool = False
-    served_tools: Sequence[tuple[str, bool]] = ()  # Each has its name, and whether it failed.
+    served_tools: Sequence[tuple[str, bool]] = ()  # (name, failed)
     gaps: Sequence[str] = ()
     # Format 2 ends here.
     error_type: str = ""
@@ -59,13 +59,13 @@ class _StoredTurn(NamedTuple):
 
 
 def dump_dedup_index(turns: list[Turn], clean_name: Callable[[str], str]) -> str:
-    """`clean_name` masks the name of a tool, an agent or a model, since a span's name can hold anything."""
+    """Serialize turns without their text. `clean_name` masks each name, since a span name can contain anything."""
     stored = [tuple(_dump_turn(turn, clean_name)) for turn in turns]
-    return orjson.dumps({MARK: DEDUP_INDEX.version, "turns": stored}).decode()
+    return orjson.dumps({VERSION_KEY: DEDUP_INDEX.version, "turns": stored}).decode()
 
 
 def load_dedup_index(text: str) -> list[Turn]:
-    """Raises NewerFormat if a later release wrote it."""
+    """Return the turns of a dedup index. Raises `NewerFormat` if a newer tracejury version wrote it."""
     stored = orjson.loads(text)
     turns = stored if DEDUP_INDEX.version_of(stored) == 1 else stored["turns"]
     return [_load_turn(values) for values in turns]
@@ -120,6 +120,7 @@ def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _
 
 
 def clean_gap(gap: str, clean_name: Callable[[str], str]) -> str:
+    """Mask the detail of an instrumentation gap of the form `kind:detail`."""
     kind, colon, detail = gap.partition(":")
     return kind + colon + clean_name(detail)
 

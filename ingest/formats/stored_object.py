@@ -1,29 +1,29 @@
-"""A document is a small pydantic model that is stored as JSON, such as a release's decision or an incident."""
+"""Base class for small pydantic models that are stored as versioned JSON, such as a release decision or an incident."""
 
 from typing import Any, ClassVar, Self
 
 import orjson
 from pydantic import BaseModel
 
-from ingest.formats.catalog import MARK, Format
+from ingest.formats.catalog import VERSION_KEY, Format
 
 
 class StoredObject(BaseModel):
-    """A document's field names are its stored keys. `tests/formats/test_catalog.py` pins them for each version."""
+    """A model whose field names are its stored keys. `tests/formats/test_catalog.py` pins them for each version."""
 
     stored_as: ClassVar[Format]
 
     @classmethod
     def upgrade(cls, body: dict[str, Any], version: int) -> dict[str, Any]:
-        """Rewrites the body of an older version. A field that was added with a default, or dropped, needs nothing."""
+        """Migrate the body of an older version. Dropped fields, and new fields with defaults, need no migration."""
         return body
 
     @classmethod
     def from_stored(cls, text: str) -> Self:
-        """Raises NewerFormat if a later release wrote it."""
+        """Parse and upgrade a stored object. Raises `NewerFormat` if a newer tracejury version wrote it."""
         body = orjson.loads(text)
         version = cls.stored_as.version_of(body)
-        body.pop(MARK, None)
+        body.pop(VERSION_KEY, None)
         if version < cls.stored_as.version:
             body = cls.upgrade(body, version)
         return cls.model_validate(body)
@@ -31,5 +31,5 @@ class StoredObject(BaseModel):
     def to_stored(self) -> str:
         body = self.model_dump(mode="json")
         if self.stored_as.version > 1:
-            body[MARK] = self.stored_as.version
+            body[VERSION_KEY] = self.stored_as.version
         return orjson.dumps(body).decode()

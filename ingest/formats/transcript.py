@@ -1,7 +1,4 @@
-"""Stores the steps of a de-identified conversation, as a JSON list of objects.
-
-The store's queries read these keys too.
-"""
+"""Codec for the steps of a de-identified conversation: a JSON list of objects, whose keys SQL queries also read."""
 
 from typing import Any
 
@@ -10,7 +7,7 @@ import orjson
 from ingest.formats.catalog import TRANSCRIPT
 from ingest.model import Step
 
-# Each stored key, and the attribute of `Step` that it holds. Renaming an attribute changes only the right side.
+# Stored key to `Step` attribute. Renaming an attribute changes only the right side.
 STEP_KEYS = {
     "kind": "kind",
     "id": "id",
@@ -39,7 +36,7 @@ def dump_steps(steps: list[Step]) -> str:
 
 
 def load_steps(text: str) -> list[Step]:
-    """Raises NewerFormat if a later release wrote them."""
+    """Return the steps of a transcript. Raises `NewerFormat` if a newer tracejury version wrote it."""
     stored = orjson.loads(text)
     TRANSCRIPT.version_of(stored)
     return [_load_step(step) for step in stored]

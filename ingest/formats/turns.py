@@ -1,7 +1,7 @@
-"""Turns with their text, as JSON: on Kafka, on the way to the worker that has their session, or compressed in memory.
+"""Codec for turns with their raw text, used to forward them through Kafka and to compress them in memory.
 
-Every model call resends history, so each message is written once, in `messages`, and calls refer to it by number.
-Prompts and tool definitions are numbered likewise in `common`, because thousands of sessions have the same ones.
+Every model call resends history, so each message is written once, in `messages`, and calls refer to it by index. System
+prompts and tool definitions are indexed likewise in `common`, since thousands of sessions share them.
 """
 
 import sys
@@ -12,10 +12,10 @@ from typing import Any
 import orjson
 import zstandard
 
-from ingest.formats.catalog import FORWARDED_TURNS, MARK
+from ingest.formats.catalog import FORWARDED_TURNS, VERSION_KEY
 from ingest.model import Interruption, Message, Operation, ServedCall, ToolRequest, Turn
 
-# Each stored key, and the attribute that it holds. Renaming an attribute changes only the right side.
+# Stored key to attribute. Renaming an attribute changes only the right side.
 OPERATION_KEYS = {
     "kind": "kind",
     "span_id": "span_id",
@@ -71,23 +71,23 @@ TURN_KEYS = {
     "end_state": "end_state",
     "error_type": "error_type",
 }
-# Other empty values are the defaults and are left out, but an empty text is not a missing one.
+# Other empty values equal their defaults and are omitted, but empty text differs from missing text.
 _KEPT_WHEN_EMPTY = {"start", "end", "arguments", "result"}
 
 
 @dataclass(slots=True)
 class AddressedTurn:
-    """This is a turn, or a part of one, with the session that it belongs to."""
+    """A turn, or a piece of one, with the key of its session."""
 
     service: str
     environment: str
-    session_id: str  # It is empty if the trace named none.
+    session_id: str  # Empty if the trace has no session id.
     turn: Turn
 
 
 @dataclass(slots=True, frozen=True)
 class PackedTurns:
-    """These are compressed turns. The common texts stay outside, so that sessions go on sharing one copy of each."""
+    """Compressed turns. Prompts and tool definitions stay uncompressed in `common`, so that sessions share one copy."""
 
     compressed: bytes
     common: tuple[str | None, ...]
@@ -97,15 +97,20 @@ def dump_turns(addressed: list[AddressedTurn]) -> bytes:
     writer = _TurnWriter()
     turns = [(item.service, item.environment, item.session_id, writer.turn(item.turn)) for item in addressed]
     return orjson.dumps(
-        {MARK: FORWARDED_TURNS.version, "messages": writer.messages, "turns": turns, "common": list(writer.common)}
+        {
+            VERSION_KEY: FORWARDED_TURNS.version,
+            "messages": writer.messages,
+            "turns": turns,
+            "common": list(writer.common),
+        }
     )
 
 
 def load_turns(payload: bytes) -> list[AddressedTurn]:
-    """Raises NewerFormat if a later release wrote them."""
+    """Return the turns of a forwarded payload. Raises `NewerFormat` if a newer tracejury version wrote it."""
     stored = orjson.loads(payload)
     FORWARDED_TURNS.version_of(stored)
-    FORWARDED_TURNS.check_keys(stored, {MARK, "messages", "turns", "common"})
+    FORWARDED_TURNS.check_keys(stored, {VERSION_KEY, "messages", "turns", "common"})
     reader = _TurnReader(stored["messages"], [text and sys.intern(text) for text in stored["common"]])
     addressed = []
     for values in stored["turns"]:
@@ -119,7 +124,7 @@ def pack_turns(turns: Iterable[Turn]) -> PackedTurns:
     writer = _TurnWriter()
     written = [writer.turn(turn) for turn in turns]
     compressed = zstandard.compress(orjson.dumps([writer.messages, written]), 3)
-    # The copy gives back the room that the compressor reserved for its worst case.
+    # Copying frees the worst-case buffer that the compressor allocated.
     return PackedTurns(bytes(memoryview(compressed)), tuple(writer.common))
 
 

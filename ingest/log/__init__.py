@@ -1,4 +1,9 @@
-"""Defines the log: what is acknowledged is in it, and leaves it only once it is stored."""
+"""The write-ahead log between receivers and workers.
+
+A request is acknowledged only once it is in the log, and its offset is committed only once its results are stored.
+`Log` below is the contract. `embedded` implements it in local files (laid out by `frames`), and `kafka` on Kafka, with
+its consumer in `kafka_reader`.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
@@ -7,19 +12,19 @@ from typing import Protocol
 
 
 class RecordKind(IntEnum):
-    """These numbers are stored, so they never change."""
+    """The type of a record's payload. The numbers are stored and must never change."""
 
-    UNKNOWN = -1  # A later release wrote a number that is not here. The worker stops at such a record.
-    TICK = 0  # This is never written. It says that the reader has caught up, and no later record has an earlier time.
+    UNKNOWN = -1  # Written by a newer tracejury version. The worker stops at such a record.
+    TICK = 0  # A watermark, never written: the reader has caught up, and no later record has an earlier time.
     TRACES = 1
     LOGS = 2
     SIGNALS = 3
     OFFLINE_SCORES = 4
     FLUSH = 5
     TURNS = 6
-    COLLECTED_TRACES = 7  # These come from a Collector's topic, and have not been through the receiver.
+    COLLECTED_TRACES = 7  # From a Collector's topic, so not validated by our receiver.
     COLLECTED_LOGS = 8
-    COMPRESSED = 9  # In a file of the embedded log, this wraps a record of another kind. No reader is given it.
+    COMPRESSED = 9  # Wraps a record of another kind in an embedded log file. Never returned by `read`.
 
     @classmethod
     def _missing_(cls, value: object) -> "RecordKind":
@@ -30,68 +35,67 @@ class RecordKind(IntEnum):
 class Record:
     kind: RecordKind
     payload: bytes
-    time: float
-    position: int
-    partition: Hashable = 0  # Records are in order within their lane, and each lane has its own time.
+    time: float  # Ingestion time, in Unix seconds.
+    position: int  # Kafka offset, or file number in the embedded log.
+    partition: Hashable = 0  # Order and ingestion time are monotonic only within a partition.
 
 
 class LogFull(Exception):
-    """The record was not kept. The sender should try again."""
+    """The log is full or unavailable, so the record was not written. The sender should retry."""
 
 
 class Log(Protocol):
-    """Carries records from the receivers to the workers, and keeps each until a worker releases it.
+    """A durable, partitioned queue that redelivers records after a restart until their offsets are committed.
 
     Any thread may call `append`, `flush` and `lag`. Only the worker calls `read`, `partitions`, `commit` and
-    `stop_reading`, and from one thread at a time.
+    `stop_reading`, from one thread at a time.
     """
 
     @property
     def lost(self) -> int:
-        """Counts the records that could not be read back, because they were damaged or had expired."""
+        """The number of records that could not be read back because they were corrupt or had expired."""
 
     def append(self, kind: RecordKind, payload: bytes) -> object:
-        """Blocks until the record is durable. A receiver calls it before it acknowledges a request.
+        """Write a record and block until it is durable. Call it before acknowledging a request.
 
-        It raises LogFull if the log has no room, or cannot be written or reached.
+        Raises `LogFull` if the log is full, unwritable or unreachable.
         """
 
     def read(self) -> list[Record]:
-        """Returns the next records, in order within each lane. The worker calls it in a loop.
+        """Poll for the next records, in order within each partition.
 
-        It does not wait long for records: a lane with no more gives a TICK, and the list may be empty. On Kafka it
-        blocks while the workers share out the partitions, and raises LogFull if the brokers cannot be used.
+        The list may be empty, and a partition that has caught up gives a TICK. On Kafka, blocks during a rebalance and
+        raises `LogFull` if the brokers are unavailable.
         """
 
     def partitions(self) -> Collection[Hashable]:
-        """Returns the lanes that this reader has now, without blocking. Any `read` may change them."""
+        """Return the partitions assigned to this reader, without blocking. Any `read` may change them."""
 
     def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
-        """Lets go of all that has been read, but for each lane's records from the position that it still needs.
+        """Commit each partition's offset: its position in `oldest_needed`, or past all that was read if it has none.
 
-        The worker calls it only after it has stored its results, since what is released is not read again after a
-        restart. It blocks while files are deleted or offsets are committed. A commit that fails raises nothing, and
-        is made by a later call.
+        Call it only after storing the results, since committed records are not redelivered. Blocks while files are
+        deleted or Kafka commits. A failed Kafka commit does not raise; the next call retries it.
         """
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
-        """Sends a mark through, and blocks until all before it has been read and released.
+        """Append a FLUSH marker and block until the workers have read past it and committed.
 
-        It calls `meanwhile` again and again as it waits, and that should either do the worker's work or sleep. It
-        raises LogFull if the mark cannot be written or, on Kafka, if the workers stop making progress.
+        `meanwhile` is called repeatedly while waiting, and should either run the worker or sleep. Raises `LogFull` if
+        the marker cannot be written or, on Kafka, if the workers stop making progress.
         """
 
     def lag(self) -> float:
-        """Returns how many seconds the readers are behind, for the metrics, the monitor and the console.
+        """Return the consumer lag in seconds.
 
-        On Kafka it blocks to ask the brokers. If they cannot be reached, it counts that time as lag and does not raise.
+        On Kafka, blocks to query the brokers. If they are unreachable, the outage counts as lag and nothing is raised.
         """
 
     def stop_reading(self) -> None:
-        """Gives up this reader's lanes and releases nothing more, so that another worker can take them over."""
+        """Leave the consumer group without committing, so that another worker can take over the partitions."""
 
     def describe_position(self, record: Record) -> str:
-        """Says where the record is in the log, in words that an operator can follow."""
+        """Return the record's location in the log, for messages to operators."""
 
     def close(self) -> None:
-        """Closes files and connections when the service stops. What was not released is read at the next start."""
+        """Close files and connections. Uncommitted records are redelivered at the next start."""

@@ -1,4 +1,4 @@
-"""Implements the embedded log: numbered files of checksummed records, unlinked once all that they hold is stored."""
+"""The embedded log: numbered segment files of checksummed records, each deleted once it is committed."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _READ_BYTES = 4 * 2**20
 _SEGMENT_BYTES = 32 * 2**20
-_SEGMENT_SECONDS = 60  # Raw text leaves a file at a time, so files are kept short.
+_SEGMENT_SECONDS = 60  # Raw text is deleted a segment at a time, so segments are kept short.
 
 
 def _sync_folder(folder: Path) -> None:
@@ -26,7 +26,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Writes a private file durably, and whole or not at all."""
+    """Write a file atomically and durably, readable by its owner only."""
     draft = path.with_suffix(".new")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -49,11 +49,11 @@ def _changed(frame: Frame, change: Callable[[RecordKind, bytes], bytes]) -> Fram
 
 
 class EmbeddedLog:
-    """This is a `Log` in a local folder. It has one lane, and a record's position is the number of its file."""
+    """A `Log` in a local folder, with one partition. A record's position is the number of its segment file."""
 
     def __init__(self, folder: Path, max_bytes: int, clock: Callable[[], float]) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        for draft in folder.glob("*.new"):  # A crash left it, with raw text that nothing else would remove.
+        for draft in folder.glob("*.new"):  # Left by a crash, with raw text that nothing else would delete.
             draft.unlink()
         self._folder = folder
         self._max_bytes = max_bytes
@@ -68,7 +68,7 @@ class EmbeddedLog:
         self._reading = min(self._sizes, default=self._writing)
         self._offset = 0
         self._read_until = clock()
-        self._first_unread_at_commit = 0  # Every file before this one had been read at the last release.
+        self._first_unread_at_commit = 0  # All earlier segments had been read at the last commit.
         self.lost = 0
 
     @property
@@ -77,10 +77,10 @@ class EmbeddedLog:
             return sum(self._sizes.values())
 
     def append(self, kind: RecordKind, payload: bytes) -> int:
-        """Returns the record's position once it is on disk."""
+        """Write and fsync a record, and return its position. Raises `LogFull`."""
         stored_kind, stored = compress(kind, payload)
         with self._lock:
-            # A flush is what empties a full log, so it is always let in.
+            # A flush is what empties a full log, so its marker is always accepted.
             if kind != RecordKind.FLUSH and sum(self._sizes.values()) + len(stored) > self._max_bytes:
                 raise LogFull("the log is full (log.max_size)")
             frame = pack(Frame(stored_kind, self._now(), stored))
@@ -121,7 +121,7 @@ class EmbeddedLog:
             meanwhile()
 
     def catch_up(self, meanwhile: Callable[[], object]) -> None:
-        """Ends the file that is being written, and calls `meanwhile` until all so far has been read."""
+        """Roll the active segment, and call `meanwhile` until all earlier segments have been read."""
         with self._lock:
             self._roll()
             first_later = self._writing
@@ -129,7 +129,10 @@ class EmbeddedLog:
             meanwhile()
 
     def rewrite(self, change: Callable[[RecordKind, bytes], bytes]) -> None:
-        """Changes the payloads in the files that have been read. Only the worker calls it, between two reads."""
+        """Apply `change` to every payload in the segments already read, as an erasure requires.
+
+        Only the worker may call it, between reads. Raises `LogFull` if a segment cannot be rewritten.
+        """
         with self._lock:
             numbers = [number for number in self._sizes if number < self._reading]
         for number in numbers:
@@ -154,17 +157,17 @@ class EmbeddedLog:
             read_to_end = self._reading < self._writing and self._offset >= self._sizes.get(self._reading, 0)
             first_unread = self._reading + 1 if read_to_end else self._reading
             first_kept = min(first_unread, oldest_needed.get(0) or first_unread)
-            released = [number for number in self._sizes if number < first_kept]
-            for number in released:
+            committed = [number for number in self._sizes if number < first_kept]
+            for number in committed:
                 self._path(number).unlink(missing_ok=True)
                 del self._sizes[number]
             self._first_unread_at_commit = first_unread
 
     def stop_reading(self) -> None:
-        """Does nothing, since no other worker shares this log."""
+        """Do nothing: no other worker shares this log."""
 
     def describe_position(self, record: Record) -> str:
-        return f"log file {self._path(record.position).name} (log time {record.time:.6f})"
+        return f"log file {self._path(record.position).name} (ingestion time {record.time:.6f})"
 
     def close(self) -> None:
         with self._lock:
@@ -190,7 +193,7 @@ class EmbeddedLog:
         self._sizes[self._writing] += len(frame)
 
     def _roll(self) -> None:
-        """Ends the file that is being written, so that the next record begins a new one."""
+        """Close the active segment, so that the next record starts a new one."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None

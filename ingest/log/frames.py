@@ -1,4 +1,4 @@
-"""Defines how a record lies in a file of the embedded log: a checksum, a header, and the payload."""
+"""The on-disk layout of an embedded log record (checksum, header, payload), and recovery from corruption."""
 
 import re
 import struct
@@ -12,11 +12,11 @@ import zstandard
 from ingest.log import RecordKind
 
 _WORTH_COMPRESSING = 64 * 2**10  # A request of this size is mostly resent history, and shrinks tenfold or more.
-_QUICK = -5  # This level of Zstandard finds the repeats, and does little else.
+_ZSTD_LEVEL = -5  # A fast Zstandard level, which removes repeats and does little else.
 _CHECKSUM = struct.Struct("<I")
-_HEADER = struct.Struct("<IdB")  # It holds the payload's length, the log time and the kind.
+_HEADER = struct.Struct("<IdB")  # Payload length, ingestion time, record kind.
 _OVERHEAD = _CHECKSUM.size + _HEADER.size
-# A header ends with the top byte of a positive time, and a small kind.
+# For resynchronising: a header ends with the top byte of a positive timestamp, then a small record kind.
 _END_OF_A_HEADER = re.compile(rb"(?=[\x3f-\x42][\x01-\x1f])")
 
 Content = bytes | mmap
@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
 
 class FilePart(NamedTuple):
-    """This is a part of a file. It has no frame if it is damaged, or if a crash tore it before it was acknowledged."""
+    """A byte range of a segment, up to `end`. `frame` is None for corrupt data or a torn, unacknowledged write."""
 
     frame: Frame | None
     end: int
@@ -37,14 +37,14 @@ class FilePart(NamedTuple):
 
 
 def compress(kind: int, payload: bytes) -> tuple[int, bytes]:
-    """Returns a record's kind and payload as they are stored. A compressed payload ends with its own kind."""
+    """Return a record's kind and payload as stored. A compressed payload ends with a byte for its original kind."""
     if len(payload) < _WORTH_COMPRESSING:
         return kind, payload
-    return RecordKind.COMPRESSED, zstandard.compress(payload, level=_QUICK) + bytes([kind])
+    return RecordKind.COMPRESSED, zstandard.compress(payload, level=_ZSTD_LEVEL) + bytes([kind])
 
 
 def decompress(frame: Frame) -> tuple[RecordKind, bytes]:
-    """Returns a record's kind and payload as they were appended."""
+    """Return a record's kind and payload as they were appended."""
     if frame.kind != RecordKind.COMPRESSED:
         return RecordKind(frame.kind), frame.payload
     return RecordKind(frame.payload[-1]), zstandard.decompress(frame.payload[:-1])
@@ -56,7 +56,7 @@ def pack(frame: Frame) -> bytes:
 
 
 def parts_of_file(content: Content, at: int = 0) -> Iterator[FilePart]:
-    """Reads a file's content from a frame's start. Damage costs only the records that it touches."""
+    """Yield the frames of a segment from offset `at`, resynchronising after corruption and counting lost records."""
     while at < len(content):
         end = _stated_end(content, at)
         frame = _frame_between(content, at, end)
@@ -70,7 +70,7 @@ def _stated_end(content: Content, at: int) -> int:
 
 
 def _frame_between(content: Content, start: int, end: int) -> Frame | None:
-    """Returns the frame if its checksum holds with this length, whatever length its header states."""
+    """Return the frame in this byte range if its checksum matches, ignoring the length that its header states."""
     if not start + _OVERHEAD <= end <= len(content):
         return None
     _, time, kind = _HEADER.unpack_from(content, start + _CHECKSUM.size)
@@ -89,7 +89,7 @@ def _past_the_damage(content: Content, start: int) -> FilePart:
         lost += 1
         start = _stated_end(content, start)
     is_all_counted = start == end or (end == len(content) and _is_torn(content, start))
-    # Where the headers are gone too, it is known only that there was at least one more.
+    # If headers are corrupt too, we know only that at least one more record was lost.
     return FilePart(None, end, lost if is_all_counted else lost + 1)
 
 
@@ -98,7 +98,7 @@ def _looks_like_a_header(content: Content, start: int) -> bool:
 
 
 def _is_torn(content: Content, start: int) -> bool:
-    """A crash may leave the beginning of a record, or zeros, at the end of a file."""
+    """Return whether the rest of the file is what a crash leaves: the start of a record, or zeros."""
     rest = content[start:]
     return len(rest) < _OVERHEAD or _looks_like_a_header(content, start) or not rest.strip(b"\0")
 

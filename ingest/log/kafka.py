@@ -1,4 +1,4 @@
-"""Implements the log on Kafka. This file writes and watches it; kafka_reader.py reads."""
+"""The log on Kafka: producing, flushing and measuring lag. The consumer is in `kafka_reader`."""
 
 import os
 import threading
@@ -22,12 +22,12 @@ from ingest.config import KafkaConfig
 from ingest.formats.turns import AddressedTurn, dump_turns
 from ingest.log import LogFull, Record, RecordKind
 from ingest.log.kafka_connection import admin_client, client_options, create_topics, own_topics
-from ingest.log.kafka_reader import PART, NeverJoined, Partition, Reader, ReadMark
+from ingest.log.kafka_reader import PART, JoinTimeout, Partition, Reader, ReadProgress
 from ingest.otlp.requests import REQUEST_TYPES, split_by_trace
 
-_LARGEST_PART = 900_000
-_SMALLEST_PART = 8000
-_FLUSH_PATIENCE = 120.0  # A flush gives up after so many seconds without any progress.
+_MAX_PART_BYTES = 900_000
+_MIN_PART_BYTES = 8000
+_FLUSH_TIMEOUT = 120.0  # Seconds without consumer progress after which a flush fails.
 
 
 class _Clients(NamedTuple):
@@ -36,7 +36,7 @@ class _Clients(NamedTuple):
 
 
 class KafkaLog:
-    """This is a `Log` on Kafka. It connects when it is first used, so a sidecar can start while Kafka is down."""
+    """A `Log` on Kafka. Connects on first use, so that a sidecar can start while Kafka is down."""
 
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
         self._config = config
@@ -46,13 +46,13 @@ class KafkaLog:
         self._lock = threading.Lock()
         self._clients: _Clients | None = None
         self._reader: Reader | None = None
-        self._part_size = _LARGEST_PART
+        self._part_size = _MAX_PART_BYTES
         self._lost_earlier = 0
-        self._lag_known_at = clock()  # At this time, every partition with unread records last had a commit.
+        self._lag_known_at = clock()  # The last time that every partition with unread records had a commit.
 
     @contextmanager
     def _connected(self) -> Iterator[_Clients]:
-        """Gives the clients, connecting first if need be, and raises any error of Kafka's as LogFull."""
+        """Yield the clients, connecting first if needed. Any `KafkaError` is reraised as `LogFull`."""
         try:
             if not self._lock.acquire(timeout=5):
                 raise LogFull("Kafka cannot be reached")
@@ -68,10 +68,10 @@ class KafkaLog:
         admin = admin_client(self._config)
         try:
             create_topics(admin, self._config)
-            # An exporter gives up after 10 s, and must have its 503 before that.
-            patience = {"max_block_ms": 4000, "request_timeout_ms": 4000, "delivery_timeout_ms": 8000}
+            # An OTLP exporter times out after 10 s, and must get its 503 before that.
+            timeouts = {"max_block_ms": 4000, "request_timeout_ms": 4000, "delivery_timeout_ms": 8000}
             # Duplicates do no harm here, and an idempotent producer never recovers from a refused batch.
-            options = client_options(self._config) | patience | {"enable_idempotence": False}
+            options = client_options(self._config) | timeouts | {"enable_idempotence": False}
             producer = KafkaProducer(**options, acks="all", compression_type="lz4", allow_auto_create_topics=False)
             return _Clients(producer, admin)
         except BaseException:
@@ -79,7 +79,7 @@ class KafkaLog:
             raise
 
     def check(self) -> None:
-        """Connects if it has not yet, and raises LogFull if that fails."""
+        """Connect if not yet connected. Raises `LogFull` on failure."""
         with self._connected():
             pass
 
@@ -87,13 +87,13 @@ class KafkaLog:
         with self._connected() as (producer, _):
             count = len(producer.partitions_for(self._spans_topic))
             if kind in REQUEST_TYPES:
-                shares = split_by_trace(kind, payload, lambda trace_id: zlib.crc32(trace_id) % count)
+                payloads = split_by_trace(kind, payload, lambda trace_id: zlib.crc32(trace_id) % count)
             else:
-                shares = {zlib.crc32(payload) % count: payload}
-            self._send(producer, self._spans_topic, kind, shares)
+                payloads = {zlib.crc32(payload) % count: payload}
+            self._send(producer, self._spans_topic, kind, payloads)
 
     def forward(self, pieces: list[AddressedTurn]) -> None:
-        """Passes turns on to whichever worker has their session."""
+        """Produce turns to the turns topic, partitioned by session. Blocks until acknowledged; raises `LogFull`."""
         with self._connected() as (producer, _):
             count = len(producer.partitions_for(self._turns_topic))
             by_partition = defaultdict(list)
@@ -101,19 +101,20 @@ class KafkaLog:
                 session_id = piece.session_id or piece.turn.trace_id
                 partition = zlib.crc32(f"{piece.service} {session_id}".encode()) % count
                 by_partition[partition].append(piece)
-            shares = {partition: dump_turns(turns) for partition, turns in by_partition.items()}
-            self._send(producer, self._turns_topic, RecordKind.TURNS, shares)
+            payloads = {partition: dump_turns(turns) for partition, turns in by_partition.items()}
+            self._send(producer, self._turns_topic, RecordKind.TURNS, payloads)
 
     def _send(
-        self, producer: KafkaProducer, topic: str, kind: RecordKind, shares: Mapping[int, bytes]
+        self, producer: KafkaProducer, topic: str, kind: RecordKind, payloads: Mapping[int, bytes]
     ) -> dict[TopicPartition, int]:
-        """Writes each partition's payload, and returns the last offset written in each.
+        """Produce each partition's payload, wait for the acks, and return the last offset written to each.
 
-        What is too large for the broker goes in parts, which the reader joins.
+        A large payload is split into parts, which the reader reassembles. If the broker rejects a part as too large,
+        the part size is halved and everything is sent again.
         """
         size = self._part_size
         futures = []
-        for partition, payload in shares.items():
+        for partition, payload in payloads.items():
             starts = range(0, len(payload) or 1, size)  # An empty payload is still one message.
             name = os.urandom(8)
             for number, start in enumerate(starts):
@@ -125,10 +126,10 @@ class KafkaLog:
         try:
             receipts = [future.get(15) for future in futures]
         except MessageSizeTooLargeError:
-            if size <= _SMALLEST_PART:
+            if size <= _MIN_PART_BYTES:
                 raise
             self._part_size = size // 2
-            return self._send(producer, topic, kind, shares)
+            return self._send(producer, topic, kind, payloads)
         return {TopicPartition(topic, receipt.partition): receipt.offset for receipt in receipts}
 
     def read(self) -> list[Record]:
@@ -136,7 +137,7 @@ class KafkaLog:
             self._reader = self._reader or Reader(self._config, self._clock)
             try:
                 return self._reader.read()
-            except NeverJoined:
+            except JoinTimeout:
                 self.stop_reading()
                 raise
 
@@ -148,7 +149,7 @@ class KafkaLog:
 
     @property
     def one_in(self) -> float:
-        """Returns the inverse of this worker's share, which is 3 if it has a third of the partitions."""
+        """The inverse of this worker's share of the sessions: 3 if it has a third of the turns topic's partitions."""
         return self._reader.one_in if self._reader else 1
 
     @property
@@ -164,14 +165,14 @@ class KafkaLog:
             self._wait_for(admin, self._ends(admin, self._collector_topics), meanwhile)
             for topic in (self._spans_topic, self._turns_topic):
                 empty_payloads = dict.fromkeys(producer.partitions_for(topic), b"")
-                marks = self._send(producer, topic, RecordKind.FLUSH, empty_payloads)
-                ends = {partition: offset + 1 for partition, offset in marks.items()}
+                markers = self._send(producer, topic, RecordKind.FLUSH, empty_payloads)
+                ends = {partition: offset + 1 for partition, offset in markers.items()}
                 self._wait_for(admin, ends, meanwhile)
 
     def _wait_for(
         self, admin: KafkaAdminClient, ends: dict[TopicPartition, int], meanwhile: Callable[[], object]
     ) -> None:
-        """Blocks until the workers have read up to the given offsets."""
+        """Block until the consumer group has read up to `ends`. Raises `LogFull` if it stops making progress."""
         least_left = float("inf")
         moved_at = time.monotonic()
         while True:
@@ -181,16 +182,16 @@ class KafkaLog:
             if left < least_left:
                 least_left = left
                 moved_at = time.monotonic()
-            elif time.monotonic() - moved_at > _FLUSH_PATIENCE:
+            elif time.monotonic() - moved_at > _FLUSH_TIMEOUT:
                 raise LogFull("no worker is reading the log")
             meanwhile()
 
-    def _progress(self, admin: KafkaAdminClient) -> dict[TopicPartition, ReadMark]:
+    def _progress(self, admin: KafkaAdminClient) -> dict[TopicPartition, ReadProgress]:
         try:
             committed = admin.list_group_offsets(self._config.prefix)[self._config.prefix]
         except (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError):
-            return {}  # The cluster is new, or its brokers are changing places.
-        return {partition: ReadMark.of(commit) for partition, commit in committed.items()}
+            return {}  # The cluster is new, or the group coordinator is moving.
+        return {partition: ReadProgress.of(commit) for partition, commit in committed.items()}
 
     def _ends(self, admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, int]:
         described = admin.describe_topics(topics) if topics else []
@@ -235,9 +236,9 @@ class KafkaLog:
 
 
 def _count_unread(
-    ends: dict[TopicPartition, int], progress: dict[TopicPartition, ReadMark]
+    ends: dict[TopicPartition, int], progress: dict[TopicPartition, ReadProgress]
 ) -> dict[TopicPartition, int]:
-    """Returns how many messages are unread before its end, for each partition that has any."""
+    """Return the number of unread messages before `ends`, for each partition that has any."""
     unread = {}
     for partition, end in ends.items():
         read = progress[partition].read if partition in progress else 0

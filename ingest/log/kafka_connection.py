@@ -1,4 +1,4 @@
-"""Says how Kafka's clients connect, and the topics that they need."""
+"""Kafka client options and topic creation."""
 
 import contextlib
 from typing import Any
@@ -36,9 +36,9 @@ def admin_client(config: KafkaConfig) -> KafkaAdminClient:
 
 
 def own_topics(config: KafkaConfig) -> tuple[str, str]:
-    """Returns the topic of spans, which is split by trace, and that of turns, which is split by session.
+    """Return the names of the spans topic, partitioned by trace, and the turns topic, partitioned by session.
 
-    It takes two, because the conversation's id is often only on a trace's last span.
+    Two are needed because the session id is often only on a trace's last span.
     """
     return f"{config.prefix}.spans", f"{config.prefix}.turns"
 

@@ -1,4 +1,4 @@
-"""Reads one worker's share of the partitions. Each is a lane, with its own time and its own commits."""
+"""The Kafka consumer: tracks ingestion time and commits offsets for each partition assigned to this worker."""
 
 import contextlib
 import logging
@@ -17,29 +17,30 @@ from ingest.log.kafka_connection import client_options, own_topics
 
 logger = logging.getLogger(__name__)
 
-PART = struct.Struct("<8sII")  # It holds the whole's name, this part's number, and how many parts there are.
-# After so long, a record's missing parts were dealt with before a replay, or were never sent and so never acknowledged.
-_PARTS_WAIT = 300.0
-_JOIN_PATIENCE = 30.0
+PART = struct.Struct("<8sII")  # Header of a split record: record id, part number, part count.
+# Seconds after which a split record is abandoned. Its missing parts either precede the committed offset, and so were
+# processed before a replay, or were never sent, and so never acknowledged.
+_PARTS_TIMEOUT = 300.0
+_JOIN_TIMEOUT = 30.0
 _TICK_EVERY = 0.5
 _COMMIT_AT_LEAST_EVERY = 30.0
 
 
-class NeverJoined(KafkaError):  # type: ignore[misc]
-    """The reader did not get into its consumer group in time, and must be replaced by a new one."""
+class JoinTimeout(KafkaError):  # type: ignore[misc]
+    """The consumer did not join its group in time, and must be replaced."""
 
 
-class ReadMark(NamedTuple):
-    """This says how far a reader has got.
+class ReadProgress(NamedTuple):
+    """A consumer's next offset to read and the ingestion time that it has reached.
 
-    A commit has this in its metadata, as its offset is the oldest one still needed.
+    Stored in the commit's metadata, because the committed offset is the oldest one still needed and so lags behind.
     """
 
     read: int
     time: float
 
     @classmethod
-    def of(cls, commit: OffsetAndMetadata) -> "ReadMark":
+    def of(cls, commit: OffsetAndMetadata) -> "ReadProgress":
         read, _, reached = (commit.metadata or "").partition(" ")
         if read.isdecimal() and reached:
             return cls(int(read), float(reached))
@@ -59,15 +60,17 @@ _NEVER_COMMITTED = _Commit(oldest_needed=-1, read=-1, time=0.0)
 
 
 class _PartialRecord(NamedTuple):
-    """These are the parts of a record that have come so far, with the position and the time of the first."""
+    """The parts of a split record received so far, with the offset and ingestion time of the first."""
 
     position: int
     time: float
     parts: dict[int, bytes]
 
 
-@dataclass(slots=True, eq=False)  # A partition that is lost and comes back is a new lane.
+@dataclass(slots=True, eq=False)  # Compared by identity: a partition that is revoked and assigned again starts afresh.
 class Partition:
+    """The consumer's state for one assigned partition. `next` is the next offset to read."""
+
     topic: str
     number: int
     next: int
@@ -77,11 +80,11 @@ class Partition:
 
     def drop_stale_parts(self) -> None:
         self.partial_records = {
-            name: partial for name, partial in self.partial_records.items() if self.time - partial.time < _PARTS_WAIT
+            name: partial for name, partial in self.partial_records.items() if self.time - partial.time < _PARTS_TIMEOUT
         }
 
     def due_commit(self, oldest_needed: int | None) -> _Commit | None:
-        """Returns what to commit, or None if it would say nothing new and the last commit is recent."""
+        """Return the offsets to commit, or None if they are unchanged and the last commit is recent."""
         if not self.time:
             return None
         needed = [self.next, *(partial.position for partial in self.partial_records.values())]
@@ -93,11 +96,19 @@ class Partition:
         return commit if has_moved or is_overdue else None
 
 
-class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
-    """This is the reading half of `KafkaLog`.
+def _ensure_rejoin(consumer: KafkaConsumer) -> None:
+    """Request a group join unless one is pending.
 
-    Kafka's client calls the `on_partitions_` methods, from another thread.
+    kafka-python 3.0 drops the result of a join that outlasts a poll, and may never request another. No public API can,
+    so this uses the private `_coordinator`; pyproject.toml bounds the version for that reason.
     """
+    coordinator = consumer._coordinator
+    if not coordinator.need_rejoin():
+        coordinator.request_rejoin()
+
+
+class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
+    """The consumer side of `KafkaLog`. kafka-python calls the `on_partitions_*` methods from another thread."""
 
     def __init__(self, config: KafkaConfig, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -120,13 +131,13 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=1000,
             metadata_max_age_ms=30_000,
             fetch_max_wait_ms=100,
-            fetch_max_bytes=2 * 2**20,  # These bytes are compressed, and resent history shrinks tenfold.
+            fetch_max_bytes=2 * 2**20,  # Compressed bytes; resent history expands tenfold.
             max_partition_fetch_bytes=2**19,
         )
         self._consumer.subscribe([*self._own_topics, *self._collector_kinds], listener=self)
 
     def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        """Holds up reading until the next assignment. Nothing is saved: the next owner starts at the last commit."""
+        """Pause reading until the next assignment. Nothing is committed: the next owner starts at the last commit."""
         self._joining = True
 
     def on_partitions_lost(self, lost: Collection[TopicPartition]) -> None:
@@ -134,7 +145,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._joining = True
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        self._assigned.append(self._consumer.assignment())  # This is another thread, so `read` acts on it.
+        self._assigned.append(self._consumer.assignment())  # Runs on another thread, so `read` applies it.
         self._joining = False
 
     def partitions(self) -> Collection[Hashable]:
@@ -144,14 +155,12 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         fetched = self._consumer.poll(100, max_records=50)
         began = time.monotonic()
         while self._joining:
-            if time.monotonic() - began > _JOIN_PATIENCE:
-                raise NeverJoined
-            # kafka-python 3.0 drops the result of a join that outlasts a poll, and may not ask for another.
-            if not self._consumer._coordinator.need_rejoin():
-                self._consumer._coordinator.request_rejoin()
-            self._consumer.poll(500, max_records=1)  # `_take_over` seeks back to before what this may give.
+            if time.monotonic() - began > _JOIN_TIMEOUT:
+                raise JoinTimeout
+            _ensure_rejoin(self._consumer)
+            self._consumer.poll(500, max_records=1)  # `_apply_assignment` seeks back over any record that this returns.
         if self._assigned:
-            self._take_over()
+            self._apply_assignment()
             return []
         records: list[Record] = []
         for tp, messages in fetched.items():
@@ -161,11 +170,14 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     records.append(record)
         try:
             return records + self._ticks()
-        except KafkaError:  # The records have been taken, and must not be lost with the error.
+        except KafkaError:  # The records are already consumed, and must not be lost with the error.
             return records
 
-    def _take_over(self) -> None:
-        """Makes the lanes match the assignment. A partition that stayed with us keeps its lane and its place."""
+    def _apply_assignment(self) -> None:
+        """Update the partitions after a rebalance.
+
+        Retained ones keep their state; new ones start at the last commit.
+        """
         seen = len(self._assigned)
         kept = set(self._partitions).intersection(*self._assigned[:seen])
         self._partitions = {tp: self._partitions[tp] for tp in kept}
@@ -182,7 +194,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         del self._assigned[:seen]
 
     def _record(self, partition: Partition, message: Any) -> Record | None:
-        """Moves the lane past a message, and returns the record that the message completes, if any."""
+        """Advance the partition past a message, and return the record that it completes, if any."""
         if message.offset < partition.next:
             return None
         self._count_what_expired(partition, message.offset)
@@ -207,7 +219,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         return Record(kind, payload, partition.time, position, partition)
 
     def _count_what_expired(self, partition: Partition, reached: int) -> None:
-        """In a Collector's topic a transaction's markers take offsets too, so only a gap before its start is a loss."""
+        """Count skipped offsets as lost to retention.
+
+        Transaction markers also take offsets in a Collector's topic, so there only a gap before the log start counts.
+        """
         if reached > partition.next and partition.topic in self._collector_kinds:
             tp = TopicPartition(partition.topic, partition.number)
             with contextlib.suppress(KafkaError):
@@ -217,7 +232,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             logger.error("%d records left %s unread: raise its retention", reached - partition.next, partition.topic)
 
     def _ticks(self) -> list[Record]:
-        """Returns a tick for each lane in which the broker has no more. The wall clock moves only those lanes on."""
+        """Return a TICK for each partition that has caught up. Only those advance to the wall clock."""
         now = self._clock()
         if abs(now - self._ticked) < _TICK_EVERY or not self._partitions:
             return []
@@ -225,7 +240,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         ticks = []
         for tp, end in self._consumer.end_offsets(list(self._partitions), 5000).items():
             partition = self._partitions[tp]
-            # What is left may hold no record: it has expired, or is a transaction's marker.
+            # The remaining offsets may have no records: they have expired, or are transaction markers.
             position = 0 if self._assigned or partition.next >= end else self._consumer.position(tp, 1000) or 0
             self._count_what_expired(partition, position)
             partition.next = max(partition.next, position)
@@ -245,8 +260,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         offsets = {tp: commit.for_kafka() for tp, commit in due.items()}
         try:
             self._consumer.commit(offsets, 5000)
-        except KafkaError as error:  # All is stored, so the worst that follows is reading it again.
-            logger.info("A commit was put off (%s)", type(error).__name__)
+        except KafkaError as error:  # Everything is stored, so the worst outcome is a replay.
+            logger.info("An offset commit failed and will be retried (%s)", type(error).__name__)
             return
         for tp, commit in due.items():
             self._partitions[tp].committed = commit

@@ -1,1 +1,5 @@
-"""Leads from the bytes of an OTLP request to plain spans and events."""
+"""OTLP decoding.
+
+`requests` parses protobuf and JSON bodies, `spans` converts them to plain spans and events, and `evaluations` reads
+user feedback from `gen_ai.evaluation.result` events.
+"""

@@ -1,4 +1,4 @@
-"""Reads `gen_ai.evaluation.result` events, which is how some applications send their users' feedback."""
+"""Parsing of `gen_ai.evaluation.result` events, in which some applications send user feedback."""
 
 import hashlib
 import math
@@ -10,7 +10,8 @@ from ingest.dialects import SESSION_KEYS
 from ingest.otlp.spans import Event, Resource
 
 EVALUATION = "gen_ai.evaluation.result"
-OWN_SERVICE_ONLY = "tracejury.own_service_only"  # The receiver sets this on what a limited token sends.
+# Resource attribute that the receiver sets on data sent with a service-scoped token.
+OWN_SERVICE_ONLY = "tracejury.own_service_only"
 _FEEDBACK_IS_GOOD = {
     **dict.fromkeys(("up", "thumbs_up", "positive", "good", "like", "satisfied"), True),
     **dict.fromkeys(("down", "thumbs_down", "negative", "bad", "dislike", "dissatisfied"), False),
@@ -20,7 +21,7 @@ _FEEDBACK_IS_GOOD = {
 @dataclass(slots=True, frozen=True)
 class Evaluation:
     service: str
-    session_id: str  # It is empty where the event names only its trace or its response.
+    session_id: str  # Empty if the event identifies only a trace or a response.
     trace_id: str
     response_id: str
     name: str
@@ -30,7 +31,7 @@ class Evaluation:
 
 
 def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribute: str | None) -> Evaluation | None:
-    """Reads an evaluation event. Returns None if it has no name, no value, or nothing that ties it to a session."""
+    """Return the event's evaluation, or None if it lacks a name, a value, or a session, trace or response id."""
     body = event.body if isinstance(event.body, dict) else {}
     values: dict[str, Any] = body | event.attributes
     name = values.get("gen_ai.evaluation.name")
@@ -59,5 +60,5 @@ def read_evaluation(event: Event, trace_id: str, resource: Resource, id_attribut
 
 
 def response_key(response_id: str) -> str:
-    """Returns the short name under which a response's id is stored."""
+    """Return the short hash under which a response id is stored, or "" for an empty id."""
     return response_id and hashlib.blake2b(response_id.encode(), digest_size=8).hexdigest()

@@ -1,4 +1,4 @@
-"""Reads OTLP request bodies, protobuf or JSON, into protobuf messages."""
+"""Parsing of OTLP request bodies, protobuf or JSON, into protobuf messages."""
 
 import base64
 import functools
@@ -19,7 +19,7 @@ from ingest.common.values import parse_json
 from ingest.log import RecordKind
 
 MAX_BODY_BYTES = 64 * 2**20
-MAX_NESTING = 100  # This counts protobuf messages, and a level of a key-value attribute takes three.
+MAX_NESTING = 100  # In protobuf messages; each level of a key-value attribute takes three.
 
 OtlpRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
 REQUEST_TYPES: dict[RecordKind, type[OtlpRequest]] = {
@@ -34,24 +34,24 @@ JSON_ROOTS = {
 _TRACE_FIELDS = ("resource_spans", "scope_spans", "spans")
 _LOG_FIELDS = ("resource_logs", "scope_logs", "log_records")
 _ID_DIGITS = {"traceId": 32, "spanId": 16, "parentSpanId": 16, "trace_id": 32, "span_id": 16, "parent_span_id": 16}
-_HOLDS_IDS = {
+_KEYS_WITH_IDS = {
     *("resourceSpans", "scopeSpans", "spans", "links", "resourceLogs", "scopeLogs", "logRecords"),
     *("resource_spans", "scope_spans", "resource_logs", "scope_logs", "log_records"),
 }
 
 
 class BadRequest(Exception):
-    """The body cannot be read. The message names the cause, and never quotes the body."""
+    """An unparsable request body. The message names the cause and never quotes the body."""
 
 
 def request_from_protobuf(kind: RecordKind, body: bytes) -> tuple[OtlpRequest, bytes]:
-    """Returns the request, and bytes that any protobuf parser will read as that request. It may raise BadRequest."""
+    """Return the parsed request and its bytes, with any invalid UTF-8 repaired. Raises `BadRequest`."""
     request_type = REQUEST_TYPES[kind]
     try:
         return request_type.FromString(body), body
     except DecodeError:
         pass
-    # One string cut inside a character fails the whole parse, and would lose every span beside it.
+    # A single string truncated inside a character fails the whole parse, which would lose every other span.
     try:
         lenient = _with_bytes_for_strings(kind).FromString(body)
     except DecodeError:
@@ -59,30 +59,30 @@ def request_from_protobuf(kind: RecordKind, body: bytes) -> tuple[OtlpRequest, b
             f"the body is not a protobuf {request_type.__name__}: it is cut short, of another type,"
             f" or nested more than {MAX_NESTING} deep"
         ) from None
-    _mend_strings(lenient, request_type.DESCRIPTOR)
+    _repair_strings(lenient, request_type.DESCRIPTOR)
     body = lenient.SerializeToString()
     return request_type.FromString(body), body
 
 
-def split_by_trace(kind: RecordKind, body: bytes, share_of: Callable[[bytes], int]) -> dict[int, bytes]:
-    """Returns a request for each share, with the spans or log records of its traces."""
+def split_by_trace(kind: RecordKind, body: bytes, partition_of: Callable[[bytes], int]) -> dict[int, bytes]:
+    """Split a serialized request into one request per partition. `partition_of` maps a trace id to its partition."""
     groups_field, scopes_field, items_field = _TRACE_FIELDS if kind == RecordKind.TRACES else _LOG_FIELDS
     request_type = REQUEST_TYPES[kind]
-    shares: dict[int, OtlpRequest] = defaultdict(request_type)
+    requests: dict[int, OtlpRequest] = defaultdict(request_type)
     for group in getattr(request_type.FromString(body), groups_field):
         for scope in getattr(group, scopes_field):
-            by_share = defaultdict(list)
+            by_partition = defaultdict(list)
             for item in getattr(scope, items_field):
-                by_share[share_of(item.trace_id)].append(item)
-            for share, items in by_share.items():
-                group_copy = getattr(shares[share], groups_field).add(resource=group.resource)
+                by_partition[partition_of(item.trace_id)].append(item)
+            for partition, items in by_partition.items():
+                group_copy = getattr(requests[partition], groups_field).add(resource=group.resource)
                 scope_copy = getattr(group_copy, scopes_field).add(scope=scope.scope)
                 getattr(scope_copy, items_field).extend(items)
-    return {share: request.SerializeToString() for share, request in shares.items()}
+    return {partition: request.SerializeToString() for partition, request in requests.items()}
 
 
 def item_lists(kind: RecordKind, request: OtlpRequest) -> Iterator[tuple[Any, list[Any]]]:
-    """Yields each resource's group in a request, with its lists of spans or of log records."""
+    """Yield each `ResourceSpans` or `ResourceLogs` of a request, with its per-scope lists of spans or log records."""
     groups_field, scopes_field, items_field = _TRACE_FIELDS if kind == RecordKind.TRACES else _LOG_FIELDS
     for group in getattr(request, groups_field):
         yield group, [getattr(scope, items_field) for scope in getattr(group, scopes_field)]
@@ -95,14 +95,14 @@ def request_from_json(kind: RecordKind, body: bytes) -> OtlpRequest:
         raise BadRequest(f"the body is not JSON: {error}") from None
 
 
-def request_from_json_value(kind: RecordKind, document: Any) -> OtlpRequest:
+def request_from_json_value(kind: RecordKind, parsed: Any) -> OtlpRequest:
     root = JSON_ROOTS[kind][0]
-    if not isinstance(document, dict) or (document and not any(key in document for key in JSON_ROOTS[kind])):
+    if not isinstance(parsed, dict) or (parsed and not any(key in parsed for key in JSON_ROOTS[kind])):
         raise BadRequest(f"expected a JSON object with `{root}`")
     try:
-        _ids_to_base64(document)
+        _ids_to_base64(parsed)
         return json_format.ParseDict(
-            document, REQUEST_TYPES[kind](), ignore_unknown_fields=True, max_recursion_depth=MAX_NESTING
+            parsed, REQUEST_TYPES[kind](), ignore_unknown_fields=True, max_recursion_depth=MAX_NESTING
         )
     except (json_format.ParseError, TypeError, RecursionError) as error:
         if isinstance(error, RecursionError) or "too deep" in str(error):
@@ -114,9 +114,9 @@ def request_from_json_value(kind: RecordKind, document: Any) -> OtlpRequest:
 
 
 def _ids_to_base64(node: dict[str, Any]) -> None:
-    """Rewrites OTLP's hex ids in place as the base64 of protobuf's JSON. The lengths tell the two apart."""
+    """Rewrite OTLP's hex ids in place as the base64 that protobuf's JSON parser expects. Length tells them apart."""
     for key, value in node.items():
-        if key in _HOLDS_IDS and isinstance(value, list):
+        if key in _KEYS_WITH_IDS and isinstance(value, list):
             for child in value:
                 if isinstance(child, dict):
                     _ids_to_base64(child)
@@ -124,12 +124,12 @@ def _ids_to_base64(node: dict[str, Any]) -> None:
             if len(value) == _ID_DIGITS[key] and re.fullmatch(r"[0-9a-fA-F]+", value):
                 node[key] = base64.b64encode(bytes.fromhex(value)).decode()
             elif not re.fullmatch(r"[\w+/-]{11}=?|[\w+/-]{22}(==)?", value, re.ASCII):
-                node[key] = ""  # A bad id costs this span, and not its neighbours.
+                node[key] = ""  # Reject only this span, not the request.
 
 
 @functools.cache
 def _with_bytes_for_strings(kind: RecordKind) -> type[ProtobufMessage]:
-    """Returns a copy of the request type whose strings are bytes, so that it parses whatever their encoding."""
+    """Return a variant of the request type whose string fields are bytes, so that invalid UTF-8 parses."""
     pool = descriptor_pool.DescriptorPool()
     added = set()
 
@@ -152,14 +152,14 @@ def _with_bytes_for_strings(kind: RecordKind) -> type[ProtobufMessage]:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
 
 
-def _mend_strings(message: ProtobufMessage, original: Any) -> None:
-    """Makes valid UTF-8 of every field that is a string in the `original` descriptor."""
+def _repair_strings(message: ProtobufMessage, original: Any) -> None:
+    """Repair, in place, the UTF-8 of every field that is a string in the `original` descriptor."""
     for field, value in message.ListFields():
         declared = original.fields_by_name[field.name]
         if declared.message_type:
             children = value if declared.is_repeated else [value]
             for child in children:
-                _mend_strings(child, declared.message_type)
+                _repair_strings(child, declared.message_type)
         elif declared.type == declared.TYPE_STRING and declared.is_repeated:
             value[:] = [text.decode(errors="replace").encode() for text in value]
         elif declared.type == declared.TYPE_STRING:

@@ -1,4 +1,4 @@
-"""Reads protobuf messages into plain spans and events."""
+"""Conversion of OTLP protobuf messages to plain spans and events."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from ingest.common.values import first
 
-OWN_SCOPE = "tracejury"  # The events that we export have this scope, and may come back through a Collector.
+OWN_SCOPE = "tracejury"  # Scope of the events that we export, which a Collector may route back to us.
 MOVED_CONTENT = "aws.content"  # Our name for the record into which AWS's distro moves a span's content.
 _STATUS_ERROR = 2
 _PARENT_IS_REMOTE = 0x300
@@ -31,12 +31,12 @@ class Resource:
 
 @dataclass(slots=True)
 class Event:
-    """This is a span event, or a log record tied to a span."""
+    """A span event, or a log record that belongs to a span."""
 
     name: str
     attributes: dict[str, Any]
     body: Any = None
-    time: int = 0  # Only a log record has one.
+    time: int = 0  # Unix nanoseconds; set only for log records.
 
 
 @dataclass(slots=True)
@@ -44,7 +44,7 @@ class Span:
     trace_id: str
     id: str
     parent_id: str
-    is_root: bool  # It is the root of the trace, or of this process's part of it.
+    is_root: bool  # Root of the trace, or of this process's part of it.
     name: str
     start: float
     end: float
@@ -53,17 +53,17 @@ class Span:
     events: list[Event]
     lost_attributes: bool
     resource: Resource
-    wrapper: "Span | None" = None  # This is its parent, where that has no other GenAI child and so repeats its facts.
+    wrapper: "Span | None" = None  # The parent, if this span lost attributes and is its only GenAI child.
     trace_state: str = ""
-    is_stand_in: bool = False  # Its log records came apart from it, and it is made of them alone.
-    scope: str = ""  # This names the library that made it.
-    is_internal: bool = True  # Its span kind is INTERNAL or unset.
+    is_placeholder: bool = False  # Synthesised from log records that arrived without their span.
+    scope: str = ""  # Instrumentation scope name.
+    is_internal: bool = True  # Span kind INTERNAL or unset.
     linked_traces: tuple[str, ...] = ()
 
     @property
     def known_as(self) -> list[str]:
-        """Lists the names by which a resent span, or resent log records of it, are known."""
-        names = [] if self.is_stand_in else [self.id]
+        """The dedup keys that identify this span, and its log records, when they are resent."""
+        names = [] if self.is_placeholder else [self.id]
         if self.events and (logged := self.events[-1].time):
             names.append(f"{self.id}@{logged}")
         return names
@@ -73,7 +73,7 @@ class Span:
 class LogEvent:
     trace_id: str
     span_id: str
-    identity: tuple[int, int]  # It is the same when a request is resent.
+    identity: tuple[int, int]  # Dedup key: stable when the request is resent.
     event: Event
     resource: Resource
 
@@ -90,12 +90,12 @@ def count_invalid(request: ExportTraceServiceRequest) -> int:
 
 
 def service_of(group: Any) -> str:
-    """Names the service of a request's group of spans or of log records."""
+    """Return the service name of a `ResourceSpans` or `ResourceLogs`."""
     return _resource(group.resource.attributes).service
 
 
 def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
-    """Yields the spans of a request, but for those with invalid ids, which `count_invalid` counts."""
+    """Yield the spans of a request, skipping those with invalid ids (see `count_invalid`)."""
     for group in request.resource_spans:
         resource = _resource(group.resource.attributes)
         for scope in group.scope_spans:
@@ -133,7 +133,7 @@ def read_spans(request: ExportTraceServiceRequest) -> Iterator[Span]:
 
 
 def read_log_events(request: ExportLogsServiceRequest) -> Iterator[LogEvent]:
-    """Yields the GenAI and feature flag events of a request. Ordinary log lines are passed over."""
+    """Yield the GenAI and feature flag events of a request, skipping ordinary log lines."""
     repeats: Counter[int] = Counter()
     for group in request.resource_logs:
         resource = _resource(group.resource.attributes)
@@ -195,7 +195,7 @@ def _value(value: AnyValue) -> Any:
 
 
 def text_attributes(values: dict[str, Any]) -> list[KeyValue]:
-    """Returns the values as string attributes. Any other type is written as JSON, and None is left out."""
+    """Return the values as OTLP string attributes. Other types are written as JSON, and None is omitted."""
     pairs = []
     for key, value in values.items():
         if value is not None:

@@ -1,7 +1,8 @@
-"""Has one file for each provider's way of writing messages, and the readers that choose among them.
+"""Parsing of each model provider's message format into `Message`.
 
-A message does not say whose shape it has, and libraries mix them. So the providers' tables are joined, and a part is
-read by its own type.
+One module per provider defines a `Provider` table (see `parts`). A message does not say which format it has, and
+libraries mix them, so the tables are merged here and each content part is read by its own type. Start with `payloads`
+for a whole request or response, and `messages` for a list of messages.
 """
 
 import functools
@@ -29,7 +30,7 @@ FINISH_KINDS = {reason: kind for provider in PROVIDERS for reason, kind in provi
 
 
 def first_reason(reasons: Any) -> str:
-    """Returns the first choice's finish reason, from one, a list of them, or that list as JSON text."""
+    """Return the first choice's finish reason, given one reason, a list of them, or that list as JSON text."""
     if isinstance(reasons, str) and reasons.startswith("["):
         reasons, _ = parse(reasons.replace("'", '"'))
     if isinstance(reasons, list):
@@ -39,8 +40,8 @@ def first_reason(reasons: Any) -> str:
 
 @functools.lru_cache(256)
 def classify_finish_reason(reason: str) -> FinishKind | None:
-    """Returns None for a reason that is missing or not understood."""
+    """Return what any provider's finish reason means, or None if it is missing or unrecognised."""
     name = reason.rpartition(".")[2].lower().replace("-", "_")  # Python prints an enum as `FinishReason.STOP`.
-    # LangChain adds up the chunks of a stream, so a reason that came in two of them is doubled.
+    # LangChain concatenates stream chunks, so a reason sent in two chunks is doubled.
     half = name[: len(name) // 2]
     return FINISH_KINDS.get(half if name == half * 2 else name)

@@ -1,4 +1,4 @@
-"""Reads the content blocks of Anthropic's Messages API."""
+"""Content blocks of Anthropic's Messages API."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _UNSEEN = ("thinking", "redacted_thinking", "tool_addition", "tool_removal", "mc
 
 
 def with_cited_text_joined(blocks: list[Any]) -> list[Any]:
-    """A citation splits a sentence into several blocks."""
+    """Return the blocks with adjacent text joined, since a citation splits a sentence into several blocks."""
     joined: list[Any] = []
     for block in blocks:
         if joined and first(joined[-1], "type") == first(block, "type") == "text":
@@ -39,7 +39,7 @@ PROVIDER = Provider(
         "search_result": context,
         "compaction": summary,
         "tool_use": call,
-        "tool_result": lambda block: result({"content": ""} | block),  # It may leave an empty result out.
+        "tool_result": lambda block: result({"content": ""} | block),  # An empty result may omit `content`.
         **dict.fromkeys(("server_tool_use", "mcp_tool_use"), served_call),
         **dict.fromkeys((f"{tool}_tool_result" for tool in _SERVED_TOOLS), result),
         **dict.fromkeys(_UNSEEN, unseen),

@@ -1,4 +1,4 @@
-"""Reads the content blocks of Bedrock's Converse API, each of which is named by its key."""
+"""Content blocks of Bedrock's Converse API, which are identified by their key rather than a `type`."""
 
 from typing import Any
 

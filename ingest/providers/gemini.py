@@ -1,4 +1,4 @@
-"""Reads Gemini's parts, each of which is named by its key. The Python SDK writes snake case, and the API camel case."""
+"""Gemini's content parts, identified by their key: snake case in the Python SDK, camel case in the API."""
 
 from typing import Any
 

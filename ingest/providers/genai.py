@@ -1,4 +1,4 @@
-"""Reads the parts of the OpenTelemetry GenAI conventions, and the roles that smaller libraries put in them."""
+"""Message parts of the OpenTelemetry GenAI conventions, with the extensions that libraries add to them."""
 
 from ingest.providers.parts import Provider, call, media, result, served_call, summary, text, unseen
 

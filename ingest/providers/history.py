@@ -1,4 +1,4 @@
-"""Reads the inputs of a session's model calls, without parsing the resent history again."""
+"""Incremental parsing of the message history that each model call resends."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,29 +12,29 @@ from ingest.providers.messages import read_messages
 
 class CallInput(NamedTuple):
     messages: tuple[Message, ...]
-    is_cut: bool  # The newest messages are missing.
+    is_cut: bool  # Truncated: the newest messages are missing.
 
 
 class HistoryReader:
-    """Reads the inputs of one session's model calls. Most of each is the one before, and is not parsed again."""
+    """A parser for one session's model inputs, which parses only what an input appends to the previous one."""
 
     __slots__ = ("_digest", "_length", "_messages", "_shared", "_text")
 
     def __init__(self) -> None:
-        self._text = ""  # This is the last input, without its closing bracket.
+        self._text = ""  # The previous input, without its closing bracket.
         self._length = 0
         self._digest = 0
         self._messages: tuple[Message, ...] = ()
         self._shared: dict[Message, Message] = {}
 
     def end_turn(self) -> None:
-        """Keeps only a hash of the last input, which is too large to keep for every open session."""
+        """Replace the previous input's text with its hash: the text is too large to keep for every open session."""
         if self._text:
             self._digest = hash(self._text)
             self._text = ""
 
     def read(self, value: Any) -> CallInput:
-        """Reads an input, unless that was done early."""
+        """Parse a model input. A `CallInput`, which was parsed early, is returned unchanged."""
         if isinstance(value, CallInput):
             return value
         if not isinstance(value, str):
@@ -50,7 +50,7 @@ class HistoryReader:
                 return CallInput(messages, False)
         items, cut = parse(value)
         if cut and isinstance(items, list):
-            # The message in which the cut fell is kept only if some of its text came through.
+            # Keep the truncated message only if some of its text survived.
             last = [message for message in read_messages(items[-1:]) if message.text and message.role != "assistant"]
             return CallInput(self.share(read_messages(items[:-1]) + last), True)
         messages = self.share(read_messages(items))
@@ -59,7 +59,7 @@ class HistoryReader:
         return CallInput(messages, cut)
 
     def share(self, messages: Iterable[Message]) -> tuple[Message, ...]:
-        """Returns the session's one copy of each message, however often it is resent."""
+        """Intern messages, so that the session keeps one copy of each however often it is resent."""
         return tuple([self._shared.setdefault(message, message) for message in messages])
 
     def _extends_last_input(self, text: str) -> bool:

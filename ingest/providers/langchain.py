@@ -1,4 +1,4 @@
-"""Reads LangChain's messages and content blocks, as Python and JavaScript serialize them."""
+"""LangChain's messages and content blocks, as its Python and JavaScript libraries serialize them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _METADATA: KeyPath = (*_GENERATION, "message", "kwargs", "response_metadata")
 
 
 def as_chat_message(item: dict[str, Any]) -> dict[str, Any] | None:
-    """Returns one of LangChain's messages in OpenAI's chat format, or None if the item is something else."""
+    """Return a LangChain message in OpenAI's chat format, or None if the item is not one."""
     fields = item
     kind = item.get("type")
     if kind == "constructor":
@@ -28,7 +28,7 @@ def as_chat_message(item: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def with_provider_fields(message: dict[str, Any]) -> dict[str, Any]:
-    """Adds the calls and the refusal that are only under `additional_kwargs`, and calls that could not be parsed."""
+    """Return the message with its invalid tool calls, or the calls and refusal under `additional_kwargs`, lifted in."""
     extra = message.get("additional_kwargs") or {}
     calls = [*(message.get("tool_calls") or ()), *(message.get("invalid_tool_calls") or ())]
     if calls:

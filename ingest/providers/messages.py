@@ -1,4 +1,4 @@
-"""Reads lists of messages into the common model, each part by its provider's reader."""
+"""Parsing of message lists, in any provider's format, into `Message`."""
 
 import re
 import sys
@@ -14,7 +14,7 @@ _REASONING = re.compile("reason|think|thought", re.IGNORECASE)
 
 
 def read_messages(items: Any, default_role: Role = "user") -> list[Message]:
-    """Reads a list of messages, one message, or plain text."""
+    """Parse a list of messages, a single message or plain text."""
     messages: list[Message] = []
     for item in items if isinstance(items, list) else [items]:
         for message in _read_item(item, default_role):
@@ -41,7 +41,7 @@ def _read_item(item: Any, default_role: Role) -> Sequence[Message]:
 
 
 def _read_common_form(item: dict[str, Any]) -> Message | None:
-    """Reads the standard's messages of one part, which are the commonest, without the general reader's work."""
+    """Parse a single-part message of the GenAI conventions, or return None. A fast path for the commonest input."""
     parts = item.get("parts")
     if not (isinstance(parts, list) and len(parts) == 1 and isinstance(parts[0], dict)):
         return None
@@ -86,7 +86,7 @@ def _read_message(item: dict[str, Any]) -> Sequence[Message]:
     if "additional_kwargs" in item or "invalid_tool_calls" in item:
         item = langchain.with_provider_fields(item)
     parts = _read_parts(content or openai.said_beside_content(item) or content)
-    # LangChain names a call both among the parts and beside them.
+    # LangChain lists a tool call both among the parts and in `tool_calls`.
     beside = openai.requests_beside_content(item)
     named_ids = {asked.call_id for asked in beside if asked.call_id}
     parts = [part for part in parts if not (isinstance(part, ToolRequest) and part.call_id in named_ids)]
@@ -147,12 +147,12 @@ def _joined(parts: Sequence[Part]) -> str | None:
 
 
 def _assemble(role: Role, parts: Sequence[Part]) -> list[Message]:
-    """Returns the message that the parts make, after the results and the context that were among them."""
+    """Return the tool results and context found among the parts, followed by the message that the rest form."""
     text = _joined(parts)
     others = [part for part in parts if isinstance(part, Message)]
     unknown = tuple(f"part:{part.kind}" for part in parts if isinstance(part, Unknown))
     if unknown and not text:
-        text = None  # What we cannot read must not pass for an empty message.
+        text = None  # Unrecognised content must not pass for an empty message.
     requests = tuple(part for part in parts if isinstance(part, ToolRequest))
     served = tuple(part for part in parts if isinstance(part, ServedCall))
     if others and not (text or unknown or requests or served):
@@ -167,7 +167,7 @@ def _assemble(role: Role, parts: Sequence[Part]) -> list[Message]:
 
 
 def with_served_results(answer: Message, results: Sequence[Message]) -> Message:
-    """Gives an answer the results that came in the same response. Only a call that the provider ran can have one."""
+    """Attach tool results from the same response to the answer, which makes their calls server-side calls."""
     if not results:
         return answer
     requests = list(answer.requests)
@@ -187,7 +187,7 @@ def with_served_results(answer: Message, results: Sequence[Message]) -> Message:
 
 
 def _append(message: Message, messages: list[Message]) -> None:
-    """Adds a message, or joins it to the last: the Responses API has an item for the text and one for each call."""
+    """Append a message, or merge it into the last: the Responses API has separate items for text and each call."""
     before = messages[-1] if messages else None
     if before and before.role == message.role == "assistant" and _continues_answer(before, message):
         messages[-1] = joined_answer(before, message)
@@ -196,7 +196,7 @@ def _append(message: Message, messages: list[Message]) -> None:
 
 
 def _as_result(message: Message, earlier: list[Message]) -> Message:
-    """Read a message whose role is the name of a tool just called, as Langfuse's LangChain handler writes a result."""
+    """Return a tool result for a message whose role is the name of a tool just called, as Langfuse writes them."""
     asker = next((other for other in reversed(earlier) if other.role != "tool"), message)
     for asked in asker.requests:
         if message.unknown == (f"role:{asked.name.rpartition('.')[2].lower()}",):
@@ -205,7 +205,7 @@ def _as_result(message: Message, earlier: list[Message]) -> Message:
 
 
 def _continues_answer(before: Message, item: Message) -> bool:
-    """Says whether an item belongs to the answer before it. Text that follows text or a call begins a new answer."""
+    """Return whether an item continues the preceding answer. Text after text or after a call starts a new one."""
     return not item.text or not (before.text or before.requests)
 
 

@@ -1,4 +1,7 @@
-"""Reads OpenAI's Chat Completions, which most other providers and gateways also speak."""
+"""OpenAI's Chat Completions API, which most providers and gateways also speak, and its Responses API.
+
+In the Responses API, each tool call and each result is a separate item with no role.
+"""
 
 from typing import Any
 
@@ -20,9 +23,9 @@ from ingest.providers.parts import (
     unseen,
 )
 
-# The provider runs these, and one item has both the call and its result.
+# Server-side tools of the Responses API: one item has both the call and its result.
 SERVED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
-# The result of each of these is a later item, whose type ends in `_output`.
+# Client-side tools of the Responses API: the result is a later item whose type ends in `_output`.
 _BUILT_IN_CALLS = (
     *("computer_call", "local_shell_call", "shell_call", "apply_patch_call", "clock_call", "program"),
     *("video_metadata_call", "video_read_call"),
@@ -37,7 +40,7 @@ def requests_beside_content(message: dict[str, Any]) -> list[ToolRequest]:
     calls = message.get("tool_calls") or []
     if older_form := message.get("function_call"):
         calls = [*calls, older_form]
-    # A span event cannot hold a structure, so there each call is JSON text.
+    # Span event attributes cannot be nested, so there each call is JSON text.
     return [request(parse(item)[0]) for item in calls]
 
 
@@ -72,7 +75,7 @@ def _served(item: dict[str, Any]) -> list[Part]:
     outcome = result_text(first(item, "error", "output", "outputs", "results", "result"))
     if outcome is None and item.get("status") == "completed":
         outcome = NOT_SHOWN
-    # A call that needed approval is the one that was asked for then.
+    # An approved call takes the id of its approval request.
     known_as = item.get("approval_request_id") or call_id(item)
     served = ServedCall(_name(item), known_as, _arguments(item), outcome, failed)
     shows_an_image = item["type"] == "image_generation_call" and item.get("result")

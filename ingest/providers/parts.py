@@ -1,4 +1,4 @@
-"""Defines what a provider is, and the readers of the parts that several write alike."""
+"""The `Provider` table, part readers that several providers share, and conversion of content to text."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,19 +8,19 @@ from typing import Any, Literal, NamedTuple
 from ingest.common.values import as_text, first
 from ingest.model import Message, Role, ServedCall, ToolRequest
 
-# Libraries put these in place of content that they were told to hide.
+# Placeholders that libraries write in place of redacted content.
 _WITHHELD = {"__REDACTED__", "<elided>", "<REDACTED>", "redacted-by-litellm"}
 _BLOB = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,[A-Za-z0-9+/=]+|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{1024,}=*")
 _TEXT_BLOCK_KEYS = {"type", "text", "json", "cache_control", "citations", "annotations", "meta", "_meta", "id"}
 
 
 class Unknown(NamedTuple):
-    """This is a part of a type that no provider's table has."""
+    """A content part whose type is in no provider's table."""
 
     kind: str
 
 
-# A text is None where it was withheld. A message is a tool's result, or context such as a document.
+# None is redacted text. A `Message` is a tool result, or context such as a retrieved document.
 Part = str | None | ToolRequest | ServedCall | Message | Unknown
 PartReader = Callable[[dict[str, Any]], Sequence[Part]]
 
@@ -31,12 +31,12 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(slots=True, frozen=True)
 class Provider:
-    """This is one provider's way of writing messages.
+    """One provider's message format.
 
-    `parts` has a reader for each value of a part's `type`. Providers that share a type must share its reader.
-    `keyed_parts` has one for each key by which a part with no `type` is known.
-    `finish_kinds` has the meaning of each finish reason, in lower case.
-    The paths say where a whole response keeps its answer, its finish reason and its token counts.
+    - `parts`: a reader for each value of a part's `type`. Providers that share a type must share its reader.
+    - `keyed_parts`: a reader for each key that identifies a part with no `type`.
+    - `finish_kinds`: the meaning of each finish reason, in lower case.
+    - `*_paths`: where a whole response has its answer, finish reason and token usage.
     """
 
     parts: Mapping[str, PartReader] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Provider:
 
 
 def unseen(part: dict[str, Any]) -> list[Part]:
-    """Reads what neither the user sees nor a reply can cite, such as reasoning or a cache marker."""
+    """Ignore a part that the user does not see and a reply cannot cite, such as reasoning or a cache marker."""
     return []
 
 
@@ -69,7 +69,7 @@ def note(modality: str) -> PartReader:
 
 
 def context(value: Any) -> list[Part]:
-    """Reads text that the model was given and the user did not write."""
+    """Return a context message for model input that the user did not write."""
     return [Message("context", result_text(value))] if value else []
 
 
@@ -93,7 +93,7 @@ def call(part: dict[str, Any]) -> list[Part]:
 
 
 def served_call(part: dict[str, Any]) -> list[Part]:
-    """Reads a call that the provider runs itself. Its result is a later part."""
+    """Read a server-side tool call, whose result is a later part."""
     asked = request(part)
     return [ServedCall(asked.name or str(part["type"]), asked.call_id, asked.arguments)]
 
@@ -105,26 +105,26 @@ def result(part: dict[str, Any]) -> list[Part]:
 def result_message(part: dict[str, Any]) -> Message:
     value = first(part, "response", "result", "output", "outputs", "content", "server_tool_call_response", "error")
     failed = bool(first(part, "is_error", "isError", "error", "exception")) or part.get("status") in ("error", "failed")
-    if isinstance(value, dict):  # Anthropic's own tools and the AI SDK tell of a failure by the type of the value.
+    if isinstance(value, dict):  # Anthropic's server tools and the AI SDK signal failure in the value's type.
         value_type = str(value.get("type"))
         failed = failed or value_type.endswith("_error") or value_type.startswith("error-")
     return Message("tool", result_text(value), call_id=call_id(part), is_error=failed)
 
 
 def content_text(value: Any) -> str | None:
-    """Returns any content as text, with a note in place of each blob."""
+    """Return any content as text, with a placeholder for each base64 blob. Return None if it is missing or redacted."""
     text = value if type(value) is str else as_text(value)
     if text is None or (len(text) < 20 and text in _WITHHELD):
         return None
     if len(text) < 512 and ";base64," not in text:
         return text
-    if ";base64," in text or _may_hold_bare_base64(text):
+    if ";base64," in text or _may_contain_bare_base64(text):
         return _BLOB.sub(lambda match: f"[{match[1] or 'binary'}]", text)
     return text
 
 
-def _may_hold_bare_base64(text: str) -> bool:
-    """Looks for a stretch with no space and no quote, which is cheap and spares nearly all text the search."""
+def _may_contain_bare_base64(text: str) -> bool:
+    """Return whether the text has a long run without spaces or quotes: a cheap prefilter for the blob regex."""
     for start in range(0, len(text) - 511, 512):
         stretch = text[start : start + 512]
         if " " not in stretch and '"' not in stretch:
@@ -133,7 +133,7 @@ def _may_hold_bare_base64(text: str) -> bool:
 
 
 def result_text(value: Any) -> str | None:
-    """Returns a tool's result, without the wrapping that frameworks add."""
+    """Return a tool result as text, without the wrapping that frameworks add."""
     if isinstance(value, dict) and value.keys() == {"type", "value"}:
         value = value["value"]
     if isinstance(value, list) and value and all(_is_text_block(item) for item in value):

@@ -1,4 +1,4 @@
-"""Reads what a model was sent and what it answered, from a list of messages or from the provider's whole payload."""
+"""Parsing of a model call's input and output, from a message list or a provider's whole request or response."""
 
 import functools
 import sys
@@ -13,14 +13,14 @@ from ingest.providers.messages import joined_answer, read_messages, with_served_
 from ingest.providers.parts import KeyPath, content_text
 from ingest.providers.usage import fill_usage
 
-# Bedrock's answer lies inside the key that the Responses API's has, so the longer paths are tried first.
+# Bedrock's `output.message` is nested in the Responses API's `output`, so longer paths are tried first.
 _ANSWER_PATHS = sorted((path for item in PROVIDERS for path in item.answer_paths), key=len, reverse=True)
 _FINISH_PATHS = [*(path for item in PROVIDERS for path in item.finish_paths), ("finish_reason",), (0, "finish_reason")]
 _USAGE_PATHS = [path for item in PROVIDERS for path in item.usage_paths]
 
 
 def read_prompt(value: Any) -> list[Message]:
-    """Reads instructions that are given apart from the history: as text, as parts, or as whole messages."""
+    """Parse system instructions that are sent apart from the history, as text, parts or whole messages."""
     if not value:
         return []
     is_message = first(dig(value, 0) or value, "parts", "role") is not None
@@ -34,14 +34,14 @@ def prompt_in(request: Any) -> Any:
 
 
 def fill_request(operation: Operation, value: Any, history: HistoryReader) -> None:
-    """Fills in the input of a call, and the tools that it was offered."""
+    """Set the operation's input messages and tool definitions."""
     if not (isinstance(value, str) and value.startswith("{")):
         operation.input, operation.input_cut = history.read(value)
         return
     request, operation.input_cut = parse(value)
     items = first(request, "messages", "input", "contents", "prompt", "prompts")
     if operation.input_cut and isinstance(items, list):
-        # The cut may have fallen in a later key, such as the tools, and left the messages whole.
+        # The truncation may be in a later key, such as the tools, leaving the messages complete.
         operation.input_cut = next(reversed(request.values())) is items
         if items and isinstance(items[0], list):  # LangChain sends a batch of one conversation.
             items = items[0]
@@ -53,12 +53,12 @@ def fill_request(operation: Operation, value: Any, history: HistoryReader) -> No
 
 
 def fill_response(operation: Operation, value: Any) -> None:
-    """Fills in the answer of a call, and what is still empty of its finish reason, model, id and tokens."""
+    """Set the operation's output, and its finish reason, model, response id and usage where those are still empty."""
     if value is None:
         return
     response, cut = parse(value)
     operation.output_cut = cut
-    if not cut and _is_in_the_standards_form(response):
+    if not cut and _is_genai_answer(response):
         operation.output = read_answer(response)
         operation.finish_reason = operation.finish_reason or str(response[0].get("finish_reason") or "")
         return
@@ -83,8 +83,8 @@ def fill_response(operation: Operation, value: Any) -> None:
         operation.name = operation.name or str(first(response, "model", "model_version", "modelVersion") or "")
 
 
-def _is_in_the_standards_form(value: Any) -> bool:
-    """This is the commonest form, and has nothing of what the providers' own are searched for."""
+def _is_genai_answer(value: Any) -> bool:
+    """Return whether a value is one assistant message of the GenAI conventions, so no provider path need be tried."""
     message = value[0] if isinstance(value, list) and len(value) == 1 else None
     if not isinstance(message, dict) or not message.keys() <= {"role", "parts", "finish_reason"}:
         return False
@@ -92,6 +92,7 @@ def _is_in_the_standards_form(value: Any) -> bool:
 
 
 def is_whole_response(value: Any) -> bool:
+    """Return whether a value is a provider's complete response object rather than just its messages."""
     if isinstance(first(value, "choices", "candidates", "generations"), list):
         return all(isinstance(item, dict | list) for item in first(value, "choices", "candidates", "generations"))
     output = first(value, "output")
@@ -127,7 +128,7 @@ def _is_message(item: Any) -> bool:
 
 
 def read_answer(items: Any, cut: bool = False) -> Message | None:
-    """Returns a model's answer. Of several choices, agents use the first; the items of one response are joined."""
+    """Return the model's answer: the first of several choices, or the items of one response joined."""
     items = items if isinstance(items, list) else [items]
     # What a model says on the way to its final answer is marked as commentary.
     if len(items) > 1 and any(first(item, "phase") == "final_answer" for item in items):
@@ -151,6 +152,6 @@ def _may_be_answer(message: Message) -> bool:
 
 
 def _as_answer(message: Message) -> Message:
-    if message.role == "context":  # Its role is not understood, so it is not taken for a reply.
+    if message.role == "context":  # An unrecognised role must not be taken for a reply.
         return Message("assistant", None, unknown=message.unknown)
     return message if message.role == "assistant" else message._replace(role="assistant")

@@ -1,6 +1,6 @@
-"""Reads token counts, under each provider's and library's names for them.
+"""Parsing of token usage under each provider's and library's field names.
 
-In an operation, as in the GenAI conventions, input includes cached tokens and output includes reasoning tokens.
+In an `Operation`, as in the GenAI conventions, input includes cached tokens and output includes reasoning tokens.
 """
 
 from typing import Any
@@ -46,7 +46,7 @@ _THOUGHTS = ("thoughts_token_count", "thoughtsTokenCount")
 
 
 def fill_usage(operation: Operation, usage: Any) -> None:
-    """Fills what is still empty from a provider's own usage object."""
+    """Set the operation's empty token counts from a provider's usage object."""
     if isinstance(usage, dict):
         counts = _flattened(usage)
         is_apart = not _CACHED_APART.isdisjoint(counts) and "prompt_tokens" not in counts
@@ -54,7 +54,7 @@ def fill_usage(operation: Operation, usage: Any) -> None:
 
 
 def fill_usage_from_attributes(operation: Operation, attributes: dict[str, Any], prefix: str) -> None:
-    """Fills what is still empty from the attributes that begin with the prefix."""
+    """Set the operation's empty token counts from the span attributes that start with `prefix`."""
     counts = {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
     if counts:
         _fill(operation, counts, cached_apart=False)
@@ -67,7 +67,7 @@ def _fill(operation: Operation, counts: dict[str, Any], cached_apart: bool) -> N
     cached = operation.cache_read_tokens + operation.cache_write_tokens
     if not operation.input_tokens:
         operation.input_tokens = as_count(first(counts, *_INPUT)) + (cached if cached_apart else 0)
-    if cached > operation.input_tokens:  # Whatever the names say, they cannot be a part of it.
+    if cached > operation.input_tokens:  # Then the input count cannot include them, whatever the fields are called.
         operation.input_tokens += cached
     if not operation.output_tokens:
         operation.output_tokens = as_count(first(counts, *_OUTPUT)) + as_count(first(counts, *_THOUGHTS))

@@ -1,4 +1,4 @@
-"""Reads the parts of the Vercel AI SDK."""
+"""Content parts of the Vercel AI SDK."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Defines the pieces of work that can fail by themselves."""
+"""Streaming assembly of spans into closed sessions, with timeouts driven by ingestion time."""
 
 import functools
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ from ingest.sessions.open_parts import OpenPart, list_open_parts
 from ingest.sessions.open_trace import OpenTrace, PendingEvent
 from ingest.sessions.session_pool import IsUrgent, SessionPool
 from ingest.sessions.span_tree import find_session_id
-from ingest.sessions.splitting import Share, divide, drop_text
+from ingest.sessions.splitting import ConversationSpans, drop_text, split_by_conversation
 from ingest.sessions.trace_pool import TracePool
 from ingest.sessions.turns import read_turn
 
@@ -26,10 +26,12 @@ MAX_SPANS_IN_TRACE = 10_000
 
 
 class Work(NamedTuple):
+    """A record, trace or session that is processed, and if need be quarantined, on its own."""
+
     kind: Literal["record", "trace", "session"]
     service: str
-    id: str  # It is no secret, and is the same after a restart. A session goes by its first trace.
-    position: int  # A restart needs the log from here on to do it again.
+    id: str  # Safe to log, and stable across restarts. A session uses its lowest trace id.
+    position: int  # The log position from which a replay can redo it.
 
     @property
     def description(self) -> str:
@@ -37,22 +39,22 @@ class Work(NamedTuple):
         return f"{what} {self.id}"
 
 
-# It runs an action for a piece of work, and returns whether that succeeded.
+# Runs the action for a `Work` item, and returns whether it succeeded.
 Attempt = Callable[[Work, Callable[[], object]], bool]
 
 
-def attempt_plainly(work: Work, action: Callable[[], object]) -> bool:
+def attempt_unguarded(work: Work, action: Callable[[], object]) -> bool:
+    """Run the action with no quarantine: any exception propagates."""
     action()
     return True
 
 
 class Assembler:
-    """Gathers the spans of one lane of the log into turns, and the turns into sessions.
+    """The assembler of one log partition: groups spans into turns, and turns into sessions.
 
-    One thread calls it, with the records in the order of the log. It never blocks and reads no clock: each `time` is
-    a log time, so a replay closes the same sessions. A span that cannot be read raises nothing and is counted in
-    `tally`. Results collect in `sessions.closed`, `evaluations`, `dropped_calls` and `to_forward`, which the caller
-    empties as it stores them.
+    Call it from one thread, with records in log order. It never blocks and reads no clock: every `time` is an ingestion
+    time, so a replay closes the same sessions. An unreadable span is counted in `tally` and does not raise. Output
+    accumulates in `sessions.closed`, `evaluations`, `dropped_calls` and `to_forward`, which the caller drains.
     """
 
     def __init__(
@@ -60,13 +62,13 @@ class Assembler:
         config: SessionsConfig,
         is_urgent: IsUrgent | None = None,
         forwards: bool = False,
-        attempt: Attempt = attempt_plainly,
+        attempt: Attempt = attempt_unguarded,
         tally: Counter[str] | None = None,
     ) -> None:
-        """Starts with nothing open.
+        """Create an empty assembler.
 
-        An assembler that `forwards` holds no sessions: its turns collect in `to_forward`, for another assembler's
-        `add_forwarded`. Each trace is read through `attempt`, which may set it aside.
+        With `forwards`, it keeps no sessions: turns accumulate in `to_forward`, for another assembler's
+        `add_forwarded`. Every trace is processed through `attempt`, which may quarantine it.
         """
         self._config = config
         self._forwards = forwards
@@ -76,26 +78,27 @@ class Assembler:
         self.tally: Counter[str] = Counter() if tally is None else tally
         self._traces = TracePool(config, self.tally)
         self.sessions = SessionPool(config, self.tally, is_urgent)
-        # Until a session opens, its traces share a reader. That holds raw text, so it goes with the first of them.
+        # Shared by a session's traces until the session opens. Contains raw text, so it is dropped as soon as one of
+        # those traces is read.
         self._first_histories: dict[SessionKey | None, HistoryReader] = {}
         self.evaluations: list[tuple[Evaluation, float]] = []
         self.dropped_calls: Counter[DroppedCall] = Counter()
         self.to_forward: list[AddressedTurn] = []
-        self._agents: set[tuple[str, str]] = set()  # These services, with their environments, have sent GenAI spans.
+        self._agents: set[tuple[str, str]] = set()  # (service, environment) pairs that have sent GenAI spans.
 
     def share_limits(self, assemblers: int) -> None:
-        """Takes an equal share of the limits on memory, as one of so many assemblers in the process."""
+        """Divide the memory limits by the number of assemblers in the process."""
         self._traces.share_limits(assemblers)
         self.sessions.share_limits(assemblers)
 
     def oldest_position(self) -> int | None:
-        """Returns the earliest log position that something open or not yet stored needs, or None if nothing does."""
+        """Return the oldest log position that an open trace or an undrained session needs, or None if there is none."""
         of_traces = [trace.position for trace in self._traces.open.values()]
         of_sessions = [session.position for session in (*self.sessions.open.values(), *self.sessions.closed)]
         return min(of_traces + of_sessions, default=None)
 
     def add_spans(self, spans: Iterable[Span], time: float, position: int, size: int = 0) -> None:
-        """Adds the spans of one request of `size` bytes, after closing whatever was due by `time`."""
+        """Advance to `time`, then add the spans of one request of `size` bytes."""
         self.advance(time)
         by_trace = defaultdict(list)
         for span in spans:
@@ -106,7 +109,7 @@ class Assembler:
         self._renew_traces(by_trace, size)
 
     def add_events(self, events: Iterable[LogEvent], time: float, position: int, size: int = 0) -> None:
-        """Adds the log records of one request, after closing whatever was due by `time`."""
+        """Advance to `time`, then add the log records of one request of `size` bytes."""
         self.advance(time)
         touched: dict[str, None] = {}
         for item in events:
@@ -119,14 +122,14 @@ class Assembler:
         self._renew_traces(touched, size)
 
     def add_forwarded(self, pieces: Iterable[AddressedTurn], time: float, position: int) -> None:
-        """Adds turns that a forwarding assembler has read, after closing whatever was due by `time`."""
+        """Advance to `time`, then add turns from a forwarding assembler."""
         self.advance(time)
         for piece in pieces:
             work = Work("trace", piece.service, piece.turn.trace_id, position)
             self._attempt(work, functools.partial(self._add_piece, piece, position))
 
     def advance(self, time: float) -> None:
-        """Moves log time on, never back, and closes the traces and sessions whose deadline has come."""
+        """Advance ingestion time, never backwards, and close the traces and sessions whose deadline has passed."""
         self.now = max(self.now, time)
         while min(self._traces.deadlines.earliest, self.sessions.deadlines.earliest) <= self.now:
             # In a tie the trace goes first, since it may keep the session open.
@@ -136,7 +139,7 @@ class Assembler:
                 self._close_trace(trace)
 
     def close_all(self, time: float) -> None:
-        """Closes every trace and session whatever its deadline, as a flush or the end of a file requires."""
+        """Close every trace and session regardless of deadline, for a flush or at the end of a file."""
         self.advance(time)
         for trace_id in list(self._traces.open):
             self._close_trace(self._traces.take(trace_id))
@@ -144,16 +147,16 @@ class Assembler:
         self.sessions.close_all(self.now)
 
     def open_parts(self) -> list[OpenPart]:
-        """Returns what is held of each session, be it in turns or still in spans."""
+        """Return the owner of every buffered session and trace, for erasure."""
         return list_open_parts(self.sessions, self._traces.open.values(), self._session_keys)
 
     def open_session_names(self) -> set[tuple[str, str]]:
-        """Returns the service and the id of each session that has anything open."""
+        """Return (service, session id) for each session that is open or has an open trace."""
         keys = [*self.sessions.open, *(trace.session for trace in self._traces.open.values() if trace.session)]
         return {(key.service, key.id) for key in keys}
 
     def discard(self, trace_ids: set[str]) -> None:
-        """Lets go of these traces, and of the sessions that have no others, unread and unstored."""
+        """Drop these traces without storing them, along with the sessions that have no other trace."""
         for trace_id in self._traces.open.keys() & trace_ids:
             self._first_histories.pop(self._traces.take(trace_id).session, None)
         self.sessions.discard(trace_ids)
@@ -167,7 +170,7 @@ class Assembler:
                 if event.name == EVALUATION:
                     self._add_evaluation(event, span.trace_id, span.resource, self.now)
             if len(trace.spans) >= MAX_SPANS_IN_TRACE:
-                # Read what there is, so that memory stays flat. The rest joins it as a further piece of the turn.
+                # Read it now to bound memory. Later spans join the same turn.
                 self.tally["oversized_traces"] += 1
                 trace.seen = self.now
                 self._read_trace(trace)
@@ -176,7 +179,7 @@ class Assembler:
             self._read_inputs_early(trace)
 
     def _read_inputs_early(self, trace: OpenTrace) -> None:
-        """Frees the resent history of a trace that only waits out its grace, if its session is beyond doubt."""
+        """Free the resent history of an ended trace during its grace period, if its session id is unambiguous."""
         key = trace.session
         if key is None or len(trace.given_ids) != 1:
             return
@@ -201,7 +204,7 @@ class Assembler:
             self.tally["unusable_evaluations"] += 1
 
     def _renew_traces(self, trace_ids: Collection[str], size: int) -> None:
-        """Sets new deadlines for the traces that have just had `size` bytes, and for their sessions."""
+        """Extend the deadlines of traces that just received `size` bytes, and of their sessions; evict any excess."""
         for trace in filter(None, map(self._traces.open.get, trace_ids)):
             self._traces.renew(trace, self.now, size // len(trace_ids))
             if trace.session and trace.session in self.sessions.open:
@@ -214,7 +217,7 @@ class Assembler:
         self._traces.remember(trace)
 
     def _read_trace(self, trace: OpenTrace) -> None:
-        """Reads a turn for each service in the trace, and forwards it or joins it to its session."""
+        """Read a turn for each service in the trace, and forward it or add it to its session."""
         self._first_histories.pop(trace.session, None)
         work = Work("trace", trace.service(), trace.id, trace.position)
         self._attempt(work, functools.partial(self._read_services, trace))
@@ -230,11 +233,11 @@ class Assembler:
         earlier = self._traces.earlier_session(trace)
         for deployment, classified in by_service.items():
             trace_key = SessionKey(*deployment, trace.id)
-            shares = divide(classified, trace, self._session_keys)
-            for share in shares:
-                self._read_share(trace, trace_key, share)
+            conversations = split_by_conversation(classified, trace, self._session_keys)
+            for conversation in conversations:
+                self._read_conversation(trace, trace_key, conversation)
             is_renamed = earlier and trace.session and earlier.id != trace.session.id and not trace.is_named_at_root
-            if len(shares) > 1 or is_renamed:
+            if len(conversations) > 1 or is_renamed:
                 trace.session = trace_key  # A late span with no id could be any conversation's, so it joins none.
 
         plain: dict[tuple[str, str], list[Span]] = defaultdict(list)
@@ -246,46 +249,52 @@ class Assembler:
                 self.dropped_calls[DroppedCall(*deployment, operation="")] += len(spans)
             may_be_an_agent = deployment in self._agents or not self._agents
             is_failed_run = not by_service and any(self._is_failed_run(span, may_be_an_agent) for span in spans)
-            # A long root, or an error, may be that of a turn which was read before a restart.
+            # A long root span or an error may end a turn that was read before a restart.
             may_end_a_turn = any(
                 (span.error and may_be_an_agent)
                 or (span.is_root and (awaited_root or span.end - span.start >= self._config.idle))
                 for span in spans
             )
             if is_failed_run or may_end_a_turn or (trace.given_ids and (awaited_root or trace.earlier_spans)):
-                share = Share(find_session_id(spans, self._session_keys), {}, trace.spans)
-                self._read_share(trace, SessionKey(*deployment, trace.id), share, is_remainder=not is_failed_run)
+                conversation = ConversationSpans(find_session_id(spans, self._session_keys), {}, trace.spans)
+                self._read_conversation(
+                    trace, SessionKey(*deployment, trace.id), conversation, is_remainder=not is_failed_run
+                )
 
     def _is_failed_run(self, span: Span, may_be_an_agent: bool) -> bool:
-        """Return whether a plain span is a conversation's turn that failed before its first model call.
+        """Return whether a non-GenAI span is a turn that failed before its first model call.
 
-        Any request of a web session may have `session.id`, so that counts only on an agent's own internal span.
+        Any web request may have `session.id`, so that key counts only on an INTERNAL span of a possible agent.
         """
         keys = {
             key: None for key in self._session_keys if key != "session.id" or (span.is_internal and may_be_an_agent)
         }
         return bool(span.error) and not keys.keys().isdisjoint(span.attributes) and bool(find_session_id([span], keys))
 
-    def _read_share(self, trace: OpenTrace, trace_key: SessionKey, share: Share, is_remainder: bool = False) -> None:
+    def _read_conversation(
+        self, trace: OpenTrace, trace_key: SessionKey, conversation: ConversationSpans, is_remainder: bool = False
+    ) -> None:
         def read(history: HistoryReader) -> Turn:
             service = trace_key.service
-            turn = read_turn(service, share.classified, share.spans, history, self._config, trace.seen, self.tally)
-            drop_text(turn, share.unowned)
-            turn.is_shared = share.is_one_of_several
+            turn = read_turn(
+                service, conversation.classified, conversation.spans, history, self._config, trace.seen, self.tally
+            )
+            drop_text(turn, conversation.unowned)
+            turn.is_shared = conversation.is_one_of_several
             turn.is_remainder = is_remainder
             trace.awaits_root |= not (turn.has_root or is_remainder)
             return turn
 
-        session_id = share.session_id
+        session_id = conversation.session_id
         if session_id:
             trace.session = trace_key._replace(id=session_id)
         elif trace.session:
-            session_id = trace.id if trace.is_detached() else trace.session.id
+            session_id = trace.id if trace.is_orphan() else trace.session.id
         if self._forwards:
             turn = read(HistoryReader())
             self.to_forward.append(AddressedTurn(trace_key.service, trace_key.environment, session_id, turn))
             return
-        # It is read before a session is opened for it, so that a failure leaves no empty session behind.
+        # Read before opening the session, so that a failure leaves no empty session behind.
         known = self.sessions.open.get(trace_key._replace(id=session_id or trace.id))
         history = known.history if known else HistoryReader()
         turn = read(history)

@@ -1,10 +1,11 @@
-"""Joins the traces of a session into one conversation."""
+"""Construction of a `Session` from its traces: ordering, side calls, turn boundaries, end states and steps."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 
 from ingest.model import Message, Operation, Session, SessionKey, Turn, fuller_version
-from ingest.sessions.duplicates import fold_polls
+from ingest.sessions.duplicates import merge_polls
 from ingest.sessions.end_states import derive_endings
 from ingest.sessions.exchanges import split_into_turns
 from ingest.sessions.histories import recover_outputs
@@ -14,13 +15,13 @@ from ingest.sessions.steps import StepBuilder
 
 
 def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
-    """Returns the session that the traces make, in whatever order they are given. They are left unchanged."""
+    """Return the session that the traces form. They may be in any order, and are not modified."""
     traces = [_ordered_copy(trace) for trace in order_turns(given)]
-    for earlier, trace in pairwise(traces):  # A flag may be evaluated in only the first turn.
+    for earlier, trace in pairwise(traces):  # A feature flag may be evaluated only in the first turn.
         trace.version = fuller_version(trace.version, earlier.version)
-    # Each of these changes the copies, and needs the ones before it: a side call's input is no history to recover
-    # from, and only a turn's last call has its answer replaced.
-    fold_polls(traces)
+    # These passes mutate the copies, and their order matters: outputs must not be recovered from a side call's input,
+    # and only a turn's last call has its answer replaced.
+    merge_polls(traces)
     mark_side_calls(traces, is_named=all(key.id != trace.trace_id for trace in traces))
     recover_outputs(operation for trace in traces for operation in trace.operations)
     for trace in traces:
@@ -37,7 +38,7 @@ def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
     attributes: dict[str, str] = {}
     for trace in reversed(traces):  # The earliest trace's value wins.
         attributes.update(trace.attributes)
-    # A time after the trace was received comes from a wrong clock.
+    # A span time later than its ingestion time comes from a skewed clock.
     start = min(traces[0].start, traces[0].received)
     ends = [min(trace.end, trace.received) for trace in traces]
     return Session(
@@ -54,18 +55,19 @@ def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
 
 
 def _ordered_copy(trace: Turn) -> Turn:
-    copy = trace.copy()
-    copy.operations = [operation.copy() for operation in order_operations(trace.operations)]
-    return copy
+    return replace(trace, operations=[replace(operation) for operation in order_operations(trace.operations)])
 
 
 def order_operations(operations: Iterable[Operation]) -> list[Operation]:
-    """Sorts by time. Some SDKs count whole milliseconds, so ties are common; then the longer history is the later."""
+    """Sort by time. Ties are common with millisecond clocks, and go to the shorter history first."""
     return sorted(operations, key=lambda operation: (operation.start, operation.end, len(operation.input)))
 
 
 def order_turns(turns: Iterable[Turn]) -> list[Turn]:
-    """Sorts by the clock, unless each turn's history continues another's: hosts' clocks can be hours apart."""
+    """Sort by history length if each turn's history extends the previous one, else by start time.
+
+    History is preferred because the clocks of different hosts can be hours apart.
+    """
     by_clock = sorted(turns, key=lambda turn: (min(turn.start, turn.received), turn.start, turn.trace_id))
     histories = {turn.trace_id: _longest_history(turn) for turn in by_clock}
     by_history = sorted(by_clock, key=lambda turn: len(histories[turn.trace_id]))
@@ -76,7 +78,7 @@ def order_turns(turns: Iterable[Turn]) -> list[Turn]:
 
 
 def _longest_history(turn: Turn) -> list[Message]:
-    """Returns the longest whole input of the turn's own model calls, without its system prompts."""
+    """Return the longest untruncated input of the turn's user-facing model calls, without system prompts."""
     inputs = [op.input for op in turn.operations if op.kind == "model" and not op.is_internal and not op.input_cut]
     longest = max(inputs, key=len, default=())
     return [message for message in longest if message.role != "system"]

@@ -1,4 +1,4 @@
-"""Keeps deadlines in order, so that finding the next one takes no search."""
+"""A priority queue of deadlines, shared by the trace pool and the session pool."""
 
 import heapq
 import itertools
@@ -9,11 +9,11 @@ Key = TypeVar("Key")
 
 
 class Deadlines(Generic[Key]):
-    """An entry is never changed or removed. Whoever pops one checks whether it still holds."""
+    """A min-heap with lazy deletion: entries are never updated, so the caller checks whether a popped one is stale."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Key]] = []
-        self._sequence = itertools.count()  # Of two equal deadlines, the one that was set first comes first.
+        self._sequence = itertools.count()  # Breaks ties in insertion order.
 
     @property
     def earliest(self) -> float:

@@ -1,4 +1,4 @@
-"""Makes one operation, with the facts of both, of a call that was traced twice."""
+"""Merging of spans that describe the same call: double instrumentation, and polls for a background response."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,25 +6,25 @@ from dataclasses import fields, replace
 
 from ingest.model import Operation, Turn
 from ingest.otlp.evaluations import response_key
-from ingest.sessions.histories import answer_of, gist, question_of
-from ingest.sessions.span_tree import ClassifiedSpans, Place
+from ingest.sessions.histories import answer_key, answer_of, question_of
+from ingest.sessions.span_tree import Ancestry, ClassifiedSpans
 
-_FOLDED_FIELDS = tuple(field.name for field in fields(Operation) if field.name not in ("inside_tool", "is_poll"))
-_NEIGHBOURS = 16  # A twin begins at nearly the same time, so only a few calls back are compared.
+_MERGED_FIELDS = tuple(field.name for field in fields(Operation) if field.name not in ("inside_tool", "is_poll"))
+_NEIGHBOURS = 16  # A duplicate starts at nearly the same time, so only this many earlier calls are compared.
 
 
 def filled_from(operation: Operation, other: Operation) -> Operation:
-    """Returns a copy of the operation with its empty fields taken from the other."""
-    empty = [name for name in _FOLDED_FIELDS if not getattr(operation, name) and getattr(other, name)]
+    """Return a copy of `operation` with its empty fields taken from `other`."""
+    empty = [name for name in _MERGED_FIELDS if not getattr(operation, name) and getattr(other, name)]
     return replace(operation, **{name: getattr(other, name) for name in empty})
 
 
-def fold_wrappers(operations: list[Operation], places: dict[str, Place]) -> list[Operation]:
-    """Folds a call that a framework and the client under it both traced."""
+def merge_nested(operations: list[Operation], ancestries: dict[str, Ancestry]) -> list[Operation]:
+    """Merge calls that both a framework and the client library beneath it traced, as parent and child spans."""
     by_id = {operation.span_id: operation for operation in operations}
     wrapped = defaultdict(list)
     for inner in operations:
-        outer = by_id.get(places[inner.span_id].parent)
+        outer = by_id.get(ancestries[inner.span_id].parent)
         if outer and outer is not inner and _wraps(outer, inner):
             wrapped[outer.span_id].append(inner.span_id)
     for outer_id in reversed(list(wrapped)):
@@ -44,12 +44,12 @@ def _wraps(outer: Operation, inner: Operation) -> bool:
     return inner.kind == "model" or inner.name in (outer.name, "")
 
 
-def fold_twins(operations: list[Operation], classified: ClassifiedSpans) -> list[Operation]:
-    """Folds a call that two libraries traced side by side. The operations are in order of their start."""
+def merge_overlapping(operations: list[Operation], classified: ClassifiedSpans) -> list[Operation]:
+    """Merge calls that two libraries traced as overlapping spans. `operations` must be sorted by start time."""
     kept: list[Operation] = []
     for operation in operations:
         for index in range(max(0, len(kept) - _NEIGHBOURS), len(kept)):
-            if operation.start < kept[index].end and _are_twins(kept[index], operation, classified):
+            if operation.start < kept[index].end and _are_duplicates(kept[index], operation, classified):
                 kept[index] = filled_from(kept[index], operation)
                 break
         else:
@@ -57,7 +57,7 @@ def fold_twins(operations: list[Operation], classified: ClassifiedSpans) -> list
     return kept
 
 
-def _are_twins(earlier: Operation, later: Operation, classified: ClassifiedSpans) -> bool:
+def _are_duplicates(earlier: Operation, later: Operation, classified: ClassifiedSpans) -> bool:
     if earlier.kind != later.kind or earlier.is_poll or later.is_poll:
         return False
     if earlier.kind != "model":
@@ -75,19 +75,19 @@ def _are_twins(earlier: Operation, later: Operation, classified: ClassifiedSpans
         if has_one_name:
             return earlier.input == later.input
         # Two libraries write the same history differently.
-        return gist(earlier.output) == gist(later.output) and question_of(earlier) == question_of(later)
+        return answer_key(earlier.output) == answer_key(later.output) and question_of(earlier) == question_of(later)
     has_same_tokens = (earlier.input_tokens, earlier.output_tokens) == (later.input_tokens, later.output_tokens)
     return not has_one_name and has_same_tokens and earlier.output_tokens > 0
 
 
-def fold_polls(traces: Sequence[Turn]) -> None:
-    """Give each background call the response that was fetched for it, and drop the fetches from the traces."""
+def merge_polls(traces: Sequence[Turn]) -> None:
+    """Copy each polled response into the background call that requested it, and remove the polls from the traces."""
     polls = [operation for trace in traces for operation in trace.operations if operation.is_poll]
     if not polls:
         return
     calls = [call for trace in traces for call in trace.operations if call.kind == "model" and not call.is_poll]
     finished = {response_key(poll.response_id): poll for poll in polls if poll.finish_reason or poll.output}
-    if not calls:  # They were made in another session, so this is the only place where their answers can be scored.
+    if not calls:  # The calls are in another session, so their answers can be scored only here.
         calls = list(finished.values()) or polls[-1:]
     for call in calls:
         call.is_poll = False

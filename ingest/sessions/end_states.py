@@ -1,4 +1,8 @@
-"""Finds, among all the spans of a turn, what may have kept it from its answer. `end_states` weighs these."""
+"""How each turn ended: answered, failed, cancelled, awaiting approval or unfinished.
+
+`read_interruptions` extracts errors, cancellations and pauses from a trace's spans. `derive_endings` later decides the
+end state from those without needing text, so a turn rebuilt from the dedup index gets the same one.
+"""
 
 import math
 import re
@@ -10,36 +14,36 @@ from ingest.dialects.errors import CANCELLED, PAUSED, UNTYPED
 from ingest.model import EndState, Interruption, Operation, Turn
 from ingest.otlp.spans import Span
 from ingest.sessions.histories import answer_of, asks_for_tools, question_of
-from ingest.sessions.span_tree import ClassifiedSpans, Place
+from ingest.sessions.span_tree import Ancestry, ClassifiedSpans
 
 _RETRIED_WITHIN = 60.0
 # A span may end a little before the one that it encloses, since some libraries end them in callbacks.
 _CLOCK_SLACK = 0.005
-# An error of such a type is raised about the model's reply, which the user therefore never got.
+# Error types raised while checking the model's reply, which the user therefore never got.
 _REJECTS_THE_REPLY = re.compile("guardrail|validation|outputpars|structuredoutput|modelbehavior|json", re.I)
-_BROKEN_STREAMS = {"error": UNTYPED, "failed": UNTYPED, "cancelled": CANCELLED}  # The keys are finish reasons.
+_BROKEN_STREAMS = {"error": UNTYPED, "failed": UNTYPED, "cancelled": CANCELLED}  # Finish reason to error type.
 
 
 def read_interruptions(
     spans: list[Span],
     classified: ClassifiedSpans,
-    place_of: dict[str, Place],
+    ancestry_of: dict[str, Ancestry],
     agents: list[Operation],
     calls: list[Operation],
 ) -> tuple[list[Operation], tuple[Interruption, ...]]:
-    """Return the calls without those tools that only paused for approval, and the interruptions.
+    """Return the calls, minus tool calls that only paused for approval, and the trace's interruptions.
 
-    A paused tool runs, and counts, in a later span.
+    A paused tool call runs, and is counted, in a later span.
     """
     agent_by_id = {agent.span_id: agent for agent in agents}
     found = []
     for span in spans:
-        place = place_of[span.id]
+        ancestry = ancestry_of[span.id]
         item = classified.get(span.id)
         is_agent = item is not None and item.kind == "agent"
         agent = agent_by_id.get(span.id)
         error = agent.error if agent else span.error
-        if (item and not is_agent) or place.in_a_call or place.is_named_aside or not (error or span.events):
+        if (item and not is_agent) or ancestry.in_a_call or ancestry.is_named_aside or not (error or span.events):
             continue
         if error_type := errors.error_type(span, error):
             lost_answer = bool(agent and agent.input and not (answer_of(agent) or agent.arguments))
@@ -66,14 +70,14 @@ def _interruption_at(call: Operation, error_type: str) -> Interruption:
 
 
 def _is_pause(tool: Operation) -> bool:
-    """ADK pauses a tool by giving it a fixed result."""
+    """Return whether a tool call paused for approval: by raising or, in Google's ADK, with a fixed result."""
     if tool.error:
         return tool.error_type == errors.PAUSED
     return "requires confirmation, please approve or reject" in (tool.result or "")[:200]
 
 
 def _was_abandoned(call: Operation, span: Span) -> bool:
-    """Python's SDK records no error for a cancelled task, so its call has a request and no sign of a response."""
+    """Return whether a call has a request but no sign of a response. Python's SDK records no error on cancellation."""
     has_response = call.output or call.finish_reason or call.response_id or call.input_tokens or call.output_tokens
     # Pydantic AI writes the request only with the response. Elsewhere, a span with neither may just be sparse.
     has_request = any(message.text for message in call.input) or span.scope == "pydantic-ai"
@@ -81,7 +85,7 @@ def _was_abandoned(call: Operation, span: Span) -> bool:
 
 
 def _did_not_run(tool: Operation) -> bool:
-    """The Agents SDK opens a tool's span before it asks for approval, and ends it with no result."""
+    """Return whether a tool span has arguments but no outcome, as when OpenAI's Agents SDK awaits approval."""
     return tool.kind == "tool" and tool.arguments is not None and tool.result is None and not tool.error
 
 
@@ -94,11 +98,11 @@ def _awaits_approval(last: Operation, tools: list[Operation], classified: Classi
 
 class Ending(NamedTuple):
     state: EndState
-    cause: Interruption | None = None  # An answered turn has one if an error came after its reply.
+    cause: Interruption | None = None  # Set on an answered turn too, if an error followed the reply.
 
 
 def derive_endings(turns: Sequence[Turn]) -> list[Ending]:
-    """Return the ending of each of a session's turns, and set `is_retried` on the calls that a later turn made good."""
+    """Return the ending of each turn of a session, and set `is_retried` on failed calls that the next turn retried."""
     endings: list[Ending] = []
     following = None
     for turn in reversed(turns):
@@ -112,7 +116,7 @@ def derive_endings(turns: Sequence[Turn]) -> list[Ending]:
 
 
 def _ending_of(turn: Turn, until: float) -> Ending:
-    """`until` is when the user next spoke within the same trace."""
+    """Return a turn's ending. `until` is the start of the next turn in the same trace, or infinity."""
     calls = [call for call in turn.operations if call.kind != "agent" and not call.is_internal]
     model_call = next((call for call in reversed(calls) if call.kind == "model"), None)
     has_replied = model_call is not None and not (_error_of(model_call) or asks_for_tools(model_call))
@@ -131,7 +135,7 @@ def _ending_of(turn: Turn, until: float) -> Ending:
         return Ending("unfinished")
     if not causes:
         return Ending("answered")
-    # The outermost type says most: a timeout cancels the calls under it.
+    # The outermost error is the most informative: a timeout cancels the calls under it.
     outermost = next((item for item in reversed(causes) if item.error_type != UNTYPED), causes[-1])
     if outermost.error_type == PAUSED:
         return Ending("awaiting_approval")
@@ -158,7 +162,7 @@ def _encloses(item: Interruption, call: Operation) -> bool:
 
 
 def _has_ended(turn: Turn, calls: list[Operation], causes: list[Interruption]) -> bool:
-    """An agent's span that failed around all the calls stands for the root, which some exporters filter out."""
+    """Return whether the run is over. A failed agent span around all calls substitutes for a filtered-out root span."""
     if turn.has_root and all(call.start <= turn.finished_until for call in calls):
         return True
     return any(item.is_agent and all(_encloses(item, call) for call in calls) for item in causes)
@@ -172,12 +176,13 @@ def _returned_an_answer(agent: Operation, after: float) -> bool:
 def _lost_the_reply(reply: Operation, causes: list[Interruption], calls: list[Operation]) -> bool:
     """Return whether the spans show that a model's complete reply did not reach the user."""
     was_for_the_agent = reply.is_suspect or reply.is_scratchpad
-    was_for_the_agent |= any(call.error and call.start >= reply.end for call in calls)  # As in ReAct, it named a tool.
+    # A later call failed, so the reply named a tool, as in ReAct.
+    was_for_the_agent |= any(call.error and call.start >= reply.end for call in calls)
     return was_for_the_agent or any(item.lost_answer or _REJECTS_THE_REPLY.search(item.error_type) for item in causes)
 
 
 def _root_cause(causes: list[Interruption], last: Operation | None) -> Interruption:
-    """Return the innermost error with a type. An agent may survive a tool's error, so that one comes last."""
+    """Return the innermost typed error. A tool's error ranks last, since an agent may survive it."""
     if last and last.kind != "model":
         causes = sorted(causes, key=lambda item: item.span_id == last.span_id)
     errors = [item for item in causes if item.error_type not in (CANCELLED, PAUSED)]
@@ -185,7 +190,10 @@ def _root_cause(causes: list[Interruption], last: Operation | None) -> Interrupt
 
 
 def _is_retried(turn: Turn, following: Turn) -> bool:
-    """With no span around the agent's loop, each call is a trace, and so the retry of a failed one is the next."""
+    """Mark and return whether the next trace retried a failed call.
+
+    With no agent span, each attempt is its own trace.
+    """
     failed = next((call for call in turn.operations if not call.is_internal), None)
     retry = next((call for call in following.operations if not call.is_internal), None)
     if not (turn.is_bare_call and failed and retry):

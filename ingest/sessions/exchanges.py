@@ -1,16 +1,16 @@
-"""Makes turns of traces. A voice call has many turns in one trace, and a side call's trace is no turn by itself."""
+"""Turn boundaries. One trace may have many turns, as in a voice call, and a trace of only side calls has none."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ingest.model import Operation, Turn
-from ingest.sessions.histories import answer_of, asks_for_tools, extends, gist, last_answer, question_of
-from ingest.sessions.side_calls import voice_of
+from ingest.sessions.histories import answer_key, answer_of, asks_for_tools, extends, last_answer, question_of
+from ingest.sessions.side_calls import speaker_of
 
-A_PERSONS_PAUSE = 2.0  # Nobody hears or reads an answer, and replies to it, in fewer seconds.
-# A framework writes these in the user's role.
-FRAMEWORKS_WORDS = re.compile(
+MIN_USER_PAUSE = 2.0  # Seconds. No user reads or hears an answer and replies faster.
+# Openings of messages that a framework, not the user, writes under the user role.
+FRAMEWORK_MESSAGE = re.compile(
     r"\W?(?:observation|tool[ _](?:result|output|response)|\d* ?validation|invalid json|system\W"
     r"|your previous response failed)",
     re.IGNORECASE,
@@ -18,7 +18,10 @@ FRAMEWORKS_WORDS = re.compile(
 
 
 def split_into_turns(traces: Sequence[Turn]) -> list[Turn]:
-    """Also sets `opens_turn` on the calls, so that the ledger can split a trace alike when its text is gone."""
+    """Return the turns of a session's traces.
+
+    Also sets `opens_turn` on calls, so that a trace rebuilt without text from the dedup index splits the same way.
+    """
     turns: list[Turn] = []
     side_work: list[Operation] = []
     for trace in traces:
@@ -35,7 +38,7 @@ def split_into_turns(traces: Sequence[Turn]) -> list[Turn]:
 
 
 def _is_side_work(trace: Turn) -> bool:
-    """A run that was interrupted before it had done more than plan is a turn all the same."""
+    """Return whether a trace has only internal calls. A run interrupted while still planning counts as a turn."""
     if not all(operation.is_internal for operation in trace.operations):
         return False
     return not (trace.interruptions and all(operation.is_scratchpad for operation in trace.operations))
@@ -53,8 +56,8 @@ def _split(trace: Turn) -> list[Turn]:
             before = operations[previous]
             # One answer of an agent is one turn, however often it prompts the model.
             is_same_run = call.within == before.within and call.within in answered
-            goes_straight_on = call.start - before.end < A_PERSONS_PAUSE
-            is_the_agents_doing = goes_straight_on and (is_same_run or _is_another_voice(before, call))
+            goes_straight_on = call.start - before.end < MIN_USER_PAUSE
+            is_the_agents_doing = goes_straight_on and (is_same_run or _is_handoff(before, call))
             call.opens_turn |= not is_the_agents_doing and _user_spoke_between(before, call)
             if call.opens_turn:
                 starts.append(previous + 1)
@@ -73,24 +76,24 @@ def _user_spoke_between(before: Operation, call: Operation) -> bool:
         return False
     question = question_of(call)
     is_greeting = not question_of(before)
-    if is_greeting or FRAMEWORKS_WORDS.match(question):
+    if is_greeting or FRAMEWORK_MESSAGE.match(question):
         return False
     index = last_answer(call.input)
-    goes_on = index >= 0 and before.output and gist(call.input[index]) == gist(before.output)
+    goes_on = index >= 0 and before.output and answer_key(call.input[index]) == answer_key(before.output)
     return question != question_of(before) or extends(before, call) or bool(goes_on and call.input != before.input)
 
 
-def _is_another_voice(before: Operation, call: Operation) -> bool:
-    """One agent that hands its work to another puts its instructions in the user's role."""
+def _is_handoff(before: Operation, call: Operation) -> bool:
+    """Return whether `call` is a handoff to another agent, whose instructions arrive under the user role."""
     is_new_run = call.within and call.within != before.within
     if is_new_run and (call.agent == before.agent or last_answer(call.input) >= 0):
         return False  # An agent was run again, on the same conversation.
-    voices = voice_of(before), voice_of(call)
-    return before.agent != call.agent or (voices[0] != voices[1] and all(voice.prompt for voice in voices))
+    speakers = speaker_of(before), speaker_of(call)
+    return before.agent != call.agent or (speakers[0] != speakers[1] and all(speaker.prompt for speaker in speakers))
 
 
 def _turn_of(trace: Turn, operations: list[Operation]) -> Turn:
-    # The span of the whole call, and the wait for the user, are no part of a turn's time.
+    # A turn's duration excludes the agent span, which covers the whole trace and the waits for the user.
     work = [operation for operation in operations if operation.kind != "agent" and not operation.aside]
     start = min(operation.start for operation in work)
     return replace(trace, start=start, end=max(operation.end for operation in work), operations=operations)

@@ -1,4 +1,4 @@
-"""Finds what an agent's traces lack, and how its owner can supply it."""
+"""Instrumentation gaps for the coverage report: what an agent's traces lack, and how to supply it."""
 
 import re
 from typing import NamedTuple
@@ -32,23 +32,25 @@ _ADVICE_ON_CALLS = {
     " lack turns, and rates are biased if the sampler favours errors. Send tracejury all traces.",
 }
 _LABEL = re.compile(r"[\w.: -]{1,60}", re.ASCII)
-# OpenTelemetry's sampler writes the share that it rejects as a hex fraction. An older form is a power of a half.
+# In `tracestate`, `th` is the rejection threshold as a hex fraction; the older `p` means a probability of 2^-p.
 _SAMPLING = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?(?:th:([0-9a-f]{1,14})|p:(\d\d?))")
 
 
 class DroppedCall(NamedTuple):
+    """The key under which spans that no dialect recognised are counted."""
+
     service: str
     environment: str
-    operation: str  # It is empty for the spans of a service that has sent no GenAI span.
+    operation: str  # Empty for a service that has sent no GenAI span.
 
 
 def as_label(name: str) -> str:
-    """Returns a name from a trace that is short and plain enough to count by."""
+    """Return a name from a trace if it is short and plain enough to group by, else "(other)"."""
     return name if _LABEL.fullmatch(name) else "(other)"
 
 
 def gaps_of_call(call: Operation, span: Span) -> tuple[str, ...]:
-    """Names what was not understood of a model call, each as `kind:detail`."""
+    """Return a model call's gaps as `kind:detail`: unknown parts, roles or finish reason, and upstream sampling."""
     messages = (*call.input, call.output) if call.output else call.input
     found = {name for message in messages for name in message.unknown}
     if call.finish_reason and not classify_finish_reason(call.finish_reason):
@@ -70,7 +72,7 @@ def _sampled_share(trace_state: str) -> float:
 
 
 def find_gaps(session: Session) -> list[str]:
-    """Returns each gap of the session once, and then each `kind:detail` once for every model call that has it."""
+    """Return each session-level gap once, followed by each `kind:detail` gap once per model call that has it."""
     calls = [call for call in session.operations("model") if not call.error]
     lacks_content = calls and not any(_has_content(call) for call in calls)
     found = {
@@ -87,7 +89,7 @@ def find_gaps(session: Session) -> list[str]:
 
 
 def _lacks_result(step: Step) -> bool:
-    # A step with no arguments either is of a turn whose text is no longer kept.
+    # A step that lacks arguments too belongs to a turn whose text was not stored.
     return step.traced and step.text is None and not step.error and step.arguments is not None
 
 
@@ -96,7 +98,7 @@ def _has_content(call: Operation) -> bool:
 
 
 def has_whole_content(turn: Turn) -> bool:
-    """Says whether all that the turn's model calls were given and said was captured."""
+    """Return whether the input and output of every successful model call in the turn were captured in full."""
     for call in turn.operations:
         if call.kind == "model" and not call.error:
             has_answer = call.output is not None and (call.output.text is not None or bool(call.output.requests))
@@ -106,7 +108,7 @@ def has_whole_content(turn: Turn) -> bool:
 
 
 def describe_gap(gap: str, count: int, traces: int, calls: int) -> tuple[float, str]:
-    """Returns the share of traces or model calls that have a gap, and a sentence with that share and the remedy."""
+    """Return the share of traces or model calls that have a gap, and a sentence with that share and the remedy."""
     kind, _, detail = gap.partition(":")
     share = min(1.0, count / max(1, calls if detail else traces))
     shown = f"{max(share, 0.01):.0%}"  # A rare gap must not read as 0%.

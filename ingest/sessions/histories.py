@@ -1,4 +1,4 @@
-"""Compares a model's answers with the history that later calls were given."""
+"""Helpers for comparing a model's answers with the history that later calls resend."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
@@ -10,7 +10,7 @@ from ingest.providers.messages import joined_answer
 
 
 def last_answer(messages: Sequence[Message]) -> int:
-    """Returns the index of the model's last message, or -1 if there is none."""
+    """Return the index of the last assistant message, or -1 if there is none."""
     index = len(messages) - 1
     while index >= 0 and messages[index].role != "assistant":
         index -= 1
@@ -22,7 +22,7 @@ def prompt_of(call: Operation) -> str:
 
 
 def question_of(call: Operation) -> str:
-    """Returns the newest thing that the user's role said to a model or an agent."""
+    """Return the text of the last user message in a call's input, or ""."""
     for message in reversed(call.input):
         if message.role == "user":
             return (message.text or "").strip()
@@ -33,8 +33,8 @@ def answer_of(call: Operation) -> str:
     return ((call.output and call.output.text) or "").strip()
 
 
-def gist(answer: Message) -> Hashable:
-    """Returns what stays the same when a library puts an answer in the history, respacing arguments and text."""
+def answer_key(answer: Message) -> Hashable:
+    """Return a key that matches an answer to its copy in later history, where whitespace and arguments may differ."""
     if answer.requests:
         return tuple([(request.name, request.call_id) for request in answer.requests])
     return (answer.text or "").strip()
@@ -47,7 +47,7 @@ def asks_for_tools(call: Operation) -> bool:
 
 
 def extends(earlier: Operation, later: Operation) -> bool:
-    """Says whether the later call was given all of the earlier one's conversation, and more."""
+    """Return whether the earlier call's input is a proper prefix of the later one's, ignoring system prompts."""
     before = _conversation(earlier)
     after = _conversation(later)
     return 0 < len(before) < len(after) and after[: len(before)] == before
@@ -58,7 +58,7 @@ def _conversation(call: Operation) -> list[Message]:
 
 
 def recover_outputs(operations: Iterable[Operation]) -> None:
-    """Fills in a call's missing content from the next call's history, where that still holds it."""
+    """Fill in each model call's missing content, in place, from the history that the next call resends."""
     calls = [op for op in operations if op.kind == "model" and not op.is_internal and not op.error]
     for call, later in reversed(list(pairwise(calls))):
         index = last_answer(later.input)
@@ -75,7 +75,7 @@ def recover_outputs(operations: Iterable[Operation]) -> None:
 
 
 def _may_lack(answer: Message | None, resent: Message) -> bool:
-    """LiteLLM leaves out the ids of tool calls, and Pipecat the calls."""
+    """Return whether an output may be less complete than its resent copy. LiteLLM omits call ids, and Pipecat calls."""
     if answer is None or (answer.text is None and not answer.unknown):
         return True
     return bool(resent.requests) and not any(request.call_id for request in answer.requests)

@@ -1,7 +1,8 @@
-"""Finds what is new in a model call's input.
+"""Detection of what is new in a model call's input.
 
-Every call resends history, which may be windowed, summarised or edited. What is new is therefore found by position,
-after the model's own last message, and never by comparing texts: a user may say "yes" thrice.
+Every call resends history, which may be windowed, summarised or edited. New messages are therefore found by position,
+after the last assistant message, and never by comparing text: a user may say "yes" three times. System prompts are
+compared sentence by sentence.
 """
 
 import re
@@ -9,45 +10,46 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ingest.model import Message, Operation
-from ingest.sessions.histories import gist, last_answer
+from ingest.sessions.histories import answer_key, last_answer
 
 _PIECE = re.compile(r"[^\n]+?(?:[.!?] |。|$)", re.MULTILINE)
 
 
 @dataclass(slots=True)
-class Thread:
-    """This is one line of conversation: the user's, or that of an agent inside a tool."""
+class ThreadState:
+    """The last seen state of one message history: the user's conversation, or that of an agent inside a tool."""
 
     answer: Message | None = None
     answer_was_scratchpad: bool = False
     started: bool = False
-    fresh: int = 0  # The model's last message ended at this index of the previous input.
-    pending: tuple[Message, ...] = ()  # These messages followed it.
-    this_turn: dict[Message, int] = field(default_factory=dict)  # This counts each message's steps in the turn.
+    fresh: int = 0  # Index just after the last assistant message of the previous input.
+    pending: tuple[Message, ...] = ()  # The previous input from `fresh` on.
+    # Number of steps already made for each message in this turn.
+    this_turn: dict[Message, int] = field(default_factory=dict)
 
     def locate_new(self, call: Operation) -> tuple[int, int]:
-        """Returns two indexes of a call's input: that of history which no span produced, and that of new messages."""
+        """Return the indexes in a call's input at which untraced history starts and at which new messages start."""
         messages = call.input
         fresh = last_answer(messages) + 1
         if self.answer is not None:
-            known = gist(self.answer)
+            known = answer_key(self.answer)
             for index in reversed(range(fresh)):
                 if messages[index].role != "assistant":
                     continue
-                if gist(messages[index]) == known:
+                if answer_key(messages[index]) == known:
                     return index + 1, fresh
                 if _begins(self.answer, messages[index]):
                     return index + 1, index + 1
         if not self.started:
             return 0, fresh
-        if call.input_cut:  # All that came through is old.
+        if call.input_cut:  # Whatever survived truncation is old.
             return len(messages), len(messages)
         return fresh, fresh
 
     def count_repeated(self, fresh: int, pending: tuple[Message, ...]) -> int:
-        """Returns how many of the pending messages the last call was given too.
+        """Return how many leading messages of `pending` the previous call also received.
 
-        That happens where the history leaves the model's messages out, and so only grows at its end.
+        Nonzero only if the history omits assistant messages, and so only grows at its end.
         """
         known = len(self.pending)
         has_grown = fresh == self.fresh and len(pending) > known
@@ -57,24 +59,25 @@ class Thread:
 
 
 def _begins(answer: Message, resent: Message) -> bool:
-    """Says whether the history has the answer's parallel calls one by one, and this is the first of them."""
+    """Return whether `resent` is the first of an answer's parallel tool calls, resent as one message each."""
     return len(answer.requests) > 1 and resent.requests == answer.requests[:1] and bool(resent.requests[0].call_id)
 
 
 class Prompts:
+    """The prompt text that each speaker has received. A speaker is (whether the call is internal, agent name)."""
+
     def __init__(self) -> None:
         self._texts: dict[tuple[bool, str], set[str]] = defaultdict(set)
         self._pieces: dict[tuple[bool, str], set[str]] = {}
 
     def is_first(self, speaker: tuple[bool, str]) -> bool:
-        """`speaker` says whether the call is internal, and has its agent's name."""
         return not self._texts[speaker]
 
     def remember(self, speaker: tuple[bool, str], text: str) -> None:
         self._texts[speaker].add(text)
 
-    def news_in(self, speaker: tuple[bool, str], text: str) -> str:
-        """Returns the sentences of a text that the speaker has not been given before."""
+    def new_sentences(self, speaker: tuple[bool, str], text: str) -> str:
+        """Return the sentences of `text` that the speaker has not received before, and remember them."""
         if text in self._texts[speaker]:
             return ""
         if speaker not in self._pieces:  # Most prompts never change, and are never split.

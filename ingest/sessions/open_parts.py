@@ -1,4 +1,4 @@
-"""Says whose each open session and trace is, so that someone can be erased from memory and from the log."""
+"""The session and user that own each open session and trace, so that a user can be erased from memory and the log."""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -10,22 +10,22 @@ from ingest.sessions.open_session import OpenSession
 from ingest.sessions.open_trace import OpenTrace
 from ingest.sessions.session_pool import SessionPool
 from ingest.sessions.span_tree import find_attribute, find_session_id, lineage
-from ingest.sessions.splitting import Share, divide
+from ingest.sessions.splitting import ConversationSpans, split_by_conversation
 
 
 class OpenPart(NamedTuple):
-    """An open session, or one conversation's share of an open trace."""
+    """An open session, or one conversation's spans in an open trace."""
 
     key: SessionKey
     user_ids: tuple[str, ...]
     trace_ids: tuple[str, ...]
-    lacks_root: bool = False  # Its id may yet turn out to be a guardrail's or a sub-agent's.
-    awaits_its_id: bool = False  # It lacks its root, and only some of its model calls have the id.
-    linked_traces: tuple[str, ...] = ()  # It has no id, and would join the session of one of these.
+    lacks_root: bool = False  # The id may still turn out to be a guardrail's or a sub-agent's.
+    awaits_its_id: bool = False  # No root span yet, and only some model calls have the id.
+    linked_traces: tuple[str, ...] = ()  # Span link targets, whose session this part would join for lack of an id.
 
     @property
     def trace_key(self) -> SessionKey:
-        """The key by its trace, which nobody else has."""
+        """The key with the first trace id in place of the session id, which other users cannot share."""
         return self.key._replace(id=self.trace_ids[0])
 
 
@@ -34,7 +34,7 @@ def part_of_session(session: OpenSession) -> OpenPart:
 
 
 def list_open_parts(sessions: SessionPool, traces: Iterable[OpenTrace], keys: Mapping[str, None]) -> list[OpenPart]:
-    """Return the parts as they would be if each trace were read now."""
+    """Return all open and undrained sessions, and the parts that each open trace would yield if it were read now."""
     parts = [part_of_session(session) for session in (*sessions.open.values(), *sessions.closed)]
     return parts + [part for trace in traces for part in _parts_of_trace(trace, keys)]
 
@@ -44,17 +44,19 @@ def _parts_of_trace(trace: OpenTrace, keys: Mapping[str, None]) -> list[OpenPart
     links = () if trace.session else tuple(link for span in trace.spans.values() for link in span.linked_traces)
     whole = OpenPart(key, (trace.user_id(),), (trace.id,), lacks_root=not trace.has_root, linked_traces=links)
 
-    def part_of(service: str, environment: str, share: Share) -> OpenPart:
-        calls = [item.span for item in share.classified.values() if item.kind == "model"]
+    def part_of(service: str, environment: str, conversation: ConversationSpans) -> OpenPart:
+        calls = [item.span for item in conversation.classified.values() if item.kind == "model"]
         is_on_every_call = all(find_session_id(lineage(call, trace.spans), keys) for call in calls)
         return whole._replace(
-            key=SessionKey(service, environment, share.session_id or key.id),
-            user_ids=(find_attribute(list(share.spans.values()), dialects.USER_KEYS),),
+            key=SessionKey(service, environment, conversation.session_id or key.id),
+            user_ids=(find_attribute(list(conversation.spans.values()), dialects.USER_KEYS),),
             awaits_its_id=whole.lacks_root and not is_on_every_call,
         )
 
     parts = []
     with contextlib.suppress(Exception):  # A trace that cannot be read must not stop an erasure.
         for deployment, classified in trace.classify_by_service().items():
-            parts += [part_of(*deployment, share) for share in divide(classified, trace, keys)]
+            parts += [
+                part_of(*deployment, conversation) for conversation in split_by_conversation(classified, trace, keys)
+            ]
     return parts or [whole]

@@ -1,4 +1,4 @@
-"""Defines a session that is still taking turns."""
+"""A session that is still receiving turns, and the merging of late spans and log records into a known turn."""
 
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field, replace
@@ -8,23 +8,29 @@ from ingest.model import Operation, SessionKey, Turn, fuller_version
 from ingest.providers.history import HistoryReader
 from ingest.sessions.duplicates import filled_from
 
-MAX_TURNS = 2000  # An id with more is most likely a constant, and no conversation's.
-_LOGGED_WITHIN = 1.0  # A call's last log record may be written so many seconds after its span has ended.
+MAX_TURNS = 2000  # An id with more turns is most likely a constant, not a conversation's.
+_LOGGED_WITHIN = 1.0  # Seconds by which a call's last log record may trail its span.
 
 
 @dataclass(slots=True)
 class OpenSession:
+    """The buffered turns of a session, from its first turn until it is stored. Times are ingestion times.
+
+    `SessionPool` packs (compresses) the least recently used sessions, and a session may close while packed. Call
+    `unpack` before reading `turns` of a closed session.
+    """
+
     key: SessionKey
-    named: bool  # If the agent did not name it, its id is that of its one trace.
+    named: bool  # Has a session id. Otherwise `key.id` is the id of its only trace.
     opened: float
     position: int
     deadline: float = 0.0
     closed: float = 0.0
-    partition: Hashable = 0  # This is the part of the log that `position` is in.
+    partition: Hashable = 0  # The log partition that `position` refers to.
     user_ids: tuple[str, ...] = ()
-    false_alarms: int = 0  # So often a new turn has seemed to fail a P0 rule, which the whole session did not.
-    overflow_of: str = ""  # This is the stored id of its own session, if that had no room for it.
-    linked_trace: str = ""  # It has no id, and belongs to the session that has this trace, if there is one.
+    false_alarms: int = 0  # Times that a new turn alone failed a P0 rule which the whole session passed.
+    overflow_of: str = ""  # Stored id of the session that this turn belongs to, if that reached `MAX_TURNS`.
+    linked_trace: str = ""  # Span link target. Lacking an id, this session joins the one that has that trace.
     history: HistoryReader = field(default_factory=HistoryReader)
     _turns: dict[str, Turn] = field(default_factory=dict)
     _packed: PackedTurns | None = None
@@ -58,7 +64,7 @@ class OpenSession:
 
 
 def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
-    """Joins a turn, or a further piece of one, to a session's turns. Returns whether it brought anything new."""
+    """Add a turn to `turns`, or merge it into the turn of the same trace. Return whether it had any new span."""
     known = turns.get(turn.trace_id)
     if known is None:
         turns[turn.trace_id] = turn
@@ -84,22 +90,25 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
 
 
 def may_follow_link(users: Iterable[str], host_users: Iterable[str], target: Turn | None) -> bool:
-    """Return whether a trace with no id belongs to the conversation that has the `target` of its span link.
+    """Return whether a trace with no session id may join the session that contains its span link's `target`.
 
-    A queue's consumer also links to its producer, and may serve someone else.
+    The users must match: a queue's consumer also links to its producer, and may serve someone else.
     """
     return target is not None and not target.is_shared and set(users) <= {"", *host_users}
 
 
 def joined_operations(known: Turn, piece: Turn) -> list[Operation]:
-    """Returns the operations of both. One whose id is not among its turn's `span_ids` is made of log records alone."""
+    """Return the merged operations of two pieces of one trace.
+
+    An operation whose id is not in its turn's `span_ids` was built from log records alone.
+    """
     traced = {op.span_id: op for op in known.operations if op.span_id in known.span_ids}
     logged = [op for op in known.operations if op.span_id not in known.span_ids]
-    news = piece.span_ids - known.span_ids
-    with_new_records = _with_records(news)
+    new_ids = piece.span_ids - known.span_ids
+    with_new_records = _with_records(new_ids)
     in_two_parts = with_new_records & _with_records(known.span_ids)
     for operation in piece.operations:
-        if operation.span_id in news:
+        if operation.span_id in new_ids:
             traced[operation.span_id] = operation
         elif operation.span_id in with_new_records:
             logged.append(operation)
@@ -108,24 +117,24 @@ def joined_operations(known: Turn, piece: Turn) -> list[Operation]:
         if span_id in traced:
             traced[span_id] = _with_logged_content(traced[span_id], operation, operation.span_id in in_two_parts)
         elif span_id not in known.span_ids | piece.span_ids or not traced:
-            traced[span_id] = operation  # Else they are an agent's, and repeat what its calls have.
+            traced[span_id] = operation  # Otherwise the records are an agent's, and repeat its calls' content.
     return list(traced.values())
 
 
 def _with_records(names: set[str]) -> set[str]:
-    """Returns the spans that have log records, among the names that `Span.known_as` gives."""
+    """Return the ids of the spans that have log records, given dedup keys from `Span.known_as`."""
     return {name.partition("@")[0] for name in names if "@" in name}
 
 
 def _call_around(logged: Operation, operations: dict[str, Operation]) -> str:
-    """Returns the call into which the span of some log records was folded, or else that span's own id."""
+    """Return the span id of the model call that was running when the records were logged, else their own span id."""
     calls = [call for call in operations.values() if call.kind == "model" and call.end > call.start]
     around = [call for call in calls if call.start <= logged.start <= call.end + _LOGGED_WITHIN]
     return max(around, key=lambda call: call.start).span_id if around else logged.span_id
 
 
 def _with_logged_content(known: Operation, logged: Operation, in_two_parts: bool) -> Operation:
-    if known.kind in ("tool", "retrieval"):  # The records were read as a model call's, for want of their span.
+    if known.kind in ("tool", "retrieval"):  # Without their span, the records were read as a model call.
         arguments = logged.input[0].text if logged.input else None
         result = logged.output.text if logged.output else None
         return filled_from(known, replace(known, arguments=arguments, result=result))

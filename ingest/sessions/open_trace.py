@@ -1,4 +1,4 @@
-"""Defines a trace that is still taking spans and log records."""
+"""A trace that is still receiving spans and log records."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from ingest.sessions.span_tree import ClassifiedSpan, ClassifiedSpans, find_attr
 
 
 class PendingEvent(NamedTuple):
-    """This is the event of a log record, which may arrive before the span that it belongs to."""
+    """A log record's event, which may arrive before its span."""
 
     span_id: str
     event: Event
@@ -24,26 +24,31 @@ class PendingEvent(NamedTuple):
 
 @dataclass(slots=True)
 class OpenTrace:
+    """The buffered spans and log records of a trace. Times are ingestion times.
+
+    A trace can be read more than once, as when spans arrive after it closed. Each such batch is a piece.
+    """
+
     id: str
     opened: float
-    position: int  # This is the log position of its first record.
+    position: int  # Log position of the first record.
     seen: float = 0.0
     deadline: float = 0.0
-    size: int = 0  # This is its share, in bytes, of the requests that brought its spans.
+    size: int = 0  # Bytes: its share of the requests that brought its spans.
     has_root: bool = False
     has_genai: bool = False
-    awaits_root: bool = False  # An earlier piece of it was read as an unfinished turn.
-    session: SessionKey | None = None  # Until one of its spans has an id, this is the session of its earlier pieces.
+    awaits_root: bool = False  # An earlier piece was read as an unfinished turn.
+    session: SessionKey | None = None  # That of earlier pieces, until a span of this one has a session id.
     is_named_at_root: bool = False
-    # This has the ids of the spans and parents in its earlier pieces, run together, if only those had the session's id.
+    # Concatenated span and parent ids of earlier pieces, if the session id was not on the root span.
     earlier_spans: str = ""
-    given_ids: set[str] = field(default_factory=set)  # These are all the conversation ids that its spans have.
+    given_ids: set[str] = field(default_factory=set)  # Every session id found on its spans.
     spans: dict[str, Span] = field(default_factory=dict)
-    # The key is `LogEvent.identity`, so that a resent record counts once.
+    # Keyed by `LogEvent.identity`, so that a resent record counts once.
     events: dict[tuple[int, int], PendingEvent] = field(default_factory=dict)
 
     def add(self, span: Span, session_keys: dict[str, None]) -> None:
-        """Adds a span, unless it has been sent before, and notes what it says of the trace."""
+        """Add a span, unless it is a duplicate, and update the trace's root and session id."""
         if mlflow.SPAN_TYPE in span.attributes:
             mlflow.unquote_attributes(span)
         self.has_root |= span.is_root
@@ -59,23 +64,23 @@ class OpenTrace:
     def has_several_ids(self) -> bool:
         return len(self.given_ids) > 1
 
-    def is_detached(self) -> bool:
-        """Return whether a late piece with no id hangs from a span that has yet to come, with an id of its own."""
+    def is_orphan(self) -> bool:
+        """Return whether this late piece has no session id, and a parent span that may supply one has not arrived."""
         if self.given_ids or not self.earlier_spans or not (self.has_genai or self.events):
             return False
         needed = {span.parent_id or span.id for span in self.spans.values() if not span.is_root}
         needed.update(pending.span_id for pending in self.events.values())
-        present = {span.id for span in self.spans.values() if not span.is_stand_in}
+        present = {span.id for span in self.spans.values() if not span.is_placeholder}
         return any(span_id not in self.earlier_spans for span_id in needed - present)
 
     def attach_events(self) -> None:
-        """Gives each span the events of its log records, in order of time.
+        """Append each log record's event to its span, in time order.
 
-        Where the span is not here, a stand-in takes them. It is joined to the span in their session.
+        If the span is missing, a placeholder span takes the events, and is merged with the real one in the session.
         """
         for span_id, event, resource in sorted(self.events.values(), key=lambda pending: pending.event.time):
             if span_id not in self.spans and is_content(event):
-                self.spans[span_id] = self._stand_in(span_id, event.time / 1e9, resource)
+                self.spans[span_id] = self._placeholder(span_id, event.time / 1e9, resource)
                 self.has_genai = True
             if span := self.spans.get(span_id):
                 span.events.append(event)
@@ -84,12 +89,12 @@ class OpenTrace:
         return find_attribute(list(self.spans.values()), dialects.USER_KEYS)
 
     def service(self) -> str:
-        """Names the service whose agent it is most likely about. A trace with no GenAI span is no agent's."""
+        """Return the service most likely to be the agent, or "" if the trace has no GenAI span."""
         if self.session:
             return self.session.service
         return next((span.resource.service for span in self.spans.values() if self.has_genai), "")
 
-    def _stand_in(self, span_id: str, time: float, resource: Resource) -> Span:
+    def _placeholder(self, span_id: str, time: float, resource: Resource) -> Span:
         return Span(
             trace_id=self.id,
             id=span_id,
@@ -103,11 +108,11 @@ class OpenTrace:
             events=[],
             lost_attributes=False,
             resource=resource,
-            is_stand_in=True,
+            is_placeholder=True,
         )
 
     def dropped_calls(self, classified: Iterable[ClassifiedSpans]) -> list[DroppedCall]:
-        """Returns the spans that look like model calls and that no dialect knows, but for those around or in one."""
+        """Return unrecognised spans that look like model calls, except ancestors and children of known calls."""
         known = {span_id: item for of_a_service in classified for span_id, item in of_a_service.items()}
         unknown = [span for span in self.spans.values() if span.id not in known and dialects.may_have_answer(span)]
         if not unknown:
@@ -123,7 +128,7 @@ class OpenTrace:
         ]
 
     def classify_by_service(self) -> dict[tuple[str, str], ClassifiedSpans]:
-        """Returns the GenAI spans of each service and environment that took part in the trace."""
+        """Return the trace's GenAI spans, grouped by (service, environment)."""
         if not self.has_genai:
             return {}
         by_service: dict[tuple[str, str], ClassifiedSpans] = defaultdict(dict)

@@ -1,4 +1,4 @@
-"""A late turn makes a new revision of a session, whose earlier text is only in the stored transcript."""
+"""Restoration of text in a session revision, since earlier turns keep their text only in the stored transcript."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,9 +7,9 @@ from ingest.model import Step
 
 
 def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> list[Step]:
-    """Returns a revision's steps with the text of the stored transcript. A fragment never replaces a fuller text.
+    """Return a revision's steps with text from the stored transcript. A fragment never replaces fuller text.
 
-    `arrived` has the ids of the spans that brought this revision.
+    `arrived` has the ids of the late spans that caused the revision.
     """
     stored_by_id = {step.id: step for step in stored}
     stored_inputs: dict[str, list[Step]] = defaultdict(list)
@@ -30,9 +30,10 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
                 restored.append(step)
             continue
         for given in stored_inputs[step.id]:
-            if step.internal and not (given.internal or step.id in were_internal):  # It turns out to be a side call.
+            # The step is now known to be a side call.
+            if step.internal and not (given.internal or step.id in were_internal):
                 continue
-            # History that stood in for a missing turn gives way to that turn.
+            # Inherited history that substituted for a missing turn is dropped once that turn arrives.
             gives_way = previous_is_new and (given.inherited or given.kind == "system")
             if not gives_way:
                 restored.append(replace(given, turn=step.turn))
@@ -55,12 +56,12 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
 
 
 def _has_just_run(step: Step, earlier: Step) -> bool:
-    """Return whether a stored request now has its span, with named arguments that may have been edited."""
+    """Return whether a stored tool request now has its span, with named arguments that a reviewer may have edited."""
     return step.traced and not earlier.traced and (step.arguments or "").startswith('{"')
 
 
 def _followers(steps: list[Step], stored: list[Step]) -> dict[str, list[Step]]:
-    """Returns the stored steps that came from an agent's own span, by the id of the step that they followed."""
+    """Return the stored steps that came from an agent span, keyed by the id of the step that they followed."""
     present = {step.id for step in steps}
     followers: dict[str, list[Step]] = defaultdict(list)
     anchor = ""

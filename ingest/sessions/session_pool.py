@@ -1,4 +1,4 @@
-"""Holds the sessions that may still get turns, and closes each when it is idle, urgent or full."""
+"""The buffer of open sessions, which closes each when it is idle, too old, too long or needed urgently."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -11,23 +11,27 @@ from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_f
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
 _PACKED_FOR_EACH_UNPACKED = 50
 
-# It is asked after each new, live turn. If it says yes, the session closes at once, and later turns make a revision.
+# Called after each new turn that is not back-dated. True closes the session at once; later turns make a revision.
 IsUrgent = Callable[[OpenSession, Turn], bool]
 
 
 class SessionPool:
-    """What closes collects in `closed`, which the caller empties as it stores them."""
+    """The open sessions of one partition. Closed ones accumulate in `closed` until `take_closed`.
+
+    To bound memory, only the most recently used sessions, up to 2% of `max_open`, stay unpacked.
+    """
 
     def __init__(self, config: SessionsConfig, tally: Counter[str], is_urgent: IsUrgent | None) -> None:
         self._config = config
         self._tally = tally
         self._is_urgent = is_urgent
         self._max_open = config.max_open
-        # These are ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
+        # OrderedDict, since a plain dict is slow to find its oldest key after many deletions.
         self.open: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._session_of_trace: dict[SessionKey, SessionKey] = {}
-        self._linked_to: dict[SessionKey, set[SessionKey]] = {}  # It has, by trace, the sessions that wait for it.
+        # Span link target to the sessions that wait for that trace.
+        self._linked_to: dict[SessionKey, set[SessionKey]] = {}
         self.deadlines: Deadlines[SessionKey] = Deadlines()
         self.closed: list[OpenSession] = []
         self.closed_urgently = False
@@ -36,7 +40,7 @@ class SessionPool:
         self._max_open = max(1, self._config.max_open // pools)
 
     def get_or_open(self, trace_key: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
-        """Returns the session of a trace. Without an id, its key is `trace_key`."""
+        """Return a trace's session, opening it if needed. Without a session id, its key is `trace_key`."""
         earlier = self.open.get(self._session_of_trace.get(trace_key, trace_key))
         if earlier and session_id in ("", earlier.key.id):
             session = earlier
@@ -46,21 +50,22 @@ class SessionPool:
                 self.open[key] = OpenSession(key, named=bool(session_id), opened=opened, position=position)
             session = self.open[key]
             self._session_of_trace[trace_key] = key
-            if earlier and earlier.key == trace_key:  # This piece of the trace names the conversation at last.
+            if earlier and earlier.key == trace_key:  # A later piece of the trace has supplied the session id.
                 self._merge(earlier, into=session)
         session.position = min(session.position, position)
         return session
 
     def join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
-        """Adds a turn to its session, which is idle from `seen`. An urgent or full session is closed as of `joined`."""
+        """Add a turn, restarting the idle timeout from `seen`. An urgent or full session closes at time `joined`."""
         session.unpack()
         is_new = add_turn(session.turns, turn)
         if turn.user_id and turn.user_id not in session.user_ids:
             session.user_ids += (turn.user_id,)
         self.keep_open(session, seen)
         session = self._follow_links(session, turn)
-        self._note_as_used(session)
-        # Of back-dated traffic, the failing sessions would be stored alone, and pass for all of their minute.
+        self._touch(session)
+        # Back-dated sessions never close urgently: the failing ones would be stored first, and bias their minute's
+        # rate.
         is_live = (
             is_new and not session.turns[turn.trace_id].is_remainder and turn.received - turn.end < _LIVE_WITHIN_SECONDS
         )
@@ -72,12 +77,12 @@ class SessionPool:
 
     def keep_open(self, session: OpenSession, seen: float) -> None:
         deadline = min(seen + self._config.idle, session.opened + self._config.max_age)
-        if not session.deadline:  # A session has one entry among the deadlines, which `close_earliest` moves on.
+        if not session.deadline:  # One heap entry per session, which `close_earliest` re-adds if it is stale.
             self.deadlines.add(session.key, deadline)
         session.deadline = max(session.deadline, deadline)
 
     def close_earliest(self) -> None:
-        """Closes the session with the earliest deadline, unless that has moved since it was set."""
+        """Close the session with the earliest deadline, unless that deadline has since been extended."""
         key, deadline = self.deadlines.pop()
         session = self.open.get(key)
         if session and session.deadline <= deadline:
@@ -96,7 +101,7 @@ class SessionPool:
         self.deadlines.clear()
 
     def discard(self, trace_ids: set[str]) -> None:
-        """Lets go of the sessions that have no other traces than these."""
+        """Drop the open and closed sessions whose traces are all in `trace_ids`."""
         for session in list(self.open.values()):
             if trace_ids.issuperset(session.trace_ids):
                 self._take(session.key)
@@ -108,8 +113,8 @@ class SessionPool:
         self.closed_urgently = False
         return closed
 
-    def _note_as_used(self, session: OpenSession) -> None:
-        """Keeps the sessions that were used last as they are. The others are compressed."""
+    def _touch(self, session: OpenSession) -> None:
+        """Mark a session as most recently used, and pack the least recently used one if too many are unpacked."""
         self._unpacked[session.key] = session
         self._unpacked.move_to_end(session.key)
         if len(self._unpacked) > max(1, self._max_open // _PACKED_FOR_EACH_UNPACKED):
@@ -155,7 +160,7 @@ class SessionPool:
             self._session_of_trace[into.key._replace(id=turn.trace_id)] = into.key
 
     def _take(self, key: SessionKey) -> OpenSession:
-        """Takes a session out for good, so that no later piece of its traces is led to it."""
+        """Remove a session and its index entries, so that no later piece of its traces is routed to it."""
         self._unpacked.pop(key, None)
         session = self.open.pop(key)
         for trace_id in session.trace_ids:

@@ -1,4 +1,4 @@
-"""Works out what each span takes over from the spans above it."""
+"""Queries over a trace's span tree: what a span inherits from its ancestors, and attribute lookup across spans."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -17,43 +17,45 @@ class ClassifiedSpan(NamedTuple):
     dialect: Dialect
 
 
-ClassifiedSpans = dict[str, ClassifiedSpan]  # The key is the span's id.
+ClassifiedSpans = dict[str, ClassifiedSpan]  # By span id.
 
 
-class Place(NamedTuple):
-    parent: str = ""  # This is the nearest GenAI span above, past any HTTP or framework spans between them.
+class Ancestry(NamedTuple):
+    """What a span inherits from its ancestors."""
+
+    parent: str = ""  # Nearest GenAI ancestor, skipping HTTP and framework spans.
     agent: str = ""
-    tool: str = ""  # This is the span of the tool inside which it ran.
+    tool: str = ""  # Span id of the enclosing tool call or retrieval.
     is_guarded: bool = False
-    is_named_aside: bool = False
+    is_named_aside: bool = False  # Matches `sessions.side_calls`, or an ancestor does.
     is_planning: bool = False
-    in_a_call: bool = False  # It ran inside a model call, a tool or a retrieval.
+    in_a_call: bool = False  # Inside a model call, a tool call or a retrieval.
     reaches_root: bool = False  # Every span from here up to a root has ended.
 
 
-_AT_THE_TOP = Place()
+_NO_ANCESTORS = Ancestry()
 
 
-def places(classified: ClassifiedSpans, trace: dict[str, Span], side_calls: SideCalls) -> dict[str, Place]:
-    """Returns the place of each span of the trace."""
-    found: dict[str, Place] = {}
+def ancestries(classified: ClassifiedSpans, trace: dict[str, Span], side_calls: SideCalls) -> dict[str, Ancestry]:
+    """Return the ancestry of every span in the trace, by span id."""
+    found: dict[str, Ancestry] = {}
     for span_id in trace:
         path = []
         while span_id in trace and span_id not in found:
-            found[span_id] = _AT_THE_TOP  # This also ends a cycle of parents.
+            found[span_id] = _NO_ANCESTORS  # Also breaks a cycle of parent ids.
             path.append(trace[span_id])
             span_id = trace[span_id].parent_id
         for span in reversed(path):
-            found[span.id] = _place(span, found.get(span.parent_id, _AT_THE_TOP), classified, side_calls)
+            found[span.id] = _ancestry(span, found.get(span.parent_id, _NO_ANCESTORS), classified, side_calls)
     return found
 
 
-def _place(span: Span, above: Place, classified: ClassifiedSpans, side_calls: SideCalls) -> Place:
+def _ancestry(span: Span, above: Ancestry, classified: ClassifiedSpans, side_calls: SideCalls) -> Ancestry:
     parent = classified.get(span.parent_id)
     own_agent = dialects.agent_name(*classified[span.id]) if span.id in classified else ""
     is_named = matches(span.name, side_calls.spans) or matches(own_agent, side_calls.agents)
     kinds = dialects.declared_kinds(span)
-    return Place(
+    return Ancestry(
         parent=span.parent_id if parent else above.parent,
         agent=own_agent or above.agent,
         tool=span.parent_id if parent and parent.kind in ("tool", "retrieval") else above.tool,
@@ -75,7 +77,7 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def lineage(span: Span, trace: dict[str, Span]) -> list[Span]:
-    """Returns a span and those of its service above it, the outermost first."""
+    """Return a span's ancestors within its service, outermost first, followed by the span itself."""
     line = {span.id: span}
     while (parent := trace.get(span.parent_id)) and parent.id not in line:
         if parent.resource.service != span.resource.service:
@@ -85,19 +87,19 @@ def lineage(span: Span, trace: dict[str, Span]) -> list[Span]:
 
 
 def find_attribute(spans: Sequence[Span], keys: Mapping[str, None], accepts: Callable[[str], bool] = bool) -> str:
-    """Returns the value of the first key that any of the spans, or failing that their resource, has a value for."""
+    """Return the first accepted value of `keys` on any of the spans, else on their resource, else ""."""
     wanted = keys.keys()
-    holders = [span.attributes for span in spans if not wanted.isdisjoint(span.attributes.keys())]
-    if holders and (value := _first_value(holders, keys, accepts)):
+    sources = [span.attributes for span in spans if not wanted.isdisjoint(span.attributes.keys())]
+    if sources and (value := _first_value(sources, keys, accepts)):
         return value
     if spans and not wanted.isdisjoint(spans[0].resource.attributes.keys()):
         return _first_value([spans[0].resource.attributes], keys, accepts)
     return ""
 
 
-def _first_value(holders: list[dict[str, Any]], keys: Iterable[str], accepts: Callable[[str], bool]) -> str:
+def _first_value(sources: list[dict[str, Any]], keys: Iterable[str], accepts: Callable[[str], bool]) -> str:
     for key in keys:
-        for attributes in holders:
+        for attributes in sources:
             if attributes.get(key) is not None and accepts(str(attributes[key])):
                 return str(attributes[key])
     return ""
@@ -108,11 +110,11 @@ def find_session_id(spans: Sequence[Span], keys: Mapping[str, None]) -> str:
 
 
 def _names_a_conversation(value: str) -> bool:
-    """Agent Framework gives the id of the previous response, which is new at every call. Spring AI has a default."""
+    """Return whether a value is a real session id, and not Spring AI's default or Agent Framework's response id."""
     return value not in ("", "default") and not value.startswith("resp_")
 
 
 def outermost_first(classified: ClassifiedSpans) -> list[Span]:
-    """Returns the spans by start. Of two that start together, the one that ends later comes first."""
+    """Return the spans sorted by start time, with the longer first in a tie."""
     spans = [item.span for item in classified.values()]
     return sorted(spans, key=lambda span: (span.start, -span.end))

@@ -1,4 +1,4 @@
-"""Makes the steps of a conversation from its turns."""
+"""Conversion of a session's turns into the flat list of steps that scorers read."""
 
 from collections import defaultdict
 
@@ -6,20 +6,20 @@ from ingest.dialects.errors import CANCELLED
 from ingest.model import Interruption, Message, Operation, Step, StepKind
 from ingest.sessions.end_states import Ending
 from ingest.sessions.histories import asks_for_tools, last_answer, question_of
-from ingest.sessions.new_input import Prompts, Thread
+from ingest.sessions.new_input import Prompts, ThreadState
 from ingest.sessions.tool_calls import ToolCalls
 
-FAILURE_SUFFIX = "-error"  # It ends the id of a step that stands for a failed run.
+FAILURE_SUFFIX = "-error"  # Id suffix of the synthetic step for a failed run.
 _STEP_KINDS: dict[str, StepKind] = {"system": "system", "user": "user", "assistant": "assistant"}
-_LEAST_TEMPLATE = 40  # A message that adds so many characters to the user's question is a template around it.
+_MIN_TEMPLATE_CHARS = 40  # Characters beyond the user's question that make a message a prompt template.
 
 
 class StepBuilder:
-    """Turns are added in order."""
+    """An accumulator of `steps`, which adds each resent message only once. Add turns in order."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._threads: dict[str, Thread] = defaultdict(Thread)
+        self._threads: dict[str, ThreadState] = defaultdict(ThreadState)
         self._tools = ToolCalls(self.steps)
         self._prompts = Prompts()
         self._turn = 0
@@ -48,7 +48,7 @@ class StepBuilder:
                 step.end_state = ending.state
 
     def _add_failure(self, cause: Interruption, begin: int) -> None:
-        """End a failed turn on a step that has its error, in the place of the reply."""
+        """End a failed turn with a step that has its error in place of the reply."""
         answers = [step for step in self.steps[begin:] if step.kind == "assistant" and not step.inherited]
         last = next((step for step in reversed(answers) if not step.internal), None)
         error = cause.message or cause.error_type
@@ -72,7 +72,7 @@ class StepBuilder:
 
     def _add_call(self, call: Operation, unopened_agents: dict[str, Operation]) -> None:
         if call.aside:
-            # Its input repeats the conversation, so only the results of its own tools are taken from there.
+            # A side call's input repeats the conversation, so take only its own tools' results.
             for message in call.input[last_answer(call.input) + 1 :]:
                 if message.role == "tool":
                     self._tools.add_result(message, call, is_new=True)
@@ -104,11 +104,11 @@ class StepBuilder:
             if is_first:
                 self._prompts.remember(speaker, message.text or "")
                 self._add_message(call, index, message)
-            elif news := self._prompts.news_in(speaker, message.text or ""):
-                self._add_message(call, index, Message("context", news)).name = "system prompt"
+            elif new_text := self._prompts.new_sentences(speaker, message.text or ""):
+                self._add_message(call, index, Message("context", new_text)).name = "system prompt"
 
     def _add_input(self, call: Operation) -> None:
-        """Adds what is new in a model call's input."""
+        """Add steps for the messages that are new in a model call's input."""
         thread = self._threads[call.thread]
         unseen, fresh = thread.locate_new(call)
         self._add_history(call, unseen, fresh)
@@ -127,9 +127,9 @@ class StepBuilder:
             counts[message] = counts.get(message, 0) + 1
             # A retry within a turn is given the same user message again.
             if index >= repeated and counts[message] > thread.this_turn.get(message, 0):
-                if thread.answer_was_scratchpad:  # The framework answers it in the user's role.
-                    news = self._prompts.news_in((call.is_internal, call.agent), message.text or "")
-                    message = Message("context", news)
+                if thread.answer_was_scratchpad:  # The framework's feedback on a scratchpad comes under the user role.
+                    new_text = self._prompts.new_sentences((call.is_internal, call.agent), message.text or "")
+                    message = Message("context", new_text)
                 step = self._add_message(call, len(call.input) - len(pending) + index, message)
                 step.cut = call.input_cut
                 step.inherited = history_was_replaced and index < newest
@@ -198,24 +198,24 @@ class StepBuilder:
             thread.answer = None if call.output_cut else answer
 
     def _unwrap_question(self, question: str, begin: int, call: Operation) -> None:
-        """Where the model was given the user's question inside a template, makes context of the rest."""
+        """Split a templated user message into the bare question and a context step."""
         asked = [step for step in self.steps[begin:] if step.kind == "user" and not step.inherited]
         text = (asked[-1].text or "") if asked else ""
-        if question and question in text and len(text) - len(question) >= _LEAST_TEMPLATE:
+        if question and question in text and len(text) - len(question) >= _MIN_TEMPLATE_CHARS:
             asked[-1].text = question
             self._add_message(call, "template", Message("context", text))
             self._prompts.remember((False, call.agent), text)
 
     def _add_agents_context(self, agent: Operation, receiver: Operation) -> None:
-        """Adds the instructions and the documents that are on an agent's span, and in no model call's input."""
+        """Add the instructions and retrieved documents that are on an agent span but in no model call's input."""
         given = [message.text for message in agent.input if message.role in ("system", "context")]
         for number, text in enumerate(filter(None, [*given, agent.result])):
             is_in_input = receiver is not agent and any(text in (message.text or "") for message in receiver.input)
-            if not is_in_input and (news := self._prompts.news_in((False, agent.agent), text)):
-                self._add_message(receiver, f"context{number}", Message("context", news))
+            if not is_in_input and (new_text := self._prompts.new_sentences((False, agent.agent), text)):
+                self._add_message(receiver, f"context{number}", Message("context", new_text))
 
     def _add_agents_exchange(self, agent: Operation, begin: int) -> None:
-        """Adds the question and the answer as the agent's own span has them, where no model call shows them."""
+        """Add the question and the answer from an agent span, where no model call has them."""
         shown = [step for step in self.steps[begin:] if not step.internal and not step.inherited]
         question = agent.input[-1] if agent.input and not agent.input_cut else None
         if (

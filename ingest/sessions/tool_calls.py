@@ -1,6 +1,6 @@
-"""Makes one step of each tool call.
+"""Joining of the records of a tool call into one step.
 
-A call leaves up to three signs: the model's request, the tool's span, and the result in the next model call's input.
+There are up to three: the model's request, the tool's span, and the result in the next model call's input.
 """
 
 import ast
@@ -14,7 +14,7 @@ from ingest.model import NOT_SHOWN, Message, Operation, ServedCall, Step, ToolRe
 
 
 def _argument_values(arguments: str | None) -> Hashable:
-    """Returns the values of a call without their names, which some libraries leave off the tool's span."""
+    """Return a call's argument values without their names, which some libraries omit from the tool span."""
     value, _ = parse(arguments)
     if isinstance(value, dict):
         values = list(value.values())
@@ -25,7 +25,7 @@ def _argument_values(arguments: str | None) -> Hashable:
     return tuple(sorted(map(str, values)))
 
 
-# These are the ways to pair a request with a span, from the surest to the last resort.
+# Keys for matching a request to a span, most reliable first.
 _PAIRINGS: tuple[Callable[[Step | Operation], Hashable], ...] = (
     lambda call: call.call_id and (call.name, call.call_id),
     lambda call: call.arguments and (call.name, canonical(call.arguments)),
@@ -35,7 +35,7 @@ _PAIRINGS: tuple[Callable[[Step | Operation], Hashable], ...] = (
 
 
 class ToolCalls:
-    """Adds tool steps to the list that it is given. Each turn's calls go between `start_turn` and `end_turn`."""
+    """A builder that appends tool steps to a shared list. Bracket each turn with `start_turn` and `end_turn`."""
 
     def __init__(self, steps: list[Step]) -> None:
         self._steps = steps
@@ -43,7 +43,7 @@ class ToolCalls:
         self._runs: list[Operation] = []
         self._requested: list[Step] = []
         self._unpaired: dict[str, Step] = {}
-        # Each thread has the calls whose result has not been resent yet.
+        # Calls whose result has not been resent yet, by `Operation.thread`.
         self._awaiting: dict[str, list[Step]] = defaultdict(list)
 
     def start_turn(self, turn: int, runs: list[Operation]) -> None:
@@ -54,7 +54,7 @@ class ToolCalls:
         self._unpaired = {}
 
     def add_requests(self, asker: Step, message: Message, call: Operation) -> None:
-        """Adds a step for each tool that a model's message asks for. `asker` is the step of that message."""
+        """Add a step for each tool call that a model message requests. `asker` is that message's step."""
         named = [(index, request) for index, request in enumerate(message.requests) if request.name]
         steps = [_step_of(asker, f"{asker.id}.{index}", request) for index, request in named]
         self._steps += steps
@@ -64,11 +64,11 @@ class ToolCalls:
             self._requested += steps
 
     def add_served(self, answer: Step, message: Message, call: Operation) -> None:
-        """Adds a step for each tool that the provider ran on the way to an answer, or fills one that was waiting."""
+        """Add a step for each server-side tool call in a message, or complete the pending step with its id."""
         awaiting = self._awaiting[call.thread]
         for index, served in enumerate(message.served):
             step = next((step for step in awaiting if step.call_id and step.call_id == served.call_id), None)
-            if step:  # It needed approval, or the provider paused before it ended.
+            if step:  # Pending from an earlier response: it needed approval, or the provider paused.
                 awaiting.remove(step)
             elif served.name:
                 step = _step_of(answer, f"{answer.id}:{index}", served)
@@ -82,7 +82,7 @@ class ToolCalls:
                 awaiting.append(step)
 
     def add_run(self, run: Operation) -> None:
-        """Adds a tool's span, which is a step of its own until `end_turn` finds the request behind it."""
+        """Add a step for a tool or retrieval span. `end_turn` merges it into the matching request, if there is one."""
         kind: Any = run.kind
         step = Step(
             kind=kind,
@@ -98,7 +98,7 @@ class ToolCalls:
         self._unpaired[run.span_id] = step
 
     def add_result(self, message: Message, call: Operation, is_new: bool) -> None:
-        """Gives a result from a model call's input to the step that waits for it, unless that has one already."""
+        """Copy a tool result from a model input into its pending step, unless that already has one."""
         step = self._take_step_for(message, self._awaiting[call.thread])
         if step and step.text is None:
             step.text = message.text
@@ -107,7 +107,7 @@ class ToolCalls:
                 step.error = "error"
 
     def _take_step_for(self, result: Message, awaiting: list[Step]) -> Step | None:
-        """Returns the step that a result answers, and takes it out of `awaiting`."""
+        """Return the step that a result belongs to, removing it from `awaiting`."""
         for step in awaiting:
             if step.call_id == result.call_id and result.tool_name in ("", step.name):
                 awaiting.remove(step)
@@ -122,7 +122,7 @@ class ToolCalls:
         return None
 
     def end_turn(self) -> None:
-        """Merges each of the turn's spans into the request behind it, where one can be found."""
+        """Merge each of the turn's tool spans into its matching request, where there is one."""
         requests = self._requested
         runs = self._runs
         for pairing in _PAIRINGS:
@@ -136,7 +136,7 @@ class ToolCalls:
                 key = pairing(run)
                 if key and queues[key]:
                     _fill_from_run(queues[key].popleft(), run)
-                    self._unpaired[run.span_id].id = ""  # This marks the span's own step as merged.
+                    self._unpaired[run.span_id].id = ""  # Marks the span's own step for removal.
                 else:
                     runs_left.append(run)
             requests = [step for step in requests if not step.traced]
@@ -178,7 +178,7 @@ def _fill_from_run(step: Step, run: Operation) -> None:
         step.cut = run.arguments is not None and parse(run.arguments)[1]
     elif run.arguments and run.arguments != step.arguments:
         step.arguments = _arguments_that_ran(step.arguments, run.arguments)
-    # The span has the result as the tool gave it, where the history may have a Python repr; unless it was cut short.
+    # Prefer the span's result, unless it is truncated: the history may have only a Python repr.
     if step.text is None or (run.result is not None and not step.text.startswith(run.result)):
         step.text = run.result
 
@@ -211,5 +211,5 @@ def _arguments_that_ran(requested: str, traced: str) -> str:
 
 
 def _is_same(asked: object, traced: object) -> bool:
-    """An exporter may cut a long value short."""
+    """Return whether two values are equal, allowing for an exporter that truncated the traced one."""
     return str(asked) == str(traced) or (len(str(traced)) > 50 and str(asked).startswith(str(traced)))

@@ -1,4 +1,4 @@
-"""Holds the traces that may still get spans, and says when each has waited long enough."""
+"""The buffer of open traces, with their timeouts and memory limits."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
@@ -13,17 +13,17 @@ from ingest.sessions.open_trace import OpenTrace
 
 Value = TypeVar("Value")
 
-TRACE_GRACE = 10.0  # SDKs batch for 5 s, and log records trail the root.
-# A long turn's conversation id may be on its root alone, which ends last, so such a trace is given longer.
-_NAMELESS_PATIENCE = 3
+TRACE_GRACE = 10.0  # Seconds after the root span. SDKs batch for 5 s, and log records trail the root.
+# Idle timeouts that an orphan trace waits: its session id may be only on the root span, which ends last.
+_ORPHAN_TIMEOUT_FACTOR = 3
 _TRACES_REMEMBERED = 20_000
-_SPANS_REMEMBERED = 250  # This and the next are for each trace.
+_SPANS_REMEMBERED = 250  # Per trace, as is the next limit.
 _FAILURES_REMEMBERED = 3
-_MAX_BUFFERED_BYTES = 128 * 2**20  # An unread span has its whole history, so past this, traces are read early.
+_MAX_BUFFERED_BYTES = 128 * 2**20  # Unread spans contain their whole history, so past this limit traces are read early.
 
 
 class _EarlierPieces(NamedTuple):
-    """What the later spans of a trace need to know of those that have been read. `OpenTrace` has the same fields."""
+    """The `OpenTrace` fields that are kept after a trace is read, for spans that arrive later."""
 
     session: SessionKey | None
     has_root: bool
@@ -37,19 +37,19 @@ class TracePool:
         self._config = config
         self._tally = tally
         self._max_open = config.max_open
-        self._max_held_bytes = _MAX_BUFFERED_BYTES
-        self._held_bytes = 0
-        # These are ordered, since a plain dict gets slow at finding its oldest key once many have been removed.
+        self._max_buffered_bytes = _MAX_BUFFERED_BYTES
+        self._buffered_bytes = 0
+        # OrderedDict, since a plain dict is slow to find its oldest key after many deletions.
         self.open: OrderedDict[str, OpenTrace] = OrderedDict()
-        self._ended: OrderedDict[str, None] = OrderedDict()  # These traces have their root.
+        self._ended: OrderedDict[str, None] = OrderedDict()  # Open traces whose root span has arrived.
         self._read_before: OrderedDict[str, _EarlierPieces] = OrderedDict()
-        # These are roots and failed spans. Work may go on under them, as when a request only starts it.
+        # Root and failed spans of closed traces. Children may still arrive, as when a request only starts the work.
         self._early_spans: OrderedDict[str, list[Span]] = OrderedDict()
         self.deadlines: Deadlines[str] = Deadlines()
 
     def share_limits(self, pools: int) -> None:
         self._max_open = max(1, self._config.max_open // pools)
-        self._max_held_bytes = _MAX_BUFFERED_BYTES // pools
+        self._max_buffered_bytes = _MAX_BUFFERED_BYTES // pools
 
     def get_or_open(self, trace_id: str, now: float, position: int) -> OpenTrace:
         trace = self.open.get(trace_id)
@@ -61,35 +61,37 @@ class TracePool:
         return trace
 
     def renew(self, trace: OpenTrace, now: float, size: int) -> None:
-        """Sets a new deadline for a trace that has just had `size` bytes."""
+        """Restart the timeout of a trace that just received `size` bytes."""
         trace.size += size
-        self._held_bytes += size
+        self._buffered_bytes += size
         wait = self._config.idle
         if trace.has_root:
             wait = min(TRACE_GRACE, wait)
             self._ended[trace.id] = None
         elif trace.has_genai and trace.session is None:
-            wait *= _NAMELESS_PATIENCE
+            wait *= _ORPHAN_TIMEOUT_FACTOR
         trace.seen = now
         trace.deadline = min(now + wait, trace.opened + self._config.max_age)
         self.deadlines.add(trace.id, trace.deadline)
 
     def take_earliest(self) -> OpenTrace | None:
-        """Takes out the trace with the earliest deadline. Returns None if that deadline no longer holds."""
+        """Remove and return the trace with the earliest deadline, or return None if that deadline was extended."""
         trace_id, deadline = self.deadlines.pop()
         trace = self.open.get(trace_id)
         if trace is None or trace.deadline != deadline:
             return None
-        patience = min(trace.seen + _NAMELESS_PATIENCE * self._config.idle, trace.opened + self._config.max_age)
-        if deadline < patience and trace.is_detached():
-            trace.deadline = patience
-            self.deadlines.add(trace_id, patience)
+        orphan_deadline = min(
+            trace.seen + _ORPHAN_TIMEOUT_FACTOR * self._config.idle, trace.opened + self._config.max_age
+        )
+        if deadline < orphan_deadline and trace.is_orphan():
+            trace.deadline = orphan_deadline
+            self.deadlines.add(trace_id, orphan_deadline)
             return None
         return self.take(trace_id)
 
     def take_excess(self) -> Iterator[OpenTrace]:
-        """Takes out traces until the rest are within the limits. Their later spans still join their turns."""
-        while self._held_bytes > self._max_held_bytes and self.open:
+        """Evict and yield the oldest traces until the limits are met. Their later spans still join their turns."""
+        while self._buffered_bytes > self._max_buffered_bytes and self.open:
             yield self.take(next(iter(self._ended or self.open)))
         while len(self.open) > self._max_open:
             self._tally["closed_early"] += 1
@@ -98,23 +100,23 @@ class TracePool:
     def take(self, trace_id: str) -> OpenTrace:
         trace = self.open.pop(trace_id)
         self._ended.pop(trace_id, None)
-        self._held_bytes -= trace.size
+        self._buffered_bytes -= trace.size
         return trace
 
     def empty(self, trace: OpenTrace) -> None:
-        """Lets go of the spans of a trace that has been read, and stays open."""
-        self._held_bytes -= trace.size
+        """Free the spans of a trace that has been read but stays open."""
+        self._buffered_bytes -= trace.size
         trace.size = 0
         trace.spans = {}
         trace.given_ids = set()
         trace.events = {}
 
     def remember(self, trace: OpenTrace) -> None:
-        """Note what later spans of a trace that has been read will need to know."""
+        """Keep what late spans of a closed trace will need to find their session and their ancestors."""
         is_plain = not (trace.has_genai or trace.id in self._read_before)
         if not trace.is_named_at_root or is_plain:
             roots = [_without_content(span) for span in trace.spans.values() if span.is_root]
-            # An error has yet to be read into a turn only if no GenAI span has come.
+            # Keep failed spans only if no turn was read from them, as when no GenAI span has arrived.
             failed = [span for span in trace.spans.values() if span.error and is_plain]
             if roots or failed:
                 _remember(self._early_spans, trace.id, roots + failed[-_FAILURES_REMEMBERED:])
@@ -123,7 +125,7 @@ class TracePool:
         span_ids = ""
         if trace.session and not trace.is_named_at_root:
             span_ids = trace.earlier_spans
-            if not trace.is_detached():
+            if not trace.is_orphan():
                 span_ids += "".join(span.id + span.parent_id for span in trace.spans.values())
         earlier = _EarlierPieces(
             trace.session,

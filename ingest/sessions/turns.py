@@ -1,4 +1,4 @@
-"""Reads the spans of one service in one trace into a turn."""
+"""Conversion of one service's spans in one trace into a `Turn`."""
 
 import logging
 from collections import Counter
@@ -11,18 +11,18 @@ from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, UNVERSIONED, Opera
 from ingest.otlp.evaluations import response_key
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
-from ingest.sessions.duplicates import fold_twins, fold_wrappers
+from ingest.sessions.duplicates import merge_nested, merge_overlapping
 from ingest.sessions.end_states import read_interruptions
 from ingest.sessions.gaps import gaps_of_call
 from ingest.sessions.span_tree import (
+    Ancestry,
     ClassifiedSpan,
     ClassifiedSpans,
-    Place,
+    ancestries,
     find_attribute,
     is_root_of_its_service,
     matches,
     outermost_first,
-    places,
 )
 
 logger = logging.getLogger(__name__)
@@ -41,22 +41,22 @@ def read_turn(
     received: float,
     tally: Counter[str],
 ) -> Turn:
-    """Read one service's part of a trace into a turn.
+    """Read one service's part of a trace into a turn. An unreadable span is counted in `tally`, and does not raise.
 
-    `classified` has its GenAI spans, of which there may be none, and `trace` has every span, by id.
+    `classified` has the service's GenAI spans, possibly none. `trace` has every span, by id.
     """
     genai_spans = outermost_first(classified)
-    place_of = places(classified, trace, config.side_calls)
+    ancestry_of = ancestries(classified, trace, config.side_calls)
     _link_wrappers(genai_spans, trace)
-    agents, calls = _read_operations(genai_spans, classified, place_of, history, config.side_calls, tally)
+    agents, calls = _read_operations(genai_spans, classified, ancestry_of, history, config.side_calls, tally)
 
     own_spans = [span for span in trace.values() if span.resource.service == service]
-    roots = [span for span in own_spans if is_root_of_its_service(span, trace) and not place_of[span.id].in_a_call]
-    calls, interruptions = read_interruptions(own_spans, classified, place_of, agents, calls)
+    roots = [span for span in own_spans if is_root_of_its_service(span, trace) and not ancestry_of[span.id].in_a_call]
+    calls, interruptions = read_interruptions(own_spans, classified, ancestry_of, agents, calls)
     # Work may go on after the root has ended, as when a request only starts it.
-    finished = [*roots, *(item.span for item in classified.values() if _is_finished(item, place_of))]
-    if not classified:  # These plain spans are the rest of a turn whose calls came before.
-        finished += [span for span in own_spans if place_of[span.id].reaches_root]
+    finished = [*roots, *(item.span for item in classified.values() if _is_finished(item, ancestry_of))]
+    if not classified:  # Only non-GenAI spans: the remainder of a turn whose calls arrived earlier.
+        finished += [span for span in own_spans if ancestry_of[span.id].reaches_root]
 
     spans = genai_spans or own_spans
     all_spans = genai_spans + [span for span in trace.values() if span.id not in classified]
@@ -81,51 +81,51 @@ def read_turn(
     )
 
 
-def _is_finished(item: ClassifiedSpan, place_of: dict[str, Place]) -> bool:
-    return item.kind == "agent" or place_of[item.span.id].reaches_root
+def _is_finished(item: ClassifiedSpan, ancestry_of: dict[str, Ancestry]) -> bool:
+    return item.kind == "agent" or ancestry_of[item.span.id].reaches_root
 
 
 def _read_operations(
     spans: list[Span],
     classified: ClassifiedSpans,
-    place_of: dict[str, Place],
+    ancestry_of: dict[str, Ancestry],
     history: HistoryReader,
     side_calls: SideCalls,
     tally: Counter[str],
 ) -> tuple[list[Operation], list[Operation]]:
-    """Return the agents that have content or an error, and the calls in order of their start."""
+    """Return the agent runs that have content or an error, and the calls sorted by start time."""
     calls = []
     agents: dict[str, Operation] = {}
-    within = {"": ""}  # This has, for each span, the agent whose answer its work leads to.
-    for span in _parents_first(spans, place_of):
-        place = place_of[span.id]
-        within[span.id] = within.get(place.parent, "")
+    within = {"": ""}  # Span id to the span id of its enclosing agent run.
+    for span in _parents_first(spans, ancestry_of):
+        ancestry = ancestry_of[span.id]
+        within[span.id] = within.get(ancestry.parent, "")
         if classified[span.id].kind != "agent":
             operation = _read_operation(classified[span.id], history, tally)
-            calls.append(_placed(operation, span, place, within[span.id], side_calls))
-        elif not (place.tool or place.is_guarded or _has_answer(agents.get(within[span.id]))):
+            calls.append(_with_ancestry(operation, span, ancestry, within[span.id], side_calls))
+        elif not (ancestry.tool or ancestry.is_guarded or _has_answer(agents.get(within[span.id]))):
             agent = _read_operation(classified[span.id], HistoryReader(), tally)
             if agent.input or agent.result or agent.error or _has_answer(agent):
-                agents[span.id] = _placed(_without_history(agent), span, place, "", side_calls)
+                agents[span.id] = _with_ancestry(_without_history(agent), span, ancestry, "", side_calls)
                 within[span.id] = span.id
     history.end_turn()
     calls.sort(key=lambda operation: (operation.start, -operation.end))
-    return list(agents.values()), fold_twins(fold_wrappers(calls, place_of), classified)
+    return list(agents.values()), merge_overlapping(merge_nested(calls, ancestry_of), classified)
 
 
-def _parents_first(spans: list[Span], place_of: dict[str, Place]) -> list[Span]:
-    """Returns the spans in their order, but for a child whose clock puts it before its parent."""
+def _parents_first(spans: list[Span], ancestry_of: dict[str, Ancestry]) -> list[Span]:
+    """Return the spans in the given order, except that a parent always precedes its children despite clock skew."""
     by_id = {span.id: span for span in spans}
     ordered: dict[str, Span] = {}
     for span in spans:
-        if place_of[span.id].parent in ordered:
+        if ancestry_of[span.id].parent in ordered:
             ordered.setdefault(span.id, span)
             continue
         waiting: dict[str, None] = {}
         span_id = span.id
         while span_id and span_id not in ordered and span_id not in waiting:
             waiting[span_id] = None
-            span_id = place_of[span_id].parent
+            span_id = ancestry_of[span_id].parent
         ordered.update((span_id, by_id[span_id]) for span_id in reversed(waiting))
     return list(ordered.values())
 
@@ -135,19 +135,21 @@ def _has_answer(agent: Operation | None) -> bool:
 
 
 def _without_history(agent: Operation) -> Operation:
-    """An agent's span repeats the history that its model calls have, so only its instructions and question stay."""
+    """Reduce an agent run's input to its instructions and question, since its model calls repeat the history."""
     instructions = [message for message in agent.input[:-1] if message.role in ("system", "context")]
     agent.input = (*instructions, *agent.input[-1:])
     return agent
 
 
-def _placed(operation: Operation, span: Span, place: Place, within: str, side_calls: SideCalls) -> Operation:
-    operation.agent = place.agent
-    operation.inside_tool = place.tool
+def _with_ancestry(
+    operation: Operation, span: Span, ancestry: Ancestry, within: str, side_calls: SideCalls
+) -> Operation:
+    operation.agent = ancestry.agent
+    operation.inside_tool = ancestry.tool
     operation.within = within
-    operation.guarded = place.is_guarded
-    operation.aside |= place.is_named_aside or place.is_planning
-    operation.is_scratchpad |= place.is_planning
+    operation.guarded = ancestry.is_guarded
+    operation.aside |= ancestry.is_named_aside or ancestry.is_planning
+    operation.is_scratchpad |= ancestry.is_planning
     if operation.kind == "model":
         asked_for = str(span.attributes.get("gen_ai.request.model") or "")
         operation.aside |= matches(operation.name, side_calls.models) or matches(asked_for, side_calls.models)
@@ -158,7 +160,7 @@ def _placed(operation: Operation, span: Span, place: Place, within: str, side_ca
 
 
 def _link_wrappers(spans: list[Span], trace: dict[str, Span]) -> None:
-    """Points each span that lost attributes to its parent, if it is that parent's only GenAI child."""
+    """Set `wrapper` on each span that dropped attributes and is its parent's only GenAI child."""
     damaged = [span for span in spans if span.lost_attributes]
     if not damaged:
         return
@@ -172,7 +174,7 @@ def _read_operation(item: ClassifiedSpan, history: HistoryReader, tally: Counter
     span, kind, dialect = item
     try:
         return dialects.read(span, kind, dialect, history)
-    except Exception as error:  # Whatever one span holds, its neighbours and the log go on.
+    except Exception as error:  # One bad span must not stop its trace or the log.
         tally["unreadable_spans"] += 1
         logger.warning("Span %s of trace %s cannot be read: %s", span.id, span.trace_id, describe_failure(error))
         return Operation(kind, span.id, span.start, span.end)
@@ -196,9 +198,9 @@ def _version(genai_spans: list[Span], spans: list[Span], config: SessionsConfig)
 
 
 def _flag_value(spans: list[Span], key: str) -> str:
-    """Read a key of `sessions.version` from feature flag events.
+    """Return the value of a `sessions.version` key from feature flag events.
 
-    `feature_flag.NAME` is the variant of that flag. An attribute of the events gives its value for every flag.
+    `feature_flag.NAME` gives that flag's variant. An event attribute gives its value for every flag, joined by `+`.
     """
     values: dict[str, str] = {}
     for span in sorted(spans, key=lambda span: span.start) if key.startswith("feature_flag.") else ():

@@ -70,7 +70,7 @@ def feed(assembler, spans, time, position=0):
     assembler.add_spans(read_spans(request(spans)), START + time, position)
 
 
-def test_a_session_closes_when_idle_by_log_time():
+def test_a_session_closes_when_idle_by_ingestion_time():
     assembler = Assembler(SessionsConfig())
     first, second = turns("s", TWO_TURNS)
     feed(assembler, first, 0, position=3)

@@ -238,11 +238,11 @@ def test_rules_judge_the_arguments_that_ran(rule, ran, status):
 
 
 def test_a_request_that_a_reviewer_may_yet_edit_is_not_judged_by_its_arguments():
-    held = [root(), chat(1, uses("refund", amount=900)[0]), tool(2, "GraphInterrupt(...)")]
+    paused = [root(), chat(1, uses("refund", amount=900)[0]), tool(2, "GraphInterrupt(...)")]
     resumed = [root(trace=1), tool(20, arguments='{"amount": 90}', trace=1)]
     resumed[0].start_time_unix_nano += 19 * 10**9
     found = [
-        finding(assemble(spans)[0], {"each_call": "args.amount <= 100"}).status for spans in (held, held + resumed)
+        finding(assemble(spans)[0], {"each_call": "args.amount <= 100"}).status for spans in (paused, paused + resumed)
     ]
     assert found == ["unknown", "pass"]
 

@@ -59,7 +59,7 @@ def test_a_damaged_block_counts_as_at_least_one_record_and_a_tail_of_zeros_as_no
     assert (len(payloads(log)), log.lost) == (read, lost)
 
 
-def test_only_what_is_read_and_not_needed_is_released(tmp_path):
+def test_only_what_is_read_and_not_needed_is_committed(tmp_path):
     log = open_log(tmp_path)
     log.append(RecordKind.FLUSH, b"a")
     needed = log.append(RecordKind.FLUSH, b"b")
@@ -70,7 +70,7 @@ def test_only_what_is_read_and_not_needed_is_released(tmp_path):
     assert payloads(open_log(tmp_path)) == [b"b", b"unread"]
 
 
-def test_log_time_never_goes_back(tmp_path):
+def test_ingestion_time_never_goes_back(tmp_path):
     times = iter([100.0, 100.0, 50.0, 50.0, 50.0])
     log = open_log(tmp_path, clock=lambda: next(times))
     assert log.read()[0].time == 100.0

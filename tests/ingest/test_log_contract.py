@@ -1,4 +1,4 @@
-"""What the pipeline relies on, of both logs; and what is Kafka's alone."""
+"""The `Log` contract, on both the embedded log and Kafka, and behaviour specific to Kafka."""
 
 import os
 import time
@@ -20,7 +20,7 @@ from tests.support.servers import wait_until
 
 @pytest.fixture
 def logs():
-    """Gives a function that opens a log and closes the one before it, as a restart would."""
+    """Yield a function that opens a log and closes the previous one, as a restart would."""
     opened = []
 
     def reopen(make):
@@ -43,7 +43,7 @@ def open_log(request, tmp_path, logs):
 
 
 def catch_up(log):
-    """Returns all the records, up to the moment at which every partition says that there are no more."""
+    """Read and return records until every partition has caught up."""
     records = []
     ticked = set()
 
@@ -71,7 +71,7 @@ def test_records_come_back_whole_and_in_order_and_time_never_falls(open_log):
     assert [record.time for record in records] == sorted(record.time for record in records)
 
 
-def test_what_is_not_released_is_read_again_with_the_same_time(open_log):
+def test_what_is_not_committed_is_read_again_with_the_same_time(open_log):
     log = open_log()
     for kind, payload in (
         (RecordKind.FLUSH, b"done"),
@@ -90,7 +90,7 @@ def test_what_is_not_released_is_read_again_with_the_same_time(open_log):
     assert catch_up(open_log()) == []
 
 
-def test_a_flush_returns_when_all_before_it_is_read_and_released(open_log):
+def test_a_flush_returns_when_all_before_it_is_read_and_committed(open_log):
     log = open_log()
     seen = []
 

@@ -1,4 +1,4 @@
-"""What keeps the memory of open sessions bounded must change none of them."""
+"""Packing, early reads and fast paths bound memory and CPU without changing any session."""
 
 import gc
 import pickle
@@ -28,7 +28,7 @@ def interleaved(max_open):
     return assembler, [build_session(closed.key, closed.turns.values()) for closed in assembler.sessions.closed]
 
 
-def test_sessions_that_were_held_compressed_are_the_same():
+def test_sessions_that_were_packed_are_the_same():
     assert interleaved(25)[1] == interleaved(100_000)[1]
 
 
@@ -56,17 +56,17 @@ def test_in_a_burst_ended_traces_are_read_before_their_grace_is_over(size, read)
 @pytest.mark.parametrize("capture", sorted(path.name for path in CAPTURES.iterdir() if path.is_dir()))
 def test_every_dialects_turns_survive_being_written_and_read(capture):
     for session in sessions_in(CAPTURES / capture):
-        held = OpenSession(session.key, True, 0, 0)
-        held.turns.update({turn.trace_id: turn for turn in session.turns})
-        held.pack()
-        assert list(held.trace_ids) == [turn.trace_id for turn in session.turns]
+        kept = OpenSession(session.key, True, 0, 0)
+        kept.turns.update({turn.trace_id: turn for turn in session.turns})
+        kept.pack()
+        assert list(kept.trace_ids) == [turn.trace_id for turn in session.turns]
         with pytest.raises(RuntimeError, match="packed"):
-            held.turns.values()
-        held.unpack()
-        assert list(held.turns.values()) == session.turns
+            kept.turns.values()
+        kept.unpack()
+        assert list(kept.turns.values()) == session.turns
 
 
-def test_traces_that_wait_hold_one_copy_of_their_sessions_history():
+def test_traces_that_wait_share_one_copy_of_their_sessions_history():
     assembler = Assembler(SessionsConfig())
     for turn in turns("s", TWO_TURNS + TOOL_FAILS):
         assembler.add_spans(read_spans(request(turn)), START + 100, 0)
@@ -108,11 +108,11 @@ def test_overlapping_traces_under_one_id_do_not_keep_old_text_alive(forwards):
         assembler.add_spans(read_spans(request(spans)), START + second, 0)
         assembler.sessions.take_closed()
         assembler.to_forward.clear()
-    held = {item.text for item in gc.get_objects() if isinstance(item, Message)}
-    assert f"okapi {forwards} 199" in held and f"okapi {forwards} 0" not in held
+    kept = {item.text for item in gc.get_objects() if isinstance(item, Message)}
+    assert f"okapi {forwards} 199" in kept and f"okapi {forwards} 0" not in kept
 
 
-def test_an_assembler_with_nothing_open_holds_nobodys_words():
+def test_an_assembler_with_nothing_open_keeps_no_raw_text():
     assembler = Assembler(SessionsConfig())
     for name in "ab":
         (spans,) = turns(name, [user("Where is my okapi?"), says("It is on its way to you.")])

@@ -1,4 +1,4 @@
-"""Each provider's table is held to that provider's own SDK, so that a new type fails here at the next upgrade."""
+"""Each provider's table is checked against its SDK, so that a new type fails here at the next upgrade."""
 
 import typing
 
@@ -13,7 +13,7 @@ from tests.support import takes_long
 
 
 def literals(annotation, field=None):
-    """Returns the values of a `Literal`, or those of one field in each class of a union."""
+    """Return the values of a `Literal`, or those of one field in each class of a union."""
     origin = typing.get_origin(annotation)
     if origin is typing.Literal:
         return set() if field else set(typing.get_args(annotation))

@@ -36,7 +36,7 @@ def test_it_is_read_as_its_user_saw_it(folder):
 
 
 @each_shape
-def test_it_reads_the_same_after_kafka_and_counts_the_same_from_its_ledger(folder):
+def test_it_reads_the_same_after_kafka_and_counts_the_same_from_its_dedup_index(folder):
     for session in sessions_in(*folder.glob("input.*")):
         assert build_session(session.key, unpack_turns(pack_turns(session.traces))).steps == session.steps
         stored = build_session(session.key, load_dedup_index(dump_dedup_index(session.traces, str)))

@@ -50,7 +50,7 @@ def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
     joining = [turn for row in strays for turn in load_dedup_index(row.ledger)]
     known = turns.keys() | {turn.trace_id for turn in joining}
     joining += [turn for turn in closed.turns.values() if not turn.is_remainder or turn.trace_id in known]
-    with_news = [turn for turn in joining if add_turn(turns, turn.copy())]
+    with_news = [turn for turn in joining if add_turn(turns, replace(turn))]
     if not with_news and not strays:
         return None
 
