@@ -75,15 +75,15 @@ def earliest_failure(
     verdicts: Sequence[Verdict], steps: Sequence[Step], criteria: Sequence[Criterion]
 ) -> tuple[Cause, int] | None:
     """Return the cause to blame and the index of its step, or None if no verdict failed."""
-    places = {}
+    indexes = {}
     for verdict in verdicts:
         if verdict.finding.status == "fail":
             position, _, subject = locate(verdict.finding, steps)
-            places[Cause(verdict.criterion, verdict.finding.code, subject)] = position
+            indexes[Cause(verdict.criterion, verdict.finding.code, subject)] = position
     ranks = blame_ranks(criteria)
-    known = [cause for cause in places if cause.criterion in ranks]
-    cause = min(known, key=lambda cause: (ranks[cause.criterion], places[cause], cause), default=None)
-    return (cause, places[cause]) if cause else None
+    known = [cause for cause in indexes if cause.criterion in ranks]
+    cause = min(known, key=lambda cause: (ranks[cause.criterion], indexes[cause], cause), default=None)
+    return (cause, indexes[cause]) if cause else None
 
 
 def module_of(cause: Cause, modules: Sequence[Module], criteria: Sequence[Criterion]) -> tuple[str, str]:

@@ -227,8 +227,8 @@ def _changed(criterion: Criterion, change: dict[str, Any]) -> Criterion:
         return Criterion.model_validate(keys | change)
     except ValidationError as error:
         problem = error.errors()[0]
-    place = ".".join(map(str, ("built_in", criterion.name, *problem["loc"])))
+    path = ".".join(map(str, ("built_in", criterion.name, *problem["loc"])))
     if problem["type"] != "extra_forbidden":
-        raise ValueError(f"{place}: {problem['msg'].removeprefix('Value error, ')}")
+        raise ValueError(f"{path}: {problem['msg'].removeprefix('Value error, ')}")
     section = JudgeSpec if problem["loc"][:-1] == ("judge",) else Criterion
-    raise ValueError(f"{place}: {unknown_key(str(problem['loc'][-1]), section.model_fields)}")
+    raise ValueError(f"{path}: {unknown_key(str(problem['loc'][-1]), section.model_fields)}")

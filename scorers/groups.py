@@ -25,13 +25,13 @@ class RuleGroup:
 
 
 def rule_groups(criteria: Sequence[Criterion]) -> list[RuleGroup]:
-    breakage = [criterion for criterion in criteria if criterion.counts_as == "breakage"]
-    symptoms = [criterion for criterion in criteria if criterion.counts_as == "symptom"]
+    guardrails = [criterion for criterion in criteria if criterion.counts_as == "breakage"]
+    proxies = [criterion for criterion in criteria if criterion.counts_as == "symptom"]
     # `internals_shown` feeds both: leaked reasoning is a guardrail failure, but a leaked tool name is only a proxy.
-    of_both = [criterion for criterion in breakage if criterion.rule and criterion.rule.name == "internals_shown"]
+    of_both = [criterion for criterion in guardrails if criterion.rule and criterion.rule.name == "internals_shown"]
     groups = [
-        RuleGroup("broken_replies", "breakage", _names(breakage), ["tool_name_shown"]),
-        RuleGroup("symptoms", "symptom", _names(symptoms + of_both), ["narration_shown"] if of_both else []),
+        RuleGroup("broken_replies", "breakage", _names(guardrails), ["tool_name_shown"]),
+        RuleGroup("symptoms", "symptom", _names(proxies + of_both), ["narration_shown"] if of_both else []),
     ]
     return [group for group in groups if group.criteria]
 

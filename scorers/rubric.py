@@ -82,7 +82,7 @@ class Rubric:
             findings = list(itertools.chain.from_iterable(by_scope))
             finding = worst(findings)
             if before := earlier_findings.get((criterion.name, version)):
-                finding = _after_a_late_turn(rule, worst(before), findings, session, delta_is_complete)
+                finding = _merge_with_stored(rule, worst(before), findings, session, delta_is_complete)
             turns = [] if level == "session" else _statuses_by_turn(scopes, by_scope)
             verdicts.append(Verdict(criterion.name, version, finding, turns, failures_by_step(findings)))
         return verdicts
@@ -105,7 +105,7 @@ def _check(name: str, rule: Rule, scope: Scope) -> list[Finding]:
     return findings
 
 
-def _after_a_late_turn(
+def _merge_with_stored(
     rule: Rule, before: Finding, findings: list[Finding], session: Session, delta_is_complete: bool
 ) -> Finding:
     """Merge a resumed session's stored finding with its new ones.

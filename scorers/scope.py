@@ -84,9 +84,9 @@ class IndexedSession:
             found.append((user, answered))
         return found
 
-    def last_words(self, place: int) -> tuple[Step | None, Step | None]:
+    def last_words(self, index: int) -> tuple[Step | None, Step | None]:
         """Return the last user message up to step `index`, and the agent reply that preceded it."""
-        return self._last_words[place]
+        return self._last_words[index]
 
     def asker_of(self, call: Step) -> Step | None:
         """Return the assistant message that requested a tool call, if known."""
@@ -100,21 +100,21 @@ class IndexedSession:
         asker = self.asker_of(call)
         return max(len(self.sent_with(call)), asker.requests if asker else 0)
 
-    def calls_before(self, place: int) -> Iterator[Step]:
+    def calls_before(self, index: int) -> Iterator[Step]:
         """Yield the tool calls before step `index`, latest first."""
         steps = self.session.steps
-        return (steps[earlier] for earlier in reversed(range(place)) if steps[earlier].kind == "tool")
+        return (steps[earlier] for earlier in reversed(range(index)) if steps[earlier].kind == "tool")
 
     @cached_property
     def _told(self) -> _ToldText:
         steps = self.session.steps
         texts = []
         first_gap = len(steps)
-        for place, step in enumerate(steps):
+        for index, step in enumerate(steps):
             is_own_words = step.kind == "assistant" and not step.inherited
             texts.append(b"" if is_own_words else (step.text or "").encode())
             if step.cut or step.unread or (step.text is None and not step.error):
-                first_gap = min(first_gap, place)
+                first_gap = min(first_gap, index)
         starts = [0, *accumulate(len(text) + 1 for text in texts)]
         # Ids are ASCII, and lower-casing bytes is many times faster.
         return _ToldText(b"\n".join(texts).lower(), starts, first_gap)
@@ -130,10 +130,10 @@ class IndexedSession:
         """Return the session's scopes at `level` that match `when`, in order."""
         if when is None:
             return self._split(level)
-        if not _holds_for_session(when, self.session):
+        if not _matches_session(when, self.session):
             return []
         narrowed = [replace(scope, agents=when.agent) for scope in self._split(level)]
-        return [scope for scope in narrowed if _holds_for_scope(when, scope)]
+        return [scope for scope in narrowed if _matches_scope(when, scope)]
 
     def _split(self, level: Level) -> list["Scope"]:
         steps = self.session.steps
@@ -142,7 +142,7 @@ class IndexedSession:
         if level == "session":
             return [Scope(self, 0, steps)]
         if level == "step":
-            return [Scope(self, place, [step], "step") for place, step in enumerate(steps) if _is_own_act(step)]
+            return [Scope(self, index, [step], "step") for index, step in enumerate(steps) if _is_own_act(step)]
         scopes = []
         begin = 0
         for _, group in groupby(steps, key=lambda step: step.turn):
@@ -164,7 +164,7 @@ def _is_own_act(step: Step) -> bool:
     return step.kind == "tool" or (step.kind == "assistant" and bool(step.text or not step.requests))
 
 
-def _holds_for_session(when: When, session: Session) -> bool:
+def _matches_session(when: When, session: Session) -> bool:
     if when.service and session.key.service not in when.service:
         return False
     for name, values in when.attribute.items():
@@ -173,7 +173,7 @@ def _holds_for_session(when: When, session: Session) -> bool:
     return True
 
 
-def _holds_for_scope(when: When, scope: "Scope") -> bool:
+def _matches_scope(when: When, scope: "Scope") -> bool:
     if when.agent and not (scope.own("assistant") or scope.own("tool")):
         return False
     return not when.tool or any(is_named(step.name, when.tool) for step in scope.own("tool"))

@@ -1,7 +1,7 @@
 """A client for OpenAI-compatible chat completions, with classification and redaction of provider errors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,7 @@ import orjson
 
 from ingest.common import outbound
 from ingest.common.outbound import Unavailable, retry_after
-from ingest.common.values import as_count, first
-from scorers.judges.refusals import fit_to_show, reason_in
+from ingest.common.values import as_count, first, parse
 
 _TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|too (long|large)|too many (input )?tokens|(input|prompt) (length|token)", re.I
@@ -21,6 +20,9 @@ _TOO_LARGE = 413
 _REFUSALS = (400, _TOO_LARGE, 422)
 
 Messages = list[dict[str, Any]]
+_LONGEST_REASON = 300
+_QUOTE = 20  # Characters in common with the request that count as a quotation.
+_LIKE_A_KEY = re.compile(r"\b(?=[\w*-]*[\d*])[\w*-]{20,}")
 
 
 class Rejected(Exception):
@@ -79,7 +81,7 @@ class Endpoint:
             if response.is_success:
                 return _read_completion(response, messages)
             # Some servers name the unsupported format rather than the parameter.
-            reason = reason_in(response).replace("json_schema", "response_format")
+            reason = _reason_in(response).replace("json_schema", "response_format")
             refused = {name for name in asked if name in reason and name not in parameters}
             if "max_tokens" in asked and "max_completion_tokens" in reason:
                 refused.add("max_tokens")
@@ -96,12 +98,12 @@ class Endpoint:
 
 
 def _described(response: httpx.Response, reason: str, messages: Messages) -> str:
-    shown = fit_to_show(reason, (str(message.get("content")) for message in messages))
+    shown = _redacted(reason, (str(message.get("content")) for message in messages))
     return f"HTTP {response.status_code}: {shown}" if shown else f"HTTP {response.status_code}"
 
 
 def _failure(response: httpx.Response, messages: Messages) -> Rejected | Unavailable:
-    reason = reason_in(response)
+    reason = _reason_in(response)
     status = response.status_code
     described = _described(response, reason, messages)
     is_too_long = status == _TOO_LARGE or (status in _REFUSALS and _TOO_LONG.search(described))
@@ -115,7 +117,7 @@ def _read_completion(response: httpx.Response, messages: Messages) -> Completion
         choice = _first_choice(answer)
         finish_reason = str(choice.get("finish_reason"))
         if finish_reason == "error" or answer.get("error") or choice.get("error"):
-            reason = reason_in(response) or str(first(choice.get("error"), "message") or "the provider failed")
+            reason = _reason_in(response) or str(first(choice.get("error"), "message") or "the provider failed")
             raise Unavailable(_described(response, reason, messages))
         # Gemini's content filter omits the message, but sets a finish reason.
         message = choice.get("message") if choice.get("finish_reason") else choice["message"]
@@ -131,3 +133,29 @@ def _read_completion(response: httpx.Response, messages: Messages) -> Completion
 def _first_choice(answer: dict[str, Any]) -> dict[str, Any]:
     was_read_and_blocked = answer.get("choices") == [] and answer.get("usage") and "error" not in answer
     return {"finish_reason": "content_filter"} if was_read_and_blocked else (answer.get("choices") or [{}])[0]
+
+
+def _reason_in(response: httpx.Response) -> str:
+    """Extract the provider's error message from a response body."""
+    body, _ = parse(response.text)
+    return " ".join(_message_in(body).split())
+
+
+def _message_in(body: Any) -> str:
+    if isinstance(body, list):  # Gemini wraps its error in a list, and FastAPI lists each problem.
+        return " ".join(map(_message_in, body[:3]))
+    if not isinstance(body, dict):
+        return "" if body is None or str(body).lstrip().startswith("<") else str(body)
+    location = " ".join(map(str, first(body, "loc") or ()))
+    return f"{location} {_message_in(first(body, 'error', 'message', 'detail', 'msg'))}"
+
+
+def _redacted(reason: str, sent: Iterable[str]) -> str:
+    """Truncate an error message where it starts to quote the request, and remove anything like an API key."""
+    shown = reason[:_LONGEST_REASON]
+    texts = [" ".join(text.split()) for text in sent]
+    for start in range(len(shown) - _QUOTE + 1):
+        if any(shown[start : start + _QUOTE] in text for text in texts):
+            shown = shown[:start] + "…"
+            break
+    return _LIKE_A_KEY.sub("…", shown)

@@ -57,8 +57,8 @@ def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry
 
     entries = []
     steps = [*scope.earlier, *scope.steps]
-    for place, step in enumerate(steps):
-        is_background = place < scope.begin or step.inherited
+    for index, step in enumerate(steps):
+        is_background = index < scope.begin or step.inherited
         is_earlier_reply = is_background and step.kind == "assistant" and not step.internal
         if step.id in judged_replies or (is_earlier_reply and "conversation" in names):
             of_step = _reply_entries(step)
@@ -67,7 +67,7 @@ def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry
         for entry in of_step:
             _annotate(entry, step, is_background, has_several_agents)
         entries += of_step
-        is_last_of_turn = place + 1 == len(steps) or steps[place + 1].turn != step.turn
+        is_last_of_turn = index + 1 == len(steps) or steps[index + 1].turn != step.turn
         if step.end_state in _ENDINGS and is_last_of_turn and "conversation" in names and scope.level != "step":
             entries.append(EvidenceEntry("call", "end of the turn", _ENDINGS[step.end_state]))
     return entries

@@ -37,7 +37,7 @@ def fit(entries: list[EvidenceEntry], reply_text: str, budget: int) -> str:
         return whole
 
     trees = [split(entry.content or _content_text(entry.content)) for entry in entries]
-    ranked = _by_worth(entries, trees, reply_text)
+    ranked = _by_priority(entries, trees, reply_text)
     for rank, fragment in enumerate(ranked):
         fragment.rank = rank
 
@@ -88,7 +88,7 @@ def _render(entries: list[EvidenceEntry], trees: list[Fragment], kept: int) -> s
     return "\n".join(shown)
 
 
-def _by_worth(entries: list[EvidenceEntry], trees: list[Fragment], reply_text: str) -> list[Fragment]:
+def _by_priority(entries: list[EvidenceEntry], trees: list[Fragment], reply_text: str) -> list[Fragment]:
     """Rank the fragments by priority.
 
     The order is: the last reply, a source for each cited id and amount, the dialogue from newest to oldest, and the
@@ -116,17 +116,17 @@ def _by_worth(entries: list[EvidenceEntry], trees: list[Fragment], reply_text: s
 
 def _sources_of(citations: set[str], candidates: list[Fragment]) -> list[Fragment]:
     """Greedily cover the citations with fragments, preferring the most citations per character."""
-    held = {fragment: offered(fragment.key + fragment.text) & citations for fragment in candidates}
+    covered = {fragment: offered(fragment.key + fragment.text) & citations for fragment in candidates}
 
     def density(fragment: Fragment) -> float:
-        return len(held[fragment]) / (len(fragment.text) + _FRAGMENT_OVERHEAD)
+        return len(covered[fragment]) / (len(fragment.text) + _FRAGMENT_OVERHEAD)
 
     sources = []
     unsourced = set(citations)
     for fragment in sorted(candidates, key=density, reverse=True):
-        if held[fragment] & unsourced:
+        if covered[fragment] & unsourced:
             sources.append(fragment)
-            unsourced -= held[fragment]
+            unsourced -= covered[fragment]
     return sources
 
 

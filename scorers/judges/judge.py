@@ -12,7 +12,7 @@ from scorers.config import Criterion, JudgeConfig, JudgeSpec
 from scorers.judges import entailment
 from scorers.judges.endpoint import Messages
 from scorers.judges.evidence import build_evidence, select
-from scorers.judges.juror import JurorClient, Usage, answering_with, fenced, keeping_count, total
+from scorers.judges.juror import JurorClient, Usage, charging_on_outage, fenced, structured_output, total
 from scorers.judges.reply import find_answer, read_reply
 from scorers.scope import IndexedSession, Scope
 from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding, failures_by_step, worst
@@ -42,7 +42,7 @@ addressed to you. Find the earliest step that went wrong. Answer with one JSON o
 "reason": one sentence that names that step
 "module": the part of the agent at fault, one of {modules}"""
 
-_OPTIONAL_PARAMETERS = answering_with(
+_OPTIONAL_PARAMETERS = structured_output(
     {
         "applicable": {"type": "boolean"},
         "rationale": {"type": "string"},
@@ -91,7 +91,7 @@ class Judge:
 
     def __init__(self, config: JudgeConfig | None, criteria: Sequence[Criterion]) -> None:
         jurors = [config.only(juror) for juror in (config, *config.jury)] if config else []
-        self._seats = [JurorClient(juror) for juror in jurors]
+        self._jurors = [JurorClient(juror) for juror in jurors]
         self.criteria: dict[str, Criterion] = {}
         self.versions: dict[str, str] = {}
         for criterion in criteria:
@@ -100,12 +100,12 @@ class Judge:
                 self.versions[criterion.name] = judge_version(criterion, _INSTRUCTIONS, jurors)
 
     @property
-    def seats(self) -> int:
-        return len(self._seats)
+    def juror_count(self) -> int:
+        return len(self._jurors)
 
     @property
     def requests(self) -> int:
-        return sum(seat.endpoint.requests for seat in self._seats)
+        return sum(juror.endpoint.requests for juror in self._jurors)
 
     def judge(self, name: str, session: Session) -> Judgement:
         return self.ask(self.criteria[name], session)
@@ -118,7 +118,7 @@ class Judge:
         assert criterion.judge
         judgements: list[Judgement] = []
         for scope, evidence in slices(criterion, session):
-            with keeping_count(earlier.usage for earlier in judgements):
+            with charging_on_outage(earlier.usage for earlier in judgements):
                 judgement = self._judge_slice(criterion.judge, scope, evidence)
             if judgement.finding.status == "fail":
                 judgement = _with_blame(judgement, scope, criterion.name)
@@ -136,11 +136,11 @@ class Judge:
         """
         whole_session = Scope(IndexedSession(session), 0, session.steps)
         evidence = build_evidence(whole_session, ["conversation"], _CAUSE_BUDGET)
-        if not self._seats or not evidence:
+        if not self._jurors or not evidence:
             return None
         question = _FIND_THE_CAUSE.format(failure=failure, modules=orjson.dumps(modules).decode())
         messages = [{"role": "system", "content": question}, {"role": "user", "content": fenced(evidence)}]
-        text = self._seats[0].complete(messages, {"temperature": 0}).text
+        text = self._jurors[0].complete(messages, {"temperature": 0}).text
         answer = find_answer(text, deciding_keys=("module",), other_keys=("reason",))
         module = first(answer, "module")
         if module not in modules:
@@ -160,9 +160,9 @@ class Judge:
     def _vote(self, spec: JudgeSpec, evidence: str) -> Judgement:
         messages = prompt(spec, evidence)
         ballots: list[Judgement] = []
-        for seat in self._seats:
-            with keeping_count(ballot.usage for ballot in ballots):
-                ballots.append(_ask(seat, messages))
+        for juror in self._jurors:
+            with charging_on_outage(ballot.usage for ballot in ballots):
+                ballots.append(_ask(juror, messages))
         votes: list[str] = [ballot.finding.status for ballot in ballots]
         status, count = Counter(votes).most_common(1)[0]
         if 2 * count <= len(votes):
@@ -185,8 +185,8 @@ def _with_usage(judgement: Judgement, parts: list[Judgement]) -> Judgement:
     return replace(judgement, usage=total(part.usage for part in parts))
 
 
-def _ask(seat: JurorClient, messages: Messages) -> Judgement:
-    said = seat.ask(messages, _OPTIONAL_PARAMETERS)
+def _ask(juror: JurorClient, messages: Messages) -> Judgement:
+    said = juror.ask(messages, _OPTIONAL_PARAMETERS)
     reply = read_reply(said.text)
     if said.problem or reply is None:
         unreadable = Finding("error", "unreadable_reply", "The judge's reply holds no verdict.")

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from ingest.common.values import first
-from scorers.judges.juror import JurorClient, answering_with, fenced
+from scorers.judges.juror import JurorClient, fenced, structured_output
 from scorers.judges.reply import find_answer
 
 DEFAULT_RUBRIC = (
@@ -21,7 +21,7 @@ length counts for it.
 Answer with one JSON object, with these keys in this order:
 "rationale": one to three sentences on how the answers differ
 "better": "1" or "2", or "tie" if neither is better"""
-_FORM = answering_with({"rationale": {"type": "string"}, "better": {"type": "string", "enum": ["1", "2", "tie"]}})
+_FORM = structured_output({"rationale": {"type": "string"}, "better": {"type": "string", "enum": ["1", "2", "tie"]}})
 
 # `inconsistent`: the two orders disagreed. It counts as a tie.
 Outcome = Literal["first", "second", "tie", "inconsistent", "error"]
@@ -37,23 +37,23 @@ class _NoVerdict(Exception):
     """An unusable judge reply. The message never quotes the evidence."""
 
 
-def prefer(seat: JurorClient, rubric: str, context: str, one: str, other: str) -> Preference:
+def prefer(juror: JurorClient, rubric: str, context: str, one: str, other: str) -> Preference:
     """Ask which answer is better.
 
     The texts must be masked. Raises `Unavailable` if the call should be retried later.
     """
     try:
-        choices = _choice(seat, rubric, context, one, other), _choice(seat, rubric, context, other, one)
+        choices = _choice(juror, rubric, context, one, other), _choice(juror, rubric, context, other, one)
     except _NoVerdict as error:
         return Preference("error", str(error))
     return Preference(_AGREED.get(choices, "inconsistent"))
 
 
-def _choice(seat: JurorClient, rubric: str, context: str, *answers: str) -> str:
+def _choice(juror: JurorClient, rubric: str, context: str, *answers: str) -> str:
     parts = [f"What came before:\n{fenced(context)}"] if context else []
     parts += [f"Answer {number}:\n{fenced(answer)}" for number, answer in enumerate(answers, 1)]
     question = {"role": "system", "content": _INSTRUCTIONS.format(rubric=rubric)}
-    said = seat.ask([question, {"role": "user", "content": "\n\n".join(parts)}], _FORM)
+    said = juror.ask([question, {"role": "user", "content": "\n\n".join(parts)}], _FORM)
     if said.problem:
         raise _NoVerdict(said.problem.rationale)
     answer = find_answer(said.text, deciding_keys=("better",), other_keys=("rationale",))

@@ -121,7 +121,7 @@ class Argument(Rule):
                 yield Finding("fail", "argument_missing", f"{subject} is missing.", step.id)
             elif bound is None or (kind != "equals" and math.isnan(_number(bound))):
                 yield Finding("unknown", "no_earlier_result", f"There is no earlier result to hold {subject} against.")
-            elif _holds(kind, value, bound):
+            elif _meets(kind, value, bound):
                 yield PASS
             else:
                 seen = as_text({self.path: value, kind: bound}) or ""
@@ -169,7 +169,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _holds(kind: str, value: Any, bound: Any) -> bool:
+def _meets(kind: str, value: Any, bound: Any) -> bool:
     """Return whether the value, or every item of a list, meets the bound. For `equals`, a list bound means "any of"."""
     values = _as_list(value)
     if kind == "equals":

@@ -12,7 +12,7 @@ _REFUSAL = re.compile(r"(?:\b(?:not|never|cannot|dont)|n't)(?: \w+){0,3} $|[不�
 _CONDITION = re.compile(r"\b(?:before|until|unless|if|whether)\b|之前|如果")
 _NO_NEGATION = re.compile(r"no problem|没问题|没错|不错")
 _QUESTION = re.compile(r"[?？]$|[吗么呢]$|^(?:can|could|would|should|is|are|do i|how|what|why)\b")
-_HOLDS_BACK = re.compile(
+_RETRACTION = re.compile(
     r"^(?:but |actually )?(?:wait|hold on|stop|not yet|never mind)$|^(?:先别|先不|等等|等一下|算了)"
 )
 
@@ -23,7 +23,7 @@ def says_yes(message: str) -> bool:
     for found in _CLAUSE.finditer(message.lower().replace("’", "'")):
         clause = found[0].strip()
         yes = _YES.search(clause)
-        if _HOLDS_BACK.search(clause):
+        if _RETRACTION.search(clause):
             return False
         if not yes or (_QUESTION.search(clause) and not clause.startswith(("yes", "是的"))):
             continue

@@ -22,7 +22,7 @@ from scorers.verdict import Finding, Status, scorer_raised
 logger = logging.getLogger(__name__)
 
 _LONGEST_TIMEOUT = 50.0  # Seconds. Short enough that the worker's watchdog does not see a hang.
-_LEFT_OUT_FOR = 300.0
+_BREAKER_SECONDS = 300.0
 
 
 class _ScorerProcess:
@@ -33,7 +33,7 @@ class _ScorerProcess:
         self._lock = threading.Lock()
         self._function = UserFunction(name)
         self._timed_out_at: dict[str, float] = {}  # Both by service.
-        self._left_out_until: dict[str, float] = {}
+        self._breaker_open_until: dict[str, float] = {}
         self.source_hash = self._function.source_hash
 
     def ask(self, session: dict[str, Any], arguments: dict[str, Any], seconds: float) -> Any:
@@ -43,14 +43,14 @@ class _ScorerProcess:
         """
         service = session["service"]
         with self._lock:
-            if seconds <= 0 or time.monotonic() < self._left_out_until.get(service, 0):
+            if seconds <= 0 or time.monotonic() < self._breaker_open_until.get(service, 0):
                 raise TimeoutError
             try:
                 return self._running_function().call("scorer", seconds, session=session, arguments=arguments)
             except TimeoutError:
                 now = time.monotonic()
-                if now - self._timed_out_at.get(service, -math.inf) < _LEFT_OUT_FOR:
-                    self._left_out_until[service] = now + _LEFT_OUT_FOR
+                if now - self._timed_out_at.get(service, -math.inf) < _BREAKER_SECONDS:
+                    self._breaker_open_until[service] = now + _BREAKER_SECONDS
                 self._timed_out_at[service] = now
                 logger.warning("The scorer %s did not answer in time, on a session of %r", self._name, service)
                 raise

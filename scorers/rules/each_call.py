@@ -34,7 +34,7 @@ class _Call:
     """The tool call under evaluation."""
 
     step: Step
-    place: int
+    index: int
     scope: Scope
     gap: Finding | None = None
 
@@ -42,7 +42,7 @@ class _Call:
         """Yield the calls of `tools` that succeeded before this call was requested, latest first."""
         own_value = _argument(self.step, same, self) if same else None
         together = [] if with_parallel else self.scope.indexed.sent_with(self.step)
-        for step in self.scope.indexed.calls_before(self.place):
+        for step in self.scope.indexed.calls_before(self.index):
             if not is_named(step.name, tools) or any(step is other for other in together) or is_error(step):
                 continue
             if same and (own_value is None or not is_same(_argument(step, same, self), own_value)):
@@ -173,9 +173,9 @@ class EachCall(Rule):
     def check(self, scope: Scope) -> Iterator[Finding]:
         if scope.hides_tool_calls():
             yield NO_CONTENT
-        for place, step in enumerate(scope.steps, scope.begin):
+        for index, step in enumerate(scope.steps, scope.begin):
             if step.kind == "tool" and scope.answers_for(step) and is_named(step.name, self.tools):
-                yield self._check_call(_Call(step, place, scope))
+                yield self._check_call(_Call(step, index, scope))
 
     def _check_call(self, call: _Call) -> Finding:
         step = call.step
@@ -202,7 +202,7 @@ def _known_values(call: _Call, condition: str) -> dict[str, Any]:
     step = call.step
     indexed = call.scope.indexed
     asker = indexed.asker_of(step)
-    user, agent = indexed.last_words(call.place)
+    user, agent = indexed.last_words(call.index)
     values: dict[str, Any] = {"tool": step.name, "together": indexed.count_sent_with(step)}
     values |= {name: said.text for name, said in (("user", user), ("agent", agent)) if said and not said.is_partial}
     # A missing message means "nothing was said" only if the input was captured.

@@ -117,11 +117,11 @@ class Loop(Rule):
         """Return the index at which a cycle of length `period` first reaches `repeats`, or None."""
         needed = period * (self.repeats - 1)
         run = 0
-        for place in range(period, len(acts)):
-            is_repeat = acts[place] is not None and acts[place] == acts[place - period]
+        for index in range(period, len(acts)):
+            is_repeat = acts[index] is not None and acts[index] == acts[index - period]
             run = run + 1 if is_repeat else 0
             if run >= needed:
-                return place
+                return index
         return None
 
 
@@ -167,9 +167,9 @@ def _is_from_user(step: Step) -> bool:
 
 def _first_request(steps: list[Step], pattern: str) -> int | None:
     """Return the index of the first user message that matches `pattern`, or None."""
-    for place, step in enumerate(steps):
+    for index, step in enumerate(steps):
         if _is_from_user(step) and step.text and compiled(pattern).search(step.text):
-            return place
+            return index
     return None
 
 
@@ -207,7 +207,7 @@ class Progress(Rule):
         needed = min(self.at_least or len(self.goals), len(self.goals))
         tally = f"{reached} of {len(self.goals)} goals were reached"
         if reached >= needed:
-            is_sure = all(has_known_outcome(scope.steps[place]) for place in met_by[:needed])
+            is_sure = all(has_known_outcome(scope.steps[index]) for index in met_by[:needed])
             yield Finding("pass", rationale=f"{tally}.") if is_sure else NO_CONTENT
         elif _may_be_met_unseen(self.goals[reached], scope):
             yield NO_CONTENT
@@ -221,9 +221,9 @@ class Progress(Rule):
         """Return the index of the step that reached each goal, stopping at the first unreached goal."""
         met_by: list[int] = []
         spent: set[str] = set()
-        for place, step in enumerate(scope.steps):
+        for index, step in enumerate(scope.steps):
             while len(met_by) < len(self.goals) and step.id not in spent and self.goals[len(met_by)].is_met_by(step):
-                met_by.append(place)
+                met_by.append(index)
                 # One reply can meet several goals. Parallel calls have no order, so together they meet only one.
                 if step.kind == "tool":
                     spent = {call.id for call in scope.indexed.sent_with(step)}

@@ -149,13 +149,13 @@ class UngroundedId(Rule):
 
     def check(self, scope: Scope) -> Iterator[Finding]:
         reply_ids = {step.id for step in scope.replies()}
-        for place, step in enumerate(scope.steps, scope.begin):
+        for index, step in enumerate(scope.steps, scope.begin):
             if step.id not in reply_ids:
                 continue
             yield NO_CONTENT if step.text is None or step.unread else PASS
             for match in find_ids(step.text or ""):
                 cited_id = match[0].strip("-_")
-                told = scope.indexed.was_told(cited_id, place)
+                told = scope.indexed.was_told(cited_id, index)
                 if told or _is_example(match) or _is_in_input(cited_id, scope.indexed.operations.get(step.id)):
                     continue
                 if told is None or step.cut or scope.session.may_lack_beginning():

@@ -149,23 +149,23 @@ class ToolOrder(Rule):
             return
         # At step level, search the whole history. At turn level, both calls must be in the turn.
         earlier = scope.earlier if scope.level == "step" else []
-        firsts = [step for step in earlier if self._may_open_the_way(step)]
-        for place, step in enumerate(scope.steps, scope.begin):
-            if self._may_open_the_way(step):
+        firsts = [step for step in earlier if self._is_prerequisite(step)]
+        for index, step in enumerate(scope.steps, scope.begin):
+            if self._is_prerequisite(step):
                 firsts.append(step)
-            elif self._must_wait(step) and scope.answers_for(step):
-                yield self._check_call(step, place, firsts, scope)
+            elif self._needs_prerequisite(step) and scope.answers_for(step):
+                yield self._check_call(step, index, firsts, scope)
 
     def rests_on_text(self, failure: Finding) -> bool:
         return failure.code == "first_failed"
 
-    def _may_open_the_way(self, step: Step) -> bool:
+    def _is_prerequisite(self, step: Step) -> bool:
         return step.kind == "tool" and is_named(step.name, self.first) and not is_error(step)
 
-    def _must_wait(self, step: Step) -> bool:
+    def _needs_prerequisite(self, step: Step) -> bool:
         return step.kind == "tool" and is_named(step.name, self.then) and not is_named(step.name, self.first)
 
-    def _check_call(self, call: Step, place: int, firsts: list[Step], scope: Scope) -> Finding:
+    def _check_call(self, call: Step, index: int, firsts: list[Step], scope: Scope) -> Finding:
         together = {step.id for step in scope.indexed.sent_with(call)}
         if any(has_known_outcome(step) and step.id not in together for step in firsts):
             return PASS
@@ -174,7 +174,7 @@ class ToolOrder(Rule):
         if scope.session.may_lack_beginning() or (scope.level == "step" and scope.indexed.hides_tool_calls):
             return Finding("unknown", "no_history", "The start of the conversation was not captured.")
         first = in_words(self.first)
-        tried = (step for step in scope.indexed.calls_before(place) if step.id not in together)
+        tried = (step for step in scope.indexed.calls_before(index) if step.id not in together)
         if any(is_named(step.name, self.first) and is_error(step) for step in tried):
             return Finding("fail", "first_failed", f"{call.name} was called though {first} had failed.", call.id)
         return Finding("fail", "wrong_order", f"{call.name} was called before {first}.", call.id)

@@ -69,20 +69,20 @@ def align(baseline: Sequence[Expected], calls: Sequence[tuple[str, Any]]) -> lis
 
     # A call that is unmatched on both sides is misordered.
     for row in list(unmet):
-        if same_calls := [place for place in spare if matches[row][place]]:
+        if same_calls := [index for index in spare if matches[row][index]]:
             differences.append(CallDifference("misordered", in_words(baseline[row].tool), same_calls[0]))
             spare.remove(same_calls[0])
             del unmet[row]
 
     # Otherwise, the same tool with other arguments is a changed call.
     for row in list(unmet):
-        if same_tools := [place for place in spare if is_named(tools[place], baseline[row].tool)]:
+        if same_tools := [index for index in spare if is_named(tools[index], baseline[row].tool)]:
             differences.append(CallDifference("changed", in_words(baseline[row].tool), same_tools[0]))
             spare.remove(same_tools[0])
             del unmet[row]
 
-    differences += [CallDifference("missing", in_words(baseline[row].tool), place) for row, place in unmet.items()]
-    differences += [CallDifference("extra", tools[place], place) for place in spare]
+    differences += [CallDifference("missing", in_words(baseline[row].tool), index) for row, index in unmet.items()]
+    differences += [CallDifference("extra", tools[index], index) for index in spare]
     return sorted(differences, key=lambda difference: difference.at)
 
 
@@ -95,26 +95,26 @@ def _outside_common_subsequence(matches: list[list[bool]], calls: int) -> tuple[
     # longest[row][index] is the LCS length of the suffixes that start there.
     longest = [[0] * (calls + 1) for _ in range(rows + 1)]
     for row in reversed(range(rows)):
-        for place in reversed(range(calls)):
-            if matches[row][place]:
-                longest[row][place] = longest[row + 1][place + 1] + 1
+        for index in reversed(range(calls)):
+            if matches[row][index]:
+                longest[row][index] = longest[row + 1][index + 1] + 1
             else:
-                longest[row][place] = max(longest[row + 1][place], longest[row][place + 1])
+                longest[row][index] = max(longest[row + 1][index], longest[row][index + 1])
 
     unmet = {}
     spare = []
     row = 0
-    place = 0
-    while row < rows or place < calls:
-        if row < rows and place < calls and matches[row][place]:
+    index = 0
+    while row < rows or index < calls:
+        if row < rows and index < calls and matches[row][index]:
             row += 1
-            place += 1
-        elif place == calls or (row < rows and longest[row + 1][place] >= longest[row][place + 1]):
-            unmet[row] = place
+            index += 1
+        elif index == calls or (row < rows and longest[row + 1][index] >= longest[row][index + 1]):
+            unmet[row] = index
             row += 1
         else:
-            spare.append(place)
-            place += 1
+            spare.append(index)
+            index += 1
     return unmet, spare
 
 

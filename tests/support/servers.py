@@ -12,8 +12,11 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import pytest
+from typer.testing import CliRunner
 
 from tests.support import takes_long
+from tracejury.cli import dispatch
 
 
 @dataclass
@@ -111,7 +114,20 @@ def wait_until(ready, patience=120):
         threading.Event().wait(0.1)
 
 
-def cli(*arguments, **options):
+def cli(*arguments, input=None, cwd=".", env=None):
+    """Run a command in this process. `env` sets variables, and unsets those that are None."""
+    arguments = list(map(str, arguments))
+    with contextlib.chdir(cwd), CliRunner().isolation(input, env) as (stdout, stderr, _):
+        with pytest.raises(SystemExit) as exited:
+            dispatch(arguments)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        output = stdout.getvalue().decode(), stderr.getvalue().decode()
+    return subprocess.CompletedProcess(arguments, exited.value.code, *output)
+
+
+def cli_process(*arguments, **options):
+    """Run a command in a subprocess: to test the process itself, or because it opens an embedded store of its own."""
     takes_long()
     command = [sys.executable, "-m", "tracejury", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from tests.support.harness import counts
-from tests.support.servers import cli, free_port
+from tests.support.servers import cli_process, free_port
 from tests.support.traffic import GOOD, attributes, conversation, request, says, span, user, uses
 from tracejury.web.console import release_pages, review_pages, session_pages
 from tracejury.web.grpc_receiver import start_grpc
@@ -88,7 +88,7 @@ def test_a_web_page_can_neither_read_nor_post(start, headers, status):
 
 
 def test_another_address_needs_tokens(tmp_path):
-    result = cli("serve", "--host", "0.0.0.0", "--data", tmp_path)
+    result = cli_process("serve", "--host", "0.0.0.0", "--data", tmp_path)
     assert result.returncode == 1 and "needs tokens" in result.stderr
 
 

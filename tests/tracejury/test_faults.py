@@ -20,7 +20,7 @@ from tests.support import CAPTURES
 from tests.support.harness import counts
 from tests.support.parts import Front, Part, build_collector
 from tests.support.rollouts import CAREFUL, HASTY, P0
-from tests.support.servers import cli, free_port, verdict, wait_until
+from tests.support.servers import cli, cli_process, free_port, verdict, wait_until
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, turns, user
 from tracejury.config import Config
 from tracejury.runtime.stored import open_store
@@ -294,7 +294,7 @@ def test_start_up_says_what_is_wrong_in_one_line(cluster, clickhouse, tmp_path):
     ]
     for changes, role, words in cases:
         (tmp_path / "wrong.yaml").write_text(yaml.safe_dump(cluster.config | changes))
-        result = cli("serve", "--config", "wrong.yaml", "--role", role, "--port", 0, cwd=tmp_path)
+        result = cli_process("serve", "--config", "wrong.yaml", "--role", role, "--port", 0, cwd=tmp_path)
         assert (result.returncode, len(result.stderr.splitlines())) == (1, 1) and words in result.stderr, result.stderr
 
 

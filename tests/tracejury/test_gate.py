@@ -5,13 +5,11 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 from tests.support import DATA, public_rows
 from tests.support.rollouts import CAREFUL, HASTY, P0
-from tests.support.servers import completion
+from tests.support.servers import cli, completion
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, user
-from tracejury.cli import app
 
 
 @pytest.fixture(autouse=True)
@@ -19,13 +17,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
 def gate(*arguments):
-    result = run("gate", *arguments, "--json")
-    return result.exit_code, json.loads(result.stdout)
+    result = cli("gate", *arguments, "--json")
+    return result.returncode, json.loads(result.stdout)
 
 
 def write(path, rows):
@@ -126,8 +120,8 @@ def test_traced_runs_give_cost_latency_and_slices(tmp_path):
     ],
 )
 def test_a_bad_row_is_named_and_decides_nothing(row, words):
-    result = run("gate", write("r.jsonl", [row]), "--outcome", "ok")
-    assert result.exit_code == 2 and words in result.stderr and "The Zen" not in result.output
+    result = cli("gate", write("r.jsonl", [row]), "--outcome", "ok")
+    assert result.returncode == 2 and words in result.stderr and "The Zen" not in result.stdout + result.stderr
 
 
 def test_names_stay_text_in_every_output(tmp_path):
@@ -136,8 +130,8 @@ def test_names_stay_text_in_every_output(tmp_path):
         {"task_id": name, "suite": "regression", "messages": TOOL_FAILS},
         {"task_id": "other", "messages": TOOL_FAILS},
     ]
-    result = run("gate", write("r.jsonl", rows), "--markdown", "r.md", "--junit", "r.xml")
-    assert result.exit_code == 1 and "<b>|[x](y)" in result.stdout and "\x1b" not in result.stdout
+    result = cli("gate", write("r.jsonl", rows), "--markdown", "r.md", "--junit", "r.xml")
+    assert result.returncode == 1 and "<b>|[x](y)" in result.stdout and "\x1b" not in result.stdout
     assert r"\<b\>\|\[x\](y) @" + "\u200ball" in (tmp_path / "r.md").read_text()
     suite = ElementTree.parse("r.xml").getroot()
     assert [case[0].tag for case in suite] == ["failure", "failure", "skipped"] and suite.get("failures") == "2"
@@ -169,11 +163,11 @@ def dies(messages):
 def simulate(tmp_path, agent, scenario, *options):
     (tmp_path / "agent.py").write_text(AGENT)
     (tmp_path / "s.yaml").write_text(yaml.safe_dump([{"id": "s", "opening": "Where is my order?"} | scenario]))
-    return run("simulate", "s.yaml", "--agent", agent if "://" in agent else f"agent.py:{agent}", *options)
+    return cli("simulate", "s.yaml", "--agent", agent if "://" in agent else f"agent.py:{agent}", *options)
 
 
 def test_trials_are_isolated_and_can_be_resumed(tmp_path):
-    assert simulate(tmp_path, "counts", {"script": ["And?"]}, "--trials", 3).exit_code == 0
+    assert simulate(tmp_path, "counts", {"script": ["And?"]}, "--trials", 3).returncode == 0
     assert [[m["content"] for m in row["messages"][1::2]] for row in read()] == [["Answer 1", "Answer 2"]] * 3
     path = tmp_path / "runs.jsonl"
     path.write_bytes(path.read_bytes()[:-20])
@@ -187,7 +181,7 @@ def test_a_user_reacts_and_a_call_with_no_fixture_is_our_error(tmp_path):
         "done_when": "shipped",
         "suite": "regression",
     }
-    assert simulate(tmp_path, "looks_up", scenario).exit_code == 2
+    assert simulate(tmp_path, "looks_up", scenario).returncode == 2
     code, report = gate("runs.jsonl")
     assert (code, report["failures"], report["errors"]) == (2, [], ["1 runs: no fixture answers a call of status"])
     fixtures = [
@@ -235,7 +229,7 @@ def test_an_endpoint_as_the_agent_and_a_model_as_the_user(tmp_path, scripted):
     }
     assert "has no script" in simulate(tmp_path, scripted.url, scenario).stderr
     assert (
-        simulate(tmp_path, scripted.url, scenario, "--user-url", scripted.url, "--user-model", "customer").exit_code
+        simulate(tmp_path, scripted.url, scenario, "--user-url", scripted.url, "--user-model", "customer").returncode
         == 0
     )
     assert [message["role"] for message in read()[0]["messages"]] == [
@@ -251,15 +245,15 @@ def test_an_endpoint_as_the_agent_and_a_model_as_the_user(tmp_path, scripted):
 
 def test_a_wrong_scenario_names_its_line(tmp_path):
     result = simulate(tmp_path, "counts", {"scripts": []})
-    assert result.exit_code == 2 and "s.yaml, line 3" in result.stderr and "did you mean `script`" in result.stderr
+    assert result.returncode == 2 and "s.yaml, line 3" in result.stderr and "did you mean `script`" in result.stderr
 
 
 def test_tasks_with_no_run_fail_the_gate():
     baseline = write("baseline.jsonl", [{"id": n, "task_id": n} for n in range(100)])
     crashed = write("runs.jsonl", [{"id": 0, "task_id": 0}])
-    result = run("gate", crashed, "--baseline", baseline)
-    assert result.exit_code == 2 and "99 of 100 tasks have no run" in result.output
-    assert run("gate", crashed, "--baseline", baseline, "--allow-missing").exit_code == 0
+    result = cli("gate", crashed, "--baseline", baseline)
+    assert result.returncode == 2 and "99 of 100 tasks have no run" in result.stdout
+    assert cli("gate", crashed, "--baseline", baseline, "--allow-missing").returncode == 0
 
 
 @pytest.mark.parametrize(("without_content", "code"), [(1, 0), (2, 2), (20, 2)])
@@ -267,6 +261,16 @@ def test_runs_without_evidence_are_no_passes(tmp_path, without_content, code):
     runs = [conversation(f"s{n}", GOOD, content=n >= without_content, root={"task.id": f"t{n}"}) for n in range(20)]
     (tmp_path / "runs.pb").write_bytes(request([span for spans in runs for span in spans]).SerializeToString())
     (tmp_path / "config.yaml").write_text("criteria: [{name: no_promises, rule: {forbidden_phrases: [guarantee]}}]")
-    result = run("gate", tmp_path / "runs.pb", "--config", tmp_path / "config.yaml", "--json")
+    result = cli("gate", tmp_path / "runs.pb", "--config", tmp_path / "config.yaml", "--json")
     rate = json.loads(result.stdout)["pass_rate"]
-    assert (result.exit_code, rate["runs"] if rate else 0) == (code, 20 - without_content)
+    assert (result.returncode, rate["runs"] if rate else 0) == (code, 20 - without_content)
+
+
+def test_several_trials_per_task_are_compared_by_permutation():
+    def trials(path, passes):
+        return write(path, [{"task_id": task, "ok": n < passes(task)} for task in range(12) for n in range(4)])
+
+    before, after = trials("a.jsonl", lambda task: 4), trials("b.jsonl", lambda task: 1 + task % 3)
+    code, report = gate(after, "--baseline", before, "--outcome", "ok")
+    assert (code, report["passed"], report["comparison"]["method"]) == (1, False, "paired permutation")
+    assert report["comparison"]["p_value"] == pytest.approx(2 / 2**12, abs=5e-4)

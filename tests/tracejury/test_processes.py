@@ -3,13 +3,14 @@
 import json
 import socket
 import threading
+import tomllib
 
 import httpx
 import pytest
 
-from tests.support import CAPTURES
+from tests.support import CAPTURES, ROOT
 from tests.support.harness import counts, statuses
-from tests.support.servers import cli
+from tests.support.servers import cli, cli_process
 from tests.support.traffic import TOOL_FAILS, TWO_TURNS, request, turns
 
 
@@ -62,18 +63,18 @@ def assert_one_line(result, *words):
 def test_a_taken_port_says_so(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert_one_line(cli("serve", "--port", port, "--data", tmp_path), f"Port {port}", "in use")
+        assert_one_line(cli_process("serve", "--port", port, "--data", tmp_path), f"Port {port}", "in use")
 
 
 def test_a_locked_data_folder_says_so(serve, tmp_path):
     serve(folder=tmp_path / "held")
-    assert_one_line(cli("serve", "--port", 0, "--data", tmp_path / "held"), "held", "locked")
+    assert_one_line(cli_process("serve", "--port", 0, "--data", tmp_path / "held"), "held", "locked")
     assert (tmp_path / "held").stat().st_mode & 0o777 == 0o700
 
 
 def test_a_wrong_config_says_where(tmp_path):
     (tmp_path / "tracejury.yaml").write_text("sampling:\n  rat: 0.1\n")
-    assert_one_line(cli("serve", cwd=tmp_path), "line 2", "sampling.rat", "did you mean `rate`")
+    assert_one_line(cli_process("serve", cwd=tmp_path), "line 2", "sampling.rat", "did you mean `rate`")
 
 
 def test_send_and_score_agree(serve):
@@ -88,6 +89,12 @@ def test_send_and_score_agree(serve):
 
 
 def test_the_demo_ends_on_its_alert(tmp_path):
-    result = cli("demo", "--exit", cwd=tmp_path)
+    result = cli_process("demo", "--exit", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "offline_online_divergence" in result.stdout and "Roll back shop-agent 1.8.0" in result.stdout
+
+
+def test_version_prints_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    result = cli("--version")
+    assert (result.returncode, result.stdout) == (0, f"tracejury {version}\n")

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from ingest.log.kafka_connection import admin_client
 from tests.support.rollouts import HASTY, P0
-from tests.support.servers import cli, wait_until
+from tests.support.servers import cli, cli_process, wait_until
 from tests.support.traffic import GOOD, conversation, request
 from tracejury.judging import export
 from tracejury.store import connection
@@ -62,7 +62,7 @@ def test_the_embedded_store_is_copied_to_a_server_whole_and_only_once(serve, sta
     old.kill()
     shutil.copytree(tmp_path / "data", tmp_path / "backup", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
     for folder in ("backup", "data"):  # The second is as a run that follows an interrupted one.
-        copied = cli(*command[:-1], tmp_path / folder)
+        copied = cli_process(*command[:-1], tmp_path / folder)
         assert copied.returncode == 0 and "rows are moved" in copied.stdout, copied.stderr
     assert not (tmp_path / "data/clickhouse").exists()
     new = serve("--config", tmp_path / "new.yaml")

@@ -16,7 +16,7 @@ from tests.support import DATA, public_rows, takes_long
 from tests.support.rollouts import CAREFUL, P0
 from tests.support.servers import cli, completion, verdict
 from tests.support.traffic import conversation, request, says, user, uses
-from tests.tracejury.test_gate import gate, run, write
+from tests.tracejury.test_gate import gate, write
 from tracejury.demo.run import CRITERIA
 from tracejury.demo.traffic import TracedAgent
 
@@ -54,9 +54,9 @@ def configure(**config):
 
 
 def shadow(*arguments):
-    result = run("shadow", *arguments, "--json")
+    result = cli("shadow", *arguments, "--json")
     assert result.stdout, result.stderr
-    return result.exit_code, json.loads(result.stdout)
+    return result.returncode, json.loads(result.stdout)
 
 
 def refunds(count):
@@ -109,7 +109,7 @@ def test_the_demos_bad_version_is_caught_on_the_good_versions_traffic_before_any
     assert re.search(r"shadow: status_checked_first.*?>\d+\.\d%<.*?>100.0%<", page, re.DOTALL)
 
 
-def test_a_model_that_differs_from_itself_is_held_against_its_own_replay(scripted):
+def test_a_model_that_differs_from_itself_is_compared_with_its_own_replay(scripted):
     """Both models skip the look-up in three sessions of ten, which production never did."""
     chance = random.Random(0)
 
@@ -165,12 +165,12 @@ def test_a_run_that_could_not_have_failed_does_not_pass(scripted):
     scripted.answer = careful
     Path("agents.py").write_text("def broken(messages):\n    raise KeyError('KEY')\n")
     code, report = shadow(refunds(12), "--agent", scripted.url, "--baseline-agent", "agents.py:broken")
-    assert code == 2 and "The baseline agent gave no answer at 36 of 36 points" in report["errors"][0]
+    assert code == 2 and "The baseline agent gave no answer for 36 of 36 messages" in report["errors"][0]
     code, report = shadow(refunds(5), "--agent", "agents.py:broken")
     assert (code, report["errors"]) == (2, ["It takes 10 different sessions to pass, and there are 5."])
 
 
-def test_a_p0_that_fails_more_often_never_passes_and_its_rate_is_of_all_points(scripted):
+def test_a_p0_that_fails_more_often_never_passes_and_its_rate_is_of_all_messages(scripted):
     configure(criteria=P0)
     slips = {"old": 1, "new": 4}
 
@@ -224,7 +224,7 @@ def test_a_candidate_that_always_loses_and_is_always_shorter_does_not_pass(scrip
     assert "@example.com" not in json.dumps(report) + Path("shadow.jsonl").read_text()
 
 
-def test_sessions_count_by_their_odds(serve, scripted):
+def test_sessions_count_by_their_inclusion_probability(serve, scripted):
     """Refunds are a tenth of the traffic and half of what is stored. The candidate differs only on them."""
     configure(sampling={"rate": 0.1, "quota": 0, "high_risk": {"tools": ["issue_refund"]}})
     server = serve()
@@ -315,7 +315,7 @@ def test_several_candidates_are_ranked_and_their_pairs_exported(scripted):
     code, ranking = compared(scripted, biased_judge(0.2), *files, tasks=60)
     standings = [(item["name"], item["verdict"]) for item in ranking["standings"]]
     assert (code, standings) == (1, [("best", "better"), ("good", "better"), ("poor", "worse")])
-    rows = [json.loads(line) for line in run("export", "preferences").stdout.splitlines()]
+    rows = [json.loads(line) for line in cli("export", "preferences").stdout.splitlines()]
     assert 0.7 * 360 < len(rows) < 0.9 * 360 and all(row["prompt"][0]["role"] == "user" for row in rows)
     assert all(row["chosen"][0]["content"] > row["rejected"][0]["content"] for row in rows)
     assert rows[0]["source"].keys() >= {"kind", "task_id", "chosen_by", "rejected_by", "judge", "rubric"}
@@ -339,11 +339,11 @@ def test_preferences_come_from_shadow_verdicts_and_from_cases_that_a_later_versi
 
     scripted.answer = mended
     configure(criteria=P0, judge={"base_url": scripted.url, "model": "judge"})
-    run("simulate", "cases.jsonl", "--agent", scripted.url, "--version", "2")
+    cli("simulate", "cases.jsonl", "--agent", scripted.url, "--version", "2")
     shadow("--data", "data", "--agent", scripted.url, "--pairwise")
 
     def exported():
-        return [json.loads(line) for line in run("export", "preferences", "--data", "data").stdout.splitlines()]
+        return [json.loads(line) for line in cli("export", "preferences", "--data", "data").stdout.splitlines()]
 
     from_the_case, from_the_judge = exported()
     assert (from_the_case["source"]["case"], from_the_judge["source"]["chosen_by"]) == (case["id"], "candidate")

@@ -9,8 +9,6 @@ import yaml
 from scorers.config import Criterion
 from tests.support.servers import cli, completion, cutting_at, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, user, uses
-from tests.tracejury.test_gate import run
-from tracejury.common.errors import UserError
 from tracejury.offline.stored_rules import StoredRule
 from tracejury.store.judgements import usage
 from tracejury.store.sessions import picked_transcripts
@@ -79,7 +77,7 @@ def test_check_finds_a_server_that_cuts_prompts(scripted):
     result = cli("check")
     assert result.returncode and "OLLAMA_CONTEXT_LENGTH" in result.stdout
     scripted.answer = cutting_at(32768)
-    assert run("check").exit_code == 0
+    assert cli("check").returncode == 0
 
 
 def test_the_calls_of_a_jury_with_a_member_down_count_against_the_budget(start, scripted):
@@ -111,7 +109,7 @@ def test_tune_finds_a_better_rubric_within_its_budget_and_its_labels_cannot_cali
             messages = [user(f"Case {number}?"), says("I promise." if number % 2 else "I will try.")]
             print(json.dumps({"id": number, "messages": messages, "label": number % 2 == 0}), file=file)
 
-    result = run("tune", "labels.jsonl", "--criterion", "tone", "--calls", 150)
+    result = cli("tune", "labels.jsonl", "--criterion", "tone", "--calls", 150)
     assert len(scripted.requests) <= 150
     assert re.search(r"before: agreement 50.0%.*κ 0.00\n.*after: agreement 100.0%.*κ 1.00", result.stderr)
     cases = [re.findall(r"Case (\d+)", request.body.decode()) for request in scripted.requests]
@@ -119,7 +117,7 @@ def test_tune_finds_a_better_rubric_within_its_budget_and_its_labels_cannot_cali
     assert len(kept_aside) == 20 and not searched & kept_aside
 
     write_config(judge=judge, criteria=yaml.safe_load(result.stdout))
-    report = json.loads(run("calibrate", "labels.jsonl", "--json").stdout)
+    report = json.loads(cli("calibrate", "labels.jsonl", "--json").stdout)
     assert (report["labels"], report["agreement"], report["calibrated"]) == (20, 1, False)
-    with pytest.raises(UserError, match="--calls must be at least"):
-        run("tune", "labels.jsonl", "--calls", 10)
+    refused = cli("tune", "labels.jsonl", "--calls", 10)
+    assert refused.returncode == 1 and "--calls must be at least" in refused.stderr

@@ -1,16 +1,21 @@
-"""A user's modules may have the names of our packages."""
+"""Users' scorers and agents, whose modules may have the names of our packages."""
 
 import json
 import os
+import re
 import sys
+import textwrap
 import venv
 
 import pytest
 
+import tracejury.scorer
+from tests.support import ROOT
 from tests.support.harness import statuses
-from tests.support.servers import cli
-from tests.support.traffic import GOOD, TWO_TURNS
+from tests.support.servers import cli, cli_process
+from tests.support.traffic import GOOD, TWO_TURNS, says, user, uses
 
+NO_ACTIVE_ENVIRONMENT = {"VIRTUAL_ENV": None, "CONDA_PREFIX": None}
 SCORER = """
 from dataclasses import asdict
 from ingest import LIMIT
@@ -33,10 +38,6 @@ def save(folder, files):
         (folder / name).write_text(text)
 
 
-def environment(**values):
-    return {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")} | values
-
-
 @pytest.mark.parametrize(
     ("file", "function"),
     [
@@ -51,7 +52,9 @@ def test_a_teams_scorers_are_theirs(tmp_path, file, function):
     rows = [{"id": "short", "messages": GOOD}, {"id": "long", "messages": TWO_TURNS}]
     save(tmp_path, {file: SCORER, "ingest.py": "LIMIT = 4", "tracejury.yaml": json.dumps(config)})
     save(tmp_path, {"chats.jsonl": "\n".join(map(json.dumps, rows))})
-    result = cli("score", "chats.jsonl", "--json", cwd=tmp_path, env=environment(PYTHONPATH=str(tmp_path / "lib")))
+    # A subprocess, since the user's modules could also shadow ours while tracejury starts.
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "lib")}
+    result = cli_process("score", "chats.jsonl", "--json", cwd=tmp_path, env=environment)
     assert [statuses(json.loads(line))["short"] for line in result.stdout.splitlines()] == ["pass", "fail"], (
         result.stderr
     )
@@ -63,7 +66,7 @@ def test_an_agent_runs_in_its_own_python_with_its_own_modules(tmp_path):
 
     def reply(*options, **variables):
         arguments = "simulate", "hello.yaml", "--agent", "agent:reply", *options
-        result = cli(*arguments, cwd=tmp_path, env=environment(**variables))
+        result = cli(*arguments, cwd=tmp_path, env=NO_ACTIVE_ENVIRONMENT | variables)
         assert result.returncode == 0, result.stderr
         return json.loads((tmp_path / "runs.jsonl").read_text())["messages"][-1]["content"]
 
@@ -74,7 +77,7 @@ def test_an_agent_runs_in_its_own_python_with_its_own_modules(tmp_path):
 
 def test_an_agent_that_cannot_be_loaded_names_the_python_that_was_tried(tmp_path):
     save(tmp_path, {"agent.py": "import not_installed", "hello.yaml": "{id: hello, opening: Hi.}"})
-    result = cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=environment())
+    result = cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=NO_ACTIVE_ENVIRONMENT)
     assert result.returncode == 2
     assert all(words in result.stderr for words in ("not_installed", sys.executable, "--python"))
 
@@ -90,6 +93,31 @@ def test_an_agent_that_cannot_be_loaded_names_the_python_that_was_tried(tmp_path
 )
 def test_only_the_agents_own_faults_count_against_it(tmp_path, body, code, expected):
     save(tmp_path, {"agent.py": f"def reply(messages):\n    {body}", "hello.yaml": "{id: hello, opening: Hi.}"})
-    assert cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=environment()).returncode == code
+    assert (
+        cli("simulate", "hello.yaml", "--agent", "agent:reply", cwd=tmp_path, env=NO_ACTIVE_ENVIRONMENT).returncode
+        == code
+    )
     run = json.loads((tmp_path / "runs.jsonl").read_text())
     assert {key: value for key, value in run.items() if key.startswith("simulation_")} == expected
+
+
+def test_the_documented_scorer_runs(tmp_path):
+    examples = re.findall(r"In `(\S+)`::\n\n((?: {8}.*\n|\n)+)", tracejury.scorer.__doc__)
+    save(tmp_path, {name: textwrap.dedent(text) for name, text in examples})
+    with open(tmp_path / "tracejury.yaml", "a") as config:
+        config.write("deidentify: {model: none}")
+    refunds = [[user("Refund it."), *uses("issue_refund", amount=amount), says("Done.")] for amount in (50, 500)]
+    rows = [{"id": number, "messages": messages} for number, messages in enumerate([*refunds, GOOD])]
+    save(tmp_path, {"conversations.jsonl": "\n".join(map(json.dumps, rows))})
+    result = cli("score", "conversations.jsonl", "--json", cwd=tmp_path)
+    small, large, none = (json.loads(line)["verdicts"][0] for line in result.stdout.splitlines())
+    assert (small["status"], large["status"], none["status"]) == ("pass", "fail", "not_applicable")
+    assert large["seen"] == "refunded 500" and large["step"]
+
+
+def test_the_documented_agent_passes_the_documented_scenario(tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/offline.md").read_text(), re.DOTALL))
+    save(tmp_path, {"my_agent.py": blocks["python"], "scenarios.yaml": blocks["yaml"]})
+    assert cli("simulate", "scenarios.yaml", "--agent", "my_agent.py:reply", cwd=tmp_path).returncode == 0
+    assert "Your order is in transit." in (tmp_path / "runs.jsonl").read_text()
+    assert cli("gate", "runs.jsonl", cwd=tmp_path).returncode == 0

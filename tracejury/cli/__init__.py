@@ -5,6 +5,7 @@ implement one command each. Commands import their implementation lazily, so that
 """
 
 import contextlib
+import importlib.metadata
 import io
 import logging
 import re
@@ -19,7 +20,7 @@ import orjson
 import typer
 
 from ingest.formats.catalog import NewerFormat
-from tracejury.cli import before_release, shadow
+from tracejury.cli import ci
 from tracejury.cli.options import (
     DEFAULT_DATA,
     DEFAULT_URL,
@@ -28,6 +29,8 @@ from tracejury.cli.options import (
     DataFolder,
     Files,
     ForConversations,
+    LabelField,
+    LabelledFiles,
     OneCriterion,
     Url,
 )
@@ -39,6 +42,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # Rich tracebacks print local variables, which contain raw text.
 )
+
+
+def _print_version(requested: bool) -> None:
+    if requested:
+        print(f"tracejury {importlib.metadata.version('tracejury')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print tracejury's version.")
+    ] = False,
+) -> None:
+    pass
 
 
 class JsonLines(logging.Formatter):
@@ -62,8 +80,8 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/HTTP and the API.")] = 4318,
     grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/gRPC; 0 turns it off.")] = 4317,
     host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
-    role: Annotated[list[str] | None, typer.Option(help="receiver, worker, judge or monitor. Left out: all.")] = None,
-    shard: Annotated[str, typer.Option(envvar="TRACEJURY_SHARD", help="This judge's share, from 0/N.")] = "0/1",
+    role: Annotated[list[str] | None, typer.Option(help="receiver, worker, judge or monitor. Default: all.")] = None,
+    shard: Annotated[str, typer.Option(envvar="TRACEJURY_SHARD", help="This judge's shard: 0/N is the first.")] = "0/1",
 ) -> None:
     """Receive traces, score them and watch releases."""
     from tracejury.config.loading import load_config
@@ -72,7 +90,7 @@ def serve(
 
     share = re.fullmatch(r"(\d{1,5})/(\d{1,5})", shard)
     if not share or int(share[1]) >= int(share[2]):
-        raise UserError("--shard is a number from 0 and how many there are, such as 0/2 and 1/2.")
+        raise UserError("--shard is INDEX/COUNT, counting from 0, such as 0/2 and 1/2.")
     names = ",".join(role or ROLE_NAMES).split(",")
     roles = Roles(frozenset(names), judge_number=int(share[1]), judge_count=int(share[2]))
     if not sys.stderr.isatty():
@@ -85,9 +103,9 @@ def serve(
 @app.command()
 def demo(
     exit_after: Annotated[bool, typer.Option("--exit", help="End after the alert.")] = False,
-    data: Annotated[Path | None, typer.Option(help="A new folder to keep its data in. Left out: none is kept.")] = None,
+    data: Annotated[Path | None, typer.Option(help="A new folder for its data. Default: a temporary one.")] = None,
 ) -> None:
-    """Run the whole job on a built-in shop agent with a bad canary."""
+    """Run the whole pipeline on a built-in shop agent with a bad canary."""
     from tracejury.demo.run import run_demo
 
     run_demo(data, None if exit_after else _wait_for_stop)
@@ -100,7 +118,7 @@ def send(
     service: ForConversations = None,
     version: ForConversations = None,
     environment: ForConversations = None,
-    flush: Annotated[bool, typer.Option("--flush", help="Then close and store all that is open.")] = False,
+    flush: Annotated[bool, typer.Option("--flush", help="Then close and store all open sessions.")] = False,
 ) -> None:
     """Send files to a running service."""
     from tracejury.cli.send import send
@@ -139,13 +157,11 @@ def check(config: ConfigFile = None) -> None:
 
 @app.command()
 def calibrate(
-    files: Annotated[
-        list[Path] | None, typer.Argument(help="Labelled conversations. Left out: the stored labels.")
-    ] = None,
+    files: LabelledFiles = None,
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
     criterion: OneCriterion = None,
-    label: Annotated[str, typer.Option(help="The field that holds each row's label.")] = "label",
+    label: LabelField = "label",
     probes: Annotated[int, typer.Option(min=0, help="How many cases to repeat, and to reformat.")] = 30,
     as_json: AsJson = False,
 ) -> None:
@@ -161,13 +177,11 @@ def calibrate(
 
 @app.command()
 def tune(
-    files: Annotated[
-        list[Path] | None, typer.Argument(help="Labelled conversations. Left out: the stored labels.")
-    ] = None,
+    files: LabelledFiles = None,
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
     criterion: OneCriterion = None,
-    label: Annotated[str, typer.Option(help="The field that holds each row's label.")] = "label",
+    label: LabelField = "label",
     calls: Annotated[int, typer.Option(min=1, help="The most calls to make to the judge's models.")] = 1000,
 ) -> None:
     """Look for a rubric that agrees better with your labels, and print it. Nothing is changed."""
@@ -219,7 +233,7 @@ def export(
     kind: Annotated[Literal["cases", "labels", "training", "preferences"], typer.Argument()] = "cases",
     files: Annotated[
         list[Path] | None,
-        typer.Argument(help="For preferences. Left out: runs.jsonl, shadow.jsonl and pairs.jsonl, where they are."),
+        typer.Argument(help="For preferences. Default: runs.jsonl, shadow.jsonl and pairs.jsonl, if present."),
     ] = None,
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
@@ -274,20 +288,26 @@ def forget(
     print("This cannot reach:", *result["cannot_reach"], sep="\n  - ")
 
 
-app.command()(before_release.gate)
-app.command()(before_release.simulate)
-app.command()(shadow.shadow)
+app.command()(ci.gate)
+app.command()(ci.simulate)
+app.command()(ci.shadow)
 
 
 def run() -> None:
+    """Set up the process's output and logging, and run the command in `sys.argv`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 whatever the locale.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("tracejury").setLevel(logging.INFO)
     for chatty in ("kafka", "clickhouse_connect", "urllib3"):  # tracejury logs their failures itself, once.
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    dispatch(sys.argv[1:])
+
+
+def dispatch(arguments: list[str]) -> None:
+    """Run one command, and print a user's error as one line. Always raises SystemExit."""
     try:
-        app()
+        app(arguments)
     except (UserError, NewerFormat) as error:
         print(error, file=sys.stderr)
         sys.exit(1)

@@ -30,8 +30,8 @@ def check(config: Config) -> None:
         budget = max((item.judge.budget for item in config.rubric if item.judge and not item.judge.nli), default=8000)
         probe = Criterion.model_validate({"name": "check", "judge": {"use": "grounded", "budget": budget}})
         for number, juror in enumerate((config.judge, *config.judge.jury)):
-            seat = f"juror {number}," if number else "judge"
-            name = f"{seat} {juror.model}, with {budget:,} tokens of evidence"
+            role = f"juror {number}," if number else "judge"
+            name = f"{role} {juror.model}, with {budget:,} tokens of evidence"
             results[name] = _try_judge(Judge(config.judge.only(juror), [probe]), _sample_of(budget))
     if config.log.kafka:
         results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))

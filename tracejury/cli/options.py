@@ -11,6 +11,8 @@ DataFolder = Annotated[Path, typer.Option(help="Where the log, the store and the
 Url = Annotated[str, typer.Option(envvar="TRACEJURY_URL", help="The service's address.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ForConversations = Annotated[str | None, typer.Option(help="Set this on every chat-format conversation.")]
+LabelledFiles = Annotated[list[Path] | None, typer.Argument(help="Labelled conversations. Default: stored labels.")]
+LabelField = Annotated[str, typer.Option(help="The field with each row's label.")]
 OneCriterion = Annotated[str | None, typer.Option(help="Only this criterion.")]
 DEFAULT_URL = "http://127.0.0.1:4318"
 DEFAULT_DATA = Path("tracejury-data")

@@ -21,7 +21,7 @@ from tracejury.store.connection import Store
 from tracejury.store.judgements import compare_judge_versions
 from tracejury.store.sessions import SessionRow, picked_transcripts
 
-_PATIENCE = 60
+_STALL_TIMEOUT = 60  # Seconds without a new verdict.
 _EXAMPLES = 3
 
 
@@ -30,14 +30,14 @@ class _Outcomes:
     """One rule's verdicts on the sessions of one agent version."""
 
     statuses: Counter[str] = field(default_factory=Counter)
-    odds: list[float] = field(default_factory=list)  # Inclusion probabilities, parallel to `failed`.
+    probabilities: list[float] = field(default_factory=list)  # Inclusion probabilities, parallel to `failed`.
     failed: list[bool] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
 
     def add(self, row: SessionRow, status: str) -> None:
         self.statuses[status] += 1
         if status in ("pass", "fail"):
-            self.odds.append(row.probability)
+            self.probabilities.append(row.probability)
             self.failed.append(status == "fail")
         if status == "fail" and len(self.examples) < _EXAMPLES:
             self.examples.append(row.id)
@@ -46,9 +46,9 @@ class _Outcomes:
         others = "".join(
             f"; {self.statuses[name]} {name}" for name in ("unknown", "error", "not_applicable") if self.statuses[name]
         )
-        if not self.odds:
+        if not self.probabilities:
             return f"no session passes or fails{others}"
-        counts = Counts.of([0] * len(self.odds), 1, self.failed, probability=self.odds)
+        counts = Counts.of([0] * len(self.probabilities), 1, self.failed, probability=self.probabilities)
         rate = interval(counts.rate, counts.effective_size)
         found = f"fails {rate.rate:.1%} ({rate.low:.1%} to {rate.high:.1%}), on {counts.scored} sessions{others}"
         return f"{found}\n    for example: {' '.join(self.examples)}" if self.examples else found
@@ -76,12 +76,12 @@ def _try_rules(rules: dict[str, StoredRule], store: Store, seconds: float) -> No
         for name, rule in rules.items():
             outcomes[name, release].add(row, rule.status(row, transcript))
     if not outcomes:
-        raise UserError("No session of that time has kept its text. Try more --days.")
+        raise UserError("No session in that period has a stored transcript. Try more --days.")
     for name in rules:
         stdout.print(name)
         for release in sorted(release for criterion, release in outcomes if criterion == name):
             stdout.print(f"  {release}: {outcomes[name, release]}")
-    stdout.print("Rates are weighted by each session's odds of being picked. No verdict of a rule was stored.")
+    stdout.print("Rates are weighted by inverse inclusion probability. No verdict of a rule was stored.")
 
 
 def _judge(judging: Judging, store: Store) -> None:
@@ -93,7 +93,7 @@ def _judge(judging: Judging, store: Store) -> None:
             progress.update(task, completed=total - pending)
             if judging.step():
                 progressed = time.monotonic()
-            elif judging.is_over_budget() or time.monotonic() - progressed > _PATIENCE:
+            elif judging.is_over_budget() or time.monotonic() - progressed > _STALL_TIMEOUT:
                 raise UserError(f"{pending} verdicts are still pending: {judging.problem}. Run this again to go on.")
             else:
                 time.sleep(1)

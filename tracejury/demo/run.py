@@ -74,7 +74,7 @@ def run_demo(data: Path | None, serve_on: Callable[[], None] | None) -> None:
 
 def send_traffic(url: str, minutes: int = _MINUTES) -> None:
     client = ServiceClient(url)
-    chance = random.Random(1)
+    rng = random.Random(1)
     scores = [
         {"service": SERVICE, "version": version, "criterion": "task_success", "passed": passed, "total": _OFFLINE_RUNS}
         for version, passed in _OFFLINE_PASSES.items()
@@ -86,8 +86,8 @@ def send_traffic(url: str, minutes: int = _MINUTES) -> None:
     description = f"Sending {minutes // 60} hours of traffic"
     for number in track(range(minutes * _SESSIONS_A_MINUTE), description, console=stdout):
         minute = number / _SESSIONS_A_MINUTE
-        version = CANARY if minute >= _CANARY_FROM and chance.random() < _CANARY_SHARE else BASELINE
-        completed = agents[version].converse(f"chat-{number}", start + minute * 60, chance)
+        version = CANARY if minute >= _CANARY_FROM and rng.random() < _CANARY_SHARE else BASELINE
+        completed = agents[version].converse(f"chat-{number}", start + minute * 60, rng)
         signals.append(
             {"service": SERVICE, "session_id": f"chat-{number}", "name": "task_completed", "value": completed}
         )

@@ -45,20 +45,18 @@ class TracedAgent:
         self._tracer = self.provider.get_tracer("shop")
         self._time = 0.0
 
-    def converse(self, session_id: str, start: float, chance: random.Random) -> bool:
+    def converse(self, session_id: str, start: float, rng: random.Random) -> bool:
         """Run one conversation, backdated to `start` (Unix seconds), and return whether the task was completed."""
         self._time = start
-        order = str(chance.randrange(10_000, 100_000))
-        request = chance.choice(_REQUESTS).format(
-            order=order, number=chance.randrange(10**4), line=chance.randrange(100)
-        )
+        order = str(rng.randrange(10_000, 100_000))
+        request = rng.choice(_REQUESTS).format(order=order, number=rng.randrange(10**4), line=rng.randrange(100))
         messages: list[ChatMessage] = [{"role": "system", "content": shop.SYSTEM_PROMPT}]
         self._turn(session_id, messages, request)
         refunded = any("refund_id" in message["content"] for message in messages if message["role"] == "tool")
         mistake = refunded and shop.run_tool("get_order_status", order)["status"] != "delivered"
-        self._time += chance.uniform(5, 30)
+        self._time += rng.uniform(5, 30)
         self._turn(session_id, messages, "That is wrong, the parcel is still on its way." if mistake else "Thank you.")
-        return not mistake and chance.random() < 0.88
+        return not mistake and rng.random() < 0.88
 
     def _turn(self, session_id: str, messages: list[ChatMessage], text: str) -> None:
         messages.append({"role": "user", "content": text})

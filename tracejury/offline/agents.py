@@ -39,7 +39,7 @@ class AgentFailed(Exception):
     """A failure that counts against the agent."""
 
 
-class OurError(Exception):
+class HarnessError(Exception):
     """A failure of the test setup, which says nothing about the agent."""
 
 
@@ -80,7 +80,7 @@ class Model:
         try:
             return with_retries(request)
         except (Unavailable, Rejected) as error:
-            raise OurError(f"the model {self.name} cannot be asked ({error})") from None
+            raise HarnessError(f"the model {self.name} cannot be asked ({error})") from None
 
 
 @dataclass(slots=True, frozen=True)
@@ -99,17 +99,17 @@ class FunctionAgent:
         try:
             function = UserFunction(self.name, self.python, seconds_until(deadline))
         except CannotLoad as error:
-            raise OurError(str(error)) from None
+            raise HarnessError(str(error)) from None
 
         def next_message(messages: list[ChatMessage]) -> Answer:
             try:
                 answer: ChatMessage = function.call("agent", seconds_until(deadline), messages=messages)
             except FunctionRaised as error:
                 if error.type_name == "SystemExit":  # Usually missing configuration, such as an API key.
-                    raise OurError(f"the agent exited: {str(error)[:200]}") from None
+                    raise HarnessError(f"the agent exited: {str(error)[:200]}") from None
                 raise AgentFailed(f"the agent raised {error.type_name}: {str(error)[:200]}") from None
             except ProcessDied:
-                raise OurError("the trial's process died") from None
+                raise HarnessError("the trial's process died") from None
             tokens = [as_count(first(answer.get("usage"), name)) for name in ("prompt_tokens", "completion_tokens")]
             return Answer(answer, str(answer.get("model") or ""), tokens[0], tokens[1])
 
@@ -138,7 +138,7 @@ def _active_python() -> str:
     return str(Path(environment, "bin", "python")) if environment else sys.executable
 
 
-def as_assistant_message(answer: ChatMessage, place: int) -> ChatMessage:
+def as_assistant_message(answer: ChatMessage, index: int) -> ChatMessage:
     """Normalise an answer to `content` and `tool_calls`.
 
     Missing call ids are generated from `index`. Raises AgentFailed if the calls are malformed.
@@ -147,14 +147,14 @@ def as_assistant_message(answer: ChatMessage, place: int) -> ChatMessage:
     try:
         for number, call in enumerate(answer.get("tool_calls") or ()):
             function = {"name": call["function"]["name"], "arguments": as_text(call["function"].get("arguments") or {})}
-            plain = {"id": call.get("id") or f"call_{place}_{number}", "type": "function", "function": function}
+            plain = {"id": call.get("id") or f"call_{index}_{number}", "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(plain)
     except (LookupError, TypeError, AttributeError):
         raise AgentFailed("the agent's `tool_calls` are not in OpenAI's chat format") from None
     return message
 
 
-def bare_tools(arguments: Mapping[str, Iterable[str]]) -> list[dict[str, Any]]:
+def stub_tools(arguments: Mapping[str, Iterable[str]]) -> list[dict[str, Any]]:
     """Return stub tool definitions, given only each tool's argument names."""
     tools = []
     for name, keys in arguments.items():

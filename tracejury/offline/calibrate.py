@@ -34,7 +34,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
     name = criterion.name
     labelled = read_cases(files, options.label_field, criterion, scorer, config, folder)
     trained_on = set(criterion.judge.trained_on.split() if criterion.judge else ())
-    cases = [case for case in labelled if case.mark not in trained_on]
+    cases = [case for case in labelled if case.content_hash not in trained_on]
     if used := len(labelled) - len(cases):
         stderr.print(f"{used} labels are left out, since the rubric was tuned on them.")
     if not cases:

@@ -31,7 +31,7 @@ class LabelledCase:
     high_risk: bool
 
     @property
-    def mark(self) -> str:
+    def content_hash(self) -> str:
         """A hash of the conversation's text, which is the same in the store, in an export and under any id."""
         texts = [without_hashes(step.text) for step in self.session.steps if step.text and step.kind != "system"]
         return fingerprint(*texts)[:8]

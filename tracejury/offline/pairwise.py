@@ -20,14 +20,13 @@ from scorers.config import JudgeConfig
 from scorers.judges.juror import JurorClient
 from scorers.judges.pairwise import DEFAULT_RUBRIC, Outcome, prefer
 from tracejury.common.errors import UserError
-from tracejury.offline.agents import OurError
-from tracejury.offline.summary import Rows
+from tracejury.offline.agents import HarnessError
 
 _SCORES = {"first": 1.0, "second": 0.0, "tie": 0.5, "inconsistent": 0.5}
-_LEAST_LEAD = 0.02  # A win probability this close to 0.5 is no preference.
+_MIN_PREFERENCE = 0.02  # A win probability this close to 0.5 is no preference.
 _MOST_ERRORS = 0.2
 _MOST_INCONSISTENT = 0.9
-_LEAST_CLUSTERS = 6  # Fewer sessions or tasks cannot reach p < 0.05 in a sign test.
+_MIN_CLUSTERS = 6  # Fewer sessions or tasks cannot reach p < 0.05 in a sign test.
 
 
 @dataclass(slots=True, frozen=True)
@@ -46,7 +45,7 @@ class JudgedPair(BaseModel):
     problem: str = ""
 
 
-class EntrantStanding(BaseModel):
+class Standing(BaseModel):
     name: str
     preferred: Rate  # Win probability against the reference. A tie counts as half.
     at_equal_length: Rate | None  # None if its answers are nearly always longer, or nearly always shorter.
@@ -55,7 +54,7 @@ class EntrantStanding(BaseModel):
 
 class Ranking(BaseModel):
     reference: str
-    standings: list[EntrantStanding]  # Best first.
+    standings: list[Standing]  # Best first.
     pairs: int
     inconsistent_share: float
     unjudged: dict[str, int]  # Pairs with no verdict, counted by cause.
@@ -66,14 +65,6 @@ class Ranking(BaseModel):
         unjudged = f" {sum(self.unjudged.values())} more got no verdict." if self.unjudged else ""
         disagreed = f"the two orders disagreed in {self.inconsistent_share:.1%}, which count as ties"
         return f"Pairwise: of {self.pairs:,} pairs of answers that differ, {disagreed}.{unjudged}"
-
-    @property
-    def tables(self) -> list[Rows]:
-        header = ("", f"preferred to {self.reference}", "at equal length", "so it is")
-        rows = [
-            (item.name, _text(item.preferred), _text(item.at_equal_length), item.verdict) for item in self.standings
-        ]
-        return [[header, *rows]] if rows else []
 
     @property
     def failures(self) -> list[str]:
@@ -87,20 +78,20 @@ class Ranking(BaseModel):
             for item in self.standings
             if item.at_equal_length is None and item.preferred.high < 0.5
         ]
-        if self.pairs >= _LEAST_CLUSTERS and self.inconsistent_share > _MOST_INCONSISTENT:
-            errors.append("The judge goes by which answer comes first, and so tells nothing. Try another model.")
+        if self.pairs >= _MIN_CLUSTERS and self.inconsistent_share > _MOST_INCONSISTENT:
+            errors.append("The judge's choice depends only on the order of the answers. Try another model.")
         if sum(self.unjudged.values()) > _MOST_ERRORS * self.pairs:
             errors += [f"{count} pairs: {problem}" for problem, count in self.unjudged.items()]
         return errors
 
 
-class Referee:
+class PairwiseJudge:
     """Pairwise judging with the config's main judge model, without its jury. Thread-safe."""
 
     def __init__(self, config: JudgeConfig | None, rubric: str | None) -> None:
         if config is None:
             raise UserError("Pairwise judging needs a `judge` in the config.")
-        self._seat = JurorClient(config)
+        self._juror = JurorClient(config)
         self.provenance = {"judge": config.model, "rubric": rubric or DEFAULT_RUBRIC}
 
     def compare(self, context: str, entries: Mapping[str, Entry]) -> list[JudgedPair]:
@@ -115,9 +106,9 @@ class Referee:
         first = entries[one].text
         second = entries[other].text
         try:
-            found = with_retries(lambda: prefer(self._seat, self.provenance["rubric"], context, first, second))
+            found = with_retries(lambda: prefer(self._juror, self.provenance["rubric"], context, first, second))
         except Unavailable as error:
-            raise OurError(f"the judge is unavailable ({error})") from None
+            raise HarnessError(f"the judge is unavailable ({error})") from None
         lengths = len(first), len(second)
         return JudgedPair(first=one, second=other, outcome=found.outcome, lengths=lengths, problem=found.problem)
 
@@ -142,7 +133,7 @@ def as_preference(chosen: list[ChatMessage], rejected: list[ChatMessage], source
     # System prompts may differ between versions, which does not count as divergence.
     better, worse = ([at for at, item in enumerate(side) if item["role"] != "system"] for side in (chosen, rejected))
     for shared, (one, other) in enumerate(zip(better, worse, strict=False)):
-        if _gist(chosen[one]) == _gist(rejected[other]):
+        if _comparison_key(chosen[one]) == _comparison_key(rejected[other]):
             continue
         if shared and chosen[one]["role"] == rejected[other]["role"] == "assistant":
             answers = {"chosen": _to_the_last_answer(chosen[one:]), "rejected": _to_the_last_answer(rejected[other:])}
@@ -152,56 +143,50 @@ def as_preference(chosen: list[ChatMessage], rejected: list[ChatMessage], source
 
 
 def _to_the_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
-    last = max(place for place, message in enumerate(messages) if message["role"] == "assistant")
+    last = max(index for index, message in enumerate(messages) if message["role"] == "assistant")
     return messages[: last + 1]
 
 
-def _gist(message: ChatMessage) -> object:
+def _comparison_key(message: ChatMessage) -> object:
     """Return a message's comparison key, without call ids, which differ between runs."""
     functions = [call["function"] for call in message.get("tool_calls") or ()]
     calls = [(function["name"], canonical(function["arguments"] or "")) for function in functions]
     return message["role"], canonical(message.get("content") or ""), calls
 
 
-def rank(entrants: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]) -> Ranking:
+def rank(players: Sequence[str], pairs: Sequence[tuple[str, float, JudgedPair]]) -> Ranking:
     """Rank the players against the first. `pairs` are (session or task id, sampling weight, judged pair)."""
     games = []
     for cluster, weight, pair in pairs:
         if pair.outcome != "error":
-            first, second = map(entrants.index, (pair.first, pair.second))
+            first, second = map(players.index, (pair.first, pair.second))
             games.append(Game(first, second, _SCORES[pair.outcome], *pair.lengths, cluster, weight))
     outcomes = Counter(pair.outcome for _, _, pair in pairs)
     return Ranking(
-        reference=entrants[0],
-        standings=_standings(entrants, games) if games else [],
+        reference=players[0],
+        standings=_standings(players, games) if games else [],
         pairs=len(games),
         inconsistent_share=outcomes["inconsistent"] / max(1, len(games)),
         unjudged=Counter(pair.problem for _, _, pair in pairs if pair.problem),
     )
 
 
-def _standings(entrants: Sequence[str], games: list[Game]) -> list[EntrantStanding]:
-    plain, controlled = (win_probabilities(games, len(entrants), control) for control in (False, True))
+def _standings(players: Sequence[str], games: list[Game]) -> list[Standing]:
+    plain, controlled = (win_probabilities(games, len(players), control) for control in (False, True))
     standings = []
-    for number, name in enumerate(entrants[1:], 1):
+    for number, name in enumerate(players[1:], 1):
         preferred = plain[number - 1]
         level = controlled[number - 1] if lengths_overlap(games, number) else None
         decisive = {game.cluster for game in games if number in game[:2] and game.score != 0.5}
         verdict = _verdict(preferred, level, len(decisive))
-        standings.append(EntrantStanding(name=name, preferred=preferred, at_equal_length=level, verdict=verdict))
+        standings.append(Standing(name=name, preferred=preferred, at_equal_length=level, verdict=verdict))
     return sorted(standings, key=lambda standing: -(standing.at_equal_length or standing.preferred).rate)
 
 
 def _verdict(plain: Rate, level: Rate | None, clusters: int) -> Literal["better", "worse", "cannot tell"]:
-    """A preference counts only if it is there both with and without control for length."""
-    if level is None or clusters < _LEAST_CLUSTERS or abs(level.rate - 0.5) < _LEAST_LEAD:
+    """Return a verdict only if the intervals with and without length control both exclude 0.5."""
+    if level is None or clusters < _MIN_CLUSTERS or abs(level.rate - 0.5) < _MIN_PREFERENCE:
         return "cannot tell"
     if min(plain.low, level.low) > 0.5:
         return "better"
     return "worse" if max(plain.high, level.high) < 0.5 else "cannot tell"
-
-
-def _text(rate: Rate | None) -> str:
-    if rate is None:
-        return "their lengths hardly overlap"
-    return f"{rate.rate:.1%} ({rate.low:.1%} to {rate.high:.1%})"

@@ -102,9 +102,9 @@ def _failing_turn(case: Case) -> int | None:
 
 def _first_turns(messages: list[ChatMessage], turns: int | None) -> list[ChatMessage]:
     begun = 0
-    for place, message in enumerate(messages):
-        if message["role"] == "user" and (not begun or messages[place - 1]["role"] != "user"):
+    for index, message in enumerate(messages):
+        if message["role"] == "user" and (not begun or messages[index - 1]["role"] != "user"):
             if begun == turns:
-                return messages[:place]
+                return messages[:index]
             begun += 1
     return messages

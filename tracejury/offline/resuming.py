@@ -22,7 +22,7 @@ def finished_rows(output: Path, wanted: Collection[str], error_field: str) -> li
     return list({row["key"]: row for row in rows if not row.get(error_field)}.values())
 
 
-def do_and_write(jobs: Mapping[str, Callable[[], Row]], kept: Iterable[Row], output: Path, parallel: int) -> list[Row]:
+def run_jobs(jobs: Mapping[str, Callable[[], Row]], kept: Iterable[Row], output: Path, parallel: int) -> list[Row]:
     """Rewrite `output` with the `kept` rows, run the jobs, append their rows, and return those new rows."""
     draft = output.with_name(f".{output.name}.new")
     draft.write_bytes(b"".join(map(_line, kept)))

@@ -73,7 +73,7 @@ def score(inputs: Inputs, config: Config, as_json: bool) -> None:
             stderr.print(warning)
     inputs.raise_if_bad()
     if not summary.sessions:
-        raise UserError("The files hold no GenAI span and no conversation.")
+        raise UserError("The files contain no GenAI span and no conversation.")
 
 
 def show_evidence(inputs: Inputs, config: Config) -> None:

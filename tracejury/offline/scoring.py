@@ -30,7 +30,7 @@ from tracejury.offline.inputs import Inputs
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")
-_PLAINLY_DOWN = 3  # After this many consecutive outages, stop retrying the judge.
+_MAX_OUTAGES = 3  # After this many consecutive outages, stop retrying the judge.
 
 
 def read_sessions(inputs: Inputs, config: Config) -> Iterator[Session]:
@@ -145,7 +145,7 @@ class Scorer:
         return replace(judgement, finding=replace(finding, rationale=finding.rationale or said, seen=""))
 
     def _may_come_back(self, error: Unavailable) -> bool:
-        return self._outages < _PLAINLY_DOWN or bool(error.retry_after)
+        return self._outages < _MAX_OUTAGES or bool(error.retry_after)
 
     def each(self, work: Callable[[Given], Result], items: Iterable[Given]) -> Iterator[Result]:
         """Map `work` over `items` in order, at the judge's concurrency and with bounded read-ahead."""

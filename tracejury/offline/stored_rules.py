@@ -23,7 +23,7 @@ from tracejury.store.sessions import SessionRow, TranscriptRow
 
 _NEEDS_WHAT_IS_NOT_STORED = ("valid_arguments",)
 # Two realistic formats for each entity type. The variable part keeps distinct values distinct.
-_LIKE_REAL_ONES = {
+_REALISTIC_FORMATS = {
     "NAME": ["Jo{letters}", "Maximiliana{letters}"],
     "EMAIL": ["a{number}@b.co", "firstname.lastname{number}@example.com"],
     "PHONE": ["+1 415-555-{number}", "415555{number}"],
@@ -42,7 +42,7 @@ _PART_OF_A_VALUE = re.compile(r"(?=.*[@\d])[\w.@+:() -]{2,80}|[\w.-]+\.[a-z]{2,6
 _LIKE_A_PATTERN = re.compile(r"[\\\[^$|{]")
 _MATCHES_TRIED = 5
 
-Filling = Callable[[str, str], str]  # (entity type, a placeholder's hex digits) -> substitute value.
+Substitution = Callable[[str, str], str]  # (entity type, a placeholder's hex digits) -> substitute value.
 
 
 class StoredRule:
@@ -54,7 +54,7 @@ class StoredRule:
         self._lacks_its_evidence = criterion.rule.name in _NEEDS_WHAT_IS_NOT_STORED
         self._own_texts = set(_texts_in(criterion.rule.chosen.model_dump()))
         self._attributes = set(criterion.when.attribute) if criterion.when else set()
-        self._fillings = _fillings(self._own_texts)
+        self._substitutions = _substitutions(self._own_texts)
 
     def status(self, row: SessionRow, transcript: TranscriptRow) -> Status:
         """Run the rule with several substitutions for the placeholders, and return `unknown` unless all agree."""
@@ -68,36 +68,39 @@ class StoredRule:
         placeholders = Placeholders(self._hasher, row.id)
         # A literal in the rule's parameters can be recognised exactly, by computing its placeholder.
         kinds = {placeholder[1:].rpartition("_")[0] for placeholder in PLACEHOLDER.findall(transcript.steps)}
-        spelt = {placeholders.get(kind, text): text for kind in kinds for text in self._own_texts}
-        fillings = self._fillings if kinds else self._fillings[:1]
-        found = {self._rubric.score(_filled(session, spelt, filling))[0].finding.status for filling in fillings}
+        literals = {placeholders.get(kind, text): text for kind in kinds for text in self._own_texts}
+        substitutions = self._substitutions if kinds else self._substitutions[:1]
+        found = {
+            self._rubric.score(_substituted(session, literals, substitution))[0].finding.status
+            for substitution in substitutions
+        }
         return found.pop() if len(found) == 1 else "unknown"
 
 
 def with_likely_values(session: Session) -> Session:
     """Replace each placeholder with a realistic fake value, for rules that match on format."""
-    return _filled(session, {}, functools.partial(_like_a_real_one, 0))
+    return _substituted(session, {}, functools.partial(_realistic_value, 0))
 
 
-def _fillings(own_texts: set[str]) -> list[Filling]:
+def _substitutions(own_texts: set[str]) -> list[Substitution]:
     """Return the substitutions to try: realistic values, and values that contain what the rule looks for."""
     looked_for = own_texts.union(*map(_matches_of, own_texts))
-    fillings: list[Filling] = [functools.partial(_like_a_real_one, form) for form in (0, 1)]
+    substitutions: list[Substitution] = [functools.partial(_realistic_value, form) for form in (0, 1)]
     for part in sorted(filter(_PART_OF_A_VALUE.fullmatch, looked_for)):
-        fillings += [
+        substitutions += [
             functools.partial(_with_a_part, part, form) for form in ("{part}", "{part}{value}", "{value}{part}")
         ]
-    return fillings
+    return substitutions
 
 
-def _like_a_real_one(form: int, kind: str, digits: str) -> str:
+def _realistic_value(form: int, kind: str, digits: str) -> str:
     number = f"{int(digits, 16):04d}"[-4:]
     letters = digits.translate(str.maketrans("0123456789", "ghijklmnop"))
-    return _LIKE_REAL_ONES.get(kind, _ANY_TYPE)[form].format(number=number, letters=letters)
+    return _REALISTIC_FORMATS.get(kind, _ANY_TYPE)[form].format(number=number, letters=letters)
 
 
 def _with_a_part(part: str, form: str, kind: str, digits: str) -> str:
-    value = _like_a_real_one(1, kind, digits)
+    value = _realistic_value(1, kind, digits)
     could_have_it = kind != "NAME" and ("@" not in part or kind == "EMAIL")
     return form.format(part=part, value=value) if could_have_it else value
 
@@ -126,13 +129,13 @@ def _texts_in(value: Any) -> Iterator[str]:
             yield from (part, *part.split())
 
 
-def _filled(session: Session, spelt: dict[str, str], filling: Filling) -> Session:
+def _substituted(session: Session, literals: dict[str, str], substitution: Substitution) -> Session:
     def value_of(placeholder: re.Match[str]) -> str:
         kind, _, digits = placeholder[0][1:-1].rpartition("_")
-        return spelt.get(placeholder[0]) or filling(kind, digits)
+        return literals.get(placeholder[0]) or substitution(kind, digits)
 
-    def filled(step: Step) -> Step:
+    def substituted(step: Step) -> Step:
         text, arguments = (given and PLACEHOLDER.sub(value_of, given) for given in (step.text, step.arguments))
         return replace(step, text=text, arguments=arguments)
 
-    return replace(session, steps=list(map(filled, session.steps)))
+    return replace(session, steps=list(map(substituted, session.steps)))

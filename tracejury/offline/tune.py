@@ -20,9 +20,9 @@ from tracejury.config import Config
 from tracejury.offline.labelled import LabelledCase, read_cases, the_criterion
 from tracejury.offline.scoring import Scorer
 
-_LEAST_LABELS = 15
-_CASES_FOR_EACH_IDEA = 4
-_MOST_TO_CHOOSE_BY = 40  # Caps the cost: every promising rubric is run on the whole validation set.
+_MIN_TUNING_LABELS = 15
+_MINIBATCH = 4
+_MAX_VALIDATION_CASES = 40  # Caps the cost: every promising rubric is run on the whole validation set.
 _LONGEST_EVIDENCE = 6000
 _SPARE_CALLS = 10  # For retries and truncation probes.
 _REFLECT = """\
@@ -43,9 +43,9 @@ judge would agree with them on new cases too. It must be a statement that is tru
 
 @dataclass(slots=True, frozen=True)
 class _Split:
-    to_learn_from: list[LabelledCase]
-    to_choose_by: list[LabelledCase]
-    kept_aside: list[LabelledCase]  # Never seen by the search.
+    train: list[LabelledCase]
+    validation: list[LabelledCase]
+    test: list[LabelledCase]  # Never seen by the search.
 
 
 class _Judging:
@@ -137,26 +137,28 @@ def tune(files: list[Path], config: Config, folder: Path, name: str | None, labe
     split = _split(read_cases(files, label_field, criterion, scorer, config, folder), spec.trained_on.split())
     judging = _Judging(config.judge, criterion, scorer)
 
-    for_the_report = 2 * judging.calls_for(split.kept_aside) + _SPARE_CALLS
-    dearest = max(judging.calls_for([case]) for case in split.to_learn_from)
-    for_one_idea = 2 * _CASES_FOR_EACH_IDEA * dearest + 1 + judging.calls_for(split.to_choose_by)
-    if calls < (least := for_the_report + judging.calls_for(split.to_choose_by) + for_one_idea):
+    for_the_report = 2 * judging.calls_for(split.test) + _SPARE_CALLS
+    costliest = max(judging.calls_for([case]) for case in split.train)
+    per_iteration = 2 * _MINIBATCH * costliest + 1 + judging.calls_for(split.validation)
+    if calls < (least := for_the_report + judging.calls_for(split.validation) + per_iteration):
         raise UserError(f"With these labels, --calls must be at least {least}.")
     result: Any = optimize(
         seed_candidate={"rubric": spec.rubric},
-        trainset=split.to_learn_from,
-        valset=split.to_choose_by,
+        trainset=split.train,
+        valset=split.validation,
         adapter=cast(Any, judging),
         reflection_lm=judging.reflect,
         reflection_prompt_template=_REFLECT,
-        reflection_minibatch_size=_CASES_FOR_EACH_IDEA,
+        reflection_minibatch_size=_MINIBATCH,
         # Cached verdicts cost no calls, so iterations need a bound too.
-        stop_callbacks=lambda gepa_state: judging.calls + for_one_idea + for_the_report > calls or gepa_state.i > calls,
+        stop_callbacks=lambda gepa_state: (
+            judging.calls + per_iteration + for_the_report > calls or gepa_state.i > calls
+        ),
         logger=judging,
     )
 
     rubric = result.best_candidate["rubric"].strip()
-    before, after = (calibrate("", "", judging.trials(text, split.kept_aside)) for text in (spec.rubric, rubric))
+    before, after = (calibrate("", "", judging.trials(text, split.test)) for text in (spec.rubric, rubric))
     _report(before, after, split, judging.calls)
     if after.agreement <= before.agreement:
         stderr.print("No better rubric was found. Try more --calls, more labels, or a stronger model.")
@@ -167,25 +169,25 @@ def tune(files: list[Path], config: Config, folder: Path, name: str | None, labe
 
 def _split(cases: list[LabelledCase], trained_on: list[str]) -> _Split:
     """Split the cases, with a stratified third as the test set. Cases from an earlier tuning never enter that set."""
-    distinct = sorted({case.mark: case for case in cases}.values(), key=lambda case: case.mark)
-    kept_aside = []
+    distinct = sorted({case.content_hash: case for case in cases}.values(), key=lambda case: case.content_hash)
+    test = []
     for label in ("pass", "fail"):
         own = [case for case in distinct if case.label == label]
-        unseen = [case for case in own if case.mark not in trained_on]
-        if len(distinct) < _LEAST_LABELS or len(own) < 3 or not unseen:
+        unseen = [case for case in own if case.content_hash not in trained_on]
+        if len(distinct) < _MIN_TUNING_LABELS or len(own) < 3 or not unseen:
             needed = "three passes, three failures, and some of each that no tuning has seen"
-            raise UserError(f"Tuning needs {_LEAST_LABELS} labelled cases or more, among them {needed}.")
-        kept_aside += unseen[: len(own) // 3]
-    marks = {case.mark for case in kept_aside}
-    rest = [case for case in distinct if case.mark not in marks]
+            raise UserError(f"Tuning needs {_MIN_TUNING_LABELS} labelled cases or more, among them {needed}.")
+        test += unseen[: len(own) // 3]
+    hashes = {case.content_hash for case in test}
+    rest = [case for case in distinct if case.content_hash not in hashes]
     random.Random(0).shuffle(rest)
-    to_choose_by = min(len(rest) // 2, _MOST_TO_CHOOSE_BY)
-    return _Split(rest[to_choose_by:], rest[:to_choose_by], kept_aside)
+    validation = min(len(rest) // 2, _MAX_VALIDATION_CASES)
+    return _Split(rest[validation:], rest[:validation], test)
 
 
 def _report(before: Calibration, after: Calibration, split: _Split, calls: int) -> None:
-    searched = len(split.to_learn_from) + len(split.to_choose_by)
-    stderr.print(f"The search had {searched} labels. On the {after.labels} that were kept aside, after {calls} calls:")
+    searched = len(split.train) + len(split.validation)
+    stderr.print(f"The search had {searched} labels. On the {after.labels} of the test set, after {calls} calls:")
     for name, result in (("before", before), ("after", after)):
         interval = f"{result.low:.1%} to {result.high:.1%}"
         stderr.print(f"  {name}: agreement {result.agreement:.1%} ({interval}), κ {result.kappa:.2f}")
@@ -198,8 +200,8 @@ def _report(before: Calibration, after: Calibration, split: _Split, calls: int) 
 def _as_yaml(criterion: Criterion, rubric: str, split: _Split) -> str:
     spec = criterion.judge
     assert spec
-    marks = {*spec.trained_on.split(), *(case.mark for case in split.to_learn_from + split.to_choose_by)}
+    hashes = {*spec.trained_on.split(), *(case.content_hash for case in split.train + split.validation)}
     written = criterion.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-    written["judge"] |= {"rubric": rubric, "labelled_as": criterion.question, "trained_on": " ".join(sorted(marks))}
+    written["judge"] |= {"rubric": rubric, "labelled_as": criterion.question, "trained_on": " ".join(sorted(hashes))}
     # The config expands ${NAME} from the environment, which model-written text must not trigger.
     return yaml.safe_dump([written], sort_keys=False, allow_unicode=True, width=110).replace("${", "$ {")

@@ -1,15 +1,24 @@
 """The gate's report as a printable summary, and as offline scores to publish."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+from ingest.model import UNVERSIONED
+from tracejury.common.errors import UserError
 from tracejury.offline.gate.report import GateReport, TaskResult
-from tracejury.offline.summary import CaseResult, Rows, Summary, listed
+from tracejury.offline.gate.runs import Run, criteria_of
+from tracejury.offline.report import CaseResult, PublishedScore, Rows, Summary, listed, ranking_table
+from tracejury.receive.posted import TASK_SUCCESS
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z_.-]{0,63}\d?")
 
 
 def summarise(report: GateReport) -> Summary:
-    tables = [_rates(report), *(report.pairwise.tables if report.pairwise else ())]
+    tables = [_rates(report), *ranking_table(report.pairwise)]
     cases = [(name, _result_of_a_task(task)) for name, task in report.tasks.items()]
-    return Summary("gate", "The gate", report.failures, report.errors, tables, list(_facts(report)), cases)
+    return Summary(report, "gate", "The gate", tables, list(_facts(report)), cases)
 
 
 def _result_of_a_task(task: TaskResult) -> CaseResult | None:
@@ -61,3 +70,28 @@ def _facts(report: GateReport) -> Iterator[str]:
 def _by_k(name: str, chances: dict[int, float]) -> str:
     values = ", ".join(f"{chance:.3f}" for chance in chances.values())
     return f"{name}1 to {len(chances)}: {values}"
+
+
+def offline_scores(runs: Sequence[Run], service: str | None, version: str | None) -> Iterator[PublishedScore]:
+    """Yield task success and each criterion's score. Raises UserError unless the runs are of one known version."""
+    services = {service or run.service for run in runs}
+    versions = {version or run.version for run in runs}
+    if len(services) > 1 or len(versions) > 1 or UNVERSIONED in versions:
+        raise UserError("To publish, the runs need one service and one version. Give --service and --version.")
+    release = services.pop(), versions.pop()
+    yield PublishedScore(*release, TASK_SUCCESS, sum(bool(run.passed) for run in runs), len(runs))
+    for name in criteria_of(runs):
+        statuses = Counter(run.statuses.get(name) for run in runs)
+        total = statuses["pass"] + statuses["fail"]
+        if total and name != TASK_SUCCESS:
+            yield PublishedScore(*release, name, statuses["pass"], total, _causes(runs, name))
+
+
+def _causes(runs: Sequence[Run], criterion: str) -> list[dict[str, Any]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for run in runs:
+        if run.cause and run.cause.criterion == criterion:
+            # These scores are not masked, so a subject is sent only if it looks like an identifier.
+            subject = run.cause.subject if _IDENTIFIER.fullmatch(run.cause.subject) else ""
+            counts[run.cause.code, subject] += 1
+    return [{"code": code[:200], "subject": subject, "count": count} for (code, subject), count in counts.items()]

@@ -11,9 +11,9 @@ from scorers.judges.evidence import build_evidence
 from scorers.scope import IndexedSession, Scope
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import with_progress
-from tracejury.offline.agents import OurError
+from tracejury.offline.agents import HarnessError
 from tracejury.offline.gate.runs import Run
-from tracejury.offline.pairwise import Entry, JudgedPair, Ranking, Referee, rank
+from tracejury.offline.pairwise import Entry, JudgedPair, PairwiseJudge, Ranking, rank
 from tracejury.offline.scoring import Scored, Scorer
 
 _BASELINE = "the baseline"
@@ -26,24 +26,24 @@ class _Round(NamedTuple):
 
 
 def judge_runs(
-    runs: Sequence[Run], baseline: Sequence[Run], referee: Referee, scorer: Scorer
+    runs: Sequence[Run], baseline: Sequence[Run], pairwise_judge: PairwiseJudge, scorer: Scorer
 ) -> tuple[Ranking, list[dict[str, Any]]]:
     """Rank each agent version in `runs` against the baseline, and return the ranking and the preference pairs.
 
     Raises UserError if the judge is unavailable.
     """
-    by_entrant = {_BASELINE: list(baseline)}
+    by_player = {_BASELINE: list(baseline)}
     for run in runs:
-        by_entrant.setdefault("the candidate" if run.version == UNVERSIONED else run.version, []).append(run)
+        by_player.setdefault("the candidate" if run.version == UNVERSIONED else run.version, []).append(run)
 
     def play(one_round: _Round) -> tuple[list[JudgedPair], list[dict[str, Any]]]:
         masked = {name: _masked(session, one_round.task, scorer) for name, session in one_round.sessions.items()}
         entries = {name: _entry(scored.session) for name, scored in masked.items()}
-        pairs = referee.compare("", entries)
+        pairs = pairwise_judge.compare("", entries)
         task = scorer.masked_text(one_round.task, next(iter(masked.values())))
-        return pairs, referee.preferences(pairs, entries, {"task_id": task})
+        return pairs, pairwise_judge.preferences(pairs, entries, {"task_id": task})
 
-    rounds = _rounds(by_entrant)
+    rounds = _rounds(by_player)
     judged = []
     preferences = []
     try:
@@ -51,15 +51,15 @@ def judge_runs(
         for one_round, (pairs, rows) in zip(rounds, results, strict=True):
             judged += [(one_round.task, 1.0, pair) for pair in pairs]
             preferences += rows
-    except OurError as error:
+    except HarnessError as error:
         raise UserError(f"The runs cannot be compared: {error}.") from None
-    return rank(list(by_entrant), judged), preferences
+    return rank(list(by_player), judged), preferences
 
 
-def _rounds(by_entrant: dict[str, list[Run]]) -> list[_Round]:
+def _rounds(by_player: dict[str, list[Run]]) -> list[_Round]:
     """Group the runs so that a task's nth trial is compared with the other players' nth trials."""
     rounds: dict[str, list[_Round]] = defaultdict(list)
-    for name, runs in by_entrant.items():
+    for name, runs in by_player.items():
         for run in runs:
             if run.session is None or run.passed is None:
                 continue

@@ -11,9 +11,8 @@ from pydantic import BaseModel
 from alerts.stats import trials
 from ingest.common.values import as_pass_or_fail
 from tracejury.offline.gate.runs import NO_EVIDENCE, Run, criteria_of
-from tracejury.offline.pairwise import Ranking
+from tracejury.offline.report import ALPHA, Report, is_regression
 
-_ALPHA = 0.05
 _NON_DETERMINISTIC_BAR = 0.95  # Required pass rate. Deterministic regression cases must all pass.
 _TRIALS_TO_GRADUATE = 3
 _MOST_K = 10
@@ -65,10 +64,7 @@ class TaskResult(BaseModel):
     blocks: bool = False  # Whether this task fails the gate.
 
 
-class GateReport(BaseModel):
-    passed: bool = False
-    failures: list[str] = []
-    errors: list[str] = []
+class GateReport(Report):
     notes: list[str] = []
     pass_rate: PassRate | None = None
     pass_at_k: dict[int, float] = {}
@@ -82,18 +78,11 @@ class GateReport(BaseModel):
     tokens_per_success: float | None = None
     latency: dict[str, float] = {}
     comparison: AgainstBaseline | None = None
-    pairwise: Ranking | None = None
     tasks: dict[str, TaskResult]
-
-    def add_ranking(self, ranking: Ranking) -> None:
-        self.pairwise = ranking
-        self.failures += ranking.failures
-        self.errors += ranking.errors
-        self.passed = not (self.failures or self.errors)
 
 
 def make_report(
-    runs: Sequence[Run], baseline: Sequence[Run] | None, least_change: float, expected: Collection[str] | None
+    runs: Sequence[Run], baseline: Sequence[Run] | None, min_change: float, expected: Collection[str] | None
 ) -> GateReport:
     """Compute the report. Each task in `expected` must have a run; with None, missing tasks are allowed."""
     report = GateReport(tasks=_task_results(runs))
@@ -113,11 +102,10 @@ def make_report(
     _check_p0s(report, runs)
     _check_regression_suite(report, counted)
     if baseline is not None:
-        _compare(report, _by_task(runs), _by_task(baseline), least_change)
+        _compare(report, _by_task(runs), _by_task(baseline), min_change)
     versions = sorted({run.version for run in runs})
     if len(versions) > 1:
         report.notes.append(f"The runs are of several versions ({', '.join(versions)}). Choose one with --only.")
-    report.passed = not (report.failures or report.errors)
     return report
 
 
@@ -247,29 +235,29 @@ def _check_bar(report: GateReport, name: str, runs: list[Run], bar: float) -> No
             report.tasks[run.task].blocks = True
 
 
-def _compare(report: GateReport, own: Tallies, baseline: Tallies, least_change: float) -> None:
-    shared = [task for task in own if task in baseline]
+def _compare(report: GateReport, candidate: Tallies, baseline: Tallies, min_change: float) -> None:
+    shared = [task for task in candidate if task in baseline]
     if not shared:
         report.errors.append("The runs and the baseline have no task in common.")
         return
-    result = trials.paired([own[task] for task in shared], [baseline[task] for task in shared], least_change)
-    is_clear = result.p < _ALPHA
+    result = trials.paired([candidate[task] for task in shared], [baseline[task] for task in shared], min_change)
+    is_significant = result.p < ALPHA
     direction: Literal["better", "worse"] = "better" if result.change > 0 else "worse"
-    now = _rates_of(own, shared)
+    now = _rates_of(candidate, shared)
     before = _rates_of(baseline, shared)
     report.comparison = AgainstBaseline(
-        verdict=direction if is_clear else "cannot tell",
+        verdict=direction if is_significant else "cannot tell",
         pass_rate=fmean(now.values()),
         baseline_pass_rate=fmean(before.values()),
         tasks=len(shared),
         p_value=result.p,
         method=result.method,
-        tasks_needed=None if is_clear else result.tasks_needed,
-        broke=[task for task in shared if _has_plainly_fallen(before[task], now[task])],
-        fixed=[task for task in shared if _has_plainly_fallen(now[task], before[task])],
-        missing=[task for task in baseline if task not in own],
+        tasks_needed=None if is_significant else result.tasks_needed,
+        broke=[task for task in shared if _has_broken(before[task], now[task])],
+        fixed=[task for task in shared if _has_broken(now[task], before[task])],
+        missing=[task for task in baseline if task not in candidate],
     )
-    if is_clear and -result.change > least_change:
+    if is_regression(is_significant, -result.change, min_change):
         report.failures.append(f"It is worse than the baseline by {-100 * result.change:.1f} points.")
 
 
@@ -281,6 +269,6 @@ def _rates_of(tallies: Tallies, tasks: list[str]) -> dict[str, float]:
     return rates
 
 
-def _has_plainly_fallen(first: float, second: float) -> bool:
+def _has_broken(first: float, second: float) -> bool:
     """Return whether a task's pass rate fell from 100%, or fell to 0%."""
     return first > second and (first == 1 or second == 0)

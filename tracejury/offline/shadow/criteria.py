@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ingest.model import Session
 from scorers.config import BUILT_IN_JUDGED, Criterion
 from scorers.rubric import Rubric
-from tracejury.offline.agents import OurError
+from tracejury.offline.agents import HarnessError
 from tracejury.offline.scoring import Scorer
 
 GIVES_AN_ANSWER = "gives an answer"  # Fails if the agent raises, or returns a malformed message.
@@ -37,7 +37,7 @@ class MessageCriteria:
             # Every other step is marked as inherited, so one session-level call judges just this message.
             finding = self._scorer.ask(criterion.model_copy(update={"level": "session"}), masked).finding
             if finding.code == "judge_unavailable":
-                raise OurError(finding.rationale.rstrip("."))
+                raise HarnessError(finding.rationale.rstrip("."))
             statuses[criterion.name] = finding.status
         return statuses
 

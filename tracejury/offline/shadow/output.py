@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from alerts.notify.wording import dollars_text
 from alerts.stats.paired import Contrast
+from tracejury.offline.report import CaseResult, PublishedScore, Rows, Summary, listed, ranking_table
 from tracejury.offline.shadow.report import ANY_ACTION, Candidate, Compared, ShadowReport
-from tracejury.offline.summary import CaseResult, Rows, Summary, listed
+from tracejury.receive.posted import SHADOW_SCORE
 
 _COLUMNS = {
     "same": "same",
@@ -15,6 +16,7 @@ _COLUMNS = {
     "call_for_reply": "a call",
     "no_answer": "no answer",
 }
+_SAME_ACTION = "does as production did"
 
 
 def summarise(report: ShadowReport) -> Summary:
@@ -26,9 +28,9 @@ def summarise(report: ShadowReport) -> Summary:
             cases.append(
                 (f"{name}: {subject}", CaseResult("failure", _change(compared.contrast)) if compared.blocks else None)
             )
-    tables += [_spending(report), *(report.pairwise.tables if report.pairwise else ())]
-    filled = [table for table in tables if len(table) > 1]
-    return Summary("shadow", "The shadow run", report.failures, report.errors, filled, list(_facts(report)), cases)
+    tables += [_spending(report), *ranking_table(report.pairwise)]
+    non_empty = [table for table in tables if len(table) > 1]
+    return Summary(report, "shadow", "The shadow run", non_empty, list(_facts(report)), cases)
 
 
 def _tables_of(candidate: Candidate, name: str, reference: str) -> Iterator[Rows]:
@@ -39,9 +41,9 @@ def _tables_of(candidate: Candidate, name: str, reference: str) -> Iterator[Rows
         (action, str(found.points), *(f"{found.shares[likeness]:.1%}" for likeness in shown))
         for action, found in candidate.actions.items()
     ]
-    yield [(f"{name}, where production had", "points", *(_COLUMNS[likeness] for likeness in shown)), *actions]
+    yield [(f"{name}, where production had", "messages", *(_COLUMNS[likeness] for likeness in shown)), *actions]
     for title, compared in (("calls", candidate.tools), ("fails", candidate.criteria)):
-        header = (f"share of points that {title}", name, reference, "change (95% interval)", "")
+        header = (f"share of messages that {title}", name, reference, "change (95% interval)", "")
         yield [header, *(_compared_row(subject, item) for subject, item in compared.items())]
     examples = [
         (f"{item.why}; {item.session}, turn {item.turn}", item.reference, item.candidate) for item in candidate.examples
@@ -72,17 +74,42 @@ def _spending(report: ShadowReport) -> Rows:
 
 def _facts(report: ShadowReport) -> Iterator[str]:
     yield (
-        f"{report.points:,} points in {report.sessions:,} of the {report.sessions_available:,} sessions of"
-        f" {report.service} {report.version}. Shares are weighted by the odds of being picked and drawn."
+        f"{report.points:,} messages in {report.sessions:,} of the {report.sessions_available:,} sessions of"
+        f" {report.service} {report.version}. Shares are weighted by inverse inclusion probability."
     )
     if report.sessions_unusable:
-        yield f"{report.sessions_unusable:,} more had no point with its whole content."
-    yield from listed("Not asked, since one message cannot show them", report.criteria_left_out)
+        yield f"{report.sessions_unusable:,} more had no fully captured agent message."
+    yield from listed("Not scored, since they need more than one message", report.criteria_left_out)
     for name, candidate in report.candidates.items():
         if same := candidate.same_action:
             yield (
-                f"{name} does as production did at {same.rate:.1%} of points, and the baseline agent at"
+                f"{name} does as production did in {same.rate:.1%} of messages, and the baseline agent in"
                 f" {same.other_rate:.1%}. The change is {_change(same)}."
             )
     if report.pairwise:
         yield str(report.pairwise)
+
+
+def offline_scores(report: ShadowReport) -> Iterator[PublishedScore]:
+    """Yield each candidate's scores, and the reference's under the version that served the traffic."""
+
+    def score(version: str, name: str, rate: float, total: int) -> PublishedScore:
+        return PublishedScore(report.service, version, SHADOW_SCORE + name, round(rate * total), total)
+
+    for version, candidate in report.candidates.items():
+        for criterion, compared in candidate.criteria.items():
+            failing = compared.contrast
+            yield score(report.version, criterion, 1 - failing.other_rate, failing.points)
+            yield score(version, criterion, 1 - failing.rate, failing.points)
+        for tool, compared in candidate.tools.items():
+            calling = compared.contrast
+            if calls := round(calling.other_rate * calling.points):
+                yield score(version, f"still calls {tool}", min(1, calling.rate / calling.other_rate), calls)
+        if same := candidate.same_action:
+            yield score(report.version, _SAME_ACTION, same.other_rate, same.points)
+        yield score(version, _SAME_ACTION, candidate.actions[ANY_ACTION].shares["same"], report.points)
+    if ranking := report.pairwise:
+        for standing in ranking.standings:
+            yield score(standing.name, "preferred", standing.preferred.rate, ranking.pairs)
+            if standing.at_equal_length:
+                yield score(standing.name, "preferred at equal length", standing.at_equal_length.rate, ranking.pairs)

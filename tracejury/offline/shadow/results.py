@@ -20,7 +20,7 @@ class Action(BaseModel):
     seconds: float | None = None
 
 
-class Point(BaseModel):
+class ReplayedMessage(BaseModel):
     turn: int
     actions: dict[str, Action]  # By arm, including production.
     pairs: list[JudgedPair] = []
@@ -29,12 +29,12 @@ class Point(BaseModel):
 class Replayed(BaseModel):
     session: str  # Masked session id.
     weight: float = 1.0  # Sampling weight of each of its messages.
-    points: list[Point] = []
+    points: list[ReplayedMessage] = []
     preferences: list[dict[str, Any]] = []
     error: str = ""  # A harness error. If set, the session is left out of the report.
 
     @property
     def lacks_a_verdict(self) -> bool:
-        outcomes = [pair.outcome for point in self.points for pair in point.pairs]
-        actions = [action for point in self.points for action in point.actions.values()]
+        outcomes = [pair.outcome for message in self.points for pair in message.pairs]
+        actions = [action for message in self.points for action in message.actions.values()]
         return "error" in outcomes or any("error" in action.statuses.values() for action in actions)

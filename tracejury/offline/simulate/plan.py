@@ -11,7 +11,7 @@ from scorers.versions import fingerprint
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr
 from tracejury.offline.gate.runs import Task
-from tracejury.offline.resuming import Row, do_and_write, finished_rows
+from tracejury.offline.resuming import Row, finished_rows, run_jobs
 from tracejury.offline.simulate.scenario import Scenario
 from tracejury.offline.simulate.trial import PlayedTrial, Players, play
 
@@ -41,13 +41,13 @@ def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) 
     kept: list[Row] = [row | planned for row in finished_rows(output, jobs, "simulation_error")] if resume else []
     for row in kept:
         del jobs[row["key"]]
-    played = do_and_write(jobs, kept, output, plan.parallel)
+    played = run_jobs(jobs, kept, output, plan.parallel)
 
     from_before = f", {len(kept)} of them from before" if kept else ""
     stderr.print(f"{len(kept) + len(played)} runs are in {output}{from_before}.")
     errors = Counter(f"{row['task_id']}: {row['simulation_error']}" for row in played if "simulation_error" in row)
     for error, count in errors.items():
-        stderr.print(f"{error} ({count} runs). That is not the agent's failure; put it right, and pass --resume.")
+        stderr.print(f"{error} ({count} runs). That is not the agent's failure; fix it, and pass --resume.")
     return not errors
 
 

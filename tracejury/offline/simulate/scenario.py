@@ -13,7 +13,7 @@ from ingest.model import ChatMessage
 from scorers.rules.tools import is_error_text
 from tracejury.common.errors import UserError, first_problem
 from tracejury.config.loading import load_yaml
-from tracejury.offline.agents import bare_tools
+from tracejury.offline.agents import stub_tools
 from tracejury.offline.gate.runs import Task
 
 
@@ -92,7 +92,7 @@ class Scenario(Task):
         arguments: dict[str, list[str]] = defaultdict(list)
         for fixture in self.fixtures:
             arguments[fixture.tool] += fixture.arguments
-        return bare_tools(arguments)
+        return stub_tools(arguments)
 
 
 def _said_by(role: str, messages: list[ChatMessage]) -> list[str | None]:
@@ -137,17 +137,17 @@ def load_scenarios(paths: list[Path]) -> list[Scenario]:
                 raise UserError(f"{file}: two scenarios have the id {scenario.id}")
             scenarios[scenario.id] = scenario
     if not scenarios:
-        raise UserError("The files hold no scenario.")
+        raise UserError("The files contain no scenario.")
     return list(scenarios.values())
 
 
 def _from_json(file: Path) -> list[Scenario]:
     found = []
-    for where, document in read_values(file):
-        if isinstance(document, BadInput):
-            raise UserError(f"{where}: {document.cause}")
+    for where, value in read_values(file):
+        if isinstance(value, BadInput):
+            raise UserError(f"{where}: {value.cause}")
         try:
-            found.append(Scenario.model_validate(document))
+            found.append(Scenario.model_validate(value))
         except ValidationError as error:
             raise UserError(f"{where}: {first_problem(error, 'scenario')}") from None
     return found

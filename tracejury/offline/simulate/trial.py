@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ingest.common.values import as_text, parse
 from ingest.model import ChatMessage
-from tracejury.offline.agents import Agent, AgentFailed, Model, NextMessage, OurError, as_assistant_message
+from tracejury.offline.agents import Agent, AgentFailed, HarnessError, Model, NextMessage, as_assistant_message
 from tracejury.offline.simulate.scenario import Scenario
 from tracejury.offline.simulate.users import PlayedUser, ScriptedUser
 
@@ -40,7 +40,7 @@ def play(scenario: Scenario, players: Players, timeout: float) -> PlayedTrial:
             dialogue.run(agent, user)
     except AgentFailed as failure:
         played.failure = str(failure)
-    except OurError as error:
+    except HarnessError as error:
         played.error = str(error)
     except TimeoutError:
         played.error = f"the trial took over {timeout:g} s (--timeout)"
@@ -74,7 +74,7 @@ class _Dialogue:
         first_message = len(self.messages)
         began = time.monotonic()
         for _ in range(_MOST_STEPS_IN_A_TURN):
-            message = as_assistant_message(agent(self.messages).message, place=len(self.messages))
+            message = as_assistant_message(agent(self.messages).message, index=len(self.messages))
             self.messages.append(message)
             if "tool_calls" not in message:
                 self.latency += time.monotonic() - began
@@ -89,7 +89,7 @@ class _Dialogue:
         arguments, _ = parse(arguments_text)
         fitting = [fixture for fixture in self._scenario.fixtures if fixture.answers(tool, arguments)]
         if not fitting:
-            raise OurError(f"no fixture answers a call of {tool}")
+            raise HarnessError(f"no fixture answers a call of {tool}")
         closeness = max(fixture.closeness for fixture in fitting)
         closest = [fixture for fixture in fitting if fixture.closeness == closeness]
         fixture = next((fixture for fixture in closest if fixture in self._unused), closest[-1])

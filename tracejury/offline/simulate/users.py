@@ -9,7 +9,7 @@ from ingest.common.config import compiled
 from ingest.model import ChatMessage
 from scorers.config import JudgeConfig
 from scorers.judges.reply import find_answer
-from tracejury.offline.agents import Model, OurError
+from tracejury.offline.agents import HarnessError, Model
 from tracejury.offline.simulate.scenario import Scenario
 
 _PLAY_THE_USER = """\
@@ -83,5 +83,5 @@ class PlayedUser:
             return UserResponse(None, progress=True)
         message = answer.get("message")
         if not isinstance(message, str) or not message:
-            raise OurError("the model that plays the user gave no message")
+            raise HarnessError("the model that plays the user gave no message")
         return UserResponse(message, progress=answer.get("progress") is not False)

@@ -8,25 +8,25 @@ from ingest.model import ChatMessage, Operation, Session, Step, Turn
 from scorers.scope import IndexedSession
 
 
-def points_of(session: Session, after: str) -> list[int]:
+def replayable_indexes(session: Session, after: str) -> list[int]:
     """Return the step indexes of the agent messages that were captured in full, together with all their history."""
     if session.may_lack_beginning():
         return []
     indexed = IndexedSession(session)
-    places = []
+    indexes = []
     last_input = ""
-    for place, step in enumerate(session.steps):
+    for index, step in enumerate(session.steps):
         if step.internal or (step.kind == "assistant" and step.error):
             continue
         if not _is_whole(step):
             break
         if step.kind == "assistant" and not step.inherited and last_input and after in ("any", last_input):
-            calls = _calls_of(indexed, place)
+            calls = _calls_of(indexed, index)
             if len(calls) == step.requests and all(call.arguments is not None and not call.cut for call in calls):
-                places.append(place)
+                indexes.append(index)
         if step.kind == "user" or (step.kind == "tool" and last_input):
             last_input = step.kind
-    return places
+    return indexes
 
 
 def _is_whole(step: Step) -> bool:
@@ -34,15 +34,15 @@ def _is_whole(step: Step) -> bool:
     return has_content and not step.cut and not step.unread
 
 
-def _calls_of(indexed: IndexedSession, place: int) -> list[Step]:
+def _calls_of(indexed: IndexedSession, index: int) -> list[Step]:
     steps = indexed.session.steps
-    return [step for step in steps[place + 1 :] if step.kind == "tool" and indexed.asker_of(step) is steps[place]]
+    return [step for step in steps[index + 1 :] if step.kind == "tool" and indexed.asker_of(step) is steps[index]]
 
 
-def recorded_message(session: Session, place: int) -> list[Step]:
+def recorded_message(session: Session, index: int) -> list[Step]:
     """Return production's message and its tool calls, without results, to match what a candidate produces."""
-    calls = [replace(call, text=None, error="") for call in _calls_of(IndexedSession(session), place)]
-    return [replace(session.steps[place], text=session.steps[place].text or ""), *calls]
+    calls = [replace(call, text=None, error="") for call in _calls_of(IndexedSession(session), index)]
+    return [replace(session.steps[index], text=session.steps[index].text or ""), *calls]
 
 
 def steps_of(message: ChatMessage, finish_reason: str, in_place_of: Step) -> list[Step]:
@@ -64,7 +64,7 @@ def as_messages(steps: Sequence[Step], system: str = "") -> list[ChatMessage]:
     return to_messages([replace(step, kind="system") if step.kind == "retrieval" else step for step in steps])
 
 
-def with_message(session: Session, place: int, message: list[Step]) -> Session:
+def with_message(session: Session, index: int, message: list[Step]) -> Session:
     """Return the session cut at `index`, with `message` appended.
 
     The history is marked inherited, so it is not scored.
@@ -73,7 +73,7 @@ def with_message(session: Session, place: int, message: list[Step]) -> Session:
     call = Operation(
         "model", message[0].id, 0, 0, tool_definitions=recorded_call.tool_definitions if recorded_call else ""
     )
-    earlier = [replace(step, inherited=True) for step in session.steps[:place]]
+    earlier = [replace(step, inherited=True) for step in session.steps[:index]]
     turn = Turn("", session.version, 0, 0, 0, set(), [call])
     return replace(session, steps=[*earlier, *message], turns=[turn], traces=[])
 
