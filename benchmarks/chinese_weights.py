@@ -7,7 +7,7 @@ from common import ROOT, arguments, read_rows
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from samplers.deidentify.chinese.evidence import _WEIGHTS, SplitText, signs, tag_words
+from samplers.deidentify.chinese.evidence import _WEIGHTS, SplitText, features, tag_words
 from samplers.deidentify.chinese.names import candidates
 from samplers.deidentify.decode import _PLAIN
 
@@ -29,7 +29,7 @@ def examples(rows):
         for candidate in candidates(text):
             is_name = (candidate.start, candidate.end) in names
             if is_name or not any(start <= candidate.start and candidate.end <= end for start, end in others):
-                yield set(signs(split, candidate)), is_name
+                yield set(features(split, candidate)), is_name
 
 
 def fit(features, labels, shares):
@@ -46,11 +46,11 @@ options = arguments(__doc__).parse_args()
 files = dict.fromkeys(sorted((ROOT / "tests" / "fixtures" / "masking").glob("chinese-*.jsonl")), 1.0)
 files[options.data / "ner-zh-weibo" / "train.jsonl"] = WEIBO_SHARE
 rows = [
-    ([sign in found for sign in _WEIGHTS], is_name, share)
+    ([feature in found for feature in _WEIGHTS], is_name, share)
     for file, share in files.items()
     for found, is_name in examples(read_rows(file))
 ]
 weights = fit(*(np.array(column, float) for column in zip(*rows, strict=True)))
 weights[0] -= LEAST_LOG_ODDS
-for sign, weight in zip(_WEIGHTS, weights, strict=True):
-    print(f'    "{sign}": {round(4 * weight)},')
+for feature, weight in zip(_WEIGHTS, weights, strict=True):
+    print(f'    "{feature}": {round(4 * weight)},')

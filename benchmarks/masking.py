@@ -1,6 +1,8 @@
-"""Recall, over-masking and speed of de-identification, beside stock Presidio."""
+"""Recall, over-masking and speed of de-identification, with and without the NER model, beside stock Presidio.
 
-import importlib.util
+Exits with 1 if a set in LIMITS is outside its limits.
+"""
+
 import json
 import re
 import subprocess
@@ -19,43 +21,95 @@ from tracejury.offline.scoring import session_of_conversation
 parser = arguments(__doc__)
 parser.add_argument("--presidio", help="the Python of an environment with presidio-analyzer and en_core_web_lg")
 options = parser.parse_args()
-spec = importlib.util.spec_from_file_location("scoring", options.data.parent / "tools" / "score_masking.py")
-scoring = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(scoring)
-scoring.TYPE["username"] = "chat_id"
-REDACT = [sys.executable, "-m", "tracejury", "redact"]
-PRESIDIO = [options.presidio, ROOT / "benchmarks" / "presidio_redact.py"]
+
+# Labels of the public sets that recall leaves out, being types that are masked only in some contexts, or never.
+# Masking one of them is not over-masking either.
+UNSCORED = {
+    "pii-en-presidio/texts": "AGE DATE_TIME DOMAIN_NAME GPE NRP ORGANIZATION TITLE ZIP_CODE",
+    "pii-en-kiji/texts": "AGE CITY COMPANYNAME COUNTRY DATEOFBIRTH LICENSEPLATENUM STATE URL USERNAME ZIP",
+    "ner-en-wnut17/test": "corporation creative-work group location product",
+    "ner-zh-weibo/test": "GPE.NAM GPE.NOM LOC.NAM LOC.NOM ORG.NAM ORG.NOM PER.NOM",
+}
+# Minimum recall and maximum over-masking with the model. The rules were developed on these sets, so the limits catch a
+# regression and say nothing about new text.
+LIMITS = {
+    "forms": (0.97, 0.02),
+    "payloads": (0.97, 0.02),
+    "finance": (0.97, 0.012),
+    "support-chat": (0.95, 0.012),
+    "chinese-prose": (0.96, 0.02),
+    "chinese-support": (0.95, 0.02),
+}
 
 
-def run(command, texts):
+def score(rows, predicted, unscored):
+    """Return recall and over-masking, given the predicted (start, end) pairs of each row.
+
+    A value is recalled if all its letters and digits are masked, as any type. Over-masking is the masked share of the
+    letters and digits that have no label.
+    """
+    recalled = []
+    unlabelled = []
+    for row, extents in zip(rows, predicted, strict=True):
+        text = row["text"]
+        is_masked = [False] * len(text)
+        for start, end in extents:
+            is_masked[start:end] = [True] * (end - start)
+        is_labelled = [False] * len(text)
+        for span in row["spans"]:
+            start, end = span["start"], span["end"]
+            is_labelled[start:end] = [True] * (end - start)
+            value = [is_masked[at] for at in range(start, end) if text[at].isalnum()]
+            if value and span["type"] not in unscored:
+                recalled.append(all(value))
+        unlabelled += [is_masked[at] for at in range(len(text)) if text[at].isalnum() and not is_labelled[at]]
+    return sum(recalled) / len(recalled), sum(unlabelled) / len(unlabelled)
+
+
+def masker_with(**settings):
+    config = DeidentifyConfig(**settings)
+    return load_masker(config, local_hasher(config))
+
+
+def predict(masker, texts):
+    return [[(span.start, span.end) for span in masker.find("", [text])[0]] for text in texts]
+
+
+def run_presidio(texts):
+    """Return Presidio's (start, end) pairs for each text, and the CPU seconds that it took."""
     lines = "".join(json.dumps({"text": text}) + "\n" for text in texts)
+    command = [options.presidio, ROOT / "benchmarks" / "presidio_redact.py"]
     done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
-    return [json.loads(line) for line in done.stdout.splitlines()], done.stderr
-
-
-def figures(rows, found):
-    result = scoring.score(rows, found)
-    return f"{result['recall']:.1%} / {result['over']:.2%}"
+    answers = map(json.loads, done.stdout.splitlines())
+    extents = [[(span["start"], span["end"]) for span in answer["spans"]] for answer in answers]
+    return extents, float(done.stderr.split()[-1])
 
 
 def labelled_sets():
+    """Print the scores of each labelled set, and return the names of those outside their limits."""
     folder = ROOT / "tests" / "fixtures" / "masking"
-    files = [file for file in sorted(folder.rglob("*.jsonl")) if file.stem != "shapes"]
-    own = {str(file.relative_to(folder).with_suffix("")): read_rows(file) for file in files}
-    sets = {name: read_rows(options.data / name / "texts.jsonl") for name in ("pii-en-presidio", "pii-en-kiji")}
-    for rows in sets.values():  # the scoring script does not count these in English
-        for row in rows:
-            for span in row["spans"]:
-                if span["type"] == "USERNAME":
-                    span["type"] = "other"
-    sets |= {name: read_rows(options.data / name / "test.jsonl") for name in ("ner-en-wnut17", "ner-zh-weibo")}
-    table = [["Set", "Recall / over-masking", "Presidio"]]
-    for name, rows in (sets | own).items():
+    files = {name: options.data / f"{name}.jsonl" for name in UNSCORED}
+    for file in sorted(folder.rglob("*.jsonl")):
+        if file.stem != "shapes":
+            files[str(file.relative_to(folder).with_suffix(""))] = file
+    maskers = [masker_with(), masker_with(model="none")]
+    table = [["Set", "Recall / over-masking", "With `model: none`", "Presidio"]]
+    failed = []
+    for name, file in files.items():
+        rows = read_rows(file)
         texts = [row["text"] for row in rows]
-        ours = run(REDACT, texts)[0]
-        theirs = figures(rows, run(PRESIDIO, texts)[0]) if options.presidio and "-en-" in name else "not run"
-        table.append([name, figures(rows, ours), theirs])
+        predictions = [predict(masker, texts) for masker in maskers]
+        if options.presidio and "-en-" in name:
+            predictions.append(run_presidio(texts)[0])
+        scores = [score(rows, predicted, UNSCORED.get(name, "other").split()) for predicted in predictions]
+        cells = [f"{recall:.1%} / {over_masking:.2%}" for recall, over_masking in scores]
+        table.append([name, *cells, "not run"][:4])
+        min_recall, max_over_masking = LIMITS.get(name, (0, 1))
+        recall, over_masking = scores[0]
+        if recall < min_recall or over_masking > max_over_masking:
+            failed.append(name)
     print_table(*table)
+    return failed
 
 
 def texts_of(messages):
@@ -70,8 +124,7 @@ def conversations():
     table = [["Set", "Names, emails and streets left", "Order ids kept", "KB per CPU-second", "Presidio's"]]
     for name in ("tau-retail-two-versions", "tau-airline-gpt4o", "tau2-airline-six-models"):
         rows = read_rows(options.data / name / "conversations.jsonl.gz")
-        config = DeidentifyConfig()
-        masker = load_masker(config, local_hasher(config))
+        masker = masker_with()
         masker.mask("", ["Warm up, Alice."])
         left = 0
         values = 0
@@ -96,10 +149,11 @@ def conversations():
         theirs = "not run"
         if options.presidio and "retail" in name:
             texts = [text for row in rows[::5] for text in texts_of(row["messages"])]
-            theirs = round(len("".join(texts).encode()) / 1000 / float(run(PRESIDIO, texts)[1].split()[-1]))
+            theirs = round(len("".join(texts).encode()) / 1000 / run_presidio(texts)[1])
         table.append([name, f"{left} of {values}", f"{kept} of {orders}", round(size / 1000 / seconds), theirs])
     print_table(*table)
 
 
 conversations()
-labelled_sets()
+if failed := labelled_sets():
+    sys.exit(f"Outside their limits: {', '.join(failed)}")

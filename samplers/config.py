@@ -1,4 +1,4 @@
-"""Defines the `sampling` and `deidentify` sections of the config."""
+"""The `sampling` and `deidentify` sections of the config."""
 
 from typing import Annotated
 
@@ -15,9 +15,9 @@ class HighRisk(Section):
 
 
 class Allowance(Section):
-    """This is how many more sessions may be picked for releases that are undecided, in each deployment."""
+    """Caps on the extra sessions picked for undecided releases, per service and environment."""
 
-    # Clearing a judge that fails one session in ten takes about 2,000 verdicts.
+    # Showing non-inferiority on a judge that fails one session in ten takes about 2,000 verdicts.
     per_release: int = Field(3000, ge=0)
     per_day: int = Field(6000, ge=0)
 

@@ -1,4 +1,4 @@
-"""Masks the ids of retrieved documents. They are kept for every session, also for those whose text is never masked."""
+"""Masking of retrieved documents' ids, which are stored for every session, picked or not."""
 
 from __future__ import annotations
 
@@ -17,23 +17,26 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_]+")  # It also parts the words of "AnnLee".
+_WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_]+")  # Also splits "AnnLee".
 _WORD_OR_NUMBER = re.compile(rf"{_WORD.pattern}|\d(?:[ ()._-]{{0,2}}\d)*")
 _SEPARATORS = re.compile(r"[\W_]+")
 _SHORTEST_VALUE = 3
-_AROUND = 120  # So many characters on each side show whether a value is personal.
+_AROUND = 120  # Characters of context on each side of a mention.
 _MOST_READ = 200_000
 
 
 def masked_document_ids(session: Session, masker: Masker, hasher: Hasher) -> list[str]:
-    """Replaces what is personal in each id: by itself, or where the conversation has the same word or number."""
+    """Return the ids of a session's retrieved documents, with personal parts masked; or none if masking fails.
+
+    A part is personal if the masker finds it in the id, or where the conversation has the same word or number.
+    """
     ids = document_ids(session)
     if not ids:
         return []
     texts = [*ids, *(form for name in ids for form in _readable_forms(name)), *_excerpts_about(ids, session)]
     try:
         found = masker.find("", texts)
-    except Exception as error:  # What cannot be masked is not kept.
+    except Exception as error:  # Fail closed.
         logger.error("Masking failed, so the ids of some documents are withheld: %s", describe_failure(error))
         return []
     values = {text[item.start : item.end] for text, items in zip(texts, found, strict=True) for item in items}
@@ -49,12 +52,12 @@ def masked_document_ids(session: Session, masker: Masker, hasher: Hasher) -> lis
 
 
 def _readable_forms(name: str) -> tuple[str, str]:
-    """In a path, neither a name nor a number looks as it does in a sentence."""
+    """Return a path-like id respelt as words and as a number, the forms that the detectors recognise."""
     return " ".join(_WORD.findall(name)), name.replace("_", "-").replace("/", " ")
 
 
 def _excerpts_about(ids: list[str], session: Session) -> list[str]:
-    """Returns where the conversation first has each rare part of an id. To mask all of it would cost too much."""
+    """Return the text around the first mention of each rare part of an id. Masking all text would cost too much."""
     in_ids = "\n".join(map(_bare, ids))
     steps = [step for step in session.steps if step.kind != "retrieval" and not is_a_search(step)]
     talk = "\n".join(step.text for step in steps if step.text)[:_MOST_READ]
@@ -71,5 +74,5 @@ def _bare(text: str) -> str:
 
 
 def _in_any_spelling(value: str) -> str:
-    """Returns a pattern for the value with any separators, or none, between its characters."""
+    """Return a pattern for the value with any separators, or none, between its characters."""
     return r"[\W_]{0,2}".join(map(re.escape, _bare(value)))

@@ -1,4 +1,4 @@
-"""Implements keyed hashes. Without the key, a guess at an id or a value cannot be checked against what is stored."""
+"""Keyed hashes (HMAC-SHA256). Without the key, a guess at an id or a value cannot be checked against the store."""
 
 import hashlib
 import hmac
@@ -6,7 +6,7 @@ import hmac
 
 class Hasher:
     def __init__(self, key: bytes) -> None:
-        self._keyed = hmac.new(key, digestmod=hashlib.sha256)  # Copying this is quicker than keying anew.
+        self._keyed = hmac.new(key, digestmod=hashlib.sha256)  # Copying is faster than keying again.
 
     def digest(self, purpose: str, *parts: str) -> bytes:
         keyed = self._keyed.copy()
@@ -22,5 +22,5 @@ class Hasher:
         return self.digest("user", user_id)[:16].hex() if user_id else ""
 
     def draw(self, service: str, session_id: str) -> float:
-        """Returns a number that is uniform in [0, 1), and independent of any hash by which a router splits traffic."""
+        """Return a session's sampling draw: deterministic, uniform in [0, 1), and independent of a router's hash."""
         return int.from_bytes(self.digest("lot", service, session_id)[:6]) / 2**48

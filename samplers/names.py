@@ -1,4 +1,4 @@
-"""Finds out whether a masked name of an agent or a tool is one that the config spells."""
+"""Agent and tool names that were masked: restoring those that the config spells, and grouping the rest."""
 
 import re
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from samplers.keys import Hasher
 
 
 def with_own_names(session: Session, own_names: Collection[str], hasher: Hasher) -> Session:
-    """Returns a stored session with those names back in it, which were masked if the config lacked them then."""
+    """Return a stored session with `own_names` unmasked, for names added to the config after it was stored."""
     placeholders = Placeholders(hasher, session.key.id)
 
     def restored(masked: str) -> str:
@@ -31,5 +31,5 @@ def _is_masked_as(name: str, masked: str, placeholders: Placeholders) -> bool:
 
 
 def without_hashes(name: str) -> str:
-    """Returns a masked name in a form that is the same in every session, so that its failures are counted together."""
+    """Return a masked name with `<NAME_3fa1>` cut to `<NAME>`, so that it can be grouped across sessions."""
     return PLACEHOLDER.sub(lambda placeholder: placeholder[0].rpartition("_")[0] + ">", name)

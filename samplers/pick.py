@@ -1,4 +1,8 @@
-"""Decides which sessions keep their text, and with what odds. The odds depend only on the session and on the past."""
+"""Unequal-probability sampling of the sessions that keep their text.
+
+A session's inclusion probability depends only on the session and on earlier traffic, so inverse-probability weights
+give unbiased rates.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -8,14 +12,16 @@ from samplers.config import Allowance, SamplingConfig
 from samplers.risk import Risk
 from samplers.undecided import UNDECIDED_REASON, ExtraRate, Undecided, extra_rates
 
-SHARE_WINDOW = 30  # The versions' shares are taken from so many minutes of traffic.
+SHARE_WINDOW = 30  # Minutes of traffic from which the versions' shares are estimated.
 _STILL_SERVING_MINUTES = 10
 _ENOUGH_FOR_SHARES = 30
-_BUDGET_FLOOR = 0.01  # This share of the rate is always left, since odds of zero would make the weights meaningless.
+_BUDGET_FLOOR = 0.01  # Share of the rate left past the budget: a probability of zero has no inverse weight.
 
 
 @dataclass(slots=True, frozen=True)
 class Pick:
+    """A sampling decision. `probability` is the inclusion probability, and `base_rate` what it is without risk."""
+
     picked: bool
     probability: float
     base_rate: float
@@ -24,9 +30,9 @@ class Pick:
 
 @dataclass(slots=True)
 class Hour:
-    """This is what one service has had in one hour of event time.
+    """One service's traffic and picks in one hour of event time.
 
-    `sessions` and both kinds of rate are keyed by minute and version, and `reasons` by version and reason.
+    `sessions`, `rates` and `extra_rates` are keyed by minute and version, and `reasons` by version and reason.
     """
 
     sessions: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -38,18 +44,21 @@ class Hour:
 
 @dataclass(slots=True)
 class Past:
-    """This is what one service has had so far in one environment."""
+    """The sampler's state for one service and environment: its traffic and picks so far."""
 
     versions: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     tools: set[str] = field(default_factory=set)
     hours: dict[int, Hour] = field(default_factory=lambda: defaultdict(Hour))
-    undecided: Undecided | None = None  # It is None where no judge could help a decision.
-    # A worker with a third of the sessions counts each three times, so that all workers together keep to the limits.
+    undecided: Undecided | None = None  # None if no judge could help a decision.
+    # A worker with a third of the sessions counts each three times, so that the limits apply to all together.
     one_in: float = 1
 
 
 def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
-    """Returns rates that give each version the same number of picks. What a small one cannot use goes to the others."""
+    """Return sampling rates that pick equally many sessions of each version, and the share `budget` of them all.
+
+    A version with too few sessions is picked whole, and the others share what it leaves.
+    """
     left = budget * sum(counts.values())
     rates: dict[str, float] = {}
     for version, count in sorted(counts.items(), key=lambda item: item[1]):
@@ -60,7 +69,7 @@ def equal_split(counts: Mapping[str, int], budget: float) -> dict[str, float]:
 
 
 def pick(risk: Risk, version: str, start: float, draw: float, past: Past, config: SamplingConfig) -> Pick:
-    """Decides whether a session is picked, and adds it to `past`."""
+    """Decide whether to pick a session, given its uniform `draw` in [0, 1), and record it in `past`."""
     minute = int(start // 60)
     hour = past.hours[minute // 60]
     if (minute, version) not in hour.rates:
@@ -108,7 +117,7 @@ def _reasons(risk: Risk, version: str, past: Past, hour: Hour, quota: int) -> li
 
 
 def _extra_rate(past: Past, version: str, minute: int, allowance: Allowance) -> ExtraRate | None:
-    """Returns the highest rate that an undecided release asks of the version, and can still pay for."""
+    """Return the highest sampling rate that an undecided release with allowance left needs of the version."""
     if past.undecided is None or not allowance.per_release:
         return None
     known = past.hours[minute // 60].extra_rates
@@ -121,7 +130,7 @@ def _extra_rate(past: Past, version: str, minute: int, allowance: Allowance) -> 
 
 
 def _recent(past: Past, minute: int) -> list[Counter[str]]:
-    """Returns the sessions of each minute before this one, by version."""
+    """Return session counts by version for each of the SHARE_WINDOW minutes before `minute`."""
     minutes = range(minute - SHARE_WINDOW, minute)
     return [past.hours[earlier // 60].sessions.get(earlier, Counter()) for earlier in minutes]
 
@@ -138,5 +147,5 @@ def _uniform_rate(past: Past, version: str, minute: int, rate: float) -> float:
 
 
 def _rounded(probability: float) -> float:
-    """Rounds to two significant digits, because counts are kept for each distinct probability."""
+    """Round to two significant digits, because counts are stored for each distinct inclusion probability."""
     return float(f"{probability:.2g}")

@@ -1,4 +1,4 @@
-"""Finds why a session might deserve a closer look."""
+"""The risk assessment of a session: the reasons to pick it more often than at random."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,10 +10,7 @@ from samplers.config import HighRisk
 
 
 class HighRiskReason(StrEnum):
-    """These are the reasons that pick every session that has them.
-
-    Each is stored as this prefix, followed by its subject.
-    """
+    """Prefixes of the stored reasons that always pick a session. The rule, tool or signal follows the prefix."""
 
     P0 = "p0:"
     TOOL = "tool:"
@@ -23,14 +20,14 @@ class HighRiskReason(StrEnum):
 
 
 def is_high_risk(reasons: Iterable[str]) -> bool:
-    """Says whether a session's stored reasons hold a high-risk one, and not only a quota or the luck of the draw."""
+    """Return whether any of a session's stored reasons is high-risk, rather than a quota or the random sample."""
     return any(reason.startswith(tuple(HighRiskReason)) for reason in reasons)
 
 
 @dataclass(slots=True, frozen=True)
 class Risk:
     always: tuple[str, ...] = ()
-    common: tuple[str, ...] = ()  # These would pick a third of all traffic, so each has a quota.
+    common: tuple[str, ...] = ()  # Reasons under a quota, as together they would pick a third of all traffic.
     tools: frozenset[str] = frozenset()
 
 
@@ -42,9 +39,9 @@ def assess(
     handed_off: bool,
     config: HighRisk,
 ) -> Risk:
-    """Returns the reasons to pick a session.
+    """Return the reasons to pick a session.
 
-    `failed` has the priority of each failed rule, and `negative` the signals whose value is bad.
+    `failed` maps each failed rule to its priority, and `negative` names the signals whose value is bad.
     """
     called = frozenset(tools)
     texts = _texts(session)
@@ -69,7 +66,7 @@ def assess(
 
 
 def _texts(session: Session) -> list[str]:
-    """Returns the texts and the tool arguments of a session, without its system prompts."""
+    """Return the texts and the tool arguments of a session, without its system prompts."""
     texts = []
     for step in session.steps:
         if step.kind == "system":

@@ -1,4 +1,4 @@
-"""De-identifies all the text of one session together, so that a value found in one place is masked in every place."""
+"""De-identification of a whole session, so that a value detected in one step is masked in all of them."""
 
 from __future__ import annotations
 
@@ -51,11 +51,11 @@ class Transcript:
 
 @dataclass(slots=True, frozen=True)
 class Background:
-    """This is what masking knows beside the session's own text."""
+    """What masking knows about a session besides its new text."""
 
-    own_names: Collection[str] = ()  # The config spells these names of agents, tools and kinds, so they are no secret.
-    fingerprints: Collection[str] = ()  # These are of the values in the session's stored turns.
-    history: Sequence[str] = ()  # This is resent text of stored turns. It gives values away, and is not kept.
+    own_names: Collection[str] = ()  # Agent, tool and kind names in the config, which are never masked.
+    fingerprints: Collection[str] = ()  # Fingerprints of the values in the session's stored turns.
+    history: Sequence[str] = ()  # Resent text of stored turns: searched for values, but not stored.
 
 
 def deidentify(
@@ -67,9 +67,10 @@ def deidentify(
     budget: MaskingBudget = SESSION_BUDGET,
     deadline: float = math.inf,
 ) -> Transcript:
-    """Returns a session's steps and attributes masked, or with all their text withheld if masking fails.
+    """Return a session's steps and attributes masked, or with all text withheld if masking fails.
 
-    `seen` has, by criterion, what a rule saw in the raw text, and is masked with the rest. This raises only TooSlow.
+    `seen` maps each criterion to the raw text that its rule matched, and is masked with the rest. Raises only TooSlow,
+    when `time.monotonic()` passes `deadline`.
     """
     # As JSON, an attribute's name labels its value. The user's id is given so that mentions of it are masked.
     labelled = {name: _json_field(name, value) for name, value in session.attributes.items()}
@@ -87,7 +88,7 @@ def deidentify(
         masked |= _without_unread_words(masked, head_of, unread, session) if unread else {}
     except TooSlow:
         raise
-    except Exception as error:  # What cannot be masked is not kept.
+    except Exception as error:  # Fail closed.
         logger.error("Masking failed, so the text of session %s is withheld: %s", session_id, describe_failure(error))
         return Transcript([_withheld(step) for step in session.steps], {}, {}, list(background.fingerprints))
     spelt = {name.lower() for name in background.own_names}
@@ -105,14 +106,14 @@ def texts_of(session: Session) -> list[str]:
 
 
 def masked_again(masker: Masker, session_id: str, steps: list[Step], fingerprints: Collection[str]) -> list[Step]:
-    """Returns stored steps without the values that a late turn has given away."""
+    """Return stored steps with the values of `fingerprints` masked too, after a late turn has revealed them."""
     texts = list({text for step in steps for text in (step.text, step.arguments, step.error) if text})
     masked = dict(zip(texts, masker.mask_remembered(session_id, texts, fingerprints), strict=True))
     return [_masked_step(step, masked, own_names=()) for step in steps]
 
 
 def _masked_forms(texts: list[str], heads: list[str], by_text: list[list[Replacement]]) -> dict[str, str]:
-    """Returns the masked form of each text, of which only its head was read."""
+    """Map each text to its masked form: its masked head, and a notice if the rest was over the budget."""
     masked: dict[str, str] = {}
     is_changed = set()
     for text, head, replacements in zip(texts, heads, by_text, strict=True):
@@ -152,7 +153,7 @@ def _masked_step(step: Step, masked: dict[str, str], own_names: Collection[str])
 
 
 def _is_distinctive(user_id: str) -> bool:
-    """Says whether a user's id can be sought in any text. A shorter one is masked only where a key says what it is."""
+    """Return whether a user id is safe to search for in any text. Others are masked only under a JSON key."""
     return len(user_id) > 5 or (len(user_id) == 5 and not user_id.isalpha())
 
 
@@ -166,7 +167,7 @@ def _json_field(name: str, value: str) -> str:
 
 
 def _json_field_value(field: str) -> Any:
-    """Returns the value of a one-field object without using its key, which may have been masked too."""
+    """Return the value of a one-field object without using its key, which may have been masked too."""
     return next(iter(orjson.loads(field).values()))
 
 
@@ -176,7 +177,7 @@ def _withheld(step: Step) -> Step:
 
 
 def mask_or_withhold(masker: Masker, session_id: str, text: str, fingerprints: Collection[str] = ()) -> str:
-    """Masks a short text about a session, with the fingerprints of that session's transcript."""
+    """Mask a short text about a session, given its transcript's fingerprints. Return WITHHELD if masking fails."""
     try:
         return text and masker.mask(session_id, [text], fingerprints)[0]
     except Exception as error:
@@ -185,7 +186,7 @@ def mask_or_withhold(masker: Masker, session_id: str, text: str, fingerprints: C
 
 
 class NameCleaner:
-    """Masks the names of tools, agents and models, which are kept for every session and can hold anything."""
+    """A cache for masking the names of tools, agents and models, which are stored for every session."""
 
     def __init__(self, own_names: Collection[str]) -> None:
         self._clean: set[str] = {"", *own_names}

@@ -1,4 +1,4 @@
-"""Finds street addresses in Latin script: a street, then whatever continues it."""
+"""Detection of street addresses in Latin script: a street, then the unit, places and postcode that follow it."""
 
 import re
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ _KIND_GLUED = (
 )
 _UNIT_NUMBER = r"[A-Za-z]?-?\d{1,5}(?:[/-]\d{1,4}|[A-Za-z])?\b"
 _UNIT = rf"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|room|rm|building|bldg)\b\.? ?#?|# ?){_UNIT_NUMBER}"
-# These are units only straight after a street. The last are a floor and a door, as in Spain, Portugal and Denmark.
+# Units that count only straight after a street. The last are floor and door, as in Spain, Portugal and Denmark.
 _FURTHER_UNIT = (
     rf"(?:{_UNIT}|(?i:unit|apt|flat) [A-Hb-h]\b|\d\d?(?:st|nd|rd|th) (?i:floor)"
     rf"|(?i:lot|level|trlr|apto|dpto|piso|bl|sc|ap)\b\.? ?{_UNIT_NUMBER}"
@@ -90,7 +90,7 @@ _LOWER_CASE = re.compile(
     r"(?:(?!(?:the|a|an|of|to|in|on|at|for|and|or|per|is|my|more|hours?|minutes?|mins?|miles?|days?)\b)"
     r"(?:[a-z]{1,20}|\d{1,3}(?:st|nd|rd|th)) ){1,3}(?:street|st|road|rd|avenue|ave|boulevard|blvd|lane|ln|drive"
     r"|dr(?! [a-z])|terrace|crescent|grove|mews|gardens)\b"
-    # These are everyday words too, so they count only with one word before them, after "at", "to" or a flat's number.
+    # Everyday words count only with one word before them, after "at", "to" or a flat's number.
     r"|(?:(?<=\bat )|(?<=\bto )|(?<=\d, ))\d{1,3} (?!star\b|km\b|mile)[a-z]{4,20} (?:close|court|place|way|row)\b"
 )
 # After words that announce an address, any run of names that has a house number is one.
@@ -133,9 +133,9 @@ def find_addresses(text: str) -> Iterator[EntitySpan]:
 
 
 def _further_parts(text: str, end: int) -> Iterator[EntitySpan]:
-    """Yields the unit, the places and the postcode that follow the street which ends at `end`.
+    """Yield the unit, the places and the postcode that follow the street which ends at `end`.
 
-    Each part is a value of its own, so that it gets the placeholder that it has in a tool's JSON.
+    Each is a span of its own, so that it gets the same placeholder as the same field in a tool's JSON.
     """
     has_postcode = False
     for _ in range(_MAX_PARTS):

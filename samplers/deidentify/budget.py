@@ -1,4 +1,8 @@
-"""Bounds the work of masking one session. What is over the budget is withheld."""
+"""The limit on how much of a session's text is masked. Text over the limit is withheld.
+
+Long texts are cut to a head, which is masked, and an unread tail. Other messages may repeat a personal value from a
+tail, so tails are still searched cheaply.
+"""
 
 import re
 from collections.abc import Collection
@@ -7,7 +11,7 @@ from dataclasses import dataclass
 from ingest.common.config import compiled
 from samplers.deidentify.words import may_identify
 
-OVER_BUDGET = "WITHHELD"  # This is the type of a sentence that the model had no time for.
+OVER_BUDGET = "WITHHELD"  # Entity type of text that is withheld unread.
 
 _LETTER = r"[^\W\u2e80-\U0002ffff]"  # Scripts that are written without spaces have no words to match.
 # The first two alternatives step over the escapes of JSON.
@@ -20,18 +24,18 @@ _LABELLED_LINE = compiled(
 
 @dataclass(slots=True, frozen=True)
 class MaskingBudget:
-    """Both are in characters, and not in seconds, so that a replay withholds the same text."""
+    """Characters that the rules and the NER model may read. A limit in seconds would make replays differ."""
 
     rules: int
     model: int
 
 
 class TooSlow(Exception):
-    """The masking was given up at its deadline. The caches keep what it had found."""
+    """Masking passed its deadline. The caches keep the work done, so a retry is faster."""
 
 
 def longest_affordable(lengths: Collection[int], budget: int) -> int:
-    """Returns the length to cut texts to, so that they fit in the budget together and short ones stay whole."""
+    """Return the greatest length to cut texts to so that they fit in the budget together."""
     left = budget
     for place, length in enumerate(sorted(lengths)):
         share = left // (len(lengths) - place)
@@ -42,7 +46,7 @@ def longest_affordable(lengths: Collection[int], budget: int) -> int:
 
 
 def beginning(text: str, length: int) -> str:
-    """Returns at most so much of a text. It ends with a line or a clause, since half a value would not be known."""
+    """Return at most `length` characters, cut at a line or a clause, since half a value would not be detected."""
     if len(text) <= length:
         return text
     head = text[:length]
@@ -53,7 +57,7 @@ def beginning(text: str, length: int) -> str:
 
 
 def labelled_lines(unread: Collection[str], budget: int) -> list[str]:
-    """Returns the lines that seem to label a personal value, as far as the budget goes. They are read, and not kept."""
+    """Return up to `budget` characters of the lines of unread tails that seem to label a personal value."""
     lines: dict[str, None] = {}
     for match in (match for end in unread for match in _LABELLED_LINE.finditer(end.encode(errors="replace"))):
         line = match[0].decode(errors="replace")
@@ -65,7 +69,7 @@ def labelled_lines(unread: Collection[str], budget: int) -> list[str]:
 
 
 def without_words_from(unread: Collection[str], read: Collection[str], texts: dict[str, str]) -> dict[str, str]:
-    """Returns the texts without the rare words that occur in the unread ends of long texts, and not in their heads."""
+    """Return `texts` with each rare word withheld that occurs in an `unread` tail and in no `read` head."""
     rare = {word for text in texts.values() for word in _words_of(text) if may_identify(word)}
     for head in read:
         rare -= _words_of(head)

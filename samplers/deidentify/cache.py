@@ -1,4 +1,4 @@
-"""Keeps what is slow to make, and holds nobody's data, in the user's cache folder."""
+"""A disk cache, in the user's cache folder, for word lists and the model's graph. No session data goes there."""
 
 import os
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def cached_file(name: str, make: Callable[[], bytes]) -> Path | bytes:
-    """Returns the file's path, making it if need be, or its content if it cannot be written."""
+    """Return a cached file's path, calling `make` if it is missing. Return the content if it cannot be written."""
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tracejury", name)
     if os.access(path, os.R_OK):
         return path

@@ -1,7 +1,7 @@
-"""Splits a text into the plain pieces that it holds, each with the way back to its place in the original.
+"""Splitting of a text into plain pieces (JSON keys, JSON values and prose), with offsets into the original.
 
-Libraries nest JSON in JSON, print Python reprs, cut both short and put them inside prose. No parser gives positions
-for all that, so this reads tokens and stops wherever they stop making sense.
+Libraries nest JSON in JSON, print Python reprs, truncate both and embed them in prose. No parser gives offsets for all
+that, so a tolerant tokenizer reads as far as the input is well-formed.
 """
 
 import html
@@ -15,12 +15,12 @@ from samplers.deidentify.spans import Piece
 from samplers.deidentify.structures.tables import is_header, is_label
 
 _MAX_DEPTH = 8
-_GAP = "\ufffc"  # This stands in the prose for JSON that was taken out of it.
-_OPENS_A_LIST = re.compile(r"""\s*\[(?=\s*(?:["'{\[]|-?\d+\s*[,\]]))""")  # It counts only at a text's start.
+_GAP = "\ufffc"  # Marks where JSON was cut out of the prose.
+_OPENS_A_LIST = re.compile(r"""\s*\[(?=\s*(?:["'{\[]|-?\d+\s*[,\]]))""")  # Only at a text's start.
 _OPENS_AN_OBJECT = re.compile(r"""\{(?=\s*["'])""")
 _TOKEN = re.compile(
     r"""\s*+(?:
-        (?:[,:]\s*+)?"(?:(?P<key>[ !#$'-Z\]-z|}~]*+)"\s*:|(?P<plain>[ !#$'-Z\]-z|}~]*+)")  # These need no decoding.
+        (?:[,:]\s*+)?"(?:(?P<key>[ !#$'-Z\]-z|}~]*+)"\s*:|(?P<plain>[ !#$'-Z\]-z|}~]*+)")  # Fast path: no escapes.
         | (?P<string>"(?:[^"\\]++|\\.?)*+"?|'(?:[^'\\]++|\\.?)*+'?)
         | (?P<number>-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?(?=\s*(?:[,\]}]|$)))
         | (?P<open>[{\[]) | (?P<close>[}\]]) | [,:] | (?P<constant>true|false|null|True|False|None|NaN)\b
@@ -44,14 +44,26 @@ _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans
     "\u3000\xa0\u202f\u2010\u2011\u2012\u2013\u2019", "   ----'"
 )
 
-_NAMING = {"name", "key", "field", "fieldname", "field_name", "label", "attribute", "column", "question", "type", "id"}
-_NAMING |= {"system", "title", "kind", "path", "property", "k", "n"}
-_HOLDING = {"value", "values", "val", "answer", "data", "number", "new", "old", "from", "to", "v", "stringvalue"}
+_LABEL_KEYS = {
+    "name",
+    "key",
+    "field",
+    "fieldname",
+    "field_name",
+    "label",
+    "attribute",
+    "column",
+    "question",
+    "type",
+    "id",
+}
+_LABEL_KEYS |= {"system", "title", "kind", "path", "property", "k", "n"}
+_VALUE_KEYS = {"value", "values", "val", "answer", "data", "number", "new", "old", "from", "to", "v", "stringvalue"}
 
 
 @dataclass(slots=True)
 class Container:
-    """This is an object or a list. Each of its items is the pieces of one value, which a null has none of."""
+    """A JSON object or list. Each item is the pieces of one value, and is empty for a null."""
 
     parent_key: str
     key: str
@@ -65,12 +77,12 @@ class Container:
 
 
 def label_by_neighbours(containers: list[Container]) -> None:
-    """Handles objects such as `{"field": "ssn", "value": ...}`, and rows under a list of columns."""
+    """Relabel values that a neighbour names: `{"field": "ssn", "value": ...}`, and rows under a list of columns."""
     lists_by_length = defaultdict(list)
     for container in containers:
         if container.is_list:
             lists_by_length[len(container.items)].append(container)
-        elif len(container.keys) <= 6 and not _NAMING.isdisjoint(map(str.lower, container.keys)):
+        elif len(container.keys) <= 6 and not _LABEL_KEYS.isdisjoint(map(str.lower, container.keys)):
             _label_value(container)
     for length, lists in lists_by_length.items():
         if length > 1:
@@ -80,13 +92,13 @@ def label_by_neighbours(containers: list[Container]) -> None:
 def _label_value(record: Container) -> None:
     inside = [piece for item in record.items for piece in item]
     pieces = [piece for piece in inside if piece.key in record.keys or piece.parent_key in record.keys]
-    held = [piece for piece in pieces if _HOLDING & {piece.key.lower(), piece.parent_key.lower()}]
-    if not held:
+    values = [piece for piece in pieces if _VALUE_KEYS & {piece.key.lower(), piece.parent_key.lower()}]
+    if not values:
         return
-    names = [piece.text for piece in pieces if piece.key.lower() in _NAMING and piece.key in record.keys]
+    names = [piece.text for piece in pieces if piece.key.lower() in _LABEL_KEYS and piece.key in record.keys]
     labels = sorted(filter(type_of_label, names), key=lambda name: type_of_label(name) == KEEP)
     if label := next(iter(labels), None):
-        for piece in held:
+        for piece in values:
             piece.key = label
 
 
@@ -104,7 +116,7 @@ def _label_rows(lists: list[Container]) -> None:
         for label, item in zip(own, container.items, strict=True):
             # The items of a list of objects have keys of their own.
             for piece in item:
-                if label and (piece.key == container.key or piece.key.lower() in _HOLDING):
+                if label and (piece.key == container.key or piece.key.lower() in _VALUE_KEYS):
                     piece.key = label
                     piece.siblings = own
 
@@ -117,7 +129,7 @@ def pieces(text: str) -> list[Piece]:
 
 
 def _split(whole: Piece, quote: str, depth: int) -> list[Piece]:
-    """Returns the pieces of each JSON value in a text, and then the rest of the text as one piece."""
+    """Return the pieces of each JSON value in a text, and then the rest of the text as one piece."""
     text = whole.text
     found: list[Piece] = []
     between = []
@@ -129,13 +141,13 @@ def _split(whole: Piece, quote: str, depth: int) -> list[Piece]:
         opening = _OPENS_AN_OBJECT.search(text, at)
     between.append((at, len(text)))
     if depth < _MAX_DEPTH and "&" in text and any(_ESCAPED_OPENING.search(text, *extent) for extent in between):
-        unescaped = _decoded(whole, between, _ENTITY)  # Markup holds this JSON.
+        unescaped = _decoded(whole, between, _ENTITY)  # JSON escaped inside markup.
         return found + _split(unescaped, "&quot;", depth + 1)
     return found + _prose(whole, between)
 
 
 def _read_json(whole: Piece, at: int, found: list[Piece], quote: str, depth: int) -> int:
-    """Adds the pieces of the JSON value that begins at `at`, and returns where it ends or stops making sense."""
+    """Append to `found` the pieces of the JSON value at `at`, and return the offset where it ends or is malformed."""
     containers: list[Container] = []
     stack: list[Container] = []
     while token := _TOKEN.match(whole.text, at):
@@ -190,7 +202,7 @@ def _positions(whole: Piece, token: re.Match[str]) -> Sequence[int]:
 
 
 def _content(whole: Piece, string: re.Match[str]) -> tuple[str, Sequence[int]]:
-    """Returns what a string says, with its positions. It may have been cut off before its closing quote."""
+    """Return a string literal's decoded text and offsets. The closing quote may be missing."""
     start, end = string.span("string")
     if end - start > 1 and whole.text[end - 1] == whole.text[start]:
         end -= 1
@@ -207,7 +219,7 @@ def _prose(whole: Piece, extents: list[tuple[int, int]]) -> list[Piece]:
 
 
 def _decoded(whole: Piece, extents: list[tuple[int, int]], escapes: re.Pattern[str]) -> Piece:
-    """Returns some stretches of a text as one piece, so that a table is still read whole around the JSON in a cell."""
+    """Join and unescape some extents of a text as one piece, so that a table with JSON in a cell stays whole."""
     text = _GAP.join(whole.text[start:end] for start, end in extents)
     positions = whole.positions
     if len(extents) > 1:
@@ -231,7 +243,7 @@ def _unescape(text: str, positions: Sequence[int], escapes: re.Pattern[str]) -> 
 
 
 def _character(escape: str) -> str:
-    """Returns the character that an escape stands for, or nothing for an invisible character."""
+    """Return the character that an escape stands for, or nothing for an invisible character."""
     if escape[0] == "%":
         return chr(int(escape[1:], 16))
     if escape[0] == "&":

@@ -1,12 +1,12 @@
-"""Decides whether a labelled value is personal, and finds where it ends if its structure does not say."""
+"""Validation of labelled values: whether a value fits its label's entity type, and where it ends."""
 
 import re
 from collections.abc import Sequence
 
 from samplers.deidentify.labels import KEEP, ROLE, is_a_reference, snake, type_of_label
+from samplers.deidentify.names.cues import PARTICLE, TITLE, has_a_legal_form, may_be_a_company
 from samplers.deidentify.patterns import DATE
 from samplers.deidentify.spans import Piece
-from samplers.deidentify.things import has_a_legal_form, may_be_a_company
 from samplers.deidentify.words import CAPITAL, HAN, WORD, is_family_name, is_given_name, is_listed_name, is_ordinary
 
 _PERSONAL = {"EMAIL", "PHONE", "BIRTHDATE", "ID", "ADDRESS"}
@@ -15,7 +15,7 @@ _NOT_A_VALUE = {
     *("tbd", "tbc", "optional", "redacted", "pending", "not provided", "same as above", "to be confirmed"),
 }
 _DAY = r"(?:19|20)\d\d-[01]\d-[0-3]\d"
-# A value must have this to be of the type, so that `"email": "sent"` and `"card": "visa"` stay.
+# What a value of each type must contain, so that `"email": "sent"` and `"card": "visa"` stay.
 _NEEDS = {
     **dict.fromkeys(("BIRTHDATE", "POSTCODE", "IP"), re.compile(r"\d")),
     "CARD": re.compile(r"\d\D*\d"),
@@ -30,18 +30,16 @@ _CONTRACTION = re.compile(r"\w+'(?:m|ll|d|ve|re|t)\b")
 _ON_SALE = re.compile("product|item|brand", re.IGNORECASE)
 _TWO_WORDS = re.compile(r"[^\W\d] [^\W\d]{2}")
 
-_TITLE = r"(?i:(?:mr|mrs|ms|miss|mx|dr|prof|sir|rev)\b\.? )"
 _NAME_WORD = rf"{CAPITAL}[^\W\d_]*+(?:(?:''|['-])[^\W\d_]++)*+(?:(?<=\b.)\.)?(?![\d@]|_[^\W_])"
-_PARTICLE = r"(?:van|von|de|der|den|del|della|da|di|dos|la|le|bin|binti|ibn|al|el|ter)[ -]"
 _CODE_WORD = r"(?:[A-Za-z]*+\d[A-Za-z\d]*+|[A-Z]{1,9}\b(?=[ ./-]{1,2}[A-Z]*\d)|(?<=\d[ ./-])[A-Z]{1,2}\b(?! ?[a-z:]))"
 _CODE = rf"[+(]{{0,2}}{_CODE_WORD}(?:(?! {{2}}| HTTP|/[A-Z]{{4}}/)[ ./()-]{{1,3}}{_CODE_WORD}){{0,9}}"
 _CODES = re.compile(
     rf"(?:(?:[A-Z][a-z]*\.?|[A-Z]{{2,3}},|[A-Z]{{2}} DL|no\.?) |#|\([^()\d]{{1,20}}\) ){{0,2}}?(?P<value>{_CODE})"
 )
-# Each matches the value at the start of what follows a label.
+# By type, the pattern of the value at the start of what follows a label.
 _EXTENTS = {
     "NAME": re.compile(
-        rf"{_TITLE}?(?P<value>(?:{_PARTICLE}){{0,2}}{_NAME_WORD}(?:(?:, | |/)(?:{_PARTICLE}){{0,2}}{_NAME_WORD}){{0,5}}"
+        rf"{TITLE}?(?P<value>(?:{PARTICLE}){{0,2}}{_NAME_WORD}(?:(?:, | |/)(?:{PARTICLE}){{0,2}}{_NAME_WORD}){{0,5}}"
         rf"|[^\W\d_]+(?:[ '-][^\W\d_]+){{0,2}}(?=\s*$)|{HAN}{{2,4}}(?!{HAN}))"
     ),
     "ADDRESS": re.compile(r"(?P<value>(?!0x|\S*(?:@|://))(?:[^.!?。(]|\.(?! \w+ [a-z])(?!$)){1,150})"),
@@ -54,7 +52,7 @@ _EXTENTS = {
 
 
 def field_type(piece: Piece) -> str | None:
-    """Returns the type that a piece's label gives it, or None if the label says nothing or the value does not fit."""
+    """Return the entity type that a piece's label gives it, or None if there is none or the value does not fit."""
     kind = label_type(piece)
     if kind is None:
         return None
@@ -81,7 +79,7 @@ def label_type(piece: Piece) -> str | None:
 
 
 def _may_name_someone(piece: Piece) -> bool:
-    """A device may be "Ann Lee's phone", and a payment's reference "Ann Lee rent"."""
+    """Return whether a non-personal field may contain a name, as in "Ann Lee's phone" or "Ann Lee rent"."""
     if "'s " in piece.text:
         return not _ON_SALE.search(f"{piece.parent_key} {piece.key}")
     return is_a_reference(piece.key) and bool(_TWO_WORDS.search(piece.text))
@@ -108,7 +106,7 @@ def _looks_like_a_name(value: str) -> bool:
 
 
 def value_in(text: str, kind: str) -> tuple[int, int] | None:
-    """Returns where the value is in the text that follows a label, which may go on as prose or with the next label."""
+    """Return the extent of the value at the start of `text`, which follows a label and may go on past the value."""
     pattern = _EXTENTS.get("NAME" if kind == ROLE else kind)
     match = pattern and pattern.match(text)
     if not match:
@@ -122,7 +120,7 @@ def value_in(text: str, kind: str) -> tuple[int, int] | None:
 
 
 def _end_of_name(text: str, start: int, end: int) -> int:
-    """A capitalised word that is itself a label ends the name. So does a comma, unless it follows the family name."""
+    """Return the offset where a name ends: at the next label, a degree, or a comma after its second word."""
     words = list(WORD.finditer(text, start, end))
     for number, word in enumerate(words[1:], 1):
         follows_comma = text[word.start() - 2 : word.start()] == ", "

@@ -1,12 +1,12 @@
-"""Works out what a label says about its value. A label is a JSON key, a tag, a column's header or a form's caption."""
+"""The entity type that a label implies. A label is a JSON key, a tag, a column header or a form's caption."""
 
 import functools
 import re
 
 from samplers.deidentify.prefilter import Prefilter
 
-KEEP = "KEEP"  # The value is an id, an amount, a time or a place, so its digits are no phone and its words no name.
-ROLE = "ROLE"  # The value is a person's name if it looks like one. It may also be a company, an id or a message.
+KEEP = "KEEP"  # Not personal: an id, an amount, a time or a place, whose digits are no phone and words no name.
+ROLE = "ROLE"  # A person's name if it looks like one; otherwise a company, an id or a message.
 LONGEST_LABEL = 80
 
 _PEOPLE = (
@@ -24,7 +24,7 @@ _THINGS = (
     "|scheme|fund|equipment|app|station|program(me)?|campaign|tariff?)(_?name)?"
 )
 _NUMBER = r"_?(number|num|nbr|no|nr|id|code)"
-# Each is matched against the end of the label, written in snake case. The first that matches decides.
+# Patterns for the end of a label in snake case. The first that matches decides.
 _TYPES = {
     "EMAIL": r"e_?mail(_?addr(ess)?)?|邮箱|电子邮件",
     "IP": r"ip(v[46])?(_?addr(ess)?)?|remote_addr|(mac|server|web|wallet|host|base|memory)_address",
@@ -80,7 +80,7 @@ _PARTS_OF = {
 }
 _BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\W+")
 _NO_PART_OF_IT = re.compile(r"\([^()]*\)|\[[^\]]*\]|'s\b")
-_ABBREVIATION = re.compile(r"\(([A-Z]{2,6})\)")  # It may be known where the label's words are not.
+_ABBREVIATION = re.compile(r"\(([A-Z]{2,6})\)")  # May be recognised where the label's words are not.
 _TAIL = re.compile(
     r"(?:_?\d++|_(?:(?<=[a-z]{4}_)[a-d]|(?<=_no_)state|abroad|details?|info|value|text|input|field|txt|str))+$"
 )
@@ -90,7 +90,7 @@ _OF_WHOM = re.compile(r"(.+?)_(?:of|for|on|during|while)_(.+)")
 
 @functools.lru_cache(4096)
 def snake(label: str) -> str:
-    """Returns a label in snake case, without a note in brackets, an index or a word such as `details` after it."""
+    """Return a label in snake case, without a note in brackets, an index or a word such as `details` after it."""
     plain = _NO_PART_OF_IT.sub("", label) or label
     plain = re.sub(r"#(?![A-Za-z])", " no", plain)
     words = _BREAK.sub("_", plain).lower().strip("_")
@@ -103,13 +103,13 @@ def _type_of_words(words: str) -> str | None:
         return KEEP
     kind = next((_TYPE_OF[pattern] for pattern in _LABELS.candidates(words) if pattern.search(words)), None)
     if kind in (None, ROLE) and (parts := _OF_WHOM.fullmatch(words)):
-        return type_of_label(parts[1], parts[2])  # This is a label such as "Name of the applicant".
+        return type_of_label(parts[1], parts[2])  # As in "Name of the applicant".
     return kind
 
 
 @functools.lru_cache(4096)
 def type_of_label(label: str, parent: str = "") -> str | None:
-    """Returns the type that a label gives its value, in a record that is itself the value of `parent`."""
+    """Return the entity type, KEEP or ROLE that a label implies, if any. `parent` labels the enclosing record."""
     if len(label) > LONGEST_LABEL:
         return None
     words = snake(label)
@@ -128,13 +128,13 @@ def type_of_label(label: str, parent: str = "") -> str | None:
 
 
 def forget_labels() -> None:
-    """Empties the caches, since any few words of a text may have been tried as a label."""
+    """Clear the label caches, which may contain raw text, since any few words may have been tried as a label."""
     for cached in (snake, _type_of_words, type_of_label):
         cached.cache_clear()
 
 
 def is_business_number(label: str) -> bool:
-    """Says whether a label surely names no person's number. A bare `id` may."""
+    """Return whether a label is that of an order, a product or an amount. A bare `id` may be a person's."""
     return len(label) <= LONGEST_LABEL and bool(_BUSINESS_NUMBER.search(snake(label)))
 
 
@@ -143,5 +143,5 @@ def is_a_reference(label: str) -> bool:
 
 
 def is_thing(label: str) -> bool:
-    """Says whether a label's value names a company, a product or a place, which may be called after someone."""
+    """Return whether a label's value names a company, a product or a place, which may be called after someone."""
     return len(label) <= LONGEST_LABEL and bool(_THING.search(snake(label)))

@@ -1,12 +1,12 @@
-"""Finds values in the standard messages of banks, traders and hospitals, where a code or a place stands for a label."""
+"""Detection in X12, EDIFACT, FIX, SWIFT, Fedwire and HL7 messages, where a code or a position acts as the label."""
 
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify.names import words_of_a_name
+from samplers.deidentify.names.cascade import word_spans
+from samplers.deidentify.names.cues import may_be_a_company
 from samplers.deidentify.prefilter import Prefilter
 from samplers.deidentify.spans import EntitySpan, matches
-from samplers.deidentify.things import may_be_a_company
 
 _NAME = r"(?P<value>[^\W\d_](?:[^\W\d_]|[ .'-]){1,60})"
 # HL7 writes a person as FAMILY^GIVEN.
@@ -46,4 +46,4 @@ def find_in_messages(text: str) -> Iterator[EntitySpan]:
             if item.type != "NAME":
                 yield item
             elif not may_be_a_company(text[item.start : item.end]):
-                yield from words_of_a_name(text, item.start, item.end)
+                yield from word_spans(text, item.start, item.end)

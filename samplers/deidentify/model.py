@@ -1,34 +1,31 @@
-"""Runs the name model: a BERT or DistilBERT token classifier, run as an int8 ONNX graph."""
+"""The NER model: a BERT or DistilBERT token classifier, run as an int8 ONNX graph."""
 
 import hashlib
 import json
 import os
 import re
-import unicodedata
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from samplers.deidentify.cache import cached_file
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 _FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"]
 _GRAPH_FORMAT = 2
-_MAX_TOKENS = 510
+_MAX_TOKENS = 510  # BERT's 512 positions, less [CLS] and [SEP].
 _CACHED_SENTENCES = 20_000
-# Each token costs time. So a number is shown by its first digits, and a run of one mark by that mark.
-_TOKEN = re.compile(
+# Inference time grows with the tokens, so a number is cut to its first two digits, and a run of one mark to that mark.
+_PRE_TOKEN = re.compile(
     r"(?P<number>\d\d?)\d*(?:[.,:]\d+)*(?![^\W_])|(?P<word>[^\W_\u2e80-\U0010ffff]+)|(?P<mark>\S)(?P=mark)*"
 )
 
 
-class Reading(NamedTuple):
-    label: str  # It is PER, LOC, ORG, MIS or O.
-    person: float  # This is the probability of PER.
-
-
-class _Token(NamedTuple):
-    id: int
-    word_start: int | None  # Only the first token of a word that was asked about has one, and is labelled.
+class Prediction(NamedTuple):
+    label: str  # PER, LOC, ORG, MIS or O.
+    person: float  # Probability of PER.
 
 
 class ModelUnavailable(Exception):
@@ -61,9 +58,18 @@ def _graph(folder: Path) -> Path | bytes:
     return cached_file(f"{stamp.hexdigest()[:16]}.onnx", build)
 
 
+def _tokenizer(folder: Path) -> "Tokenizer":
+    from tokenizers import Tokenizer, models, normalizers  # Not needed with `model: none`.
+
+    tokenizer = Tokenizer(models.WordPiece.from_file(str(folder / "vocab.txt"), max_input_chars_per_word=40))
+    is_cased = tokenizer.token_to_id("The") is not None
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), *([] if is_cased else [normalizers.Lowercase()])])
+    return tokenizer
+
+
 class NameModel:
     def __init__(self, name: str) -> None:
-        """Loads the model from a folder, or downloads it from the Hugging Face hub. It may raise ModelUnavailable."""
+        """Load the model from a folder, or download it from the Hugging Face hub. Raises ModelUnavailable."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
@@ -73,8 +79,7 @@ class NameModel:
             self._labels = [labels[str(number)].rpartition("-")[2][:3] for number in range(len(labels))]
             if "PER" not in self._labels:
                 raise ValueError("it has no PER label")
-            words = (folder / "vocab.txt").read_text(encoding="utf-8").split("\n")
-            self._vocabulary = {word: number for number, word in enumerate(words)}
+            self._tokenizer = _tokenizer(folder)
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # A sidecar must not take the agent's cores.
             self._session = onnxruntime.InferenceSession(
@@ -87,67 +92,49 @@ class NameModel:
             lines = str(error).strip().splitlines() or [""]
             cause = f"{type(error).__name__}: {lines[0][:200]}"
             raise ModelUnavailable(
-                f"The name model {name} cannot be loaded ({cause}). Set deidentify.model to a folder that holds its"
+                f"The name model {name} cannot be loaded ({cause}). Set deidentify.model to a folder that contains its"
                 f" {', '.join(_FILES[:3])}; or to `none`, which masks by rules alone and misses more names."
             ) from None
-        self.words = self._vocabulary.keys()
-        self._is_cased = "The" in self._vocabulary
-        self._cache: dict[bytes, dict[int, Reading]] = {}
+        self.vocabulary: dict[str, int] = self._tokenizer.get_vocab()
+        self._cache: dict[bytes, dict[int, Prediction]] = {}
 
-    def read(self, sentence: str, starts: Collection[int]) -> dict[int, Reading]:
-        """Returns the readings of the words at these places. Words that are plainly no name are left out."""
-        key = hashlib.blake2b(ascii((sentence, starts)).encode(), digest_size=16).digest()  # The cache holds no text.
-        if (labels := self._cache.get(key)) is None:
+    def predict(self, sentence: str, offsets: Collection[int]) -> dict[int, Prediction]:
+        """Return predictions, by offset, for the words at `offsets`, omitting those that are clearly no entity."""
+        key = hashlib.blake2b(ascii((sentence, offsets)).encode(), digest_size=16).digest()  # No raw text is cached.
+        if (predictions := self._cache.get(key)) is None:
             if len(self._cache) >= _CACHED_SENTENCES:
                 self._cache.clear()
-            labels = self._run(sentence, starts)
-            self._cache[key] = labels
-        return labels
+            predictions = self._predict(sentence, offsets)
+            self._cache[key] = predictions
+        return predictions
 
     def knows(self, word: str) -> bool:
-        """Says whether the word is frequent enough to have a token of its own."""
-        return word in self._vocabulary
+        """Return whether a word is frequent enough to be a single token."""
+        return word in self.vocabulary
 
-    def _run(self, sentence: str, starts: Collection[int]) -> dict[int, Reading]:
-        tokens = []
-        for match in _TOKEN.finditer(sentence):
-            first, *rest = self._word_pieces(match[match.lastgroup or 0])
-            tokens.append(_Token(first, match.start() if match.start() in starts else None))
-            tokens += (_Token(piece, None) for piece in rest)
-        labels: dict[int, Reading] = {}
-        for at in range(0, len(tokens), _MAX_TOKENS):
-            labels |= self._read_tokens(tokens[at : at + _MAX_TOKENS])
-        return {start: reading for start, reading in labels.items() if reading.label != "O" or reading.person > 0.05}
+    def _predict(self, sentence: str, offsets: Collection[int]) -> dict[int, Prediction]:
+        # The tokenizer refuses a lone surrogate. "?" takes its place, so no offset moves.
+        words = list(_PRE_TOKEN.finditer(sentence.encode(errors="replace").decode()))
+        encoding = self._tokenizer.encode([word[word.lastgroup or 0] for word in words], is_pretokenized=True)
+        offset_of_token = {}
+        for number, word in enumerate(words):
+            if word.start() in offsets and (tokens := encoding.word_to_tokens(number)):
+                offset_of_token[tokens[0]] = word.start()  # A word's label is that of its first token.
+        predictions: dict[int, Prediction] = {}
+        for first in range(0, len(encoding), _MAX_TOKENS):
+            if wanted := [token for token in offset_of_token if first <= token < first + _MAX_TOKENS]:
+                found = self._classify(encoding.ids[first : first + _MAX_TOKENS], [token - first for token in wanted])
+                predictions.update(zip([offset_of_token[token] for token in wanted], found, strict=True))
+        return {offset: found for offset, found in predictions.items() if found.label != "O" or found.person > 0.05}
 
-    def _read_tokens(self, tokens: list[_Token]) -> dict[int, Reading]:
+    def _classify(self, token_ids: list[int], wanted: list[int]) -> list[Prediction]:
+        """Run the graph on one window of tokens, and return predictions for those at the indexes `wanted`."""
         import numpy as np  # Masking by rules alone starts sooner without it.
 
-        ids = [self._vocabulary["[CLS]"], *(token.id for token in tokens), self._vocabulary["[SEP]"]]
-        starts = {place: token.word_start for place, token in enumerate(tokens, 1) if token.word_start is not None}
-        if not starts:
-            return {}
-        given = {"ids": np.array([ids]), "positions": np.arange(len(ids))[None], "asked": np.array(list(starts))}
-        ((logits,),) = self._session.run(None, given)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        person = odds[:, np.equal(self._labels, "PER")].sum(axis=1) / odds.sum(axis=1)
-        best = [self._labels[number] for number in logits.argmax(axis=1)]
-        return dict(zip(starts.values(), map(Reading, best, person.tolist()), strict=True))
-
-    def _word_pieces(self, word: str) -> list[int]:
-        """Splits a word greedily, as BERT does. The tokenizers library does not give the offsets that masking needs."""
-        word = unicodedata.normalize("NFC", word if self._is_cased else word.lower())
-        unknown = [self._vocabulary["[UNK]"]]
-        if len(word) > 40:
-            return unknown
-        pieces = []
-        start = 0
-        while start < len(word):
-            prefix = "##" if start else ""
-            end = len(word)
-            while end > start and prefix + word[start:end] not in self._vocabulary:
-                end -= 1
-            if end == start:
-                return unknown
-            pieces.append(self._vocabulary[prefix + word[start:end]])
-            start = end
-        return pieces
+        ids = [self.vocabulary["[CLS]"], *token_ids, self.vocabulary["[SEP]"]]
+        inputs = {"ids": np.array([ids]), "positions": np.arange(len(ids))[None], "asked": np.array(wanted) + 1}
+        ((logits,),) = self._session.run(None, inputs)
+        scores = np.exp(logits - logits.max(axis=1, keepdims=True))
+        person = scores[:, np.equal(self._labels, "PER")].sum(axis=1) / scores.sum(axis=1)
+        labels = [self._labels[number] for number in logits.argmax(axis=1)]
+        return list(map(Prediction, labels, person.tolist()))

@@ -1,4 +1,4 @@
-"""Runs of digits: cards, phones and ids, told from order numbers, amounts and times by shape and nearby words."""
+"""Detection of card, phone and id numbers, told from order numbers, amounts and times by shape, checksum and cue."""
 
 import importlib
 import re
@@ -74,21 +74,21 @@ _SHAPES = {
 }
 # Nothing else has one of these shapes, so a mistyped one counts too.
 _UNMISTAKABLE = {"it.codicefiscale", "br.cpf", "mx.curp", "in_.pan", "fr.nir", "ch.ssn", "pk.cnic", "th.pin"}
-# These have no module: a British driving licence, a Hong Kong identity card, and one of the Emirates.
+# No stdnum module: a British driving licence, a Hong Kong identity card, and an Emirates id.
 _UNCHECKED = r"[A-Z][A-Z9]{4}\d{6}[A-Z][A-Z9]\d[A-Z]{2}|[A-Z]\d{6}\([\dA]\)|784-\d{4}-\d{7}-\d"
 _PATTERNS = {name: re.compile(shape) for name, shape in _SHAPES.items()}
 _CANDIDATE = Prefilter(re.compile(rf"(?<![\w#-])(?:{_UNCHECKED}|{'|'.join(_SHAPES.values())})(?![\w-])", re.ASCII))
 
 
-def find_numbers(text: str, asked: str) -> Iterator[EntitySpan]:
-    """Yields the cards, phones and ids of a text. `asked`, the question before it, is the cue for a bare number."""
+def find_numbers(text: str, question: str) -> Iterator[EntitySpan]:
+    """Yield the cards, phones and ids in a text. The preceding `question` is the cue for a bare number."""
     for run in _RUN.finditer(text):
         if len(run[0]) < 7:
             continue
         start, end = run.span()
         cue = _nearest_cue(text[max(0, start - 48) : start])
         if cue is None and len(text) < 80:
-            cue = _only_cue(asked)
+            cue = _only_cue(question)
         if cue is None and _is_part_of_a_code(text, run):
             continue
         is_id = cue == "KEEP" or (cue is None and text[start - 1 : start] == "#")
@@ -102,7 +102,7 @@ def find_numbers(text: str, asked: str) -> Iterator[EntitySpan]:
 
 
 def find_routing_numbers(text: str) -> Iterator[EntitySpan]:
-    """Nine digits with the right prefix and check digit are a bank's, in a text that is about banking."""
+    """Yield US routing numbers: nine digits with a valid prefix and check digit, in a text about banking."""
     candidates = [match for match in _ROUTING.finditer(text) if rtn.is_valid(match[0])]
     if candidates and _ABOUT_BANKING.search(text):
         yield from (EntitySpan(*match.span(), "BANK") for match in candidates)
@@ -120,7 +120,7 @@ def _is_part_of_a_code(text: str, run: re.Match[str]) -> bool:
 
 
 def _find_inside(run: str, start: int, is_id: bool) -> Iterator[EntitySpan]:
-    """Looks inside a run of two things side by side, such as a card and its expiry date, or a zip code and a phone."""
+    """Yield the values in a run that joins two numbers, such as a card and its expiry date."""
     for pattern, kind in ((_CARD_GROUPS, "CARD"), (_SURE_PHONE, "PHONE"), (_SSN, "ID")):
         for part in pattern.finditer(run):
             follows_space = part.start() > 0 and run[part.start() - 1] == " "
@@ -134,13 +134,13 @@ def _find_inside(run: str, start: int, is_id: bool) -> Iterator[EntitySpan]:
 
 
 def _only_cue(question: str) -> str | None:
-    """Returns the kind of number that a question asks for, unless it mentions several kinds."""
+    """Return the kind of number that a question asks for, unless it mentions several kinds."""
     kinds = {cue.lastgroup for cue in _CUE.finditer(question)}
     return kinds.pop() if len(kinds) == 1 else None
 
 
 def _nearest_cue(before: str) -> str | None:
-    """Returns the kind of the last cue before a number, unless something separates the two."""
+    """Return the kind of the last cue before a number, unless something separates the two."""
     cues = list(_CUE.finditer(before))
     if not cues:
         return None
@@ -198,6 +198,7 @@ def _is_grouped_like_a_phone(run: str, groups: list[str]) -> bool:
 
 
 def find_national_ids(text: str) -> Iterator[EntitySpan]:
+    """Yield unlabelled national ids that have a distinctive shape and, unless it is unmistakable, a valid checksum."""
     for match in _CANDIDATE.finditer(text):
         fitting = [name for name, pattern in _PATTERNS.items() if pattern.fullmatch(match[0])]
         if not fitting or any(_is_one(match[0], name) for name in fitting):

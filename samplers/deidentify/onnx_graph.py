@@ -1,4 +1,4 @@
-"""Lays a BERT or DistilBERT checkpoint into an int8 ONNX graph, so that running it needs no torch."""
+"""Conversion of a BERT or DistilBERT checkpoint to an int8 ONNX graph, so that inference needs no torch."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
-# These name a layer's query, key, value, attention output, its norm, the two feed-forward maps and their norm.
+# Weight names of a layer's query, key, value, attention output, norm, two feed-forward maps and norm.
 _LAYERS = {
     "distilbert": (
         "transformer.layer",
@@ -25,7 +25,7 @@ _MICROSOFT = "com.microsoft"
 
 
 def build_graph(folder: Path) -> bytes:
-    """The graph takes the `ids` and `positions` of tokens, and gives logits for those whose places are in `asked`."""
+    """Return the serialized graph, which maps token `ids` and `positions` to logits at the indexes in `asked`."""
     config = json.loads((folder / "config.json").read_bytes())
     family = config["model_type"]
     if family not in _LAYERS:
@@ -78,7 +78,7 @@ def build_graph(folder: Path) -> bytes:
     for layer in range(layers):
         query, key, value, out, first_norm, up, down, second_norm = (f"{stem}.{layer}.{part}" for part in parts.split())
         context = linear(x, key), linear(x, value)
-        if layer == layers - 1:  # No layer follows, so only the rows that were asked for are worked out.
+        if layer == layers - 1:  # The last layer need only compute the requested rows.
             x = node("Gather", x, "asked", axis=1)
         attended = node("MultiHeadAttention", linear(x, query), *context, num_heads=heads, domain=_MICROSOFT)
         x = norm(linear(attended, out), x, first_norm)

@@ -1,6 +1,6 @@
-"""Finds what has a shape of its own, or follows a label that names it.
+"""Regex detectors for values that have a distinctive shape, such as emails and keys, or that follow a label.
 
-Every repeat here is bounded or cannot be re-entered, so the time is linear in the text.
+Every repetition is bounded or possessive, so matching takes linear time.
 """
 
 import ipaddress
@@ -34,7 +34,7 @@ _IBAN = re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=\?31))[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])"
 )
 _NEW_ZEALAND_ACCOUNT = re.compile(r"(?<![\w-])\d\d-\d{4}-\d{7}-\d{2,3}(?![\w-])")
-# This matches China's resident id, and Britain's national insurance number.
+# China's resident id, and Britain's national insurance number.
 _RESIDENT_ID = re.compile(
     r"(?<![\dA-Za-z])[1-9]\d{5}[ -]?(?:19|20)\d\d[ -]?(?:0[1-9]|1[0-2])[0-3]\d[ -]?\d{3}[\dXx](?!\d)"
     r"|\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b",
@@ -58,7 +58,7 @@ _ASSIGNED_KEY = re.compile(
     r"(?<![A-Za-z])(?!(?i:cache|idempotency|primary|foreign|partition|sort|row|object|routing|dedup|public))"
     r"""[A-Za-z]{1,30}_?(?i:key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]{0,60}\d)[A-Za-z\d]{20,})"""
 )
-# This is a long run of letters and digits soon after a word for a key. A hash has no prefix and only one case.
+# A long run of letters and digits soon after a word for a key. A hash has no prefix and only one case.
 _MENTIONED_KEY = re.compile(
     r"(?i:key|token|secret)\b[^.]{1,40}?(?<![\w/-])(?=\w{0,40}\d)"
     r"(?P<value>(?:[a-z]{2,6}_|(?=\w{0,40}[a-z])(?=\w{0,40}[A-Z]))[A-Za-z\d]{24,200}+)(?![\w/-])",
@@ -86,7 +86,7 @@ _CODE = (
 
 
 def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
-    """Returns a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
+    """Return a pattern for a value at most `gap` characters after its label, with no digit or full stop between."""
     between = rf"(?:[^\d.!?。]|(?<=no)\.){{0,{gap}}}?"
     # A Chinese label may touch a letter.
     whole = (
@@ -115,7 +115,7 @@ _SECRET_LABELS = (
     r"|(?:digits|code|number) on the back|[34]-digit code|验证码|安全码|密码"
 )
 _POSTCODE = r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b"
-# Each pattern has its type, and the length of the shortest value that counts.
+# By pattern, the entity type and the minimum length of a value.
 _LABELLED = {
     _labelled(_BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
     _labelled(_ID_LABELS, _CODE, 40): ("ID", 6),
@@ -140,7 +140,7 @@ _USERNAME = re.compile(
 )
 _BORN_LONG_AGO = re.compile(rf"(?<![\w-])(?=.{{0,18}}\b(?:19\d\d|200\d)(?!\d))(?:{DATE})", re.IGNORECASE | re.ASCII)
 _SECRET_WORDS = r"\b(?:password|pin|cvv|(?:security|verification) code)\b|密码|验证码"
-# Each question's pattern has the type that it asks for, and the pattern of the answer.
+# By pattern of a question, the entity type that it asks for and the pattern of the answer.
 _ANSWERS = {
     re.compile(rf"(?<![a-z])(?:{_ID_LABELS})(?![a-z])", re.I): ("ID", re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII)),
     re.compile(rf"(?<![a-z])(?:{_BANK_LABELS})", re.I): ("BANK", re.compile(r"\d[\d -]{5,30}\d")),
@@ -148,12 +148,12 @@ _ANSWERS = {
     re.compile(r"\b(?:zip|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
 }
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
-_CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # This is an attribute of a tag, or a call.
+_CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # A tag's attribute, or a function call.
 # In the log of a chat, a question is followed by the next speaker and the first sentence of their answer.
 _EXCHANGE = re.compile(r"\?\n[^\n]{0,30}?: (?P<answer>(?:[^\n.]|\.(?!\s)){1,59})")
 _ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
 
-# A match of one of these needs no further check.
+# Patterns whose matches need no validation.
 _SURE_SHAPES = {
     **dict.fromkeys((_EMAIL, _SPELLED_EMAIL), "EMAIL"),
     _HANDLE: "USERNAME",
@@ -168,7 +168,7 @@ _QUESTIONS = Prefilter(_ASKS_BIRTH, *_ANSWERS)
 
 
 def follows_order_label(text: str, at: int) -> bool:
-    """The nearest label decides, so one that is further off must not spill onto an order's number."""
+    """Return whether the nearest label before offset `at` is an order's, which overrides any label further off."""
     return bool(_ORDER_LABEL.search(text[max(0, at - 40) : at]))
 
 
@@ -195,7 +195,7 @@ def _ibans(text: str) -> Iterator[EntitySpan]:
 
 
 def _is_an_iban(number: str) -> bool:
-    """One in capitals counts even with wrong check digits, since a mistyped number gives as much away."""
+    """Return whether a number is an IBAN. In capitals the check digits may be wrong: a typo reveals as much."""
     if number[:2].isupper() and len(number) > 14:
         number = number[:2] + iban.calc_check_digits(number) + number[4:]
     return bool(iban.is_valid(number, check_country=False))
@@ -209,8 +209,8 @@ def _is_ip(text: str) -> bool:
     return any(character.isdigit() for character in text)  # C++'s `a::b` is a valid address too.
 
 
-def find_labelled(text: str, asked: str) -> Iterator[EntitySpan]:
-    """Yields the values that a label names. `asked`, the question before the text, is the label of a bare value."""
+def find_labelled(text: str, question: str) -> Iterator[EntitySpan]:
+    """Yield the values that follow a label. The preceding `question` is the label of a bare value."""
     for pattern in _AFTER_LABELS.candidates(text):
         if pattern is _SECRET:
             yield from _secrets(text)
@@ -222,22 +222,22 @@ def find_labelled(text: str, asked: str) -> Iterator[EntitySpan]:
             yield from _values_after_labels(text, pattern)
     if "birth" in text.lower():
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
-    if asked:
-        yield from _answers(text, asked)
+    if question:
+        yield from _answers(text, question)
     for exchange in _EXCHANGE.finditer(text):
         at = exchange.start("answer")
-        question = text[max(0, exchange.start() - 120) : exchange.start()].rpartition("\n")[2]
-        for found in _answers(exchange["answer"], question):
+        line = text[max(0, exchange.start() - 120) : exchange.start()].rpartition("\n")[2]
+        for found in _answers(exchange["answer"], line):
             yield found._replace(start=at + found.start, end=at + found.end)
 
 
-def _answers(text: str, asked: str) -> Iterator[EntitySpan]:
-    questions = [question for question in _QUESTIONS.candidates(asked) if question.search(asked)]
-    if _ASKS_BIRTH in questions:
+def _answers(text: str, question: str) -> Iterator[EntitySpan]:
+    asking = [pattern for pattern in _QUESTIONS.candidates(question) if pattern.search(question)]
+    if _ASKS_BIRTH in asking:
         yield from matches(_BORN_LONG_AGO, text, "BIRTHDATE")
-    for question in questions:
-        if question in _ANSWERS and len(text) < 60:
-            yield from _bare_answers(text, question)
+    for pattern in asking:
+        if pattern in _ANSWERS and len(text) < 60:
+            yield from _bare_answers(text, pattern)
 
 
 def _values_after_labels(text: str, pattern: re.Pattern[str]) -> Iterator[EntitySpan]:
@@ -260,8 +260,8 @@ def _secrets(text: str) -> Iterator[EntitySpan]:
             yield EntitySpan(start, start + len(value), "SECRET")
 
 
-def _bare_answers(text: str, question: re.Pattern[str]) -> Iterator[EntitySpan]:
-    kind, answer = _ANSWERS[question]
+def _bare_answers(text: str, pattern: re.Pattern[str]) -> Iterator[EntitySpan]:
+    kind, answer = _ANSWERS[pattern]
     for found in matches(answer, text, kind):
         if found.end - found.start > 2 and not follows_order_label(text, found.start):
             yield found

@@ -1,4 +1,4 @@
-"""Makes the placeholder of a value, which is the same however the value is written."""
+"""Placeholders such as `<EMAIL_3fa1>`: an entity type and a keyed hash of the normalized value."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{1,40}_[0-9a-f]{4}>")
 
 
 class Placeholders:
-    """These are the placeholders of one session."""
+    """The placeholders of one session, distinct for distinct values."""
 
     def __init__(self, hasher: Hasher, session_id: str) -> None:
         self._hasher = hasher

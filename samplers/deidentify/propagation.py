@@ -1,4 +1,7 @@
-"""A value found once is masked wherever else the session has it, as in the id `given_family_9620`."""
+"""Propagation: a value detected once is masked wherever else its session has it, as in `given_family_9620`.
+
+`Propagator` does so within one call of the masker, and `Fingerprints` for later turns, comments and rationales.
+"""
 
 import hashlib
 import re
@@ -6,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from samplers.deidentify.names import leading_parts
+from samplers.deidentify.names.cascade import leading_parts
 from samplers.deidentify.spans import NUMBERED, EntitySpan
 from samplers.deidentify.words import is_ordinary
 from samplers.keys import Hasher
@@ -14,16 +17,16 @@ from samplers.keys import Hasher
 _MAX_LENGTH = 200
 _RUN = re.compile(r"\d+|[A-Z]*[^\W\d_A-Z\u2e80-\U0010ffff]+|[A-Z]+|\S")
 
-_ONLY_AS_A_WHOLE_TEXT = 0  # This stands for the length of a value that is too common to seek inside prose.
+_ONLY_AS_A_WHOLE_TEXT = 0  # Stored as the length of a value that is too common to search for in prose.
 
 
 def fold(text: str) -> str:
-    """Returns the text in lower case, with every character keeping its position."""
+    """Return the text in lower case, with its offsets unchanged."""
     return text.replace("İ", "i").lower()
 
 
 class Propagator:
-    """These are the values that have been found in one session, each with its type."""
+    """The values detected in one session, with their entity types, and a search for them."""
 
     def __init__(self) -> None:
         self._anywhere: dict[str, str] = {}
@@ -35,11 +38,11 @@ class Propagator:
             self._add(text[item.start : item.end], item)
 
     def is_name(self, word: str) -> bool:
-        """Says whether a word is already known as a name, and so will be masked in any case."""
+        """Return whether a word is already known as a name, and so will be masked in any case."""
         return not word.islower() and self._anywhere.get(fold(word)) == "NAME"
 
     def values(self) -> Iterator[tuple[str, str, bool]]:
-        """Yields each value in lower case, with its type and whether it is sought inside other text."""
+        """Yield each value in lower case, with its type and whether it is searched for inside longer text."""
         yield from ((value, kind, True) for value, kind in self._anywhere.items())
         yield from ((value, kind, False) for value, kind in self._whole.items() if value not in self._anywhere)
 
@@ -58,7 +61,7 @@ class Propagator:
         return self._whole.get(fold(value))
 
     def find(self, text: str, is_key: bool) -> list[EntitySpan]:
-        """Returns where a text has any of the values. Every `add_all` must come before the first search."""
+        """Return the spans of the known values in a text. Every `add_all` must come before the first call."""
         folded = fold(text)
         found = []
         if folded in self._whole:
@@ -76,7 +79,7 @@ class Propagator:
         return found
 
     def _whole_words(self, text: str, folded: str, hits: list[tuple[int, int]]) -> Iterator[EntitySpan]:
-        """Yields the hits that are the value itself, and not a part of another word or number."""
+        """Yield the hits that are the value itself, and not a part of another word or number."""
         starts = {start for start, _ in hits}
         ends = {end for _, end in hits}
         for start, end in hits:
@@ -84,16 +87,17 @@ class Propagator:
             if (start in ends or _is_edge(text, start)) and (end in starts or _is_edge(text, end)):
                 kind = self._anywhere[folded[start:end]]
                 value = text[start:end]
-                beside_another = bool({start, start - 1} & ends or {end, end + 1} & starts)
+                follows_another = bool({start, start - 1} & ends)
+                beside_another = follows_another or bool({end, end + 1} & starts)
                 # Someone named Brown does not make every brown jacket personal.
                 if kind != "NAME" or beside_another or not (value.islower() and is_ordinary(value)):
                     yield EntitySpan(start, end, kind)
-                    if kind == "NAME" and not beside_another and text[start - 1 : start] == " ":
+                    if kind == "NAME" and not follows_another and text[start - 1 : start] == " ":
                         yield from leading_parts(text, start)
 
 
 def _is_edge(text: str, at: int) -> bool:
-    """Says whether a value may begin or end at this position, which it may not inside a word or a number."""
+    """Return whether a value may begin or end at an offset, that is, not inside a word or a number."""
     if at in (0, len(text)):
         return True
     before = text[at - 1]
@@ -106,11 +110,16 @@ def _is_edge(text: str, at: int) -> bool:
 
 
 def edges(text: str) -> set[int]:
-    """Returns every position at which a value may begin or end, and a few more."""
+    """Return a superset of the offsets at which a value may begin or end."""
     return {place for run in _RUN.finditer(text) for place in run.span()}
 
 
 class Fingerprints:
+    """A session's detected values in a form that can be stored without their text.
+
+    A fingerprint is a value's entity type, its length and 32 bits of a hash whose key differs for each session.
+    """
+
     def __init__(self, hasher: Hasher, session_id: str, stored: Iterable[str]) -> None:
         self._key = hasher.digest("fingerprint", session_id)
         self._types: dict[tuple[int, str], str] = {}
@@ -123,7 +132,7 @@ class Fingerprints:
         return bool(self._types)
 
     def find(self, text: str) -> Iterator[EntitySpan]:
-        """Yields where a text has a remembered value."""
+        """Yield the spans of a text that match a fingerprint."""
         folded = fold(text)
         if kind := self._types.get((_ONLY_AS_A_WHOLE_TEXT, self._digest(folded))):
             yield EntitySpan(0, len(text), kind, propagation="whole_value")
@@ -134,8 +143,8 @@ class Fingerprints:
                 if end in places and (kind := self._types.get((length, self._digest(folded[start:end])))):
                     yield EntitySpan(start, end, kind)
 
-    def with_those_of(self, propagator: Propagator) -> list[str]:
-        """Returns what to store: the remembered fingerprints, and those of the values that have just been found."""
+    def merged_with(self, propagator: Propagator) -> list[str]:
+        """Return the fingerprints to store: the existing ones, and those of the propagator's values."""
         types = {}
         for value, kind, is_sought_anywhere in propagator.values():
             length = len(value) if is_sought_anywhere else _ONLY_AS_A_WHOLE_TEXT

@@ -1,15 +1,14 @@
-"""Chooses which rules to run on one piece of text, and runs them."""
+"""Dispatch of the rule-based detectors for one piece of text."""
 
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify import addresses, chinese, names, numbers, patterns
-from samplers.deidentify.chat_names import find_chat_names
+from samplers.deidentify import addresses, chinese, numbers, patterns
 from samplers.deidentify.labels import KEEP
 from samplers.deidentify.message_formats import find_in_messages
+from samplers.deidentify.names.cascade import find_in_identifiers, find_names
 from samplers.deidentify.numbers import find_national_ids
 from samplers.deidentify.spans import EntitySpan, coverage
-from samplers.deidentify.things import is_famous
 from samplers.deidentify.words import HAN, WORD
 
 _HAS_HAN = re.compile(HAN)
@@ -20,9 +19,9 @@ _PLAIN_NUMBER = re.compile(r"#?[A-Z]?[0-9.]{1,30}")
 
 
 def whole_field(text: str, kind: str) -> Iterator[EntitySpan]:
-    """Yields all of a value whose key says that it is personal.
+    """Yield spans that cover a value whose key marks it as personal.
 
-    A name goes word by word and an address part by part, so that each matches its mentions in prose.
+    A name is split into words and an address into parts, so that each matches its mentions in prose.
     """
     if kind == "NAME" and not re.search(rf"[\d@]|{HAN}", text) and (words := list(WORD.finditer(text))):
         yield from (EntitySpan(*word.span(), kind) for word in words)
@@ -35,43 +34,37 @@ def whole_field(text: str, kind: str) -> Iterator[EntitySpan]:
         yield EntitySpan(start, len(text.rstrip()), kind)
 
 
-def scan(text: str, asked: str, kind: str | None, has_model: bool) -> list[EntitySpan]:
-    """Returns what the rules find in prose, or in a value whose key is not personal."""
+def scan(text: str, question: str, kind: str | None, has_model: bool) -> list[EntitySpan]:
+    """Return the spans that the rules detect in prose, or in a value whose key is not personal."""
     if kind == KEEP and _PLAIN_NUMBER.fullmatch(text):
         return []
     found = list(patterns.find_shapes(text))
-    if kind is None and not asked and _ONLY_DIGITS.fullmatch(text):  # It has no label and no name.
-        return [*found, *find_national_ids(text), *numbers.find_numbers(text, asked)]
+    if kind is None and not question and _ONLY_DIGITS.fullmatch(text):  # No label or name to look for.
+        return [*found, *find_national_ids(text), *numbers.find_numbers(text, question)]
     if kind == KEEP:
         found = [item for item in found if item.type not in ("ID", "IP")]
-    found += patterns.find_labelled(text, asked)
+    found += patterns.find_labelled(text, question)
     found += find_in_messages(text)
     found += addresses.find_addresses(text)
     if kind != KEEP and _HAS_DIGIT.search(text):
         checked = [*find_national_ids(text), *numbers.find_routing_numbers(text)]
         found += [item for item in checked if not patterns.follows_order_label(text, item.start)]
         covered = coverage(found, len(text))
-        found += [item for item in numbers.find_numbers(text, asked) if not all(covered[item.start : item.end])]
+        found += [item for item in numbers.find_numbers(text, question) if not all(covered[item.start : item.end])]
     has_han = _has_han(text)
     if has_han:
-        found += chinese.find_chinese(text, asked)
-    if has_han or _CHAT_APP.search(text.lower()) or _has_han(asked):
-        found += chinese.find_chat_ids(text, asked)
-    found += names.find_in_identifiers(text)
+        found += chinese.find_chinese(text, question)
+    if has_han or _CHAT_APP.search(text.lower()) or _has_han(question):
+        found += chinese.find_chat_ids(text, question)
+    found += find_in_identifiers(text)
     if may_mention_names(text, kind):
         covered = coverage(found, len(text))
-        words = list(WORD.finditer(text))
-        mentioned = [*names.find_by_rules(text, words, asked, has_model), *names.find_in_records(text)]
-        if kind is None and " " in text:
-            for name in find_chat_names(text, words):
-                if not is_famous(text, name.start, name.end):
-                    mentioned += [name, *names.leading_parts(text, name.start)]
-        found += [item for item in mentioned if not covered[item.start]]
+        found += [item for item in find_names(text, question, has_model) if not covered[item.start]]
     return found
 
 
 def may_mention_names(text: str, kind: str | None) -> bool:
-    """Says whether to look for names, which a short value under a key such as `city` or `brand` does not have."""
+    """Return whether to look for names: not in a short value under a key such as `city` or `brand`."""
     return kind != KEEP or len(text) >= 40
 
 

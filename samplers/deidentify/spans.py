@@ -1,18 +1,22 @@
-"""Defines a piece of personal data, and where it is."""
+"""The types that the detectors share: a piece of text goes in, and entity spans come out."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-NUMBERED = ("PHONE", "CARD", "BANK", "ID")  # A value of one of these types has digits.
+Extent = tuple[int, int]  # Start and end offsets.
+
+NUMBERED = ("PHONE", "CARD", "BANK", "ID")  # Entity types whose values have digits.
 
 
 class EntitySpan(NamedTuple):
+    """A detected personal value: its offsets in a piece of text, and its entity type, such as EMAIL."""
+
     start: int
     end: int
     type: str
-    # This says where else in the session the value is masked. A city or a short code is too common to chase in prose.
+    # Where else in the session the value is masked. A city or a short code is too common to mask in prose.
     propagation: Literal["anywhere", "whole_value"] = "anywhere"
 
 
@@ -33,13 +37,13 @@ def apply(text: str, replacements: Iterable[Replacement]) -> str:
 
 
 def matches(pattern: re.Pattern[str], text: str, kind: str) -> Iterator[EntitySpan]:
-    """Yields the group `value` of each match, or the whole match if there is no such group."""
+    """Yield the group `value` of each match, or the whole match if there is no such group."""
     group: int | str = "value" if "value" in pattern.groupindex else 0
     return (EntitySpan(*match.span(group), kind) for match in pattern.finditer(text))
 
 
 def merge(found: Iterable[EntitySpan]) -> list[EntitySpan]:
-    """Sorts findings and joins those that overlap. The one that starts first, and then the longer, gives the type."""
+    """Sort spans and merge those that overlap. The earliest, and then the longest, gives the type."""
     merged: list[EntitySpan] = []
     for item in sorted(found, key=lambda item: (item.start, -item.end)):
         if merged and item.start < merged[-1].end:
@@ -51,7 +55,7 @@ def merge(found: Iterable[EntitySpan]) -> list[EntitySpan]:
 
 
 def coverage(found: Iterable[EntitySpan], length: int) -> bytearray:
-    """Returns a byte for each character, which is 1 inside something found and 0 elsewhere."""
+    """Return a mask with a byte for each character: 1 inside a span, and 0 elsewhere."""
     covered = bytearray(length)
     for item in found:
         covered[item.start : item.end] = b"\1" * (item.end - item.start)
@@ -60,18 +64,20 @@ def coverage(found: Iterable[EntitySpan], length: int) -> bytearray:
 
 @dataclass(slots=True)
 class Piece:
+    """Decoded plain text, such as a JSON value, a table cell or prose, with the label that its structure gives it."""
+
     text: str
-    positions: Sequence[int]  # These say where each character, and the end, is in the original.
+    positions: Sequence[int]  # Offset in the original text of each character, and of the end.
     key: str = ""
     parent_key: str = ""
     siblings: Sequence[str] = ()
     is_key: bool = False
-    quote: str = ""  # This must go around a number's placeholder, to keep the JSON valid.
-    is_whole: bool = False  # It stood in quotes, so all of it is the value.
+    quote: str = ""  # Quote to put around a number's placeholder, to keep the JSON valid.
+    is_whole: bool = False  # True if quoted, so that all of the text is the value.
 
 
 def piece_of(text: str, start: int, end: int, key: str = "", parent_key: str = "") -> Piece:
-    """Returns a part of a text, without the spaces and the marks of emphasis around it."""
+    """Return `text[start:end]` as a piece, stripped of whitespace and Markdown emphasis."""
     part = text[start:end]
     start += len(part) - len(part.lstrip(" \t\r\n*`"))
     part = part.strip(" \t\r\n*`")

@@ -1,4 +1,4 @@
-"""Holds word lists: ordinary English words from simplemma, and people's names from Faker's locales."""
+"""Word lists: ordinary English words from simplemma, and people's names from Faker's locales."""
 
 import functools
 import importlib
@@ -14,13 +14,15 @@ from faker.providers.person.en_US import Provider as UnitedStates
 
 from samplers.deidentify.cache import cached_file
 
+Word = re.Match[str]  # A match of WORD.
+
 _LATIN_GREEK_CYRILLIC = [*range(0x530), *range(0x1E00, 0x1F00)]
 CAPITAL = "[" + "".join(chr(code) for code in _LATIN_GREEK_CYRILLIC if chr(code).isupper()) + "]"
 HAN = "[\u3400-\u9fff]"
 _ALPHABETIC = r"[^\W\d_\u2e80-\U0010ffff]"
-_LETTERS = f"[A-Za-z]++|{_ALPHABETIC}"  # The first form is only there to be quick.
+_LETTERS = f"[A-Za-z]++|{_ALPHABETIC}"  # The first alternative is a fast path.
 WORD = re.compile(rf"(?:{_LETTERS})(?:{_LETTERS}|[\u0300-\u036f])*+(?:(?<=\b[OD])'{_ALPHABETIC}++)?")
-# Faker has formal names. These are the short forms, and the names that are words.
+# Faker has only formal names, and lacks short forms and names that are words.
 _SHORT_FORMS = """will rob bob pat dee ben tom tim sam dan jim joe jo jon ken kim liz meg matt mike nick pete phil ray
     ron russ steve sue ted tess val vic zoe raj jun jen jess josh kat kate lou mel nat abby al andy bec cam chris dave
     deb ed fran greg jeff max mo sal stu tony chuck hank bill jack frank art gus joss gaz baz kev trev jez mick
@@ -39,17 +41,17 @@ _FAMILIAR = frozenset(f"{_SHORT_FORMS} {_WORD_NAMES}".split())
 @functools.cache
 def _ordinary() -> frozenset[str]:
     calendar = {"april", "june", "july", "august", "january", "sunday", "monday", "tuesday", "friday"}
-    return _kept("simplemma", "words", _read_the_dictionary) | calendar
+    return _cached_list("simplemma", "words", _read_the_dictionary) | calendar
 
 
 @functools.cache
 def _names(*attributes: str) -> frozenset[str]:
-    # The number is raised whenever the reading changes, so that an older file is not used.
-    return _kept("faker", f"{attributes[0]}-2", lambda: _read_the_locales(attributes))
+    # Raise the suffix whenever the extraction changes, to invalidate cached files.
+    return _cached_list("faker", f"{attributes[0]}-2", lambda: _read_the_locales(attributes))
 
 
-def _kept(package: str, name: str, read: Callable[[], Iterable[str]]) -> frozenset[str]:
-    """Reading a list from its package takes several times as long as reading it back from a file."""
+def _cached_list(package: str, name: str, read: Callable[[], Iterable[str]]) -> frozenset[str]:
+    """Return a word list through the disk cache, which is several times faster than reading it from its package."""
     # The file is compressed for its checksum, since a damaged list would mask less, and nothing would show it.
     found = cached_file(f"{package}-{version(package)}-{name}", lambda: zlib.compress("\n".join(read()).encode()))
     try:
@@ -82,7 +84,7 @@ def _read_the_locales(attributes: Iterable[str]) -> set[str]:
 
 @functools.cache
 def plain_words() -> frozenset[str]:
-    """Returns the ordinary words that are nobody's given name. Most of a text is these, and needs no closer look."""
+    """Return the ordinary words that are nobody's given name: most of any text, which name detection can skip."""
     return _ordinary() - _FAMILIAR - _names("first_names", "first_romanized_names")
 
 
@@ -108,18 +110,18 @@ def is_popular_given_name(word: str) -> bool:
 
 
 def is_chiefly_a_name(word: str) -> bool:
-    """Says whether a word is a common given name, and seldom anything else, even if the dictionary has it."""
+    """Return whether a word is a common given name, and seldom anything else, even if the dictionary has it."""
     return len(word) > 2 and is_popular_given_name(word) and word not in _ALSO_WORDS
 
 
 def may_identify(word: str) -> bool:
-    """Says whether a word in lower case is a name, a rare word or a long number. A year or a page is nobody's."""
+    """Return whether a lower-case word is a name, a rare word or a number longer than a year or a page number."""
     if word.isdigit():
         return len(word) > 4
     return len(word) > 2 and word not in plain_words()
 
 
 def load() -> None:
-    """Loads every list now. That takes a second, which is better spent at the start than on the first session."""
+    """Load every list now, which blocks for about a second, so that the first session does not wait."""
     plain_words()
     is_family_name("")

@@ -184,7 +184,7 @@ def test_long_runs_end(unit):
 PLANTED = ["a.b@example.com", "+44 20 7946 0958", "4111 1111 1111 1111", "13812345678", "2001:db8::7"]
 filler = st.text(st.sampled_from('ab 的"\\\n\t😀é{}[],'), max_size=8)
 planted = st.builds(lambda a, value, b: f"{a} {value} {b}", filler, st.sampled_from(PLANTED), filler)
-documents = st.recursive(
+json_values = st.recursive(
     planted | filler | st.sampled_from([13812345678, 7, 1.5, None, True]),
     lambda inner: (
         st.lists(inner, max_size=3)
@@ -195,8 +195,8 @@ documents = st.recursive(
 )
 
 
-@given(documents, st.booleans())
-def test_json_stays_valid_at_every_depth_and_nothing_planted_is_left(document, escape):
+@given(json_values, st.booleans())
+def test_json_stays_valid_at_every_depth_and_nothing_planted_is_left(json_value, escape):
     def check(value):
         if isinstance(value, str) and value.startswith('{"in": '):
             check(json.loads(value))
@@ -206,7 +206,7 @@ def test_json_stays_valid_at_every_depth_and_nothing_planted_is_left(document, e
             for inner in value:
                 check(inner)
 
-    (masked,) = RULES.mask("s", [json.dumps({"in": document}, ensure_ascii=escape)])
+    (masked,) = RULES.mask("s", [json.dumps({"in": json_value}, ensure_ascii=escape)])
     check(masked)
     assert not any(value in masked for value in PLANTED)
 

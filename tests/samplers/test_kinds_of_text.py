@@ -131,13 +131,13 @@ def test_a_known_surname_takes_its_initials_with_it():
 
 def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "predict", lambda sentence, _: asked.append(sentence) or {})
     with_model.mask("s", ["I want the Kettle back."])
     assert len(asked) == 1
     with_model.mask("s", ["My kettle broke today.", "I want the Kettle back."])
     with_model.mask("s", ['{"product": "Kettle"}', "I want the Kettle back."])
     assert len(asked) == 1
-    with_model.mask("s", ["It is a brown one today.", "I want to ask Brown about it."])
+    with_model.mask("s", ["It is a brown one today.", "I want to see Brown about it."])
     assert len(asked) == 2
 
 
@@ -156,7 +156,7 @@ def test_the_model_is_not_asked_about_a_word_that_the_session_uses_as_one(with_m
 )
 def test_the_model_is_not_asked_about_a_word_that_its_neighbours_explain(text, with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "predict", lambda sentence, _: asked.append(sentence) or {})
     assert with_model.mask("s", [text]) == [text] and not asked
 
 
@@ -174,14 +174,14 @@ def test_the_model_is_not_asked_about_a_word_that_its_neighbours_explain(text, w
 )
 def test_it_is_still_asked_where_the_same_signs_may_go_with_a_name(text, name, with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "predict", lambda sentence, _: asked.append(sentence) or {})
     (masked,) = with_model.mask("s", [text])
     assert name not in masked or name.title() in "".join(asked)
 
 
 def test_two_long_sentences_are_parted_after_a_figure_but_not_after_a_title(with_model, monkeypatch):
     asked = []
-    monkeypatch.setattr(with_model._model, "read", lambda sentence, _: asked.append(sentence) or {})
+    monkeypatch.setattr(with_model._model, "predict", lambda sentence, _: asked.append(sentence) or {})
     second = " We sent it by post some days ago to St. Quillon."
     with_model.mask("s", ["With the wrapping and the stamps it costs $12.50." + second])
     assert asked == [second]

@@ -25,32 +25,38 @@ def random_pattern(chance, depth=0):
     return "".join(parts)
 
 
-def test_no_pattern_that_matches_is_screened_out():
+def test_no_pattern_that_matches_is_filtered_out():
     chance = random.Random(0)
     flags = (0, re.IGNORECASE, re.ASCII, re.MULTILINE, re.DOTALL)
     patterns = [re.compile(random_pattern(chance), chance.choice(flags)) for _ in range(400)]
-    screen = Prefilter(*patterns)
-    screened_out = 0
+    prefilter = Prefilter(*patterns)
+    filtered_out = 0
     for _ in range(400):
         text = "".join(chance.choices("aAkK\u212aiİsſbéÉ1٣ \n\x1c\v?中_\ud800", k=chance.randint(0, 6)))
-        passed = screen.candidates(text)
+        passed = prefilter.candidates(text)
         assert not [pattern for pattern in patterns if pattern.search(text) and pattern not in passed], repr(text)
-        screened_out += len(patterns) - len(passed)
-    assert screened_out > 400 * 400 / 4
+        filtered_out += len(patterns) - len(passed)
+    assert filtered_out > 400 * 400 / 4
 
 
-def test_the_maskers_screens_change_no_match():
+def test_the_maskers_prefilters_change_no_match():
     modules = [module for name, module in sys.modules.items() if name.startswith("samplers.deidentify")]
-    screens = [value for module in modules for value in vars(module).values() if isinstance(value, Prefilter)]
+    prefilters = [value for module in modules for value in vars(module).values() if isinstance(value, Prefilter)]
     files = (ROOT / "tests/fixtures/masking").glob("*.jsonl")
     texts = [json.loads(line)["text"] for file in files for line in file.read_text().splitlines()]
-    assert len(screens) > 5
-    for screen in screens:
+    assert len(prefilters) > 5
+    for prefilter in prefilters:
         for text in texts:
-            plainly = [match.span() for pattern in screen._patterns for match in pattern.finditer(text)]
-            assert [match.span() for match in screen.finditer(text)] == plainly
+            plainly = [match.span() for pattern in prefilter._patterns for match in pattern.finditer(text)]
+            assert [match.span() for match in prefilter.finditer(text)] == plainly
 
 
-def test_a_pattern_that_cannot_be_loosened_is_refused():
+def test_a_pattern_that_cannot_be_relaxed_is_refused():
     with pytest.raises(ValueError, match="GROUPREF"):
         Prefilter(re.compile(r"(a)\1"))
+
+
+def test_an_untested_python_runs_every_pattern(monkeypatch):
+    monkeypatch.setattr("samplers.deidentify.prefilter._IS_ENABLED", False)
+    patterns = [re.compile("a"), re.compile("b")]
+    assert Prefilter(*patterns).candidates("c") == patterns

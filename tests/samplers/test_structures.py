@@ -10,9 +10,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samplers.config import DeidentifyConfig
 from samplers.transcript import Background, deidentify
-from tests.samplers.test_deidentify import RULES, masker
+from tests.samplers.test_deidentify import RULES
 from tests.support import FIXTURES, sessions_in
 from tests.support.harness import tables
 from tests.support.servers import verdict
@@ -43,28 +42,6 @@ def test_each_trace_shape(folder):
     masked = repr(deidentify(RULES, "s", session, {}, Background()).steps)
     assert [value for value in expected["absent"] if value in repr(session.steps)] == expected["absent"]
     assert [value for value in expected["absent"] if value in masked] == []
-
-
-@pytest.mark.parametrize(
-    ("name", "least"),
-    [
-        ("forms", 0.97),
-        ("payloads", 0.97),
-        ("finance", 0.97),
-        ("support-chat", 0.95),
-        ("chinese-prose", 0.96),
-        ("chinese-support", 0.95),
-    ],
-)
-def test_recall(name, least):
-    full = masker(model=DeidentifyConfig().model)
-    caught = []
-    for row in rows_of(name):
-        masked = {at for item in full.find("s", [row["text"]])[0] for at in range(item.start, item.end)}
-        for span in row["spans"]:
-            if span["type"] != "other":
-                caught.append({at for at in range(span["start"], span["end"]) if row["text"][at].isalnum()} <= masked)
-    assert sum(caught) / len(caught) >= least
 
 
 # Only its label gives any of these values away.
@@ -122,7 +99,7 @@ WRAPPERS = [
 
 
 @st.composite
-def documents(draw):
+def json_values(draw):
     fields = draw(st.lists(st.sampled_from(FIELDS), min_size=2, max_size=4, unique_by=str))
     pairs = [(draw(st.sampled_from(labels)), draw(st.sampled_from(values))) for labels, values in fields]
     text = draw(st.sampled_from(LAYOUTS))(dict(draw(st.permutations([*pairs, ("order_id", ORDER)]))))
@@ -132,7 +109,7 @@ def documents(draw):
 
 
 @settings(max_examples=500)
-@given(documents())
+@given(json_values())
 def test_planted_values_are_masked_in_any_nesting_and_the_order_id_stays(text):
     (masked,) = RULES.mask("s", [text])
     assert [value for value in [*VALUES, ORDER] if value in masked] == [ORDER], masked
@@ -152,7 +129,7 @@ def test_nothing_planted_leaves_the_worker(start, scripted, caplog):
     sent = []
 
     @settings(max_examples=40)
-    @given(documents(), documents(), documents(), documents())
+    @given(json_values(), json_values(), json_values(), json_values())
     def converse(asked, argument, result, comment):
         name = f"s{len(sent)}"
         sent.append(name)

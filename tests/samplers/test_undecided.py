@@ -1,4 +1,4 @@
-"""An undecided release is picked more, within its allowance, and every session still knows its odds."""
+"""Oversampling of undecided releases: within the allowance, and with a known inclusion probability."""
 
 import random
 from collections import defaultdict

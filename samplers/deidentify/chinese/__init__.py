@@ -1,4 +1,8 @@
-"""Finds Chinese addresses, identity numbers and chat ids."""
+"""Detection of Chinese addresses, identity numbers, chat ids and names.
+
+Start with `find_chinese`. `names` finds candidate names from the lists in `characters`, and `evidence` scores those
+that no label announces.
+"""
 
 import re
 from collections.abc import Iterator
@@ -50,11 +54,11 @@ _ORDER_LABEL = re.compile(r"(?:[单编]号|订单|型号)\W?$")
 _NEARBY = 24
 
 
-def find_chat_ids(text: str, asked: str) -> Iterator[EntitySpan]:
-    """Yields whatever looks like an id and has the name of a chat app near it, on either side."""
+def find_chat_ids(text: str, question: str) -> Iterator[EntitySpan]:
+    """Yield the tokens that look like an id and have the name of a chat app nearby, on either side."""
     yield from matches(_WXID, text, "USERNAME")
     for app, id_pattern in ((_CHAT_APP, _CHAT_ID), (_QQ, _QQ_NUMBER)):
-        is_answer = len(text) < 40 and app.search(asked)
+        is_answer = len(text) < 40 and app.search(question)
         if not is_answer and not app.search(text):
             continue
         for found in matches(id_pattern, text, "USERNAME"):
@@ -68,15 +72,15 @@ def find_chat_ids(text: str, asked: str) -> Iterator[EntitySpan]:
     yield from matches(_NUMBER_AFTER_APP, text, "USERNAME")
 
 
-def find_chinese(text: str, asked: str) -> Iterator[EntitySpan]:
+def find_chinese(text: str, question: str) -> Iterator[EntitySpan]:
     addresses = list(_addresses(text))
     yield from addresses
     yield from matches(_OLD_RESIDENT_ID, text, "ID")
     yield from matches(_MENTION, text, "USERNAME")
-    if re.search("护照|護照|通行证|证件", text + asked):
+    if re.search("护照|護照|通行证|证件", text + question):
         yield from matches(_PASSPORT, text, "ID")
     covered = coverage(addresses, len(text))
-    yield from (found for found in find_names(text, asked) if not covered[found.start])
+    yield from (found for found in find_names(text, question) if not covered[found.start])
 
 
 def _addresses(text: str) -> Iterator[EntitySpan]:

@@ -1,4 +1,4 @@
-"""Holds the characters that Chinese names are made of, and the words that announce a person."""
+"""The characters that Chinese names are made of, and the words that introduce a person."""
 
 from faker.providers.person.zh_CN import Provider as Mainland
 from faker.providers.person.zh_TW import Provider as Taiwan
@@ -6,13 +6,13 @@ from faker.providers.person.zh_TW import Provider as Taiwan
 COMPOUND_SURNAMES = (
     "欧阳|歐陽|司马|上官|诸葛|东方|皇甫|尉迟|公孙|慕容|长孙|宇文|司徒|夏侯|令狐|端木|独孤|南宫|轩辕|闻人|西门|申屠|呼延|钟离"
     "|司空|澹台|淳于|太叔|仲孙|濮阳|赫连|万俟|拓跋|百里|东郭|鲜于|闾丘|完颜"
-    "|佐藤|铃木|高桥|田中|渡边|伊藤|山本|中村|加藤|吉田|山田"  # These are Japanese.
+    "|佐藤|铃木|高桥|田中|渡边|伊藤|山本|中村|加藤|吉田|山田"  # Japanese surnames.
 )
 _UNLISTED = (
     "郗庹爨佴谌眭笪迮宦郄茹芈厍逯尉阙蹇漆寇鞠鄂肖付闫逄蒯乜亓丛芦兰佘仝覃邝郦鄢冼岑缪"
     "竺敖匡丛蔚卞麦蔺佟雒阚宓芮邬訾禚刁甄荀胥晏蓝褚桑练祝季柯景简盛巫涂游詹温"
 )
-_MOSTLY_PLAIN_WORDS = set("都那和但位计门")  # These rare surnames are far more often plain words.
+_MOSTLY_PLAIN_WORDS = set("都那和但位计门")  # Rare surnames that are far more often plain words.
 _LISTED = {*Mainland.last_names, *Taiwan.last_names, *_UNLISTED}
 SURNAMES = "".join(sorted(name for name in _LISTED - _MOSTLY_PLAIN_WORDS if len(name) == 1))
 # Faker lists surnames by frequency.
@@ -32,12 +32,12 @@ GIVEN = frozenset(
     "勋伯妹仓犇苇鹃娣萱芊曼缨苓昉旻珏璟玺骞骐鋆喆堃玮祎筠"
     "偉麗強軍豔傑濤蘭剛華國輝紅鵬凱寧龍穎瑩潔悅榮夢曉詩軒澤陽楊蓮語諾藝義禮慶貴寶銘鋒錦興遠長廣雲風東衛樂愛賢鳳漢學書誠達進亞維儀"
 )
-# These often follow a name, and are all but unknown inside one.
+# Characters that often follow a name, and are all but unknown inside one.
 NOT_GIVEN = (
     "的了是在和跟给把被说吗呢吧啊呀哦嘛就也都还要去到让请电手地收订这那"
     "我你他她们不没有已下买寄发退帮对与及或号身本先女个用卡票单款费些仍"
 )
-# These are seldom words by themselves.
+# Characters of given names that are seldom words by themselves.
 ONLY_IN_NAMES = (
     "伟芳娜娟涛霞玲燕萍鹏鑫斌宇浩凯俊帆旭欣佳怡婷琳倩颖慧莉莹璐瑶薇蕾茜妍媛婧悦菲琪琦瑜瑾璇珊琴芬梓嘉涵轩泽睿昊皓晨辰"
     "彬蓉芸芷茹蕊萱奕毅瑞铭锦钰霖霆淑婉娴娥姗妮婕嫣馨雯淼潇彦晖曦昕昀昱晗焱煜熙彤婵岚玥玮珂琛瑛杰伦磊凌荣敏丽艳辉"
@@ -48,12 +48,12 @@ ROLES = (
     "|[事理款保件系请定责办诉有护证病订]人|[儿妻孙侄]子|[女婴]儿|丈夫|老[公婆板]|同[事学]|邻居|秘书|主管|顾问|教练|专家|记者"
     "|姓名|名[叫为]|其[子女父母妻夫中]|[母父]亲|[哥姐弟妹爸妈]|会计|司机|柜员|警官|法官|导游|[厨导]演?"
 )
-# Tibetan and Mongolian names have no surname, and are mostly made of these.
+# The usual parts of Tibetan and Mongolian names, which have no surname.
 NAME_PARTS = (
     "扎西|卓玛|顿珠|次仁|丹增|格桑|央金|达瓦|尼玛|洛桑|多吉|拉姆|旺堆|平措|巴特尔|其其格|娜仁|乌云|买买提"
     "|阿依|古丽(?:娜尔)?"
 )
-# Foreign names are written by their sound, with these.
+# Characters used to transliterate foreign names.
 OF_SOUNDS = (
     "阿埃艾爱安奥巴贝本比彼伯博布查达戴丹德迪蒂杜顿多厄恩尔菲费芬弗夫福盖格哈汉赫华霍基吉加杰卡凯科克肯库"
     "拉莱兰朗劳勒雷里理利莉丽林琳卢鲁伦罗洛马玛迈麦曼梅蒙米姆穆莫纳娜奈内尼妮诺帕佩皮普奇齐乔切琼瑞萨塞赛"

@@ -1,4 +1,7 @@
-"""Weighs whether a surname and the characters after it are a name, where no label says so."""
+"""A logistic regression that scores whether a surname and the characters after it are a name.
+
+Its features come from the characters, their context, and jieba's word segmentation and part-of-speech tags.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +9,7 @@ from typing import NamedTuple
 
 from samplers.deidentify.chinese.characters import FREQUENT_SURNAMES, GIVEN, NOT_GIVEN, ONLY_IN_NAMES, ROLES
 
-# These are log odds times four. `benchmarks/chinese_weights.py` fits them, and must be run after any change of a sign.
+# Log odds times four, fitted by `benchmarks/chinese_weights.py`. Run it again after changing a feature.
 _WEIGHTS = {
     "any candidate": -24,
     "a compound surname": 13,
@@ -77,7 +80,7 @@ class TaggedWord(NamedTuple):
 
     @property
     def is_a_name(self) -> bool:
-        """Its dictionary says so of many plain words too."""
+        """Whether jieba tags the word as a person's name, as it does many plain words too."""
         return self.tag.startswith("nr")
 
     @property
@@ -86,7 +89,7 @@ class TaggedWord(NamedTuple):
 
 
 class Tags(dict[int, TaggedWord]):
-    """The key is the position at which a word starts. Inside a word there is an empty one."""
+    """Tagged words by start offset. An offset inside a word gives an empty word."""
 
     def __missing__(self, position: int) -> TaggedWord:
         return TaggedWord("", "")
@@ -97,7 +100,7 @@ class Tags(dict[int, TaggedWord]):
 
 
 def tag_words(text: str, guesses: bool) -> Tags:
-    """With `guesses`, jieba also joins characters that its dictionary leaves apart. Only its names are then of use."""
+    """Segment and tag a text with jieba. `guesses` turns on its HMM for unknown words, of use only for names."""
     import rjieba  # Its dictionary takes a second and 60 MB, which English traffic need not pay.
 
     tags = Tags()
@@ -115,7 +118,7 @@ class PossibleName(NamedTuple):
 
 
 class SplitText(NamedTuple):
-    """This is a text as jieba splits it, by its dictionary alone and with its guesses."""
+    """A text with jieba's two segmentations: by dictionary alone (`tags`), and with its HMM (`guessed`)."""
 
     text: str
     tags: Tags
@@ -123,15 +126,15 @@ class SplitText(NamedTuple):
 
 
 def evidence(split: SplitText, candidate: PossibleName) -> int:
-    """Above zero, the candidate is taken for a name."""
-    return sum(_WEIGHTS[sign] for sign in signs(split, candidate))
+    """Return a candidate's score. Above zero, it is taken for a name."""
+    return sum(_WEIGHTS[feature] for feature in features(split, candidate))
 
 
 def is_spoken_of_as_a_person(text: str, start: int, end: int) -> bool:
     return bool(_AFTER_A_ROLE.search(text, max(0, start - 6), start) or _ACTS.match(text, end))
 
 
-def signs(split: SplitText, candidate: PossibleName) -> Iterator[str]:
+def features(split: SplitText, candidate: PossibleName) -> Iterator[str]:
     before = list(_before(split, candidate.start))
     is_expected = "after a role" in before or "after a word that takes a person" in before
     yield "any candidate"

@@ -1,4 +1,4 @@
-"""Finds Chinese names: a surname and one or two characters, backed by the words around it or by jieba's tags."""
+"""Detection of Chinese names: a surname and one or two characters, supported by context or by jieba's tags."""
 
 import re
 from collections.abc import Iterator
@@ -64,10 +64,10 @@ _NOT_NAMES = re.compile(
 )
 
 
-def find_names(text: str, asked: str) -> Iterator[EntitySpan]:
+def find_names(text: str, question: str) -> Iterator[EntitySpan]:
     tags = tag_words(text, guesses=False)
     found = [*_dotted(text, tags), *matches(_OF_PARTS, text, "NAME"), *_after_labels(text, tags)]
-    found += _by_context(text, asked, tags)
+    found += _by_context(text, question, tags)
     found += (item for item in matches(_FAMILIAR, text, "NAME") if _is_familiar_name(tags, item))
     found += [item for item in matches(_BETWEEN_DATA, text, "NAME") if not DATA_AFTER.match(text, item.end - 2)]
     found += _with_titles(text, tags)
@@ -77,13 +77,13 @@ def find_names(text: str, asked: str) -> Iterator[EntitySpan]:
 
 
 def _is_an_everyday_word(text: str, item: EntitySpan) -> bool:
-    """A name may begin with such a word, as 黄金凤 does."""
+    """Return whether a span is a common word, and not a name that only begins with one, as 黄金凤 does."""
     word = _NOT_NAMES.match(text, item.start)
     return word is not None and (word.end() >= item.end or text[item.end - 1] not in GIVEN)
 
 
 def _dotted(text: str, tags: Tags) -> Iterator[EntitySpan]:
-    """Yields names such as 艾力·买买提, without the plain words that touch them."""
+    """Yield names such as 艾力·买买提, without the plain words that touch them."""
     for match in _DOTTED.finditer(text):
         dot = match.start() + max(match[0].find("·"), match[0].find("•"))
         plain = [start for start in range(match.start() - 1, match.end()) if tags[start].is_common]
@@ -114,18 +114,18 @@ def _with_titles(text: str, tags: Tags) -> Iterator[EntitySpan]:
 
 
 def _with_propagation(name: EntitySpan) -> EntitySpan:
-    """A surname of one character is too common to seek in the rest of the session."""
+    """Return the span with propagation limited if it is one character, which is too common to search for."""
     return name._replace(propagation="anywhere" if name.end - name.start > 1 else "whole_value")
 
 
 def _is_plain_word(tags: Tags, start: int) -> bool:
-    """Says whether a word of several characters starts here that jieba does not take for a name."""
+    """Return whether a word of several characters starts here that jieba does not take for a name."""
     first = tags[start]
     return len(first.word) > 1 and not first.is_a_name and not re.match(COMPOUND_SURNAMES, first.word)
 
 
 def _name_end(text: str, tags: Tags, start: int) -> int:
-    """Returns the end of the name that starts here, or 0 if none does."""
+    """Return the end of the name that starts here, or 0 if none does."""
     match = _NAME.match(text, start)
     if not match:
         return 0
@@ -153,7 +153,7 @@ def _after_labels(text: str, tags: Tags) -> Iterator[EntitySpan]:
 
 
 def _is_familiar_name(tags: Tags, item: EntitySpan) -> bool:
-    """Says whether 小 or 老 with a surname is someone's name, and not a word such as 小时 or the start of one."""
+    """Return whether 小 or 老 with a surname is someone's name, and not a word such as 小时 or the start of one."""
     prefix = tags[item.start - 1]
     if len(prefix.word) == 1:
         return len(tags[item.start].word) == 1 or tags[item.start].is_a_name
@@ -161,14 +161,14 @@ def _is_familiar_name(tags: Tags, item: EntitySpan) -> bool:
 
 
 def _is_a_foreign_name(text: str, tags: Tags, item: EntitySpan) -> bool:
-    """Brands and medicines are written by their sound too, so the words around it must fit a person."""
+    """Return whether a transliteration is used as a person's name. Brands and medicines are transliterated too."""
     first = tags[item.start]
     is_whole = first.is_a_name and len(first.word) > 1 and bool(tags.ending_at(item.end).word)
     return is_whole and is_spoken_of_as_a_person(text, item.start, item.end)
 
 
 def _is_no_other_word(tags: Tags, item: EntitySpan) -> bool:
-    """Says whether jieba takes the characters for a name, or leaves each of them by itself."""
+    """Return whether jieba takes the characters for a name, or leaves each of them by itself."""
     first = tags[item.start]
     if len(first.word) == item.end - item.start:
         return first.is_a_name
@@ -176,7 +176,7 @@ def _is_no_other_word(tags: Tags, item: EntitySpan) -> bool:
 
 
 def candidates(text: str) -> Iterator[PossibleName]:
-    """Yields each surname with one and with two characters after it. One of two characters may also stand alone."""
+    """Yield each surname with one and with two characters after it. A two-character surname may also stand alone."""
     for surname in _AT_A_SURNAME.finditer(text):
         start, given_start = surname.span("surname")
         shortest = 0 if given_start - start > 1 else 1
@@ -186,10 +186,10 @@ def candidates(text: str) -> Iterator[PossibleName]:
             yield PossibleName(start, given_start, given_start + length)
 
 
-def _by_context(text: str, asked: str, tags: Tags) -> Iterator[EntitySpan]:
-    """Of candidates that overlap, the one with most evidence is the name."""
+def _by_context(text: str, question: str, tags: Tags) -> Iterator[EntitySpan]:
+    """Yield the candidates with a positive score. Of those that overlap, the highest score wins."""
     split = SplitText(text, tags, tag_words(text, guesses=True))
-    is_answer = len(text) < 8 and _ASKS_NAME.search(asked)
+    is_answer = len(text) < 8 and _ASKS_NAME.search(question)
     weighed = [(evidence(split, candidate), candidate) for candidate in candidates(text)]
     taken = bytearray(len(text))
     for weight, candidate in sorted(weighed, reverse=True):
@@ -202,7 +202,7 @@ def _by_context(text: str, asked: str, tags: Tags) -> Iterator[EntitySpan]:
 
 
 def _follows_its_surname(tags: Tags, start: int) -> bool:
-    """Many given names begin with a surname's character, and a married woman may have two surnames."""
+    """Return whether the preceding character is the real surname, or a married woman's first of two."""
     before = tags[start - 1]
     return (
         len(before.word) == 1 and before.word in SURNAMES and before.word not in GRAMMAR_SURNAMES and before.is_a_name
@@ -210,7 +210,7 @@ def _follows_its_surname(tags: Tags, start: int) -> bool:
 
 
 def _takes_one_more(text: str, tags: Tags, name: PossibleName) -> bool:
-    """A usual character that begins no plain word belongs to a name with room for it. Two surnames make more room."""
+    """Return whether the next character extends the name: it is usual in names, begins no word, and there is room."""
     room = 2 + (text[name.given_start : name.given_start + 1] in FREQUENT_SURNAMES)
     following = text[name.end : name.end + 1]
     is_free = not tags[name.end].is_common or name.given_start - name.start > 1

@@ -1,7 +1,7 @@
-"""Reads labelled values out of markup, tables, forms and SQL, into the same pieces that JSON gives.
+"""Readers that extract labelled values from forms (`pairs`), `tables`, `markup` and `sql`.
 
-These come as fragments, cut short and mixed with prose, and masking needs each value's position. No parser gives that
-for a fragment, so each reader goes by tokens, and passes over whatever makes no sense to it.
+Start with `read_structures`. The input is often truncated and mixed with prose, and masking needs each value's offsets.
+No parser gives those for a fragment, so each reader works on tokens and skips what is malformed.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from samplers.deidentify import scanning
 from samplers.deidentify.fields import field_type, label_type, value_in
 from samplers.deidentify.labels import KEEP, ROLE, is_business_number, is_thing
-from samplers.deidentify.names import is_label
+from samplers.deidentify.names.cues import is_label
 from samplers.deidentify.numbers import is_personal_whatever_its_label
 from samplers.deidentify.spans import NUMBERED, EntitySpan, Piece
 from samplers.deidentify.structures.markup import read_markup
@@ -29,29 +29,29 @@ _NEXT_IN_A_LIST = re.compile(r"\)?(?: \([^()]{1,20}\))? ?(?:[,;/]|and|or) (?:and
 
 class Structured(NamedTuple):
     found: list[EntitySpan]
-    blanks: list[tuple[int, int]]  # These are headers, order numbers and companies, which no other rule may take.
+    exempt: list[tuple[int, int]]  # Headers, order numbers and companies, hidden from the other detectors.
 
 
 def read_structures(text: str) -> Structured:
     if len(text) < 6 or _ONE_TOKEN.fullmatch(text) or not _MAY_HAVE_STRUCTURE.search(text):
         return Structured([], [])
     found: list[EntitySpan] = []
-    blanks = []
+    exempt = []
     for piece in (*read_pairs(text), *read_tables(text), *read_markup(text), *read_sql(text)):
         start = piece.positions[0]
         if piece.is_key:
-            blanks.append((start, start + len(piece.text)))
+            exempt.append((start, start + len(piece.text)))
         elif (kind := label_type(piece)) and kind != KEEP:
             found += _personal_values(piece, kind)
         elif kind and (code := _business_number(piece)):
-            blanks.append((start, start + code.end()))
+            exempt.append((start, start + code.end()))
         elif kind and (name := _name_of_a_thing(piece)):
-            blanks.append((start, start + name.end()))
-    return Structured(found, blanks)
+            exempt.append((start, start + name.end()))
+    return Structured(found, exempt)
 
 
 def _business_number(piece: Piece) -> re.Match[str] | None:
-    """A sentence may end in such a label too, as in "Call me about my order: 415-555-0172"."""
+    """Match an order or product number, unless the label ends a sentence: "Call me about my order: 415-555-0172"."""
     code = _PLAIN_CODE.match(piece.text)
     if not code or not is_business_number(piece.key) or piece.key.count(" ") > 1:
         return None
@@ -59,7 +59,7 @@ def _business_number(piece: Piece) -> re.Match[str] | None:
 
 
 def _name_of_a_thing(piece: Piece) -> re.Match[str] | None:
-    """A label of several words, as in "the driver of the car: Ann Lee", may end a sentence about a person."""
+    """Match a company's or a product's name, unless the label ends a sentence: "the driver of the car: Ann Lee"."""
     name = _PLAIN_NAME.match(piece.text)
     if not name or "'s " in name[0] or not (is_thing(piece.key) or is_thing(piece.parent_key)):
         return None
@@ -73,7 +73,7 @@ def _personal_values(piece: Piece, kind: str) -> Iterator[EntitySpan]:
     while extent := value_in(piece.text[at:], kind):
         start, end = (at + place for place in extent)
         value = piece.text[start:end]
-        is_the_next_label = kind in ("NAME", ROLE) and is_label(value)  # This is as in a row of headers.
+        is_the_next_label = kind in ("NAME", ROLE) and is_label(value)  # As in a row of headers.
         if is_the_next_label or not (sure_kind := field_type(replace(piece, text=value))):
             return
         offset = piece.positions[start]
@@ -87,10 +87,11 @@ def _personal_values(piece: Piece, kind: str) -> Iterator[EntitySpan]:
             return
 
 
-def blanked(text: str, blanks: list[tuple[int, int]]) -> str:
-    if not blanks:
+def blanked(text: str, exempt: list[tuple[int, int]]) -> str:
+    """Return the text with dots over the exempt extents, so that offsets are unchanged."""
+    if not exempt:
         return text
     characters = list(text)
-    for start, end in blanks:
+    for start, end in exempt:
         characters[start:end] = "." * (end - start)
     return "".join(characters)

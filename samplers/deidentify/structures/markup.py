@@ -1,4 +1,4 @@
-"""Reads XML and HTML. A value's label is its tag, an attribute of that tag, the text before it, or its column."""
+"""A reader of XML and HTML. A value's label is its tag, an attribute of that tag, the text before it, or its column."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _TAG = re.compile(
     r"<(?P<closes>/)?(?:[\w.-]{1,40}:)?(?P<name>[^\W\d][\w.-]{0,79})(?P<attributes>[\s/][^<>]{0,1000})?>|<!\[CDATA\[|\]\]>"
 )
 _ATTRIBUTE = re.compile(r"""(?<![\w-])(?P<name>[\w:.-]{1,60})\s?=\s?(?P<quote>["'])(?P<value>[^<>]*?)(?P=quote)""")
-_NAMING = (
+_LABEL_KEYS = (
     "name",
     "key",
     "field",
@@ -26,7 +26,7 @@ _NAMING = (
     "class",
     "type",
 )
-_HOLDING = ("value", "content", "v")
+_VALUE_KEYS = ("value", "content", "v")
 _INLINE = {"a", "b", "i", "em", "strong", "span", "p", "div", "li", "code", "string", "item", "value", "AttributeValue"}
 _VOID = {"input", "br", "hr", "img", "meta", "link"}
 _NOT_LABELS = {"html", "head", "title", "label", "button", "option", "th", "dt", "key", "col", "time"}
@@ -56,26 +56,26 @@ class _MarkupReader:
     def __init__(self, text: str) -> None:
         self.pieces: list[Piece] = []
         self._rows: list[Row] = []
-        self._table_starts: list[int] = []  # Each table has here the number of its first row.
+        self._table_starts: list[int] = []  # Index of each table's first row.
         self._text = text
-        self._open: list[tuple[str, str]] = []  # Each open element has its name, and the label that it gives.
+        self._open: list[tuple[str, str]] = []  # Name and label of each open element.
         self._labels: list[str] = []
-        self._caption = ""  # This is the last text, if that reads as a label.
+        self._caption = ""  # The last text node, if it reads as a label.
         self._is_in_cell = False
 
     def open(self, tag: re.Match[str]) -> None:
         name = tag["name"]
         found = _ATTRIBUTE.finditer(self._text, tag.start(), tag.end()) if tag["attributes"] else ()
         attributes = {attribute["name"].lower(): attribute for attribute in found}
-        offered = [attributes[key]["value"] for key in _NAMING if key in attributes]
+        offered = [attributes[key]["value"] for key in _LABEL_KEYS if key in attributes]
         named = next((label for label in offered if type_of_label(label) not in (None, KEEP)), "")
         label = "" if name.lower() in _NOT_LABELS else named or name
         self._labels += [label, *attributes]
         for key, attribute in attributes.items():
             caption = "" if "hidden" in offered else self._caption
-            own = (named or caption or name) if key in _HOLDING else attribute["name"]
+            own = (named or caption or name) if key in _VALUE_KEYS else attribute["name"]
             is_a_fields_name = key == "name" and (attribute["value"][:1].islower() and " " not in attribute["value"])
-            if not (key in _NAMING and named) and not is_a_fields_name:
+            if not (key in _LABEL_KEYS and named) and not is_a_fields_name:
                 self._add(piece_of(self._text, *attribute.span("value"), own, name))
         if name.lower() in ("input", "select"):
             self._caption = ""
@@ -119,7 +119,7 @@ class _MarkupReader:
         self._caption = piece.text if is_caption else ""
 
     def cells(self) -> Iterator[Piece]:
-        """A table with as many columns as the one before it may go on from that one, under its header."""
+        """Yield the labelled table cells. A table as wide as the one before it inherits that one's header."""
         rows = self._rows
         starts = [at for at in self._table_starts if 0 < at < len(rows) and len(rows[at]) != len(rows[at - 1])]
         for start, end in pairwise([0, *starts, len(rows)]):

@@ -1,22 +1,22 @@
-"""Reads a label and the value after it: forms, YAML, Markdown, logs, query strings, code and SQL conditions."""
+"""A reader of label and value pairs: forms, YAML, Markdown, logs, query strings, code and SQL conditions."""
 
 import re
 from collections.abc import Iterator
 
 from samplers.deidentify.labels import KEEP, ROLE, type_of_label
-from samplers.deidentify.names import NEVER
+from samplers.deidentify.names.cues import STOP_WORDS
 from samplers.deidentify.prefilter import Prefilter
 from samplers.deidentify.spans import Piece, piece_of
 from samplers.deidentify.words import plain_words
 
 _LONGEST_VALUE = 200
 _SEPARATOR = re.compile(
-    r"(?=[-:!<>=\t ._*,(])"  # This is only there to be quick.
+    r"(?=[-:!<>=\t ._*,(])"  # A lookahead for speed only.
     r"(?::(?!//|:|\d\d\b(?<=\d:\d\d))=?|[!<>=]?=+>?|->|<-| [-—]+ |\t| {2}|\.{3,}|__+|\*\*(?= [^\s:-])"
     r"| (?i:i?like) (?=['\"])|(?<=['\"]), ?(?=['\"])|(?<=[a-z])\((?=['\"]))"
     r"[ \t*_.]*"
 )
-# It reads a text from its end, since searching for an end would try every start.
+# Matched against reversed text, since searching for a suffix would try every start.
 _LABEL_BACKWARDS = re.compile(r"""\n?(?P<label>(?:\)[^()\n]{0,30}\(|\][^\[\]\n]{0,20}\[|[\w#/.'-]|(?<! ) )*+)""")
 _LABEL_LINE = re.compile(r"^[ \t#*_>-]{0,12}(?P<label>[^\W\d][\w'#./() -]{1,38}?)[ \t*_]*\r?$", re.MULTILINE)
 _QUOTED = re.compile(
@@ -57,7 +57,7 @@ def read_pairs(text: str) -> Iterator[Piece]:
                 heading = label
                 heading_indent = _indent_at(text, separator.start())
                 continue
-        # A heading may say that what follows is personal. That it is not, only one that stands over it may say.
+        # A personal heading applies to all that follows; a non-personal one only to lines indented under it.
         is_under_it = type_of_label(heading) != KEEP or _indent_at(text, start) > heading_indent
         heading = heading if is_under_it else ""
         if type_of_label(label, heading):
@@ -68,9 +68,9 @@ def read_pairs(text: str) -> Iterator[Piece]:
 
 
 def _goes_on_as_prose(text: str, at: int) -> bool:
-    """Two spaces part a form's label from its value, but people also type them inside a sentence."""
+    """Return whether two spaces are inside a sentence, and not between a form's label and its value."""
     word = _WORD_AND_MORE.match(text, at)
-    return word is not None and (word[1] in plain_words() or word[1] in NEVER)
+    return word is not None and (word[1] in plain_words() or word[1] in STOP_WORDS)
 
 
 def _indent_at(text: str, at: int) -> int:
@@ -79,7 +79,7 @@ def _indent_at(text: str, at: int) -> int:
 
 
 def _label_ending(before: str) -> str:
-    """Returns the last few words of a text, back to a mark that no label has."""
+    """Return the last few words of a text, back to a mark that no label has."""
     match = _LABEL_BACKWARDS.match(before[::-1])
     label = match["label"][::-1] if match else ""
     last_sentence = label.rpartition(". ")[2]
@@ -100,7 +100,7 @@ def _value(text: str, start: int, label: str, parent: str, labels: list[str]) ->
 
 
 def _under_headings(text: str, labels: list[str]) -> Iterator[Piece]:
-    """Yields the line that follows a line which is only a label."""
+    """Yield the line that follows a line which is only a label."""
     for line in _LABEL_LINE.finditer(text):
         label = line["label"]
         next_line = _NEXT_LINE.match(text, line.end())
@@ -114,7 +114,7 @@ def _under_headings(text: str, labels: list[str]) -> Iterator[Piece]:
 
 
 def _before_codes(text: str) -> Iterator[Piece]:
-    """Yields each number that directly follows its label in a sentence, as in "her NIE is Y4418207F"."""
+    """Yield each number that directly follows its label in a sentence, as in "her NIE is Y4418207F"."""
     for code in _CODE.finditer(text):
         before = text[max(0, code.start() - 50) : code.start()]
         label = _label_ending(_LINKS.sub("", before))

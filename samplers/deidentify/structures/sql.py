@@ -1,4 +1,4 @@
-"""Reads the rows of an INSERT and the lists after IN. A condition such as `a = 'b'` is read as a pair."""
+"""A reader of SQL: the rows of an INSERT and the lists after IN. `pairs` reads conditions such as `a = 'b'`."""
 
 import re
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ def _declared_columns(body: str) -> list[str]:
 
 
 def _row(text: str, at: int) -> tuple[list[tuple[int, int]], int]:
-    """Returns where each value is in the brackets that have just opened, and where they close."""
+    """Return the extent of each value in the parentheses that open before `at`, and the offset after they close."""
     values = []
     while value := _VALUE.match(text, at):
         group = next(name for name in ("single", "double", "bare") if value[name] is not None)

@@ -1,4 +1,4 @@
-"""Reads tables: Markdown, CSV, and columns that are set apart by tabs or spaces."""
+"""A reader of tables: Markdown, CSV, and columns separated by tabs or spaces."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ Row = list[Piece]
 
 _LINE = re.compile(r"[^\n]+")
 _RULE = re.compile(r"[\s|:+=-]*")
-# A delimiter is chosen for each line: the first of these that it has.
+# Cell patterns by delimiter. A line uses the first delimiter that it contains.
 _CELLS = {
     "|": re.compile(r"(?:^\s*\|)?(?P<cell>[^|]*)(?:\||$)"),
     "\t": re.compile(r"(?P<cell>[^\t]*)(?:\t|$)"),
@@ -59,7 +59,7 @@ def read_tables(text: str) -> Iterator[Piece]:
 
 
 def _delimiter_of(line: str) -> str:
-    """Returns the delimiter of a line that is under no header. A sentence's stray spaces are none."""
+    """Return the delimiter of a line that is under no header. A sentence's stray spaces are none."""
     delimiter = next((mark for mark in _CELLS if mark in line), "")
     is_a_sentence = delimiter == "  " and line[-1] in ".?!:" and bool(_RUN_OF_WORDS.search(line))
     return "" if is_a_sentence and not is_label(line.partition("  ")[0]) else delimiter
@@ -75,7 +75,7 @@ def is_label(text: str) -> bool:
 
 
 def is_header(row: Row) -> bool:
-    """One label beside one word is a pair. So is each label that is followed by its value."""
+    """Return whether a row is a table's header, and not data or a run of label and value pairs."""
     if not all(_LIKE_A_LABEL.fullmatch(cell.text) or len(cell.text) < 2 for cell in row):
         return False
     places = [place for place, cell in enumerate(row) if is_label(cell.text)]
@@ -89,7 +89,7 @@ def is_header(row: Row) -> bool:
 
 
 def _begins_a_table(row: Row, has_header: bool) -> bool:
-    """Under a header, a row of words is data unless several are labels, and not just roles such as "spouse"."""
+    """Return whether a row is a new header. Under a header it needs several labels besides roles such as "spouse"."""
     if not is_header(row):
         return False
     labels = [cell for cell in row if is_label(cell.text) and type_of_label(cell.text) != ROLE]
@@ -97,7 +97,7 @@ def _begins_a_table(row: Row, has_header: bool) -> bool:
 
 
 def labelled_cells(rows: Sequence[Row], parent: str = "") -> Iterator[Piece]:
-    """Yields each cell with the label above it or, where there is no header, with the one to its left."""
+    """Yield each cell with the label above it or, where there is no header, with the one to its left."""
     if not any(is_label(cell.text) for row in rows for cell in row):
         return
     header: list[str] = []
