@@ -12,7 +12,7 @@ from scorers.rules.questions import question_of
 from scorers.scope import Level, When
 
 Priority = Literal["P0", "P1", "P2"]
-_POINTS = {"P0": 100, "P1": 25, "P2": 5}
+_PENALTIES = {"P0": 100, "P1": 25, "P2": 5}
 
 
 class Juror(Section):
@@ -178,7 +178,7 @@ class Criterion(Section):
     @property
     def penalty(self) -> int:
         """The amount that a failure subtracts from a session's score of 100."""
-        return _POINTS[self.priority] if self.points is None else self.points
+        return _PENALTIES[self.priority] if self.points is None else self.points
 
 
 _BUILT_IN_RULES = {

@@ -28,16 +28,16 @@ def session_score(criteria: Sequence[Criterion], statuses: Mapping[str, str]) ->
     too if nothing passed or failed. A failed P0 never passes, whatever the score.
     """
 
-    def points_and_pass(lost_by: Collection[str]) -> tuple[int, bool]:
+    def score_and_pass(lost_by: Collection[str]) -> tuple[int, bool]:
         lost = [criterion for criterion in criteria if statuses.get(criterion.name) in lost_by]
-        points = max(0, 100 - sum(criterion.penalty for criterion in lost))
-        return points, points >= PASSING_SCORE and all(criterion.priority != "P0" for criterion in lost)
+        remaining = max(0, 100 - sum(criterion.penalty for criterion in lost))
+        return remaining, remaining >= PASSING_SCORE and all(criterion.priority != "P0" for criterion in lost)
 
     seen = set(statuses.values())
     if seen.isdisjoint(("pass", "fail")) and seen != {"not_applicable"}:
         return None, None
-    score, passes_at_best = points_and_pass(["fail"])
-    _, passes_at_worst = points_and_pass(["fail", "unknown", "error"])
+    score, passes_at_best = score_and_pass(["fail"])
+    _, passes_at_worst = score_and_pass(["fail", "unknown", "error"])
     return score, passes_at_best if passes_at_best == passes_at_worst else None
 
 

@@ -86,8 +86,8 @@ def earlier_rule_versions(criterion: Criterion) -> list[str]:
         return []
     revisions = range(1, _revision(criterion.rule) + 1)
     splittings = dict.fromkeys([(), _splitting(criterion)])
-    released = [_rule_version(criterion, revision, splitting) for revision in revisions for splitting in splittings]
-    return [version for version in released if version != rule_version(criterion)]
+    earlier = [_rule_version(criterion, revision, splitting) for revision in revisions for splitting in splittings]
+    return [version for version in earlier if version != rule_version(criterion)]
 
 
 def rule_version(criterion: Criterion) -> str:

@@ -189,7 +189,7 @@ def _ask(juror: JurorClient, messages: Messages) -> Judgement:
     said = juror.ask(messages, _OPTIONAL_PARAMETERS)
     reply = read_reply(said.text)
     if said.problem or reply is None:
-        unreadable = Finding("error", "unreadable_reply", "The judge's reply holds no verdict.")
+        unreadable = Finding("error", "unreadable_reply", "The judge's reply contains no verdict.")
         return Judgement(said.problem or unreadable, usage=said.usage)
     finding = Finding(reply.verdict if reply.applicable else "not_applicable", seen=reply.rationale)
     return Judgement(finding, reply.confidence, usage=said.usage)

@@ -59,5 +59,5 @@ def _choice(juror: JurorClient, rubric: str, context: str, *answers: str) -> str
     answer = find_answer(said.text, deciding_keys=("better",), other_keys=("rationale",))
     choice = str(first(answer, "better")).lower().removeprefix("answer").strip()
     if choice not in ("1", "2", "tie"):
-        raise _NoVerdict("The judge's reply holds no verdict.")
+        raise _NoVerdict("The judge's reply contains no verdict.")
     return choice

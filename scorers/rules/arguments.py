@@ -120,7 +120,7 @@ class Argument(Rule):
             if value is None:
                 yield Finding("fail", "argument_missing", f"{subject} is missing.", step.id)
             elif bound is None or (kind != "equals" and math.isnan(_number(bound))):
-                yield Finding("unknown", "no_earlier_result", f"There is no earlier result to hold {subject} against.")
+                yield Finding("unknown", "no_earlier_result", f"There is no earlier result to compare {subject} with.")
             elif _meets(kind, value, bound):
                 yield PASS
             else:

@@ -34,7 +34,7 @@ def _with_parameters(rule: Rule) -> str:
             return f"The agent calls {in_words(rule.then)} only after a call of {in_words(rule.first)} has worked"
         case EachCall():
             called = "a tool" if rule.tools == "*" else in_words(rule.tools)
-            return f"Whenever the agent calls {called}, this holds: {rule.require}"
+            return f"Whenever the agent calls {called}, this is true: {rule.require}"
         case arguments.Argument():
             subject = "the arguments" if rule.path == "@" else f"`{rule.path}`"
             return f"Each call of {in_words(rule.tool)} has {subject} {listed(_bounds_of(rule))}"

@@ -63,7 +63,7 @@ def _source_hash(function: Callable[..., Any]) -> str:
 
 
 def _ask_scorer(function: Callable[..., Any], session: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    """Call a scorer, and normalise its return value. `tracejury/scorer.py` documents the contract."""
+    """Call a scorer, and normalise its return value. `tracejury/scorer.py` describes the contract."""
     types = importlib.import_module("tracejury.scorer")  # Scorers, unlike agents, run in tracejury's Python.
     names = [field.name for field in dataclasses.fields(types.Step)]
     session["steps"] = [types.Step(**{name: step[name] for name in names}) for step in session["steps"]]

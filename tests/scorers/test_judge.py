@@ -142,7 +142,7 @@ def test_what_counts_as_calibrated(cells, calibrated):
     "TRACEJURY_TEST_JUDGE" not in os.environ, reason="opt-in: set TRACEJURY_TEST_JUDGE to 'BASE_URL MODEL'"
 )
 def test_a_real_server_takes_the_request():
-    """It shows the protocol, and nothing of a model's quality."""
+    """Check the protocol with a real model, but not that model's quality."""
     url, model = os.environ["TRACEJURY_TEST_JUDGE"].split()
     judgement = make(url, model=model, timeout=300, parameters={"max_tokens": 200}).judge("it", session_of(GOOD))
     print(judgement)

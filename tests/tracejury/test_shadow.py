@@ -258,7 +258,7 @@ def test_a_judged_criterion_is_asked_of_both_messages_and_the_judge_gets_no_pers
 
 
 def biased_judge(for_the_first=0.0, for_the_longer=0.0):
-    """It prefers the answer of higher quality, but for its biases. Its luck goes by the question."""
+    """Return a judge that prefers the better answer, apart from its biases. Randomness is seeded by the prompt."""
 
     def answer(sent):
         chance = random.Random(hashlib.sha256(sent.body).digest())

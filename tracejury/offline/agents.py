@@ -1,6 +1,6 @@
 """Adapters for the agent under test: a Python function, or an OpenAI-compatible endpoint.
 
-Both take the conversation so far and return the next message. `docs/offline.md` documents the function's contract.
+Both take the conversation so far and return the next message. `docs/offline.md` describes the function's contract.
 """
 
 import contextlib

@@ -62,10 +62,10 @@ def score(inputs: Inputs, config: Config, as_json: bool) -> None:
     summary = _Summary()
     for scored in scorer.each(lambda session: scorer.score(session, as_json), read_sessions(inputs, config)):
         statuses = {verdict.criterion: verdict.finding.status for verdict in scored.verdicts}
-        points, passed = session_score(config.rubric, statuses)
+        total, passed = session_score(config.rubric, statuses)
         summary.add(scored, passed)
         if as_json:
-            print(orjson.dumps(_as_object(scored, points, passed)).decode())
+            print(orjson.dumps(_as_object(scored, total, passed)).decode())
     if summary.sessions:
         if not as_json:
             _print_table(summary)
@@ -94,7 +94,7 @@ def show_evidence(inputs: Inputs, config: Config) -> None:
     inputs.raise_if_bad()
 
 
-def _as_object(scored: Scored, points: int | None, passed: bool | None) -> dict[str, Any]:
+def _as_object(scored: Scored, total: int | None, passed: bool | None) -> dict[str, Any]:
     session = scored.session
     return {
         **session.key._asdict(),
@@ -103,7 +103,7 @@ def _as_object(scored: Scored, points: int | None, passed: bool | None) -> dict[
         "probability": 1.0,
         **session.counts(),
         "end_states": [turn.end_state for turn in session.turns],
-        "score": points,
+        "score": total,
         "passed": passed,
         "messages": to_messages(session.steps),
         "steps": session.steps,

@@ -1,4 +1,4 @@
-"""Rules run on stored, masked transcripts. A verdict that could depend on a masked value is `unknown`."""
+"""Evaluation of rules on stored, masked transcripts. A verdict that could depend on a masked value is `unknown`."""
 
 import contextlib
 import functools
