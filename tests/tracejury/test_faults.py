@@ -26,7 +26,7 @@ from tracejury.config import Config
 from tracejury.runtime.stored import open_store
 from tracejury.store.connection import as_replicated
 from tracejury.store.server import create_database
-from tracejury.worker import load
+from tracejury.worker import batch
 
 KEY = "a key that all of them share"
 BASE = {
@@ -267,8 +267,8 @@ def test_a_piece_of_a_trace_stored_by_two_workers_at_once_ends_as_one_session(st
     app.send(spans[:1])
     app.flush()
     # As if the other worker's insert had not been visible at the first lookup.
-    lookups = itertools.chain([lambda *given, **options: []], itertools.repeat(load.find_sessions))
-    monkeypatch.setattr(load, "find_sessions", lambda *given, **options: next(lookups)(*given, **options))
+    lookups = itertools.chain([lambda *given, **options: []], itertools.repeat(batch.find_sessions))
+    monkeypatch.setattr(batch, "find_sessions", lambda *given, **options: next(lookups)(*given, **options))
     app.send(spans[1:])
     app.flush()
     assert (app.get("/api/stats")["sessions"], counts(app.session("s"))) == (1, (1, 2, 1, 200, 20))

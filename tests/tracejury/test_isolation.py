@@ -3,10 +3,13 @@
 import contextlib
 import gzip
 import itertools
+import math
 import re
 import threading
+from unittest.mock import Mock
 
 import pytest
+from clickhouse_connect.driver.exceptions import OperationalError
 
 from ingest.config import SessionsConfig
 from ingest.otlp.spans import Event, LogEvent, read_spans
@@ -22,9 +25,8 @@ from tests.support.harness import statuses, tables
 from tests.support.rollouts import HASTY
 from tests.support.traffic import GOOD, conversation, request, says, session_of, turns, user, uses
 from tracejury.runtime.loops import Loops
-from tracejury.runtime.watchdog import Watchdog
-from tracejury.worker import closing, mask, score, urgency
-from tracejury.worker.journal import Journal
+from tracejury.worker import closing, mask, score
+from tracejury.worker.crash_markers import CrashMarkers, Watchdog
 
 
 def good(count, prefix="good"):
@@ -125,7 +127,7 @@ def check(session):
 """
 
 
-def test_what_kills_the_worker_twice_is_set_aside_and_the_rest_is_stored(serve, tmp_path):
+def test_what_kills_the_worker_twice_is_quarantined_and_the_rest_is_stored(serve, tmp_path):
     (tmp_path / "mine.py").write_text(KILLER)
     config = tmp_path / "config.yaml"
     config.write_text(
@@ -145,24 +147,24 @@ def test_what_kills_the_worker_twice_is_set_aside_and_the_rest_is_stored(serve, 
     assert "tracejury_unreadable_sessions_total 1.0" in server.http.get("/metrics").text
 
 
-def test_a_hang_ends_the_process_and_the_second_sets_the_input_aside(tmp_path):
-    for strikes in range(3):
-        journal = Journal(tmp_path)
-        assert journal.has_killed_twice(b"x" * 16) == (strikes == 2)
+def test_a_hang_ends_the_process_and_the_second_quarantines_the_input(tmp_path):
+    for crashes in range(3):
+        markers = CrashMarkers(tmp_path)
+        assert markers.has_crashed_twice(b"x" * 16) == (crashes == 2)
         ended = []
-        watchdog = Watchdog(journal, end_process=ended.append)
+        watchdog = Watchdog(markers, end_process=ended.append)
         for _ in range(200):  # Work that moves on is no hang, however long it lasts.
-            with journal.holding("pipeline", b"y" * 16):
+            with markers.working_on("pipeline", b"y" * 16):
                 watchdog.step()
-        holding = journal.holding("pipeline", b"x" * 16)
+        holding = markers.working_on("pipeline", b"x" * 16)
         holding.__enter__()
         for _ in range(120):
             watchdog.step()
         assert not ended
         watchdog.step()
         assert ended
-        journal._is_closed = True  # The process has died, which frees its lock and nothing else.
-        journal._lock.release()
+        markers._is_closed = True  # The process has died, which frees its lock and nothing else.
+        markers._lock.release()
 
 
 @pytest.mark.parametrize(
@@ -176,15 +178,22 @@ def test_a_recursive_schema_is_checked_as_far_as_that_is_quick(start, depth, lea
     assert statuses(app.session("s"))["valid_arguments"] == status
 
 
-@pytest.mark.parametrize("crashes", [False, True])
-def test_a_session_that_is_slow_to_mask_holds_up_no_other(start, monkeypatch, crashes):
-    may_go_on = threading.Event()
+@pytest.fixture
+def may_go_on(monkeypatch):
+    """An event that the background masking queue waits for."""
+    event = threading.Event()
 
     def slowly(*arguments):
-        assert threading.current_thread().name != "masking lane" or may_go_on.wait(60)
+        assert threading.current_thread().name != "masking queue" or event.wait(60)
         return deidentify(*arguments)
 
     monkeypatch.setattr(mask, "deidentify", slowly)
+    yield event
+    event.set()
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_session_that_is_slow_to_mask_holds_up_no_other(start, may_go_on, crashes):
     app = start(sampling={"rate": 1})
     first, late = turns("large", [user(bad_inputs.log_lines(5000)), says("Oh."), *GOOD], window=1)
     app.send(first, service="bad")
@@ -200,6 +209,89 @@ def test_a_session_that_is_slow_to_mask_holds_up_no_other(start, monkeypatch, cr
     session = app.session("large")
     assert (session["turns"], session["messages"][-1]["content"], app.service.log.size) == (2, "On its way.", 0)
     assert "@example.com" not in tables(app) and "4999 WARN" in session["messages"][0]["content"]
+
+
+def stored_rows(app):
+    sessions = "SELECT id, revision, turns, model_calls, picked, probability, reasons FROM sessions ORDER BY id"
+    transcripts = "SELECT session_id, revision, steps, fingerprints FROM transcript_rows FINAL ORDER BY session_id"
+    return app.store.rows(sessions), app.store.rows(transcripts)
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_full_masking_queue_pauses_reading_and_changes_nothing_that_is_stored(start, monkeypatch, may_go_on, crashes):
+    said = [[user(bad_inputs.log_lines(2500)), says("Oh.")]] + [[user("I am ann@example.com."), says("Hello.")]] * 5
+    sessions = [conversation(f"s{number}", messages) for number, messages in enumerate(reversed(said))]
+
+    def send_all(app):
+        app.send([span for session in sessions for span in session])
+        app.wait(400)
+        app.send(later)
+        app.wait(400)
+
+    later = good(2)
+    monkeypatch.setattr(closing, "_INLINE_CHARACTERS", math.inf)
+    monkeypatch.setattr(closing, "_INLINE_SECONDS", math.inf)
+    undisturbed = start(sampling={"rate": 1})
+    send_all(undisturbed)
+    undisturbed.flush()
+    expected = stored_rows(undisturbed)
+
+    monkeypatch.setattr(closing, "_INLINE_CHARACTERS", 0)
+    monkeypatch.setattr(closing, "_QUEUE_SESSIONS", 2)
+    app = start(sampling={"rate": 1})
+    send_all(app)
+    assert (stored(app, "shop"), app.service.pipeline.tally["spans"]) == (0, sum(map(len, sessions)))
+    assert app.service.log.lag() > 0
+    if crashes:
+        app.restart()
+    may_go_on.set()
+    app.flush()
+    assert stored_rows(app) == expected and len(expected[1]) == 8
+    assert (app.service.log.size, metric(app, "partly_withheld_total")) == (0, 0) and "@example" not in tables(app)
+
+
+def test_a_queued_session_is_scored_once_even_if_its_write_is_retried(start, monkeypatch, may_go_on):
+    scored = []
+    derive = score.derive_signals
+    monkeypatch.setattr(score, "derive_signals", lambda session, _: scored.append(session.key.id) or derive(session))
+    monkeypatch.setattr(closing, "_INLINE_CHARACTERS", 0)
+    app = start(sampling={"rate": 1})
+    app.converse("s", GOOD)
+    app.wait(400)
+    may_go_on.set()
+    with monkeypatch.context() as patch, pytest.raises(OperationalError):
+        patch.setattr(closing, "write_batch", Mock(side_effect=OperationalError))
+        app.service.pipeline.flush()
+    assert app.service.log.size > 0
+    app.flush()
+    assert (scored, stored(app, "shop"), metric(app, "sessions_total"), app.service.log.size) == (["s"], 1, 1, 0)
+
+
+def test_a_queued_session_is_joined_again_if_a_part_of_its_trace_is_stored_meanwhile(start, monkeypatch, may_go_on):
+    app = start(sampling={"rate": 1})
+    orphan, *rest = conversation("s", GOOD, start=app.now - 60)
+    with monkeypatch.context() as patch:
+        patch.setattr(closing, "_INLINE_CHARACTERS", 0)
+        app.send(rest)
+        app.wait(400)
+    app.send([orphan])
+    app.wait(4000)
+    assert stored(app, "shop") == 1 and app.http.get("/api/sessions/s").status_code == 404
+    may_go_on.set()
+    app.flush()
+    assert (stored(app, "shop"), app.session("s")["model_calls"]) == (1, 2)
+
+
+def test_a_session_that_is_erased_in_the_masking_queue_is_never_stored(start, monkeypatch, may_go_on):
+    monkeypatch.setattr(closing, "_INLINE_CHARACTERS", 0)
+    app = start(sampling={"rate": 1})
+    for name in ("kept", "erased"):
+        app.converse(name, GOOD)
+    app.wait(400)
+    assert app.post("/api/forget", {"session": "erased"})["sessions"] == 1
+    may_go_on.set()
+    app.flush()
+    assert (stored(app, "shop"), app.session("kept")["turns"], app.service.log.size) == (1, 1, 0)
 
 
 def test_what_is_over_the_budget_is_withheld_and_marked_and_short_texts_stay_whole(start, monkeypatch):
@@ -280,8 +372,8 @@ def test_a_scorer_that_hangs_gives_an_error_and_is_left_out_where_it_keeps_hangi
 
 def test_a_long_session_is_not_scored_whole_at_every_turn_and_its_p0_failure_is_still_told_at_once(start, monkeypatch):
     scored = []
-    assemble = urgency.assemble
-    monkeypatch.setattr(urgency, "assemble", lambda key, given: scored.append(len(given)) or assemble(key, given))
+    assemble = score.assemble
+    monkeypatch.setattr(score, "assemble", lambda key, given: scored.append(len(given)) or assemble(key, given))
     app = start(criteria=[{"name": "no_refund", "priority": "P0", "rule": {"must_not_call": "issue_refund"}}])
     for turn in turns("s", GOOD * 300 + HASTY, start=app.now - 60, window=1, step=0.01):
         app.send(turn)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ingest.log import Log
 from ingest.log.embedded import EmbeddedLog
-from ingest.log.kafka import KafkaLog
 from tracejury.config import Config
 from tracejury.receive.otlp import InFlight
 from tracejury.runtime.data_folder import lock_folder
@@ -29,14 +28,16 @@ class Intake:
         self._folder_lock = lock_folder(folder) if roles.needs_a_data_folder(config) else None
         self.log: Log
         if config.log.kafka:
-            self.log = KafkaLog(config.log.kafka, clock)
+            from ingest.log.kafka import KafkaLog  # The client is slow to import, and most services do without it.
+
+            self.log = self._kafka = KafkaLog(config.log.kafka, clock)
         else:
             self.log = EmbeddedLog(folder / "log", config.log.max_size, clock)
 
     def start(self) -> None:
         """Starts the loops of this process's roles. Tests leave this out, and call the steps themselves."""
-        if isinstance(self.log, KafkaLog):
-            self.loops.start("Kafka connection", self.log.check, pause=10)
+        if self.config.log.kafka:
+            self.loops.start("Kafka connection", self._kafka.check, pause=10)
 
     def why_not_ready(self) -> str:
         """A sidecar is ready even without Kafka, since otherwise it would take its agent out of service."""

@@ -26,12 +26,10 @@ from tracejury.monitor.alert.health import Health
 from tracejury.monitor.alert.outbox import Outbox
 from tracejury.monitor.coverage import GapWarnings
 from tracejury.monitor.evaluation import Monitor
-from tracejury.runtime import watchdog
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.runtime.intake import Intake
 from tracejury.runtime.roles import EVERY_ROLE, Roles
-from tracejury.runtime.watchdog import Watchdog
 from tracejury.store import objects
 from tracejury.store.audit import AuditRow, Logout, write_audit
 from tracejury.store.connection import Store, engine_message
@@ -42,7 +40,7 @@ from tracejury.store.judgements import Shard
 from tracejury.store.objects import prune_objects
 from tracejury.store.search import stored_id
 from tracejury.store.server import server_store
-from tracejury.worker.journal import Journal
+from tracejury.worker.crash_markers import WATCHDOG_INTERVAL, CrashMarkers, Watchdog
 from tracejury.worker.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -65,9 +63,9 @@ class Service(Intake):
         self.hasher = stored_hasher(config.deidentify, folder)
         self.masker = LateMasker(config.deidentify, self.hasher)
         self.store = store or self._open_store(folder)
-        self.journal = Journal(_journal_folder(config, folder, roles))
-        self.watchdog = Watchdog(self.journal)
-        self.pipeline = Pipeline(config, self.log, self.store, self.masker, self.journal, clock)
+        self.markers = CrashMarkers(_markers_folder(config, folder, roles))
+        self.watchdog = Watchdog(self.markers)
+        self.pipeline = Pipeline(config, self.log, self.store, self.masker, self.markers, clock)
         self.judging = Judging(
             config, self.store, self.masker, clock, shard=Shard(roles.judge_number, roles.judge_count)
         )
@@ -89,7 +87,7 @@ class Service(Intake):
         self.loops.start("report of troubles", self.report_conditions, pause=REPORT_EVERY)
         if "worker" in self.roles:
             self.loops.start("pipeline", self.pipeline.step, pause=0.05)
-            self.loops.start("watchdog", self.watchdog.step_and_arm, pause=watchdog.PAUSE)
+            self.loops.start("watchdog", self.watchdog.step_and_arm, pause=WATCHDOG_INTERVAL)
         if "judge" in self.roles:
             self.loops.start("judge", self.judging.step, pause=2, patience=self.judging.longest_step)
         if "monitor" in self.roles:
@@ -206,12 +204,12 @@ class Service(Intake):
             with contextlib.suppress(DatabaseError, LogFull, NewerFormat):  # What is not stored now is read again.
                 self.pipeline.drain()
         self.watchdog.disarm()
-        self.journal.close()
+        self.markers.close()
         super()._close_parts(loops_ended)
         self.store.close()
 
 
-def _journal_folder(config: Config, folder: Path, roles: Roles) -> Path:
+def _markers_folder(config: Config, folder: Path, roles: Roles) -> Path:
     if roles.needs_a_data_folder(config):
         return folder / "journal"
     return Path(tempfile.gettempdir()) / f"tracejury-journal-{os.getuid()}"

@@ -1,12 +1,15 @@
-"""Leads from closed sessions to rows: load, join, score, pick, mask, write. Each of these steps has a file here."""
+"""The path from a closed session to stored rows: load, join, score, pick, mask, write."""
 
 import contextlib
 import functools
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from concurrent import futures
+from dataclasses import dataclass
+from enum import Enum, auto
 
+from ingest.model import SessionKey
 from ingest.sessions.assembler import Work
 from ingest.sessions.open_session import OpenSession
 from samplers.deidentify.budget import MaskingBudget, TooSlow
@@ -16,183 +19,267 @@ from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.erasure import delete_marked, mark_sessions
 from tracejury.store.sessions import SessionRow
-from tracejury.worker.isolation import Isolation, is_an_outage
-from tracejury.worker.join import absorb_strays, emptied, join, within_the_limit
-from tracejury.worker.journal import Journal, name_of
-from tracejury.worker.load import Batch, load_batch
+from tracejury.worker.batch import Batch, is_stored_twice, load_batch, write_batch
+from tracejury.worker.crash_markers import CrashMarkers
+from tracejury.worker.isolation import Isolation, is_outage
+from tracejury.worker.join import JoinedSession, absorb_orphans, emptied, find_base, join, split_overflow
 from tracejury.worker.mask import MaskingJob, comments_masked_again, transcript_row
-from tracejury.worker.masking_lane import Deferred, MaskingLane
-from tracejury.worker.pick import Picker, pick_of
+from tracejury.worker.masking_queue import MaskingQueue
+from tracejury.worker.pick import Picker
 from tracejury.worker.score import SessionScorer
-from tracejury.worker.write import is_stored_twice, write_batch
 
-_QUICK_SECONDS = 1.0  # A session that takes longer to mask goes to the masking lane.
-_QUICK_CHARACTERS = 200_000
-_WHILE_THE_LANE_IS_FULL = MaskingBudget(rules=100_000, model=5000)
-_NOTHING = MaskingBudget(rules=0, model=0)
+BATCH_SESSIONS = 1000
+# A session over either limit is masked in the background.
+_INLINE_SECONDS = 1.0
+_INLINE_CHARACTERS = 200_000
+# The masking queue is full at the first limit, or at both of the others: one huge session must not fill it.
+_QUEUE_SESSIONS = 250
+_QUEUE_LARGE_SESSIONS = 20
+_QUEUE_CHARACTERS = 50_000_000
+_WITHHOLD_ALL = MaskingBudget(rules=0, model=0)
 
 
-class _Unwritten(NamedTuple):
-    """These rows have been made, and their write has not yet succeeded."""
+class State(Enum):
+    """A closed session's progress. Most are masked inline, and go straight from CLOSED to MASKED."""
 
-    sessions: list[OpenSession]
-    batch: Batch
+    CLOSED = auto()  # Taken from its assembler.
+    PICKED = auto()  # Joined, scored and picked. Its `draft` waits for the masking queue.
+    MASKED = auto()  # Its rows, with masked text or none, are built and wait to be written.
+    STORED = auto()  # Final. Also the end of a session that was erased, or had no new span.
+    QUARANTINED = auto()  # Final. Counted, and not stored.
+
+
+@dataclass(slots=True, frozen=True)
+class _Draft:
+    """A scored and picked row, kept while its text is masked in the background."""
+
+    base_version: Hashable  # `Base.version` of the stored rows that it was joined to.
+    joined: JoinedSession
+    row: SessionRow
+    characters: int
+    masked: futures.Future[Transcript]
+
+
+@dataclass(slots=True, eq=False)
+class PendingSession:
+    """A closed session that is not yet stored. No offset past `session.position` is committed meanwhile."""
+
+    session: OpenSession
+    state: State = State.CLOSED
+    draft: _Draft | None = None
+    batch: Batch | None = None  # The batch that has its rows, kept for a retry of the write.
+    blocks_flush: bool = False  # It closed before a flush marker, so that flush must wait for it.
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in (State.STORED, State.QUARANTINED)
+
+    @property
+    def is_being_masked(self) -> bool:
+        return self.draft is not None and not self.draft.masked.done()
 
 
 class Closer:
-    """Holds closed sessions until they are stored."""
+    """The buffer of closed sessions, and the steps that store them. Revisions of one session are stored in order."""
 
     def __init__(
-        self, config: Config, store: Store, masker: LateMasker, isolation: Isolation, journal: Journal
+        self,
+        config: Config,
+        store: Store,
+        masker: LateMasker,
+        isolation: Isolation,
+        markers: CrashMarkers,
+        tally: Counter[str],
     ) -> None:
         self._config = config
         self._store = store
         self._hasher = masker.hasher
         self._masker = masker
         self._isolation = isolation
-        self._journal = journal
+        self._markers = markers
+        self._tally = tally
         self._scorer = SessionScorer(config, masker.hasher, masker)
+        self._masking_queue = MaskingQueue(markers)
         self.picker = Picker(config, store, masker.hasher)
-        self.masking_lane = MaskingLane(journal)
-        self.waiting: list[OpenSession] = []
-        self._unwritten: _Unwritten | None = None
+        self.pending: list[PendingSession] = []
 
-    def still_waiting(self, sessions: list[OpenSession]) -> list[OpenSession]:
-        waiting = set(map(id, self.waiting))
-        return [session for session in sessions if id(session) in waiting]
+    @property
+    def has_finished_masking(self) -> bool:
+        return any(draft.masked.done() for draft in self._drafts())
 
-    def take(self, closed: list[OpenSession], lane: Hashable) -> None:
+    @property
+    def is_queue_full(self) -> bool:
+        """Whether the pipeline must stop reading. Sessions that have already closed are still queued."""
+        sizes = [draft.characters for draft in self._drafts()]
+        return len(sizes) >= (_QUEUE_LARGE_SESSIONS if sum(sizes) >= _QUEUE_CHARACTERS else _QUEUE_SESSIONS)
+
+    def wait_for_masking(self, seconds: float) -> None:
+        """Block until a queued session is masked, if there is any. Safe to call without the pipeline's lock."""
+        futures.wait([draft.masked for draft in self._drafts()], seconds, futures.FIRST_COMPLETED)
+
+    def oldest_position(self, partition: Hashable) -> int | None:
+        return min(
+            (item.session.position for item in self.pending if item.session.partition == partition), default=None
+        )
+
+    def add(self, closed: list[OpenSession], partition: Hashable) -> None:
         for session in closed:
-            session.partition = lane
-        self.waiting += closed
-
-    def oldest_position(self, lane: Hashable) -> int | None:
-        return min((session.position for session in self.waiting if session.partition == lane), default=None)
-
-    def store_ready(self, most: int, tally: Counter[str]) -> bool:
-        """Stores so many of the waiting sessions, and returns whether there were any that did not wait for masking.
-
-        If it raises, call it again. It keeps their rows, so that none is picked twice.
-        """
-        ready = self._unwritten.sessions if self._unwritten else self._not_being_masked()[:most]
-        if not ready:
-            return False
-        try:
-            self._unwritten = self._unwritten or _Unwritten(ready, self._make_rows(ready))
-            batch = self._unwritten.batch
-            self._write(ready, batch)
-        except Exception as error:
-            if is_an_outage(error):
-                raise
-            batch = self._write_one_by_one(ready)
-        self._unwritten = None
-        tally.update(batch.tally)
-        finished = {id(session) for session in ready if not batch.leaves_waiting(session)}
-        self.keep_only(lambda session: id(session) not in finished)
-        return True
+            session.partition = partition
+            self.pending.append(PendingSession(session))
 
     def keep_only(self, is_kept: Callable[[OpenSession], bool]) -> None:
-        self.waiting = list(filter(is_kept, self.waiting))
-        self.masking_lane.keep_only(is_kept)
+        """Drop the other sessions, and cancel their masking."""
+        for item in self.pending:
+            if item.draft and not is_kept(item.session):
+                item.draft.masked.cancel()
+        self.pending = [item for item in self.pending if is_kept(item.session)]
 
-    def _not_being_masked(self) -> list[OpenSession]:
-        return [session for session in self.waiting if not self.masking_lane.is_busy_with(session.key)]
+    def store_ready(self) -> None:
+        """Store every session that is not waiting for the masking queue.
 
-    def _write(self, closed: list[OpenSession], batch: Batch) -> None:
+        Raises during an outage. The next call then writes the same rows, so that no session is picked twice.
+        """
+        while items := self._next_batch():
+            try:
+                self._store_batch(items)
+            except Exception as error:
+                if is_outage(error):
+                    raise
+                self._store_one_by_one(items)
+
+    def _drafts(self) -> list[_Draft]:
+        return [draft for item in self.pending if (draft := item.draft)]
+
+    def _next_batch(self) -> list[PendingSession]:
+        self.pending = [item for item in self.pending if not item.is_finished]
+        if unwritten := [item for item in self.pending if item.batch]:
+            return unwritten
+        ready = []
+        blocked: set[SessionKey] = set()
+        for item in self.pending:
+            if item.is_being_masked:
+                blocked.add(item.session.key)
+            elif item.session.key not in blocked:
+                ready.append(item)
+        return ready[:BATCH_SESSIONS]
+
+    def _store_batch(self, items: list[PendingSession]) -> None:
+        batch = items[0].batch or self._build(items)
+        self._write(batch)
+        # Another worker may just have stored a part of one of these traces. Whichever checks last sees both parts.
+        written = [item for item in items if item.batch]
+        if written and self._config.log.kafka and is_stored_twice(self._store, batch):
+            self._write(self._build(written))
+        # A subject may have been erased since the batch was loaded, or before signals about it were stored.
+        now = batch.closed[-1].closed
+        marks = mark_sessions(self._store, self._hasher, batch.erased, now)
+        delete_marked(self._store, self._hasher, batch.subjects | marks, now)
+        for item in written:
+            if item.batch:
+                item.state = State.STORED
+
+    def _store_one_by_one(self, items: list[PendingSession]) -> None:
+        """Quarantine the session that failed its batch, as with a value that fits no column, and store the others."""
+        for item in items:
+            item.batch = None
+        blocked: set[SessionKey] = set()
+        for item in items:
+            if item.is_finished or item.session.key in blocked:
+                continue
+            # These failures have their own streak: building the rows succeeds, and would reset the service's.
+            work = _work_of(item.session)._replace(service="")
+            if not self._isolation.attempt(item.session.partition, work, functools.partial(self._store_batch, [item])):
+                item.state = State.QUARANTINED
+            elif item.state is State.PICKED:
+                blocked.add(item.session.key)
+
+    def _write(self, batch: Batch) -> None:
         write_batch(self._store, batch)
-        # Another worker may just have stored a part of one of these traces. Whoever looks last sees both.
-        if self._config.log.kafka and is_stored_twice(self._store, batch, closed):
-            again = self._make_rows([session for session in closed if not batch.leaves_waiting(session)])
-            write_batch(self._store, again)
-            batch.left_waiting += again.left_waiting
-        # Someone may have been forgotten since the batch was loaded, or before signals about them were stored.
-        marks = mark_sessions(self._store, self._hasher, batch.erased, closed[-1].closed)
-        delete_marked(self._store, self._hasher, batch.subjects | marks, closed[-1].closed)
+        self._tally.update(batch.tally)
+        batch.tally.clear()  # A retry writes the batch again.
 
-    def _write_one_by_one(self, closed: list[OpenSession]) -> Batch:
-        """Finds the session that spoils a batch, as by a value that no column can hold, and stores the others."""
-        together = Batch({}, {}, set(), {})
-
-        def store_alone(session: OpenSession) -> None:
-            batch = self._make_rows([session])
-            self._write([session], batch)
-            together.tally += batch.tally
-            together.left_waiting += batch.left_waiting
-
-        for session in closed:
-            # These failures are counted apart from the service's, or making its rows would end each run of them.
-            work = _work_of(session)._replace(service="")
-            self._isolation.attempt(session.partition, work, functools.partial(store_alone, session))
-        return together
-
-    def _make_rows(self, closed: list[OpenSession]) -> Batch:
-        batch = load_batch(self._store, self._hasher, closed)
-        self.picker.prepare(closed, batch)
-        for session in closed:
-            deferred = self.masking_lane.of(session.key)
-            is_behind_one = deferred and deferred.closed is not session and batch.leaves_waiting(deferred.closed)
-            if is_behind_one:  # A session's revisions are stored in order.
-                batch.left_waiting.append(session)
+    def _build(self, items: list[PendingSession]) -> Batch:
+        """Build a batch of rows. Each session ends MASKED, PICKED or QUARANTINED, or waits behind a PICKED revision."""
+        for item in items:
+            item.batch = None
+        batch = load_batch(self._store, self._hasher, [item.session for item in items])
+        self.picker.prepare(batch)
+        masked = []
+        blocked: set[SessionKey] = set()
+        for item in items:
+            session = item.session
+            if session.key in blocked:
+                continue
+            add_rows = functools.partial(self._add_rows, item, batch)
+            if not self._isolation.attempt(session.partition, _work_of(session), add_rows):
+                item.state = State.QUARANTINED
+            elif item.state is State.PICKED:
+                blocked.add(session.key)
             else:
-                self._isolation.attempt(
-                    session.partition, _work_of(session), functools.partial(self._add, session, batch)
-                )
+                masked.append(item)
+        for item in masked:  # Only now, so that an outage above leaves no half-built batch to retry.
+            item.batch = batch
         return batch
 
-    def _add(self, closed: OpenSession, batch: Batch) -> None:
-        for part in within_the_limit(closed, batch):
-            if not self._add_part(closed, part, batch):
-                batch.left_waiting.append(closed)
-                return
+    def _add_rows(self, item: PendingSession, batch: Batch) -> None:
+        """Add the session's rows to the batch, or leave it PICKED if some of its text has yet to be masked."""
+        is_complete = all(self._add_part(item, part, batch) for part in split_overflow(item.session, batch))
+        item.state = State.MASKED if is_complete else State.PICKED
 
-    def _add_part(self, closed: OpenSession, part: OpenSession, batch: Batch) -> bool:
-        """Adds its rows to the batch. Returns False if it has gone to the masking lane instead."""
-        joined = join(part, batch)
+    def _add_part(self, item: PendingSession, part: OpenSession, batch: Batch) -> bool:
+        """Add the rows of a session, or of one of its overflow traces. Return False if it waits for masking."""
+        base = find_base(part, batch)
+        if base is None:
+            return True
+        # Optimistic concurrency: a draft is used only if the stored rows that it builds on have not changed.
+        if (draft := item.draft) and draft.base_version == base.version:
+            if not draft.masked.done():
+                return False
+            self._add_revision(draft.joined, draft.row, draft.masked.result(), batch)
+            return True
+
+        joined = join(part, base, batch)
         if joined is None:
             return True
         row, verdicts = self._scorer.score(joined)
-        deferred = self.masking_lane.of(closed.key)
-        if deferred and deferred.name != _masking_name(row):
-            deferred = None
-        self.picker.pick(row, joined, verdicts, batch, deferred.pick if deferred else None)
-        masked = deferred.masked if deferred else None
-        if row.has_text and masked is None:
-            job = MaskingJob(row.id, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)
-            masked = self._mask_or_defer(job, closed, row)
+        self.picker.pick(row, joined, verdicts, batch)
+        masked = None
+        if row.has_text:
+            job = MaskingJob(row, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)
+            masked = self._mask_inline(job)
             if masked is None:
+                future = self._masking_queue.submit(job, is_urgent=self._fails_a_p0(row))
+                item.draft = _Draft(base.version, joined, row, job.size, future)
                 return False
-        absorb_strays(joined, batch)
+        self._add_revision(joined, row, masked, batch)
+        return True
+
+    def _mask_inline(self, job: MaskingJob) -> Transcript | None:
+        """Return the masked transcript, or None if the session is too large or too slow for this thread."""
+        if self._markers.has_crashed_twice(job.marker):
+            return job.run(_WITHHOLD_ALL)
+        if job.size <= _INLINE_CHARACTERS:
+            with contextlib.suppress(TooSlow), self._markers.working_on("pipeline", job.marker):
+                return job.run(SESSION_BUDGET, deadline=time.monotonic() + _INLINE_SECONDS)
+        return None
+
+    def _fails_a_p0(self, row: SessionRow) -> bool:
+        failed = {rule.criterion for rule in row.rules if rule.status == "fail"}
+        return any(criterion.priority == "P0" and criterion.name in failed for criterion in self._config.criteria)
+
+    def _add_revision(self, joined: JoinedSession, row: SessionRow, masked: Transcript | None, batch: Batch) -> None:
+        absorb_orphans(joined, batch)
+        masker = self._masker.get()
         earlier = batch.transcripts.get(row.key)
-        transcript = transcript_row(row, joined, masked, earlier, self._masker.get(), self._config) if masked else None
-        has_lost_its_text = earlier and joined.earlier and joined.earlier.has_text and not row.has_text
-        batch.add(row, emptied(earlier) if earlier and has_lost_its_text and not joined.strays else transcript)
+        transcript = transcript_row(row, joined, masked, earlier, masker, self._config) if masked else None
+        has_lost_its_text = joined.earlier and joined.earlier.has_text and not row.has_text
+        batch.add(row, emptied(earlier) if earlier and has_lost_its_text and not joined.orphans else transcript)
         if transcript and earlier:
-            batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, self._masker.get())
+            batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, masker)
         batch.tally.update(partly_withheld=bool(masked and masked.is_partly_withheld))
         if not joined.earlier:
             batch.tally.update(sessions=1, sessions_picked=int(row.picked))
-        return True
-
-    def _mask_or_defer(self, job: MaskingJob, closed: OpenSession, row: SessionRow) -> Transcript | None:
-        name = _masking_name(row)
-        if self._journal.has_killed_twice(name):
-            return job.run(_NOTHING)
-        if job.size <= _QUICK_CHARACTERS:
-            with contextlib.suppress(TooSlow), self._journal.holding("pipeline", name):
-                return job.run(SESSION_BUDGET, deadline=time.monotonic() + _QUICK_SECONDS)
-        if self.masking_lane.is_full:
-            return job.run(_WHILE_THE_LANE_IS_FULL)
-        deferred = Deferred(closed, pick_of(row), name, functools.partial(job.run, SESSION_BUDGET))
-        failed = {rule.criterion for rule in row.rules if rule.status == "fail"}
-        is_urgent = any(item.priority == "P0" and item.name in failed for item in self._config.criteria)
-        self.masking_lane.start(deferred, is_urgent)
-        return None
 
 
 def _work_of(session: OpenSession) -> Work:
     return Work("session", session.key.service, min(session.trace_ids), session.position)
-
-
-def _masking_name(row: SessionRow) -> bytes:
-    """If another process has stored a revision meanwhile, the name differs, and the session is masked again."""
-    return name_of("masking", row.key, row.revision, row.ledger)

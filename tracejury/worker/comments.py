@@ -30,13 +30,13 @@ class WaitingComments:
     def __init__(self, config: Config, store: Store, masker: LateMasker) -> None:
         self._store = store
         self._masker = masker
-        self._longest_wait = config.sessions.max_age + config.sessions.idle
+        self._timeout = config.sessions.max_age + config.sessions.idle
         # On Kafka another worker may have the session open, unseen.
-        self._wait_for_an_unseen_session = self._longest_wait if config.log.kafka else config.sessions.idle
+        self._unseen_timeout = self._timeout if config.log.kafka else config.sessions.idle
         self.waiting: list[WaitingComment] = []
 
-    def oldest_position(self, lane: Hashable) -> int | None:
-        return min((comment.position for comment in self.waiting if comment.partition == lane), default=None)
+    def oldest_position(self, partition: Hashable) -> int | None:
+        return min((comment.position for comment in self.waiting if comment.partition == partition), default=None)
 
     def keep_only(self, is_kept: Callable[[WaitingComment], bool]) -> None:
         self.waiting = list(filter(is_kept, self.waiting))
@@ -47,7 +47,7 @@ class WaitingComments:
         due: list[WaitingComment] = []
         for comment in self.waiting:
             is_open = (comment.row.service, comment.raw_session_id) in open_sessions
-            waits = is_open and now - comment.time < self._longest_wait
+            waits = is_open and now - comment.time < self._timeout
             (of_open_sessions if waits else due).append(comment)
 
         stored = stored_services(self._store, {comment.row.session_id for comment in due})
@@ -55,7 +55,7 @@ class WaitingComments:
         rows = [self._masked(comment, known[comment.key]) for comment in due if comment.key in known]
         insert_unless_erased(self._store, "signal_rows", rows)
 
-        expected_since = now if is_all_closed else now - self._wait_for_an_unseen_session
+        expected_since = now if is_all_closed else now - self._unseen_timeout
         expected = [comment for comment in due if comment.key not in stored and comment.time > expected_since]
         self.waiting = expected + of_open_sessions
 

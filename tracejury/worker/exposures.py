@@ -6,7 +6,7 @@ from ingest.model import Session
 from tracejury.store.exposures import NO_END, Exposure
 from tracejury.store.sessions import SessionRow
 
-_VISIT_ENDS_AFTER = 1800.0  # Web analytics has long ended a visit after half an hour's pause.
+_VISIT_TIMEOUT = 1800.0  # Web analytics has long ended a visit after half an hour's pause.
 
 
 def exposures_of(
@@ -64,7 +64,7 @@ def _visits(session: Session) -> list[list[int]]:
     visits: list[list[int]] = []
     ended = 0.0
     for number, turn in enumerate(session.turns, 1):
-        if not visits or min(turn.start, turn.received) - ended > _VISIT_ENDS_AFTER:
+        if not visits or min(turn.start, turn.received) - ended > _VISIT_TIMEOUT:
             visits.append([])
         visits[-1].append(number)
         ended = max(ended, min(turn.end, turn.received))

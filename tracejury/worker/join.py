@@ -3,6 +3,7 @@ twice.
 """
 
 import logging
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from ingest.common.failures import describe_failure
@@ -15,9 +16,25 @@ from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_f
 from scorers.verdict import Verdict
 from tracejury.store.erasure import mark_of
 from tracejury.store.sessions import SessionRow, TranscriptRow
-from tracejury.worker.load import Batch, start_of
+from tracejury.worker.batch import Batch, start_of
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, frozen=True)
+class Base:
+    """The stored rows that a closed session is joined to."""
+
+    closed_key: SessionKey  # With the agent's own id.
+    owner: SessionKey | None  # The stored conversation that it belongs to, if it came without a session id.
+    earlier: SessionRow | None  # The latest stored revision.
+    orphans: list[SessionRow]
+
+    @property
+    def version(self) -> Hashable:
+        """A value that changes whenever a join would have another result."""
+        rows = filter(None, [self.earlier, *self.orphans])
+        return self.closed_key, self.owner, *((row.key, row.revision, row.ledger) for row in rows)
 
 
 @dataclass(slots=True, frozen=True)
@@ -27,45 +44,47 @@ class JoinedSession:
     closed_at: float
     earlier: SessionRow | None
     earlier_verdicts: list[Verdict]
-    strays: list[SessionRow]  # These were stored as sessions by themselves, before their id came.
+    orphans: list[SessionRow]  # These were stored as sessions by themselves, before their id came.
     overflow_of: str
     linked_trace: str  # This is the stored id of a trace that it links to, and that no stored session has.
     arrived: set[str]  # These are the ids of the spans in the turns that brought news.
-    news_is_whole: bool  # The turns that have just come lack no content.
+    new_turns_are_complete: bool  # The turns that have just come lack no content.
 
 
-def join(closed: OpenSession, batch: Batch) -> JoinedSession | None:
-    """Returns the whole session. Returns None if it brings nothing new, or its subject was erased."""
+def find_base(closed: OpenSession, batch: Batch) -> Base | None:
+    """Return the stored rows that the session extends. If its subject was erased, note that and return None."""
     if _is_erased(closed, batch):
         batch.erased[batch.stored_key(closed.key)] = set(closed.turns)
         return None
-    key = batch.stored_key(closed.key)
-    named_as = closed.key
-    if not closed.named and (holder := _holder_of(closed, batch)):
-        key = named_as = holder
-
+    owner = None if closed.named else _owner_of(closed, batch)
+    key = owner or batch.stored_key(closed.key)
     earlier = batch.sessions.get(key)
+    return Base(closed.key, owner, earlier, _orphans_of(closed, key, earlier, batch))
+
+
+def join(closed: OpenSession, base: Base, batch: Batch) -> JoinedSession | None:
+    """Return the session's stored and new turns together, or None if every span is already stored."""
+    earlier, orphans = base.earlier, base.orphans
     turns = {turn.trace_id: turn for turn in load_dedup_index(earlier.ledger)} if earlier else {}
-    strays = _strays_of(closed, key, earlier, batch)
-    joining = [turn for row in strays for turn in load_dedup_index(row.ledger)]
+    joining = [turn for row in orphans for turn in load_dedup_index(row.ledger)]
     known = turns.keys() | {turn.trace_id for turn in joining}
     joining += [turn for turn in closed.turns.values() if not turn.is_remainder or turn.trace_id in known]
-    with_news = [turn for turn in joining if add_turn(turns, replace(turn))]
-    if not with_news and not strays:
+    changed_turns = [turn for turn in joining if add_turn(turns, replace(turn))]
+    if not changed_turns and not orphans:
         return None
 
-    stored_rows = [earlier, *strays] if earlier else strays
+    stored_rows = [earlier, *orphans] if earlier else orphans
     return JoinedSession(
-        key=key,
-        session=assemble(named_as, list(turns.values())),
+        key=base.owner or batch.stored_key(closed.key),
+        session=assemble(base.owner or closed.key, list(turns.values())),
         closed_at=closed.closed,
         earlier=earlier,
         earlier_verdicts=[rule.as_verdict() for row in stored_rows for rule in row.rules],
-        strays=strays,
+        orphans=orphans,
         overflow_of=closed.overflow_of,
-        linked_trace=batch.stored_ids[closed.linked_trace] if closed.linked_trace and named_as == closed.key else "",
-        arrived={operation.span_id for turn in with_news for operation in turn.operations},
-        news_is_whole=all(map(has_whole_content, closed.turns.values())),
+        linked_trace=batch.stored_ids[closed.linked_trace] if closed.linked_trace and not base.owner else "",
+        arrived={operation.span_id for turn in changed_turns for operation in turn.operations},
+        new_turns_are_complete=all(map(has_whole_content, closed.turns.values())),
     )
 
 
@@ -95,20 +114,20 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
     return False
 
 
-def _holder_of(closed: OpenSession, batch: Batch) -> SessionKey | None:
+def _owner_of(closed: OpenSession, batch: Batch) -> SessionKey | None:
     """Return the stored conversation of late spans, or of a side call, that came without its id."""
     users = [batch.stored_user_ids[user] for user in closed.user_ids]
     for trace_id in (closed.key.id, closed.linked_trace):
-        holder = batch.holder_of_trace.get(closed.key._replace(id=trace_id))
-        if holder and holder != batch.stored_key(closed.key):
-            row = batch.sessions[holder]
+        owner = batch.owner_of_trace.get(closed.key._replace(id=trace_id))
+        if owner and owner != batch.stored_key(closed.key):
+            row = batch.sessions[owner]
             target = next((turn for turn in load_dedup_index(row.ledger) if turn.trace_id == trace_id), None)
             if may_follow_link(users if trace_id == closed.linked_trace else (), [row.user_id], target):
-                return holder
+                return owner
     return None
 
 
-def _strays_of(closed: OpenSession, key: SessionKey, earlier: SessionRow | None, batch: Batch) -> list[SessionRow]:
+def _orphans_of(closed: OpenSession, key: SessionKey, earlier: SessionRow | None, batch: Batch) -> list[SessionRow]:
     users = [earlier.user_id if earlier else "", *(batch.stored_user_ids[user] for user in closed.user_ids)]
     found = {}
     for trace_id, turn in closed.turns.items():
@@ -120,18 +139,18 @@ def _strays_of(closed: OpenSession, key: SessionKey, earlier: SessionRow | None,
     return [row for row in found.values() if not row.removed and row.key != key]
 
 
-def absorb_strays(joined: JoinedSession, batch: Batch) -> None:
-    for row in joined.strays:
+def absorb_orphans(joined: JoinedSession, batch: Batch) -> None:
+    for row in joined.orphans:
         left_behind = _move_text(row.key, joined.key, batch)
         batch.add(replace(row, revision=row.revision + 1, removed=True, has_text=False), left_behind)
 
 
-def within_the_limit(closed: OpenSession, batch: Batch) -> list[OpenSession]:
+def split_overflow(closed: OpenSession, batch: Batch) -> list[OpenSession]:
     """Returns the session and, as sessions by themselves, the traces that it has no more room for."""
     key = batch.stored_key(closed.key)
-    held = set(batch.sessions[key].trace_ids) if key in batch.sessions else set()
-    new = [trace_id for trace_id in closed.turns if trace_id not in held]
-    overflow = set(new[max(0, MAX_TURNS - len(held)) :])
+    stored = set(batch.sessions[key].trace_ids) if key in batch.sessions else set()
+    new = [trace_id for trace_id in closed.turns if trace_id not in stored]
+    overflow = set(new[max(0, MAX_TURNS - len(stored)) :])
     if not overflow or _is_erased(closed, batch):
         return [closed]
     kept = {trace_id: turn for trace_id, turn in closed.turns.items() if trace_id not in overflow}
@@ -143,9 +162,9 @@ def within_the_limit(closed: OpenSession, batch: Batch) -> list[OpenSession]:
     return parts
 
 
-def _move_text(stray: SessionKey, conversation: SessionKey, batch: Batch) -> TranscriptRow | None:
+def _move_text(orphan: SessionKey, conversation: SessionKey, batch: Batch) -> TranscriptRow | None:
     """Adds a stray's steps to its conversation's transcript, and returns the empty one that replaces its own."""
-    moved = batch.transcripts.get(stray)
+    moved = batch.transcripts.get(orphan)
     if moved is None:
         return None
     kept = batch.transcripts.get(conversation)

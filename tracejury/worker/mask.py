@@ -13,6 +13,7 @@ from scorers.verdict import Verdict, seen_by_criterion
 from tracejury.config import Config
 from tracejury.store.sessions import SessionRow, TranscriptRow
 from tracejury.store.signals import SignalRow
+from tracejury.worker.crash_markers import marker_of
 from tracejury.worker.join import JoinedSession
 
 
@@ -21,7 +22,7 @@ class MaskingJob:
 
     def __init__(
         self,
-        session_id: str,
+        row: SessionRow,
         joined: JoinedSession,
         verdicts: list[Verdict],
         earlier: TranscriptRow | None,
@@ -30,12 +31,13 @@ class MaskingJob:
     ) -> None:
         known = earlier.fingerprints if earlier else []
         history = _resent_history(joined.session) if joined.earlier and not known else []
-        self._session_id = session_id
+        self._session_id = row.id
         self._session = joined.session
         self._seen = seen_by_criterion(verdicts)
         self._masker = masker
         self._background = Background(config.own_names, known, history)
-        self.size = sum(map(len, {*texts_of(joined.session), *history}))
+        self.size = sum(map(len, {*texts_of(joined.session), *history}))  # Distinct characters.
+        self.marker = marker_of("masking", row.key, row.revision, row.ledger)
 
     def run(self, budget: MaskingBudget, deadline: float = math.inf) -> Transcript:
         return deidentify(self._masker, self._session_id, self._session, self._seen, self._background, budget, deadline)

@@ -7,7 +7,6 @@ from collections import defaultdict
 
 from alerts.config import SignalConfig
 from ingest.model import Session
-from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from samplers.pick import Past, Pick, pick
 from samplers.risk import HighRiskReason, Risk, assess
@@ -18,10 +17,10 @@ from tracejury.store.connection import Store
 from tracejury.store.past import load_hours, load_past, load_undecided
 from tracejury.store.sessions import SessionRow
 from tracejury.store.signals import SignalMeanings, signal_meanings
+from tracejury.worker.batch import Batch, start_of
 from tracejury.worker.join import JoinedSession
-from tracejury.worker.load import Batch, start_of
 
-_DECISIONS_LAST = 15.0  # After so many seconds, they are read again.
+_DECISIONS_TTL = 15.0  # After so many seconds, they are read again.
 _SAME_INSTANT = 0.001  # Stored times are rounded to a millisecond.
 
 
@@ -40,10 +39,10 @@ class Picker:
         judged = [item for item in config.rubric if item.judge and (config.judge or item.judge.nli)]
         self._judges_releases = config.deidentify.store_text and any(item.priority != "P2" for item in judged)
 
-    def prepare(self, closed: list[OpenSession], batch: Batch) -> None:
+    def prepare(self, batch: Batch) -> None:
         """Loads the past that these sessions' odds depend on, and what their signals' values mean."""
         minutes: dict[DeploymentKey, set[float]] = defaultdict(set)
-        for session in closed:
+        for session in batch.closed:
             deployment = DeploymentKey(session.key.service, session.key.environment)
             minutes[deployment].update(start_of(turn) // 60 * 60 for turn in session.turns.values())
         for deployment, starts in minutes.items():
@@ -51,28 +50,26 @@ class Picker:
                 self._pasts[deployment] = load_past(self._store, deployment)
             self._pasts[deployment].one_in = self.one_in
             load_hours(self._store, deployment, self._pasts[deployment], starts)
-            self._read_decisions(deployment, min(starts), now=closed[-1].closed)
+            self._read_decisions(deployment, min(starts), now=batch.closed[-1].closed)
 
         names = {"handoff", *(signal.name for signals in batch.signals.values() for signal in signals)}
         wanted = {name: signal for name, signal in self._config.all_signals.items() if name in names}
         self._meanings = signal_meanings(self._store, wanted)
 
-    def pick(
-        self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch, made_before: Pick | None
-    ) -> None:
+    def pick(self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch) -> None:
         """Sets the row's pick, its odds, and whether it has text."""
         signals = row.signals | _posted_signals(row, joined.closed_at, batch)
         risk = self._risk(row, joined.session, verdicts, signals, self._meanings(row.service))
         if earlier := joined.earlier:
             # The pick is fixed at the first close, or its odds would depend on the future. A session that turns
             # high-risk later still keeps its text, for reading only.
-            chosen = pick_of(earlier)
+            chosen = Pick(earlier.picked, earlier.probability, earlier.base_rate, tuple(earlier.reasons))
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
             keeps_text = chosen.picked or is_risky_now or (earlier.has_text and not _may_get_its_id(earlier))
         else:
             draw = self._hasher.draw(row.service, row.id)
             past = self._pasts[DeploymentKey(row.service, row.environment)]
-            chosen = made_before or pick(risk, row.version, row.started_at, draw, past, self._config.sampling)
+            chosen = pick(risk, row.version, row.started_at, draw, past, self._config.sampling)
             keeps_text = chosen.picked
         row.picked = chosen.picked
         row.probability = chosen.probability
@@ -83,7 +80,7 @@ class Picker:
         row.has_text = keeps_text and self._config.deidentify.store_text
 
     def _read_decisions(self, deployment: DeploymentKey, earliest_start: float, now: float) -> None:
-        is_stale = now - self._decisions_read_at.get(deployment, 0) >= _DECISIONS_LAST
+        is_stale = now - self._decisions_read_at.get(deployment, 0) >= _DECISIONS_TTL
         if self._judges_releases and is_stale:
             self._pasts[deployment].undecided = load_undecided(self._store, deployment, earliest_start)
             self._decisions_read_at[deployment] = now
@@ -104,10 +101,6 @@ class Picker:
 
 def _may_get_its_id(row: SessionRow) -> bool:
     return "unfinished" in row.end_states and "session_id" in row.gaps
-
-
-def pick_of(row: SessionRow) -> Pick:
-    return Pick(row.picked, row.probability, row.base_rate, tuple(row.reasons))
 
 
 def _posted_signals(row: SessionRow, closed_at: float, batch: Batch) -> dict[str, float]:

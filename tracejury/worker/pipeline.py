@@ -6,6 +6,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -14,12 +15,10 @@ from ingest.formats.catalog import NewerFormat
 from ingest.formats.turns import load_turns
 from ingest.log import Log, LogFull, Record, RecordKind
 from ingest.log.embedded import EmbeddedLog
-from ingest.log.kafka import KafkaLog
 from ingest.otlp.requests import BadRequest
 from ingest.otlp.spans import read_log_events, read_spans
 from ingest.sessions.assembler import Assembler, Work
 from ingest.sessions.open_parts import part_of_session
-from ingest.sessions.open_session import OpenSession
 from ingest.sessions.side_calls import forget_prompts
 from samplers.deidentify.labels import forget_labels
 from tracejury.common.errors import UserError, add_position
@@ -29,48 +28,53 @@ from tracejury.receive.otlp import receive
 from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
 from tracejury.store.connection import Store
 from tracejury.store.erasure import ErasedSessions, mark_sessions
+from tracejury.worker.checkpoint import Checkpoint
 from tracejury.worker.closing import Closer
-from tracejury.worker.erased_parts import parts_of
+from tracejury.worker.crash_markers import CrashMarkers
+from tracejury.worker.erasure import Scrubber, parts_of
 from tracejury.worker.isolation import Isolation
-from tracejury.worker.journal import Journal
 from tracejury.worker.posts import PendingPosts
-from tracejury.worker.scrub import Scrubber
-from tracejury.worker.urgency import Urgency
+from tracejury.worker.score import Urgency
+
+if TYPE_CHECKING:
+    from ingest.log.kafka import KafkaLog
 
 logger = logging.getLogger(__name__)
-
-_BATCH_SESSIONS = 1000
-_BATCH_SECONDS = 5.0  # ClickHouse wants few, large inserts.
-_IDLE_SECONDS = 1.0
 
 
 class Pipeline:
     """Reads the log and commits what closes. Whoever holds `lock` knows that no session is being written."""
 
     def __init__(
-        self, config: Config, log: Log, store: Store, masker: LateMasker, journal: Journal, clock: Callable[[], float]
+        self,
+        config: Config,
+        log: Log,
+        store: Store,
+        masker: LateMasker,
+        markers: CrashMarkers,
+        clock: Callable[[], float],
     ) -> None:
         self.lock = threading.Lock()
         self.tally: Counter[str] = Counter()
         self.stopped_by: NewerFormat | None = None
-        self.isolation = Isolation(journal, config.log.failures_in_a_row, self.tally, clock)
+        self.isolation = Isolation(markers, config.log.failures_in_a_row, self.tally, clock)
         self._config = config
         self._log = log
-        self._kafka = log if isinstance(log, KafkaLog) else None
+        self._kafka = cast("KafkaLog", log) if config.log.kafka else None
         self._store = store
         self._hasher = masker.hasher
         self._masker = masker
         self._clock = clock
         self._urgency = Urgency(config.criteria)
-        self._closer = Closer(config, store, masker, self.isolation, journal)
+        self._closer = Closer(config, store, masker, self.isolation, markers, self.tally)
         self._posts = PendingPosts(config, store, masker.hasher, masker)
         self._assemblers: dict[Hashable, Assembler] = {}  # There is one for each lane of the log.
         self._last_read: dict[Hashable, Record] = {}  # These say where a failure happened, and have no payload.
-        self._unread: deque[Record] = deque()
-        self._must_commit = False  # A flush or a P0 asked for a commit, or the last one failed half-way.
-        self._next_commit = 0.0
-        self._was_flushed = False
-        self._flushed: list[OpenSession] = []
+        self._unapplied: deque[Record] = deque()  # Read from the log, and not yet given to an assembler.
+        forward = self._kafka.forward if self._kafka else None
+        self._checkpoint = Checkpoint(
+            config, log, forward, self._assemblers, self._posts, self._closer, self.isolation, clock
+        )
 
     @property
     def open_sessions(self) -> int:
@@ -103,14 +107,14 @@ class Pipeline:
     def catch_up(self) -> None:
         """Reads the embedded log up to now and stores what has closed. What is open stays open."""
         if isinstance(self._log, EmbeddedLog):
-            self._log.catch_up(self.step)
+            self._log.catch_up(self._step_or_wait)
             self._step_and_commit()
 
     def drop(self, subject_id: str, stored: ErasedSessions) -> ErasedSessions:
         """Drops a marked subject from memory and from the embedded log, and returns its sessions that were open."""
         with self.lock:
             parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
-            parts += map(part_of_session, self._closer.waiting)
+            parts += (part_of_session(item.session) for item in self._closer.pending)
             theirs = parts_of(subject_id, stored, parts, self._hasher)
             found: ErasedSessions = {}
             for part in theirs:
@@ -134,53 +138,52 @@ class Pipeline:
     def drain(self) -> None:
         """Stores what has closed. What is open stays in the log, so that a restart does not cut sessions short."""
         with self.lock:
-            if self._assemblers and not self._unread and not self.stopped_by:
+            if self._assemblers and not self._unapplied and not self.stopped_by:
                 self._commit()
 
     def _step_and_commit(self) -> None:
-        self._next_commit = 0.0
+        self._checkpoint.expire()
+        self._step_or_wait()
+
+    def _step_or_wait(self) -> None:
         if not self.step():
-            self._closer.masking_lane.wait_for_the_oldest(seconds=0.1)
+            self._closer.wait_for_masking(seconds=0.1)
 
     def _read_and_commit(self) -> bool:
-        if not (self._unread or self._must_commit):
-            self._unread.extend(self._log.read())
-            self._follow_lanes()
-        was_busy = any(record.kind != RecordKind.TICK for record in self._unread)
-        while self._unread:
-            self._apply_or_skip(self._unread[0])
-            self._note_as_read(self._unread.popleft())
-
-        assemblers = self._assemblers.values()
-        waiting = len(self._posts)
-        waiting += sum(len(assembler.sessions.closed) + len(assembler.to_forward) for assembler in assemblers)
-        is_urgent = any(assembler.sessions.closed_urgently for assembler in assemblers)
-        is_urgent |= self._closer.masking_lane.has_finished_any
-        if self._must_commit or is_urgent or waiting >= _BATCH_SESSIONS or self._clock() >= self._next_commit:
+        # Backpressure: during an outage, or while the masking queue is full, records wait in the log.
+        if not (self._unapplied or self._checkpoint.in_progress or self._closer.is_queue_full):
+            self._unapplied.extend(self._log.read())
+            self._follow_partitions()
+        was_busy = any(record.kind != RecordKind.TICK for record in self._unapplied)
+        while self._unapplied:
+            self._apply_or_skip(self._unapplied[0])
+            record = self._unapplied.popleft()
+            if record.kind != RecordKind.TICK:
+                self._last_read[record.partition] = replace(record, payload=b"")
+        if self._checkpoint.is_due():
             self._commit()
-            self._next_commit = self._clock() + (_BATCH_SECONDS if waiting else _IDLE_SECONDS)
         return was_busy
 
-    def _follow_lanes(self) -> None:
-        lanes = self._log.partitions()
-        if self._assemblers.keys() == set(lanes):
+    def _follow_partitions(self) -> None:
+        partitions = self._log.partitions()
+        if self._assemblers.keys() == set(partitions):
             return
         if self._kafka:
             self._closer.picker.one_in = self._kafka.one_in
-        for lane in self._assemblers.keys() - set(lanes):
-            del self._assemblers[lane]  # Its new owner reads it again from the last commit.
-            self._last_read.pop(lane, None)
+        for partition in self._assemblers.keys() - set(partitions):
+            del self._assemblers[partition]  # Its new owner reads it again from the last commit.
+            self._last_read.pop(partition, None)
         self._posts.comments.keep_only(lambda comment: comment.partition in self._assemblers)
         self._closer.keep_only(lambda session: session.partition in self._assemblers)
-        for lane in lanes:
-            if lane not in self._assemblers:
-                forwards = bool(self._kafka and self._kafka.is_spans_partition(lane))
-                attempt = functools.partial(self.isolation.attempt, lane)
-                self._assemblers[lane] = Assembler(
+        for partition in partitions:
+            if partition not in self._assemblers:
+                forwards = bool(self._kafka and self._kafka.is_spans_partition(partition))
+                attempt = functools.partial(self.isolation.attempt, partition)
+                self._assemblers[partition] = Assembler(
                     self._config.assembly, self._urgency.is_urgent, forwards, attempt, self.tally
                 )
             # On Kafka, half of the lanes hold traces and the other half sessions.
-            self._assemblers[lane].share_limits(max(1, len(lanes) // 2))
+            self._assemblers[partition].share_limits(max(1, len(partitions) // 2))
 
     def _apply_or_skip(self, record: Record) -> None:
         assembler = self._assemblers[record.partition]
@@ -215,8 +218,7 @@ class Pipeline:
             case RecordKind.OFFLINE_SCORES:
                 self._posts.add_scores(OFFLINE_SCORES.load(payload), record.time)
             case RecordKind.FLUSH:
-                self._must_commit = True
-                self._was_flushed = True
+                self._checkpoint.add_flush()
                 assembler.close_all(record.time)
             case RecordKind.UNKNOWN:
                 raise NewerFormat("The log has a kind of record that this tracejury does not know")
@@ -230,51 +232,8 @@ class Pipeline:
             logger.error("The record at %s is skipped: %s", self._log.describe_position(record), error)
 
     def _commit(self) -> None:
-        """Each step can be done twice, so a commit that fails or is killed half-way is simply made again."""
-        self._must_commit = True
         try:
-            # 1. Store signals first, since bad feedback is a reason to pick the session that it is about.
-            self._posts.write()
-
-            # 2. On Kafka, pass finished turns on to whichever worker has their session.
-            for assembler in self._assemblers.values():
-                if assembler.to_forward and self._kafka:
-                    self._kafka.forward(assembler.to_forward)
-                assembler.to_forward = []
-
-            # 3. Store the sessions that have closed.
-            for lane, assembler in self._assemblers.items():
-                self._closer.take(assembler.sessions.take_closed(), lane)
-            while self._closer.store_ready(_BATCH_SESSIONS, self.tally):
-                pass
-
-            # 4. Store the comments that waited for those sessions.
-            if self._posts.comments.waiting:
-                still_open = set().union(*(assembler.open_session_names() for assembler in self._assemblers.values()))
-                still_open.update((session.key.service, session.key.id) for session in self._closer.waiting)
-                now = min(assembler.now for assembler in self._assemblers.values())
-                self._posts.comments.write(now, still_open, is_all_closed=self._was_flushed and not self._kafka)
-
-            # 5. Only now let the log drop what nothing in memory still needs.
-            self._release()
+            self._checkpoint.commit()
         except Exception as error:
             add_position(error, "; ".join(map(self._log.describe_position, self._last_read.values())))
             raise
-        self._must_commit = False
-        self._was_flushed = False
-
-    def _release(self) -> None:
-        self.isolation.let_go(before=self._clock() - (0 if self._was_flushed else self._config.sessions.max_age))
-        # A flush takes a release for its answer, and so that waits for the sessions which are still being masked.
-        self._flushed = self._closer.still_waiting(self._closer.waiting if self._was_flushed else self._flushed)
-        if not self._flushed:
-            self._log.commit({lane: self._oldest_needed(lane) for lane in self._assemblers})
-
-    def _oldest_needed(self, lane: Hashable) -> int | None:
-        holders = (self._closer, self._posts.comments, self.isolation)
-        positions = (self._assemblers[lane].oldest_position(), *(holder.oldest_position(lane) for holder in holders))
-        return min((position for position in positions if position is not None), default=None)
-
-    def _note_as_read(self, record: Record) -> None:
-        if record.kind != RecordKind.TICK:
-            self._last_read[record.partition] = replace(record, payload=b"")

@@ -16,7 +16,7 @@ from tracejury.store.coverage import DroppedCallRow, write_dropped_calls
 from tracejury.store.signals import OfflineCauseRow, OfflineScoreRow, SignalRow, write_signals
 from tracejury.worker.comments import WaitingComment, WaitingComments
 
-_WAITS_FOR_ITS_TRACE = 86400
+_TRACE_TIMEOUT = 86400
 
 
 class PendingPosts:
@@ -60,7 +60,7 @@ class PendingPosts:
             if evaluation.session_id:
                 self._add_signal(_as_signal(evaluation), record)
                 continue
-            expiry = time + self._config.sessions.max_age + _WAITS_FOR_ITS_TRACE
+            expiry = time + self._config.sessions.max_age + _TRACE_TIMEOUT
             # Its trace may be the evaluator's own, so it waits under both names.
             for name in filter(None, (evaluation.trace_id, response_key(evaluation.response_id))):
                 self._signals.append(_waiting_row(evaluation, name, self._sequence(time, name), expiry))

@@ -1,19 +1,21 @@
 """This is the third step of closing: run the rules on the raw session, and make its row, which has no text."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ingest.common.config import is_named
 from ingest.formats.dedup_index import clean_gap, dump_dedup_index
 from ingest.knowledge import MAX_DOCUMENTS
-from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, Session, fuller_version
+from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, Session, Turn, fuller_version
 from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
+from ingest.sessions.open_session import OpenSession
 from samplers.document_ids import masked_document_ids
 from samplers.keys import Hasher
 from samplers.transcript import NameCleaner
+from scorers.config import Criterion
 from scorers.prices import cost_of
 from scorers.rubric import Rubric
 from scorers.signals import derive_signals
@@ -31,12 +33,14 @@ from tracejury.store.sessions import (
     SessionRow,
 )
 from tracejury.worker.exposures import exposures_of, merge_signals
-from tracejury.worker.join import JoinedSession
+from tracejury.worker.join import JoinedSession, assemble
 
-_MOST_FAILED_STEPS = 200  # This is for each rule.
+_MAX_FAILED_STEPS = 200  # This is for each rule.
 
 # It masks the name of a tool, an agent or a model.
 CleanName = Callable[[str], str]
+_SHORT = 16  # A session of up to so many turns is scored whole at each of them.
+_MAX_FALSE_ALARMS = 16
 
 
 class SessionScorer:
@@ -49,19 +53,19 @@ class SessionScorer:
 
     def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
         """Returns the row, and the verdicts with what the rules saw, which may quote the conversation."""
-        verdicts = self._rubric.score(joined.session, joined.earlier_verdicts, joined.news_is_whole)
+        verdicts = self._rubric.score(joined.session, joined.earlier_verdicts, joined.new_turns_are_complete)
         row = self._row(joined, verdicts, self._names.cleaner(self._masker.get()))
         if joined.overflow_of:
             row.gaps = ["constant_id" if gap == "session_id" else gap for gap in row.gaps]
             row.other_user_ids.append(joined.overflow_of)  # By this, it is erased with that session.
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
-            row.failed_steps += self._failed_steps_that_stand(row, joined.earlier)
+            row.failed_steps += self._carried_over_failures(row, joined.earlier)
         row.rules = [_with_all_failed_turns(rule, row.failed_steps, joined.session) for rule in row.rules]
         row.exposures = exposures_of(joined.session, row, joined.earlier, partial(self._signals, joined.session))
         return row, verdicts
 
-    def _failed_steps_that_stand(self, row: SessionRow, earlier: SessionRow) -> list[FailedStepRow]:
+    def _carried_over_failures(self, row: SessionRow, earlier: SessionRow) -> list[FailedStepRow]:
         """Returns the earlier failures that cannot be found again, now that their text is gone."""
         final = {criterion.name for criterion in self._config.criteria if criterion.is_final}
         standing = {rule.criterion for rule in row.rules if rule.status == "fail"} & final
@@ -209,7 +213,7 @@ def _failed_steps(verdicts: list[Verdict], session: Session, clean: CleanName) -
     return [
         FailedStepRow(verdict.criterion, finding.step, _with_clean_names(finding.rationale, session, clean))
         for verdict in verdicts
-        for finding in verdict.failures[:_MOST_FAILED_STEPS]
+        for finding in verdict.failures[:_MAX_FAILED_STEPS]
     ]
 
 
@@ -221,3 +225,24 @@ def _with_clean_names(rationale: str, session: Session, clean: CleanName) -> str
     for name in sorted(names, key=len, reverse=True):
         rationale = rationale.replace(name, clean(name))
     return rationale
+
+
+class Urgency:
+    def __init__(self, criteria: Sequence[Criterion]) -> None:
+        self._final_p0s = Rubric([item for item in criteria if item.priority == "P0" and item.is_final])
+
+    def is_urgent(self, session: OpenSession, turn: Turn) -> bool:
+        """Scoring a long session whole at every turn would take quadratic time, so its new turn is tried first."""
+        if not self._final_p0s.versions:
+            return False
+        length = len(session.turns)
+        has_doubled = length.bit_count() == 1
+        if length > _SHORT and not has_doubled:
+            if session.false_alarms >= _MAX_FALSE_ALARMS or not self._fails(session, [session.turns[turn.trace_id]]):
+                return False
+            session.false_alarms += 1  # If it is a true one, the session closes.
+        return self._fails(session, list(session.turns.values()))
+
+    def _fails(self, session: OpenSession, turns: list[Turn]) -> bool:
+        verdicts = self._final_p0s.score(assemble(session.key, turns))
+        return any(verdict.finding.status == "fail" for verdict in verdicts)

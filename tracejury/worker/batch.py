@@ -9,8 +9,15 @@ from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.store.connection import Store
 from tracejury.store.erasure import ErasedSessions, erased_until, mark_of, marked_since
-from tracejury.store.sessions import SessionRow, TranscriptRow, find_sessions, find_transcripts, ids_holding
-from tracejury.store.signals import SignalRow, find_signals
+from tracejury.store.sessions import (
+    SessionRow,
+    TranscriptRow,
+    find_sessions,
+    find_transcripts,
+    ids_holding,
+    write_sessions,
+)
+from tracejury.store.signals import SignalRow, find_signals, write_signals
 
 _LONGEST_TURN = 3600  # The rest of a trace that was erased half-way is expected within so many seconds.
 
@@ -22,6 +29,7 @@ class Batch:
     The later steps change it in memory, and the last writes it back.
     """
 
+    closed: list[OpenSession]
     stored_ids: dict[str, str]  # It has the keyed hash of each session id and trace id.
     stored_user_ids: dict[str, str]
     subjects: set[str]  # These are the stored ids of the sessions and of their users.
@@ -31,18 +39,14 @@ class Batch:
     sessions: dict[SessionKey, SessionRow] = field(default_factory=dict)
     transcripts: dict[SessionKey, TranscriptRow] = field(default_factory=dict)
     signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # They are by stored session id, or by trace id.
-    holder_of_trace: dict[SessionKey, SessionKey] = field(default_factory=dict)
+    owner_of_trace: dict[SessionKey, SessionKey] = field(default_factory=dict)
     linked_to: dict[SessionKey, set[SessionKey]] = field(default_factory=dict)  # The key has a trace's stored id.
     changed: dict[SessionKey, None] = field(default_factory=dict)
     comments: list[SignalRow] = field(default_factory=list)  # A late turn has given away a value in these.
-    left_waiting: list[OpenSession] = field(default_factory=list)  # These wait for the masking lane.
     tally: Counter[str] = field(default_factory=Counter)
 
     def stored_key(self, key: SessionKey) -> SessionKey:
         return key._replace(id=self.stored_ids[key.id])
-
-    def leaves_waiting(self, session: OpenSession) -> bool:
-        return any(session is other for other in self.left_waiting)
 
     def remember(self, row: SessionRow) -> None:
         self.sessions[row.key] = row
@@ -54,8 +58,8 @@ class Batch:
             trace = SessionKey(row.service, row.environment, trace_id)
             # A trace that is stored both by itself and in a conversation belongs to the conversation.
             is_by_itself = row.id == self.stored_ids.get(trace_id)
-            if trace not in self.holder_of_trace or not is_by_itself:
-                self.holder_of_trace[trace] = row.key
+            if trace not in self.owner_of_trace or not is_by_itself:
+                self.owner_of_trace[trace] = row.key
 
     def add(self, row: SessionRow, transcript: TranscriptRow | None) -> None:
         """Adds a new revision of a session, to be written."""
@@ -79,11 +83,11 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     own_ids = {stored_ids[name] for name in session_ids}
     subjects = own_ids.union(stored_user_ids.values(), map(stored_ids.__getitem__, links))
     subjects.update(mark_of(session.key._replace(id=stored_ids[session.key.id])) for session in closed)
-    batch = Batch(stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
+    batch = Batch(closed, stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
     batch.recent_marks = marked_since(store, min(session.opened for session in closed) - _LONGEST_TURN)
 
-    holders = ids_holding(store, unsure_trace_starts(closed))
-    for row in find_sessions(store, holders.union(stored_ids.values()), with_linked=True):
+    owners = ids_holding(store, unnamed_trace_starts(closed))
+    for row in find_sessions(store, owners.union(stored_ids.values()), with_linked=True):
         batch.remember(row)
 
     now = max(session.closed for session in closed)
@@ -98,7 +102,7 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     return batch
 
 
-def unsure_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
+def unnamed_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
     """Returns the start of each trace that may be a part of a stored conversation which it does not name."""
     turns = [turn for session in closed if not session.named for turn in session.turns.values()]
     return {name: start_of(turn) for turn in turns for name in (turn.trace_id, turn.linked_trace) if name}
@@ -107,3 +111,24 @@ def unsure_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
 def start_of(turn: Turn) -> float:
     """Returns the turn's start, unless that lies after its arrival and so comes from a wrong clock."""
     return min(turn.start, turn.received)
+
+
+def write_batch(store: Store, batch: Batch) -> None:
+    sessions = [batch.sessions[key] for key in batch.changed]
+    transcripts = [batch.transcripts[key] for key in batch.changed if key in batch.transcripts]
+    write_signals(store, batch.comments, [])
+    write_sessions(store, sessions, transcripts)
+
+
+def is_stored_twice(store: Store, batch: Batch) -> bool:
+    """Says whether a trace of these sessions is now stored both by itself and in a conversation."""
+    closed = batch.closed
+    in_conversations = [trace_id for session in closed if session.named for trace_id in session.turns]
+    also_by_themselves = find_sessions(
+        store, [batch.stored_ids[trace_id] for trace_id in in_conversations], with_linked=True
+    )
+
+    by_themselves = unnamed_trace_starts(closed)
+    own_ids = {batch.stored_ids[session.key.id] for session in closed if not session.named}
+    also_in_conversations = find_sessions(store, ids_holding(store, by_themselves) - own_ids)
+    return any(not row.removed for row in also_by_themselves + also_in_conversations)
