@@ -272,11 +272,11 @@ def test_a_queued_session_is_joined_again_if_a_part_of_its_trace_is_stored_meanw
     orphan, *rest = conversation("s", GOOD, start=app.now - 60)
     with monkeypatch.context() as patch:
         patch.setattr(closing, "_INLINE_CHARACTERS", 0)
-        app.send(rest)
+        app.send([orphan])
         app.wait(400)
-    app.send([orphan])
-    app.wait(4000)
-    assert stored(app, "shop") == 1 and app.http.get("/api/sessions/s").status_code == 404
+    app.send(rest)
+    app.wait(400)
+    assert (stored(app, "shop"), app.session("s")["model_calls"]) == (1, 1)
     may_go_on.set()
     app.flush()
     assert (stored(app, "shop"), app.session("s")["model_calls"]) == (1, 2)

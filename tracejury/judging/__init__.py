@@ -1,1 +1,5 @@
-"""Runs the judges on stored transcripts, and sends verdicts on to the team's own tools."""
+"""The judge role, and the export of verdicts.
+
+`backlog.py` runs the LLM judges on stored transcripts that lack a verdict. `export.py` sends rule and judge verdicts to
+an OTLP endpoint.
+"""

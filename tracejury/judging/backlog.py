@@ -1,4 +1,4 @@
-"""Works off the verdicts that the store says are pending, so that an outage of the judge holds up nothing else."""
+"""The judge's backlog. Pending verdicts are derived from the store, so a judge outage blocks nothing else."""
 
 import logging
 import threading
@@ -36,7 +36,7 @@ from tracejury.store.sessions import TranscriptRow, find_transcripts
 logger = logging.getLogger(__name__)
 
 _CALLS_PER_THREAD = 8
-_LONGEST_PAUSE = 300.0
+_MAX_BACKOFF = 300.0
 _OVERDUE = 1800.0
 _EVERY_SESSION = Shard()
 # A local judge needs no `judge` section, and then runs with that section's defaults.
@@ -44,7 +44,7 @@ _DEFAULTS = JudgeConfig.model_validate({"base_url": "http://localhost", "model":
 
 
 class Judging:
-    """Judges what is pending, a batch at a time."""
+    """The runner that judges pending transcripts in batches, and backs off while the judge is unavailable."""
 
     def __init__(
         self,
@@ -64,10 +64,10 @@ class Judging:
         self._shard = shard
         self._own_names = config.own_names
         self._judge = Judge(config.judge, config.rubric)
-        self._judged_until: dict[Shard, int] = {}  # With this, a week is not searched again every few seconds.
+        self._judged_until: dict[Shard, int] = {}  # Watermarks, so that each step need not scan the whole backfill.
         self._failed_batches = 0
         self._paused_until = 0.0
-        self._told_to_wait_until = 0.0
+        self._retry_after = 0.0
         self.versions = self._judge.versions
         self._is_judging = threading.Lock()
         self._timeouts_in_a_row = 0
@@ -92,7 +92,7 @@ class Judging:
         return transcript.picked and transcript.created_at >= self._clock() - self._backfill
 
     def count_overdue(self) -> int:
-        """Counts the verdicts of the last day that have been pending for over half an hour."""
+        """Count the last day's verdicts that have been pending for over half an hour."""
         if not self.versions:
             return 0
         of_the_day = self._count_pending_of_the_last(min(86400, self._backfill))
@@ -104,12 +104,12 @@ class Judging:
         return limit is not None and usage(self._store, midnight)["tokens"] >= limit
 
     def step(self, in_a_hurry: bool = False) -> bool:
-        """Judges one batch, and returns whether any verdict came of it. A hurry skips our back-off, not the judge's."""
+        """Judge one batch, and return whether it gave a verdict. `in_a_hurry` skips back-off, but not Retry-After."""
         self._masker.get()
-        if not self._is_judging.acquire(blocking=False):  # Nobody waits for a judge that another thread is asking.
+        if not self._is_judging.acquire(blocking=False):  # Another thread is judging, and may take long.
             return False
         try:
-            resume_at = self._told_to_wait_until if in_a_hurry else self._paused_until
+            resume_at = self._retry_after if in_a_hurry else self._paused_until
             if not self.versions or self._clock() < resume_at:
                 return False
             if self.is_over_budget():
@@ -127,7 +127,7 @@ class Judging:
         return count_pending_verdicts(self._store, replace(self._wanted(), since=self._clock() - seconds))
 
     def _judge_a_batch(self) -> bool:
-        # While the judge fails, it is probed with one case at random, in case a few cases are what it fails on.
+        # While the judge fails, probe it with one random transcript, in case only a few make it fail.
         is_probing = self._failed_batches > 0
         self._timeouts_in_a_row = 0
         size = 1 if is_probing else self._batch_size()
@@ -146,7 +146,7 @@ class Judging:
         has_caught_up = not is_probing and len(pending) < size and len(rows) == len(pending)
         if has_caught_up:
             self._judged_until[self._shard] = began
-        self._set_the_pause(has_failed=bool(readable) and not rows)
+        self._set_backoff(has_failed=bool(readable) and not rows)
         return bool(rows)
 
     def _batch_size(self) -> int:
@@ -154,21 +154,21 @@ class Judging:
             return self._settings.concurrency
         return self._settings.concurrency * _CALLS_PER_THREAD
 
-    def _set_the_pause(self, has_failed: bool) -> None:
+    def _set_backoff(self, has_failed: bool) -> None:
         pause = 0.0
         if has_failed:
             self._failed_batches += 1
-            pause = min(_LONGEST_PAUSE, 2.0 ** min(self._failed_batches, 10))
+            pause = min(_MAX_BACKOFF, 2.0 ** min(self._failed_batches, 10))
             logger.warning("The judge is unavailable (%s); its work stays pending", self.problem)
         else:
             self._failed_batches = 0
             self.problem = ""
-        self._paused_until = max(self._clock() + pause, self._told_to_wait_until)
+        self._paused_until = max(self._clock() + pause, self._retry_after)
 
     def _judge_one(self, transcript: TranscriptRow, criterion: str) -> JudgementRow | None:
-        """Returns None if the judge is unavailable, which leaves the verdict pending."""
+        """Return the verdict's row, or None if the judge is unavailable, which leaves the verdict pending."""
         is_hung = self._timeouts_in_a_row >= self._settings.concurrency  # Each further call would wait as long.
-        if is_hung or self._clock() < self._told_to_wait_until:
+        if is_hung or self._clock() < self._retry_after:
             return None
         session = with_own_names(transcript.session(), self._own_names, self._masker.hasher)
         try:
@@ -177,9 +177,9 @@ class Judging:
             self._note_unused(error.paid if isinstance(error, JudgeInterrupted) else [])
             self.problem = str(error)
             self._timeouts_in_a_row += self.problem.endswith("Timeout")
-            self._told_to_wait_until = max(self._told_to_wait_until, self._clock() + error.retry_after)
+            self._retry_after = max(self._retry_after, self._clock() + error.retry_after)
             return None
-        except Exception as error:  # Left pending, it would be first in line again for ever.
+        except Exception as error:  # Left pending, it would be retried first for ever.
             logger.error(
                 "Judging %s of session %s failed: %s", criterion, transcript.session_id, describe_failure(error)
             )

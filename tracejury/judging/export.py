@@ -1,4 +1,4 @@
-"""Sends verdicts on as `gen_ai.evaluation.result` events, at least once."""
+"""The export of verdicts as OTLP `gen_ai.evaluation.result` events, with at-least-once delivery."""
 
 import logging
 from collections import defaultdict, deque
@@ -22,13 +22,13 @@ from tracejury.store.verdicts import StoredVerdict, VerdictPlace, verdicts_store
 logger = logging.getLogger(__name__)
 
 _BATCH = 2000
-_MOST_REQUESTS = 100
+_MAX_REQUESTS = 100
 _TIME_LIMIT = 15.0
-_ABOUT_THE_CONTENT = (400, 413, 422)  # Any other answer may pass, as a wrong key's does once it is put right.
+_PERMANENT_STATUSES = (400, 413, 422)  # Permanent refusals. Any other status is retried, as a wrong key may be fixed.
 
 
 class ExportMark(StoredObject):
-    """This is the place of the last verdict that the endpoint took."""
+    """The export's cursor: the last verdict that was delivered or permanently refused."""
 
     stored_as = EXPORT_MARK
 
@@ -37,7 +37,7 @@ class ExportMark(StoredObject):
 
 class Exporter:
     def __init__(self, config: ExportConfig, store: Store, settled: int = IN_FLIGHT) -> None:
-        """A verdict waits for `settled` seconds, after which no insert with an earlier stamp is still under way."""
+        """Export only verdicts over `settled` seconds old, so that no insert with an earlier timestamp is in flight."""
         self._store = store
         self._settled = settled
         self._url = str(config.endpoint).rstrip("/").removesuffix("/v1/logs") + "/v1/logs"
@@ -46,7 +46,7 @@ class Exporter:
         self.refused = 0
 
     def step(self) -> bool:
-        """Sends one batch, and returns whether there was one. If it raises, the next step sends the same again."""
+        """Send one batch, and return whether there was one. If it raises, the next step sends the same batch."""
         mark = objects.get(self._store, ExportMark) or ExportMark()
         verdicts = verdicts_stored_after(self._store, mark.after, self._settled, _BATCH)
         if not verdicts:
@@ -59,13 +59,13 @@ class Exporter:
         return True
 
     def _send_in_order(self, verdicts: list[StoredVerdict]) -> tuple[int, int]:
-        """Halves what is refused, to find the verdicts that are the cause.
+        """Send the verdicts, and bisect a refused request to find those that cause it.
 
-        Returns how many it got through, and how many of those were refused. The next step takes up the rest.
+        Return how many were dealt with, and how many of those were refused. The next step sends the rest.
         """
         unsent = deque([verdicts])
         refused = 0
-        for _ in range(_MOST_REQUESTS):
+        for _ in range(_MAX_REQUESTS):
             part = unsent.popleft()
             if not self._send(part):
                 half = len(part) // 2
@@ -80,7 +80,7 @@ class Exporter:
             response = outbound.post(self._url, _request(verdicts).SerializeToString(), self._headers, _TIME_LIMIT)
         except httpx.HTTPError as error:
             raise UserError(f"export_verdicts.endpoint does not answer ({type(error).__name__})") from None
-        if not response.is_success and response.status_code not in _ABOUT_THE_CONTENT:
+        if not response.is_success and response.status_code not in _PERMANENT_STATUSES:
             raise UserError(f"export_verdicts.endpoint answers HTTP {response.status_code}")
         return response.is_success
 
@@ -122,7 +122,7 @@ def _event(verdict: StoredVerdict) -> LogRecord:
 
 
 def _judged_span(verdict: StoredVerdict) -> tuple[str, str]:
-    """Returns the trace id and the span id of the call that is blamed, else those of the session's last call."""
+    """Return the trace id and span id of the blamed call, or else of the session's last call."""
     ids = "", ""
     for turn in load_dedup_index(verdict.ledger):
         for operation in turn.operations:

@@ -1,4 +1,4 @@
-"""Puts an OTLP request into the log, whichever way it came."""
+"""The path of an OTLP request into the log, from HTTP, gRPC or a Collector's Kafka topic."""
 
 import contextlib
 import threading
@@ -25,7 +25,7 @@ _FOR_ALL = 3 * MAX_BODY_BYTES  # So large bodies cannot crowd out ordinary ones.
 def receive(
     log: Log, kind: RecordKind, body: bytes, is_json: bool = False, check_services: ServiceCheck | None = None
 ) -> ProtobufMessage:
-    """Checks the request, and returns the response once the request is on disk. Raises BadRequest or LogFull."""
+    """Validate the request, and return the response once it is durable in the log. Raises BadRequest or LogFull."""
     if is_json:
         request = request_from_json(kind, body)
         body = request.SerializeToString()
@@ -36,7 +36,7 @@ def receive(
     if check_services:
         groups = [group for group, _ in item_lists(kind, request)]
         check_services(map(service_of, groups))
-        if EVALUATION.encode() in body:  # Otherwise it could evaluate another service's session, by that one's trace.
+        if EVALUATION.encode() in body:  # Unmarked, it could evaluate another service's session by its trace id.
             for group in groups:
                 group.resource.attributes.add(key=OWN_SERVICE_ONLY, value={"bool_value": True})
             body = request.SerializeToString()
@@ -52,13 +52,15 @@ def receive(
 
 
 class InFlight:
+    """A limit on the total bytes of the requests that are being received."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self.held = 0
 
     @contextlib.contextmanager
     def request(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that claims more bytes until the block ends. That raises LogFull if there is no room."""
+        """Yield a function that reserves bytes until the block ends, and raises LogFull if there is no room."""
         own = 0
 
         def claim(size: int) -> None:

@@ -1,4 +1,4 @@
-"""Defines what users post beside traces. It passes through the log, as they do, as a JSON list of these models."""
+"""Signals and offline scores as users post them. Like traces they pass through the log, as JSON lists."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Generic, Self, TypeVar
@@ -11,8 +11,8 @@ from ingest.log import Log, RecordKind
 from ingest.otlp.requests import BadRequest
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
-TASK_SUCCESS = "task_success"  # Where a version has this offline score, it stands for all of them.
-SHADOW_SCORE = "shadow: "  # The name of each score from a shadow run begins so.
+TASK_SUCCESS = "task_success"  # The offline score that, if present, stands for all of a version's.
+SHADOW_SCORE = "shadow: "  # Name prefix of the scores from a shadow run.
 
 
 class Signal(BaseModel):
@@ -38,7 +38,7 @@ class OfflineScore(BaseModel):
     criterion: Name
     passed: int = Field(ge=0)
     total: int = Field(gt=0, lt=2**53)
-    causes: list[OfflineCause] = []  # These are of the runs whose earliest failure this criterion is.
+    causes: list[OfflineCause] = []  # Causes of the runs whose earliest failure is this criterion.
 
     @model_validator(mode="after")
     def _is_a_share(self) -> Self:
@@ -48,12 +48,12 @@ class OfflineScore(BaseModel):
 
 
 Posted = TypeVar("Posted", Signal, OfflineScore)
-# It raises if the sender may not send for one of the services.
+# A function that raises unless the sender's token covers all these services.
 ServiceCheck = Callable[[Iterable[str]], None]
 
 
 class PostedList(Generic[Posted]):
-    """Reads one kind of post from a request, writes it to the log, and reads it back."""
+    """The codec of one kind of post: from a request body into the log, and back out."""
 
     def __init__(self, model: type[Posted], kind: RecordKind, stored_as: Format) -> None:
         self.model: type[Posted] = model
@@ -62,7 +62,7 @@ class PostedList(Generic[Posted]):
         self._adapter: TypeAdapter[list[Posted]] = TypeAdapter(list[model])  # type: ignore[valid-type]
 
     def receive(self, log: Log, body: bytes, check_services: ServiceCheck) -> int:
-        """Keeps all of a body, which is one item or a list, and returns their number. Raises BadRequest or LogFull."""
+        """Append a body of one item or a list, all or nothing, and return the count. Raises BadRequest or LogFull."""
         text = body.decode("utf-8-sig", "replace").lstrip()
         is_list = text.startswith("[")
         try:
@@ -76,7 +76,7 @@ class PostedList(Generic[Posted]):
         return len(items)
 
     def load(self, payload: bytes) -> list[Posted]:
-        """Raises NewerFormat if a later release wrote the record."""
+        """Parse a log record. Raises NewerFormat if a later tracejury version wrote it."""
         stored = orjson.loads(payload)
         self._stored_as.version_of(stored)
         for item in stored:

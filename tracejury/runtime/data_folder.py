@@ -1,4 +1,4 @@
-"""Implements the data folder: private, held by one process, and home to the hashing key."""
+"""The data folder: private to its owner, locked by one process, and the default home of the hashing key."""
 
 import secrets
 from pathlib import Path
@@ -12,7 +12,7 @@ from tracejury.common.errors import UserError
 
 
 class FolderLocked(UserError):
-    """Another process holds the data folder."""
+    """Another process has locked the data folder."""
 
 
 def lock_folder(folder: Path) -> BaseFileLock:

@@ -1,4 +1,4 @@
-"""Erases a user or a session from memory, the embedded log and the store, and touches nobody else."""
+"""Erasure of a user or a session from memory, the embedded log and the store."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -23,22 +23,22 @@ class Subject:
 
 
 def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | None, now: float) -> int:
-    """Returns how many sessions were erased, once they are gone. If it raises, calling it again finishes the work."""
+    """Erase the subject, and return the number of sessions once they are gone. Safe to retry if it raises."""
     # 1. Read all that has been acknowledged, so that each of the subject's sessions is either stored or open.
     if pipeline:
         pipeline.catch_up()
 
-    # 2. From here on, no process stores them. The marks also find again what the next steps have not yet done.
+    # 2. Store erasure marks. No process stores the subject from here on, and a retry finds its work by them.
     mark(store, [subject.stored_id], FOREVER if subject.kind == "session" else now, now)
     sessions = marked_sessions(store, [subject.stored_id])
     marks = {subject.stored_id} | mark_sessions(store, hasher, sessions, now)
 
-    # 3. The log is cleaned while the store can still say which traces are theirs.
+    # 3. Scrub the log while the store can still say which traces are the subject's.
     if pipeline:
         sessions |= pipeline.drop(subject.stored_id, sessions)
         marks |= mark_sessions(store, hasher, sessions, now)
 
-    marks |= mark_sessions(store, hasher, marked_sessions(store, marks), now)  # These link to their traces.
+    marks |= mark_sessions(store, hasher, marked_sessions(store, marks), now)  # Sessions linked to their traces.
     delete_sessions(store, marks, on_every_replica=True)
     wait_for_replaced_files(store)
     # An open trace may be marked both by its conversation and by itself.

@@ -1,4 +1,4 @@
-"""This is the part of a service that receives: the log, and no engine or model. By itself it is the sidecar."""
+"""The receiving part of a service: the log, without a store or a model. On its own it is the sidecar."""
 
 import time
 from collections import Counter
@@ -24,7 +24,7 @@ class Intake:
         self.roles = roles
         self.loops = Loops()
         self.in_flight = InFlight()
-        self.rejects: Counter[str] = Counter()  # It counts refused OTLP requests by their HTTP status.
+        self.rejects: Counter[str] = Counter()  # Refused OTLP requests, by HTTP status.
         self._folder_lock = lock_folder(folder) if roles.needs_a_data_folder(config) else None
         self.log: Log
         if config.log.kafka:
@@ -35,23 +35,23 @@ class Intake:
             self.log = EmbeddedLog(folder / "log", config.log.max_size, clock)
 
     def start(self) -> None:
-        """Starts the loops of this process's roles. Tests leave this out, and call the steps themselves."""
+        """Start the background loops of this process's roles. Tests call the steps themselves instead."""
         if self.config.log.kafka:
             self.loops.start("Kafka connection", self._kafka.check, pause=10)
 
     def why_not_ready(self) -> str:
-        """A sidecar is ready even without Kafka, since otherwise it would take its agent out of service."""
+        """Return why `/readyz` fails, or "". A sidecar is ready even without Kafka, or its agent's pod would not be."""
         return ""
 
     def stuck_parts(self) -> dict[str, str]:
         return self.loops.stuck()
 
     def accepts_login(self, login_id: str) -> bool:
-        """Without the store it cannot be known whether a login has been ended."""
+        """Return False, since only the store knows whether a login has been ended."""
         return False
 
     def flush(self) -> None:
-        """Blocks until the workers have stored all that is in the log."""
+        """Block until the workers have stored all that is in the log."""
         self.log.flush(lambda: self.loops.sleep(0.1))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Gives Prometheus metrics, read from the parts of a process when they are asked for."""
+"""Prometheus metrics, collected from a process's parts at each scrape."""
 
 import contextlib
 from collections import Counter
@@ -23,8 +23,8 @@ _TALLIES = {
     "traces_without_genai": "Closed traces that were dropped for having no GenAI span",
     "unreadable_spans": "Spans whose content could not be read",
     "unreadable_records": "Log records that could not be read",
-    "unreadable_traces": "Traces that were set aside",
-    "unreadable_sessions": "Sessions that were set aside",
+    "unreadable_traces": "Traces that were quarantined",
+    "unreadable_sessions": "Sessions that were quarantined",
     "partly_withheld": "Transcripts with text that was over the budget for masking",
     "unusable_evaluations": "Evaluation events with no name, no value, or neither a session id nor a trace",
     "oversized_traces": "Times that a trace passed the limit of spans, and was read in pieces",
@@ -53,31 +53,31 @@ class ProcessMetrics(Collector):
         service = cast("Service", intake)
         yield _gauge("lag_seconds", "How far the workers are behind the log", service.log.lag())
         if "worker" in service.roles:
-            yield from _of_the_worker(service)
+            yield from _worker_metrics(service)
         if "judge" in service.roles:
-            yield from _of_the_judge(service)
+            yield from _judge_metrics(service)
         if "monitor" in service.roles:
-            yield from _of_the_monitor(service)
+            yield from _monitor_metrics(service)
 
 
-def _of_the_worker(service: "Service") -> Iterator[PrometheusMetric]:
+def _worker_metrics(service: "Service") -> Iterator[PrometheusMetric]:
     tally = service.pipeline.tally
     for name, meaning in _TALLIES.items():
         yield _counter(name, meaning, tally[name])
     yield _counter("lost_records", "Records damaged on disk, or expired in Kafka unread", service.log.lost)
-    yield _gauge("open_sessions", "Sessions held in memory", service.pipeline.open_sessions)
+    yield _gauge("open_sessions", "Sessions open in memory", service.pipeline.open_sessions)
     share = tally["sessions_picked"] / max(1, tally["sessions"])
     yield _gauge("pick_rate", "The share of sessions picked since the start", share)
 
 
-def _of_the_judge(service: "Service") -> Iterator[PrometheusMetric]:
+def _judge_metrics(service: "Service") -> Iterator[PrometheusMetric]:
     yield _counter("judge_tokens", "Tokens that the judge has used", service.judging.tokens)
     yield _counter("judge_cost", "Their cost, by judge.price", service.judging.cost)
     with contextlib.suppress(Exception):  # The other metrics matter most while the store is down.
         yield _gauge("judge_backlog", "Verdicts that are pending", service.judging.count_pending())
 
 
-def _of_the_monitor(service: "Service") -> Iterator[PrometheusMetric]:
+def _monitor_metrics(service: "Service") -> Iterator[PrometheusMetric]:
     failures = Counter({} if service.outboxes else {"standard": 0})
     for outbox in service.outboxes:
         failures[outbox.webhook.format] += outbox.failures

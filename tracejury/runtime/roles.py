@@ -1,4 +1,4 @@
-"""Decides which jobs a process has, and what the config must then provide."""
+"""A process's roles, and what they require of the config."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _NEED_THE_STORE = frozenset({"worker", "judge", "monitor"})
 @dataclass(slots=True, frozen=True)
 class Roles:
     names: frozenset[str] = frozenset(ROLE_NAMES)
-    judge_number: int = 0  # Where several judges run, this one takes every `judge_count`-th session.
+    judge_number: int = 0  # This judge's shard, out of `judge_count`.
     judge_count: int = 1
 
     def __contains__(self, name: str) -> bool:
@@ -23,7 +23,7 @@ class Roles:
         return self.names == {"receiver"}
 
     def check(self, config: Config) -> None:
-        """Raises UserError if the other roles, in their own processes, could not work together with these."""
+        """Raise UserError unless the config lets these roles work with the others in separate processes."""
         if unknown := self.names - set(ROLE_NAMES):
             raise UserError(f"There is no role {min(unknown)!r}. The roles are {', '.join(ROLE_NAMES)}.")
         if not config.log.kafka and ("receiver" in self) != ("worker" in self):
@@ -35,7 +35,7 @@ class Roles:
             raise UserError("Processes that share a store must share the hashing key: set deidentify.key.")
 
     def needs_a_data_folder(self, config: Config) -> bool:
-        """Says whether the log, the store or the hashing key lives in the folder."""
+        """Return whether the log, the store or the hashing key lives in the data folder."""
         if not config.log.kafka:
             return True
         return not self.only_receives and not (config.store.url and config.deidentify.key)

@@ -1,4 +1,4 @@
-"""This is a service that has a store: its parts, and the loops that drive those of its roles."""
+"""The full service: its store, worker, judge and monitor, and the loops of those among its roles."""
 
 import contextlib
 import logging
@@ -45,7 +45,7 @@ from tracejury.worker.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
-_FLUSH_PATIENCE = 30.0  # A flush gives up on a judge that has made no progress for this many seconds in all.
+_FLUSH_TIMEOUT = 30.0  # Total seconds without progress, after which a flush stops waiting for the judge.
 
 
 class Service(Intake):
@@ -84,12 +84,12 @@ class Service(Intake):
 
     def start(self) -> None:
         super().start()
-        self.loops.start("report of troubles", self.report_conditions, pause=REPORT_EVERY)
+        self.loops.start("condition report", self.report_conditions, pause=REPORT_EVERY)
         if "worker" in self.roles:
             self.loops.start("pipeline", self.pipeline.step, pause=0.05)
             self.loops.start("watchdog", self.watchdog.step_and_arm, pause=WATCHDOG_INTERVAL)
         if "judge" in self.roles:
-            self.loops.start("judge", self.judging.step, pause=2, patience=self.judging.longest_step)
+            self.loops.start("judge", self.judging.step, pause=2, timeout=self.judging.longest_step)
         if "monitor" in self.roles:
             self._start_the_monitor()
 
@@ -98,26 +98,29 @@ class Service(Intake):
         problem = self.judging.problem or ""
         if stuck or problem or self._had_conditions:
             process = f"{socket.gethostname()}, process {os.getpid()}"
-            troubles = ProcessConditions(process=process, by_part=stuck, judge_problem=problem, at=self.clock())
-            objects.put(self.store, troubles, process)
+            conditions = ProcessConditions(process=process, by_part=stuck, judge_problem=problem, at=self.clock())
+            objects.put(self.store, conditions, process)
         self._had_conditions = bool(stuck or problem)
 
     def judge_problem(self) -> str:
-        """Says why the judge does not answer, whichever process asks it."""
+        """Return why the judge is not answering, or "". The judge role may run in another process."""
         if "judge" in self.roles:
             return self.judging.problem or ""
         return max((other.judge_problem for other in present_conditions(self.store, self.clock())), default="")
 
     def stuck_parts(self) -> dict[str, str]:
         stuck = super().stuck_parts()
-        if self.masker.problem:  # These two wait for the name model, which may be a long download.
+        if self.masker.problem:  # Both wait for the name model, which may be a long download.
             stuck = {name: text for name, text in stuck.items() if name not in ("pipeline", "judge")}
         if problem := self.pipeline.isolation.problem:
             stuck["worker"] = f"The worker has stopped skipping. {problem}"
         return stuck
 
     def why_not_ready(self) -> str:
-        """While the store is down it stays ready: the log takes traces, and a release is answered with `wait`."""
+        """Return why `/readyz` fails, or "".
+
+        A store outage is no reason: the log still takes traces, and release decisions are answered with `wait`.
+        """
         if stuck := self.stuck_parts():
             return " ".join(stuck.values())
         return self.masker.problem if "worker" in self.roles or "judge" in self.roles else ""
@@ -132,7 +135,7 @@ class Service(Intake):
         objects.put(self.store, Logout(until=expiry), login_id)
 
     def flush(self) -> None:
-        """Blocks until all that is open is stored, judged and looked at, and each new alert has been tried once."""
+        """Block until open sessions are stored and judged, the monitor has run, and each new alert was tried once."""
         self._store_all()
         self._gap_warnings.log_new()
         self._wait_for_the_judge()
@@ -146,7 +149,7 @@ class Service(Intake):
             list(pool.map(Outbox.step, self.outboxes))
 
     def forget(self, actor: str, kind: Literal["user", "session"], given_id: str) -> int:
-        """Erases by the agent's own id or by the stored one, in every service, and returns how many sessions."""
+        """Erase a subject in every service, by its raw or its stored id, and return the number of sessions erased."""
         subject = Subject(kind, stored_id(self.store, self.hasher, kind, given_id))
         self.audit(actor, f"forget_{kind}", subject.stored_id)
         return forget(subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock())
@@ -156,16 +159,16 @@ class Service(Intake):
 
     def _start_the_monitor(self) -> None:
         start = self.loops.start
-        start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every), patience=900)
-        start("watch for P0 failures", self.monitor.evaluate_urgent, pause=1, patience=300)
+        start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every), timeout=900)
+        start("watch for P0 failures", self.monitor.evaluate_urgent, pause=1, timeout=300)
         start("health check", self.health.step, pause=REPORT_EVERY)
         start("coverage check", self._gap_warnings.log_new, pause=60)
         start("erasure check", lambda: finish_recent_erasures(self.store, self.hasher, self.clock()), pause=300)
         start("pruning", lambda: prune_objects(self.store, self.clock(), self.config.retention.numbers), pause=6 * 3600)
         for number, outbox in enumerate(self.outboxes, 1):
-            start(f"delivery to webhook {number}", outbox.step, pause=1, patience=900)
+            start(f"delivery to webhook {number}", outbox.step, pause=1, timeout=900)
         if self.exporter:
-            start("verdict export", self.exporter.step, pause=10, patience=1800)
+            start("verdict export", self.exporter.step, pause=10, timeout=1800)
 
     def _open_store(self, folder: Path) -> Store:
         if not self.config.store.url:
@@ -186,8 +189,8 @@ class Service(Intake):
             super().flush()
 
     def _wait_for_the_judge(self) -> None:
-        patience = _FLUSH_PATIENCE
-        while patience > 0:
+        timeout = _FLUSH_TIMEOUT
+        while timeout > 0:
             pending = self.judging.count_pending()
             if not pending or self.judging.is_over_budget():
                 return
@@ -197,7 +200,7 @@ class Service(Intake):
                 continue
             self.loops.sleep(0.5)
             if self.judging.count_pending() >= pending:
-                patience -= time.monotonic() - began
+                timeout -= time.monotonic() - began
 
     def _close_parts(self, loops_ended: bool) -> None:
         if loops_ended:

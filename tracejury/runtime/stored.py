@@ -1,4 +1,4 @@
-"""Opens the store for a command, whether or not a service is running."""
+"""Store access for CLI commands, whether or not a service is running."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Queries verdicts set against signals, session by session."""
+"""Contingency counts of verdicts against signals, joined by session."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -7,15 +7,15 @@ from alerts.config import SignalConfig
 from tracejury.store.conditions import IN_MINUTES, Minutes, bad_ranges, current_scorers, is_bad
 from tracejury.store.connection import Store
 
-_MOST_SESSIONS = 100_000
+_MAX_SESSIONS = 100_000
 _CELLS = f"""
     WITH latest AS (
         SELECT id, revision, probability, signals,
             arrayZip(rules.criterion, rules.scorer_version, rules.status) AS ruled
-        FROM sessions WHERE {IN_MINUTES} ORDER BY started_at DESC LIMIT {_MOST_SESSIONS}),
+        FROM sessions WHERE {IN_MINUTES} ORDER BY started_at DESC LIMIT {_MAX_SESSIONS}),
         verdict.2 AS verdict_scorer, verdict.3 AS verdict_status
     SELECT verdict.1 AS criterion, name AS signal, verdict_status = 'fail' AS failing,
-        if(has(ruled, verdict), 1, probability) AS odds, count() AS sessions,
+        if(has(ruled, verdict), 1, probability) AS inclusion_probability, count() AS sessions,
         countIf({is_bad("name", "known[name]")}) AS bad
     FROM latest
     LEFT JOIN (SELECT session_id AS id, revision, groupArray((criterion, scorer_version, status)) AS judged
@@ -27,21 +27,19 @@ _CELLS = f"""
     ARRAY JOIN arrayIntersect(mapKeys(mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known),
         {{signals:Array(String)}}) AS name
     WHERE verdict_status IN ('pass', 'fail') AND has({{current_scorers:Array(String)}}, criterion || verdict_scorer)
-    GROUP BY criterion, signal, failing, odds"""
+    GROUP BY criterion, signal, failing, inclusion_probability"""
 
 
 @dataclass(slots=True, frozen=True)
 class AssociationCell:
-    """These are the sessions that have a signal, that did or did not fail a criterion, and were scored with the same
-    odds.
-    """
+    """The sessions that have a signal, grouped by criterion, verdict and inclusion probability."""
 
     criterion: str
     signal: str
     failing: bool
-    odds: float
+    inclusion_probability: float
     sessions: int
-    bad: int  # The signal is bad in this many of them.
+    bad: int  # Sessions in which the signal has a bad value.
 
 
 def association_cells(

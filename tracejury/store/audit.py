@@ -1,4 +1,4 @@
-"""Stores who read a transcript, overrode a decision or erased something."""
+"""Access records: the audit trail of transcript reads, overrides and erasures, and console logouts."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ class AuditRow:
     happened_at: float
     actor: str
     action: str
-    subject: str  # It holds stored ids only, and never the agent's own.
+    subject: str  # Stored (hashed) ids only, never raw ones.
 
 
 def write_audit(store: Store, row: AuditRow) -> None:
@@ -24,6 +24,8 @@ def audit_trail(store: Store, limit: int) -> list[AuditRow]:
 
 
 class Logout(StoredObject):
+    """An ended console login, whose cookie no process may accept again."""
+
     stored_as = LOGOUT
 
-    until: float  # The cookie expires then, and this is no longer needed.
+    until: float  # The cookie's expiry, after which this object can be pruned.

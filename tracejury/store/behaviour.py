@@ -1,4 +1,4 @@
-"""Queries how an agent behaved in some of its sessions: what it ran with, what it did, and what that cost."""
+"""Aggregates of an agent's behaviour per arm: its models and prompts, its tool calls, its latency and its cost."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -11,8 +11,8 @@ from tracejury.store.connection import Store
 from tracejury.store.sessions import MODEL_TRAIT, PROMPT_TRAIT, TOOL_SET_TRAIT
 
 _MOSTLY_PRICED = 0.9
-_MOST_NAMES = 50
-_MOST_TRANSCRIPTS = 200
+_MAX_NAMES = 50
+_MAX_TRANSCRIPTS = 200
 _HABITS = f"""
     SELECT arm.1 AS number, count() AS sessions,
         avg(turns) AS turns, avg(model_calls) AS model_calls, avg(tool_calls) AS tool_calls,
@@ -22,7 +22,7 @@ _HABITS = f"""
         if(count(s.cost) >= {_MOSTLY_PRICED} * count(), avg(s.cost), NULL) AS cost,
         sumMap(mapFromArrays(CAST(tools, 'Array(String)'), arrayMap(tool -> 1, tools))) AS tools_called,
         sumMap(mapFromArrays(setup, arrayMap(trait -> 1, setup))) AS setups,
-        groupArraySortedIf({_MOST_TRANSCRIPTS})((-toFloat64(started_at), id, if(user_id = '', id, user_id)),
+        groupArraySortedIf({_MAX_TRANSCRIPTS})((-toFloat64(started_at), id, if(user_id = '', id, user_id)),
             has_text AND arrayUniq(turn_versions) = 1) AS latest_with_text
     FROM sessions AS s
     ARRAY JOIN arrayFilter(
@@ -33,29 +33,29 @@ _HABITS = f"""
 
 
 class Habits(BaseModel):
-    """This is what one arm's sessions were like. A number is a mean for each session, and a dictionary has shares."""
+    """One arm's aggregates. Numbers are means per session unless noted, and dictionaries are shares of sessions."""
 
     sessions: int
     turns: float
     model_calls: float
     tool_calls: float
     handoffs: float
-    latency: float  # This is the median of the slowest turn's seconds.
-    slow_latency: float  # This is its 90th percentile.
+    latency: float  # Median of each session's slowest turn, in seconds.
+    slow_latency: float  # 90th percentile of the same.
     tokens: float
     cached_tokens: float
-    cost: float | None  # It is None if over a tenth of the sessions have a model with no price.
+    cost: float | None  # None if over a tenth of the sessions used a model with no price.
     tools: dict[str, float]
     models: dict[str, float]
-    prompts: dict[str, float]  # These two are kept by a keyed hash.
+    prompts: dict[str, float]  # By keyed hash, as is `tool_sets`.
     tool_sets: dict[str, float]
 
 
 class Behaviour(BaseModel):
     own: Habits
     baseline: Habits
-    changes: list[str]  # Each is a sentence.
-    prompt_diff: list[str]  # Each line begins with `-` or `+`.
+    changes: list[str]  # Sentences for display.
+    prompt_diff: list[str]  # Lines that begin with `-` or `+`.
 
 
 class Stretch(NamedTuple):
@@ -66,11 +66,11 @@ class Stretch(NamedTuple):
 
 class Observed(NamedTuple):
     habits: Habits
-    with_text: list[str]  # These are the latest sessions that have a transcript, each of another user.
+    with_text: list[str]  # Ids of the latest sessions with a transcript, one per user.
 
 
 def observe(store: Store, key: DeploymentKey, stretches: list[Stretch]) -> dict[Stretch, Observed]:
-    """Leaves out any stretch that had no session."""
+    """Return the aggregates of each range of versions and minutes that had any session."""
     span = Minutes(*key, min(item.first for item in stretches), max(item.last for item in stretches))
     arms = [(number, list(item.versions), item.first, item.last) for number, item in enumerate(stretches)]
     versions = list({version for item in stretches for version in item.versions})
@@ -90,7 +90,7 @@ def _as_habits(row: dict[str, Any]) -> Habits:
 
     def shares(counts: dict[str, int], prefix: str = "") -> dict[str, float]:
         of_the_kind = Counter({name.removeprefix(prefix): n for name, n in counts.items() if name.startswith(prefix)})
-        return {name: count / row["sessions"] for name, count in of_the_kind.most_common(_MOST_NAMES)}
+        return {name: count / row["sessions"] for name, count in of_the_kind.most_common(_MAX_NAMES)}
 
     return Habits(
         **row,

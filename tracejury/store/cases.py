@@ -1,4 +1,4 @@
-"""Stores regression cases, and the tool results that they borrow from other sessions."""
+"""Regression cases, and the tool results that they borrow from other sessions."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -49,7 +49,7 @@ class CaseSource(BaseModel):
 
 
 class Case(StoredObject):
-    """This is a confirmed failure. Exported, it is a scenario that `simulate` can play."""
+    """A confirmed failure, which is exported as a scenario for `simulate`."""
 
     stored_as = CASE
 
@@ -59,13 +59,13 @@ class Case(StoredObject):
     expected: str
     cause: CaseCause
     source: CaseSource
-    criteria: list[Any]  # Each is written as the config has it, or is only a name.
+    criteria: list[Any]  # Criteria in the config's syntax, or just their names.
     attributes: dict[str, str]
     messages: list[ChatMessage]
 
     @property
     def problem(self) -> str:
-        """This is the id of the problem that it is the case for."""
+        """The id of the problem (group of failures with one cause) that this case reproduces."""
         return Cause(self.cause.criterion, self.cause.code, self.cause.subject).id
 
 
@@ -80,7 +80,7 @@ class BorrowedResult:
 class _CaseRow:
     service: str
     environment: str
-    problem: str  # With the deployment, this is the table's key. It has the case's id.
+    problem: str  # The case's id. With the deployment, the table's key.
     session_id: str
     body: str
     created_at: float
@@ -95,7 +95,7 @@ def write_case(store: Store, case: Case, user_ids: list[str], now: float) -> Non
 
 
 def delete_case(store: Store, session: SessionKey, criterion: str) -> bool:
-    """Returns whether there was one."""
+    """Delete a session's case for a criterion, and return whether there was one."""
     given = session._asdict() | {"criterion": criterion}
     if found := store.value(f"SELECT count() FROM case_rows WHERE {_OF_ONE_ITEM}", **given):
         store.command(f"ALTER TABLE case_rows DELETE WHERE {_OF_ONE_ITEM} SETTINGS mutations_sync = 1", **given)
@@ -106,7 +106,7 @@ def stored_cases(store: Store, service: str = "") -> list[Case]:
     by_id: dict[str, Case] = {}
     for body in store.column("SELECT body FROM case_rows FINAL ORDER BY created_at, problem, service, environment"):
         case = Case.from_stored(body)
-        if case.id in by_id:  # The first release made the id of the cause alone.
+        if case.id in by_id:  # The first tracejury version derived ids from the cause alone.
             case.id = case_id(case.source.key, case.cause.criterion)
         by_id[case.id] = case
     return [case for case in by_id.values() if service in ("", case.source.service)]
@@ -117,6 +117,6 @@ def case_id(session: SessionKey, criterion: str) -> str:
 
 
 def results_near(store: Store, source: CaseSource) -> list[BorrowedResult]:
-    """Returns some results of each tool, those of the session that was nearest in time first."""
+    """Return sample results of each tool, from the sessions nearest in time first."""
     deployment = DeploymentKey(source.service, source.environment)
     return store.rows_as(BorrowedResult, _NEARBY_RESULTS, **deployment._asdict(), time=source.started_at)

@@ -1,4 +1,4 @@
-"""Holds the conditions that many queries share, each beside the type that gives its parameters."""
+"""SQL conditions that many queries share, and the types that supply their parameters."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ BY_CURRENT_SCORER = "has({current_scorers:Array(String)}, criterion || scorer_ve
 
 
 class DeploymentKey(NamedTuple):
-    """A deployment is one service in one environment. Nothing is ever compared across two."""
+    """A deployment: one service in one environment. Comparisons never cross deployments."""
 
     service: str
     environment: str
@@ -27,10 +27,7 @@ class DeploymentKey(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class Period:
-    """These are a deployment's sessions that started between two times, in seconds.
-
-    It gives `IN_PERIOD` its parameters.
-    """
+    """The parameters of `IN_PERIOD`: a deployment, and an inclusive range of session starts in Unix seconds."""
 
     service: str
     environment: str
@@ -44,10 +41,7 @@ class Period:
 
 @dataclass(slots=True, frozen=True)
 class Minutes:
-    """These are a deployment's sessions from one minute to another, both included.
-
-    It gives `IN_MINUTES` its parameters.
-    """
+    """The parameters of `IN_MINUTES`: a deployment, and an inclusive range of session starts in Unix minutes."""
 
     service: str
     environment: str
@@ -56,12 +50,12 @@ class Minutes:
 
 
 def current_scorers(versions: Mapping[str, str]) -> dict[str, list[str]]:
-    """Returns the parameter of `BY_CURRENT_SCORER`, given each criterion's scorer version."""
+    """Return the parameter of `BY_CURRENT_SCORER`, given each criterion's scorer version."""
     return {"current_scorers": [criterion + version for criterion, version in versions.items()]}
 
 
 def is_bad(name: str, value: str) -> str:
-    """Returns SQL that says whether a signal's value is in its bad range. `bad_ranges` gives the parameters."""
+    """Return SQL that tests whether a signal's value is in its bad range. `bad_ranges` supplies the parameters."""
     place = f"indexOf({{signals:Array(String)}}, {name})"
     return f"({value} >= {{bad_from:Array(Float64)}}[{place}] AND {value} < {{bad_below:Array(Float64)}}[{place}])"
 
@@ -76,17 +70,17 @@ def bad_ranges(signals: Mapping[str, SignalConfig]) -> dict[str, list[Any]]:
 
 
 def signals_with_thresholds(signals: Mapping[str, SignalConfig]) -> dict[str, SignalConfig]:
-    """Returns those whose values can be called good or bad. Latency and tokens go into histograms instead."""
+    """Return the signals whose values are good or bad. Latency and tokens go into histograms instead."""
     posted = {name: signal for name, signal in signals.items() if name not in MEASURED_SIGNALS}
     return {name: signal for name, signal in posted.items() if signal.threshold is not None}
 
 
 def batches(ids: Collection[str], size: int = _IDS_PER_QUERY) -> Iterator[list[str]]:
-    """Splits ids into lists that are short enough to be a query's parameter."""
+    """Split ids into lists that are short enough for a query parameter."""
     listed = list(ids)
     return (listed[at : at + size] for at in range(0, len(listed), size))
 
 
 def json_batches(ids: Collection[str]) -> Iterator[str]:
-    """Splits ids into parameters for `IDS`."""
+    """Split ids into JSON parameters for `IDS`."""
     return (orjson.dumps(batch).decode() for batch in batches(ids))

@@ -1,4 +1,4 @@
-"""Implements the connection to ClickHouse, and the migrations that it runs when it is opened."""
+"""The ClickHouse client, embedded or remote, and its schema migrations."""
 
 import re
 import threading
@@ -10,21 +10,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import clickhouse_connect
-from clickhouse_connect.driver import Client, options
+from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import OperationalError
 from clickhouse_connect.driver.external import ExternalData
 
 from ingest.formats.catalog import TABLES
 from tracejury.common.errors import UserError
 
-# The driver would import pandas only to ask whether our lists are data frames. That takes a third of a second.
-options.pd = None
 
 Row = TypeVar("Row")
 Result = TypeVar("Result")
 
-IN_FLIGHT = 30  # An insert may be stamped this many seconds before it is visible.
-_READ_BY_STAMP = ("session_rows", "transcript_rows", "judgement_rows", "signal_rows")
+IN_FLIGHT = 30  # Seconds by which an insert's `stored_at` may precede its becoming visible.
+_READ_BY_WATERMARK = ("session_rows", "transcript_rows", "judgement_rows", "signal_rows")
 _SLOW_INSERT_TRIES = 2
 DEFAULT_DATABASE = "tracejury"
 _TIMES_AS_NUMBERS = {"DateTime64": "int"}
@@ -33,23 +31,23 @@ _CREATE_MIGRATIONS = """CREATE TABLE IF NOT EXISTS migrations (number UInt32)
 
 
 def engine_message(error: Exception) -> str:
-    """Returns the engine's own message in one line. It may quote the query, so it is only for whoever wrote that."""
+    """Return ClickHouse's message in one line. It may quote the query, so show it only to the query's author."""
     return " ".join(str(error).rpartition("DB::Exception: ")[2].split())[:500]
 
 
 def as_replicated(statement: str) -> str:
-    """In a Replicated database, a replicated table takes its path and its replica's name from the database."""
+    """Return the DDL with Replicated table engines, which take their path and replica name from the database."""
     return re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", statement)
 
 
 class Unlogged(str):
-    """This is a `String` parameter that may be personal. A server logs a query with its parameters filled in."""
+    """A `String` parameter that may be personal, and is sent outside the query text because a server logs that."""
 
 
 class Store:
-    """Runs queries from any thread. Every method blocks, and raises a `ClickHouseError` while the store is down.
+    """A thread-safe pool of ClickHouse clients. Every query blocks, and raises `ClickHouseError` during an outage.
 
-    A column whose name ends in `_at` is a DateTime64(3) in the tables, and seconds since the epoch in Python.
+    A column whose name ends in `_at` is a DateTime64(3) in the tables, and Unix seconds in Python.
     """
 
     def __init__(self, connect: Callable[[], Client], is_a_server: bool = False) -> None:
@@ -72,7 +70,7 @@ class Store:
         return store
 
     def use(self, action: Callable[[Client], Result]) -> Result:
-        """Lends a client to the action. A client serves one thread at a time."""
+        """Run the action with a client from the pool, which no other thread uses meanwhile."""
         with self._lock:
             client = self._idle.pop() if self._idle else None
         client = client or self._connect()
@@ -89,25 +87,25 @@ class Store:
         self.use(lambda client: client.command(sql, parameters=parameters))
 
     def columns(self, sql: str, **parameters: Any) -> dict[str, Sequence[Any]]:
-        beside = None
-        if self._is_a_server:  # The embedded engine keeps no log of queries, and takes no data beside them.
-            sql, parameters, beside = _with_unlogged_as_data(sql, parameters)
+        external = None
+        if self._is_a_server:  # The embedded engine has no query log, and takes no external data.
+            sql, parameters, external = _with_unlogged_as_data(sql, parameters)
 
         def query(client: Client) -> dict[str, Sequence[Any]]:
             result = client.query(
-                sql, parameters, query_formats=_TIMES_AS_NUMBERS, column_oriented=True, external_data=beside
+                sql, parameters, query_formats=_TIMES_AS_NUMBERS, column_oriented=True, external_data=external
             )
             return dict(zip(result.column_names, result.result_columns, strict=False))
 
         return {name: _from_column(name, values) for name, values in self.use(query).items()}
 
     def column(self, sql: str, **parameters: Any) -> list[Any]:
-        """Returns the values of the query's first column."""
+        """Return the values of the query's first column."""
         columns = self.columns(sql, **parameters)
         return list(next(iter(columns.values()), ()))
 
     def value(self, sql: str, **parameters: Any) -> Any:
-        """Returns the first value of the query's first column, or None if it gives no row."""
+        """Return the first value of the query's first column, or None if there is no row."""
         return next(iter(self.column(sql, **parameters)), None)
 
     def rows(self, sql: str, **parameters: Any) -> list[dict[str, Any]]:
@@ -115,11 +113,11 @@ class Store:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def rows_as(self, row_type: Callable[..., Row], sql: str, **parameters: Any) -> list[Row]:
-        """Returns each row as a `row_type`, whose fields are named as the query's columns are."""
+        """Return each row as a `row_type`, whose fields are named after the query's columns."""
         return [row_type(**row) for row in self.rows(sql, **parameters)]
 
     def select(self, row_type: type[Row], source: str, **parameters: Any) -> list[Row]:
-        """Selects the columns that are the fields of a dataclass. `source` is all that follows FROM."""
+        """Select the columns that are the fields of a dataclass. `source` is all that follows FROM."""
         names = ", ".join(field.name for field in fields(row_type))  # type: ignore[arg-type]
         return self.rows_as(row_type, f"SELECT {names} FROM {source}", **parameters)
 
@@ -127,16 +125,16 @@ class Store:
         return self.use(lambda client: client.raw_query(sql, parameters, fmt=output_format))
 
     def read_only(self, sql: str, output_format: str) -> bytes:
-        """Runs a user's own query. The embedded engine cannot take the setting back, so it gets a new client."""
+        """Run a user's query read-only, on a new client because the embedded engine cannot unset `readonly`."""
         with self._connect() as client:
             return client.raw_query(sql, settings={"readonly": 1}, fmt=output_format)
 
     def settled_time(self) -> int:
-        """Returns a time, by the store's own clock, up to which every insert is visible."""
+        """Return a watermark, by the store's clock: every insert with an earlier `stored_at` is visible."""
         return int(self.value("SELECT toUnixTimestamp(now())")) - IN_FLIGHT
 
     def insert(self, table: str, rows: Sequence[Any]) -> None:
-        """Inserts dataclasses whose fields are the table's columns, and returns once they are on disk."""
+        """Insert dataclasses whose fields are the table's columns, and return once they are on disk."""
         if not rows:
             return
         names = tuple(field.name for field in fields(rows[0]))
@@ -150,13 +148,14 @@ class Store:
         for _ in range(_SLOW_INSERT_TRIES):
             began = time.monotonic()
             self.use(insert)
-            # Readers may have passed its stamp by now. Inserted again, it has a new one, and replaces itself.
-            if table not in _READ_BY_STAMP or time.monotonic() - began < IN_FLIGHT:
+            # After a slow insert, readers' watermarks may be past its `stored_at`. A second insert replaces the rows
+            # with a newer one.
+            if table not in _READ_BY_WATERMARK or time.monotonic() - began < IN_FLIGHT:
                 return
         raise OperationalError(f"inserts into {table} take over {IN_FLIGHT} s")
 
     def migrate(self, replicated: bool = False) -> None:
-        """Brings the tables up to date. Every statement can run twice, so an interrupted migration is run again."""
+        """Apply the missing migrations. Statements are idempotent, so an interrupted migration is simply run again."""
 
         def run(statement: str) -> None:
             self.command(as_replicated(statement) if replicated else statement)
@@ -195,12 +194,12 @@ def _to_column(name: str, rows: Sequence[Any]) -> list[Any]:
 
 
 def _with_unlogged_as_data(sql: str, parameters: dict[str, Any]) -> tuple[str, dict[str, Any], ExternalData | None]:
-    """Sends each such parameter as a table of one value, which is no part of the query's text."""
+    """Move each `Unlogged` parameter into an external table of one value, which is not part of the query text."""
     unlogged = {name: value for name, value in parameters.items() if isinstance(value, Unlogged)}
-    beside = ExternalData()
+    external = ExternalData()
     for name, value in unlogged.items():
         if f"{{{name}:String}}" in sql:
             sql = sql.replace(f"{{{name}:String}}", f"assumeNotNull((SELECT value FROM given_{name}))")
-            beside.add_file(file_name=f"given_{name}", data=value.encode(), fmt="RawBLOB", structure="value String")
+            external.add_file(file_name=f"given_{name}", data=value.encode(), fmt="RawBLOB", structure="value String")
     logged = {name: value for name, value in parameters.items() if name not in unlogged}
-    return sql, logged, beside if beside.files else None
+    return sql, logged, external if external.files else None

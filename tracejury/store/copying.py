@@ -1,4 +1,4 @@
-"""Copies every row of the embedded store to a server."""
+"""The copy of the embedded store's rows to a ClickHouse server."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,13 +23,13 @@ class Part:
 
 
 def parts_to_copy(source: Store) -> list[Part]:
-    """Stops the source's merges, so that its parts stay as they are listed."""
+    """List the source's data parts, after stopping its merges so that the list stays valid."""
     source.command("SYSTEM STOP MERGES")
     return source.rows_as(Part, _PARTS)
 
 
 def copy_parts(parts: list[Part], source: Store, target: Store) -> Iterator[int]:
-    """Yields how many rows each piece had. A row that is copied twice replaces itself, so it may be run again."""
+    """Copy the parts in chunks, and yield each chunk's row count. Safe to rerun, since copies are deduplicated."""
     audited = set(target.column("SELECT toString(sipHash64(*)) FROM audit"))  # Only this table keeps equal rows.
     for part in parts:
         step = max(1, part.rows * _BYTES_AT_A_TIME // max(part.size, _BYTES_AT_A_TIME))

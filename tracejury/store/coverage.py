@@ -1,11 +1,11 @@
-"""Stores and counts what each service's traces lacked, or had that could not be read."""
+"""Instrumentation coverage: what each service's traces lacked, and which spans could not be read."""
 
 from dataclasses import dataclass
 
 from tracejury.store.connection import Store
 from tracejury.store.sessions import PROMPT_VERSION_TRAIT
 
-# This matches the name of a Kubernetes pod, and a UUID.
+# A Kubernetes pod name, or a UUID.
 _LIKE_AN_ID = "-[a-z0-9]{6,10}-[a-z0-9]{5}$|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
 
 
@@ -17,7 +17,7 @@ class TraceGaps:
     calls: int
     versions: int
     versions_like_ids: int
-    counts: dict[str, int]  # A gap that is named `kind:detail` counts model calls, and any other counts traces.
+    counts: dict[str, int]  # Model calls for a gap named `kind:detail`, and traces for any other.
 
 
 @dataclass(slots=True, frozen=True)
@@ -29,7 +29,7 @@ class DroppedCallRow:
 
 
 def recent_trace_gaps(store: Store) -> list[TraceGaps]:
-    """Counts what the traces lacked, among the sessions that were stored in the last hour."""
+    """Count the instrumentation gaps of the sessions stored in the last hour, by deployment."""
     sql = """SELECT service, environment, sum(turns) AS traces, sum(model_calls) AS calls,
             uniq(version) AS versions, uniqIf(version, match(version, {like_an_id:String})) AS versions_like_ids,
             sumMap(CAST(gaps, 'Array(String)'), arrayMap(gap -> if(position(gap, ':') > 0, 1, turns), gaps)) AS sums,
@@ -46,7 +46,7 @@ def write_dropped_calls(store: Store, rows: list[DroppedCallRow]) -> None:
 
 
 def recent_dropped_calls(store: Store) -> list[DroppedCallRow]:
-    """Returns the commonest operations of each service in the last hour."""
+    """Return each deployment's five commonest dropped operations of the last hour."""
     sql = """SELECT service, environment, operation, sum(spans) AS spans FROM dropped_call_rows
         WHERE stored_at >= now() - 3600 GROUP BY ALL ORDER BY spans DESC, operation LIMIT 5 BY service, environment"""
     return store.rows_as(DroppedCallRow, sql)

@@ -1,4 +1,4 @@
-"""Queries which services and environments the store knows, and how much traffic each has had."""
+"""The deployments (service and environment) in the store, and their traffic."""
 
 from dataclasses import asdict, dataclass
 
@@ -6,7 +6,7 @@ from alerts.notify.routing import production
 from tracejury.store.conditions import IN_PERIOD, DeploymentKey, Period
 from tracejury.store.connection import Store
 
-# What the monitor has not counted yet was stored lately.
+# The second SELECT finds sessions that are not yet rolled up into `minute_rows`.
 _DEPLOYMENTS = """
     SELECT service, environment, max(start) AS latest FROM (
         SELECT service, environment, minute * 60 + 59 AS start FROM minute_rows
@@ -24,13 +24,13 @@ class TrafficTotals:
 
 
 def deployments(store: Store, service: str = "") -> dict[DeploymentKey, float]:
-    """Returns each deployment, of one service or of all, with the start of its latest session."""
+    """Return each deployment, of one service or of all, with the start of its latest session."""
     rows = store.rows(_DEPLOYMENTS, service=service)
     return {DeploymentKey(row["service"], row["environment"]): row["latest"] for row in rows}
 
 
 def default_environment(store: Store, service: str) -> str:
-    """Returns the only environment that the service was seen in, else its production."""
+    """Return the service's only environment, or else its production environment."""
     seen = {key.environment for key in deployments(store, service)}
     return next(iter(production(seen)), "production")
 

@@ -1,6 +1,6 @@
-"""Erases a user or a session, in a way that neither a replay nor another writer can undo.
+"""Erasure of a user or a session from the store, such that no replay or concurrent writer can undo it.
 
-An erasure first stores its marks and then deletes. A writer first inserts and then looks for marks. So whichever of the
+An erasure stores its marks (tombstones) and then deletes. A writer inserts and then checks for marks. Whichever of the
 two comes last sees the other's work, and deletes.
 """
 
@@ -23,7 +23,7 @@ CANNOT_REACH = (
     "a turn that has not yet named its user or its session, which is erased when it does",
     "counts by minute, which name nobody",
 )
-_FILES_PATIENCE = 45.0
+_FILES_TIMEOUT = 45.0
 # A case may have outlived its session's row.
 _SESSIONS_OF = """
     SELECT service, environment, id, groupUniqArrayArray(trace_ids) AS traces,
@@ -44,12 +44,12 @@ _BY_SESSION = {
     "case_rows": "session_id",
     "signal_rows": "session_id",
     "place_rows": "id",
-    "session_rows": "id",  # It is last, so that an interrupted erasure can still find the rest.
+    "session_rows": "id",  # Last, so that an interrupted erasure can still find the rest.
 }
 _REPLACED_FILES = """SELECT table, name FROM system.parts
     WHERE database = currentDatabase() AND NOT active AND table IN {tables:Array(String)}"""
 
-# It has each session, by its stored id, with the ids of its traces.
+# Trace ids, by session key with the stored id.
 ErasedSessions = dict[SessionKey, set[str]]
 
 
@@ -72,12 +72,12 @@ class _ErasedRow:
 
 
 def mark_of(key: SessionKey) -> str:
-    """An id by itself marks that id everywhere. This marks one session, as another service may use its id too."""
+    """Return the erasure mark for one deployment's session. A bare id would mark that id in every service."""
     return f"{key.id}/{key.service}/{key.environment}"
 
 
 def erased_until(store: Store, keys: Collection[str]) -> dict[str, float]:
-    """Returns the stored ids, of users or sessions, that were erased. What began before the time stays erased."""
+    """Return those of the stored ids that were erased, each with the time before which its sessions stay erased."""
     sql = f"SELECT key, max(until_at) AS until_at FROM erased_rows WHERE key IN {IDS} GROUP BY key"
     return {row["key"]: row["until_at"] for batch in json_batches(keys) for row in store.rows(sql, ids=batch)}
 
@@ -91,7 +91,7 @@ def mark(store: Store, keys: Collection[str], until: float, now: float) -> None:
 
 
 def mark_sessions(store: Store, hasher: Hasher, sessions: ErasedSessions, now: float) -> set[str]:
-    """Marks them for good, and returns their marks."""
+    """Store permanent erasure marks for the sessions and their traces, and return the marks."""
     marks: set[str] = set()
     for key, trace_ids in sessions.items():
         # A signal may name no environment. A part of a trace may come without any id, and is then known by its trace.
@@ -101,7 +101,7 @@ def mark_sessions(store: Store, hasher: Hasher, sessions: ErasedSessions, now: f
 
 
 def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
-    """Returns the stored sessions that the marks of these users and sessions cover."""
+    """Return the stored sessions that the erasure marks of these users and sessions cover."""
     marks = erased_until(store, keys)
     found: ErasedSessions = {}
     for batch in batches(marks):
@@ -114,7 +114,7 @@ def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
 
 
 def delete_sessions(store: Store, marks: Collection[str], on_every_replica: bool = False) -> None:
-    """Every replica deletes them in time. A writer does not wait for that, since one of them may be down."""
+    """Delete the marked sessions' rows. By default wait for this replica alone, since another may be down."""
     waits = f"SETTINGS mutations_sync = {2 if on_every_replica else 1}"
     for table, column in _BY_SESSION.items():
         theirs = f"""WHERE {column} IN {{ids:Array(String)}}
@@ -127,7 +127,7 @@ def delete_sessions(store: Store, marks: Collection[str], on_every_replica: bool
 
 
 def delete_marked(store: Store, hasher: Hasher, keys: Collection[str], now: float) -> None:
-    """Deletes whatever is stored of those of the users and sessions that are marked."""
+    """Delete the stored rows of those users and sessions among `keys` that have an erasure mark."""
     marks = erased_until(store, keys)
     if marks:
         of_sessions = mark_sessions(store, hasher, marked_sessions(store, marks), now)
@@ -135,7 +135,7 @@ def delete_marked(store: Store, hasher: Hasher, keys: Collection[str], now: floa
 
 
 def finish_recent_erasures(store: Store, hasher: Hasher, now: float) -> None:
-    """Deletes what is left where a process died in an erasure, or between its insert and its look for marks."""
+    """Delete the rows left by a process that died during an erasure, or between its insert and its check for marks."""
     delete_marked(store, hasher, marked_since(store, now - 86400), now)
 
 
@@ -148,8 +148,8 @@ def insert_unless_erased(store: Store, table: str, rows: Sequence[ErasableRow]) 
 
 
 def wait_for_replaced_files(store: Store) -> None:
-    """Blocks until the engine has removed the files that a mutation or a merge replaced, which still have the rows."""
-    deadline = time.monotonic() + _FILES_PATIENCE
+    """Block until ClickHouse removes the inactive parts that still contain deleted rows. Raises UserError after 45 s."""
+    deadline = time.monotonic() + _FILES_TIMEOUT
     left = _replaced_files(store)
     while left:
         if time.monotonic() > deadline:

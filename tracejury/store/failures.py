@@ -1,4 +1,4 @@
-"""Holds the query of failed sessions, which the list of sessions and the problems share so that their counts agree."""
+"""The query for failed sessions, shared by the session list and the problem list so that their counts agree."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ FAILED_SESSIONS = f"""
 
 @dataclass(slots=True, frozen=True)
 class Scorers:
-    """These say which verdicts count, and which of a session's failures is blamed. Both are by criterion."""
+    """By criterion: the scorer version whose verdicts count, and the rank that decides which failure is blamed."""
 
     versions: Mapping[str, str]
     ranks: Mapping[str, int]

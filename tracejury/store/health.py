@@ -1,4 +1,4 @@
-"""Stores what is stuck in each process, so that the monitor can alert and any console can show it."""
+"""Each process's health conditions, stored so that the monitor can alert on them and any console can show them."""
 
 from ingest.formats.catalog import PROCESS_CONDITIONS
 from ingest.formats.stored_object import StoredObject
@@ -6,19 +6,19 @@ from tracejury.store import objects
 from tracejury.store.connection import Store
 
 REPORT_EVERY = 10.0
-_FRESH_FOR = 6 * REPORT_EVERY  # After this, the process is taken to have ended.
+_REPORT_TTL = 6 * REPORT_EVERY  # Age at which a report's process is assumed to have ended.
 
 
 class ProcessConditions(StoredObject):
-    """Its key is the process's name."""
+    """A process's report of its stuck parts, keyed by the process's name."""
 
     stored_as = PROCESS_CONDITIONS
 
     process: str
     by_part: dict[str, str]
-    judge_problem: str = ""  # This says why its judge does not answer.
+    judge_problem: str = ""  # Why its judge is not answering.
     at: float
 
 
 def present_conditions(store: Store, now: float) -> list[ProcessConditions]:
-    return [item for item in objects.every(store, ProcessConditions) if now - item.at < _FRESH_FOR]
+    return [item for item in objects.every(store, ProcessConditions) if now - item.at < _REPORT_TTL]

@@ -1,4 +1,4 @@
-"""Stores incidents, and how far each webhook has been told of them."""
+"""Incidents, and the state of their delivery to each webhook."""
 
 import ast
 from typing import Any, Literal
@@ -8,24 +8,21 @@ from ingest.formats.catalog import DELIVERY, INCIDENT
 from ingest.formats.stored_object import StoredObject
 from tracejury.store.connection import Store
 
-# A subject is a topic, such as "drift", followed by what tells one such incident from another: a version, a metric.
+# An incident's identity: a topic such as "drift", then its distinguishing values, such as a version and a metric.
 Subject = tuple[str | float | bool | None, ...]
 
 
 class Incident(StoredObject):
-    """This is an alert, from the look that opens it to the look that resolves it.
-
-    Its key is its scope and the alert's id.
-    """
+    """An alert's state between the monitor evaluations that open and resolve it. Keyed by scope and alert id."""
 
     stored_as = INCIDENT
 
     subject: Subject
-    also: list[Subject] = []  # These share its alert.
+    also: list[Subject] = []  # Other subjects grouped into this alert.
     alert: Alert
-    hold: float  # It must be calm for this long before it is resolved, so that it does not flap.
+    hold: float  # Seconds that the condition must stay clear before the alert resolves, against flapping.
     calm_since: float | None = None
-    latest: float = 0  # If it is made of separate events, this is the minute of the last.
+    latest: float = 0  # Unix minute of the last event, for an incident made of events.
     events: int = 0
 
     @classmethod
@@ -39,12 +36,12 @@ class Incident(StoredObject):
 
 
 class Delivery(StoredObject):
-    """This says how far one webhook has been told of one alert. Its key is the webhook's hash and the alert's id."""
+    """The delivery state of one alert at one webhook. Keyed by the webhook's hash and the alert's id."""
 
     stored_as = DELIVERY
 
     alert: str
-    # It is `told` once the webhook knows that it fires, and `done` once that knows of its end.
+    # `told` once the firing alert is delivered, and `done` once its resolution is.
     state: Literal["due", "told", "done"] = "due"
     told_at: float = 0
     failures: int = 0
@@ -52,7 +49,7 @@ class Delivery(StoredObject):
 
 
 def stored_alerts(store: Store, resolved_after: float = 0) -> list[Alert]:
-    """Returns the open alerts and those that were resolved after a time, newest first."""
+    """Return the open alerts and those resolved after a time, newest first."""
     sql = """SELECT body FROM record_rows FINAL WHERE kind = {kind:String}
         AND ((JSONExtractFloat(body, 'alert', 'resolved_at') AS resolved) = 0 OR resolved > {after:Int64})"""
     bodies = store.column(sql, kind=INCIDENT.name, after=int(resolved_after))

@@ -1,4 +1,4 @@
-"""Stores judges' verdicts, and those that are still owed."""
+"""Judges' verdicts and token usage, and the queries for verdicts that are still pending."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -72,6 +72,8 @@ class JudgementRow:
 
 @dataclass(slots=True, frozen=True)
 class UnusedCallRow:
+    """A judge call that was paid for, and gave no verdict."""
+
     judged_at: float
     input_tokens: int
     output_tokens: int
@@ -79,7 +81,7 @@ class UnusedCallRow:
 
 
 class Shard(NamedTuple):
-    """This is one judge's share of the sessions, where several judges run."""
+    """One judge process's share of the sessions, by a hash of the session id."""
 
     number: int = 0
     of: int = 1
@@ -87,13 +89,13 @@ class Shard(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class VerdictsWanted:
-    """Every picked transcript that was created since a time should have a verdict from each of these judges."""
+    """The scope of the backlog: each picked transcript created after `since` needs a verdict from each judge."""
 
-    versions: dict[str, str]  # It has each criterion's scorer version.
+    versions: dict[str, str]  # Scorer version by criterion.
     since: float
     now: float
     shard: Shard
-    stored_since: int  # All that was stored before this is known to be judged.
+    stored_since: int  # Watermark: transcripts stored before it are known to be judged.
 
 
 @dataclass(slots=True, frozen=True)
@@ -123,13 +125,13 @@ class StatusCount:
 
 @dataclass(slots=True, frozen=True)
 class JudgeVersionsCompared:
-    """This is one version of a judge against another, on the sessions that both decided."""
+    """Two versions of a judge, compared on the sessions that both passed or failed."""
 
     other_version: str
     sessions: int
     rate: float
     other_rate: float
-    stricter: int  # It fails this many that the other passes.
+    stricter: int  # Sessions that this version fails and the other passes.
     milder: int
 
 
@@ -142,7 +144,7 @@ def write_unused_calls(store: Store, rows: list[UnusedCallRow]) -> None:
 
 
 def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, shuffle: bool) -> list[PendingVerdict]:
-    """Returns verdicts that are wanted and not stored, the newest sessions' first unless they are shuffled."""
+    """Return verdicts that are wanted and not stored, newest session first unless shuffled."""
     order = "rand()" if shuffle else "created_at DESC"
     sql = f"SELECT service, environment, session_id, criterion {_PENDING} ORDER BY {order} LIMIT {limit}"
     return store.rows_as(PendingVerdict, sql, **_parameters(wanted))
@@ -186,7 +188,7 @@ def usage(store: Store, since: float) -> JudgeUsage:
 def compare_judge_versions(
     store: Store, criterion: str, version: str, service: str = ""
 ) -> list[JudgeVersionsCompared]:
-    """Compares a judge version with each other one. The one with most sessions in common comes first."""
+    """Compare a judge version with each other one. The one with most sessions in common comes first."""
     return store.rows_as(JudgeVersionsCompared, _TWO_VERSIONS, criterion=criterion, version=version, service=service)
 
 
@@ -198,7 +200,7 @@ def judgements_of(store: Store, session: SessionRow) -> list[JudgementRow]:
 
 
 def some_passed_sessions(store: Store, span: Minutes, criterion: str, scorer_version: str, limit: int) -> list[str]:
-    """Returns the ids of sessions that a judge passed. The draw is arbitrary, and the same every time."""
+    """Return a deterministic pseudo-random sample of the ids of sessions that a judge passed."""
     sql = f"""SELECT session_id FROM judgement_rows FINAL
         WHERE {IN_MINUTES} AND criterion = {{criterion:String}} AND scorer_version = {{scorer:String}}
             AND status = 'pass'

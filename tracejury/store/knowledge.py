@@ -1,4 +1,4 @@
-"""Sets the documents that sessions retrieved against those sessions' verdicts and signals."""
+"""Failure counts by retrieved document, from the verdicts and signals of the sessions that retrieved it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -8,13 +8,13 @@ from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, Period, bad
 from tracejury.store.connection import Store
 
 LEAST_SESSIONS = 5
-_MOST_SESSIONS = 100_000
+_MAX_SESSIONS = 100_000
 ANY_DOCUMENT = ""
-# A user id that most sessions have, such as "anonymous", is no one user's.
+# A user id that most sessions share, such as "anonymous", is treated as no user id.
 _CELLS = f"""
     WITH latest AS (
         SELECT id, user_id, revision, probability, signals, documents, rules FROM sessions
-        WHERE {IN_PERIOD} AND notEmpty(documents) ORDER BY started_at DESC LIMIT {_MOST_SESSIONS}),
+        WHERE {IN_PERIOD} AND notEmpty(documents) ORDER BY started_at DESC LIMIT {_MAX_SESSIONS}),
         (SELECT if(2 * countIf(user_id = top) > count(), any(top), '')
             FROM latest, (SELECT anyHeavy(user_id) AS top FROM latest) AS commonest) AS nobody,
         mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known,
@@ -43,12 +43,12 @@ _CELLS = f"""
 
 @dataclass(slots=True, frozen=True)
 class DocumentCell:
-    """These are the sessions that retrieved one document among about as many, and in which one metric is known."""
+    """The sessions that retrieved one document and have a result for one metric, in one stratum of `breadth`."""
 
     document: str
     metric: str
     is_signal: bool
-    breadth: int  # It grows with the number of documents that a session retrieved.
+    breadth: int  # Logarithmic bucket of the number of documents that a session retrieved.
     sessions: int
     users: int
     weight: float

@@ -1,4 +1,4 @@
-"""Stores what reviewers said of sessions, and reads what has become of those sessions since."""
+"""Reviewers' labels, and the current verdicts and revisions of the labelled sessions."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -42,14 +42,14 @@ class LabelRow:
     criterion: str
     reviewer: str
     label: Literal["pass", "fail", "unsure"]
-    rubric_version: str  # This is the criterion's `label_version`.
-    source: str  # This is why it was put before the reviewer.
+    rubric_version: str  # The criterion's `label_version`.
+    source: str  # Why the review queue offered it.
     version: str
     scorer_version: str
-    verdict: str  # This is what the scorer said at the time.
+    verdict: str  # The scorer's verdict at the time.
     started_at: float
     labelled_at: float
-    revision: int  # This revision of the session was read. It is 0 if that is not known.
+    revision: int  # The session revision that the reviewer read, or 0 if unknown.
     read_steps: list[str]
 
     @property
@@ -62,7 +62,7 @@ def write_label(store: Store, label: LabelRow) -> None:
 
 
 def stored_labels(store: Store, service: str = "") -> list[LabelRow]:
-    """Returns the labels of one service or of all, in the order in which they were given."""
+    """Return the labels of one service or of all, oldest first."""
     source = "label_rows FINAL WHERE {service:String} IN ('', service) ORDER BY labelled_at, session_id, reviewer"
     return store.select(LabelRow, source, service=service)
 
@@ -76,6 +76,6 @@ def verdicts_of_the_labelled(store: Store, service: str) -> dict[VerdictKey, str
 
 
 def revisions_of_the_labelled(store: Store, service: str, now: float) -> dict[SessionKey, int]:
-    """Returns the latest revision of each labelled session that still has its text."""
+    """Return the latest revision of each labelled session that still has its text."""
     rows = store.rows(_TRANSCRIPTS, service=service, now=int(now))
     return {SessionKey(row["service"], row["environment"], row["session_id"]): row["latest"] for row in rows}

@@ -1,4 +1,4 @@
-"""Stores documents, each under a key that is a list of texts. Of two with the same kind and key, the later counts."""
+"""A key-value table of stored objects (JSON), keyed by kind and a list of strings. The last write wins."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -42,8 +42,8 @@ class _RecordRow:
     body: str
 
 
-def put(store: Store, document: StoredObject, *key: str) -> None:
-    store.insert("record_rows", [_RecordRow(document.stored_as.name, list(key), document.to_stored())])
+def put(store: Store, item: StoredObject, *key: str) -> None:
+    store.insert("record_rows", [_RecordRow(item.stored_as.name, list(key), item.to_stored())])
 
 
 def get(store: Store, kind: type[AnyObject], *key: str) -> AnyObject | None:
@@ -53,7 +53,7 @@ def get(store: Store, kind: type[AnyObject], *key: str) -> AnyObject | None:
 
 
 def every(store: Store, kind: type[AnyObject], *prefix: str) -> list[AnyObject]:
-    """Returns the documents of a kind whose keys begin with the prefix."""
+    """Return the objects of a kind whose keys begin with the prefix."""
     sql = f"""SELECT body FROM record_rows FINAL
         WHERE kind = {{kind:String}} AND arraySlice(key, 1, {len(prefix)}) = {{prefix:Array(String)}}"""
     bodies = store.column(sql, kind=kind.stored_as.name, prefix=list(prefix))
@@ -61,16 +61,16 @@ def every(store: Store, kind: type[AnyObject], *prefix: str) -> list[AnyObject]:
 
 
 class UnitOfWork:
-    """Holds the documents whose keys have some beginnings. It reads them in one query, and saves changes in one."""
+    """A cache of the objects under some key prefixes: loaded in one query, and saved in one insert."""
 
-    def __init__(self, store: Store, *beginnings: tuple[str, ...]) -> None:
+    def __init__(self, store: Store, *prefixes: tuple[str, ...]) -> None:
         self._store = store
         self._unsaved: dict[tuple[str, tuple[str, ...]], _RecordRow] = {}
         self._bodies: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
         # The bounds let the table's index find the keys.
-        ranges = [f"key >= {{from{n}:Array(String)}} AND key < {{to{n}:Array(String)}}" for n in range(len(beginnings))]
-        bounds = {f"from{n}": list(beginning) for n, beginning in enumerate(beginnings)}
-        bounds |= {f"to{n}": [*beginning[:-1], beginning[-1] + "\0"] for n, beginning in enumerate(beginnings)}
+        ranges = [f"key >= {{from{n}:Array(String)}} AND key < {{to{n}:Array(String)}}" for n in range(len(prefixes))]
+        bounds = {f"from{n}": list(prefix) for n, prefix in enumerate(prefixes)}
+        bounds |= {f"to{n}": [*prefix[:-1], prefix[-1] + "\0"] for n, prefix in enumerate(prefixes)}
         for row in store.select(_RecordRow, f"record_rows FINAL WHERE {' OR '.join(ranges)}", **bounds):
             self._bodies[row.kind][tuple(row.key)] = row.body
 
@@ -82,8 +82,8 @@ class UnitOfWork:
         bodies = self._bodies[kind.stored_as.name]
         return [kind.from_stored(body) for key, body in bodies.items() if key[: len(prefix)] == prefix]
 
-    def put(self, document: StoredObject, *key: str) -> None:
-        row = _RecordRow(document.stored_as.name, list(key), document.to_stored())
+    def put(self, item: StoredObject, *key: str) -> None:
+        row = _RecordRow(item.stored_as.name, list(key), item.to_stored())
         self._bodies[row.kind][key] = row.body
         self._unsaved[row.kind, key] = row
 
@@ -93,7 +93,7 @@ class UnitOfWork:
 
 
 def prune_objects(store: Store, now: float, keep: float) -> None:
-    """`keep` is for how many seconds sessions are kept, and so the decisions and alerts about them."""
+    """Delete obsolete objects, since their table has no TTL. `keep` is the retention of sessions, in seconds."""
     keys = []
     for kind, condition in _IS_NOT_NEEDED.items():
         sql = f"SELECT {_KEY_AS_TEXT} FROM record_rows FINAL WHERE kind = {{kind:String}} AND {condition}"

@@ -1,4 +1,4 @@
-"""Reads back what the sampler remembers, when it is first needed."""
+"""Queries that rebuild the sampler's in-memory traffic history from the store."""
 
 from collections.abc import Collection
 
@@ -7,8 +7,8 @@ from samplers.undecided import UNDECIDED_REASON, Undecided
 from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey
 from tracejury.store.connection import Store
 
-_HOURS_HELD = 72
-_LONGEST_UNDECIDED = 7 * 86400  # After this, nobody is waiting for the decision.
+_HOURS_CACHED = 72
+_LONGEST_UNDECIDED = 7 * 86400  # Age at which a release stops getting extra picks.
 _LAST_WEEK = f"""
     SELECT version, count() AS total, groupUniqArrayArray(tools) AS tools FROM sessions
     WHERE {IN_DEPLOYMENT}
@@ -31,7 +31,7 @@ _SPENT = f"""
 
 
 def load_past(store: Store, deployment: DeploymentKey) -> Past:
-    """Returns the versions and tools of the deployment's last week. `load_hours` adds its hours."""
+    """Return the versions and tools of the deployment's last week. `load_hours` adds hourly counts."""
     past = Past()
     for row in store.rows(_LAST_WEEK, **deployment._asdict()):
         past.versions[row["version"]] = row["total"]
@@ -40,11 +40,11 @@ def load_past(store: Store, deployment: DeploymentKey) -> Past:
 
 
 def load_hours(store: Store, deployment: DeploymentKey, past: Past, starts: Collection[float]) -> None:
-    """Makes sure that `past` has every hour that a session with one of these starts will look at."""
+    """Load the hourly counts that picks of sessions with these start times need, and evict old ones."""
     needed = {int(start) // 3600 for start in starts}
     needed |= {int(start - SHARE_WINDOW * 60) // 3600 for start in starts}
     spare = [number for number in past.hours if number not in needed]
-    for number in spare[:-_HOURS_HELD]:
+    for number in spare[:-_HOURS_CACHED]:
         del past.hours[number]
 
     missing = sorted(needed - past.hours.keys())
@@ -61,7 +61,7 @@ def load_hours(store: Store, deployment: DeploymentKey, past: Past, starts: Coll
 
 
 def load_undecided(store: Store, deployment: DeploymentKey, now: float) -> Undecided:
-    """Reads the monitor's decisions, and what all workers together have spent on the undecided releases."""
+    """Return the monitor's decisions, and the extra picks that all workers have spent on undecided releases."""
     undecided = Undecided()
     since = now // 86400 * 86400
     for release in store.rows(_DECISIONS, **deployment._asdict()):

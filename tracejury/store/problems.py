@@ -1,4 +1,4 @@
-"""Groups failed sessions for the list of problems, and stores what people have noted about a problem."""
+"""Queries for the problem list, which groups failed sessions by cause, and each problem's triage state."""
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
@@ -37,7 +37,7 @@ _DECIDED = f"""
 
 
 class ExampleSession(NamedTuple):
-    """This is a session that shows a problem. The best sorts first: one with a transcript, and then the newest."""
+    """An example of a problem. Those with a transcript sort first, and then the newest."""
 
     lacks_text: bool
     negated_start: int
@@ -46,25 +46,22 @@ class ExampleSession(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class FailureGroup:
-    """These are the sessions of one version and one bucket of time that had the same failures in the same order."""
+    """The sessions of one version and one time bucket that had the same failures in the same order."""
 
-    cause: Cause  # This one of them is blamed.
+    cause: Cause  # The blamed one of `causes`.
     causes: list[Cause]
     version: str
     bucket: int
     sessions: int
-    weight: float  # If only picked sessions can show a failure, they stand for this many.
+    weight: float  # Sum of inverse inclusion probabilities, for failures that only a judge finds.
     first_at: float
     last_at: float
-    rationales: list[str]  # These are up to two of the rule's different ones, with 0 for each turn's number.
+    rationales: list[str]  # Up to two distinct rationales of the rule, with turn numbers set to 0.
     examples: list[ExampleSession]
 
 
 class Suggestion(BaseModel):
-    """This is a judge's guess at the module that is at fault.
-
-    Its reason is not kept, as text would outlive its session.
-    """
+    """A judge's guess at the faulty module. Its rationale is not stored, since the text would outlive its session."""
 
     module: str
 
@@ -88,7 +85,7 @@ def failure_groups(store: Store, period: Period, scorers: Scorers) -> list[Failu
 
 
 def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
-    """Returns the number of sessions in each bucket that has any, the earliest first."""
+    """Return the session count of each non-empty time bucket, earliest first."""
     sql = (
         f"SELECT {_BUCKET} AS bucket, count() AS total FROM sessions WHERE {IN_PERIOD} GROUP BY bucket ORDER BY bucket"
     )
@@ -96,7 +93,7 @@ def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
 
 
 def callers_by_bucket(store: Store, period: Period, tools: Collection[str]) -> dict[tuple[str, int], int]:
-    """Returns, by tool and bucket, how many sessions called it."""
+    """Return how many sessions called each tool, by tool and time bucket."""
     sql = f"""SELECT tool, {_BUCKET} AS bucket, count() AS total FROM sessions ARRAY JOIN tools AS tool
         WHERE {IN_PERIOD} AND tool IN {{tools:Array(String)}} GROUP BY tool, bucket"""
     rows = store.rows(sql, **asdict(period), tools=list(tools)) if tools else []
@@ -104,6 +101,6 @@ def callers_by_bucket(store: Store, period: Period, tools: Collection[str]) -> d
 
 
 def decided_by_bucket(store: Store, period: Period, scorers: Scorers) -> dict[tuple[str, int], int]:
-    """Returns, by criterion and bucket, how many sessions have passed or failed."""
+    """Return how many sessions passed or failed, by criterion and time bucket."""
     rows = store.rows(_DECIDED, **asdict(period), **scorers.parameters())
     return {(row["metric"], row["bucket"]): row["total"] for row in rows}

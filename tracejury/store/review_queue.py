@@ -1,4 +1,4 @@
-"""Queries the verdicts that are worth a reviewer's look, and why."""
+"""The query that selects verdicts for human review, each with the reason for it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -12,9 +12,9 @@ _EACH_SOURCE = 200
 _AFTER_A_CHANGE = 10
 _LOW_CONFIDENCE = 0.7
 
-# Each reason to put a verdict before a reviewer, with its condition. An earlier one has the first claim on a verdict.
+# Each reason to review a verdict, with its SQL condition, in order of precedence.
 _SOURCES = {
-    # Thinning by weight leaves a pool in which each stands for as many sessions, so any part of it is a fair draw.
+    # Thinning by inclusion probability gives a self-weighting pool, so any part of it is an unbiased sample.
     "audit": "judged AND status IN ('pass', 'fail') AND cityHash64(criterion, id, 1) % 1000000 < 1000000 * share",
     "conflict": "status = 'pass'"
     " AND hasAny(arrayMap(rule -> criterion || ' ' || rule, broken), {overlaps:Array(String)})",
@@ -69,7 +69,7 @@ def review_candidates(
     overlaps: Iterable[tuple[str, str]],
     change_times: Iterable[float],
 ) -> list[ReviewCandidate]:
-    """Returns each verdict once for every source that claims it: the audit's in a random order, the rest newest first.
+    """Return each verdict once per source that selects it: `audit` in random order, and the rest newest first.
 
     `overlaps` pairs a judged criterion with a rule that it should agree with.
     """

@@ -1,4 +1,4 @@
-"""Finds sessions by version, failure, id or words."""
+"""Session search by version, failure, id or words, and the lookup of ids that a person typed."""
 
 import re
 import unicodedata
@@ -44,9 +44,7 @@ _SUMMARIES = f"""
         WHERE {IN_PERIOD} AND session_id IN {{listed:Array(String)}} AND status = 'fail' AND {BY_CURRENT_SCORER}
         GROUP BY ALL) AS judgements USING (id, revision)"""
 _STORED_ID = re.compile("[0-9a-f]{32}")
-_SHOWN = (
-    8  # So many digits find a stored id quickly, and tell next to nothing of an agent's own id that looks like one.
-)
+_SHOWN = 8  # Digits that find a stored id quickly, and reveal little of a raw id that looks like one.
 _BEGINNING_WITH = {
     "session": """SELECT id FROM place_rows WHERE startsWith(id, {beginning:String})
         UNION ALL SELECT left(key, 32) FROM erased_rows WHERE startsWith(key, {beginning:String})""",
@@ -59,12 +57,12 @@ _BEGINNING_WITH = {
 @dataclass(slots=True, frozen=True)
 class SessionFilter:
     version: str = ""
-    failed: str = ""  # This is a criterion, or `any`.
+    failed: str = ""  # A criterion's name, or `any`.
     cause: Cause | None = None
     with_text: bool = False
     document: str = ""
     words: str = ""
-    ids: tuple[str, ...] = ()  # These are stored ids: of sessions, users or traces.
+    ids: tuple[str, ...] = ()  # Stored ids of sessions, users or traces.
 
 
 @dataclass(slots=True, frozen=True)
@@ -91,20 +89,20 @@ class SessionPage:
 
 
 class _Match(NamedTuple):
-    start: int  # It is in milliseconds.
+    start: int  # Unix milliseconds.
     id: str
     deployment: DeploymentKey
 
 
 def ids_beginning_with(store: Store, text: str) -> list[str]:
-    """Returns the stored ids that the text is the short form of."""
+    """Return the stored session ids that begin with the text, if it has 8 to 31 hex digits."""
     if not _SHORT_ID.fullmatch(text):
         return []
     return store.column("SELECT id FROM place_rows WHERE startsWith(id, {text:String}) LIMIT 50", text=Unlogged(text))
 
 
 def periods_holding(store: Store, ids: Collection[str]) -> list[Period]:
-    """Returns the whole past of each deployment that has a session or a user with one of the stored ids."""
+    """Return an all-time period for each deployment that has a session, user or trace with one of the stored ids."""
     sql = f"SELECT DISTINCT service, environment FROM session_rows WHERE NOT removed AND {_HAS_ID}"
     return [Period(**row, since=0, until=_END_OF_TIME) for row in store.rows(sql, ids=list(ids))]
 
@@ -112,7 +110,7 @@ def periods_holding(store: Store, ids: Collection[str]) -> list[Period]:
 def list_sessions(
     store: Store, periods: list[Period], wanted: SessionFilter, scorers: Scorers, page: range
 ) -> SessionPage:
-    """Returns a page of the sessions that match, newest first."""
+    """Return a page of the matching sessions, newest first."""
     sql = f"""SELECT count() AS total,
             groupArraySorted({page.stop})((-toUnixTimestamp64Milli(started_at), hex(bitNot(id)), id)) AS newest
         FROM session_rows FINAL WHERE {" AND ".join(_conditions(wanted))}"""
@@ -151,7 +149,7 @@ def _parameters(wanted: SessionFilter) -> dict[str, Any]:
 
 
 def _pattern_of(words: str) -> str:
-    """Returns RE2 for the words in any case and spacing, however often JSON has escaped them."""
+    """Return an RE2 pattern for the words in any case and spacing, at any depth of JSON escaping."""
     spelt = ["".join(map(_pattern_of_character, word)) for word in unicodedata.normalize("NFC", words).split()]
     return "(?i)" + r"(?:\s|\\+[nrt])+".join(spelt)
 
@@ -180,7 +178,7 @@ def _summaries(store: Store, matches: list[_Match], scorers: Scorers) -> list[Se
 
 
 def stored_id(store: Store, hasher: Hasher, kind: Literal["session", "user"], given: str) -> str:
-    """Returns the id itself if it is a stored one, and otherwise what it would be stored as."""
+    """Return the id if it is already a stored one, or else its hash. It enters no query, since a server logs those."""
     if _STORED_ID.fullmatch(given) and given in store.column(_BEGINNING_WITH[kind], beginning=given[:_SHOWN]):
         return given
     return hasher.session_id(given) if kind == "session" else hasher.user_id(given)

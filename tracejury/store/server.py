@@ -1,4 +1,4 @@
-"""Implements the store on a ClickHouse server."""
+"""The store on a ClickHouse server: connection settings, database creation and the hashing key check."""
 
 import threading
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from tracejury.config import StoreConfig
 from tracejury.store import objects
 from tracejury.store.connection import DEFAULT_DATABASE, Store
 
-# Two equal inserts are two, since a record may change back. From ClickHouse 26.2 on, the last setting decides that.
+# No insert deduplication, since an object may change back. From ClickHouse 26.2 on, the last setting controls it.
 _EVERYWHERE = {"async_insert": 0, "insert_deduplicate": 0, "deduplicate_insert": "disable"}
 # An insert is acknowledged when most replicas have it, and a migration does not wait for a replica that is down.
 _ON_A_CLUSTER = {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_only_active"}
@@ -31,7 +31,7 @@ class HashingKey(StoredObject):
 
 
 def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
-    """Returns a store that is set up at the first connection that succeeds, so that a service can start without it."""
+    """Return a store that migrates at its first successful connection, so that a service can start during an outage."""
     assert config.url
     url = config.url.get_secret_value()
     database = unquote((url.path or "").strip("/")) or DEFAULT_DATABASE
@@ -73,7 +73,7 @@ def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
 
 
 def settings_for(known: Mapping[str, str], is_a_cluster: bool) -> dict[str, object]:
-    """Returns our settings, but for those that this server is too old to know. `known` has the server's own."""
+    """Return our client settings, without those that are missing from the server's own (`known`)."""
     wanted: dict[str, object] = dict(_EVERYWHERE)
     if is_a_cluster:
         wanted |= _ON_A_CLUSTER
@@ -91,7 +91,7 @@ def create_database(name: str, cluster: str | None) -> str:
 
 
 def _check_key(store: Store, hasher: Hasher) -> None:
-    """Refuses a second key, with which one conversation would be stored as two, and could not be found or erased."""
+    """Raise UserError if the store was written with another key, under which ids could not be joined or erased."""
     own = HashingKey(fingerprint=hasher.digest("fingerprint")[:8].hex())
     if not objects.get(store, HashingKey, own.fingerprint):
         objects.put(store, own, own.fingerprint)

@@ -1,4 +1,4 @@
-"""Stores sessions and their transcripts."""
+"""Session rows and transcript rows, and their queries."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,17 +11,17 @@ from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Row, Store
 from tracejury.store.exposures import Exposure
 
-# Each item of a session's `setup` begins with one of these.
+# Prefixes of the items in a session's `setup`.
 MODEL_TRAIT = "model "
 PROMPT_TRAIT = "prompt "
 TOOL_SET_TRAIT = "tool set "
-PROMPT_VERSION_TRAIT = "template "  # A tab parts the name of the prompt from its version.
+PROMPT_VERSION_TRAIT = "template "  # Followed by the prompt's name, a tab and its version.
 
 _LONGEST_TRACE = 6 * 3600
 
 
 class RuleVerdictRow(NamedTuple):
-    """This is one rule's verdict inside a session's row. The fields are those of the column `rules`, in its order."""
+    """One rule's verdict in a session's row. Field order matches the column `rules`."""
 
     criterion: str
     scorer_version: str
@@ -29,8 +29,8 @@ class RuleVerdictRow(NamedTuple):
     code: str
     rationale: str
     step: str
-    position: int  # This is the place of the blamed step in the conversation.
-    subject: str  # This is the tool or the agent of that step.
+    position: int  # Index of the blamed step in the conversation.
+    subject: str  # Tool or agent of that step.
     failed_turns: list[int]
 
     def as_verdict(self) -> Verdict:
@@ -38,7 +38,7 @@ class RuleVerdictRow(NamedTuple):
 
 
 class FailedStepRow(NamedTuple):
-    """This is a step that failed a rule. The fields are those of the column `failed_steps`, in its order."""
+    """A step that failed a rule. Field order matches the column `failed_steps`."""
 
     criterion: str
     step: str
@@ -46,20 +46,20 @@ class FailedStepRow(NamedTuple):
 
 
 class ModelUsageRow(NamedTuple):
-    """This is what a session used of one model. The fields are those of the column `usage`, in its order."""
+    """A session's usage of one model. Field order matches the column `usage`."""
 
     model: str
     calls: int
-    input_tokens: int  # These include the cached ones.
+    input_tokens: int  # Including cached tokens.
     cache_read_tokens: int
     cache_write_tokens: int
     output_tokens: int
-    cost: float | None  # It is None if the model has no price, or no tokens were recorded.
+    cost: float | None  # None if the model has no price, or no tokens were recorded.
 
 
 @dataclass(slots=True)
 class SessionRow:
-    """This is all that is kept of a session but its text. A late turn writes the row again, with a higher revision."""
+    """All that is stored of a session except its text. A late turn writes the row again, with a higher revision."""
 
     service: str
     environment: str
@@ -77,29 +77,29 @@ class SessionRow:
     tool_calls: int
     input_tokens: int
     output_tokens: int
-    latency: float  # This is the duration of the slowest turn.
-    opening_length: int  # This is the length of the user's first message.
-    signals: dict[str, float]  # These are derived from the conversation. Posted ones have their own table.
+    latency: float  # Seconds of the slowest turn.
+    opening_length: int  # Characters in the user's first message.
+    signals: dict[str, float]  # Derived from the conversation. Posted signals have their own table.
     turn_versions: list[str]
-    setup: list[str]  # It names the models, and has hashes of the prompts and tool sets.
+    setup: list[str]  # Model names, and hashes of the prompts and tool sets.
     tools: list[str]
-    documents: list[str]  # These are the masked ids of those that it retrieved.
+    documents: list[str]  # Masked ids of the retrieved documents.
     usage: list[ModelUsageRow]
     gaps: list[str]
     rules: list[RuleVerdictRow]
     failed_steps: list[FailedStepRow]
     trace_ids: list[str]
-    response_ids: list[str]  # These are hashed, and let an evaluation that names a response find its session.
-    ledger: str
-    end_states: list[EndState] = field(default_factory=list)  # A session from before format 9 has none.
-    linked_trace: str = ""  # This is the stored id of a trace whose session it would join.
-    dimensions: dict[str, str] = field(default_factory=dict)  # Releases are stratified by these, beside the segment.
+    response_ids: list[str]  # Hashed. They let an evaluation event that names a response find its session.
+    ledger: str  # The dedup index: the session's spans, without text.
+    end_states: list[EndState] = field(default_factory=list)  # Empty in rows from before format 9.
+    linked_trace: str = ""  # Stored id of a linked trace, whose session this one would join.
+    dimensions: dict[str, str] = field(default_factory=dict)  # Stratification keys besides `segment`.
     exposures: list[Exposure] = field(default_factory=list)
     turns_received: list[float] = field(default_factory=list)
     revision: int = 1
-    removed: bool = False  # Its trace has since joined a conversation.
+    removed: bool = False  # True for an orphan trace that has since joined a conversation.
     picked: bool = False
-    probability: float = 1.0
+    probability: float = 1.0  # Inclusion probability.
     base_rate: float = 1.0
     reasons: list[str] = field(default_factory=list)
     has_text: bool = False
@@ -115,14 +115,14 @@ class TranscriptRow:
     environment: str
     session_id: str
     revision: int
-    picked: bool  # If not, it is kept for reading only, and is never judged.
+    picked: bool  # False if it is kept only for reading, and never judged.
     started_at: float
     created_at: float
     expires_at: float
     steps: str
-    seen: dict[str, str]  # It has, by criterion, what a failed rule saw.
+    seen: dict[str, str]  # The masked text that each failed rule matched, by criterion.
     attributes: dict[str, str]
-    fingerprints: list[str]  # With these, later text about the session is masked as the transcript was.
+    fingerprints: list[str]  # Hashes of the masked values, by which later text is masked alike.
 
     @property
     def key(self) -> SessionKey:
@@ -132,7 +132,7 @@ class TranscriptRow:
         return load_steps(self.steps)
 
     def session(self) -> Session:
-        """Returns as much of the session as a judge reads."""
+        """Return the parts of the session that a judge reads."""
         return Session(
             key=self.key,
             version="",
@@ -155,6 +155,8 @@ class StoreTotals:
 
 @dataclass(slots=True)
 class _PlaceRow:
+    """An index entry from an id to the sort key of its row in `session_rows`."""
+
     id: str
     service: str
     environment: str
@@ -162,8 +164,8 @@ class _PlaceRow:
     expires_at: float
 
 
-def ids_holding(store: Store, trace_starts: Mapping[str, float]) -> set[str]:
-    """Returns the ids of the sessions that hold any of the traces, each given with the start of a part of it."""
+def ids_containing(store: Store, trace_starts: Mapping[str, float]) -> set[str]:
+    """Return the ids of the sessions that contain any of the traces. A span's start time bounds each search."""
     sql = """SELECT DISTINCT id FROM session_rows
         WHERE ended_at >= {since:Int64} AND hasAny(trace_ids, {traces:Array(String)})"""
     since = int(min(trace_starts.values(), default=0)) - _LONGEST_TRACE
@@ -198,12 +200,12 @@ def find_sessions(store: Store, ids: Collection[str], with_linked: bool = False)
 
 
 def _typed(row_type: Callable[..., Row], column: Iterable[Any]) -> list[Row]:
-    """Types a column of tuples, which the client reads as dictionaries."""
+    """Convert a column of named tuples, which the client returns as dictionaries."""
     return [row_type(**values) for values in column]
 
 
 def find_transcripts(store: Store, ids: Collection[str], now: float) -> dict[SessionKey, TranscriptRow]:
-    """Returns the latest revision of each transcript that has not expired."""
+    """Return the latest revision of each unexpired transcript."""
     source = """transcript_rows WHERE session_id IN {ids:Array(String)} AND expires_at > {now:UInt32}
         ORDER BY revision DESC LIMIT 1 BY service, environment, session_id"""
     rows = []
@@ -213,7 +215,7 @@ def find_transcripts(store: Store, ids: Collection[str], now: float) -> dict[Ses
 
 
 def picked_transcripts(store: Store, now: float, seconds: float) -> Iterator[tuple[SessionRow, TranscriptRow]]:
-    """Yields those that were stored in the last so many seconds, the newest first."""
+    """Yield the picked sessions stored in the last `seconds` with their transcripts, newest first."""
     sql = """SELECT session_id FROM transcript_rows WHERE picked AND created_at >= {since:UInt32}
         GROUP BY session_id ORDER BY max(started_at) DESC, session_id"""
     for batch in batches(store.column(sql, since=max(0, int(now - seconds))), size=200):
@@ -224,12 +226,12 @@ def picked_transcripts(store: Store, now: float, seconds: float) -> Iterator[tup
 
 
 def stored_services(store: Store, ids: Collection[str]) -> set[tuple[str, str]]:
-    """Returns the service and the id of each stored session that has one of the ids."""
+    """Return the service and id of each stored session that has one of the ids."""
     return {(row.service, row.id) for row in find_sessions(store, ids)}
 
 
 def find_fingerprints(store: Store, ids: Collection[str], now: float) -> dict[tuple[str, str], list[str]]:
-    """Returns those of each session that has a transcript, by its service and its id."""
+    """Return the masking fingerprints of each session that has a transcript, by service and id."""
     sql = """SELECT service, session_id, groupUniqArrayArray(fingerprints) AS known FROM transcript_rows
         WHERE session_id IN {ids:Array(String)} AND expires_at > {now:UInt32} GROUP BY service, session_id"""
     rows = [row for batch in batches(ids) for row in store.rows(sql, ids=batch, now=int(now))]
@@ -237,7 +239,7 @@ def find_fingerprints(store: Store, ids: Collection[str], now: float) -> dict[tu
 
 
 def write_sessions(store: Store, sessions: list[SessionRow], transcripts: list[TranscriptRow]) -> None:
-    """The inserts are in such an order that a crash between two leaves nothing that a replay does not put right."""
+    """Insert the rows, ordered so that a replay repairs a crash between any two inserts."""
     places = [
         _PlaceRow(known_as, row.service, row.environment, row.started_at, row.expires_at)
         for row in sessions

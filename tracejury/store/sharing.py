@@ -1,7 +1,7 @@
-"""One process holds the embedded engine. Commands reach it through a Unix socket in the data folder.
+"""Access for CLI commands to a running service's embedded store, through a Unix socket in the data folder.
 
-The engine can read and write files whatever it is told, so this is never offered over TCP; whoever can open the
-socket can already read the folder.
+Never offer this over TCP: the engine can read and write files even when read-only. Whoever can open the socket can
+already read the folder.
 """
 
 import contextlib
@@ -45,14 +45,14 @@ def share(store: Store, folder: Path) -> Iterator[None]:
             while True:
                 threading.Thread(target=answer, args=(listener.accept(),), daemon=True).start()
 
-    (folder / _SOCKET).unlink(missing_ok=True)  # A crash may have left one. We hold the folder's lock.
+    (folder / _SOCKET).unlink(missing_ok=True)  # Left by a crash, since we have the folder's lock.
     with _address(folder) as address, Listener(address, "AF_UNIX", backlog=16) as listener:
         threading.Thread(target=accept, args=(listener,), name="store socket", daemon=True).start()
         yield
 
 
 class SharedStore(Store):
-    """Stands in for the store of the service that holds the folder, and passes each query to it."""
+    """A proxy that sends each query to the service that has locked the data folder."""
 
     def __init__(self, folder: Path) -> None:
         def remote(method: str) -> Callable[..., Any]:
@@ -70,4 +70,4 @@ class SharedStore(Store):
             setattr(self, method, remote(method))
 
     def close(self) -> None:
-        """Does nothing, since no connection is held open."""
+        """Do nothing, since no connection stays open."""

@@ -1,4 +1,4 @@
-"""Stores posted signals and offline scores. Of two for the same thing, the later replaces the earlier."""
+"""Posted signals and offline scores. For the same key, the later row replaces the earlier."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping
@@ -10,7 +10,7 @@ from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 
-# Given a service, it returns that service's signals, each with its threshold.
+# A function from a service's name to its signals, each with its threshold.
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]
 
 _HIGHEST_VALUES = """
@@ -26,18 +26,19 @@ _WAITING_EVALUATIONS = """
 
 @dataclass(slots=True)
 class SignalRow:
-    """This is one posted value. One that names only a trace or a response waits with no service, under that name.
+    """One posted signal value.
 
-    If such a one is only for its sender's own service, its `environment` names that.
+    An evaluation event that names only a trace or a response has an empty `service`, and that id as `session_id`, until
+    it is linked to a session. If it may apply only to its sender's service, `environment` names that service.
     """
 
     service: str
-    environment: str  # If it is empty, the signal holds in whichever environment the session is.
+    environment: str  # Empty for any environment.
     session_id: str
     name: str
     value: float
     comment: str
-    sequence: int  # This is log time in nanoseconds.
+    sequence: int  # Ingestion time in nanoseconds.
     text_expires_at: float
     expires_at: float
 
@@ -70,7 +71,7 @@ def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineSc
 
 
 def offline_scores(store: Store) -> dict[str, list[OfflineScoreRow]]:
-    """Returns them by service."""
+    """Return all offline scores, by service."""
     sql = "SELECT service, version, criterion, passed, total, causes, sequence FROM offline_score_rows FINAL"
     scores: dict[str, list[OfflineScoreRow]] = {}
     for row in store.rows(sql):
@@ -80,7 +81,7 @@ def offline_scores(store: Store) -> dict[str, list[OfflineScoreRow]]:
 
 
 def find_signals(store: Store, services: Collection[str], session_ids: Collection[str]) -> list[SignalRow]:
-    """Returns the sessions' signals oldest first, so that the last one of a name has its value."""
+    """Return the sessions' signals oldest first, so that the last of each name is current."""
     source = f"""signal_rows WHERE service IN {{services:Array(String)}} AND session_id IN {IDS}
         ORDER BY sequence, comment != '', stored_at"""
     rows = []
@@ -90,7 +91,7 @@ def find_signals(store: Store, services: Collection[str], session_ids: Collectio
 
 
 def signal_meanings(store: Store, signals: Mapping[str, SignalConfig]) -> SignalMeanings:
-    """The result asks the store once at most. Keep it for one batch or one look, as values go on coming."""
+    """Return a cached lookup of signal thresholds. Keep it for one batch or evaluation only, as new values arrive."""
     unset = [name for name, signal in signals.items() if signal.threshold is None and name not in MEASURED_SIGNALS]
 
     @functools.cache
@@ -99,14 +100,14 @@ def signal_meanings(store: Store, signals: Mapping[str, SignalConfig]) -> Signal
 
     @functools.cache
     def of_service(service: str) -> dict[str, SignalConfig]:
-        """Gives each signal without a threshold the one that its values suggest. A stray value does not move it."""
+        """Infer each missing threshold from the signal's 99th percentile, which an outlier does not move."""
         return {**signals, **{name: signals[name].on_scale(highest().get((service, name), 1)) for name in unset}}
 
     return of_service
 
 
 def link_evaluations(store: Store, since: int) -> None:
-    """Files under its session each evaluation that named only a trace or a response, whichever was stored later."""
+    """Copy each evaluation event that names only a trace or a response to its session, whichever was stored later."""
     waiting = store.rows(_WAITING_EVALUATIONS, since=since)
     if waiting:
         store.command(_link_to_sessions("stored_at >= {since:UInt32}"), since=since)

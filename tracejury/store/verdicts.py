@@ -1,4 +1,4 @@
-"""Queries the verdicts of rules and judges together: summed for rates, and one by one for export."""
+"""Queries over rule and judge verdicts together: sums for rates and charts, and single verdicts for export."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
@@ -58,7 +58,7 @@ _STORED_AFTER = """
             > {after:Tuple(Int64, String, String, String)}
     ORDER BY stored_at, session_id, criterion, scorer_version LIMIT {limit:UInt32} WITH TIES"""
 
-# A verdict's place in the order of storing: the millisecond, its session, its criterion and its scorer version.
+# A cursor in insertion order: Unix milliseconds, session id, criterion and scorer version.
 VerdictPlace = tuple[int, str, str, str]
 _BUCKET_MINUTES = (1, 5, 10, 15, 30, 60, 120, 240, 720)
 
@@ -76,7 +76,7 @@ _RATES_OVER_TIME = f"""
 
 @dataclass(slots=True, frozen=True)
 class RateFilter:
-    """This narrows the verdicts that are summed. An empty text matches every value."""
+    """A filter on the verdicts to sum. An empty string matches every value."""
 
     version: str = ""
     criterion: str = ""
@@ -114,7 +114,7 @@ class StoredVerdict:
 
 
 def rate_sums(store: Store, period: Period, wanted: RateFilter) -> list[VerdictSums]:
-    """Sums the verdicts of each criterion, scorer version and release. A period with no service covers them all."""
+    """Sum the verdicts by criterion, scorer version and release. A period with no service covers all services."""
     found = []
     for row in store.rows(_RATE_SUMS, **asdict(period), **asdict(wanted)):
         sums = Sums(**{field.name: row.pop(field.name) for field in fields(Sums)})
@@ -123,24 +123,24 @@ def rate_sums(store: Store, period: Period, wanted: RateFilter) -> list[VerdictS
 
 
 def verdicts_stored_after(store: Store, after: VerdictPlace, settled: int, limit: int) -> list[StoredVerdict]:
-    """Returns the next verdicts in the order of storing, but for those of the last `settled` seconds."""
+    """Return the next verdicts in insertion order, except those of the last `settled` seconds."""
     since = after[0] // 1000
     return store.rows_as(StoredVerdict, _STORED_AFTER, since=since, after=after, settled=settled, limit=limit)
 
 
 @dataclass(slots=True, frozen=True)
 class RateBucket:
-    """This is one metric's weighted failure rate, for one version in one stretch of time."""
+    """One metric's weighted failure rate, for one version in one time bucket."""
 
     family: VerdictFamily
     metric: str
     scorer_version: str
     version: str
-    time: float  # This is the middle of the stretch.
+    time: float  # Middle of the bucket, in Unix seconds.
     scored: int
-    weight: float  # The verdicts stand for this many sessions.
+    weight: float  # Sum of inverse inclusion probabilities.
     rate: float
-    size: float  # This many unweighted verdicts would tell as much.
+    size: float  # Effective sample size.
 
 
 def rates_over_time(store: Store, period: Period, most_buckets: int) -> list[RateBucket]:

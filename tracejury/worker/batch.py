@@ -1,4 +1,4 @@
-"""This is the first step of closing: read all that the store already has of a batch of sessions."""
+"""The first and last steps of closing: load what is stored of a batch of sessions, and write their new rows."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,35 +14,32 @@ from tracejury.store.sessions import (
     TranscriptRow,
     find_sessions,
     find_transcripts,
-    ids_holding,
+    ids_containing,
     write_sessions,
 )
 from tracejury.store.signals import SignalRow, find_signals, write_signals
 
-_LONGEST_TURN = 3600  # The rest of a trace that was erased half-way is expected within so many seconds.
+_LONGEST_TURN = 3600  # Seconds within which the rest of a half-erased trace is expected.
 
 
 @dataclass(slots=True)
 class Batch:
-    """This is what is stored of some closing sessions.
-
-    The later steps change it in memory, and the last writes it back.
-    """
+    """A unit of work: the stored rows of some closed sessions, changed in memory and then written back."""
 
     closed: list[OpenSession]
-    stored_ids: dict[str, str]  # It has the keyed hash of each session id and trace id.
+    stored_ids: dict[str, str]  # Keyed hashes, by raw session id or trace id.
     stored_user_ids: dict[str, str]
-    subjects: set[str]  # These are the stored ids of the sessions and of their users.
+    subjects: set[str]  # Stored ids of the sessions and their users.
     erased_until: dict[str, float]
-    recent_marks: set[str] = field(default_factory=set)  # Among them are the traces that were erased while open.
-    erased: ErasedSessions = field(default_factory=dict)  # These were dropped.
+    recent_marks: set[str] = field(default_factory=set)  # Includes traces that were erased while open.
+    erased: ErasedSessions = field(default_factory=dict)  # Sessions dropped because their subject was erased.
     sessions: dict[SessionKey, SessionRow] = field(default_factory=dict)
     transcripts: dict[SessionKey, TranscriptRow] = field(default_factory=dict)
-    signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # They are by stored session id, or by trace id.
+    signals: dict[str, list[SignalRow]] = field(default_factory=dict)  # By stored session id, or trace id.
     owner_of_trace: dict[SessionKey, SessionKey] = field(default_factory=dict)
-    linked_to: dict[SessionKey, set[SessionKey]] = field(default_factory=dict)  # The key has a trace's stored id.
+    linked_to: dict[SessionKey, set[SessionKey]] = field(default_factory=dict)  # By the linked trace's stored id.
     changed: dict[SessionKey, None] = field(default_factory=dict)
-    comments: list[SignalRow] = field(default_factory=list)  # A late turn has given away a value in these.
+    comments: list[SignalRow] = field(default_factory=list)  # Comments masked again for a late turn's values.
     tally: Counter[str] = field(default_factory=Counter)
 
     def stored_key(self, key: SessionKey) -> SessionKey:
@@ -62,7 +59,7 @@ class Batch:
                 self.owner_of_trace[trace] = row.key
 
     def add(self, row: SessionRow, transcript: TranscriptRow | None) -> None:
-        """Adds a new revision of a session, to be written."""
+        """Add a new revision of a session, to be written."""
         self.remember(row)
         self.changed[row.key] = None
         if transcript:
@@ -86,7 +83,7 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     batch = Batch(closed, stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
     batch.recent_marks = marked_since(store, min(session.opened for session in closed) - _LONGEST_TURN)
 
-    owners = ids_holding(store, unnamed_trace_starts(closed))
+    owners = ids_containing(store, unnamed_trace_starts(closed))
     for row in find_sessions(store, owners.union(stored_ids.values()), with_linked=True):
         batch.remember(row)
 
@@ -103,13 +100,13 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
 
 
 def unnamed_trace_starts(closed: list[OpenSession]) -> dict[str, float]:
-    """Returns the start of each trace that may be a part of a stored conversation which it does not name."""
+    """Return the start time of each trace that has no session id, and so may belong to a stored conversation."""
     turns = [turn for session in closed if not session.named for turn in session.turns.values()]
     return {name: start_of(turn) for turn in turns for name in (turn.trace_id, turn.linked_trace) if name}
 
 
 def start_of(turn: Turn) -> float:
-    """Returns the turn's start, unless that lies after its arrival and so comes from a wrong clock."""
+    """Return the turn's start, capped at its ingestion time in case the sender's clock is ahead."""
     return min(turn.start, turn.received)
 
 
@@ -121,7 +118,7 @@ def write_batch(store: Store, batch: Batch) -> None:
 
 
 def is_stored_twice(store: Store, batch: Batch) -> bool:
-    """Says whether a trace of these sessions is now stored both by itself and in a conversation."""
+    """Return whether a trace of the batch is now stored both as an orphan trace and in a conversation."""
     closed = batch.closed
     in_conversations = [trace_id for session in closed if session.named for trace_id in session.turns]
     also_by_themselves = find_sessions(
@@ -130,5 +127,5 @@ def is_stored_twice(store: Store, batch: Batch) -> bool:
 
     by_themselves = unnamed_trace_starts(closed)
     own_ids = {batch.stored_ids[session.key.id] for session in closed if not session.named}
-    also_in_conversations = find_sessions(store, ids_holding(store, by_themselves) - own_ids)
+    also_in_conversations = find_sessions(store, ids_containing(store, by_themselves) - own_ids)
     return any(not row.removed for row in also_by_themselves + also_in_conversations)

@@ -8,8 +8,8 @@ already stored. So delivery is at least once, and each span is counted once.
 
 from collections.abc import Callable, Hashable, Mapping
 
+from ingest.formats.turns import AddressedTurn
 from ingest.log import Log
-from ingest.model import Turn
 from ingest.sessions.assembler import Assembler
 from tracejury.config import Config
 from tracejury.worker.closing import BATCH_SESSIONS, Closer
@@ -31,7 +31,7 @@ class Checkpoint:
         self,
         config: Config,
         log: Log,
-        forward: Callable[[list[Turn]], None] | None,
+        forward: Callable[[list[AddressedTurn]], None] | None,
         assemblers: Mapping[Hashable, Assembler],
         posts: PendingPosts,
         closer: Closer,

@@ -1,4 +1,4 @@
-"""Holds signals' comments until their sessions are stored, since only then is it known what to mask in them."""
+"""A buffer for signals' comments, which wait for their session's transcript to show which values to mask."""
 
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
@@ -14,12 +14,12 @@ from tracejury.store.signals import SignalRow
 
 @dataclass(slots=True, frozen=True)
 class WaitingComment:
-    row: SignalRow  # It is stored already, without its comment.
+    row: SignalRow  # Already stored, without its comment.
     raw_text: str
     raw_session_id: str
     time: float
     partition: Hashable
-    position: int  # The log keeps it from here on, for a restart to find.
+    position: int  # Log offset, which stays uncommitted while the comment waits.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -31,7 +31,7 @@ class WaitingComments:
         self._store = store
         self._masker = masker
         self._timeout = config.sessions.max_age + config.sessions.idle
-        # On Kafka another worker may have the session open, unseen.
+        # On Kafka the session may be open in another worker.
         self._unseen_timeout = self._timeout if config.log.kafka else config.sessions.idle
         self.waiting: list[WaitingComment] = []
 
@@ -42,7 +42,7 @@ class WaitingComments:
         self.waiting = list(filter(is_kept, self.waiting))
 
     def write(self, now: float, open_sessions: Collection[tuple[str, str]], is_all_closed: bool) -> None:
-        """Stores the comments whose session has text. Drops those whose session has none, or has not come in time."""
+        """Store the comments whose session has a transcript. Drop those whose session has none, or has timed out."""
         of_open_sessions: list[WaitingComment] = []
         due: list[WaitingComment] = []
         for comment in self.waiting:

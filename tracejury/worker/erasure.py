@@ -1,6 +1,6 @@
-"""Chooses which of the open sessions and traces are an erased subject's, without taking anybody else's.
+"""Erasure inside the worker: find a subject's open sessions and traces, and scrub them from the log's records.
 
-A conversation id is not proof by itself, since the guardrails of all conversations may have the same one.
+A conversation id alone is no proof of ownership, since the guardrail calls of all conversations may share one.
 """
 
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ _LONGEST_ID = 1000
 
 
 def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], hasher: Hasher) -> list[OpenPart]:
-    """Returns the subject's parts, each with the key under which it is to be marked. `stored` is what the store has."""
+    """Return the subject's open sessions and traces, each with the key for its erasure mark."""
     users = [{hasher.user_id(user) for user in part.user_ids if user} for part in parts]
     naming_the_user = [part for part, own in zip(parts, users, strict=True) if subject_id in own]
     keys_of_others = {part.key for part, own in zip(parts, users, strict=True) if own and subject_id not in own}
@@ -33,7 +33,7 @@ def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], has
         return stored_key in stored or stored_key.id == subject_id
 
     def may_only_share_the_id(part: OpenPart) -> bool:
-        """Such a part is left for now. If it is theirs after all, it is erased when it closes."""
+        """Return whether ownership is in doubt. If such a part is the subject's after all, it is erased on close."""
         is_the_id_asked_for = hasher.session_id(part.key.id) == subject_id
         is_in_doubt = part.awaits_its_id or (part.lacks_root and part.key in keys_of_others)
         return is_in_doubt and not is_the_id_asked_for
@@ -43,7 +43,7 @@ def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], has
     their_keys.update(part.key for part in naming_the_user if not may_only_share_the_id(part))
     theirs = [part for part in parts if part.key in their_keys and not may_only_share_the_id(part)]
 
-    # 2. A part that names the user and lacks its root goes by its trace too, whatever id that root will have.
+    # 2. A part that names the user and lacks its root span is also marked by trace id, whatever the root says.
     theirs += [part._replace(key=part.trace_key) for part in naming_the_user if part.lacks_root]
 
     # 3. A part with a span link goes with the session that it would have joined.
@@ -56,6 +56,8 @@ def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], has
 
 
 class Scrubber:
+    """A filter that removes an erased subject's spans, OTLP log records and signals from the log's payloads."""
+
     def __init__(self, subject_id: str, sessions: ErasedSessions, hasher: Hasher) -> None:
         self._subject_id = subject_id
         self._sessions = {(key.service, key.id) for key in sessions}
@@ -91,7 +93,7 @@ class Scrubber:
         return request.SerializeToString()
 
     def _is_theirs(self, service: str, item: Any) -> bool:
-        """Says it of a span or a log record. Of another's span, it empties the events that are theirs."""
+        """Return whether a span or log record is the subject's. In another's span, clear the subject's events."""
         if item.trace_id in self._raw_trace_ids:
             return True
         if isinstance(item, LogRecord):

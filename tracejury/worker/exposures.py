@@ -1,4 +1,4 @@
-"""Divides a session into its exposures, which `tracejury/store/exposures.py` defines."""
+"""The split of a session into exposures: the turns that one version served in one visit. Releases count these."""
 
 from collections.abc import Callable, Collection
 
@@ -6,7 +6,7 @@ from ingest.model import Session
 from tracejury.store.exposures import NO_END, Exposure
 from tracejury.store.sessions import SessionRow
 
-_VISIT_TIMEOUT = 1800.0  # Web analytics has long ended a visit after half an hour's pause.
+_VISIT_TIMEOUT = 1800.0  # Seconds of inactivity that end a visit, as in web analytics.
 
 
 def exposures_of(
@@ -45,7 +45,7 @@ def exposures_of(
                 is_mixed=len(by_version) > 1,
                 signals={},
             )
-            if turns[0] == visit[0]:  # Signals go by intention to treat, since more turns give more chances for one.
+            if turns[0] == visit[0]:  # Intention to treat, since more turns give more chances for a signal.
                 signals = merge_signals(signals_of(set(visit)), before.signals if before else {})
                 found.append(exposure._replace(signals=signals))
             else:
@@ -54,13 +54,13 @@ def exposures_of(
 
 
 def merge_signals(now: dict[str, float], earlier: dict[str, float]) -> dict[str, float]:
-    """Keep what was found in text that is now gone. How the turns ended needs no text, and may have changed."""
+    """Return each signal's maximum over two revisions. `unanswered` needs no text, so its new value wins."""
     merged = {name: max(now.get(name, 0), earlier.get(name, 0)) for name in now | earlier}
     return merged | {name: now[name] for name in now.keys() & {"unanswered"}}
 
 
 def _visits(session: Session) -> list[list[int]]:
-    """Return the numbers of each visit's turns."""
+    """Return the turn numbers of each visit."""
     visits: list[list[int]] = []
     ended = 0.0
     for number, turn in enumerate(session.turns, 1):

@@ -1,4 +1,4 @@
-"""Keeps a failure to the one record, trace or session that it is about."""
+"""Fault isolation: a record, trace or session that fails is quarantined, and the rest go on."""
 
 import logging
 from collections import Counter
@@ -18,22 +18,26 @@ logger = logging.getLogger(__name__)
 
 
 def is_outage(error: Exception) -> bool:
-    """Says whether the error would have met any input. The work is then tried again, and nothing is set aside."""
+    """Return whether any input would have met this error. The work is then retried, and nothing is quarantined."""
     is_store_error = isinstance(error, ClickHouseError) and not isinstance(error, DataError)
     return is_store_error or isinstance(error, LogFull | NewerFormat | UserError | OSError)
 
 
 @dataclass(slots=True)
 class _Streak:
-    """These are failures of one kind of work for one service, with no success between them."""
+    """Consecutive failures of one kind of work for one service."""
 
     length: int
-    positions: dict[Hashable, int]  # The log keeps each lane from here on, in case the run turns out to be our fault.
+    positions: dict[Hashable, int]  # First failed offset by partition, uncommitted in case we are at fault.
     latest: float
 
 
 class Isolation:
-    """Sets aside what fails. A long run of failures is a fault of ours, and then nothing more leaves the log."""
+    """The quarantine: a failed input is counted, logged and skipped.
+
+    A streak of `limit` failures points to a bug in tracejury. It sets `problem`, and no offset is committed past its
+    first failure, so that a fixed version can replay them all.
+    """
 
     def __init__(self, markers: CrashMarkers, limit: int, tally: Counter[str], clock: Callable[[], float]) -> None:
         self._markers = markers
@@ -44,7 +48,7 @@ class Isolation:
         self.problem = ""
 
     def attempt(self, partition: Hashable, work: Work, action: Callable[[], object]) -> bool:
-        """Runs the action, and returns whether it succeeded. It raises only in an outage."""
+        """Run the action, and return whether it succeeded. Raises only during an outage."""
         marker = marker_of(work.kind, work.service, work.id)
         if self._markers.has_crashed_twice(marker):
             self._quarantine(partition, work, "it has killed or hung the worker twice")
@@ -68,7 +72,7 @@ class Isolation:
         )
 
     def expire(self, before: float) -> None:
-        """Lets the log drop what failed in short runs that ended before a time. Those runs still count."""
+        """Allow commits past the failures of streaks whose last failure was before a time. Their lengths still count."""
         for streak in self._streaks.values():
             if streak.latest <= before and not self.problem:
                 streak.positions = {}

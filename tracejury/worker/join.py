@@ -1,6 +1,4 @@
-"""This is the second step of closing: join a session's new turns to those that are stored, so that nothing counts
-twice.
-"""
+"""The join step of closing: merge a session's new turns with its stored ones, so that no span is counted twice."""
 
 import logging
 from collections.abc import Hashable
@@ -39,16 +37,16 @@ class Base:
 
 @dataclass(slots=True, frozen=True)
 class JoinedSession:
-    key: SessionKey  # This has the stored id.
-    session: Session  # Its new turns have their raw text, and its stored ones have none.
+    key: SessionKey  # With the stored id.
+    session: Session  # New turns have raw text, and stored ones none.
     closed_at: float
     earlier: SessionRow | None
     earlier_verdicts: list[Verdict]
-    orphans: list[SessionRow]  # These were stored as sessions by themselves, before their id came.
+    orphans: list[SessionRow]  # Traces that were stored as sessions of their own, before their session id came.
     overflow_of: str
-    linked_trace: str  # This is the stored id of a trace that it links to, and that no stored session has.
-    arrived: set[str]  # These are the ids of the spans in the turns that brought news.
-    new_turns_are_complete: bool  # The turns that have just come lack no content.
+    linked_trace: str  # Stored id of a linked trace that no stored session contains.
+    arrived: set[str]  # Span ids of the turns that are new or changed.
+    new_turns_are_complete: bool
 
 
 def find_base(closed: OpenSession, batch: Batch) -> Base | None:
@@ -89,10 +87,10 @@ def join(closed: OpenSession, base: Base, batch: Batch) -> JoinedSession | None:
 
 
 def assemble(key: SessionKey, turns: list[Turn]) -> Session:
-    """Builds the conversation. If its content cannot be assembled, its counts are still kept."""
+    """Build the conversation. If its content cannot be assembled, build it without text, to keep its counts."""
     try:
         return build_session(key, turns)
-    except Exception as error:  # One session's content must not hold up the log.
+    except Exception as error:  # One session's content must not block the log.
         logger.error("The content of trace %s cannot be assembled: %s", turns[0].trace_id, describe_failure(error))
         without_text = load_dedup_index(dump_dedup_index(turns, clean_name=str))
         return build_session(key, without_text)
@@ -146,7 +144,7 @@ def absorb_orphans(joined: JoinedSession, batch: Batch) -> None:
 
 
 def split_overflow(closed: OpenSession, batch: Batch) -> list[OpenSession]:
-    """Returns the session and, as sessions by themselves, the traces that it has no more room for."""
+    """Return the session cut to `MAX_TURNS` traces, and each further trace as a session of its own."""
     key = batch.stored_key(closed.key)
     stored = set(batch.sessions[key].trace_ids) if key in batch.sessions else set()
     new = [trace_id for trace_id in closed.turns if trace_id not in stored]
@@ -163,15 +161,15 @@ def split_overflow(closed: OpenSession, batch: Batch) -> list[OpenSession]:
 
 
 def _move_text(orphan: SessionKey, conversation: SessionKey, batch: Batch) -> TranscriptRow | None:
-    """Adds a stray's steps to its conversation's transcript, and returns the empty one that replaces its own."""
+    """Move an orphan trace's steps into its conversation's transcript, and return the orphan's emptied transcript."""
     moved = batch.transcripts.get(orphan)
     if moved is None:
         return None
     kept = batch.transcripts.get(conversation)
     first, *later = sorted(filter(None, (kept, moved)), key=lambda transcript: transcript.started_at)
-    # The history that the later one inherited is the earlier one's own.
+    # The later part's inherited history repeats the earlier part's steps.
     steps = first.read_steps() + [step for part in later for step in part.read_steps() if not step.inherited]
-    # The stray's fingerprints were made with its own id, and would match nothing here.
+    # The orphan's fingerprints are keyed by its own id, and would match nothing here.
     fingerprints = kept.fingerprints if kept else []
     batch.transcripts[conversation] = replace(kept or moved, steps=dump_steps(steps), fingerprints=fingerprints)
     return emptied(moved)

@@ -1,4 +1,4 @@
-"""This is the fifth step of closing: de-identify a session that keeps its text. No raw text goes further than this."""
+"""The mask step of closing: de-identify a session that keeps its text. No raw text passes this step."""
 
 import math
 from dataclasses import replace
@@ -18,7 +18,7 @@ from tracejury.worker.join import JoinedSession
 
 
 class MaskingJob:
-    """This is the masking of a session's new text. It reads no store, so any thread can run it."""
+    """The de-identification of a session's new text. Any thread can run it, since it reads no store."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ def transcript_row(
     masker: Masker,
     config: Config,
 ) -> TranscriptRow:
-    """Joins the masked text to what is stored. It expires `retention.text` after its first revision was made."""
+    """Merge newly masked text with the stored transcript. The row expires `retention.text` after its first revision."""
     steps = masked.steps
     if earlier:
         stored_steps = earlier.read_steps()
@@ -74,14 +74,14 @@ def transcript_row(
 
 
 def comments_masked_again(signals: list[SignalRow], transcript: TranscriptRow, masker: Masker) -> list[SignalRow]:
-    """Returns the stored signals whose comment has a value that has only now been given away."""
+    """Return, masked again, the stored signals whose comment has a value that a late turn showed to be personal."""
     own = [row for row in signals if row.comment and row.service == transcript.service]
     texts = masker.mask_remembered(transcript.session_id, [row.comment for row in own], transcript.fingerprints)
     return [replace(row, comment=text) for row, text in zip(own, texts, strict=True) if text != row.comment]
 
 
 def _resent_history(session: Session) -> list[str]:
-    """Stored turns that were never masked have left no fingerprints, but a late turn mostly resends their text."""
+    """Return the history that late turns resent. It stands in for the fingerprints of turns stored without text."""
     messages = {id(message): message for call in session.operations("model") for message in call.input}
     texts = []
     for message in messages.values():

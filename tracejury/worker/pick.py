@@ -1,7 +1,4 @@
-"""This is the fourth step of closing: decide whether a session keeps its text.
-
-The odds are those of `samplers/pick.py`.
-"""
+"""The pick step of closing: decide whether a session keeps its text. `samplers/pick.py` has the sampling design."""
 
 from collections import defaultdict
 
@@ -20,19 +17,19 @@ from tracejury.store.signals import SignalMeanings, signal_meanings
 from tracejury.worker.batch import Batch, start_of
 from tracejury.worker.join import JoinedSession
 
-_DECISIONS_TTL = 15.0  # After so many seconds, they are read again.
+_DECISIONS_TTL = 15.0  # Seconds for which release decisions are cached.
 _SAME_INSTANT = 0.001  # Stored times are rounded to a millisecond.
 
 
 class Picker:
-    """Remembers each deployment's recent sessions, since the odds depend on them."""
+    """The sampler, with each deployment's recent traffic, on which inclusion probabilities depend."""
 
     def __init__(self, config: Config, store: Store, hasher: Hasher) -> None:
         self._config = config
         self._store = store
         self._hasher = hasher
         self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
-        self.one_in = 1.0  # It is 3 if this worker closes a third of the sessions.
+        self.one_in = 1.0  # 3 if this worker closes a third of the sessions.
         self._pasts: dict[DeploymentKey, Past] = {}
         self._meanings: SignalMeanings = signal_meanings(store, {})
         self._decisions_read_at: dict[DeploymentKey, float] = {}
@@ -40,7 +37,7 @@ class Picker:
         self._judges_releases = config.deidentify.store_text and any(item.priority != "P2" for item in judged)
 
     def prepare(self, batch: Batch) -> None:
-        """Loads the past that these sessions' odds depend on, and what their signals' values mean."""
+        """Load the traffic history and the signal thresholds that `pick` needs for this batch."""
         minutes: dict[DeploymentKey, set[float]] = defaultdict(set)
         for session in batch.closed:
             deployment = DeploymentKey(session.key.service, session.key.environment)
@@ -57,12 +54,13 @@ class Picker:
         self._meanings = signal_meanings(self._store, wanted)
 
     def pick(self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch) -> None:
-        """Sets the row's pick, its odds, and whether it has text."""
+        """Set the row's `picked`, its inclusion probability and `has_text`. A first close also enters the history."""
         signals = row.signals | _posted_signals(row, joined.closed_at, batch)
         risk = self._risk(row, joined.session, verdicts, signals, self._meanings(row.service))
         if earlier := joined.earlier:
-            # The pick is fixed at the first close, or its odds would depend on the future. A session that turns
-            # high-risk later still keeps its text, for reading only.
+            # The pick is fixed at the first close, or its probability would depend on the future. A session that
+            # becomes
+            # high-risk later still keeps its text, but is not judged.
             chosen = Pick(earlier.picked, earlier.probability, earlier.base_rate, tuple(earlier.reasons))
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
             keeps_text = chosen.picked or is_risky_now or (earlier.has_text and not _may_get_its_id(earlier))
@@ -75,7 +73,7 @@ class Picker:
         row.probability = chosen.probability
         row.base_rate = chosen.base_rate
         row.reasons = list(chosen.reasons)
-        # Its root may yet name a conversation that is picked, and by then the raw text is gone.
+        # Its root span may yet name a picked conversation, and by then the raw text is gone.
         keeps_text |= _may_get_its_id(row)
         row.has_text = keeps_text and self._config.deidentify.store_text
 
@@ -104,7 +102,7 @@ def _may_get_its_id(row: SessionRow) -> bool:
 
 
 def _posted_signals(row: SessionRow, closed_at: float, batch: Batch) -> dict[str, float]:
-    """Returns the values that were known when the session closed, so that a replay sees what the first run saw."""
+    """Return the signals posted before the session closed, so that a replay sees what the first run saw."""
     values = {}
     for name in (*row.trace_ids, *row.response_ids, row.id):
         for signal in batch.signals.get(name, ()):

@@ -1,4 +1,4 @@
-"""Runs the worker's loop. It reads the log into the assemblers, and commits what they have closed."""
+"""The worker's consumer loop: read the log into one assembler per partition, and commit when that is due."""
 
 import functools
 import logging
@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 
 
 class Pipeline:
-    """Reads the log and commits what closes. Whoever holds `lock` knows that no session is being written."""
+    """The log's consumer. No session is being written while a caller has `lock`."""
 
     def __init__(
         self,
@@ -68,8 +68,8 @@ class Pipeline:
         self._urgency = Urgency(config.criteria)
         self._closer = Closer(config, store, masker, self.isolation, markers, self.tally)
         self._posts = PendingPosts(config, store, masker.hasher, masker)
-        self._assemblers: dict[Hashable, Assembler] = {}  # There is one for each lane of the log.
-        self._last_read: dict[Hashable, Record] = {}  # These say where a failure happened, and have no payload.
+        self._assemblers: dict[Hashable, Assembler] = {}  # By partition.
+        self._last_read: dict[Hashable, Record] = {}  # Without payloads, to locate failures.
         self._unapplied: deque[Record] = deque()  # Read from the log, and not yet given to an assembler.
         forward = self._kafka.forward if self._kafka else None
         self._checkpoint = Checkpoint(
@@ -81,12 +81,12 @@ class Pipeline:
         return sum(len(assembler.sessions.open) for assembler in list(self._assemblers.values()))
 
     def step(self) -> bool:
-        """Reads a little of the log, commits if it is time to, and returns whether there was anything to read.
+        """Poll the log once, commit if that is due, and return whether any record was read.
 
-        If it raises, nothing is lost and nothing more is read: the next step takes up the same work. After
-        NewerFormat, every later step raises that again.
+        If it raises, nothing is lost, and the next step retries the same work before it reads more. After NewerFormat,
+        every later step raises that again.
         """
-        self._masker.get()  # Until the masker has loaded, the log waits.
+        self._masker.get()  # Raises NotReady until the masker has loaded.
         with self.lock:
             if self.stopped_by:
                 raise self.stopped_by
@@ -98,20 +98,24 @@ class Pipeline:
                 raise
 
     def flush(self) -> None:
-        """Closes and stores all that is open. The mark goes through the log, so a replay closes at the same place."""
+        """Close every open session, and block until all are stored.
+
+        The flush marker goes through the log, so a replay closes sessions at the same offset. Raises UserError after
+        `log.failures_in_a_row` quarantines in a row.
+        """
         self._masker.get()
         self._log.flush(self._step_and_commit)
         if self.isolation.problem:
             raise UserError(self.isolation.problem)
 
     def catch_up(self) -> None:
-        """Reads the embedded log up to now and stores what has closed. What is open stays open."""
+        """Read the embedded log to its end, and store the sessions that have closed. Open ones stay open."""
         if isinstance(self._log, EmbeddedLog):
             self._log.catch_up(self._step_or_wait)
             self._step_and_commit()
 
     def drop(self, subject_id: str, stored: ErasedSessions) -> ErasedSessions:
-        """Drops a marked subject from memory and from the embedded log, and returns its sessions that were open."""
+        """Remove an erased subject from memory and from the embedded log, and return its sessions that were open."""
         with self.lock:
             parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
             parts += (part_of_session(item.session) for item in self._closer.pending)
@@ -136,7 +140,7 @@ class Pipeline:
             return found
 
     def drain(self) -> None:
-        """Stores what has closed. What is open stays in the log, so that a restart does not cut sessions short."""
+        """Commit once more, at shutdown. Open sessions stay in the log, so that a restart does not cut them short."""
         with self.lock:
             if self._assemblers and not self._unapplied and not self.stopped_by:
                 self._commit()
@@ -182,14 +186,14 @@ class Pipeline:
                 self._assemblers[partition] = Assembler(
                     self._config.assembly, self._urgency.is_urgent, forwards, attempt, self.tally
                 )
-            # On Kafka, half of the lanes hold traces and the other half sessions.
+            # On Kafka, half of the partitions have spans and the other half turns.
             self._assemblers[partition].share_limits(max(1, len(partitions) // 2))
 
     def _apply_or_skip(self, record: Record) -> None:
         assembler = self._assemblers[record.partition]
         place = self._log.describe_position(record)
         try:
-            # What was due closes first, so that its failure is not taken for this record's.
+            # Close what is due first, so that its failure is not blamed on this record.
             assembler.advance(record.time)
             if record.kind != RecordKind.TICK:
                 work = Work("record", "", f"{place}, of {len(record.payload)} bytes", record.position)
@@ -227,7 +231,7 @@ class Pipeline:
     def _receive_collected(self, kind: RecordKind, record: Record) -> None:
         try:
             receive(self._log, kind, record.payload, is_json=record.payload.startswith(b"{"))
-        except BadRequest as error:  # A receiver would have refused it. However many there are, they are not our fault.
+        except BadRequest as error:  # A receiver would have refused it, so it counts towards no failure streak.
             self.tally["unreadable_records"] += 1
             logger.error("The record at %s is skipped: %s", self._log.describe_position(record), error)
 

@@ -1,4 +1,4 @@
-"""Holds posted signals, evaluation events and offline scores, on their way from the log to the store."""
+"""A buffer for posted signals, evaluation events and offline scores, between the log and the store."""
 
 from collections import Counter
 
@@ -20,7 +20,7 @@ _TRACE_TIMEOUT = 86400
 
 
 class PendingPosts:
-    """Holds posts until the next commit. Each is numbered by its log time, so that a replay gives the same rows."""
+    """Rows to write at the next commit. Each is numbered by its ingestion time, so a replay gives the same rows."""
 
     def __init__(self, config: Config, store: Store, hasher: Hasher, masker: LateMasker) -> None:
         self._config = config
@@ -55,13 +55,13 @@ class PendingPosts:
             self._scores.append(row)
 
     def take_from(self, assembler: Assembler, record: Record) -> None:
-        """Takes the evaluation events that an assembler found in a record, and its count of dropped spans."""
+        """Move the evaluation events and the counts of dropped spans from the assembler into this buffer."""
         for evaluation, time in assembler.evaluations:
             if evaluation.session_id:
                 self._add_signal(_as_signal(evaluation), record)
                 continue
             expiry = time + self._config.sessions.max_age + _TRACE_TIMEOUT
-            # Its trace may be the evaluator's own, so it waits under both names.
+            # Its trace may be the evaluator's own, so it is filed under both its trace id and its response id.
             for name in filter(None, (evaluation.trace_id, response_key(evaluation.response_id))):
                 self._signals.append(_waiting_row(evaluation, name, self._sequence(time, name), expiry))
         assembler.evaluations.clear()
@@ -80,7 +80,7 @@ class PendingPosts:
         self._dropped.clear()
 
     def _sequence(self, time: float, *about: str) -> int:
-        """Returns log time in nanoseconds, made to rise for posts about the same thing within one instant."""
+        """Return the ingestion time in nanoseconds, made unique among simultaneous posts with the same key."""
         if time != self._last_time:
             self._at_that_time.clear()
             self._last_time = time

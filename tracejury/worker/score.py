@@ -1,4 +1,4 @@
-"""This is the third step of closing: run the rules on the raw session, and make its row, which has no text."""
+"""The score step of closing: run the rules on the raw session, and build its row, which contains no text."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -35,11 +35,11 @@ from tracejury.store.sessions import (
 from tracejury.worker.exposures import exposures_of, merge_signals
 from tracejury.worker.join import JoinedSession, assemble
 
-_MAX_FAILED_STEPS = 200  # This is for each rule.
+_MAX_FAILED_STEPS = 200  # Per rule.
 
-# It masks the name of a tool, an agent or a model.
+# A function that masks the name of a tool, an agent or a model.
 CleanName = Callable[[str], str]
-_SHORT = 16  # A session of up to so many turns is scored whole at each of them.
+_SHORT = 16  # Turns up to which a session is scored whole at every turn.
 _MAX_FALSE_ALARMS = 16
 
 
@@ -52,12 +52,12 @@ class SessionScorer:
         self._names = NameCleaner(config.own_names)
 
     def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
-        """Returns the row, and the verdicts with what the rules saw, which may quote the conversation."""
+        """Return the session's row and its rule verdicts. The verdicts may quote raw text, and the row does not."""
         verdicts = self._rubric.score(joined.session, joined.earlier_verdicts, joined.new_turns_are_complete)
         row = self._row(joined, verdicts, self._names.cleaner(self._masker.get()))
         if joined.overflow_of:
             row.gaps = ["constant_id" if gap == "session_id" else gap for gap in row.gaps]
-            row.other_user_ids.append(joined.overflow_of)  # By this, it is erased with that session.
+            row.other_user_ids.append(joined.overflow_of)  # So that it is erased with the session that overflowed.
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
             row.failed_steps += self._carried_over_failures(row, joined.earlier)
@@ -66,7 +66,7 @@ class SessionScorer:
         return row, verdicts
 
     def _carried_over_failures(self, row: SessionRow, earlier: SessionRow) -> list[FailedStepRow]:
-        """Returns the earlier failures that cannot be found again, now that their text is gone."""
+        """Return earlier failed steps that still apply, but cannot be found again now that their raw text is gone."""
         final = {criterion.name for criterion in self._config.criteria if criterion.is_final}
         standing = {rule.criterion for rule in row.rules if rule.status == "fail"} & final
         found_again = {(failed.criterion, failed.step) for failed in row.failed_steps}
@@ -109,7 +109,7 @@ class SessionScorer:
         )
 
     def _signals(self, session: Session, turns: Collection[int] | None = None) -> dict[str, float]:
-        """Return the signals that the conversation shows, and those that the config sets by tools."""
+        """Return the signals derived from the conversation, and those that the config defines by tool calls."""
         tools = {step.name for step in session.own_steps("tool") if turns is None or step.turn in turns}
         by_tools = {name: signal.tools for name, signal in self._config.signals.items() if signal.tools}
         called = {name: float(any(is_named(tool, named) for tool in tools)) for name, named in by_tools.items()}
@@ -133,7 +133,7 @@ class SessionScorer:
         ]
 
     def _setup(self, session: Session, clean: CleanName) -> list[str]:
-        """Lists what the agent ran with, so that a diagnosis can say what changed."""
+        """Return the models, prompt hashes and tool set hashes in use, so that a diagnosis can say what changed."""
         calls = session.operations("model")
         prompts = {step.text for step in session.steps if step.kind == "system"}
         tool_sets = {call.tool_definitions for call in calls}
@@ -146,7 +146,7 @@ class SessionScorer:
         return sorted(setup)
 
     def _short_hash(self, text: str) -> str:
-        # Without its digits, a prompt that holds today's date is the same prompt every day.
+        # Digits are dropped, so that a prompt with today's date has the same hash every day.
         without_digits = text.encode().translate(None, b"0123456789").decode()
         return self._hasher.digest("setup", without_digits)[:4].hex()
 
@@ -160,14 +160,14 @@ def _as_revision(row: SessionRow, earlier: SessionRow) -> SessionRow:
         revision=earlier.revision + 1,
         user_id=user_id,
         other_user_ids=sorted(users - {"", user_id}),
-        # All that places a session in a count is fixed at its first close.
+        # The fields that decide which counts include a session are fixed at its first close.
         version=fuller_version(earlier.version, row.version),
         segment=earlier.segment or (row.segment if was_unfinished else ""),
         dimensions=earlier.dimensions,
         started_at=earlier.started_at,
         created_at=earlier.created_at,
         expires_at=earlier.expires_at,
-        # What was found in the earlier text is not lost with that text.
+        # Keep what was derived from the earlier raw text, which is gone.
         signals=merge_signals(row.signals, earlier.signals),
         setup=sorted({*row.setup, *earlier.setup}),
         documents=sorted({*row.documents, *earlier.documents})[:MAX_DOCUMENTS],
@@ -194,7 +194,7 @@ def _rule_row(verdict: Verdict, session: Session, clean: CleanName) -> RuleVerdi
     if finding.status == "fail":
         position, blamed, subject = locate(finding, session.steps)
         failed_turns = sorted({turn for turn, status in verdict.turns if status == "fail"})
-        if not failed_turns:  # The rule was asked of the whole session.
+        if not failed_turns:  # The rule scored the session as a whole.
             failed_turns = [blamed.turn if blamed else 1]
     return RuleVerdictRow(
         criterion=verdict.criterion,
@@ -228,11 +228,16 @@ def _with_clean_names(rationale: str, session: Session, clean: CleanName) -> str
 
 
 class Urgency:
+    """The check for open sessions that have irrevocably failed a P0 rule, and so must close without delay."""
+
     def __init__(self, criteria: Sequence[Criterion]) -> None:
         self._final_p0s = Rubric([item for item in criteria if item.priority == "P0" and item.is_final])
 
     def is_urgent(self, session: OpenSession, turn: Turn) -> bool:
-        """Scoring a long session whole at every turn would take quadratic time, so its new turn is tried first."""
+        """Return whether the session must close now, after gaining this turn.
+
+        Scoring a long session whole at every turn would take quadratic time, so the new turn is tried alone first.
+        """
         if not self._final_p0s.versions:
             return False
         length = len(session.turns)
@@ -240,7 +245,7 @@ class Urgency:
         if length > _SHORT and not has_doubled:
             if session.false_alarms >= _MAX_FALSE_ALARMS or not self._fails(session, [session.turns[turn.trace_id]]):
                 return False
-            session.false_alarms += 1  # If it is a true one, the session closes.
+            session.false_alarms += 1  # If the failure is real, the session closes and the count is moot.
         return self._fails(session, list(session.turns.values()))
 
     def _fails(self, session: OpenSession, turns: list[Turn]) -> bool:
