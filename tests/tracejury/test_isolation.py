@@ -402,7 +402,7 @@ def test_bytes_in_flight_are_bounded_and_small_requests_still_pass(start):
         refused = app.export(large, **{"content-encoding": "gzip"})
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "5")
         app.send(good(1))
-    assert app.export(large, **{"content-encoding": "gzip"}).status_code == 200 and app.service.in_flight.held == 0
+    assert app.export(large, **{"content-encoding": "gzip"}).status_code == 200 and app.service.in_flight.reserved == 0
 
 
 def test_rootless_traces_and_log_records_count_towards_the_bound(monkeypatch):

@@ -103,13 +103,13 @@ class Judging:
         midnight = self._clock() // 86400 * 86400
         return limit is not None and usage(self._store, midnight)["tokens"] >= limit
 
-    def step(self, in_a_hurry: bool = False) -> bool:
-        """Judge one batch, and return whether it gave a verdict. `in_a_hurry` skips back-off, but not Retry-After."""
+    def step(self, skip_backoff: bool = False) -> bool:
+        """Judge one batch, and return whether it gave a verdict. Retry-After is obeyed even with `skip_backoff`."""
         self._masker.get()
         if not self._is_judging.acquire(blocking=False):  # Another thread is judging, and may take long.
             return False
         try:
-            resume_at = self._retry_after if in_a_hurry else self._paused_until
+            resume_at = self._retry_after if skip_backoff else self._paused_until
             if not self.versions or self._clock() < resume_at:
                 return False
             if self.is_over_budget():

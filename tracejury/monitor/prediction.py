@@ -122,7 +122,7 @@ def _signal_counts(cells: list[AssociationCell]) -> Counts:
         minute=np.zeros(len(cells)),
         units=[cell.sessions for cell in cells],
         failed=[cell.bad for cell in cells],
-        probability=[cell.odds for cell in cells],
+        probability=[cell.inclusion_probability for cell in cells],
     )
 
 

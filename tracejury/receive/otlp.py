@@ -56,23 +56,23 @@ class InFlight:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self.held = 0
+        self.reserved = 0
 
     @contextlib.contextmanager
     def request(self) -> Iterator[Callable[[int], None]]:
         """Yield a function that reserves bytes until the block ends, and raises LogFull if there is no room."""
-        own = 0
+        own_bytes = 0
 
         def claim(size: int) -> None:
-            nonlocal own
+            nonlocal own_bytes
             with self._lock:
-                if self.held + size > (_FOR_ALL if own + size <= _SMALL else _FOR_LARGE_BODIES):
+                if self.reserved + size > (_FOR_ALL if own_bytes + size <= _SMALL else _FOR_LARGE_BODIES):
                     raise LogFull("too many large requests are being received at once")
-                self.held += size
-                own += size
+                self.reserved += size
+                own_bytes += size
 
         try:
             yield claim
         finally:
             with self._lock:
-                self.held -= own
+                self.reserved -= own_bytes

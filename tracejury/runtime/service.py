@@ -195,7 +195,7 @@ class Service(Intake):
             if not pending or self.judging.is_over_budget():
                 return
             began = time.monotonic()
-            has_judged = "judge" in self.roles and self.judging.step(in_a_hurry=True)
+            has_judged = "judge" in self.roles and self.judging.step(skip_backoff=True)
             if has_judged or self.judging.count_pending() < pending:
                 continue
             self.loops.sleep(0.5)

@@ -17,7 +17,6 @@ from clickhouse_connect.driver.external import ExternalData
 from ingest.formats.catalog import TABLES
 from tracejury.common.errors import UserError
 
-
 Row = TypeVar("Row")
 Result = TypeVar("Result")
 

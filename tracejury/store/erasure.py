@@ -148,7 +148,7 @@ def insert_unless_erased(store: Store, table: str, rows: Sequence[ErasableRow]) 
 
 
 def wait_for_replaced_files(store: Store) -> None:
-    """Block until ClickHouse removes the inactive parts that still contain deleted rows. Raises UserError after 45 s."""
+    """Block until ClickHouse removes the inactive parts that still have deleted rows. Raises UserError on timeout."""
     deadline = time.monotonic() + _FILES_TIMEOUT
     left = _replaced_files(store)
     while left:

@@ -101,7 +101,7 @@ def ids_beginning_with(store: Store, text: str) -> list[str]:
     return store.column("SELECT id FROM place_rows WHERE startsWith(id, {text:String}) LIMIT 50", text=Unlogged(text))
 
 
-def periods_holding(store: Store, ids: Collection[str]) -> list[Period]:
+def periods_containing(store: Store, ids: Collection[str]) -> list[Period]:
     """Return an all-time period for each deployment that has a session, user or trace with one of the stored ids."""
     sql = f"SELECT DISTINCT service, environment FROM session_rows WHERE NOT removed AND {_HAS_ID}"
     return [Period(**row, since=0, until=_END_OF_TIME) for row in store.rows(sql, ids=list(ids))]

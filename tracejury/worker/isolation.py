@@ -72,7 +72,7 @@ class Isolation:
         )
 
     def expire(self, before: float) -> None:
-        """Allow commits past the failures of streaks whose last failure was before a time. Their lengths still count."""
+        """Allow commits past the streaks whose last failure was before a time. Their lengths still count."""
         for streak in self._streaks.values():
             if streak.latest <= before and not self.problem:
                 streak.positions = {}

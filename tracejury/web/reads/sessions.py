@@ -21,7 +21,7 @@ from tracejury.store.search import (
     SessionPage,
     ids_beginning_with,
     list_sessions,
-    periods_holding,
+    periods_containing,
     stored_id,
 )
 from tracejury.store.sessions import FailedStepRow, SessionRow, find_sessions, find_transcripts
@@ -107,7 +107,7 @@ def search_sessions(running: Service, caller: Caller, period: Period, query: Ses
         ids = [stored_id(store, running.hasher, "session", text), stored_id(store, running.hasher, "user", text)]
         ids += ids_beginning_with(store, text.lower())
         ids += [text.lower()] if _TRACE_ID.fullmatch(text) else []
-        holding = [found for found in periods_holding(store, ids) if caller.may_use(found.service)]
+        holding = [found for found in periods_containing(store, ids) if caller.may_use(found.service)]
         periods = holding or periods
         # A user's id may be an ordinary word, such as "admin".
         wanted = replace(wanted, ids=tuple(ids) if holding else (), words=text if text.isalpha() or not holding else "")
