@@ -34,7 +34,7 @@ def test_a_failed_commit_is_logged_once_with_its_frames_and_its_position(start, 
     loops.stop()
     (message,) = caplog.messages
     assert "The pipeline failed at log file 000000000001.log" in message and "KeyError" in message
-    assert re.search(r'pipeline\.py", line \d+, in _commit\n.*in fail_with_text', message)
+    assert re.search(r'checkpoint\.py", line \d+, in commit\n.*in fail_with_text', message)
     assert SECRET not in message
     assert loops.problems == {"pipeline": "KeyError"}
 

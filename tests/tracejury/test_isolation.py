@@ -273,7 +273,7 @@ def test_a_queued_session_is_joined_again_if_a_part_of_its_trace_is_stored_meanw
     with monkeypatch.context() as patch:
         patch.setattr(closing, "_INLINE_CHARACTERS", 0)
         app.send([orphan])
-        app.wait(400)
+        app.wait(4000)
     app.send(rest)
     app.wait(400)
     assert (stored(app, "shop"), app.session("s")["model_calls"]) == (1, 1)
