@@ -11,11 +11,11 @@ demo: $(RUNNABLE)
 	$(BIN)/tracejury demo $(ARGS)
 
 quick: $(READY)
-	TRACEJURY_TEST_QUICK=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -rfE $(ARGS)
+	TRACEJURY_TEST_QUICK=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -rfE $(ARGS)
 
 # Many of these tests wait for another process, so three at a time keep two cores busy.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

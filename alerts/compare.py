@@ -19,6 +19,7 @@ _PATH_POINTS = 80
 _SURELY_MISSED = 5  # Expected number of verdicts or values from which having none counts as a gap.
 _SURELY_POSTED = 20  # Sessions after which a signal with no values counts as never posted.
 _MOSTLY = 0.5
+_FEW_CORRECTIONS = 0.05
 
 
 def compare_side_by_side(
@@ -109,6 +110,25 @@ def _test_segments(
         result.leans = "worse"
 
 
+def with_unmatched(result: Comparison, unmatched: Counts, baseline: Counts, standard: Standard) -> Comparison:
+    """Test the candidate's sessions that have no baseline in their stratum against the whole baseline.
+
+    Their segments may just be harder, so they can only make the result trend worse.
+    """
+    if result.worse or not (unmatched.scored and baseline.scored):
+        return result
+    if p_of_worse(unmatched, baseline, standard.ratio) < standard.trend_level * SEGMENTS_SHARE:
+        name = "segments with no like baseline"
+        result.segments.append(SegmentResult(name=name, own=_side(unmatched), baseline=_side(baseline), proven=False))
+        result.leans = "worse"
+    return result
+
+
+def has_only_failures(*arms: Counts) -> bool:
+    """Return whether only a signal's bad values are posted, apart from a few corrections."""
+    return bool(sum(arm.passed.sum() for arm in arms) <= _FEW_CORRECTIONS * sum(arm.failed.sum() for arm in arms))
+
+
 def allow_for_missing(among_values: Comparison, bad_of_all: Comparison, without_good: Comparison) -> Comparison:
     """Drop those findings on an outcome that do not survive an intention-to-treat analysis.
 
@@ -117,7 +137,6 @@ def allow_for_missing(among_values: Comparison, bad_of_all: Comparison, without_
     """
     result = among_values.model_copy()
     result.worse &= bad_of_all.worse
-    result.may_be_gross = bad_of_all.may_be_gross
     if without_good.own.rate >= without_good.baseline.rate:
         result.better = False
         result.leans = None if result.leans == "better" else result.leans
@@ -128,7 +147,11 @@ def compare_over_time(
     blank: Comparison, candidate: Counts, before: Counts, standard: Standard, tests_non_inferiority: bool
 ) -> Comparison:
     """Complete the before-and-after comparison `blank`. The caller sets `worse`, from the drift diagnosis."""
+    scored = before.scored
+    if (reweighted := before.weighted_like(candidate)).scored:
+        before = reweighted
     result = _with_rates(blank, candidate, before, standard)
+    result.baseline.scored = scored
     if candidate.scored and before.scored:
         result.difference = _as_difference(difference_over_time(candidate, before))
         result.is_large = not standard.large_rise or result.difference.low > 100 * standard.large_rise

@@ -137,7 +137,7 @@ def _hold(evidence: ReleaseEvidence) -> Ruling | None:
         is_trade_off = worse[0].only_in_segments and worse[0].better
         return _held("trade_off" if is_trade_off else _HOLDS[worse[0].role], worse)
     failed = next((check for check in evidence.checks if check.state == "failed"), None)
-    return _held(failed.name, check=failed) if failed and evidence.standing == "wait" else None
+    return _held(failed.name, check=failed) if failed else None
 
 
 def _promote_or_wait(evidence: ReleaseEvidence) -> Ruling:

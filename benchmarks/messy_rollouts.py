@@ -98,7 +98,7 @@ def evaluations(scenario, seed):
     store = NoStore()
     unit_of_work = UnitOfWork(store, KEY)
     if scenario.declares_share:
-        unit_of_work.put(Declaration(share=scenario.share), *KEY, "2")
+        unit_of_work.put(Declaration().with_share(scenario.share, 0), *KEY, "2")
     for minute in range(scenario.looks_every + 1, scenario.minutes + 2, scenario.looks_every):
         now = 60.0 * (ORIGIN + minute)
         store.traffic = traffic.where(traffic.minute < minute - IDLE)

@@ -135,3 +135,14 @@ def visit(start, page):
             return page.locator("main")
 
         yield visit
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each file's tests in one process, but all that need Kafka in the same one, so that one broker starts."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        needs_kafka = (
+            "broker" in item.fixturenames or parameters.get("on_kafka") or "kafka" in map(str, parameters.values())
+        )
+        item.add_marker(pytest.mark.xdist_group("kafka" if needs_kafka else item.path.stem))

@@ -101,20 +101,27 @@ def choose_baseline(
 ) -> str | None:
     """Return the baseline of a version, or None if it has none.
 
-    A feature flag's control variant comes first. Among older versions that serve concurrently, the last promoted is
-    chosen, or else the earliest. If none serves, the replaced one is. A rolled-back version is the last resort.
+    Older versions with the same feature flag variant come first, and then that flag's control variant. Among those that
+    serve concurrently, the last promoted is chosen, or else the earliest. If none serves, the replaced one is. A
+    rolled-back version is the last resort.
     """
     served = traffic[version]
     older = order[: order.index(version)]
-    if control := control_of(version, older):
-        return control
+    service_version, _, variant = version.partition("+")
+    if variant.lower() in _CONTROL_VARIANTS:
+        # Sessions that never evaluate the flag take another path, with the same code.
+        older = [name for name in older if name != service_version]
     overlapping = [name for name in older if cutover(served, traffic[name]) > served.first]
     sessions = {name: traffic[name].total_between(served.first, served.last) for name in overlapping}
     most = max(sessions.values(), default=0)
     served_beside = [name for name in overlapping if sessions[name] > _STRAGGLER_SHARE * most]
     still_serving = [name for name in served_beside if not is_quiet(traffic[name].between(0, served.last), served)]
 
-    if sound := [name for name in still_serving if name not in rolled_back]:
+    sound = [name for name in still_serving if name not in rolled_back]
+    same_variant = [name for name in sound if name.partition("+")[2] == variant]
+    if not same_variant and (control := control_of(version, older)):
+        return control
+    if sound := same_variant or sound:
         trusted = [name for name in sound if name in promoted]
         return max(trusted, key=lambda name: promoted[name]) if trusted else sound[0]
     if replaced := [name for name in served_beside if name not in rolled_back]:

@@ -1,14 +1,17 @@
 """Validity tests for a comparison: sample ratio mismatch, covariate imbalance, and clustering by user."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr, logsumexp
 
 from alerts.stats.counts import Array, Counts, Stratum
+from alerts.stats.rates import difference_z
 
+OTHER_SEGMENTS = "(other)"  # The value that stands for all small segments of a dimension.
 # Routers miss their weight by a few points, so only a version with a quarter fewer sessions has a mismatch.
 TOLERATED_SHORTFALL = 0.25
 _SHORTFALLS = np.array([0.9, 0.75, 0.5, 0.2])  # Alternatives, as further ratios of the tolerated odds.
@@ -27,13 +30,67 @@ class SampleRatio(NamedTuple):
     p_value: float
 
 
-def sample_ratio(candidate: int, others: int, share: float) -> SampleRatio:
-    """Test for a sample ratio mismatch against all other versions, both sequentially and with a fixed sample."""
-    share = min(share, 0.99)  # Even after a cut-over, older versions have stragglers.
+def sample_ratio(periods: Sequence[tuple[int, int, float]]) -> SampleRatio:
+    """Test for a sample ratio mismatch, both sequentially and with a fixed sample.
+
+    Each period has the candidate's sessions, all versions' sessions, and the candidate's declared share.
+    """
+    candidate, total, share = np.array(periods, dtype=float).T
+    share = np.minimum(share, 0.99)  # Even after a cut-over, older versions have stragglers.
     odds = (1 - TOLERATED_SHORTFALL) * share / (1 - share)
-    log_ratios = candidate * np.log(_SHORTFALLS) - (candidate + others) * np.log((1 + _SHORTFALLS * odds) / (1 + odds))
+    log_ratios = candidate.sum() * np.log(_SHORTFALLS) - np.log((1 + _SHORTFALLS[:, None] * odds) / (1 + odds)) @ total
     log_e = float(logsumexp(log_ratios)) - math.log(len(_SHORTFALLS))
-    return SampleRatio(math.exp(min(log_e, 700)), float(bdtr(candidate, candidate + others, odds / (1 + odds))))
+    least_share = np.average(odds / (1 + odds), weights=total)
+    return SampleRatio(math.exp(min(log_e, 700)), float(bdtr(candidate.sum(), int(total.sum()), least_share)))
+
+
+class Matching(NamedTuple):
+    """The strata within which two arms can be compared."""
+
+    strata: list[Stratum]
+    indices: Array  # Into `strata`, for each original stratum.
+    matched: Array  # Indices of the strata that have a valid baseline.
+
+    def split(self, counts: Counts) -> tuple[Counts, Counts]:
+        """Return the counts in the matched strata, and the rest."""
+        counts = replace(counts, stratum=self.indices[counts.stratum])
+        is_matched = np.isin(counts.stratum, self.matched)
+        return counts.where(is_matched), counts.where(~is_matched)
+
+
+def match_strata(
+    strata: Sequence[Stratum], candidate: Counts, baseline: Counts, ignored: Collection[str] = ()
+) -> Matching:
+    """Match two arms' strata, given their session counts, without the `ignored` dimensions.
+
+    A dimension that the baseline never reports is ignored too. The pool of small segments is matched only if both arms
+    have the same share of it, since it may otherwise have different segments in each.
+    """
+    reported = {name for index in np.unique(baseline.stratum) for name, value in strata[index] if value}
+    kept = (reported | _DEFAULT_VALUES.keys()) - set(ignored)
+    reduced: dict[Stratum, int] = {}
+    indices = [
+        reduced.setdefault(tuple(item for item in stratum if item[0] in kept), len(reduced)) for stratum in strata
+    ]
+    matching = Matching(list(reduced), np.array(indices), np.arange(len(reduced)))
+    arms = matching.split(candidate)[0], matching.split(baseline)[0]
+    pool = np.array([index for stratum, index in reduced.items() if OTHER_SEGMENTS in dict(stratum).values()])
+    is_pool_unequal = len(pool) and mix_difference(*arms, [Segment(OTHER_SEGMENTS, pool)])
+    return matching._replace(matched=np.setdiff1d(arms[1].stratum, pool if is_pool_unequal else []))
+
+
+def lost_dimensions(strata: Sequence[Stratum], candidate: Counts, baseline: Counts) -> set[str]:
+    """Return the dimensions that the candidate loses with its root spans, given both arms' unanswered sessions.
+
+    Stratifying by one of those would compare only the turns that the candidate happened to finish.
+    """
+    lost = set()
+    for name in {name for stratum in strata for name, _ in stratum} - _DEFAULT_VALUES.keys():
+        without = np.array([index for index, stratum in enumerate(strata) if not dict(stratum).get(name)])
+        here, there = (float(arm.in_strata(without).failed.sum()) / max(1, arm.total) for arm in (candidate, baseline))
+        if here and baseline.total and difference_z(here, candidate.total, there, baseline.total) >= _CONVINCING_Z:
+            lost.add(name)
+    return lost
 
 
 class Segment(NamedTuple):

@@ -13,12 +13,17 @@ from ingest.sessions.shown_answers import hide_rejected_drafts, use_shown_answer
 from ingest.sessions.side_calls import mark_side_calls
 from ingest.sessions.steps import StepBuilder
 
+VISIT_TIMEOUT = 1800.0  # Seconds of pause, as is usual in web analytics.
+
 
 def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:
     """Return the session that the traces form. They may be in any order, and are not modified."""
     traces = [_ordered_copy(trace) for trace in order_turns(given)]
     for earlier, trace in pairwise(traces):  # A feature flag may be evaluated only in the first turn.
         trace.version = fuller_version(trace.version, earlier.version)
+    for later, trace in pairwise(reversed(traces)):  # Or only in a later turn of the visit.
+        if later.start - trace.end <= VISIT_TIMEOUT:
+            trace.version = fuller_version(trace.version, later.version)
     # These passes mutate the copies, and their order matters: outputs must not be recovered from a side call's input,
     # and only a turn's last call has its answer replaced.
     merge_polls(traces)

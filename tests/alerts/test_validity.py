@@ -39,13 +39,13 @@ def test_a_regression_within_strata_is_found_though_the_pooled_rate_is_better():
 @given(st.floats(0.01, 0.99), st.integers(1, 100_000))
 def test_a_version_with_its_share_or_more_has_no_mismatch(share, total):
     own = int(np.ceil(share * total))
-    tested = sample_ratio(own, total - own, share)
+    tested = sample_ratio([(own, total, share)])
     assert tested.e_value <= 1 and tested.p_value > 0.05
 
 
 def test_half_the_declared_share_is_a_mismatch_and_a_tenth_less_is_not():
-    assert sample_ratio(100, 1800, 0.1).e_value > 20
-    assert sample_ratio(9_000, 90_000, 0.1).p_value > 0.5
+    assert sample_ratio([(100, 1900, 0.1)]).e_value > 20
+    assert sample_ratio([(9_000, 99_000, 0.1)]).p_value > 0.5
 
 
 def test_a_user_counts_for_three_sessions_at_most():

@@ -64,7 +64,7 @@ def released(stored, tmp_path, scripted):
         app.delivered.append(headers["webhook-id"])
         return httpx.Response(200)
 
-    with mock.patch("alerts.notify.delivery.outside", mock.Mock(post=webhook)):
+    with mock.patch("alerts.notify.delivery.outbound", mock.Mock(post=webhook)):
         yield app
     app.service.close()
     front.kill()

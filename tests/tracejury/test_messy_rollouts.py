@@ -1,5 +1,6 @@
 """Rollouts whose comparison is not plainly valid, through the whole service."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +53,7 @@ def play(app, traffic):
         if traffic.crashes[number]:
             call.status.code = 2
         if traffic.is_unfinished[number]:
-            call.attributes.extend(attributes(root | {"gen_ai.conversation.id": f"s{number}"}))
+            call.attributes.extend(attributes({"gen_ai.conversation.id": f"s{number}"}))
         spans["2" if traffic.is_candidate[number] else "1"] += [call] if traffic.is_unfinished[number] else [call, end]
     for version, own in spans.items():
         app.send(own, version=version)
@@ -203,3 +204,146 @@ def test_a_controller_declares_the_share_as_it_asks(start, visit):
         checklist(app).items() >= {"sample ratio": "failed", "no outage": "passed", "task_completed": "pending"}.items()
     )
     assert "for a declared share of 50%" in visit(app, "/releases/shop/2").inner_text()
+
+
+def send_killed(app, rollout, version, minutes, each):
+    """Send turns whose root span, which has the segment, never comes."""
+    calls = []
+    for minute, place in itertools.product(minutes, range(each)):
+        name = f"killed {version} {minute} {place}"
+        ((call, _),) = turns(name, [user("Hello?"), says("Yes.")], start=rollout.time(minute))
+        call.attributes.extend(attributes({"gen_ai.conversation.id": name}))
+        calls.append(call)
+    app.send(calls, version=version)
+
+
+def test_killed_turns_count_though_they_have_no_segment(start):
+    app = start(monitor=DEADLINE, sessions={"segment": "market"})
+    rollout = Rollout(app, minutes_ago=80)
+    for version, minutes in (("1", range(0, 80, 20)), ("2", range(80))):
+        rollout.serve(version, 0, 80, root={"market": "home"})
+        send_killed(app, rollout, version, minutes, each=1)
+    assert standing(app) == "held: missing"
+
+
+def test_turns_that_are_killed_on_both_versions_are_an_outage(start):
+    app = start(monitor=DEADLINE)
+    rollout = Rollout(app, minutes_ago=120)
+    rollout.serve("1", 0, 40)
+    for version in "12":
+        rollout.serve(version, 40, 120, each=1)
+        send_killed(app, rollout, version, range(40, 120), each=4)
+    assert standing(app) == "held: outage"
+
+
+@pytest.mark.parametrize(
+    ("baseline_region", "shared", "expected"), [("near", 6, "held: leans_worse"), (None, 0, "rollback")]
+)
+def test_a_region_that_the_baseline_lacks_is_not_left_out(start, baseline_region, shared, expected):
+    app = start(monitor=DEADLINE)
+    rollout = Rollout(app, minutes_ago=80)
+    rollout.serve("1", 0, 80, root={"cloud.region": baseline_region})
+    rollout.serve("2", 5, 80, each=shared, root={"cloud.region": baseline_region})
+    rollout.serve("2", 5, 80, EMPTY, each=1, root={"cloud.region": "far"})
+    assert standing(app) == expected
+
+
+def test_small_segments_are_not_compared_as_one_where_routing_tells_them_apart(start):
+    app = start(signals=OUTCOME, sessions={"segment": "tenant"})
+    rollout = Rollout(app, minutes_ago=70)
+    for tenant in range(26):
+        version, completes = ("2", 0.5) if tenant > 23 else ("1", 0.95)
+        minutes = (5, 60) if tenant >= 20 else (0, 65)
+        rollout.serve(version, *minutes, each=1, signals={"task_completed": completes}, root={"tenant": str(tenant)})
+    assert standing(app) == "wait"
+
+
+def test_a_rare_conversion_is_no_outage(start):
+    app = start(signals={"bought": {"good": "high"}}, monitor=DEADLINE)
+    rollout = Rollout(app, minutes_ago=100)
+    for version, first in (("1", 0), ("2", 30)):
+        rollout.serve(version, first, 100, signals={"bought": 0.1})
+    assert standing(app) == "promote"
+
+
+def test_the_next_step_of_a_ramp_keeps_a_sample_ratio_mismatch_and_the_deadline(start):
+    app = start()
+    app.http.put("/api/releases/shop/2", json={"share": 0.5} | DEADLINE)
+    rollout = Rollout(app, minutes_ago=70)
+    rollout.serve("1", 0, 70)
+    rollout.serve("2", 0, 70, each=2)
+    assert standing(app) == "held: sample_ratio"
+    assert app.http.put("/api/releases/shop/2", json={"share": 0.8}).json()["deadline"]["then"] == "promote"
+    assert standing(app) == "held: sample_ratio"
+
+
+def test_a_share_that_comes_only_after_a_promotion_is_checked_before_flagger_promotes(start):
+    app = start(monitor=DEADLINE)
+    rollout = Rollout(app, minutes_ago=70)
+    hook = {"metadata": {"service": "shop", "version": "2", "share": "0.5"}}
+    for first, stop in ((0, 70), (70, 100)):
+        app.now = rollout.time(stop)
+        rollout.serve("1", first, stop)
+        rollout.serve("2", first, stop, each=1)
+        assert standing(app) == ("held: sample_ratio" if first else "promote")
+        app.now += 1
+        assert app.http.post("/api/flagger/promote", json=hook).status_code == 409
+
+
+def test_an_outcome_on_a_return_counts_for_the_version_that_caused_the_return(start):
+    app = start(signals={"refund": {"good": "low"}})
+    rollout = Rollout(app, minutes_ago=120)
+    for number in range(600):
+        version, minute = str(1 + number % 2), number // 10
+        first, _ = turns(f"s{number}", GOOD + GOOD, start=rollout.time(minute))
+        app.send(first, version=version)
+        if number // 2 % 10 < (4 if version == "2" else 1):
+            app.send(turns(f"s{number}", GOOD + GOOD, start=rollout.time(minute + 45))[1], version=version)
+            app.post("/api/signals", {"service": "shop", "session_id": f"s{number}", "name": "refund", "value": 1})
+    assert standing(app) == "rollback"
+
+
+@pytest.mark.parametrize(("is_killed", "expected"), [(False, "promote"), (True, "held: missing")])
+def test_with_routing_by_turn_a_killed_turn_counts_for_its_own_version(start, is_killed, expected):
+    app = start(signals=OUTCOME, monitor=DEADLINE)
+    rollout = Rollout(app, minutes_ago=75)
+    spans = {"1": [], "2": []}
+    for number in range(500):
+        for place, turn in enumerate(turns(f"s{number}", GOOD[::3] * 4, start=rollout.time(number / 7))):
+            version = "2" if rollout.chance.random() < 0.2 else "1"
+            turn[0].attributes.extend(attributes({"gen_ai.conversation.id": f"s{number}"}))
+            spans[version] += turn[:1] if is_killed and place and version == "2" else turn
+    for version, own in spans.items():
+        app.send(own, version=version)
+    outcome = {"service": "shop", "name": "task_completed"}
+    app.post("/api/signals", [outcome | {"session_id": f"s{n}", "value": n % 10 > 0} for n in range(500)])
+    assert standing(app) == expected
+
+
+def test_each_variant_of_a_flag_has_the_baseline_that_differs_in_one_thing(start):
+    app = start()
+    rollout = Rollout(app, minutes_ago=70)
+    for version, first in (("1", 0), ("1+off", 10), ("1+on", 10), ("2+off", 40), ("2+on", 40)):
+        rollout.serve(version, first, 60, each=2)
+    app.flush()
+    baselines = [app.release(version)["baseline"] for version in ("1+off", "1+on", "2+off", "2+on")]
+    assert baselines == [None, "1+off", "1+off", "1+on"]
+
+
+def test_a_flag_that_is_evaluated_in_a_later_turn_applies_to_the_whole_visit(start):
+    app = start(sessions={"version": ["service.version", "feature_flag.new_prompt"]})
+    first, second = turns("s", GOOD + GOOD, start=app.now - 60)
+    flag = {"feature_flag.key": "new_prompt", "feature_flag.result.variant": "on"}
+    second[-1].events.add(name="feature_flag.evaluation", attributes=attributes(flag))
+    app.send(first + second, version="1")
+    app.flush()
+    assert app.session("s")["turn_versions"] == ["1+on", "1+on"]
+
+
+def test_after_a_cutover_an_easier_mix_does_not_hide_a_regression(start):
+    app = start(signals=OUTCOME, monitor=DEADLINE, sessions={"segment": "market"})
+    rollout = Rollout(app, minutes_ago=140)
+    rollout.serve("1", 0, 60, each=3, signals={"task_completed": 0.96}, root={"market": "easy"})
+    rollout.serve("1", 0, 60, signals={"task_completed": 0.55}, root={"market": "hard"})
+    rollout.serve("2", 60, 140, signals={"task_completed": 0.8}, root={"market": "easy"})
+    assert standing(app) in ("rollback", "held: leans_worse")

@@ -5,6 +5,7 @@ import numpy as np
 from alerts.decide import CLEAN_RECORD, counted, stops_promotion
 from alerts.evidence import CAN_HOLD, NEEDS_NON_INFERIORITY, Check, Comparison, P0Failures, ReleaseEvidence
 from alerts.notify.wording import first_few, listed, span_text, times_text
+from alerts.stats.counts import Counts
 from alerts.stats.validity import SESSIONS_A_USER, mix_difference, segments_of
 from tracejury.monitor.load import Deployment
 from tracejury.monitor.pairing import Pairing
@@ -130,16 +131,17 @@ def caveats(release: Release, deployment: Deployment, pairing: Pairing) -> list[
 def _caveats_of_routing(deployment: Deployment, pairing: Pairing) -> list[str]:
     found = []
     arms = pairing.arms_in_view()
-    candidate, baseline = (deployment.tally(Counted.SESSIONS, arm) for arm in arms)
-    segments = segments_of(deployment.strata, np.concatenate([candidate.stratum, baseline.stratum]))
+    matching = deployment.matching(*arms)
+    candidate, baseline = (Counts.join(matching.split(deployment.sessions(arm, ("", "resumed")))) for arm in arms)
+    segments = segments_of(matching.strata, np.concatenate([candidate.stratum, baseline.stratum]))
     if difference := mix_difference(candidate, baseline, segments):
         segment, here, there = difference
         found.append(
             f"The mix of traffic differs: {here:.0%} of its sessions are in {segment.name}, against {there:.0%} of the"
             " baseline's. The versions are compared within each segment, and the baseline's rates are for this mix."
         )
-    if (left_out := share_without_baseline(candidate, baseline)) >= 0.005:
-        found.append(f"{left_out:.0%} of its sessions are in segments that the baseline does not serve.")
+    if (left_out := share_without_baseline(deployment, *arms)) >= 0.005:
+        found.append(f"{left_out:.0%} of its sessions are in segments that the baseline does not serve alike.")
     if (size := deployment.cluster_size(*arms)) > SESSIONS_A_USER:
         found.append(
             f"Routing is sticky, and a user has about {size:.0f} sessions on one version. Together they count as"

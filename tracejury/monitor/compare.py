@@ -10,7 +10,9 @@ from alerts.compare import (
     compare_side_by_side,
     coverage_of_criterion,
     coverage_of_signal,
+    has_only_failures,
     with_difference,
+    with_unmatched,
 )
 from alerts.evidence import CAN_HOLD, Comparison, Coverage, Method, P0Failures
 from alerts.notify.wording import GOOD_SHARE, time_text
@@ -23,6 +25,7 @@ from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric, good_share_of
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
+from tracejury.store.exposures import CONVERSATION
 
 # Compares a metric's samples from the candidate and from the baseline.
 _Test = Callable[[Comparison, Metric, Standard, Sample, Sample], Comparison]
@@ -141,7 +144,7 @@ class Comparer:
         )
         if all(sample.counts.scored >= of_all.counts.total for sample, of_all in zip(samples, bad, strict=True)):
             return [test(blank, metric, standard, *samples)]
-        if not any(sample.counts.passed.any() for sample in samples):  # Only failures are posted, or nothing.
+        if has_only_failures(*(sample.counts for sample in samples)):
             has_values = any(sample.counts.scored for sample in samples)
             return [test(blank, metric, standard, *(bad if has_values else samples))]
         share = good_share_of(metric)
@@ -152,13 +155,17 @@ class Comparer:
     def _side_by_side(
         self, blank: Comparison, metric: Metric, standard: Standard, candidate: Sample, baseline: Sample
     ) -> Comparison:
-        candidate_counts, baseline_counts = side_by_side(candidate.counts, baseline.counts)
-        segments = segments_of(self.deployment.strata, candidate_counts.stratum)
+        # Where each turn is routed afresh, its place in the conversation is no stratum.
+        matching = self.deployment.matching(*self.pairing.arms_in_view(), {CONVERSATION} if blank.by_turn else ())
+        matched, unmatched = matching.split(candidate.counts)
+        candidate_counts, baseline_counts = side_by_side(matched, matching.split(baseline.counts)[0])
+        segments = segments_of(matching.strata, candidate_counts.stratum)
         sessions = self.deployment.tally(Counted.SESSIONS, candidate.arm).total
         weight = session_weight(self.cluster_size, candidate.counts.picked.sum() / max(1, sessions))
         result = compare_side_by_side(
             blank, candidate_counts, baseline_counts, standard, self.tests_non_inferiority, segments, weight
         )
+        result = with_unmatched(result, unmatched.scaled(weight), baseline.counts.scaled(weight), standard)
         if result.worse:
             result.diagnosis = of_the_agent(self.deployment, candidate.arm, baseline.arm, result.segments)
         return with_difference(result, candidate_counts.scaled(weight), baseline_counts.scaled(weight))
@@ -176,7 +183,7 @@ class Comparer:
         if not (found and found[0].from_start):
             is_up = bool(found) and not found[-1].ended
             result = compare_over_time(blank, candidate, reference, standard, self.tests_non_inferiority and not is_up)
-            if is_up and standard.trend_level:  # With no concurrent baseline, a later rise may have an outside cause.
+            if is_up and metric.role in CAN_HOLD:  # With no concurrent baseline, it may have an outside cause.
                 result.leans = "worse"
                 result.note = (
                     f"it has been up since {time_text(found[-1].onset * 60)}, which is after the release began"

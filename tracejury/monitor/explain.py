@@ -135,7 +135,7 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
         case "complaints":
             why = f"it is worse than {other} on {names}, and no outcome is proven better"
         case "too_few":
-            why = f"its deadline has passed, and it has too few sessions to rule out a gross regression on {names}"
+            why = f"its deadline has passed, and it has too few results to rule out a gross regression on {names}"
             figures = [what_is_missing(item, release.baseline) for item in ruling.metrics[:_MOST_NAMED]]
             step = "It is promoted once it has enough, or a person can decide now."
         case "trade_off" | "mechanics" if better:

@@ -2,9 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -12,7 +11,8 @@ import numpy as np
 
 from alerts.config import MonitorConfig
 from alerts.stats.baseline import is_quiet
-from alerts.stats.counts import NO_COUNTS, Array, Counts
+from alerts.stats.counts import NO_COUNTS, Counts
+from alerts.stats.validity import Matching, lost_dimensions, match_strata
 from tracejury.monitor.metrics import Metric
 from tracejury.store.behaviour import Behaviour
 from tracejury.store.conditions import Minutes
@@ -92,6 +92,8 @@ class Deployment:
         self.first_seen = cache.first_seen
         self.lag = time.lag
         self.strata = list(cache.strata)
+        self._kinds = [dict(stratum).get(CONVERSATION, "") for stratum in self.strata]
+        self._matchings: dict[Hashable, Matching] = {}
         self._tallies: dict[Hashable, Counts] = {}
         self._bins: dict[tuple[str, str], list[Series]] = defaultdict(list)
         for series in cache.series:
@@ -133,8 +135,11 @@ class Deployment:
 
     def tally(self, counted: Counted, arm: Arm, metric: Metric | None = None, everyone: bool = False) -> Counts:
         """Return an arm's counts. Unless `everyone`, sessions past a user's daily cap are left out."""
-        name = metric.name if metric else ""
-        scorer_version = metric.scorer_version if metric else ""
+        return self._tally(
+            counted, arm, metric.name if metric else "", metric.scorer_version if metric else "", everyone
+        )
+
+    def _tally(self, counted: Counted, arm: Arm, name: str, scorer_version: str = "", everyone: bool = False) -> Counts:
         key = arm.versions, counted, name, scorer_version, everyone
         if key not in self._tallies:
             admissions = (True, False) if everyone else (True,)
@@ -145,6 +150,21 @@ class Deployment:
             )
             self._tallies[key] = Counts.join([counts for counts in found if counts is not None] or [NO_COUNTS])
         return self._tallies[key].between(arm.first, arm.last)
+
+    def sessions(self, arm: Arm, kinds: Collection[str] = ()) -> Counts:
+        """Return the arm's exposures, or only those of the given kinds. A "switched" one never has a posted signal."""
+        sessions = self.tally(Counted.SESSIONS, arm)
+        if not kinds:
+            return sessions
+        return sessions.where(np.array([kind in kinds for kind in self._kinds], dtype=bool)[sessions.stratum])
+
+    def matching(self, candidate: Arm, baseline: Arm, ignored: Collection[str] = ()) -> Matching:
+        key = candidate, baseline, frozenset(ignored)
+        if key not in self._matchings:
+            unanswered = (self._tally(Counted.SIGNAL_VALUES, arm, "unanswered") for arm in (candidate, baseline))
+            ignored = {*ignored, *lost_dimensions(self.strata, *unanswered)}
+            self._matchings[key] = match_strata(self.strata, self.sessions(candidate), self.sessions(baseline), ignored)
+        return self._matchings[key]
 
     def failures(self, metric: Metric, arm: Arm) -> Counts:
         """Return a criterion's failures, with no cap on users. Those that a later turn can undo wait for `delay`."""
@@ -179,7 +199,7 @@ class Deployment:
         """Count a signal among all sessions: first with a bad value as the failure, and then with no good value."""
         arm = self._settled(metric, arm)
         values = self.tally(metric.counted, arm, metric).without("units", "picked")
-        both = Counts.join([self.tally(Counted.SESSIONS, arm).without("passed"), values]).merged()
+        both = Counts.join([self.sessions(arm, kinds=("", "resumed")).without("passed"), values]).merged()
         return replace(both, passed=both.units - both.failed), replace(both, failed=both.units - both.passed)
 
     def cluster_size(self, candidate: Arm, baseline: Arm) -> float:
@@ -188,17 +208,17 @@ class Deployment:
         It is 1 with random routing. It is the factor by which the variance of a difference would grow, if each user's
         sessions all ended alike.
         """
-        own_total, baseline_total = (self.tally(Counted.SESSIONS, arm).total for arm in (candidate, baseline))
-        if not (own_total and baseline_total):
+        candidate_total, baseline_total = (self.tally(Counted.SESSIONS, arm).total for arm in (candidate, baseline))
+        if not (candidate_total and baseline_total):
             return 1.0
         key = candidate.versions, baseline.versions, candidate.first
         read_at, users = self._cache.repeat_users.get(key, (0, RepeatUsers()))
-        if own_total > _NOTABLY_MORE * read_at:
+        if candidate_total > _NOTABLY_MORE * read_at:
             span = self.minutes(candidate.first, min(candidate.last, self.last))
             users = repeat_users(self.store, span, candidate.versions, baseline.versions)
-            read_at = own_total
+            read_at = candidate_total
             self._cache.repeat_users[key] = read_at, users
-        ratio = own_total / baseline_total
+        ratio = candidate_total / baseline_total
         excess = users.own_squares - users.own_total - 2 * ratio * users.products
         excess += ratio**2 * (users.baseline_squares - users.baseline_total)
         return max(1.0, 1 + excess / (read_at * (1 + ratio)))
@@ -209,7 +229,7 @@ class Deployment:
 
     def settled_sessions(self, metric: Metric, arm: Arm) -> int:
         """Count the arm's sessions that are past the metric's `delay`."""
-        return self.tally(Counted.SESSIONS, self._settled(metric, arm)).total
+        return self.sessions(self._settled(metric, arm), kinds=("", "resumed") if metric.signal else ()).total
 
     def _sessions_by_version(self) -> dict[str, Counts]:
         traffic = {}
@@ -239,17 +259,8 @@ class Deployment:
         ran = self.tally(metric.counted, self.every_version, metric)
         arm = arm.within(ran.first, ran.last) if ran.total else Arm(())
         failures = self.tally(Counted.FAILED_TURNS, arm, metric).without("units", "picked")
-        turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps])
-        # Each turn is routed afresh, so its place in the conversation is no stratum.
-        turns = replace(turns, stratum=self._strata_of_new_conversations[turns.stratum]).merged()
+        turns = Counts.join([self.tally(Counted.TURNS, arm), failures, gaps]).merged()
         return replace(turns, passed=turns.units - turns.failed)
-
-    @cached_property
-    def _strata_of_new_conversations(self) -> Array:
-        """A map from each stratum's index to that of the same stratum without the `conversation` dimension."""
-        keys = [tuple(item for item in stratum if item[0] != CONVERSATION) for stratum in self.strata]
-        numbers = {key: number for number, key in enumerate(keys)} | self._cache.strata
-        return np.array([numbers[key] for key in keys])
 
     def _judged(self, metric: Metric, arm: Arm) -> Counts:
         """Count a judge's verdicts up to the last minute that it has reached. Picks with none are unresolved."""

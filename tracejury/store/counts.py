@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow
 
 from alerts.stats.counts import Counts, Stratum, is_among
+from alerts.stats.validity import OTHER_SEGMENTS
 from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.exposures import STRATUM_SEPARATOR, RepeatUsers
 from tracejury.store.rollup import BINS_PER_DOUBLING
 
-OTHER_SEGMENTS = "(other)"
 _MOST_SEGMENTS = 20  # For each dimension. Smaller ones are pooled.
 
 

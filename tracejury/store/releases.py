@@ -19,6 +19,8 @@ from tracejury.store.connection import Store
 _POSTED = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
+_MOST_STEPS = 100
+
 Assessment = Literal["better", "no_worse", "worse", "held", "too_early", "overridden"]
 
 
@@ -146,7 +148,12 @@ class Declaration(StoredObject):
     baseline: str | None = Field(None, min_length=1)
     deadline: Deadline | None = None
     share: float | None = Field(None, gt=0, le=1, description="The part of the traffic that it is meant to get")
-    share_since: float = Field(0, description="Set by the service: when the share last changed")
+    shares: list[tuple[float, float]] = Field([], description="Set by the service: each share so far, after its time")
+
+    def with_share(self, share: float, since: float) -> Self:
+        """Return the declaration with a further step of a ramp, unless the share is unchanged."""
+        shares = self.shares if self.shares and self.shares[-1][1] == share else [*self.shares, (since, share)]
+        return self.model_copy(update={"share": share, "shares": shares[-_MOST_STEPS:]})
 
 
 class Change(StoredObject):

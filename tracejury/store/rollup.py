@@ -114,9 +114,11 @@ _JUDGED = f"""arrayConcat(
     arrayMap((criterion, scorer, status)
             -> {_item("judge", metric="criterion", scorer_version="scorer", status="status", only_if_picked=True)},
         judge_criteria, judge_scorers, judge_statuses))"""
-# A signal counts for the visit during or after which it was posted.
+# A signal counts for the visit during or after which it was posted. For a day it also counts for the first visit, which
+# may be why the user came back.
 _GIVEN = """mapApply((name, post) -> (name, post.1),
-    mapFilter((name, post) -> (kind_of_exposure = '' OR post.2 >= own_start) AND post.2 < own_until, posts))"""
+    mapFilter((name, post) -> if(kind_of_exposure = '', post.2 < own_until + 86400,
+        post.2 >= own_start AND post.2 < own_until), posts))"""
 # A judge reads the whole session, so its verdict counts for the first visit and for the latest.
 _ITEMS = f"""arrayConcat(
     if(has_turns, [{_item("session")}], []),

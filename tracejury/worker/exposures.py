@@ -3,10 +3,9 @@
 from collections.abc import Callable, Collection
 
 from ingest.model import Session
+from ingest.sessions.conversation import VISIT_TIMEOUT
 from tracejury.store.exposures import NO_END, Exposure
 from tracejury.store.sessions import SessionRow
-
-_VISIT_TIMEOUT = 1800.0  # Seconds of inactivity that end a visit, as in web analytics.
 
 
 def exposures_of(
@@ -43,11 +42,11 @@ def exposures_of(
                 turns=turns,
                 until=start_of(following[0]) if following else NO_END,
                 is_mixed=len(by_version) > 1,
-                signals={},
+                signals={name: value for name, value in signals_of(set(turns)).items() if name == "unanswered"},
             )
-            if turns[0] == visit[0]:  # Intention to treat, since more turns give more chances for a signal.
+            if turns[0] == visit[0]:  # The others go by intention to treat, since more turns give more chances for one.
                 signals = merge_signals(signals_of(set(visit)), before.signals if before else {})
-                found.append(exposure._replace(signals=signals))
+                found.append(exposure._replace(signals=signals | exposure.signals))
             else:
                 found.append(exposure._replace(kind="switched", until=start))
     return found + [item._replace(turns=[], kind="switched") for item in known.values() if item.kind]
@@ -64,7 +63,7 @@ def _visits(session: Session) -> list[list[int]]:
     visits: list[list[int]] = []
     ended = 0.0
     for number, turn in enumerate(session.turns, 1):
-        if not visits or min(turn.start, turn.received) - ended > _VISIT_TIMEOUT:
+        if not visits or min(turn.start, turn.received) - ended > VISIT_TIMEOUT:
             visits.append([])
         visits[-1].append(number)
         ended = max(ended, min(turn.end, turn.received))

@@ -81,14 +81,19 @@ def declare(
 ) -> Declaration:
     """Declare a version's baseline, deadline or share of the traffic, before or after its first session.
 
-    The first share applies to the release so far, and each later one from the time that it is declared.
+    A declaration replaces the earlier one, unless it has only a share. The first share applies to the release
+    so far, and each later one from the time that it is declared.
     """
     if declaration.baseline == named.version:
         raise HTTPException(400, "baseline: a version cannot be its own baseline")
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
     earlier = objects.get(running.store, Declaration, *key) or Declaration()
-    has_changed = earlier.share and declaration.share != earlier.share
-    declaration.share_since = running.clock() if has_changed else earlier.share_since
+    share = declaration.share
+    if declaration.model_fields_set == {"share"}:
+        declaration = earlier
+    declaration = declaration.model_copy(update={"share": share, "shares": earlier.shares if share else []})
+    if share:
+        declaration = declaration.with_share(share, since=running.clock() if earlier.shares else 0)
     objects.put(running.store, declaration, *key)
     running.audit(actor, "declare", " ".join(key))
     return declaration

@@ -44,17 +44,27 @@ def read_release(
     key = ReleaseKey(service, environment or "production", version)
     try:
         key = ReleaseKey(*deployment_of(running, service, environment), version)
-        if share:
-            declared = objects.get(running.store, Declaration, *key) or Declaration()
-            if declared.share != share:
-                now = running.clock()
-                objects.put(running.store, declared.model_copy(update={"share": share, "share_since": now}), *key)
         stored = objects.get(running.store, Release, *key)
-        return _answered(running, stored or _unseen(key, "No session of it has been counted yet."))
+        answer = _answered(running, stored or _unseen(key, "No session of it has been counted yet."))
+        return _with_share(running, answer, share) if share else answer
     except (ClickHouseError, UserError):
         return _unseen(key, "The store cannot be reached.")
     except NewerFormat as error:
         return _unseen(key, str(error))
+
+
+def _with_share(running: Service, answer: ReleaseAnswer, share: float) -> ReleaseAnswer:
+    """Store a controller's share. A promotion that was made without any waits until the sample ratio is checked."""
+    earlier = objects.get(running.store, Declaration, *answer.key) or Declaration()
+    declared = earlier.with_share(share, running.clock())
+    if declared != earlier:
+        objects.put(running.store, declared, *answer.key)
+    first_declared = declared.shares[0][0]
+    is_unchecked = (answer.decided_at or 0) < first_declared > running.clock() - 2 * running.config.monitor.delay
+    if answer.decision == "promote" and is_unchecked and not answer.is_by_hand:
+        reasons = ["Its share of the traffic has only just been declared, and is being checked.", *answer.reasons]
+        return answer.model_copy(update={"decision": "wait", "headline": reasons[0], "reasons": reasons})
+    return answer
 
 
 def _unseen(key: ReleaseKey, headline: str) -> ReleaseAnswer:
