@@ -28,7 +28,7 @@ def many_turns():
 
 
 def used(server):
-    """Returns the CPU-seconds so far, and the peak memory in MB."""
+    """Return the CPU-seconds so far, and the peak memory in MB."""
     folder = Path(f"/proc/{server.process.pid}")
     ticks = (folder / "stat").read_text().rpartition(")")[2].split()[11:13]
     peak = next(line.split()[1] for line in (folder / "status").read_text().splitlines() if line.startswith("VmHWM"))

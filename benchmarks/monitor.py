@@ -34,7 +34,7 @@ def running_sums(arm):
 
 
 def z_test(canary, baseline, metrics):
-    """One-sided at 5%, at every look once each arm has 30 verdicts' worth."""
+    """One-sided at 5%, at every evaluation once each arm has 30 verdicts' worth."""
     f1, w1, s1 = running_sums(canary)
     f0, w0, s0 = running_sums(baseline)
     pooled = (f1 + f0) / (w1 + w0)

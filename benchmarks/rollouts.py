@@ -36,7 +36,7 @@ JUDGE = {
 
 
 class Policy:
-    """This is what the monitor makes of a config. Its judges are calibrated."""
+    """The metrics and thresholds that the monitor derives from a config, with its judges calibrated."""
 
     def __init__(self, settings):
         self.config = Config.model_validate(settings)
@@ -49,7 +49,7 @@ class Policy:
         self.delay = int(self.config.monitor.delay // 60)
 
     def rulings(self, arms, looks, deadline=None, tests_non_inferiority=False):
-        """Yields each look's minute and ruling, up to a rollback. `arms` has both arms' counts for each metric."""
+        """Yield each evaluation's minute and ruling, up to a rollback. `arms` has both arms' counts for each metric."""
         ruling = Ruling("wait", Ground.NOTHING_NEW)
         running = RunningDeadline("promote", deadline * 60, deadline * 60, True) if deadline else None
         for minute in looks:
@@ -71,7 +71,7 @@ class Policy:
 
 
 def failures_of(row):
-    """Scores one real conversation with the built-in rubric, and returns which deciding metrics it fails."""
+    """Score one real conversation with the built-in rubric, and return which deciding metrics it fails."""
     session = session_of_conversation(Conversation(**row))
     verdicts = Rubric(BUILT_IN_RUBRIC).score(session)
     codes = {verdict.criterion: verdict.finding.code for verdict in verdicts if verdict.finding.status == "fail"}
@@ -82,14 +82,14 @@ def failures_of(row):
 
 
 def independent(chance, **rates):
-    """Returns a population of sessions that fail each metric at its rate, and independently of the others."""
+    """Return a population of sessions that fail each metric at its rate, and independently of the others."""
     size = 1000
     columns = {name: chance.permutation(size) < rate * size for name, rate in rates.items()}
     return [{name: column[number] for name, column in columns.items()} for number in range(size)]
 
 
 def draw(chance, canary, baseline, minutes):
-    """Draws each minute's sessions from both populations, and returns both arms' counts for each metric."""
+    """Draw each minute's sessions from both populations, and return both arms' counts for each metric."""
     arms = defaultdict(list)
     for population, share in ((canary, SHARE), (baseline, 1 - SHARE)):
         sessions = chance.poisson(PACE * share, minutes)
@@ -102,7 +102,7 @@ def draw(chance, canary, baseline, minutes):
 
 
 def draw_judged(chance, rates, minutes, sampling):
-    """Puts every session through the sampler. Returns both arms' counts, and the minute of each pick."""
+    """Put every session through the sampler. Return both arms' counts, and the minute of each pick."""
     past = Past(undecided=Undecided())
     rows = {"canary": [], "baseline": []}
     for minute in range(-60, minutes):  # The baseline serves alone for an hour first.
@@ -120,16 +120,16 @@ def draw_judged(chance, rates, minutes, sampling):
 
 
 def endings(chance, policy, canary, baseline, minutes=55):
-    """Returns how a rollout stands once so many minutes of it are counted: `rollback`, `held` or `wait`."""
+    """Return how a rollout stands once so many minutes of it are counted: `rollback`, `held` or `wait`."""
     arms = draw(chance, canary, baseline, minutes)
     *_, (_, last) = policy.rulings(arms, range(policy.delay + 1, policy.delay + minutes + 1))
     return "held" if last.hold else last.decision
 
 
 def unchanged_for_a_day(chance, policy, population):
-    """Returns whether it was rolled back, and whether it was ever held. It has a deadline of an hour.
+    """Return whether it was rolled back, and whether it was ever held. It has a deadline of an hour.
 
-    A look takes the highest evidence of any minute so far, so looking less often later on misses nothing.
+    An evaluation uses the highest e-value of any minute so far, so fewer evaluations later on miss nothing.
     """
     looks = [*range(20, 120, 10), *range(120, 1441, 120)]
     rulings = [ruling for _, ruling in policy.rulings(draw(chance, population, population, 1440), looks, deadline=60)]
@@ -137,7 +137,7 @@ def unchanged_for_a_day(chance, policy, population):
 
 
 def judged_regression(chance, policy, mechanics):
-    """Returns the minutes until a judged rate of 10% → 20% is rolled back, and the sessions judged by then."""
+    """Return the minutes until a judged rate of 10% → 20% is rolled back, and the sessions judged by then."""
     minutes = 180
     arms = draw(chance, mechanics, mechanics, minutes)
     arms["goal_met"], picks = draw_judged(chance, {"canary": 0.2, "baseline": 0.1}, minutes, policy.config.sampling)

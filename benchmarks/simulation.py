@@ -24,7 +24,7 @@ ORDINARY = 1 / (1 - RISKY + 4 * RISKY)  # an ordinary session's failure rate, fo
 
 
 def arm(chance, sessions, rate, odds=SAMPLED, start=0, segment=0):
-    """`sessions` has a count for each minute. With odds of 1, it is a rule."""
+    """`sessions` has a count for each minute. With an inclusion probability of 1, it is a rule."""
     minutes = start + np.arange(len(sessions))
     risky = chance.binomial(sessions, RISKY)
     parts = []

@@ -47,7 +47,7 @@ BAD_INPUTS = (
 
 
 def traffic():
-    """Returns a request for each fault. A session's three turns are in three of them, so it is open across faults."""
+    """Return a request for each fault. A session's three turns are in three of them, so it is open across faults."""
     spans = [[] for _ in range(options.faults + 2)]
     for number in range(options.faults * SESSIONS_FOR_EACH_FAULT):
         messages = [message for _ in range(3) for message in chance.choice([GOOD, TOOL_FAILS, CAREFUL, HASTY])]
@@ -57,7 +57,7 @@ def traffic():
 
 
 class Installation:
-    """These are the processes of one run: one that does all, or a receiver and two workers on Kafka."""
+    """The processes of one run: one that does all, or a receiver and two workers on Kafka."""
 
     def __init__(self, folder, outside, on_kafka):
         folder.mkdir()
@@ -127,7 +127,7 @@ class Installation:
 
 
 def faults(run, sent, outside):
-    """Returns each fault by its name. One is given its number."""
+    """Return each fault by its name. One is given its number."""
 
     def restart(is_kind):
         name = chance.choice(list(run.processes))

@@ -150,7 +150,7 @@ def throughput():
 
 
 def latency():
-    """Sessions close, the name model works and the monitor looks every 10 s, all the while."""
+    """Sessions close, the name model works and the monitor evaluates every 10 s, all the while."""
     table = [["", "Spans a second", "Median", "p99", "Slowest", "Spans per CPU-second"]]
     least = floor(list(requests(rows, 500)))
     for name, config, allowed in (("default settings", {}, 40), ("`model: none`", NO_MODEL, 27)):

@@ -1,11 +1,15 @@
-"""Weighted failure rates and their confidence intervals."""
+"""Weighted failure rates, their confidence intervals, and fixed-sample tests between groups."""
 
 import math
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
-from scipy.special import betaincinv
+from scipy.special import betainc, betaincinv
 
 from alerts.stats.counts import Counts
+
+Name = TypeVar("Name", bound=Hashable)
 
 _Z_95 = 1.959963984540054
 _ROUNDING_ERROR = 1e-9
@@ -105,3 +109,24 @@ def corrected_rate(judged: Rate, among_fails: Rate, among_passes: Rate) -> Rate:
         contrast * (judged.high - judged.rate),
     )
     return Rate(rate, max(0.0, rate - down), min(1.0, rate + up))
+
+
+def beyond_chance(p_values: Mapping[Name, float], alpha: float = 0.05) -> set[Name]:
+    """Return the keys whose p-values are significant by Holm's method, at a family-wise error rate of `alpha`."""
+    found: set[Name] = set()
+    for name in sorted(p_values, key=p_values.__getitem__):
+        if p_values[name] > alpha / (len(p_values) - len(found)):
+            break
+        found.add(name)
+    return found
+
+
+def excess_p(rate: float, size: float, other_rate: float, other_size: float) -> float:
+    """Return the one-sided p-value that a group fails more often than the others.
+
+    The test is binomial, conditional on the total of failures. It is conservative, and takes fractional sample sizes.
+    """
+    cases = rate * size
+    if not cases:
+        return 1.0
+    return float(betainc(cases, other_rate * other_size + 1, size / (size + other_size)))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from alerts.stats.many import beyond_chance, excess_p
 from alerts.stats.paired import Pair, contrast
 from alerts.stats.ranking import Game, win_probabilities
+from alerts.stats.rates import beyond_chance, excess_p
 
 
 def test_points_of_one_session_count_as_one_witness():

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from alerts.stats.many import beyond_chance, excess_p
+from alerts.stats.rates import beyond_chance, excess_p
 from tracejury.store.knowledge import ANY_DOCUMENT, LEAST_SESSIONS, DocumentCell
 
 _LEAST_RATIO = 1.5  # Minimum risk ratio. With much traffic, trivial differences are significant too.

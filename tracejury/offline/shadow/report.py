@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 import numpy as np
 from pydantic import BaseModel
 
-from alerts.stats.many import beyond_chance
 from alerts.stats.paired import Contrast, Pair, contrast
+from alerts.stats.rates import beyond_chance
 from ingest.common.config import is_named
 from tracejury.offline.pairwise import rank
 from tracejury.offline.report import ALPHA, Report, is_regression
