@@ -250,6 +250,6 @@ def _onset(evidence: EValues, proven: int) -> float:
     return float(evidence.minutes[lowest if had_been_for_it else 0])
 
 
-def _add_non_inferiority(comparison: Comparison, clearance: NonInferiority) -> None:
-    comparison.cleared = clearance.cleared
-    comparison.minutes_left = clearance.minutes
+def _add_non_inferiority(comparison: Comparison, tested: NonInferiority) -> None:
+    comparison.cleared = tested.is_shown
+    comparison.minutes_left = tested.minutes

@@ -102,7 +102,7 @@ class Comparison(BaseModel):
     evidence: float | None = None  # Highest e-value so far that the candidate is worse.
     threshold: float | None = None  # The e-value that proves it worse.
     path: list[tuple[float, float]] = []  # Pairs of Unix time and log10 e-value.
-    cleared: bool = False
+    cleared: bool = False  # Shown to be non-inferior. Like `own` and `leans`, the name is a JSON field.
     minutes_left: float | None = None
     note: str = ""
 

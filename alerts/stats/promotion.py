@@ -26,7 +26,7 @@ class Tolerance:
 
 @dataclass(slots=True, frozen=True)
 class NonInferiority:
-    cleared: bool
+    is_shown: bool
     minutes: float | None = None  # Forecast time to pass, if the versions are alike and traffic keeps its pace.
 
 

@@ -80,9 +80,10 @@ def match_strata(
 
 
 def lost_dimensions(strata: Sequence[Stratum], candidate: Counts, baseline: Counts) -> set[str]:
-    """Return the dimensions that the candidate loses with its root spans, given both arms' unanswered sessions.
+    """Return the dimensions that are missing from significantly more of the candidate's sessions, all unanswered.
 
-    Stratifying by one of those would compare only the turns that the candidate happened to finish.
+    The counts are of the signal `unanswered`. A killed turn has no root span, which may be the only one with the
+    dimension, and stratifying by it would compare only the turns that happened to finish.
     """
     lost = set()
     for name in {name for stratum in strata for name, _ in stratum} - _DEFAULT_VALUES.keys():

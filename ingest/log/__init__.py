@@ -61,11 +61,11 @@ class Log(Protocol):
         Raises `LogFull` if the log is full, unwritable or unreachable.
         """
 
-    def read(self) -> list[Record]:
+    def read(self, is_paused: bool = False) -> list[Record]:
         """Poll for the next records, in order within each partition.
 
         The list may be empty, and a partition that has caught up gives a TICK. On Kafka, blocks during a rebalance and
-        raises `LogFull` if the brokers are unavailable.
+        raises `LogFull` if the brokers are unavailable. With `is_paused`, fetch nothing but stay in the consumer group.
         """
 
     def partitions(self) -> Collection[Hashable]:

@@ -94,7 +94,9 @@ class EmbeddedLog:
                 self._roll()
             return position
 
-    def read(self) -> list[Record]:
+    def read(self, is_paused: bool = False) -> list[Record]:
+        if is_paused:
+            return []
         while True:
             with self._lock:
                 if self._descriptor is not None and self._now() - self._opened_at >= _SEGMENT_SECONDS:

@@ -132,11 +132,11 @@ class KafkaLog:
             return self._send(producer, topic, kind, payloads)
         return {TopicPartition(topic, receipt.partition): receipt.offset for receipt in receipts}
 
-    def read(self) -> list[Record]:
+    def read(self, is_paused: bool = False) -> list[Record]:
         with self._connected():
             self._reader = self._reader or Reader(self._config, self._clock)
             try:
-                return self._reader.read()
+                return self._reader.read(is_paused)
             except JoinTimeout:
                 self.stop_reading()
                 raise

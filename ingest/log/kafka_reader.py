@@ -151,7 +151,11 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def partitions(self) -> Collection[Hashable]:
         return list(self._partitions.values())
 
-    def read(self) -> list[Record]:
+    def read(self, is_paused: bool) -> list[Record]:
+        if is_paused:
+            self._consumer.pause(*self._consumer.assignment())
+        elif paused := self._consumer.paused():
+            self._consumer.resume(*paused)
         fetched = self._consumer.poll(100, max_records=50)
         began = time.monotonic()
         while self._joining:

@@ -28,7 +28,7 @@ class ThreadState:
     this_turn: dict[Message, int] = field(default_factory=dict)
 
     def locate_new(self, call: Operation) -> tuple[int, int]:
-        """Return the indexes in a call's input at which untraced history starts and at which new messages start."""
+        """Return where in a call's input the history that no span recorded starts, and where its new messages do."""
         messages = call.input
         fresh = last_answer(messages) + 1
         if self.answer is not None:

@@ -49,13 +49,13 @@ def test_a_metric_without_verdicts_is_never_cleared():
     nothing = Counts.of(minutes, 10, 0, passed=0)
     tolerance = Tolerance(ratio=1.5, slack=0, most=0.1, margin=0.01)
     assert (
-        not non_inferiority_side_by_side(nothing, nothing, tolerance).cleared
-        and not non_inferiority_over_time(nothing, 0, tolerance).cleared
+        not non_inferiority_side_by_side(nothing, nothing, tolerance).is_shown
+        and not non_inferiority_over_time(nothing, 0, tolerance).is_shown
     )
-    assert non_inferiority_side_by_side(Counts.of(minutes, 10, 0), Counts.of(minutes, 10, 0), tolerance).cleared
+    assert non_inferiority_side_by_side(Counts.of(minutes, 10, 0), Counts.of(minutes, 10, 0), tolerance).is_shown
 
 
 def test_a_common_failure_is_not_cleared_by_its_ratio_alone():
     minutes = np.arange(500)
     tolerance = Tolerance(ratio=1.5, slack=0, most=0.1, margin=0.01)
-    assert not non_inferiority_side_by_side(Counts.of(minutes, 20, 13), Counts.of(minutes, 20, 10), tolerance).cleared
+    assert not non_inferiority_side_by_side(Counts.of(minutes, 20, 13), Counts.of(minutes, 20, 10), tolerance).is_shown

@@ -71,6 +71,17 @@ def test_records_come_back_whole_and_in_order_and_time_never_falls(open_log):
     assert [record.time for record in records] == sorted(record.time for record in records)
 
 
+def test_a_paused_reader_keeps_its_partitions_and_misses_nothing(open_log):
+    log = open_log()
+    catch_up(log)
+    partitions = list(log.partitions())
+    log.read(is_paused=True)
+    log.append(RecordKind.SIGNALS, b"waits")
+    assert not any(record.payload for _ in range(5) for record in log.read(is_paused=True))
+    assert list(log.partitions()) == partitions
+    assert wait_until(lambda: [record.payload for record in log.read() if record.payload]) == [b"waits"]
+
+
 def test_what_is_not_committed_is_read_again_with_the_same_time(open_log):
     log = open_log()
     for kind, payload in (

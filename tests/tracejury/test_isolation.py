@@ -23,7 +23,7 @@ from tests.samplers.test_deidentify import masker
 from tests.support import bad_inputs
 from tests.support.harness import statuses, tables
 from tests.support.rollouts import HASTY
-from tests.support.traffic import GOOD, conversation, request, says, session_of, turns, user, uses
+from tests.support.traffic import GOOD, conversation, request, says, session_of, span, turns, user, uses
 from tracejury.runtime.loops import Loops
 from tracejury.worker import closing, mask, score
 from tracejury.worker.crash_markers import CrashMarkers, Watchdog
@@ -267,7 +267,7 @@ def test_a_queued_session_is_scored_once_even_if_its_write_is_retried(start, mon
     assert (scored, stored(app, "shop"), metric(app, "sessions_total"), app.service.log.size) == (["s"], 1, 1, 0)
 
 
-def test_a_queued_session_is_joined_again_if_a_part_of_its_trace_is_stored_meanwhile(start, monkeypatch, may_go_on):
+def test_the_rest_of_a_trace_waits_for_its_queued_part(start, monkeypatch, may_go_on):
     app = start(sampling={"rate": 1})
     orphan, *rest = conversation("s", GOOD, start=app.now - 60)
     with monkeypatch.context() as patch:
@@ -276,10 +276,39 @@ def test_a_queued_session_is_joined_again_if_a_part_of_its_trace_is_stored_meanw
         app.wait(4000)
     app.send(rest)
     app.wait(400)
-    assert (stored(app, "shop"), app.session("s")["model_calls"]) == (1, 1)
+    assert stored(app, "shop") == 0
     may_go_on.set()
     app.flush()
     assert (stored(app, "shop"), app.session("s")["model_calls"]) == (1, 2)
+
+
+def test_a_linked_side_call_waits_for_its_queued_conversation(start, monkeypatch, may_go_on):
+    app = start(sampling={"rate": 0.01, "quota": 1})
+    spans = conversation("s", GOOD, start=app.now - 60)
+    with monkeypatch.context() as patch:
+        patch.setattr(closing, "_INLINE_CHARACTERS", 0)
+        app.send(spans)
+        app.wait(400)
+    side_call = span("side", "check", {"gen_ai.operation.name": "chat"}, app.now - 5)
+    side_call.links.add(trace_id=spans[-1].trace_id, span_id=spans[-1].span_id)
+    app.send([side_call])
+    app.wait(1000)
+    assert stored(app, "shop") == 0
+    may_go_on.set()
+    app.flush()
+    session = app.session("s")
+    assert (session["model_calls"], session["probability"], metric(app, "sessions_total")) == (3, 1, 1)
+
+
+def test_a_session_is_masked_again_but_picked_once_after_an_outage_in_the_queue(start, monkeypatch):
+    monkeypatch.setattr(closing, "_INLINE_CHARACTERS", 0)
+    app = start(sampling={"rate": 0.01, "quota": 1})
+    app.converse("s", GOOD)
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(closing.MaskingJob, "run", Mock(side_effect=OSError))
+        app.service.pipeline.flush()
+    app.flush()
+    assert (app.session("s")["probability"], len(app.session("s")["messages"])) == (1, len(GOOD))
 
 
 def test_a_session_that_is_erased_in_the_masking_queue_is_never_stored(start, monkeypatch, may_go_on):

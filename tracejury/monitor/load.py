@@ -176,11 +176,11 @@ class Deployment:
         return verdicts.where(verdicts.failed > 0)
 
     def failures_after_override(self, metric: Metric, arm: Arm, overridden_at: float) -> Counts:
-        """Return the failures of a criterion that the person cannot have seen. `arm` begins after the override."""
+        """Return a criterion's failures that arrived after a manual override. `arm` begins after the override."""
         failures = self.failures(metric, arm)
         if failures.total or not (overridden_at and metric.family == "rule"):
             return failures
-        # A visit that began before the override counts at that minute, though it may fail later.
+        # Failures count at the first minute of their exposure, which may have begun before the override.
         earlier = self.failures(metric, Arm(arm.versions, arm.first - DAY, arm.first - 1))
         if not earlier.total:
             return failures

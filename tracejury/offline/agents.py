@@ -1,6 +1,6 @@
 """Adapters for the agent under test: a Python function, or an OpenAI-compatible endpoint.
 
-Both take the conversation so far and return the next message. `docs/offline.md` describes the function's contract.
+Both take the conversation so far and return the next message.
 """
 
 import contextlib
@@ -85,6 +85,19 @@ class Model:
 
 @dataclass(slots=True, frozen=True)
 class FunctionAgent:
+    """A user's agent function, plain or async, which runs in a process of its own.
+
+    The function is called once for each assistant message. Its one argument is the conversation so far: a list of dicts
+    in OpenAI's chat format, ending with a `user` or a `tool` message. It returns the next message, as a string or as a
+    dict with `content`, `tool_calls`, and optionally `model` and `usage`. An exception fails the run.
+
+    Example:
+        def reply(messages):
+            if messages[-1]["role"] == "tool":
+                return f"Its status is {messages[-1]['content']}."
+            return {"tool_calls": [{"function": {"name": "get_order_status", "arguments": {"order_id": "7"}}}]}
+    """
+
     name: str
     python: str
     source_hash: str  # Of the function's source file.

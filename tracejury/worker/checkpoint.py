@@ -4,6 +4,8 @@ This is the only place where offsets are committed. A partition's committed offs
 something in memory still depends on: an open trace or session, a closed session that is not yet stored, a buffered
 comment, or a recently quarantined input. A restart replays the log from there, and `join.py` drops the spans that are
 already stored. So delivery is at least once, and each span is counted once.
+
+After a flush marker, no offset is committed until every session that was pending at the marker is stored.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -50,12 +52,12 @@ class Checkpoint:
         self._has_flush = False
         self.in_progress = False  # Still true after `commit` has raised. Nothing may be read until a retry succeeds.
 
-    def expire(self) -> None:
+    def make_due(self) -> None:
         """Make the next commit due now."""
         self._deadline = 0.0
 
     def add_flush(self) -> None:
-        """Note that a flush marker has been read, which makes the next commit due now."""
+        """Note a flush marker, which makes the next commit due and lets it pass quarantined inputs."""
         self._has_flush = True
 
     def is_due(self) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ingest.model import SessionKey
@@ -80,7 +80,7 @@ class PendingSession:
 
 
 class Closer:
-    """The buffer of closed sessions, and the steps that store them. Revisions of one session are stored in order."""
+    """The buffer of closed sessions, and the steps that store them. A conversation's parts are stored in order."""
 
     def __init__(
         self,
@@ -157,9 +157,9 @@ class Closer:
         ready = []
         blocked: set[SessionKey] = set()
         for item in self.pending:
-            if item.is_being_masked:
-                blocked.add(item.session.key)
-            elif item.session.key not in blocked:
+            if item.is_being_masked or _must_wait(item.session, blocked):
+                blocked |= _names_of(item.session)
+            else:
                 ready.append(item)
         return ready[:BATCH_SESSIONS]
 
@@ -175,7 +175,7 @@ class Closer:
         marks = mark_sessions(self._store, self._hasher, batch.erased, now)
         delete_marked(self._store, self._hasher, batch.subjects | marks, now)
         for item in written:
-            if item.batch:
+            if item.batch:  # A rebuild above may have sent it back to the masking queue.
                 item.state = State.STORED
 
     def _store_one_by_one(self, items: list[PendingSession]) -> None:
@@ -184,14 +184,14 @@ class Closer:
             item.batch = None
         blocked: set[SessionKey] = set()
         for item in items:
-            if item.is_finished or item.session.key in blocked:
+            if item.is_finished or _must_wait(item.session, blocked):
                 continue
             # These failures have their own streak: building the rows succeeds, and would reset the service's.
             work = _work_of(item.session)._replace(service="")
             if not self._isolation.attempt(item.session.partition, work, functools.partial(self._store_batch, [item])):
                 item.state = State.QUARANTINED
             elif item.state is State.PICKED:
-                blocked.add(item.session.key)
+                blocked |= _names_of(item.session)
 
     def _write(self, batch: Batch) -> None:
         write_batch(self._store, batch)
@@ -208,13 +208,13 @@ class Closer:
         blocked: set[SessionKey] = set()
         for item in items:
             session = item.session
-            if session.key in blocked:
+            if _must_wait(session, blocked):
                 continue
             add_rows = functools.partial(self._add_rows, item, batch)
             if not self._isolation.attempt(session.partition, _work_of(session), add_rows):
                 item.state = State.QUARANTINED
             elif item.state is State.PICKED:
-                blocked.add(session.key)
+                blocked |= _names_of(session)
             else:
                 masked.append(item)
         for item in masked:  # Only now, so that an outage above leaves no half-built batch to retry.
@@ -235,6 +235,8 @@ class Closer:
         if (draft := item.draft) and draft.base_version == base.version:
             if not draft.masked.done():
                 return False
+            if draft.masked.exception():
+                item.draft = replace(draft, base_version=object())  # A retry masks it again.
             self._add_revision(draft.joined, draft.row, draft.masked.result(), batch)
             return True
 
@@ -242,7 +244,8 @@ class Closer:
         if joined is None:
             return True
         row, verdicts = self._scorer.score(joined)
-        self.picker.pick(row, joined, verdicts, batch)
+        first_pick = draft.row if draft and draft.row.key == row.key else None
+        self.picker.pick(row, joined, verdicts, batch, joined.earlier or first_pick)
         masked = None
         if row.has_text:
             job = MaskingJob(row, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)
@@ -279,6 +282,17 @@ class Closer:
         batch.tally.update(partly_withheld=bool(masked and masked.is_partly_withheld))
         if not joined.earlier:
             batch.tally.update(sessions=1, sessions_picked=int(row.picked))
+
+
+def _names_of(session: OpenSession) -> set[SessionKey]:
+    """Return the keys by which another closed session could join this one: its id, its traces and its span link."""
+    return {
+        session.key._replace(id=name) for name in (session.key.id, session.linked_trace, *session.trace_ids) if name
+    }
+
+
+def _must_wait(session: OpenSession, blocked: set[SessionKey]) -> bool:
+    return bool(blocked) and not blocked.isdisjoint(_names_of(session))
 
 
 def _work_of(session: OpenSession) -> Work:

@@ -53,14 +53,18 @@ class Picker:
         wanted = {name: signal for name, signal in self._config.all_signals.items() if name in names}
         self._meanings = signal_meanings(self._store, wanted)
 
-    def pick(self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch) -> None:
-        """Set the row's `picked`, its inclusion probability and `has_text`. A first close also enters the history."""
+    def pick(
+        self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch, earlier: SessionRow | None
+    ) -> None:
+        """Set the row's `picked`, its inclusion probability and `has_text`.
+
+        `earlier` is a row of the same session that was already picked. Without one, the session enters the history.
+        """
         signals = row.signals | _posted_signals(row, joined.closed_at, batch)
         risk = self._risk(row, joined.session, verdicts, signals, self._meanings(row.service))
-        if earlier := joined.earlier:
+        if earlier:
             # The pick is fixed at the first close, or its probability would depend on the future. A session that
-            # becomes
-            # high-risk later still keeps its text, but is not judged.
+            # becomes high-risk later still keeps its text, but is not judged.
             chosen = Pick(earlier.picked, earlier.probability, earlier.base_rate, tuple(earlier.reasons))
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
             keeps_text = chosen.picked or is_risky_now or (earlier.has_text and not _may_get_its_id(earlier))

@@ -146,7 +146,7 @@ class Pipeline:
                 self._commit()
 
     def _step_and_commit(self) -> None:
-        self._checkpoint.expire()
+        self._checkpoint.make_due()
         self._step_or_wait()
 
     def _step_or_wait(self) -> None:
@@ -155,8 +155,8 @@ class Pipeline:
 
     def _read_and_commit(self) -> bool:
         # Backpressure: during an outage, or while the masking queue is full, records wait in the log.
-        if not (self._unapplied or self._checkpoint.in_progress or self._closer.is_queue_full):
-            self._unapplied.extend(self._log.read())
+        if not (self._unapplied or self._checkpoint.in_progress):
+            self._unapplied.extend(self._log.read(is_paused=self._closer.is_queue_full))
             self._follow_partitions()
         was_busy = any(record.kind != RecordKind.TICK for record in self._unapplied)
         while self._unapplied:
