@@ -12,7 +12,7 @@ _NEED_THE_STORE = frozenset({"worker", "judge", "monitor"})
 @dataclass(slots=True, frozen=True)
 class Roles:
     names: frozenset[str] = frozenset(ROLE_NAMES)
-    judge_number: int = 0  # This judge's shard, out of `judge_count`.
+    judge_number: int = 0  # The judge's shard, out of `judge_count`.
     judge_count: int = 1
 
     def __contains__(self, name: str) -> bool:

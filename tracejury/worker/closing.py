@@ -68,7 +68,7 @@ class PendingSession:
     state: State = State.CLOSED
     draft: _Draft | None = None
     batch: Batch | None = None  # The batch that has its rows, kept for a retry of the write.
-    blocks_flush: bool = False  # It closed before a flush marker, so that flush must wait for it.
+    blocks_flush: bool = False  # True if it closed at or before a flush marker, so that the flush waits.
 
     @property
     def is_finished(self) -> bool:
