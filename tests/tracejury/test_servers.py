@@ -121,7 +121,7 @@ def test_the_export_skips_only_what_is_refused_for_good_and_no_row_at_a_batchs_e
 
 
 def test_an_endpoint_that_takes_only_small_requests_gets_every_verdict(start, scripted, monkeypatch):
-    monkeypatch.setattr(export, "_MOST_REQUESTS", 8)
+    monkeypatch.setattr(export, "_MAX_REQUESTS", 8)
     scripted.answer = lambda received: (413 if received.body.count(b"gen_ai.evaluation.name") > 2 else 200, "")
     app = start(criteria=ONE_RULE, export_verdicts={"endpoint": scripted.url})
     app.send([span for number in range(30) for span in conversation(str(number), GOOD)])

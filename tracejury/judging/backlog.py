@@ -17,8 +17,8 @@ from scorers.judges.juror import JudgeInterrupted, Usage
 from scorers.verdict import locate, scorer_raised
 from tracejury.common.masking import LateMasker
 from tracejury.config import Config
-from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
+from tracejury.store.filters import DeploymentKey
 from tracejury.store.judgements import (
     JudgementRow,
     Shard,

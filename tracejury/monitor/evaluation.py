@@ -31,10 +31,10 @@ from tracejury.monitor.metrics import Metric, calibrated_judges, metrics_of
 from tracejury.monitor.prediction import study
 from tracejury.monitor.releases import ReleaseReview, ReviewedRelease
 from tracejury.monitor.validity import MOST_LAG
-from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.counts import CountCache, CountedDeployment, CountsDelta, counted_deployments, read_deltas
 from tracejury.store.examples import rule_failures_just_stored
+from tracejury.store.filters import DeploymentKey
 from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change, overrides_just_stored
 from tracejury.store.rollup import roll_up, roll_up_the_latest

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tracejury.monitor.load import DAY, Arm, Deployment
 from tracejury.monitor.metrics import Metric
-from tracejury.store.conditions import Minutes
 from tracejury.store.connection import Store
 from tracejury.store.counts import Counted
 from tracejury.store.examples import failing_a_judge, failing_a_rule, with_a_bad_signal
+from tracejury.store.filters import Minutes
 
 _WANTED = 3
 

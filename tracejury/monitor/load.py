@@ -15,11 +15,11 @@ from alerts.stats.counts import NO_COUNTS, Counts
 from alerts.stats.validity import Matching, lost_dimensions, match_strata
 from tracejury.monitor.metrics import Metric
 from tracejury.store.behaviour import Behaviour
-from tracejury.store.conditions import Minutes
 from tracejury.store.connection import Store
 from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of
 from tracejury.store.examples import failures_received_since
 from tracejury.store.exposures import CONVERSATION, RepeatUsers, repeat_users
+from tracejury.store.filters import Minutes
 from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change
 

@@ -16,7 +16,7 @@ from ingest.formats.stored_object import StoredObject
 from tracejury.monitor.load import WEEK, Deployment
 from tracejury.monitor.metrics import Metric
 from tracejury.store.associations import AssociationCell, association_cells
-from tracejury.store.conditions import Minutes
+from tracejury.store.filters import Minutes
 from tracejury.store.releases import Release
 
 _LEAST_GROUP = 10

@@ -12,9 +12,9 @@ from alerts.stats.resolution import is_resolved
 from scorers.causes import Cause, module_of
 from tracejury.config import Config
 from tracejury.store import objects
-from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
 from tracejury.store.failures import Scorers
+from tracejury.store.filters import Period
 from tracejury.store.problems import (
     BUCKET_SECONDS,
     ExampleSession,

@@ -10,8 +10,8 @@ from scorers.config import Criterion
 from tracejury.config import Config
 from tracejury.review.labels import ReviewedItems, person
 from tracejury.store import objects
-from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
+from tracejury.store.filters import Period
 from tracejury.store.labels import LabelledItem
 from tracejury.store.releases import Release
 from tracejury.store.review_queue import SOURCES, ReviewCandidate, review_candidates

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from alerts.config import SignalConfig
-from tracejury.store.conditions import IN_MINUTES, Minutes, bad_ranges, current_scorers, is_bad
 from tracejury.store.connection import Store
+from tracejury.store.filters import IN_MINUTES, Minutes, bad_ranges, current_scorers, is_bad
 
 _MAX_SESSIONS = 100_000
 _CELLS = f"""

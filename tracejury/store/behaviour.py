@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from tracejury.store.conditions import IN_MINUTES, DeploymentKey, Minutes
 from tracejury.store.connection import Store
+from tracejury.store.filters import IN_MINUTES, DeploymentKey, Minutes
 from tracejury.store.sessions import MODEL_TRAIT, PROMPT_TRAIT, TOOL_SET_TRAIT
 
 _MOSTLY_PRICED = 0.9

@@ -10,9 +10,9 @@ from ingest.formats.stored_object import StoredObject
 from ingest.model import ChatMessage, SessionKey
 from scorers.causes import Cause
 from scorers.versions import fingerprint
-from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
+from tracejury.store.filters import IN_DEPLOYMENT, DeploymentKey
 
 _NEARBY_RESULTS = f"""
     WITH abs(toFloat64(started_at) - {{time:Float64}}) AS distance

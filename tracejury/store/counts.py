@@ -14,9 +14,9 @@ import pyarrow
 
 from alerts.stats.counts import Counts, Stratum, is_among
 from alerts.stats.validity import OTHER_SEGMENTS
-from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
 from tracejury.store.exposures import STRATUM_SEPARATOR, RepeatUsers
+from tracejury.store.filters import DeploymentKey
 from tracejury.store.rollup import BINS_PER_DOUBLING
 
 _MOST_SEGMENTS = 20  # For each dimension. Smaller ones are pooled.

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 
 from alerts.notify.routing import production
-from tracejury.store.conditions import IN_PERIOD, DeploymentKey, Period
 from tracejury.store.connection import Store
+from tracejury.store.filters import IN_PERIOD, DeploymentKey, Period
 
 # The second SELECT finds sessions that are not yet rolled up into `minute_rows`.
 _DEPLOYMENTS = """

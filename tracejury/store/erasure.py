@@ -12,8 +12,8 @@ from typing import Protocol
 from ingest.model import SessionKey
 from samplers.keys import Hasher
 from tracejury.common.errors import UserError
-from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Store
+from tracejury.store.filters import IDS, batches, json_batches
 
 FOREVER = 4_000_000_000.0
 CANNOT_REACH = (

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from alerts.config import SignalConfig
-from tracejury.store.conditions import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad
 from tracejury.store.connection import IN_FLIGHT, Store
+from tracejury.store.filters import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad
 
 _EXAMPLES = 3
 _ACTIVE_IN_MINUTES = f"{IN_DEPLOYMENT} AND ended_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60"

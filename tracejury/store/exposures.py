@@ -7,8 +7,8 @@ resumed conversation counts again, at that time and for that version. Most sessi
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
-from tracejury.store.conditions import IN_DEPLOYMENT, Minutes
 from tracejury.store.connection import Store
+from tracejury.store.filters import IN_DEPLOYMENT, Minutes
 
 NO_END = 4e9
 ADMITTED_A_DAY = 5

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, current_scorers
+from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, current_scorers
 
 _FAILURES = "Array(Tuple(position UInt32, criterion String, code String, subject String, rationale String))"
 BLAMED_CAUSE = "[blamed.criterion, blamed.code, blamed.subject]"

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypedDict
 
 from ingest.model import SessionKey
 from scorers.verdict import Status
-from tracejury.store.conditions import (
+from tracejury.store.connection import Store
+from tracejury.store.erasure import insert_unless_erased
+from tracejury.store.filters import (
     BY_CURRENT_SCORER,
     IN_DEPLOYMENT,
     IN_MINUTES,
@@ -16,8 +18,6 @@ from tracejury.store.conditions import (
     Period,
     current_scorers,
 )
-from tracejury.store.connection import Store
-from tracejury.store.erasure import insert_unless_erased
 from tracejury.store.sessions import SessionRow
 
 _TO_JUDGE = """picked AND created_at >= {since:UInt32} AND stored_at >= {stored_since:UInt32}

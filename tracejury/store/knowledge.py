@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from alerts.config import SignalConfig
-from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, Period, bad_ranges, current_scorers, is_bad
 from tracejury.store.connection import Store
+from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, Period, bad_ranges, current_scorers, is_bad
 
 LEAST_SESSIONS = 5
 _MAX_SESSIONS = 100_000

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from ingest.formats import catalog
 from ingest.formats.stored_object import StoredObject
-from tracejury.store.conditions import batches
 from tracejury.store.connection import Store
+from tracejury.store.filters import batches
 
 AnyObject = TypeVar("AnyObject", bound=StoredObject)
 _WEEK = 7 * 86400

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from samplers.pick import SHARE_WINDOW, Hour, Past
 from samplers.undecided import UNDECIDED_REASON, Undecided
-from tracejury.store.conditions import IN_DEPLOYMENT, DeploymentKey
 from tracejury.store.connection import Store
+from tracejury.store.filters import IN_DEPLOYMENT, DeploymentKey
 
 _HOURS_CACHED = 72
 _LONGEST_UNDECIDED = 7 * 86400  # Age at which a release stops getting extra picks.

@@ -9,13 +9,13 @@ from pydantic import BaseModel
 from ingest.formats.catalog import PROBLEM_STATE
 from ingest.formats.stored_object import StoredObject
 from scorers.causes import Cause
-from tracejury.store.conditions import (
+from tracejury.store.connection import Store
+from tracejury.store.failures import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
+from tracejury.store.filters import (
     IN_DEPLOYMENT,
     IN_PERIOD,
     Period,
 )
-from tracejury.store.connection import Store
-from tracejury.store.failures import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
 
 BUCKET_SECONDS = 600
 _BUCKET = f"intDiv(toUnixTimestamp(started_at), {BUCKET_SECONDS})"

@@ -13,8 +13,8 @@ from alerts.notify.alert import AlertKind, OfflineResult
 from ingest.formats.catalog import CHANGE, DECLARATION, OVERRIDE, RELEASE
 from ingest.formats.stored_object import StoredObject
 from tracejury.store.behaviour import Behaviour
-from tracejury.store.conditions import IN_DEPLOYMENT
 from tracejury.store.connection import Store
+from tracejury.store.filters import IN_DEPLOYMENT
 
 _POSTED = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 
 from samplers.risk import HighRiskReason
 from scorers.verdict import Status
-from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, Period, current_scorers
 from tracejury.store.connection import Store
+from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, Period, current_scorers
 
 _EACH_SOURCE = 200
 _AFTER_A_CHANGE = 10

@@ -11,14 +11,14 @@ from ingest.formats.stored_object import StoredObject
 from scorers.groups import RuleGroup
 from scorers.versions import fingerprint
 from tracejury.store import objects
-from tracejury.store.conditions import (
+from tracejury.store.connection import IN_FLIGHT, Store
+from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, NO_END, RULE_STATUSES, STRATUM
+from tracejury.store.filters import (
     DeploymentKey,
     bad_ranges,
     is_bad,
     signals_with_thresholds,
 )
-from tracejury.store.connection import IN_FLIGHT, Store
-from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, NO_END, RULE_STATUSES, STRATUM
 from tracejury.store.signals import SignalMeanings, link_evaluations
 
 BINS_PER_DOUBLING = 4  # Repeated in the view `histograms`.

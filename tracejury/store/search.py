@@ -12,9 +12,9 @@ import re2
 
 from samplers.keys import Hasher
 from scorers.causes import Cause
-from tracejury.store.conditions import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
 from tracejury.store.connection import Store, Unlogged
 from tracejury.store.failures import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
+from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
 
 MOST_SEARCHED = 20_000
 _SHORT_ID = re.compile("[0-9a-f]{8,31}")

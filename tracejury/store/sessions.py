@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ingest.formats.transcript import load_steps
 from ingest.model import EndState, Session, SessionKey, Step
 from scorers.verdict import Finding, Status, Verdict
-from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Row, Store
 from tracejury.store.exposures import Exposure
+from tracejury.store.filters import IDS, batches, json_batches
 
 # Prefixes of the items in a session's `setup`.
 MODEL_TRAIT = "model "

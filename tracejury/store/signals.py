@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from alerts.config import MEASURED_SIGNALS, SignalConfig
-from tracejury.store.conditions import IDS, batches, json_batches
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
+from tracejury.store.filters import IDS, batches, json_batches
 
 # A function from a service's name to its signals, each with its threshold.
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]

@@ -6,9 +6,9 @@ from typing import Literal
 from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Sums
 from scorers.verdict import Status
-from tracejury.store.conditions import IN_DEPLOYMENT, Period
 from tracejury.store.connection import Store
 from tracejury.store.exposures import EACH_EXPOSURE, RULE_STATUSES
+from tracejury.store.filters import IN_DEPLOYMENT, Period
 
 # A rule's verdict counts for each exposure, so that a turn counts when it ran and for the version that served it.
 _VERDICTS = f"""

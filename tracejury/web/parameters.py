@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from alerts.notify.routing import production
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import DeploymentKey, Period
 from tracejury.store.deployments import deployments
+from tracejury.store.filters import DeploymentKey, Period
 from tracejury.web.reads.sessions import SessionQuery
 from tracejury.web.requests import Calling, the_service
 

@@ -9,8 +9,8 @@ from samplers.pick import Past, Pick, pick
 from samplers.risk import HighRiskReason, Risk, assess
 from scorers.verdict import Verdict
 from tracejury.config import Config
-from tracejury.store.conditions import DeploymentKey
 from tracejury.store.connection import Store
+from tracejury.store.filters import DeploymentKey
 from tracejury.store.past import load_hours, load_past, load_undecided
 from tracejury.store.sessions import SessionRow
 from tracejury.store.signals import SignalMeanings, signal_meanings

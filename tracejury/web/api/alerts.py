@@ -42,7 +42,7 @@ def add_silence(silence: Silence, running: Running, actor: Actor) -> Silence:
 
 @router.delete("/silences/{silence_id}")
 def end_silence(silence_id: str, running: Running) -> Silence:
-    """End a silence early."""
+    """End a silence before it expires."""
     silence = objects.get(running.store, Silence, silence_id)
     if silence is None:
         raise HTTPException(404, "no such silence")

@@ -14,7 +14,7 @@ from tracejury.review.knowledge import Knowledge
 from tracejury.review.problems import Problem, action_item
 from tracejury.runtime.service import Service
 from tracejury.store import objects
-from tracejury.store.conditions import Period
+from tracejury.store.filters import Period
 from tracejury.store.problems import ProblemState, Suggestion
 from tracejury.store.sessions import find_transcripts
 from tracejury.web.parameters import PostedBody, Running, Viewed

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from tracejury.monitor.coverage import CoverageGap, coverage_gaps
-from tracejury.store.conditions import Period
+from tracejury.store.filters import Period
 from tracejury.store.search import SessionPage
 from tracejury.store.sessions import store_totals
 from tracejury.store.verdicts import RateFilter

@@ -15,7 +15,7 @@ from tracejury.monitor.state import ReleaseAnswer
 from tracejury.receive.posted import Name
 from tracejury.runtime.service import Service
 from tracejury.store import objects
-from tracejury.store.conditions import DeploymentKey
+from tracejury.store.filters import DeploymentKey
 from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey, has_sessions
 from tracejury.web.access import Caller
 from tracejury.web.parameters import Named, PostedBody, Running

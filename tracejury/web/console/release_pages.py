@@ -8,8 +8,8 @@ from fastapi import APIRouter, Request, Response
 from tracejury.monitor.coverage import coverage_gaps
 from tracejury.monitor.report import has_a_rate, never_failing
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import Period
 from tracejury.store.deployments import deployments, traffic_totals
+from tracejury.store.filters import Period
 from tracejury.store.health import present_conditions
 from tracejury.store.releases import Release
 from tracejury.web.console.charts import evidence_chart, rate_charts

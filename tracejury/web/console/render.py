@@ -14,8 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from alerts.notify.wording import dollars_text, event_text, span_text, time_text
 from scorers.rules.tools import is_error
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import Period
 from tracejury.store.deployments import deployments
+from tracejury.store.filters import Period
 
 _LONGEST_NAME = 20
 _QUIET_AFTER = 1800

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from fastapi import APIRouter, Request, Response
 
 from ingest.model import Step
-from tracejury.store.conditions import Period
+from tracejury.store.filters import Period
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import Running, Searched, Viewed
 from tracejury.web.reads.releases import read_releases

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from scorers.judges.calibration import Calibration
 from tracejury.runtime.service import Service
 from tracejury.store import objects
-from tracejury.store.conditions import Period
+from tracejury.store.filters import Period
 from tracejury.store.judgements import judged_statuses
 from tracejury.store.verdicts import RateFilter
 from tracejury.web.reads.rates import ShownRate, read_rates

@@ -8,7 +8,7 @@ from scorers.versions import earlier_rule_versions
 from tracejury.review.agreement import corrected_by_audit
 from tracejury.review.labels import Reviewed
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import Period
+from tracejury.store.filters import Period
 from tracejury.store.verdicts import RateBucket, RateFilter, rate_sums, rates_over_time
 from tracejury.web.reads.review import read_reviewed
 

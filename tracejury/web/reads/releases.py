@@ -11,8 +11,8 @@ from tracejury.monitor.prediction import Predictions
 from tracejury.monitor.state import ReleaseAnswer, as_answered
 from tracejury.runtime.service import Service
 from tracejury.store import objects
-from tracejury.store.conditions import DeploymentKey
 from tracejury.store.deployments import default_environment
+from tracejury.store.filters import DeploymentKey
 from tracejury.store.incidents import stored_alerts
 from tracejury.store.releases import Declaration, Override, Release, ReleaseKey
 from tracejury.store.signals import OfflineScoreRow, offline_scores

@@ -12,7 +12,7 @@ from tracejury.review.labels import ReviewedItems, reviewed_items
 from tracejury.review.problems import Problem, find_problems
 from tracejury.review.queue import QueueItem, awaiting_second_opinion, queued_items, unlabelled
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import DeploymentKey, Period
+from tracejury.store.filters import DeploymentKey, Period
 from tracejury.store.knowledge import document_cells
 from tracejury.store.signals import signal_meanings
 

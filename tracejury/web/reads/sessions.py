@@ -14,8 +14,8 @@ from scorers.rubric import session_score
 from tracejury.review.timeline import TimelineTurn, timeline_of
 from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, failed_steps, is_current, shown_verdicts
 from tracejury.runtime.service import Service
-from tracejury.store.conditions import Period
 from tracejury.store.connection import Store
+from tracejury.store.filters import Period
 from tracejury.store.search import (
     SessionFilter,
     SessionPage,
