@@ -56,7 +56,10 @@ def looks(app):
         app.now += 60
         send_minutes(app, minutes=1, sessions=1)
         later.append(cpu_of(app.service.monitor.evaluate))
-    return [["the first look, in depth", first], ["a look, with new sessions of every version", sorted(later)[1]]]
+    return [
+        ["the first evaluation, in depth", first],
+        ["an evaluation, with new sessions of every version", sorted(later)[1]],
+    ]
 
 
 def p0_beside_a_look(app):
@@ -76,8 +79,8 @@ def p0_beside_a_look(app):
     look.join()
     whole = time.perf_counter() - began
     return [
-        [f"wall time to a P0 alert, beside a look with {options.pods:,} more versions", alerted],
-        ["that look", whole],
+        [f"wall time to a P0 alert, beside an evaluation with {options.pods:,} more versions", alerted],
+        ["that evaluation", whole],
     ]
 
 
