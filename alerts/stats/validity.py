@@ -11,6 +11,7 @@ from scipy.special import bdtr, logsumexp
 from alerts.stats.counts import Array, Counts, Stratum
 from alerts.stats.rates import difference_z
 
+CONVERSATION = "conversation"  # The dimension that tells a later exposure from a session's first.
 OTHER_SEGMENTS = "(other)"  # The value that stands for all small segments of a dimension.
 # Routers miss their weight by a few points, so only a version with a quarter fewer sessions has a mismatch.
 TOLERATED_SHORTFALL = 0.25
@@ -20,7 +21,7 @@ SESSIONS_A_USER = 3
 _NOTABLE_MIX = 0.1
 _CONVINCING_Z = 3.0
 # Dimensions that have a value even where none is stored.
-_DEFAULT_VALUES = {"conversation": "new"}
+_DEFAULT_VALUES = {CONVERSATION: "new"}
 
 
 class SampleRatio(NamedTuple):
@@ -115,7 +116,7 @@ def segments_of(strata: Sequence[Stratum], present: Array) -> list[Segment]:
 
 
 def segment_name(dimension: str, value: str) -> str:
-    if dimension == "conversation":
+    if dimension == CONVERSATION:
         return f"{value} conversations"
     return f"the segment {value or '(none)'}" if dimension == "segment" else f"{dimension} {value}"
 
@@ -135,9 +136,8 @@ def mix_difference(
         for item in segments
     ]
     segment, here, there = max(shares, key=lambda item: item[1] - item[2])
-    pooled = (here * candidate.total + there * baseline.total) / (candidate.total + baseline.total)
-    error = math.sqrt(pooled * (1 - pooled) * (1 / candidate.total + 1 / baseline.total))
-    return (segment, here, there) if here - there >= max(_NOTABLE_MIX, _CONVINCING_Z * error) else None
+    is_significant = difference_z(here, candidate.total, there, baseline.total) >= _CONVINCING_Z
+    return (segment, here, there) if is_significant and here - there >= _NOTABLE_MIX else None
 
 
 def rose_most(before: Counts, now: Counts, segments: Sequence[Segment]) -> Segment | None:

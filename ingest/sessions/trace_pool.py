@@ -17,8 +17,8 @@ TRACE_GRACE = 10.0  # Seconds after the root span. SDKs batch for 5 s, and log r
 # Idle timeouts that an orphan trace waits: its session id may be only on the root span, which ends last.
 _ORPHAN_TIMEOUT_FACTOR = 3
 _TRACES_REMEMBERED = 20_000
-_SPANS_REMEMBERED = 250  # Per trace, as is the next limit.
-_FAILURES_REMEMBERED = 3
+_ID_CHARACTERS_REMEMBERED = 250 * 32  # The span and parent ids of a trace's last 250 spans.
+_FAILURES_REMEMBERED = 3  # Per trace.
 _MAX_BUFFERED_BYTES = 128 * 2**20  # Unread spans contain their whole history, so past this limit traces are read early.
 
 
@@ -132,7 +132,7 @@ class TracePool:
             trace.has_root,
             trace.awaits_root,
             trace.is_named_at_root,
-            span_ids[-32 * _SPANS_REMEMBERED :],
+            span_ids[-_ID_CHARACTERS_REMEMBERED:],
         )
         _remember(self._read_before, trace.id, earlier)
 

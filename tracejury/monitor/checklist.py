@@ -132,7 +132,7 @@ def _caveats_of_routing(deployment: Deployment, pairing: Pairing) -> list[str]:
     found = []
     arms = pairing.arms_in_view()
     matching = deployment.matching(*arms)
-    candidate, baseline = (Counts.join(matching.split(deployment.sessions(arm, ("", "resumed")))) for arm in arms)
+    candidate, baseline = (Counts.join(matching.split(deployment.visits(arm))) for arm in arms)
     segments = segments_of(matching.strata, np.concatenate([candidate.stratum, baseline.stratum]))
     if difference := mix_difference(candidate, baseline, segments):
         segment, here, there = difference

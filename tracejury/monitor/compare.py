@@ -19,13 +19,12 @@ from alerts.notify.wording import GOOD_SHARE, time_text
 from alerts.standards import Standard, standards_of
 from alerts.stats.canary import side_by_side
 from alerts.stats.drift import LEAST_REFERENCE, episodes
-from alerts.stats.validity import segments_of, session_weight
+from alerts.stats.validity import CONVERSATION, segments_of, session_weight
 from tracejury.monitor.diagnosis import Diagnoser, of_the_agent
 from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric, good_share_of
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
-from tracejury.store.exposures import CONVERSATION
 
 # Compares a metric's samples from the candidate and from the baseline.
 _Test = Callable[[Comparison, Metric, Standard, Sample, Sample], Comparison]

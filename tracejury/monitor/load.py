@@ -12,13 +12,13 @@ import numpy as np
 from alerts.config import MonitorConfig
 from alerts.stats.baseline import is_quiet
 from alerts.stats.counts import NO_COUNTS, Counts
-from alerts.stats.validity import Matching, lost_dimensions, match_strata
+from alerts.stats.validity import CONVERSATION, Matching, lost_dimensions, match_strata
 from tracejury.monitor.metrics import Metric
 from tracejury.store.behaviour import Behaviour
 from tracejury.store.connection import Store
 from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of
 from tracejury.store.examples import failures_received_since
-from tracejury.store.exposures import CONVERSATION, RepeatUsers, repeat_users
+from tracejury.store.exposures import RepeatUsers, repeat_users
 from tracejury.store.filters import Minutes
 from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change
@@ -152,11 +152,15 @@ class Deployment:
         return self._tallies[key].between(arm.first, arm.last)
 
     def sessions(self, arm: Arm, kinds: Collection[str] = ()) -> Counts:
-        """Return the arm's exposures, or only those of the given kinds. A "switched" one never has a posted signal."""
+        """Return the arm's exposures, or only those of the given `Exposure.kind`s."""
         sessions = self.tally(Counted.SESSIONS, arm)
         if not kinds:
             return sessions
         return sessions.where(np.array([kind in kinds for kind in self._kinds], dtype=bool)[sessions.stratum])
+
+    def visits(self, arm: Arm) -> Counts:
+        """Return the exposures that begin a visit. Only those can have a posted signal."""
+        return self.sessions(arm, kinds=("", "resumed"))
 
     def matching(self, candidate: Arm, baseline: Arm, ignored: Collection[str] = ()) -> Matching:
         key = candidate, baseline, frozenset(ignored)
@@ -199,7 +203,7 @@ class Deployment:
         """Count a signal among all sessions: first with a bad value as the failure, and then with no good value."""
         arm = self._settled(metric, arm)
         values = self.tally(metric.counted, arm, metric).without("units", "picked")
-        both = Counts.join([self.sessions(arm, kinds=("", "resumed")).without("passed"), values]).merged()
+        both = Counts.join([self.visits(arm).without("passed"), values]).merged()
         return replace(both, passed=both.units - both.failed), replace(both, failed=both.units - both.passed)
 
     def cluster_size(self, candidate: Arm, baseline: Arm) -> float:
@@ -223,13 +227,14 @@ class Deployment:
         excess += ratio**2 * (users.baseline_squares - users.baseline_total)
         return max(1.0, 1 + excess / (read_at * (1 + ratio)))
 
-    def settled_until(self) -> int:
-        """Return the last minute that is past the monitor's `delay`."""
-        return int(max(self.now - self.config.delay, self._flushed_at) // 60)
+    def settled_until(self, delay: float) -> int:
+        """Return the last minute that is `delay` seconds old, or that a flush has completed."""
+        return int(max(self.now - delay, self._flushed_at) // 60)
 
     def settled_sessions(self, metric: Metric, arm: Arm) -> int:
         """Count the arm's sessions that are past the metric's `delay`."""
-        return self.sessions(self._settled(metric, arm), kinds=("", "resumed") if metric.signal else ()).total
+        arm = self._settled(metric, arm)
+        return (self.visits(arm) if metric.signal else self.sessions(arm)).total
 
     def _sessions_by_version(self) -> dict[str, Counts]:
         traffic = {}
@@ -244,7 +249,7 @@ class Deployment:
         return sessions.total_between(self.last - 60, NO_END), sessions.last
 
     def _settled(self, metric: Metric, arm: Arm) -> Arm:
-        return arm.within(0, int(max(self.now - metric.delay, self._flushed_at) // 60))
+        return arm.within(0, self.settled_until(metric.delay))
 
     def _counts(self, metric: Metric, arm: Arm, by_turn: bool) -> Counts:
         if metric.family == "judge":

@@ -19,7 +19,7 @@ from tracejury.store.releases import Declaration
 
 MOST_LAG = 60.0
 _NEARLY_ALL = 0.8
-_NEVER_USUALLY_FAIL = ("broken_replies", "unanswered", "task_completed")
+_HEALTH_METRICS = ("broken_replies", "unanswered", "task_completed")  # No healthy agent nearly always fails these.
 _CONVINCING_Z = 3.0
 
 
@@ -48,7 +48,7 @@ def _worker_keeps_up(lag: float | None) -> Check:
 
 def _gets_its_share(deployment: Deployment, pairing: Pairing, shares: list[tuple[float, float]]) -> Check:
     """Check for a sample ratio mismatch over all steps of a ramp. Sessions that export nothing show in no other way."""
-    arm = pairing.arms_in_view()[0].within(0, deployment.settled_until())
+    arm = pairing.arms_in_view()[0].within(0, deployment.settled_until(deployment.config.delay))
     if (served := deployment.sessions(arm)).total:
         arm = arm.within(0, served.last)
     periods = []
@@ -71,8 +71,8 @@ def _gets_its_share(deployment: Deployment, pairing: Pairing, shares: list[tuple
 
 
 def share_without_baseline(deployment: Deployment, candidate: Arm, baseline: Arm) -> float:
-    """Return the share of the candidate's sessions that are in strata with no like baseline."""
-    sessions = deployment.sessions(candidate, kinds=("", "resumed"))
+    """Return the share of the candidate's sessions that are in strata with no matching baseline."""
+    sessions = deployment.visits(candidate)
     _, unmatched = deployment.matching(candidate, baseline).split(sessions)
     return unmatched.total / max(1, sessions.total)
 
@@ -130,5 +130,5 @@ def _is_in_an_outage(metric: Metric, now: Counts, before: Counts) -> bool:
     if change and change.rate >= GROSS_RISE and change.rate_z >= _CONVINCING_Z:
         return True
     # For a conversion, or a rule that has always failed, a high rate is normal.
-    is_abnormal = metric.name in _NEVER_USUALLY_FAIL or not (before.scored or metric.signal)
+    is_abnormal = metric.name in _HEALTH_METRICS or not (before.scored or metric.signal)
     return is_abnormal and interval(now.rate, now.effective_size).low >= _NEARLY_ALL

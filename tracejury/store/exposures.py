@@ -7,14 +7,14 @@ resumed conversation counts again, at that time and for that version. Most sessi
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
+from alerts.stats.validity import CONVERSATION
 from tracejury.store.connection import Store
 from tracejury.store.filters import IN_DEPLOYMENT, Minutes
 
-NO_END = 4e9
+OPEN_ENDED = 4e9  # The `until` of a session's latest visit, in Unix seconds.
 ADMITTED_A_DAY = 5
 # A stratum is stored as one string: the segment, and then `dimension=value` for each further dimension.
 STRATUM_SEPARATOR = "\x1f"
-CONVERSATION = "conversation"  # The dimension that tells a later exposure from a session's first.
 
 
 class Exposure(NamedTuple):
@@ -32,7 +32,7 @@ class Exposure(NamedTuple):
 _TYPE = """Array(Tuple(version String, start Float64, kind String, turns Array(UInt32), until Float64, is_mixed Bool,
     signals Map(String, Float64)))"""
 EACH_EXPOSURE = f"""ARRAY JOIN if(notEmpty(exposures), CAST(exposures, '{_TYPE}'), CAST(
-    [(version, toFloat64(started_at), '', arrayEnumerate(turn_versions), {NO_END}, arrayUniq(turn_versions) > 1,
+    [(version, toFloat64(started_at), '', arrayEnumerate(turn_versions), {OPEN_ENDED}, arrayUniq(turn_versions) > 1,
     signals)], '{_TYPE}')) AS exposure"""
 # Each rule's failed turns and status within the exposure. A rule passes there if all its failures are elsewhere.
 FAILED_TURNS = "arrayMap(failed -> arrayFilter(turn -> has(exposure.turns, turn), failed), rules.failed_turns)"

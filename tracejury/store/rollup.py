@@ -12,7 +12,7 @@ from scorers.groups import RuleGroup
 from scorers.versions import fingerprint
 from tracejury.store import objects
 from tracejury.store.connection import IN_FLIGHT, Store
-from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, NO_END, RULE_STATUSES, STRATUM
+from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, OPEN_ENDED, RULE_STATUSES, STRATUM
 from tracejury.store.filters import (
     DeploymentKey,
     bad_ranges,
@@ -123,7 +123,7 @@ _GIVEN = """mapApply((name, post) -> (name, post.1),
 _ITEMS = f"""arrayConcat(
     if(has_turns, [{_item("session")}], []),
     arrayMap(turn -> {_item("turn", version="turn_versions[turn]")}, own_turns),
-    if(kind_of_exposure = '' OR own_until = {NO_END}, {_JUDGED}, []),
+    if(kind_of_exposure = '' OR own_until = {OPEN_ENDED}, {_JUDGED}, []),
     arrayMap((criterion, scorer, status)
             -> {_item("rule", metric="criterion", scorer_version="scorer", status="status")},
         rule_criteria, rule_scorers, rule_statuses),

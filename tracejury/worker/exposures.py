@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from ingest.model import Session
 from ingest.sessions.conversation import VISIT_TIMEOUT
-from tracejury.store.exposures import NO_END, Exposure
+from tracejury.store.exposures import OPEN_ENDED, Exposure
 from tracejury.store.sessions import SessionRow
 
 
@@ -35,17 +35,19 @@ def exposures_of(
         for version, turns in by_version.items():
             start = start_of(turns[0])
             before = known.pop((start // 60, version), None)
+            own_signals = signals_of(set(turns))
             exposure = Exposure(
                 version=version,
                 start=start,
                 kind="resumed" if found else "",
                 turns=turns,
-                until=start_of(following[0]) if following else NO_END,
+                until=start_of(following[0]) if following else OPEN_ENDED,
                 is_mixed=len(by_version) > 1,
-                signals={name: value for name, value in signals_of(set(turns)).items() if name == "unanswered"},
+                signals={name: value for name, value in own_signals.items() if name == "unanswered"},
             )
             if turns[0] == visit[0]:  # The others go by intention to treat, since more turns give more chances for one.
-                signals = merge_signals(signals_of(set(visit)), before.signals if before else {})
+                of_visit = own_signals if turns == visit else signals_of(set(visit))
+                signals = merge_signals(of_visit, before.signals if before else {})
                 found.append(exposure._replace(signals=signals | exposure.signals))
             else:
                 found.append(exposure._replace(kind="switched", until=start))
@@ -71,4 +73,4 @@ def _visits(session: Session) -> list[list[int]]:
 
 
 def _stored(row: SessionRow) -> list[Exposure]:
-    return row.exposures or [Exposure(row.version, row.started_at, "", [], NO_END, False, row.signals)]
+    return row.exposures or [Exposure(row.version, row.started_at, "", [], OPEN_ENDED, False, row.signals)]
