@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from alerts.stats.resolution import is_resolved
+from alerts.stats.rates import is_resolved
 
 
 @pytest.mark.parametrize("expected_cases", [3, 7, 20, 200])

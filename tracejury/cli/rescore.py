@@ -10,7 +10,7 @@ from rich.progress import Progress
 from alerts.stats.counts import Counts
 from alerts.stats.rates import interval
 from tracejury.common.errors import UserError
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.common.terminal import stderr, stdout, with_progress
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
@@ -59,7 +59,7 @@ def rescore(config: Config, folder: Path, since: float, criterion: str | None) -
     config = config.model_copy(update={"criteria": chosen})
     with open_store(config, folder) as store:
         hasher = stored_hasher(config.deidentify, folder)
-        judging = Judging(config, store, LateMasker(config.deidentify, hasher, quiet=True), time.time, backfill=since)
+        judging = Judging(config, store, LazyMasker(config.deidentify, hasher, quiet=True), time.time, backfill=since)
         rules = {item.name: StoredRule(item, hasher) for item in chosen if item.rule}
         if not rules and not judging.versions:
             raise UserError("The config has no such criterion, or no `judge` for it.")

@@ -35,7 +35,7 @@ def local_hasher(config: DeidentifyConfig) -> Hasher:
     return Hasher(config.key.get_secret_value().encode() if config.key else secrets.token_bytes())
 
 
-class LateMasker:
+class LazyMasker:
     """A lazily loaded masker, so that a service can accept traces while the name model downloads."""
 
     def __init__(self, config: DeidentifyConfig, hasher: Hasher, quiet: bool = False) -> None:

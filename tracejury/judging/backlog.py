@@ -15,7 +15,7 @@ from scorers.config import JudgeConfig
 from scorers.judges.judge import Judge, Judgement
 from scorers.judges.juror import JudgeInterrupted, Usage
 from scorers.verdict import locate, scorer_raised
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.filters import DeploymentKey
@@ -50,7 +50,7 @@ class Judging:
         self,
         config: Config,
         store: Store,
-        masker: LateMasker,
+        masker: LazyMasker,
         clock: Callable[[], float],
         backfill: float | None = None,
         shard: Shard = _EVERY_SESSION,

@@ -18,7 +18,7 @@ from tracejury.monitor.metrics import Metric
 from tracejury.monitor.offline_scores import compare_offline, passes_offline
 from tracejury.monitor.pairing import Pairing, arm_of_change, pair
 from tracejury.monitor.report import describe_difference, has_a_rate, report_lines
-from tracejury.monitor.state import Ruled, Withdrawn, advance, describe_override, with_override
+from tracejury.monitor.state import Evaluated, Withdrawn, advance, describe_override, with_override
 from tracejury.monitor.validity import validity_checks
 from tracejury.store.counts import Counted
 from tracejury.store.releases import Change, Declaration, Override, Release
@@ -161,7 +161,7 @@ class ReleaseReview:
             pairing = pair(deployment, release, arm, self._changes, self._sound_versions)
             evidence = self._gather_evidence(release, arm, pairing, declared)
             ruling = decide(evidence)
-            release = release.with_state(advance(release, Ruled(ruling, evidence, passes_offline(release))))
+            release = release.with_state(advance(release, Evaluated(ruling, evidence, passes_offline(release))))
             release = self._reported(release, ruling, evidence, pairing)
         return ReviewedRelease(release, arm)
 

@@ -11,7 +11,7 @@ from tracejury.store.releases import Override, Release, ReleaseState
 
 
 @dataclass(slots=True, frozen=True)
-class Ruled:
+class Evaluated:
     """Event: the monitor has evaluated the release."""
 
     ruling: Ruling
@@ -31,7 +31,7 @@ class Withdrawn:
     """Event: late spans have undone the P0 failure behind a rollback."""
 
 
-def advance(state: ReleaseState, event: Ruled | Overridden | Withdrawn) -> ReleaseState:
+def advance(state: ReleaseState, event: Evaluated | Overridden | Withdrawn) -> ReleaseState:
     """Return the state that follows an event."""
     changes: dict[str, object]
     match event:
@@ -51,9 +51,9 @@ def advance(state: ReleaseState, event: Ruled | Overridden | Withdrawn) -> Relea
                 "metric": "",
                 **dict.fromkeys(("overridden_at", "decided_at", "proven_at"), override.at),
             }
-        case Ruled(ruling) if ruling.ground == Ground.NOTHING_NEW:
+        case Evaluated(ruling) if ruling.ground == Ground.NOTHING_NEW:
             changes = {"hold": ruling.hold}
-        case Ruled(ruling):
+        case Evaluated(ruling):
             is_about_a_metric = ruling.ground in (Ground.PROVEN_WORSE, Ground.HELD) and ruling.metrics
             metric = ruling.p0.criterion if ruling.p0 else ruling.metrics[0].metric if is_about_a_metric else ""
             changes = {"hold": ruling.hold, "metric": metric}
@@ -62,7 +62,7 @@ def advance(state: ReleaseState, event: Ruled | Overridden | Withdrawn) -> Relea
     return state.model_copy(update=changes)
 
 
-def _grounds(event: Ruled) -> dict[str, object]:
+def _grounds(event: Evaluated) -> dict[str, object]:
     """Return what a new decision rests on, and the kind of alert that it raises."""
     ruling, deadline = event.ruling, event.evidence.deadline
     if ruling.by_deadline and deadline:

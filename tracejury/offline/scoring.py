@@ -23,7 +23,7 @@ from scorers.config import Criterion
 from scorers.judges.judge import Judge, Judgement
 from scorers.rubric import Rubric
 from scorers.verdict import Finding, Verdict, seen_by_criterion
-from tracejury.common.masking import LateMasker, local_hasher
+from tracejury.common.masking import LazyMasker, local_hasher
 from tracejury.common.terminal import stderr
 from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
@@ -87,7 +87,7 @@ class Scored:
 class Scorer:
     def __init__(self, config: Config) -> None:
         self._hasher = local_hasher(config.deidentify)
-        self._masker = LateMasker(config.deidentify.model_copy(update={"store_text": True}), self._hasher, quiet=True)
+        self._masker = LazyMasker(config.deidentify.model_copy(update={"store_text": True}), self._hasher, quiet=True)
         self._background = Background(config.own_names)
         self.criteria = config.rubric
         self._rubric = Rubric(config.rubric)

@@ -8,17 +8,17 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
-from alerts.stats.resolution import is_resolved
+from alerts.stats.rates import is_resolved
 from scorers.causes import Cause, module_of
 from tracejury.config import Config
 from tracejury.store import objects
 from tracejury.store.connection import Store
-from tracejury.store.failures import Scorers
 from tracejury.store.filters import Period
 from tracejury.store.problems import (
     BUCKET_SECONDS,
     ExampleSession,
     ProblemState,
+    Scorers,
     Suggestion,
     callers_by_bucket,
     decided_by_bucket,

@@ -18,7 +18,7 @@ from ingest.log import LogFull
 from scorers.causes import blame_ranks
 from scorers.rubric import Rubric
 from tracejury.common.errors import NotReady, UserError
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
 from tracejury.judging.export import Exporter
@@ -34,10 +34,10 @@ from tracejury.store import objects
 from tracejury.store.audit import AuditRow, Logout, write_audit
 from tracejury.store.connection import Store, engine_message
 from tracejury.store.erasure import finish_recent_erasures
-from tracejury.store.failures import Scorers
 from tracejury.store.health import REPORT_EVERY, ProcessConditions, present_conditions
 from tracejury.store.judgements import Shard
 from tracejury.store.objects import prune_objects
+from tracejury.store.problems import Scorers
 from tracejury.store.search import stored_id
 from tracejury.store.server import server_store
 from tracejury.worker.crash_markers import WATCHDOG_INTERVAL, CrashMarkers, Watchdog
@@ -61,7 +61,7 @@ class Service(Intake):
         super().__init__(config, folder, clock, roles)
         self.url = str(config.alerts.public_url or url).rstrip("/")
         self.hasher = stored_hasher(config.deidentify, folder)
-        self.masker = LateMasker(config.deidentify, self.hasher)
+        self.masker = LazyMasker(config.deidentify, self.hasher)
         self.store = store or self._open_store(folder)
         self.markers = CrashMarkers(_markers_folder(config, folder, roles))
         self.watchdog = Watchdog(self.markers)

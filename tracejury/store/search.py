@@ -13,8 +13,8 @@ import re2
 from samplers.keys import Hasher
 from scorers.causes import Cause
 from tracejury.store.connection import Store, Unlogged
-from tracejury.store.failures import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
 from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
+from tracejury.store.problems import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
 
 MOST_SEARCHED = 20_000
 _SHORT_ID = re.compile("[0-9a-f]{8,31}")

@@ -14,7 +14,7 @@ from ingest.sessions.assembler import Work
 from ingest.sessions.open_session import OpenSession
 from samplers.deidentify.budget import MaskingBudget, TooSlow
 from samplers.transcript import SESSION_BUDGET, Transcript
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.erasure import delete_marked, mark_sessions
@@ -23,8 +23,7 @@ from tracejury.worker.batch import Batch, is_stored_twice, load_batch, write_bat
 from tracejury.worker.crash_markers import CrashMarkers
 from tracejury.worker.isolation import Isolation, is_outage
 from tracejury.worker.join import JoinedSession, absorb_orphans, emptied, find_base, join, split_overflow
-from tracejury.worker.mask import MaskingJob, comments_masked_again, transcript_row
-from tracejury.worker.masking_queue import MaskingQueue
+from tracejury.worker.mask import MaskingJob, MaskingQueue, comments_masked_again, transcript_row
 from tracejury.worker.pick import Picker
 from tracejury.worker.score import SessionScorer
 
@@ -86,7 +85,7 @@ class Closer:
         self,
         config: Config,
         store: Store,
-        masker: LateMasker,
+        masker: LazyMasker,
         isolation: Isolation,
         markers: CrashMarkers,
         tally: Counter[str],

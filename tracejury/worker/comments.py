@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 
 from samplers.transcript import mask_or_withhold
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
@@ -27,7 +27,7 @@ class WaitingComment:
 
 
 class WaitingComments:
-    def __init__(self, config: Config, store: Store, masker: LateMasker) -> None:
+    def __init__(self, config: Config, store: Store, masker: LazyMasker) -> None:
         self._store = store
         self._masker = masker
         self._timeout = config.sessions.max_age + config.sessions.idle

@@ -1,6 +1,10 @@
 """The mask step of closing: de-identify a session that keeps its text. No raw text passes this step."""
 
+import itertools
 import math
+import queue
+import threading
+from concurrent.futures import Future
 from dataclasses import replace
 
 from ingest.formats.transcript import dump_steps
@@ -8,12 +12,12 @@ from ingest.model import Session
 from ingest.sessions.revisions import restore_text
 from samplers.deidentify.budget import MaskingBudget
 from samplers.deidentify.masker import Masker
-from samplers.transcript import Background, Transcript, deidentify, masked_again, texts_of
+from samplers.transcript import SESSION_BUDGET, Background, Transcript, deidentify, masked_again, texts_of
 from scorers.verdict import Verdict, seen_by_criterion
 from tracejury.config import Config
 from tracejury.store.sessions import SessionRow, TranscriptRow
 from tracejury.store.signals import SignalRow
-from tracejury.worker.crash_markers import marker_of
+from tracejury.worker.crash_markers import CrashMarkers, marker_of
 from tracejury.worker.join import JoinedSession
 
 
@@ -87,3 +91,33 @@ def _resent_history(session: Session) -> list[str]:
     for message in messages.values():
         texts += [message.text, *(request.arguments for request in message.requests)]
     return list(dict.fromkeys(filter(None, texts)))
+
+
+class MaskingQueue:
+    def __init__(self, markers: CrashMarkers) -> None:
+        self._markers = markers
+        self._queue: queue.PriorityQueue[tuple[bool, int, MaskingJob, Future[Transcript]]] = queue.PriorityQueue()
+        self._sequence = itertools.count()
+        self._thread: threading.Thread | None = None
+
+    def submit(self, job: MaskingJob, is_urgent: bool) -> Future[Transcript]:
+        """Queue a job without blocking. Urgent jobs run first, because a P0 alert waits until its session is stored."""
+        future: Future[Transcript] = Future()
+        self._queue.put((not is_urgent, next(self._sequence), job, future))
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name="masking queue", daemon=True)
+            self._thread.start()
+        return future
+
+    def _work(self) -> None:
+        while True:
+            self._run(*self._queue.get()[2:])
+
+    def _run(self, job: MaskingJob, future: Future[Transcript]) -> None:
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            with self._markers.working_on("masking", job.marker):
+                future.set_result(job.run(SESSION_BUDGET))
+        except Exception as error:
+            future.set_exception(error)

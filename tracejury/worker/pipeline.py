@@ -22,7 +22,7 @@ from ingest.sessions.open_parts import part_of_session
 from ingest.sessions.side_calls import forget_prompts
 from samplers.deidentify.labels import forget_labels
 from tracejury.common.errors import UserError, add_position
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.receive.otlp import receive
 from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
@@ -50,7 +50,7 @@ class Pipeline:
         config: Config,
         log: Log,
         store: Store,
-        masker: LateMasker,
+        masker: LazyMasker,
         markers: CrashMarkers,
         clock: Callable[[], float],
     ) -> None:

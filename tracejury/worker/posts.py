@@ -8,7 +8,7 @@ from ingest.sessions.assembler import Assembler
 from ingest.sessions.gaps import DroppedCall
 from samplers.keys import Hasher
 from samplers.transcript import mask_or_withhold
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.receive.posted import OfflineScore, Signal
 from tracejury.store.connection import Store
@@ -22,7 +22,7 @@ _TRACE_TIMEOUT = 86400
 class PendingPosts:
     """Rows to write at the next commit. Each is numbered by its ingestion time, so a replay gives the same rows."""
 
-    def __init__(self, config: Config, store: Store, hasher: Hasher, masker: LateMasker) -> None:
+    def __init__(self, config: Config, store: Store, hasher: Hasher, masker: LazyMasker) -> None:
         self._config = config
         self._store = store
         self._hasher = hasher

@@ -20,7 +20,7 @@ from scorers.prices import cost_of
 from scorers.rubric import Rubric
 from scorers.signals import derive_signals
 from scorers.verdict import Verdict, locate
-from tracejury.common.masking import LateMasker
+from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.store.sessions import (
     MODEL_TRAIT,
@@ -44,7 +44,7 @@ _MAX_FALSE_ALARMS = 16
 
 
 class SessionScorer:
-    def __init__(self, config: Config, hasher: Hasher, masker: LateMasker) -> None:
+    def __init__(self, config: Config, hasher: Hasher, masker: LazyMasker) -> None:
         self._config = config
         self._hasher = hasher
         self._masker = masker

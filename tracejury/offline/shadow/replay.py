@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from ingest.common.values import canonical
 from ingest.model import Operation, Session, Step
@@ -18,15 +20,48 @@ from scorers.scope import IndexedSession, Scope
 from scorers.versions import fingerprint
 from tracejury.common.terminal import stderr
 from tracejury.offline.agents import AgentFailed, HarnessError, NextMessage, as_assistant_message
-from tracejury.offline.pairwise import Entry, PairwiseJudge
+from tracejury.offline.pairwise import Entry, JudgedPair, PairwiseJudge
 from tracejury.offline.resuming import Row, finished_rows, run_jobs
 from tracejury.offline.scoring import Scored, Scorer
 from tracejury.offline.shadow.arms import BASELINE, PRODUCTION, ReplayedAgent
 from tracejury.offline.shadow.criteria import GIVES_AN_ANSWER, MessageCriteria
 from tracejury.offline.shadow.messages import as_messages, as_text, recorded_message, steps_of, with_message
-from tracejury.offline.shadow.results import Action, Likeness, Replayed, ReplayedMessage
 from tracejury.offline.shadow.sample import Recording, Sample
 from tracejury.offline.stored_rules import with_likely_values
+
+# How a message compares with production's. Any two text replies count as the same action.
+Likeness = Literal["same", "other_arguments", "other_tool", "reply_for_call", "call_for_reply", "no_answer"]
+
+
+class Action(BaseModel):
+    likeness: Likeness
+    tools: list[str] = []
+    text: str
+    statuses: dict[str, str]
+    tokens: int | None = None  # Tokens, cost and seconds are None if unknown.
+    cost: float | None = None
+    seconds: float | None = None
+
+
+class ReplayedMessage(BaseModel):
+    turn: int
+    actions: dict[str, Action]  # By arm, including production.
+    pairs: list[JudgedPair] = []
+
+
+class Replayed(BaseModel):
+    session: str  # Masked session id.
+    weight: float = 1.0  # Sampling weight of each of its messages.
+    points: list[ReplayedMessage] = []
+    preferences: list[dict[str, Any]] = []
+    error: str = ""  # A harness error. If set, the session is left out of the report.
+
+    @property
+    def lacks_a_verdict(self) -> bool:
+        outcomes = [pair.outcome for message in self.points for pair in message.pairs]
+        actions = [action for message in self.points for action in message.actions.values()]
+        return "error" in outcomes or any("error" in action.statuses.values() for action in actions)
+
 
 _TOKENS_OF_CONTEXT = 6000
 _LONGEST_SHOWN = 300

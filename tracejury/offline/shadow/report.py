@@ -14,8 +14,7 @@ from tracejury.offline.pairwise import rank
 from tracejury.offline.report import ALPHA, Report, is_regression
 from tracejury.offline.shadow.arms import BASELINE, PRODUCTION
 from tracejury.offline.shadow.criteria import GIVES_AN_ANSWER
-from tracejury.offline.shadow.replay import Replayer
-from tracejury.offline.shadow.results import Action, Likeness, Replayed, ReplayedMessage
+from tracejury.offline.shadow.replay import Action, Likeness, Replayed, ReplayedMessage, Replayer
 from tracejury.offline.shadow.sample import Sample
 
 ANY_ACTION = "(all)"
