@@ -160,8 +160,9 @@ def rose_most(before: Counts, now: Counts, segments: Sequence[Segment]) -> Segme
 
 
 def session_weight(cluster_size: float, sampled: float) -> float:
-    """Return the inverse design effect, where a session's user has `cluster_size` sessions on the same version.
+    """Return a session's weight: `SESSIONS_A_USER` over the design effect and at most 1, so that no user dominates.
 
-    `sampled` is the share of sessions that have the metric: a judge seldom sees two sessions of one user.
+    `cluster_size` is a typical user's number of sessions on one version. `sampled` is the share of sessions that have
+    the metric: a judge seldom sees two sessions of one user.
     """
     return min(1.0, SESSIONS_A_USER / (1 + (cluster_size - 1) * sampled))

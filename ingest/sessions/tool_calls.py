@@ -184,9 +184,10 @@ def _fill_from_run(step: Step, run: Operation) -> None:
 
 
 def _arguments_that_ran(requested: str, traced: str) -> str:
-    """Return the span's arguments where they differ from the model's, as after a reviewer's edit.
+    """Return the arguments that the tool ran with: the model's, unless the span shows an edit, such as a reviewer's.
 
-    Some libraries leave the names off the span, and others record a wrapper that has none of the arguments.
+    A span shows no edit if it has only the values without their parameter names, or only a wrapper function's
+    unrelated arguments.
     """
     asked, _ = parse(requested)
     ran, is_cut = parse(traced)

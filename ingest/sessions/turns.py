@@ -160,7 +160,10 @@ def _with_ancestry(
 
 
 def _link_wrappers(spans: list[Span], trace: dict[str, Span]) -> None:
-    """Set `wrapper` on each span that dropped attributes and is its parent's only GenAI child."""
+    """If a span dropped attributes and is its parent's only GenAI child, set its `wrapper` to that parent.
+
+    A dialect can then read the missing values from the parent.
+    """
     damaged = [span for span in spans if span.lost_attributes]
     if not damaged:
         return

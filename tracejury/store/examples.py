@@ -84,7 +84,7 @@ def _examples(
 
 
 def most_failing_tool(store: Store, span: Minutes, versions: Sequence[str]) -> tuple[str, float] | None:
-    """Return the tool whose errors are blamed in most sessions, and their share, if that is a tenth or more."""
+    """Return the tool named by the most `tool_error` verdicts, and its share of all sessions; None if under 10%."""
     sql = f"""SELECT arrayFirst(rule -> rule.code = 'tool_error', rules).subject AS tool, count() AS sessions
         FROM sessions WHERE {IN_MINUTES} AND {_OF_VERSIONS} GROUP BY tool ORDER BY sessions DESC, tool"""
     rows = store.rows(sql, **asdict(span), versions=list(versions))

@@ -5,6 +5,9 @@ something in memory still depends on: an open trace or session, a closed session
 comment, or a recently quarantined input. A restart replays the log from there, and `join.py` drops the spans that are
 already stored. So delivery is at least once, and each span is counted once.
 
+A quarantined input holds the offset until the same kind of work succeeds for its service, a flush comes, or
+`sessions.max_age` passes. After `log.failures_in_a_row` quarantines it holds the offset for good.
+
 After a flush marker, no offset is committed until every session that was pending at the marker is stored.
 """
 
@@ -125,7 +128,7 @@ class Checkpoint:
             self._log.commit({partition: self._oldest_needed(partition) for partition in self._assemblers})
 
     def _oldest_needed(self, partition: Hashable) -> int | None:
-        """Return the offset from which a restart must replay, or None if nothing that was read is still needed."""
+        """Return the offset from which a restart must replay, or None to commit all that has been read."""
         offsets = (
             self._assemblers[partition].oldest_position(),
             self._closer.oldest_position(partition),

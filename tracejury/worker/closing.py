@@ -1,4 +1,4 @@
-"""The path from a closed session to stored rows: load, join, score, pick, mask, write."""
+"""Processing of closed sessions: load stored rows, merge in new turns, score, sample, mask, and write."""
 
 import contextlib
 import functools

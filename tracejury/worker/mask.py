@@ -1,4 +1,7 @@
-"""The mask step of closing: de-identify a session that keeps its text. No raw text passes this step."""
+"""The mask step of closing: de-identify a session that keeps its text. No raw text passes this step.
+
+A large or slow session goes to `MaskingQueue`, a background thread, so that it delays no others.
+"""
 
 import itertools
 import math
