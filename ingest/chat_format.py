@@ -6,7 +6,10 @@ from ingest.model import Step
 
 
 def to_messages(steps: list[Step]) -> list[dict[str, Any]]:
-    """Return the conversation as chat messages, without retrieved documents, internal steps or failed model calls."""
+    """Return the conversation as chat messages.
+
+    Retrieved documents, failed model calls and internal steps (those that the user never saw) are left out.
+    """
     messages: list[dict[str, Any]] = []
     asker: dict[str, Any] | None = None
     agents = {step.agent for step in steps if step.agent and not step.internal}

@@ -90,8 +90,8 @@ class Operation:
     guarded: bool = False  # Ran under a guardrail span.
     aside: bool = False  # A side call (guardrail, router, summariser) or its work: not part of the conversation.
     is_suspect: bool = False  # Looks like a side call; a later turn may confirm it.
-    is_scratchpad: bool = False  # The output went to the framework and was not shown to the user.
-    opens_turn: bool = False  # First call of a further turn within the same trace.
+    is_scratchpad: bool = False  # The output was a draft or a plan for the framework, not shown to the user.
+    opens_turn: bool = False  # First call of a second or later turn in the same trace.
     error_type: str = ""
     is_retried: bool = False  # Failed as a single-span trace, and was retried in the next trace.
     is_poll: bool = False  # Only fetched the response of an earlier background call.
@@ -103,7 +103,10 @@ class Operation:
 
     @property
     def thread(self) -> str:
-        """The key of its message history: "" for the user's conversation, "aside", or the enclosing tool's span id."""
+        """The key of the call's message history.
+
+        It is the enclosing tool's span id, else "aside" for a side call, else "" for the user's conversation.
+        """
         return self.inside_tool or ("aside" if self.aside else "")
 
 
@@ -140,7 +143,7 @@ class Turn:
     has_root: bool = True
     finished_until: float = sys.float_info.max  # A call that starts after this is under a span that has not ended.
     is_bare_call: bool = False  # The root span is the call itself, with no agent span around it.
-    is_remainder: bool = False  # No GenAI span: counts only as a late piece of a known trace.
+    is_remainder: bool = False  # Has no GenAI span, so it can only be merged into a known turn of its trace.
     is_shared: bool = False  # The trace contains other conversations too.
     linked_trace: str = ""  # Trace id from a span link.
     end_state: EndState = "answered"  # Derived by `build_session`, as is `error_type`.
@@ -148,7 +151,7 @@ class Turn:
 
 
 def fuller_version(known: str, other: str) -> str:
-    """Return `other` if it only adds `+` parts to `known`, such as a feature flag's variant; otherwise `known`."""
+    """Return the version `other` if `known` is unversioned or `other` extends it, as `1.2+flag` does; else `known`."""
     return other if known == UNVERSIONED or other.startswith(f"{known}+") else known
 
 
@@ -214,11 +217,11 @@ class Session:
     version: str
     start: float
     end: float
-    turns: list[Turn]  # Indexed by `Step.turn`, which starts at 1.
+    turns: list[Turn]  # A step's turn is `turns[step.turn - 1]`.
     steps: list[Step]
     user_id: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
-    traces: list[Turn] = field(default_factory=list)  # The same operations, grouped by trace.
+    traces: list[Turn] = field(default_factory=list)  # The operations of `turns`, grouped by trace instead.
 
     @property
     def named(self) -> bool:

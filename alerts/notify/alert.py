@@ -54,11 +54,11 @@ class Alert(BaseModel):
     service: str = ""
     environment: str = ""
     version: str = ""
-    versions: list[str] = []  # Every version in the alert group, if the alert is shared.
+    versions: list[str] = []  # Set if this one alert covers several versions of a rollout.
     metric: str = ""
     summary: str
     report: list[str] = []
-    prompt_diff: list[str] = []  # De-identified lines that most users' system prompts share.
+    prompt_diff: list[str] = []  # De-identified `-` and `+` lines of the change in the system prompt.
     advice: str = ""
     diagnosis: Diagnosis | None = None
     baseline: str | None = None

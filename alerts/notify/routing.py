@@ -47,7 +47,7 @@ class Silence(StoredObject):
         if now >= self.until:
             return False
         if self.version and any(version != self.version for version in alert.versions):
-            return False  # The alert group has other versions too.
+            return False  # The alert also covers versions that are not silenced.
         return all(getattr(self, name) in (None, getattr(alert, name)) for name in _MATCHED_FIELDS)
 
 
@@ -65,8 +65,8 @@ def _is_rehearsal(environment: str) -> bool:
 def production(seen: Collection[str]) -> list[str]:
     """Return the environments that count as production, sorted.
 
-    A sole environment always does. Among several, pre-production names such as staging never do. The rest do, unless
-    one of them has a production name, in which case only such names count.
+    A sole environment always counts. Among several, pre-production names such as staging are dropped. If any of the
+    rest has a production name, such as `prod`, only those count; otherwise all the rest do.
     """
     if len(seen) == 1:
         return list(seen)
@@ -76,9 +76,9 @@ def production(seen: Collection[str]) -> list[str]:
 
 
 def paging(deployments: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Return the (service, environment) pairs that count as production, and so may page.
+    """Return the (service, environment) pairs that count as production, whose alerts webhooks get by default.
 
-    A service that runs only in staging has none, unless no service has any other environment.
+    A pre-production environment such as staging counts only if it is the sole environment of all the services.
     """
     has_one_environment = len({environment for _, environment in deployments}) == 1
     pages = set()

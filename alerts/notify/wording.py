@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-# Suffix of the metric that counts, among all sessions, those with no good value of an outcome.
+# Suffix of an outcome's second metric: the share of all sessions for which no good value was posted, or none at all.
 GOOD_SHARE = ":not_good"
 _EVENTS = {
     "task_completed": "the task is not completed",

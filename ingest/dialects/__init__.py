@@ -102,7 +102,7 @@ def may_have_answer(span: Span) -> bool:
 
 
 def unknown_operation(span: Span) -> str | None:
-    """Return the operation name of an unrecognised span, or None if it is clearly not a chat, such as an embedding."""
+    """Return an unrecognised span's declared kind, else its name; None for a clear non-chat, such as an embedding."""
     declared = str(first(span.attributes, *_KIND_KEYS) or "")
     return None if is_guardrail([declared]) or _NO_CHAT.search(declared) else declared or span.name
 

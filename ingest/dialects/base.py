@@ -8,7 +8,7 @@ from ingest.model import Operation, OperationKind
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
 
-# Common names for the last part of an attribute key, where a library lets the application choose it.
+# Usual last parts of a session id's attribute key, in libraries that let the application choose the key.
 SESSION_NAMES = (
     "session_id",
     "sessionId",

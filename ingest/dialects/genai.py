@@ -32,7 +32,7 @@ def _kind(span: Span) -> OperationKind | None:
 
 
 def read_input_early(span: Span, history: HistoryReader) -> None:
-    """Replace a model span's input JSON with interned messages, freeing the resent history while the trace is open."""
+    """Parse a model span's input JSON in place, so that an open trace keeps one copy of each resent message."""
     text = span.attributes.get("gen_ai.input.messages")
     if isinstance(text, str) and text.startswith("[") and _kind(span) == "model":
         with contextlib.suppress(Exception):  # The error recurs, and is counted, when the trace is read.

@@ -97,7 +97,7 @@ def _raw(span: Span, key: str) -> Any:
 def _fill_input(operation: Operation, span: Span, history: HistoryReader) -> None:
     attributes = span.attributes
     items = indexed(attributes, "llm.input_messages.")
-    # Flattening keeps only the last of the results that Anthropic and Bedrock put in one user's message.
+    # Anthropic and Bedrock put several tool results in one user message, and the attributes keep only the last.
     may_lack_results = any(_is_result_as_user(item) for item in items.values())
     has_no_content = not any(key.startswith("message.content") for item in items.values() for key in item)
     raw = _raw(span, "input.value")
@@ -120,7 +120,10 @@ def _is_result_as_user(item: dict[str, Any]) -> bool:
 
 
 def _lost_newest_message(attributes: dict[str, Any], inputs: dict[int, dict[str, Any]]) -> bool:
-    """Return whether the attribute limit dropped the newest input: it was written first, or no output survived."""
+    """Return whether the attribute limit may have dropped the newest input message.
+
+    That is assumed if the messages were written newest first, or if no output message survived.
+    """
     message_keys = [key for key in attributes if key.startswith(_MESSAGE_PREFIXES)]
     input_keys = [key for key in message_keys if key.startswith("llm.input")]
     newest_first = len(inputs) > 1 and input_keys[0].startswith(f"llm.input_messages.{max(inputs)}.")

@@ -95,7 +95,7 @@ def to_request(conversation: Conversation, now: float) -> ExportTraceServiceRequ
     for begin, end in _turns(roles):
         answers = [index for index in range(begin, end) if roles[index] == "assistant"]
         for index in answers:
-            # History since the last answer has all that is new, and keeps the size linear in the number of messages.
+            # Send only the history since the last answer, so that the size stays linear in the number of messages.
             call = _model_call(conversation, given=messages[previous_answer:index], answer=messages[index])
             add_span(begin, index, index + 1, call)
             previous_answer = index

@@ -120,7 +120,7 @@ def _dump_operation(operation: Operation, clean_name: Callable[[str], str]) -> _
 
 
 def clean_gap(gap: str, clean_name: Callable[[str], str]) -> str:
-    """Mask the detail of an instrumentation gap of the form `kind:detail`."""
+    """Mask the detail in `kind:detail`, a note on what a span had that could not be read, such as `role:NAME`."""
     kind, colon, detail = gap.partition(":")
     return kind + colon + clean_name(detail)
 

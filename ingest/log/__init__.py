@@ -72,7 +72,7 @@ class Log(Protocol):
         """Return the partitions assigned to this reader, without blocking. Any `read` may change them."""
 
     def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
-        """Commit each partition's offset: its position in `oldest_needed`, or past all that was read if it has none.
+        """Commit each partition at its position in `oldest_needed` or, if none is given, past all that was read.
 
         Call it only after storing the results, since committed records are not redelivered. Blocks while files are
         deleted or Kafka commits. A failed Kafka commit does not raise; the next call retries it.

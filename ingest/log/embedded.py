@@ -131,7 +131,7 @@ class EmbeddedLog:
             meanwhile()
 
     def rewrite(self, change: Callable[[RecordKind, bytes], bytes]) -> None:
-        """Apply `change` to every payload in the segments already read, as an erasure requires.
+        """Apply `change` to every payload in the segments already read, to erase a user's data from them.
 
         Only the worker may call it, between reads. Raises `LogFull` if a segment cannot be rewritten.
         """

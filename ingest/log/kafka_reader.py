@@ -236,7 +236,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             logger.error("%d records left %s unread: raise its retention", reached - partition.next, partition.topic)
 
     def _ticks(self) -> list[Record]:
-        """Return a TICK for each partition that has caught up. Only those advance to the wall clock."""
+        """Advance each caught-up partition's ingestion time to the wall clock, and return a TICK (watermark) for it."""
         now = self._clock()
         if abs(now - self._ticked) < _TICK_EVERY or not self._partitions:
             return []

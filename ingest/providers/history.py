@@ -34,7 +34,7 @@ class HistoryReader:
             self._text = ""
 
     def read(self, value: Any) -> CallInput:
-        """Parse a model input. A `CallInput`, which was parsed early, is returned unchanged."""
+        """Parse a model input. One that is already parsed, a `CallInput`, is returned unchanged."""
         if isinstance(value, CallInput):
             return value
         if not isinstance(value, str):

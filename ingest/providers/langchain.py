@@ -28,7 +28,10 @@ def as_chat_message(item: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def with_provider_fields(message: dict[str, Any]) -> dict[str, Any]:
-    """Return the message with its invalid tool calls, or the calls and refusal under `additional_kwargs`, lifted in."""
+    """Return the message with `invalid_tool_calls` added to `tool_calls`.
+
+    If it has neither, any calls or refusal under `additional_kwargs` are copied to the top level.
+    """
     extra = message.get("additional_kwargs") or {}
     calls = [*(message.get("tool_calls") or ()), *(message.get("invalid_tool_calls") or ())]
     if calls:

@@ -167,7 +167,7 @@ def _assemble(role: Role, parts: Sequence[Part]) -> list[Message]:
 
 
 def with_served_results(answer: Message, results: Sequence[Message]) -> Message:
-    """Attach tool results from the same response to the answer, which makes their calls server-side calls."""
+    """Attach tool results that came in the model's own response, and mark their calls as run by the provider."""
     if not results:
         return answer
     requests = list(answer.requests)
@@ -196,7 +196,7 @@ def _append(message: Message, messages: list[Message]) -> None:
 
 
 def _as_result(message: Message, earlier: list[Message]) -> Message:
-    """Return a tool result for a message whose role is the name of a tool just called, as Langfuse writes them."""
+    """Convert a message to a tool result if its role is the name of a tool just called, as Langfuse writes results."""
     asker = next((other for other in reversed(earlier) if other.role != "tool"), message)
     for asked in asker.requests:
         if message.unknown == (f"role:{asked.name.rpartition('.')[2].lower()}",):

@@ -147,7 +147,7 @@ class Assembler:
         self.sessions.close_all(self.now)
 
     def open_parts(self) -> list[OpenPart]:
-        """Return the owner of every buffered session and trace, for erasure."""
+        """Return the session key and user ids of every buffered session and trace, to find those of a user to erase."""
         return list_open_parts(self.sessions, self._traces.open.values(), self._session_keys)
 
     def open_session_names(self) -> set[tuple[str, str]]:
@@ -179,7 +179,10 @@ class Assembler:
             self._read_inputs_early(trace)
 
     def _read_inputs_early(self, trace: OpenTrace) -> None:
-        """Free the resent history of an ended trace during its grace period, if its session id is unambiguous."""
+        """Parse an ended trace's model inputs now, to save memory while it waits for late spans.
+
+        This needs a single session id, since the parsed messages are shared with that session's other traces.
+        """
         key = trace.session
         if key is None or len(trace.given_ids) != 1:
             return
@@ -204,7 +207,10 @@ class Assembler:
             self.tally["unusable_evaluations"] += 1
 
     def _renew_traces(self, trace_ids: Collection[str], size: int) -> None:
-        """Extend the deadlines of traces that just received `size` bytes, and of their sessions; evict any excess."""
+        """Extend the deadlines of the traces in a request of `size` bytes, and of their sessions.
+
+        If the buffered traces are then over their limits, the oldest are closed.
+        """
         for trace in filter(None, map(self._traces.open.get, trace_ids)):
             self._traces.renew(trace, self.now, size // len(trace_ids))
             if trace.session and trace.session in self.sessions.open:

@@ -13,7 +13,7 @@ from ingest.sessions.shown_answers import hide_rejected_drafts, use_shown_answer
 from ingest.sessions.side_calls import mark_side_calls
 from ingest.sessions.steps import StepBuilder
 
-VISIT_TIMEOUT = 1800.0  # Seconds of pause, as is usual in web analytics.
+VISIT_TIMEOUT = 1800.0  # Seconds of pause that end a visit (a run of turns), as in web analytics.
 
 
 def build_session(key: SessionKey, given: Iterable[Turn]) -> Session:

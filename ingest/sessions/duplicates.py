@@ -81,7 +81,7 @@ def _are_duplicates(earlier: Operation, later: Operation, classified: Classified
 
 
 def merge_polls(traces: Sequence[Turn]) -> None:
-    """Copy each polled response into the background call that requested it, and remove the polls from the traces."""
+    """Merge each poll, a span that only fetches a background call's response, into that call, in place."""
     polls = [operation for trace in traces for operation in trace.operations if operation.is_poll]
     if not polls:
         return

@@ -31,9 +31,9 @@ def read_interruptions(
     agents: list[Operation],
     calls: list[Operation],
 ) -> tuple[list[Operation], tuple[Interruption, ...]]:
-    """Return the calls, minus tool calls that only paused for approval, and the trace's interruptions.
+    """Return the calls, and the trace's interruptions: its errors, cancellations and pauses for approval.
 
-    A paused tool call runs, and is counted, in a later span.
+    A tool call that only paused is left out of the calls, since it runs, and is counted, in a later span.
     """
     agent_by_id = {agent.span_id: agent for agent in agents}
     found = []
@@ -190,9 +190,9 @@ def _root_cause(causes: list[Interruption], last: Operation | None) -> Interrupt
 
 
 def _is_retried(turn: Turn, following: Turn) -> bool:
-    """Mark and return whether the next trace retried a failed call.
+    """Return whether `following` retried the failed call of `turn`, and set `is_retried` on that call.
 
-    With no agent span, each attempt is its own trace.
+    This applies only to calls with no agent span around them, where each attempt is its own trace.
     """
     failed = next((call for call in turn.operations if not call.is_internal), None)
     retry = next((call for call in following.operations if not call.is_internal), None)

@@ -1,4 +1,8 @@
-"""Turn boundaries. One trace may have many turns, as in a voice call, and a trace of only side calls has none."""
+"""Splitting of a session's traces into turns, each one exchange with the user.
+
+One trace may have many turns, as in a voice call. A trace of only side calls, such as a guardrail's, joins the next
+turn, or else the last.
+"""
 
 import re
 from collections.abc import Sequence
@@ -38,7 +42,10 @@ def split_into_turns(traces: Sequence[Turn]) -> list[Turn]:
 
 
 def _is_side_work(trace: Turn) -> bool:
-    """Return whether a trace has only internal calls. A run interrupted while still planning counts as a turn."""
+    """Return whether a trace has only side calls or calls inside tools, and so is not a turn.
+
+    A run that was interrupted while still planning does count as a turn.
+    """
     if not all(operation.is_internal for operation in trace.operations):
         return False
     return not (trace.interruptions and all(operation.is_scratchpad for operation in trace.operations))

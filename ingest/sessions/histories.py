@@ -75,7 +75,10 @@ def recover_outputs(operations: Iterable[Operation]) -> None:
 
 
 def _may_lack(answer: Message | None, resent: Message) -> bool:
-    """Return whether an output may be less complete than its resent copy. LiteLLM omits call ids, and Pipecat calls."""
+    """Return whether an output may be less complete than its copy in a later call's history.
+
+    LiteLLM's output omits the ids of tool calls, and Pipecat's omits the tool calls themselves.
+    """
     if answer is None or (answer.text is None and not answer.unknown):
         return True
     return bool(resent.requests) and not any(request.call_id for request in answer.requests)

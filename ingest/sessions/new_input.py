@@ -28,7 +28,10 @@ class ThreadState:
     this_turn: dict[Message, int] = field(default_factory=dict)
 
     def locate_new(self, call: Operation) -> tuple[int, int]:
-        """Return where in a call's input the history that no span recorded starts, and where its new messages do."""
+        """Return two indexes into a call's input: where its unrecorded history starts, and where new messages start.
+
+        The messages between the two are earlier exchanges for which no span arrived.
+        """
         messages = call.input
         fresh = last_answer(messages) + 1
         if self.answer is not None:
@@ -47,9 +50,9 @@ class ThreadState:
         return fresh, fresh
 
     def count_repeated(self, fresh: int, pending: tuple[Message, ...]) -> int:
-        """Return how many leading messages of `pending` the previous call also received.
+        """Return how many leading messages of `pending`, the input from index `fresh` on, the previous call also had.
 
-        Nonzero only if the history omits assistant messages, and so only grows at its end.
+        Nonzero only for an agent that omits its own answers from the history, which then only grows at its end.
         """
         known = len(self.pending)
         has_grown = fresh == self.fresh and len(pending) > known

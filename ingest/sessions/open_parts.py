@@ -19,13 +19,13 @@ class OpenPart(NamedTuple):
     key: SessionKey
     user_ids: tuple[str, ...]
     trace_ids: tuple[str, ...]
-    lacks_root: bool = False  # The id may still turn out to be a guardrail's or a sub-agent's.
+    lacks_root: bool = False  # No root span yet, so the session id may be only a guardrail's or a sub-agent's.
     awaits_its_id: bool = False  # No root span yet, and only some model calls have the id.
     linked_traces: tuple[str, ...] = ()  # Span link targets, whose session this part would join for lack of an id.
 
     @property
     def trace_key(self) -> SessionKey:
-        """The key with the first trace id in place of the session id, which other users cannot share."""
+        """The key with the first trace id in place of the session id, since other users may share a session id."""
         return self.key._replace(id=self.trace_ids[0])
 
 

@@ -28,8 +28,8 @@ class OpenSession:
     closed: float = 0.0
     partition: Hashable = 0  # The log partition that `position` refers to.
     user_ids: tuple[str, ...] = ()
-    false_alarms: int = 0  # Times that a new turn alone failed a P0 rule which the whole session passed.
-    overflow_of: str = ""  # Stored id of the session that this turn belongs to, if that reached `MAX_TURNS`.
+    false_alarms: int = 0  # Early closes avoided: a new turn failed a critical (P0) rule, but the session passed.
+    overflow_of: str = ""  # If split off a session that had `MAX_TURNS` turns, that session's stored id.
     linked_trace: str = ""  # Span link target. Lacking an id, this session joins the one that has that trace.
     history: HistoryReader = field(default_factory=HistoryReader)
     _turns: dict[str, Turn] = field(default_factory=dict)
@@ -98,7 +98,7 @@ def may_follow_link(users: Iterable[str], host_users: Iterable[str], target: Tur
 
 
 def joined_operations(known: Turn, piece: Turn) -> list[Operation]:
-    """Return the merged operations of two pieces of one trace.
+    """Return the operations of a known turn, merged with those of `piece`, a later batch of the same trace.
 
     An operation whose id is not in its turn's `span_ids` was built from log records alone.
     """

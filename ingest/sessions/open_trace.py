@@ -38,7 +38,7 @@ class OpenTrace:
     has_root: bool = False
     has_genai: bool = False
     awaits_root: bool = False  # An earlier piece was read as an unfinished turn.
-    session: SessionKey | None = None  # That of earlier pieces, until a span of this one has a session id.
+    session: SessionKey | None = None  # The earlier pieces' session, until a new span has a session id.
     is_named_at_root: bool = False
     # Concatenated span and parent ids of earlier pieces, if the session id was not on the root span.
     earlier_spans: str = ""

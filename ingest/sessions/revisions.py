@@ -1,4 +1,7 @@
-"""Restoration of text in a session revision, since earlier turns keep their text only in the stored transcript."""
+"""Restoration of text in a revision: a stored session that is rebuilt because late spans arrived.
+
+The earlier turns are rebuilt from the dedup index, which has no text, so their text comes from the stored transcript.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -33,7 +36,7 @@ def restore_text(steps: list[Step], stored: list[Step], arrived: set[str]) -> li
             # The step is now known to be a side call.
             if step.internal and not (given.internal or step.id in were_internal):
                 continue
-            # Inherited history that substituted for a missing turn is dropped once that turn arrives.
+            # Resent history that stood in for a missing turn is dropped once that turn arrives.
             gives_way = previous_is_new and (given.inherited or given.kind == "system")
             if not gives_way:
                 restored.append(replace(given, turn=step.turn))
@@ -61,7 +64,10 @@ def _has_just_run(step: Step, earlier: Step) -> bool:
 
 
 def _followers(steps: list[Step], stored: list[Step]) -> dict[str, list[Step]]:
-    """Return the stored steps that came from an agent span, keyed by the id of the step that they followed."""
+    """Return the stored steps that have no span of their own and are missing from `steps`, such as an agent's answer.
+
+    They are keyed by the id of the last step before them that is in `steps`, or by "" if there is none.
+    """
     present = {step.id for step in steps}
     followers: dict[str, list[Step]] = defaultdict(list)
     anchor = ""

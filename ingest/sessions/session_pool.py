@@ -11,14 +11,14 @@ from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_f
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
 _PACKED_FOR_EACH_UNPACKED = 50
 
-# Called after each new turn that is not back-dated. True closes the session at once; later turns make a revision.
+# Called after each new turn that is not back-dated. True closes the session now, to alert fast on a critical failure.
 IsUrgent = Callable[[OpenSession, Turn], bool]
 
 
 class SessionPool:
     """The open sessions of one partition. Closed ones accumulate in `closed` until `take_closed`.
 
-    To bound memory, only the most recently used sessions, up to 2% of `max_open`, stay unpacked.
+    To bound memory, all are packed (compressed) except the most recently used, up to 2% of `max_open`.
     """
 
     def __init__(self, config: SessionsConfig, tally: Counter[str], is_urgent: IsUrgent | None) -> None:
@@ -56,7 +56,10 @@ class SessionPool:
         return session
 
     def join(self, session: OpenSession, turn: Turn, seen: float, joined: float) -> None:
-        """Add a turn, restarting the idle timeout from `seen`. An urgent or full session closes at time `joined`."""
+        """Add a turn to a session, and restart its idle timeout from the time `seen`.
+
+        If `is_urgent` says so, or it now has `MAX_TURNS` turns, the session is closed at the time `joined`.
+        """
         session.unpack()
         is_new = add_turn(session.turns, turn)
         if turn.user_id and turn.user_id not in session.user_ids:
@@ -127,7 +130,7 @@ class SessionPool:
         self.closed.append(session)
 
     def _follow_links(self, session: OpenSession, turn: Turn) -> OpenSession:
-        """Merge sessions that a span link connects, whichever came first, and return the one that has the turn."""
+        """Merge sessions that a span link connects, in either order of arrival, and return the session with `turn`."""
         for key in sorted(self._linked_to.pop(session.key._replace(id=turn.trace_id), ())) if self._linked_to else ():
             if (
                 key in self.open

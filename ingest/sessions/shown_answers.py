@@ -34,7 +34,7 @@ def use_shown_answers(trace: Turn) -> None:
 
 
 def hide_rejected_drafts(turn: Turn) -> None:
-    """Mark as scratchpad each answer that the framework sent back to the agent with feedback in the user role."""
+    """Mark as not shown each answer that the framework sent back to the agent with feedback in the user role."""
     calls = [call for call in turn.operations if call.kind == "model" and not call.is_internal]
     for draft, call in pairwise(calls):
         if not (draft.output and draft.output.text and question_of(draft)) or asks_for_tools(draft):

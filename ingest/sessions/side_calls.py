@@ -107,7 +107,7 @@ class Chain:
 
     @cached_property
     def side_call_score(self) -> int:
-        """The weighted cues that this is a side call, minus those that it is for the user."""
+        """The weighted cues that the chain is a side call, minus 2 if it ran tools. From 2 up, it is a suspect."""
         last = self.calls[-1]
         if self.calls[0].is_suspect and not self.question:  # The cues were in text that was not stored.
             return 2
@@ -241,7 +241,10 @@ def _mark_from_own_trace(trace: Turn, chains: list[Chain]) -> None:
 
 
 def mark_side_calls(traces: Sequence[Turn], is_named: bool) -> None:
-    """Set `aside` and `is_suspect` on the calls of ordered traces. `is_named` means that they have a session id."""
+    """Set `aside` on the side calls of ordered traces, and `is_suspect` on calls that look like side calls.
+
+    `is_named` says whether the traces have a session id.
+    """
     chains = find_chains(traces)
     for chain in _side_chains(chains, is_named):
         _mark_aside(chain)
@@ -255,7 +258,7 @@ def _side_chains(chains: list[Chain], is_named: bool) -> set[Chain]:
     rivals = {}
     for index, chain in enumerate(chains):
         nearby = chains[max(0, index - _RIVAL_WINDOW) : index + _RIVAL_WINDOW + 1]
-        if not chain.is_suspect:  # An unsuspected call is never about another turn of the same speaker.
+        if not chain.is_suspect:  # Only a suspect can be about another trace of the same speaker.
             nearby = [other for other in nearby if other.trace == chain.trace or other.speaker != chain.speaker]
         rivals[chain] = [other for other in nearby if other is not chain and _is_about(chain, other)]
     shown_speakers = {chain.speaker for chain in chains if chain.is_shown}
@@ -273,7 +276,7 @@ def _side_chains(chains: list[Chain], is_named: bool) -> set[Chain]:
             )
             is_side = chain.is_verdict or not may_be_the_reply
         elif chain.is_verdict and chain.speaker in passed_over:
-            is_side = True  # A guardrail has no rival in a turn that it blocked.
+            is_side = True  # In a turn that a guardrail blocked, there is no reply for it to lose to.
         elif not chain.is_verdict and chain in followed:
             is_side = False
         else:
@@ -286,9 +289,9 @@ def _side_chains(chains: list[Chain], is_named: bool) -> set[Chain]:
 
 
 def _is_about(chain: Chain, other: Chain) -> bool:
-    """Return whether `chain` concerns the same turn as `other`, rather than being a turn of its own."""
+    """Return whether `chain` concerns the same turn as `other`, which makes `other` its rival."""
     is_same_trace = chain.trace == other.trace
-    if not (chain.question and other.question):  # The text of one was not captured, or is no longer kept.
+    if not (chain.question and other.question):  # A question was not captured, or is no longer kept.
         continues_conversation = (
             not is_same_trace and last_answer(chain.calls[0].input) >= 0 and not chain.has_side_task
         )

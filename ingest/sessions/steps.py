@@ -87,7 +87,7 @@ class StepBuilder:
         self._add_answer(call)
 
     def _add_agents_prompt(self, agent: Operation, call: Operation, begin: int) -> None:
-        """Take the system prompt from the agent's span, if no model call has had one."""
+        """Add the system prompt from the agent's span, if none of that agent's model calls has had a prompt."""
         speaker = (False, call.agent)
         prompts = [message for message in agent.input if message.role == "system" and message.text]
         if self._prompts.is_first(speaker):

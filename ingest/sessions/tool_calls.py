@@ -64,7 +64,7 @@ class ToolCalls:
             self._requested += steps
 
     def add_served(self, answer: Step, message: Message, call: Operation) -> None:
-        """Add a step for each server-side tool call in a message, or complete the pending step with its id."""
+        """Add a step for each tool call that the provider ran, or complete the pending step with the same call id."""
         awaiting = self._awaiting[call.thread]
         for index, served in enumerate(message.served):
             step = next((step for step in awaiting if step.call_id and step.call_id == served.call_id), None)
@@ -98,7 +98,7 @@ class ToolCalls:
         self._unpaired[run.span_id] = step
 
     def add_result(self, message: Message, call: Operation, is_new: bool) -> None:
-        """Copy a tool result from a model input into its pending step, unless that already has one."""
+        """Copy a tool result from a model input into its call's step, unless the step already has a result."""
         step = self._take_step_for(message, self._awaiting[call.thread])
         if step and step.text is None:
             step.text = message.text
@@ -200,7 +200,7 @@ def _arguments_that_ran(requested: str, traced: str) -> str:
         return requested
     if isinstance(ran, dict):
         return requested if (asked and ran.keys().isdisjoint(asked)) or not ran else as_text(ran) or requested
-    # A context may come first among positional arguments.
+    # The framework's context object may precede the positional arguments.
     is_positional = isinstance(ran, list) and (len(ran) == len(asked) or len(ran) > len(asked) > 1)
     values = ran[-len(asked) :] if is_positional else [ran]
     changed = [name for name, value in asked.items() if not any(_is_same(value, other) for other in values)]

@@ -14,7 +14,7 @@ from ingest.sessions.open_trace import OpenTrace
 Value = TypeVar("Value")
 
 TRACE_GRACE = 10.0  # Seconds after the root span. SDKs batch for 5 s, and log records trail the root.
-# Idle timeouts that an orphan trace waits: its session id may be only on the root span, which ends last.
+# A trace with no session id waits this many idle timeouts, since the id may be only on the root span, which ends last.
 _ORPHAN_TIMEOUT_FACTOR = 3
 _TRACES_REMEMBERED = 20_000
 _ID_CHARACTERS_REMEMBERED = 250 * 32  # The span and parent ids of a trace's last 250 spans.

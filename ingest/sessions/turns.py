@@ -160,9 +160,9 @@ def _with_ancestry(
 
 
 def _link_wrappers(spans: list[Span], trace: dict[str, Span]) -> None:
-    """If a span dropped attributes and is its parent's only GenAI child, set its `wrapper` to that parent.
+    """Set `wrapper` to the parent on each span that dropped attributes and is its parent's only GenAI child.
 
-    A dialect can then read the missing values from the parent.
+    The parent may have a copy of the lost input and output.
     """
     damaged = [span for span in spans if span.lost_attributes]
     if not damaged:

@@ -93,7 +93,7 @@ _LOWER_CASE = re.compile(
     # Everyday words count only with one word before them, after "at", "to" or a flat's number.
     r"|(?:(?<=\bat )|(?<=\bto )|(?<=\d, ))\d{1,3} (?!star\b|km\b|mile)[a-z]{4,20} (?:close|court|place|way|row)\b"
 )
-# After words that announce an address, any run of names that has a house number is one.
+# After words that announce an address, any capitalised words with a house number count as an address.
 _ANNOUNCED = re.compile(
     r"(?i:\baddress(?: is| was| to|:|(?= \d))"
     r"|\b(?:live[sd]?|living|located|resides?|residing|resident|domiciled|staying"

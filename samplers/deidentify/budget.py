@@ -24,7 +24,7 @@ _LABELLED_LINE = compiled(
 
 @dataclass(slots=True, frozen=True)
 class MaskingBudget:
-    """Characters that the rules and the NER model may read. A limit in seconds would make replays differ."""
+    """How many characters the rule-based detectors and the NER model may each read. A time limit would not replay."""
 
     rules: int
     model: int
@@ -69,7 +69,10 @@ def labelled_lines(unread: Collection[str], budget: int) -> list[str]:
 
 
 def without_words_from(unread: Collection[str], read: Collection[str], texts: dict[str, str]) -> dict[str, str]:
-    """Return `texts` with each rare word withheld that occurs in an `unread` tail and in no `read` head."""
+    """Return `texts` with `<WITHHELD>` for each rare word that occurs in an `unread` tail and in no `read` head.
+
+    Only the unread tail might have shown that such a word is personal.
+    """
     rare = {word for text in texts.values() for word in _words_of(text) if may_identify(word)}
     for head in read:
         rare -= _words_of(head)

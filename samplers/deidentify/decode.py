@@ -77,7 +77,7 @@ class Container:
 
 
 def label_by_neighbours(containers: list[Container]) -> None:
-    """Relabel values that a neighbour names: `{"field": "ssn", "value": ...}`, and rows under a list of columns."""
+    """Set the key of each value whose label is a neighbour: `{"field": "ssn", "value": ...}`, or a header row."""
     lists_by_length = defaultdict(list)
     for container in containers:
         if container.is_list:

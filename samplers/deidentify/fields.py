@@ -44,7 +44,7 @@ _EXTENTS = {
     ),
     "ADDRESS": re.compile(r"(?P<value>(?!0x|\S*(?:@|://))(?:[^.!?。(]|\.(?! \w+ [a-z])(?!$)){1,150})"),
     "BIRTHDATE": re.compile(rf"(?P<value>{DATE})", re.IGNORECASE),
-    # A placeholder, a variable or a call is no secret. A plain word is one only if nothing follows it.
+    # A placeholder, a variable or a call is no secret. A plain word counts only if nothing follows it.
     "SECRET": re.compile(r"(?![<$*{\[]|[a-z_.]+\()(?P<value>\S{3,}+(?=\s*$)|(?=\S*[^A-Za-z\s.,:])\S{3,}+)"),
     "USERNAME": re.compile(r"(?P<value>[\w.-]{3,40}+)(?=\s*$|[,(])"),
     **dict.fromkeys(("PHONE", "CARD", "BANK", "ID", "POSTCODE"), _CODES),
@@ -52,7 +52,10 @@ _EXTENTS = {
 
 
 def field_type(piece: Piece) -> str | None:
-    """Return the entity type that a piece's label gives it, or None if there is none or the value does not fit."""
+    """Return the entity type that a value's label implies, or KEEP if it is not personal.
+
+    Returns None if the label implies nothing, or the value does not fit it.
+    """
     kind = label_type(piece)
     if kind is None:
         return None
@@ -93,7 +96,7 @@ def _looks_like_a_name(value: str) -> bool:
     match = _EXTENTS["NAME"].fullmatch(value)
     if not match or not value[0].isupper() or may_be_a_company(value):
         return False
-    if _CONTRACTION.match(value):  # In a chat's log a role is the speaker, and its value is what was said.
+    if _CONTRACTION.match(value):  # In a chat log, "Customer:" labels what was said, not a name.
         return False
     if _INITIAL_FIRST.match(match["value"]):
         return True

@@ -30,7 +30,7 @@ _MIN_SENTENCE_COST = 40  # Characters charged for a shorter sentence, since each
 
 class Findings(NamedTuple):
     by_text: list[list[Replacement]]
-    fingerprints: list[str]  # Passed to a later call, they mask the same values there.
+    fingerprints: list[str]  # Hashes of the detected values, with which a later call masks the same values.
 
 
 class _Detection(NamedTuple):
@@ -45,7 +45,7 @@ _Detect = Callable[[Piece, str | None, str], _Detection]
 
 @dataclass(slots=True)
 class _ScannedPiece:
-    """A distinct piece of a session, scanned once for all its occurrences. Most repeats are JSON keys and ids."""
+    """A distinct piece of text (a JSON key, a JSON value or prose), scanned once for all its occurrences."""
 
     piece: Piece
     kind: str | None  # Entity type that the piece's key implies.
@@ -86,7 +86,10 @@ def _over_budget(need_model: list[_ScannedPiece], budget: float) -> set[str]:
 
 
 def _plain_words_of(scanned_pieces: list[_ScannedPiece]) -> set[str]:
-    """Return the words of the session's prose as written, and those of its non-personal fields in lower case."""
+    """Return the words of the session's prose as written, and those of its non-personal fields in lower case.
+
+    A capitalised dictionary word that is among them in lower case needs no run of the NER model.
+    """
     fields = [scanned.piece.text for scanned in scanned_pieces if scanned.kind == KEEP]
     prose = [scanned.piece.text for scanned in scanned_pieces if scanned.ends_a_text]
     return {*" ".join(fields).lower().split(), *" ".join(prose).split()}
@@ -158,7 +161,7 @@ class Masker:
         model_budget: float = math.inf,
         deadline: float = math.inf,
     ) -> Findings:
-        """Return the replacements for each text, and the session's fingerprints.
+        """Return the replacements for each text, and fingerprints: hashes with which later calls mask the same values.
 
         `texts` must be one session's, in order: a question labels the answer after it, and a value detected in one text
         is masked in all. The model reads up to `model_budget` characters, and any further sentence that needs it is

@@ -20,7 +20,7 @@ _TYPE_OF = {
         (r"\*(?:TE|CP|HP|FX)\*(?P<value>\d{7,15})", "PHONE"),
         (r"\*(?:34|SY)\*(?P<value>\d{9})(?=[*~])", "ID"),
         (r"\bNM1\*\w{2,3}\*1\*(?P<value>[A-Za-z '-]{1,60}(?:\*[A-Za-z '-]{1,35}){0,2})", "NAME"),
-        # EDIFACT puts it after the number.
+        # EDIFACT puts the qualifier after the number.
         (r"\bCOM\+(?P<value>[\d ?+-]{7,25}):(?:TE|AL|FX)", "PHONE"),
         # In FIX, tag 1 is the account and 554 the password.
         (r"[|^\x01]1=(?P<value>[A-Z-]{0,6}\d[\w-]{4,30})(?=[|^\x01])", "BANK"),

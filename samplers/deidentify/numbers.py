@@ -72,7 +72,7 @@ _SHAPES = {
     "pk.cnic": r"\d{5}-\d{7}-\d",
     "th.pin": r"\d-\d{4}-\d{5}-\d\d-\d",
 }
-# Nothing else has one of these shapes, so a mistyped one counts too.
+# Nothing else has these shapes, so a number with a wrong checksum counts too.
 _UNMISTAKABLE = {"it.codicefiscale", "br.cpf", "mx.curp", "in_.pan", "fr.nir", "ch.ssn", "pk.cnic", "th.pin"}
 # No stdnum module: a British driving licence, a Hong Kong identity card, and an Emirates id.
 _UNCHECKED = r"[A-Z][A-Z9]{4}\d{6}[A-Z][A-Z9]\d[A-Z]{2}|[A-Z]\d{6}\([\dA]\)|784-\d{4}-\d{7}-\d"

@@ -53,7 +53,7 @@ _IN_TRANSIT = re.compile(
     re.ASCII,
 )
 _PREFIXED_KEY = re.compile(r"\b[a-z]{2,8}_(?:live|test|prod|secret)_(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
-# A hash is often called a key too, so the words before `key` must not say what it is the key of.
+# Skips `cache_key`, `primary_key` and the like, whose values are hashes or ids rather than secrets.
 _ASSIGNED_KEY = re.compile(
     r"(?<![A-Za-z])(?!(?i:cache|idempotency|primary|foreign|partition|sort|row|object|routing|dedup|public))"
     r"""[A-Za-z]{1,30}_?(?i:key)["']? ?[:=] ?["']?(?P<value>(?=[A-Za-z]{0,60}\d)[A-Za-z\d]{20,})"""
@@ -195,7 +195,7 @@ def _ibans(text: str) -> Iterator[EntitySpan]:
 
 
 def _is_an_iban(number: str) -> bool:
-    """Return whether a number is an IBAN. In capitals the check digits may be wrong: a typo reveals as much."""
+    """Return whether a number is an IBAN. In capitals, wrong check digits pass: a mistyped IBAN is still personal."""
     if number[:2].isupper() and len(number) > 14:
         number = number[:2] + iban.calc_check_digits(number) + number[4:]
     return bool(iban.is_valid(number, check_country=False))

@@ -1,6 +1,7 @@
-"""Propagation: a value detected once is masked wherever else its session has it, as in `given_family_9620`.
+"""Propagation: a value detected once is masked wherever else its session has it, even inside `ann_lee_9620`.
 
-`Propagator` does so within one call of the masker, and `Fingerprints` for later turns, comments and rationales.
+`Propagator` does so within one call of the masker. `Fingerprints` does so for text that comes later: further turns,
+comments and judges' rationales.
 """
 
 import hashlib

@@ -77,7 +77,7 @@ def _read_the_locales(attributes: Iterable[str]) -> set[str]:
             listed = getattr(provider, attribute, ())
             if not isinstance(listed, property):
                 names.update(name.lower() for name in listed)
-    # People leave out accents. That makes words of some names, such as Ibán, and those are left out.
+    # Add unaccented spellings, as people type them, except those that are also words, as "iban" (from Ibán) is.
     unaccented = (re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)) for name in names)
     return names | {name for name in unaccented if name.isascii() and name not in _ordinary()} - {"iban"}
 

@@ -1,4 +1,4 @@
-"""The Transcript Builder: selects from a session only the evidence that a criterion declares."""
+"""Selection of a judge's evidence: only the parts of a session that its criterion declares."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -47,7 +47,7 @@ EvidenceSource = (
 
 
 def select(scope: Scope, wanted: Sequence[EvidenceSource]) -> list[EvidenceEntry]:
-    """Return the `wanted` evidence in chronological order. For a turn or step, its history comes first, as context."""
+    """Return the `wanted` evidence in order. If `scope` is a turn or a step, earlier steps come first, as context."""
     names = {_ALIASES.get(source, source) for source in wanted if isinstance(source, str)}
     if "conversation" in names:
         names.update(_CONVERSATION)

@@ -115,7 +115,7 @@ def _by_priority(entries: list[EvidenceEntry], trees: list[Fragment], reply_text
 
 
 def _sources_of(citations: set[str], candidates: list[Fragment]) -> list[Fragment]:
-    """Greedily cover the citations with fragments, preferring the most citations per character."""
+    """Greedily pick fragments that contain the ids and amounts in `citations`, preferring the most per character."""
     covered = {fragment: offered(fragment.key + fragment.text) & citations for fragment in candidates}
 
     def density(fragment: Fragment) -> float:

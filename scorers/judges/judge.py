@@ -1,4 +1,7 @@
-"""LLM-as-judge scoring: one criterion and one slice of evidence per call, with an optional jury."""
+"""LLM-as-judge scoring. Each call asks about one criterion and one scope: a step, a turn or the whole session.
+
+With a jury, several models (the jurors) get the same prompt, and the majority decides.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -62,7 +62,7 @@ class JurorReply(NamedTuple):
 
 
 class JudgeInterrupted(Unavailable):
-    """An outage partway through a judgement. `paid` is the usage of the earlier calls, whose results are lost."""
+    """An outage partway through a judgement. `paid` is the usage of the earlier calls, which is still charged."""
 
     def __init__(self, cause: Unavailable, paid: list[Usage]) -> None:
         super().__init__(str(cause), cause.retry_after)

@@ -38,7 +38,7 @@ class _NoVerdict(Exception):
 
 
 def prefer(juror: JurorClient, rubric: str, context: str, one: str, other: str) -> Preference:
-    """Ask which answer is better.
+    """Ask the judge, in both orders, whether `one` ("first") or `other` ("second") is the better answer.
 
     The texts must be masked. Raises `Unavailable` if the call should be retried later.
     """

@@ -18,7 +18,7 @@ class Rule(Section):
 
     level: ClassVar[Level] = "turn"  # The default. A criterion may override it.
     needs_several_steps: ClassVar[bool] = False  # Whether `level: step` is invalid.
-    reads_text: ClassVar[bool] = True  # Whether a stored failure is kept once the blamed step's text is gone.
+    reads_text: ClassVar[bool] = True  # Whether a failure needs text, and so is kept on rescoring once text is gone.
     undone_later: ClassVar[bool] = False  # Whether a later turn can turn a failure into a pass.
     shorthand: ClassVar[str] = ""  # The parameter that a bare string or list in the config sets.
 
@@ -36,10 +36,10 @@ class Rule(Section):
     def check(self, scope: Scope) -> Iterable[Finding]:
         """Yield a finding for each item checked, or nothing if the rule does not apply.
 
-        `Rubric.score` calls this for each scope of every session, and again after a late turn. The worst finding
-        becomes the verdict. It runs on the worker's thread, so it must be fast; only the `python` rule blocks, on its
-        subprocess. Missing content must give `unknown`, never `fail`. An exception is logged, and gives the scope an
-        `error` finding.
+        `Rubric.score` calls this for each scope (a step, a turn or the whole session), and again after a late turn. The
+        worst finding becomes the verdict. The check runs on the worker's thread, so it must be fast; only the `python`
+        rule blocks, on its subprocess. Missing content must give `unknown`, never `fail`. An exception is logged, and
+        gives the scope an `error` finding.
         """
         raise NotImplementedError
 
@@ -47,7 +47,7 @@ class Rule(Section):
         return self.reads_text
 
     def why_it_cannot_fail(self, level: Level, when: When) -> str:
-        """Return why the rule could never fail at this level and with this `when`, or "" if it can."""
+        """Return why the rule could never fail with a criterion's `level` and `when` filter, or "" if it can."""
         return ""
 
     def names(self) -> set[str]:

@@ -18,7 +18,10 @@ _RETRACTION = re.compile(
 
 
 def says_yes(message: str) -> bool:
-    """Return whether a message agrees. A yes that is a question, negated, conditional or retracted does not count."""
+    """Return whether a message agrees.
+
+    A yes does not count if it is a question, is retracted, or follows a negation or a condition in its clause.
+    """
     agrees = False
     for found in _CLAUSE.finditer(message.lower().replace("’", "'")):
         clause = found[0].strip()

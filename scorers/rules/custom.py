@@ -32,7 +32,7 @@ class _ScorerProcess:
         self._name = name
         self._lock = threading.Lock()
         self._function = UserFunction(name)
-        self._timed_out_at: dict[str, float] = {}  # Both by service.
+        self._timed_out_at: dict[str, float] = {}  # This and the next are keyed by service.
         self._breaker_open_until: dict[str, float] = {}
         self.source_hash = self._function.source_hash
 

@@ -39,7 +39,11 @@ class _Call:
     gap: Finding | None = None
 
     def earlier(self, tools: str | list[str], same: str | None, with_parallel: bool = False) -> Iterator[Step]:
-        """Yield the calls of `tools` that succeeded before this call was requested, latest first."""
+        """Yield the calls of `tools` that succeeded before this call was requested, latest first.
+
+        `same` names an argument that must be equal in both calls. `with_parallel` includes calls from the same model
+        message. Raises `_Undecidable` if a call or its outcome may not have been captured.
+        """
         own_value = _argument(self.step, same, self) if same else None
         together = [] if with_parallel else self.scope.indexed.sent_with(self.step)
         for step in self.scope.indexed.calls_before(self.index):

@@ -17,7 +17,7 @@ _MOST_PAIRS = 200_000
 
 
 def most_steps(schema: dict[str, Any], value: Any) -> float:
-    """Return an upper bound on validation steps, or infinity if none is cheap to compute."""
+    """Return an upper bound on the validation steps, or infinity if the bound itself is too costly to compute."""
     known: dict[tuple[int, int], float] = {}
 
     def steps(part: Any, item: Any) -> float:

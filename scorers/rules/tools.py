@@ -67,7 +67,7 @@ def _reports_error(result: dict[str, Any]) -> bool:
 
 
 def calls_so_far(scope: Scope) -> list[Step]:
-    """Return the tool calls that the scope covers, including those in inherited history."""
+    """Return the tool calls of the step, turn or session being scored, even those known only from resent history."""
     return [step for step in scope.steps if step.kind == "tool" and (step.inherited or scope.answers_for(step))]
 
 

@@ -30,7 +30,10 @@ _USUAL_FILES = (Path("runs.jsonl"), Path("shadow.jsonl"), Path("pairs.jsonl"))
 def preferences(
     files: list[Path], config: Config, store: Store | None, folder: Path, service: str
 ) -> list[dict[str, Any]]:
-    """Collect pairs from the output of `simulate`, `shadow` or `gate --pairs`. Pairs from cases need a `store`."""
+    """Collect pairs from the output of `simulate`, `shadow` or `gate --pairs`.
+
+    With a `store`, add pairs from its regression cases, and drop those of erased sessions.
+    """
     rows = []
     run_files = []
     for file in files or filter(Path.exists, _USUAL_FILES):

@@ -11,7 +11,7 @@ from ingest.common.values import first
 from ingest.files.reading import read_values
 from tracejury.common.terminal import with_progress
 
-Row = dict[str, Any]  # Its `key` is a fingerprint of all the job's inputs.
+Row = dict[str, Any]  # One job's result. Its `key` is a hash of the job's inputs.
 
 
 def finished_rows(output: Path, wanted: Collection[str], error_field: str) -> list[Row]:

@@ -22,7 +22,7 @@ from scorers.verdict import Status
 from tracejury.store.sessions import SessionRow, TranscriptRow
 
 _NEEDS_WHAT_IS_NOT_STORED = ("valid_arguments",)
-# Two realistic formats for each entity type. The variable part keeps distinct values distinct.
+# Two realistic formats for each entity type. The variable part comes from the placeholder, so values seldom collide.
 _REALISTIC_FORMATS = {
     "NAME": ["Jo{letters}", "Maximiliana{letters}"],
     "EMAIL": ["a{number}@b.co", "firstname.lastname{number}@example.com"],

@@ -202,7 +202,7 @@ def _by_context(text: str, question: str, tags: Tags) -> Iterator[EntitySpan]:
 
 
 def _follows_its_surname(tags: Tags, start: int) -> bool:
-    """Return whether the preceding character is the real surname, or a married woman's first of two."""
+    """Return whether the character before `start` is the real surname, or a married woman's first surname."""
     before = tags[start - 1]
     return (
         len(before.word) == 1 and before.word in SURNAMES and before.word not in GRAMMAR_SURNAMES and before.is_a_name
@@ -210,7 +210,7 @@ def _follows_its_surname(tags: Tags, start: int) -> bool:
 
 
 def _takes_one_more(text: str, tags: Tags, name: PossibleName) -> bool:
-    """Return whether the next character extends the name: it is usual in names, begins no word, and there is room."""
+    """Return whether the next character is usual in given names, begins no common word, and fits in the given name."""
     room = 2 + (text[name.given_start : name.given_start + 1] in FREQUENT_SURNAMES)
     following = text[name.end : name.end + 1]
     is_free = not tags[name.end].is_common or name.given_start - name.start > 1

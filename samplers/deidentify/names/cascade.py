@@ -72,7 +72,10 @@ def find_names(text: str, question: str, has_model: bool) -> Iterator[EntitySpan
 def find_with_model(
     text: str, extent: Extent, covered: bytearray, model: NameModel, is_settled: Callable[[Word], bool]
 ) -> Iterator[EntitySpan]:
-    """Yield the names in the sentence at `extent`, running the model unless `is_settled` is true of every suspect."""
+    """Yield the names that the NER model helps to find in the sentence at `extent`.
+
+    The model is skipped if `is_settled` is true of every suspect, that is, every unmasked word that may be a name.
+    """
     sentence = read_sentence(text, extent, covered, model)
     if all(map(is_settled, sentence.suspects)):
         return
@@ -121,7 +124,7 @@ def _is_in_a_code(name: list[Word]) -> bool:
 
 
 def _cues_say_name(name: list[Word], is_announced: bool, is_answer: bool) -> bool:
-    """Return whether the context makes a name of a candidate. The weaker the cue, the more the lists must agree."""
+    """Return whether the words around a candidate show it to be a name. A weaker cue needs more from the name lists."""
     first = name[0][0]
     if first in plain_words():
         is_titled = is_family_name(first) and cues.follows_a_title(name[0])
@@ -139,7 +142,7 @@ def _cues_say_name(name: list[Word], is_announced: bool, is_answer: bool) -> boo
 
 
 def _is_cued_in_lower_case(name: list[Word]) -> bool:
-    """Return whether the context alone tells a name such as "mark" from the word, as no capital does."""
+    """Return whether the context shows that a lower-case word such as "mark" is a name."""
     first = name[0][0]
     is_modal = first in ("will", "may") and cues.precedes(cues.AFTER_A_MODAL, name[0])
     if is_modal or cues.is_chat_word(first) or cues.is_role(first):
@@ -161,7 +164,7 @@ def _is_cued_in_lower_case(name: list[Word]) -> bool:
 
 
 def _lists_say_name(name: list[Word], has_model: bool) -> bool:
-    """Return whether the name lists make a name of a candidate that has no cue."""
+    """Return whether the name lists alone show a candidate to be a name, with no cue from the words around it."""
     first = name[0][0]
     if not is_given_name(first) or len(first) < 2:
         return False
@@ -192,7 +195,7 @@ def _is_only_a_name(word: str) -> bool:
 
 
 def _model_says_name(output: _ModelOutput, index: int) -> bool:
-    """Return whether the model's prediction makes a name of a word, by thresholds that depend on the lists."""
+    """Return whether to take a word for a name, given the model's prediction. Listed names need a lower probability."""
     model, sentence, predictions = output
     word = sentence.words[index]
     spelling = word[0]
@@ -268,7 +271,7 @@ def _is_a_missed_person(word: Word, prediction: Prediction, is_prose: bool, mode
 
 
 def _is_no_company(given_name: Word, model: NameModel) -> bool:
-    """Return False for a given name that may be a company's: a rare one that is a word, or one among other capitals."""
+    """Return whether a given name is unlikely to be a company's, by how common it is and by the capitals around it."""
     if is_ordinary(given_name[0]):
         return is_popular_given_name(given_name[0]) and _stands_alone(given_name)
     return not model.knows(given_name[0]) or _stands_alone(given_name)
@@ -279,7 +282,7 @@ def _stands_alone(word: Word) -> bool:
 
 
 def _truecased(text: str, extent: Extent, suspects: list[Word]) -> str:
-    """Return the sentence with its suspects in title case, since the model relies on capitals."""
+    """Return the sentence with its possible names in title case, since the model relies on capitals."""
     start, end = extent
     shown = list(text[start:end])
     for word in suspects:

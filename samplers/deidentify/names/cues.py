@@ -54,7 +54,7 @@ _ROLES = (
 )
 _ROLE = re.compile(_ROLES)
 _TITLE_BEFORE = re.compile(r"(?<!\d )\b(?:mrs?|ms|dr) $", re.IGNORECASE)
-# An announcement, such as "my name is" or a title, makes a name even of a word that no list has.
+# After an announcement, such as "my name is" or a title, even a word on no name list is taken for a name.
 _ANNOUNCEMENT = Prefilter(
     re.compile(
         r"(?:\b(?:my|her|his|first|last|full|maiden|given|family|middle|legal|customer|passenger)(?:'s)? ?name"
@@ -66,7 +66,7 @@ _ANNOUNCEMENT = Prefilter(
 NAME_IS = re.compile(r"\bname(?:'s| is|:|d) $")
 _SURNAME_IS = re.compile(r"\b(?:my|her|his) (?:maiden |last |family |sur)name is $")
 _SURNAME_OR_INITIALS = re.compile(r"\b(?:surname|name(?: is)?(?: [a-z]){2,3}) $")
-# An introduction, such as "this is" or "my daughter", makes a name of a word that can be one.
+# After an introduction, such as "this is" or "my daughter", a word is taken for a name only if it is a plausible name.
 _INTRODUCTION = re.compile(
     rf"\b(?:(?:{_ROLES})(?:'?s name)?(?: is)?|(?:sur)?names?(?:'s| is| was)?|called|named|calls? me|i go by"
     r"|spelt|spelled|signed(?: by)?|i'?m|i am|this is|it's|attn|care of|c/o|cc|dear|hi|hello|hey|welcome"
@@ -211,7 +211,7 @@ def is_role(word: str) -> bool:
 
 
 def is_label(word: str) -> bool:
-    """Return whether a word is a field label. In title case, Iban and Nino are names instead."""
+    """Return whether a word is a field label, such as "phone". In title case, "Iban" and "Nino" are names instead."""
     kind = type_of_label(word)
     return kind is not None and (not is_listed_name(word) or (not word.istitle() and kind in ("ID", "BANK")))
 

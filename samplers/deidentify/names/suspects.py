@@ -89,14 +89,17 @@ def read_sentence(text: str, extent: Extent, covered: bytearray, model: NameMode
 
 
 def words_to_predict(words: list[Word], model: NameModel) -> list[Word]:
-    """Return the words that need a prediction: all but safe words among safe words. "van" may be part of a name."""
+    """Return the words that need a prediction: each that may be a name, and its neighbours, such as a name's "van"."""
     safe = _safe_words(model)
     spelt = [word[0] for word in words]
     return [word for at, word in enumerate(words) if not safe.issuperset(spelt[max(0, at - 1) : at + 2])]
 
 
 def may_be_a_word(match: Word) -> bool:
-    """Return whether a capitalised word needs no prediction if the session also has it in lower case."""
+    """Return whether a capitalised word is probably just a dictionary word.
+
+    The masker skips the model for such a word if the session also has it in lower case.
+    """
     word = match[0]
     return word.istitle() and is_ordinary(word) and not is_listed_name(word) and not cues.is_introduced(match)
 

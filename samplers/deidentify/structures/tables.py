@@ -59,7 +59,7 @@ def read_tables(text: str) -> Iterator[Piece]:
 
 
 def _delimiter_of(line: str) -> str:
-    """Return the delimiter of a line that is under no header. A sentence's stray spaces are none."""
+    """Return the delimiter of a line that is under no header, or "". A double space in a sentence does not count."""
     delimiter = next((mark for mark in _CELLS if mark in line), "")
     is_a_sentence = delimiter == "  " and line[-1] in ".?!:" and bool(_RUN_OF_WORDS.search(line))
     return "" if is_a_sentence and not is_label(line.partition("  ")[0]) else delimiter
@@ -89,7 +89,10 @@ def is_header(row: Row) -> bool:
 
 
 def _begins_a_table(row: Row, has_header: bool) -> bool:
-    """Return whether a row is a new header. Under a header it needs several labels besides roles such as "spouse"."""
+    """Return whether a row is a new header.
+
+    Under an existing header, it needs several labels other than roles, since a role such as "spouse" may be data.
+    """
     if not is_header(row):
         return False
     labels = [cell for cell in row if is_label(cell.text) and type_of_label(cell.text) != ROLE]

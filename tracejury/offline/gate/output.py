@@ -91,7 +91,7 @@ def _causes(runs: Sequence[Run], criterion: str) -> list[dict[str, Any]]:
     counts: Counter[tuple[str, str]] = Counter()
     for run in runs:
         if run.cause and run.cause.criterion == criterion:
-            # These scores are not masked, so a subject is sent only if it looks like an identifier.
+            # These scores are not masked, so the blamed name (`subject`) is sent only if it looks like an identifier.
             subject = run.cause.subject if _IDENTIFIER.fullmatch(run.cause.subject) else ""
             counts[run.cause.code, subject] += 1
     return [{"code": code[:200], "subject": subject, "count": count} for (code, subject), count in counts.items()]

@@ -22,13 +22,13 @@ _TOKENS_FOR_EACH_RUN = 4000
 
 class _Round(NamedTuple):
     task: str
-    sessions: dict[str, Session]  # At most one run for each player.
+    sessions: dict[str, Session]  # At most one run for each player: the baseline, or a candidate version.
 
 
 def judge_runs(
     runs: Sequence[Run], baseline: Sequence[Run], pairwise_judge: PairwiseJudge, scorer: Scorer
 ) -> tuple[Ranking, list[dict[str, Any]]]:
-    """Rank each agent version in `runs` against the baseline, and return the ranking and the preference pairs.
+    """Rank each agent version in `runs` against the baseline, and return the ranking and preference-training rows.
 
     Raises UserError if the judge is unavailable.
     """

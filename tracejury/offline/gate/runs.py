@@ -1,4 +1,4 @@
-"""Reading and scoring of offline runs."""
+"""Reading and scoring of offline runs. A run is one recorded attempt (trial) of an agent at a task."""
 
 import contextlib
 import itertools
@@ -35,7 +35,7 @@ class Task(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
     suite: Literal["regression", "capability"] | None = None
     non_deterministic: bool = False
-    criteria: tuple[Criterion | str, ...] = ()  # Must not fail. Names from the config, or inline definitions.
+    criteria: tuple[Criterion | str, ...] = ()  # A run fails if any does. Config names, or inline definitions.
 
     @field_validator("criteria", mode="before")
     @classmethod

@@ -34,7 +34,7 @@ class MessageCriteria:
             if not ends_the_turn and criterion.asked_of == "turn":
                 statuses[criterion.name] = "not_applicable"
                 continue
-            # Every other step is marked as inherited, so one session-level call judges just this message.
+            # All earlier steps are marked as unscored history, so one session-level call judges just this message.
             finding = self._scorer.ask(criterion.model_copy(update={"level": "session"}), masked).finding
             if finding.code == "judge_unavailable":
                 raise HarnessError(finding.rationale.rstrip("."))

@@ -9,7 +9,10 @@ from scorers.scope import IndexedSession
 
 
 def replayable_indexes(session: Session, after: str) -> list[int]:
-    """Return the step indexes of the agent messages that were captured in full, together with all their history."""
+    """Return the step indexes of the agent messages that were captured in full, as was everything before them.
+
+    `after` is the input that a message must follow: "user", "tool" or "any".
+    """
     if session.may_lack_beginning():
         return []
     indexed = IndexedSession(session)

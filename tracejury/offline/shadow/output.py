@@ -91,7 +91,7 @@ def _facts(report: ShadowReport) -> Iterator[str]:
 
 
 def offline_scores(report: ShadowReport) -> Iterator[PublishedScore]:
-    """Yield each candidate's scores, and the reference's under the version that served the traffic."""
+    """Yield each candidate's scores, and those of production or the baseline agent under the recorded version."""
 
     def score(version: str, name: str, rate: float, total: int) -> PublishedScore:
         return PublishedScore(report.service, version, SHADOW_SCORE + name, round(rate * total), total)

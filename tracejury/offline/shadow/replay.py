@@ -1,4 +1,7 @@
-"""Replay of sampled sessions: ask each arm for each message, score the answers, and write the results."""
+"""Replay of sampled sessions: ask each arm for each message, score the answers, and write the results.
+
+An arm is an agent under comparison: a candidate, or the baseline agent.
+"""
 
 import functools
 import math
@@ -78,7 +81,7 @@ class _Answer:
 
 @dataclass(slots=True, frozen=True)
 class _Position:
-    """One message of a recording, with the masked copy of that recording."""
+    """The position of one message in a sampled session, with the masked copy of that session."""
 
     recording: Recording
     masked: Scored

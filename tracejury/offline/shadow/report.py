@@ -262,7 +262,7 @@ def _examples(rows: list[_Weighted], candidate: Candidate, name: str, reference:
 
 
 def _reason(action: Action, other: Action, candidate: Candidate) -> tuple[bool, str] | None:
-    """Return whether the two messages differ in a way that blocks, and a label for it; or None if they agree."""
+    """Return (whether it blocks, a label) for the main way in which `action` is worse than `other`, or None."""
     reasons = []
     for criterion, compared in candidate.criteria.items():
         if action.statuses.get(criterion) == "fail" and other.statuses.get(criterion) != "fail":

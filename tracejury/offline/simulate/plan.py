@@ -52,7 +52,7 @@ def play_all(scenarios: list[Scenario], plan: Plan, output: Path, resume: bool) 
 
 
 def _key(scenario: Scenario, plan: Plan, trial: int) -> str:
-    """Return the `--resume` key, which changes with the scenario, the agent and the labels."""
+    """Return a trial's `--resume` key: a hash of its scenario, agent, system prompt, service, version and number."""
     players = plan.players
     return fingerprint(scenario.model_dump(mode="json"), players.agent.identity, players.system, plan.labels, trial)
 
