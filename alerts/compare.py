@@ -1,6 +1,7 @@
 """Comparison of one metric between a candidate and its baseline, at the thresholds of its `Standard`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _MOSTLY = 0.5
 _FEW_CORRECTIONS = 0.05
 
 
+class Subgroups(NamedTuple):
+    """Two concurrent arms, and the segments of their strata that are tested one by one."""
+
+    candidate: Counts
+    baseline: Counts
+    segments: Sequence[Segment]
+
+
 def compare_side_by_side(
     blank: Comparison,
     candidate: Counts,
@@ -30,26 +39,32 @@ def compare_side_by_side(
     tests_non_inferiority: bool,
     segments: Sequence[Segment] = (),
     weight: float = 1.0,
+    topics: Subgroups | None = None,
 ) -> Comparison:
     """Complete the comparison `blank` for two concurrent arms, as `side_by_side` returns them.
 
-    Each of the `segments` is tested too. `weight` is the inverse design effect: under 1 where users repeat.
+    Each of the `segments` is tested too, and each of the `topics`, which have strata of their own because the overall
+    test must not adjust for them. `weight` is the inverse design effect: under 1 where users repeat.
     """
     counted = candidate.scored, baseline.scored
     candidate, baseline = candidate.scaled(weight), baseline.scaled(weight)
     result = _with_rates(blank, candidate, baseline.weighted_like(candidate), standard)
     result.own.scored, result.baseline.scored = counted
-    segments = segments if standard.tests_segments and candidate.failed.any() else ()
     against = Bet(candidate, baseline)
+    tests = [(against, Subgroups(candidate, baseline, segments))]
+    if topics:
+        topics = Subgroups(topics.candidate.scaled(weight), topics.baseline.scaled(weight), topics.segments)
+        tests.append((Bet(topics.candidate, topics.baseline), topics))
+    has_segments = standard.tests_segments and candidate.failed.any() and any(item.segments for _, item in tests)
     evidence = against.evidence(standard.ratio)
     result.evidence = evidence.peak
-    result.threshold = standard.threshold / (1 - SEGMENTS_SHARE) if segments else standard.threshold
+    result.threshold = standard.threshold / (1 - SEGMENTS_SHARE) if has_segments else standard.threshold
     result.path = _path(evidence)
     _add_proof(result, against, standard, result.threshold)
     if not result.worse:
         result.better = evidence_worse(baseline, candidate, standard.ratio).peak >= standard.threshold
-    if segments:
-        _test_segments(result, against, (candidate, baseline), standard, segments, weight)
+    if has_segments:
+        _test_segments(result, tests, standard, weight)
     if result.role in NEEDS_NON_INFERIORITY and tests_non_inferiority and not result.worse:
         _add_non_inferiority(result, non_inferiority_side_by_side(candidate, baseline, standard.tolerance))
         result.may_be_gross = not result.cleared and largest_rise(candidate, baseline) >= GROSS_RISE
@@ -73,23 +88,19 @@ def _add_proof(
 
 
 def _test_segments(
-    result: Comparison,
-    against: Bet,
-    arms: tuple[Counts, Counts],
-    standard: Standard,
-    segments: Sequence[Segment],
-    weight: float,
+    result: Comparison, tests: Sequence[tuple[Bet, Subgroups]], standard: Standard, weight: float
 ) -> None:
     """Test each segment with a Bonferroni correction, and add those that are proven or trend worse to the result."""
     is_worse_overall = result.worse
+    segments = [(against, arms, segment) for against, arms in tests for segment in arms.segments]
     threshold = standard.threshold * len(segments) / SEGMENTS_SHARE
-    for segment in segments:
+    for against, arms, segment in segments:
         is_proven = _add_proof(result, against, standard, threshold, segment.strata)
         peak = against.evidence(standard.ratio, strata=segment.strata).peak
         if not is_proven and (peak < _LEAST_SEGMENT_E_VALUE or not (is_worse_overall or result.role in GATING)):
             continue
-        candidate = arms[0].in_strata(segment.strata)
-        baseline = arms[1].in_strata(segment.strata).weighted_like(candidate)
+        candidate = arms.candidate.in_strata(segment.strata)
+        baseline = arms.baseline.in_strata(segment.strata).weighted_like(candidate)
         # Once the whole is proven worse, naming a segment decides nothing, and needs only its own error rate.
         level = (_NAMING_LEVEL if is_worse_overall else standard.trend_level) / len(segments)
         if (
@@ -101,7 +112,12 @@ def _test_segments(
             sides = [
                 _side(arm).model_copy(update={"scored": round(arm.scored / weight)}) for arm in (candidate, baseline)
             ]
-            result.segments.append(SegmentResult(name=segment.name, own=sides[0], baseline=sides[1], proven=is_proven))
+            found = SegmentResult(
+                name=segment.name, own=sides[0], baseline=sides[1], proven=is_proven, topic=segment.topic
+            )
+            if segment.unprompted is not None:
+                found.is_causal = against.evidence(standard.ratio, strata=segment.unprompted).peak >= threshold
+            result.segments.append(found)
     result.segments.sort(key=lambda item: (not item.proven, item.baseline.rate - item.own.rate))
     result.only_in_segments = (
         bool(result.segments) and not is_worse_overall and (result.worse or result.leans != "worse")

@@ -48,17 +48,14 @@ _YES_IS_GOOD = SignalConfig(good="high", threshold=0.5)
 _YES_IS_BAD = SignalConfig(good="low", threshold=0.5)
 
 MEASURED_SIGNALS = ("latency", "tokens")  # Bad above the baseline's earlier 90th percentile.
+# Read from the trace, and not posted.
+DERIVED_SIGNALS = ("handoff", "asks_for_human", "repeated_question", "complaint", "errors", "unanswered")
 EXPERIENCE_SIGNALS = {
     "thumbs": _YES_IS_GOOD,
     "thumbs_up": _YES_IS_GOOD,
     "satisfaction": SignalConfig(good="high"),
     "thumbs_down": _YES_IS_BAD,
-    "handoff": _YES_IS_BAD,
-    "asks_for_human": _YES_IS_BAD,
-    "repeated_question": _YES_IS_BAD,
-    "complaint": _YES_IS_BAD,
-    "errors": _YES_IS_BAD,
-    "unanswered": _YES_IS_BAD,
+    **dict.fromkeys(DERIVED_SIGNALS, _YES_IS_BAD),
     **dict.fromkeys(MEASURED_SIGNALS, SignalConfig(good="low", ratio=1.5)),
 }
 # Signals that need no `good` in the config. They can roll a release back only if the config names them.

@@ -91,6 +91,8 @@ def _rollback(evidence: ReleaseEvidence) -> Ruling | None:
 
 def _is_decisive(worse: Comparison, comparisons: Sequence[Comparison]) -> bool:
     """Return whether a gating metric that is proven worse shows that users are worse off."""
+    if worse.only_in_prompted_topics:
+        return False
     if worse.is_p0:
         return True
     if worse.only_in_segments and (worse.better or worse.leans == "better" or better_outcomes(comparisons)):
@@ -134,6 +136,8 @@ def _hold(evidence: ReleaseEvidence) -> Ruling | None:
             return replace(_held("unproven_p0"), p0=p0)
     if worse := [item for item in counted(evidence.comparisons or ()) if item.worse]:
         worse.sort(key=lambda item: CAN_HOLD.index(item.role))
+        if worse[0].only_in_prompted_topics:
+            return _held("prompted_topic", worse)
         is_trade_off = worse[0].only_in_segments and worse[0].better
         return _held("trade_off" if is_trade_off else _HOLDS[worse[0].role], worse)
     failed = next((check for check in evidence.checks if check.state == "failed"), None)

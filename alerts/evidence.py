@@ -42,7 +42,16 @@ Coverage = Literal[
 CheckName = Literal["baseline_rolled_back", "sample_ratio", "comparable", "outage", "behind"]
 HoldGround = (
     Literal[
-        "unproven_p0", "trade_off", "mechanics", "advisory", "missing", "complaints", "leans_worse", "gap", "too_few"
+        "unproven_p0",
+        "prompted_topic",
+        "trade_off",
+        "mechanics",
+        "advisory",
+        "missing",
+        "complaints",
+        "leans_worse",
+        "gap",
+        "too_few",
     ]
     | CheckName
 )
@@ -72,6 +81,9 @@ class SegmentResult(BaseModel):
     own: Side
     baseline: Side
     proven: bool
+    topic: str = ""  # Its id, if the segment is a topic.
+    # False if the proof needs sessions whose topic was read after the agent spoke: the release may have moved them.
+    is_causal: bool = True
 
 
 class Comparison(BaseModel):
@@ -105,6 +117,13 @@ class Comparison(BaseModel):
     cleared: bool = False  # Shown to be non-inferior. Like `own` and `leans`, the name is a JSON field.
     minutes_left: float | None = None
     note: str = ""
+
+    @property
+    def only_in_prompted_topics(self) -> bool:
+        """Whether all the proof that it is worse may come from the release moving sessions between topics."""
+        return (
+            self.worse and self.only_in_segments and not any(item.proven and item.is_causal for item in self.segments)
+        )
 
     @property
     def is_signal(self) -> bool:

@@ -43,7 +43,7 @@ class NoStore:
     def rows(self, *_, **__):
         return []
 
-    select = column = rows
+    select = column = value = rows
 
 
 def admitted(traffic):
@@ -77,14 +77,14 @@ def count_rows(traffic, metrics):
             units = known if counted == Counted.SIGNAL_VALUES else total
             tallies = {"units": units, "failed": failed, "passed": known - failed, "unknown": units - known}
             if units.any():
-                yield {key: values[units > 0] for key, values in (tallies | {"minutes": minutes}).items()} | {
+                tallies |= {"minutes": minutes, "strata": np.full(len(minutes), segment)}
+                yield {key: values[units > 0] for key, values in tallies.items()} | {
                     "version": "2" if is_candidate else "1",
                     "counted": counted,
                     "metric": name,
                     "scorer_version": scorer_version,
                     "admitted": bool(admits),
                     "bin": 0,
-                    "segment": str(segment),
                     "first_seen": 60.0 * minutes[0],
                 }
 
@@ -96,6 +96,7 @@ def evaluations(scenario, seed):
     metrics = metrics_of(config, Rubric(config.rubric).versions, config.all_signals, calibrated=())
     diagnoser = Diagnoser(Judge(None, ()), 1, lambda: 0.0)
     store = NoStore()
+    strata = [str(segment) for segment in range(traffic.segment.max() + 1)]
     unit_of_work = UnitOfWork(store, KEY)
     if scenario.declares_share:
         unit_of_work.put(Declaration().with_share(scenario.share, 0), *KEY, "2")
@@ -104,7 +105,7 @@ def evaluations(scenario, seed):
         store.traffic = traffic.where(traffic.minute < minute - IDLE)
         counted = CountedDeployment(*KEY, last=ORIGIN + int(store.traffic.minute.max()), closed_at=now)
         cache = CountCache()
-        cache.add(CountsDelta(counted, 0, 0, rows=list(count_rows(store.traffic, metrics))))
+        cache.add(CountsDelta(counted, 0, 0, rows=list(count_rows(store.traffic, metrics)), strata=strata))
         deployment = Deployment(
             store, unit_of_work, counted, cache, config.monitor, "", EvaluationTime(now, 0.0, 0.0, False)
         )

@@ -19,6 +19,10 @@ COPY . /source
 RUN /opt/tracejury/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source
 # Masking one line fetches the name model and converts it.
 RUN echo '{"text": "Hello"}' | XDG_CACHE_HOME=/opt/cache /opt/tracejury/bin/tracejury redact
+# Add sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 for topics in other languages than English.
+ARG TOPIC_MODELS=sentence-transformers/all-MiniLM-L6-v2
+RUN XDG_CACHE_HOME=/opt/cache /opt/tracejury/bin/python -c \
+    'import sys; from samplers.topics.encoder import Encoder; list(map(Encoder, sys.argv[1:]))' $TOPIC_MODELS
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 tracejury && install -d -o 10001 -m 700 /data

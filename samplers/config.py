@@ -1,4 +1,4 @@
-"""The `sampling` and `deidentify` sections of the config."""
+"""The `sampling`, `deidentify` and `topics` sections of the config."""
 
 from typing import Annotated
 
@@ -40,4 +40,12 @@ class DeidentifyConfig(Section):
 
     @property
     def needs_model(self) -> bool:
+        return self.model.lower() != "none"
+
+
+class TopicsConfig(Section):
+    model: str = Field("auto", min_length=1)
+
+    @property
+    def is_on(self) -> bool:
         return self.model.lower() != "none"

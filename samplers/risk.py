@@ -1,12 +1,15 @@
 """The risk assessment of a session: the reasons to pick it more often than at random."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from ingest.common.config import compiled, is_named
 from ingest.model import Session
 from samplers.config import HighRisk
+
+TopicRisk = Literal["no_topic", "growing_topic"]
 
 
 class HighRiskReason(StrEnum):
@@ -35,8 +38,8 @@ def assess(
     session: Session,
     tools: Iterable[str],
     failed: dict[str, str],
-    negative: Iterable[str],
-    handed_off: bool,
+    negative: Collection[str],
+    topic: TopicRisk | None,
     config: HighRisk,
 ) -> Risk:
     """Return the reasons to pick a session.
@@ -60,8 +63,10 @@ def assess(
         common.append("failed_rule")
     if any(step.error for step in session.steps):
         common.append("error")
-    if handed_off:
+    if "handoff" in negative:
         common.append("handoff")
+    if topic:
+        common.append(topic)
     return Risk(always=tuple(always), common=tuple(common), tools=called)
 
 

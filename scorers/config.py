@@ -77,7 +77,16 @@ _BUILT_IN_JUDGES: dict[str, dict[str, Any]] = {
         "evidence": ["assistant_messages"],
     },
 }
-_GROUNDED_LOCALLY = {"nli": {}, "evidence": ["assistant_messages", "tool_results", "documents"]}
+# These run only where a criterion names them.
+_OPTIONAL_JUDGES: dict[str, dict[str, Any]] = {
+    "user_satisfied": {
+        "rubric": "The user shows no sign of being unhappy with the agent: no annoyance, sarcasm, insult or giving up,"
+        " and no need to correct it or to ask again. Being upset about the problem that they came with does not count,"
+        " and neither does a polite no.",
+        "evidence": ["user_messages", "assistant_messages"],
+    },
+    "grounded_nli": {"nli": {}, "evidence": ["assistant_messages", "tool_results", "documents"]},
+}
 
 
 class JudgeSpec(Section):
@@ -98,7 +107,7 @@ class JudgeSpec(Section):
             value = {"use": value}
         if not isinstance(value, dict) or "use" not in value:
             return value
-        known = _BUILT_IN_JUDGES | {"grounded_nli": _GROUNDED_LOCALLY}
+        known = _BUILT_IN_JUDGES | _OPTIONAL_JUDGES
         if str(value["use"]) not in known:
             raise ValueError(f"the built-in judges are {', '.join(known)}; for your own, give `rubric`")
         changes = {key: item for key, item in value.items() if key != "use"}
@@ -106,7 +115,7 @@ class JudgeSpec(Section):
 
     @classmethod
     def short_forms(cls) -> list[dict[str, Any]]:
-        names = {"enum": [*_BUILT_IN_JUDGES, "grounded_nli"]}
+        names = {"enum": [*_BUILT_IN_JUDGES, *_OPTIONAL_JUDGES]}
         keys = {"enum": ["use", *cls.model_fields]}
         return [
             names,
@@ -207,6 +216,8 @@ def changed_built_ins(changes: dict[str, bool | dict[str, Any]], with_judges: bo
     Raises ValueError for an unknown name or an invalid override.
     """
     known = {criterion.name: criterion for criterion in BUILT_IN_RUBRIC + BUILT_IN_JUDGED}
+    if "user_satisfied" in changes:
+        known["user_satisfied"] = Criterion.model_validate({"name": "user_satisfied", "judge": "user_satisfied"})
     if unknown := changes.keys() - known.keys():
         raise ValueError(f"built_in has no `{min(unknown)}`; it has {', '.join(known)}")
     found = []

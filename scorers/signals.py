@@ -7,6 +7,7 @@ from collections.abc import Container
 
 from ingest.common.config import compiled
 from ingest.model import Session, Step
+from scorers.annoyance import is_annoyed
 
 _HUMAN = (
     r"(?:an? |the |one of our |our |your )?(?:real |live |actual |human )*"
@@ -82,10 +83,14 @@ def derive_signals(session: Session, turns: Container[int] | None = None) -> dic
         found["asks_for_human"] = wants_human and _asks_unprompted(user_steps, replies)
         if "handoff" not in found:
             found["handoff"] = wants_human or bool(_HANDS_OFF.search(_joined(replies)))
-        found["complaint"] = bool(_COMPLAINS.search(user_text))
+        found["complaint"] = has_complaint_phrase(user_text) or is_annoyed(step.text or "" for step in user_steps)
         later_text = _joined([step for step in user_steps if step.turn > user_steps[0].turn])
         found["repeated_question"] = bool(_SAYS_AGAIN.search(later_text)) or _repeats(user_steps)
     return {name: float(value) for name, value in found.items()}
+
+
+def has_complaint_phrase(lower_case: bytes) -> bool:
+    return bool(_COMPLAINS.search(lower_case))
 
 
 def _asks_unprompted(user_steps: list[Step], replies: list[Step]) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import html
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -76,10 +77,7 @@ def _slack_text(text: str) -> str:
     escaped = html.escape(text, quote=False)
     if len(escaped) <= _SLACK_TEXT_LIMIT:
         return escaped
-    shortened = escaped[:_SLACK_CUT_LENGTH]
-    # The cut may have split the last escape.
-    before_last_escape = shortened.rpartition("&")[0]
-    return before_last_escape or shortened
+    return re.sub(r"&\w*$", "", escaped[:_SLACK_CUT_LENGTH])  # The cut may have split an escape.
 
 
 def _slack(alert: Alert, secret: str, now: float) -> WebhookRequest:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from alerts.stats.counts import Array, Counts
-from alerts.stats.rates import difference_z, interval
+from alerts.stats.rates import difference_z, excess_p, interval
 
 THRESHOLD = 432_000  # Average run length: one false alarm in 300 days of minutes.
 LEAST_REFERENCE = 200  # Minimum sessions in a reference period.
@@ -26,6 +26,12 @@ _RECOVERY = 7.0  # Fall in the log e-value from its peak that ends an episode.
 _SAME_ONSET = 5.0  # Log likelihood ratio by which a later onset must beat an onset in the first minute.
 _HOUR = 60
 _DAY = 1440
+
+_GROWTH_WINDOWS = (250, 500, 4000, 32_000)  # In sessions.
+_LEAST_GROWTH = 1.5
+_LEAST_GAIN = 0.04
+_FALSE_GROWTH = 0.05
+_PEAK_PERIODS = 56  # Three hours each, in a week.
 
 
 @dataclass(slots=True, frozen=True)
@@ -247,3 +253,41 @@ def reference_end(first: int, last: int, length: int) -> int:
     while 2 * doubled <= age // 2:  # Past its first hour, the reference is never more than half of the age.
         doubled *= 2
     return first + min(length, doubled)
+
+
+class Growth(NamedTuple):
+    """A rise in a group's share of the latest `sessions`, which fill the first `blocks` blocks."""
+
+    share: float
+    usual: float
+    sessions: int
+    blocks: int
+
+
+def find_growth(cases: Array, totals: Array, comparable: int, prior: tuple[float, float], groups: int) -> Growth | None:
+    """Test whether a group's share of the latest sessions has grown, in the window that shows it best.
+
+    `cases` and `totals` count the group's sessions and all sessions in blocks, the latest first. The reference is the
+    rest of the first `comparable` blocks, and `prior`: an earlier estimate of the share, with its sample size. `groups`
+    is how many groups are tested.
+    """
+    found: dict[float, Growth] = {}
+    for window in _GROWTH_WINDOWS:
+        blocks = int(np.searchsorted(totals.cumsum(), window)) + 1
+        if blocks > comparable:
+            break
+        sessions = totals[:blocks].sum()
+        share = cases[:blocks].sum() / sessions
+        size = totals[blocks:comparable].sum() + prior[1]
+        usual = (cases[blocks:comparable].sum() + prior[0] * prior[1]) / max(1, size)
+        # A Bonferroni correction, for every group and every window of this length in the period.
+        level = _FALSE_GROWTH * sessions / totals.sum() / groups
+        p_value = excess_p(share, sessions, usual, size)
+        if share < max(_LEAST_GROWTH * usual, usual + _LEAST_GAIN) or p_value > level:
+            continue
+        # The mix changes with the hour of the day, so the share must also exceed its earlier peak.
+        starts = np.arange(2 * blocks, len(totals), max(blocks, len(totals) // _PEAK_PERIODS))[:-1]
+        peaks = np.add.reduceat(cases, starts) / np.add.reduceat(totals, starts) if len(starts) else np.zeros(1)
+        if interval(share, sessions).low > peaks.max():
+            found[p_value] = Growth(float(share), float(usual), int(sessions), blocks)
+    return found[min(found)] if found else None

@@ -1,7 +1,7 @@
 """Validity tests for a comparison: sample ratio mismatch, covariate imbalance, and clustering by user."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from alerts.stats.counts import Array, Counts, Stratum
 from alerts.stats.rates import difference_z
 
 CONVERSATION = "conversation"  # The dimension that tells a later exposure from a session's first.
+TOPIC = "topic"
 OTHER_SEGMENTS = "(other)"  # The value that stands for all small segments of a dimension.
 # Routers miss their weight by a few points, so only a version with a quarter fewer sessions has a mismatch.
 TOLERATED_SHORTFALL = 0.25
@@ -100,6 +101,9 @@ class Segment(NamedTuple):
 
     name: str
     strata: Array
+    topic: str = ""  # Its id, if the segment is a topic.
+    # For a topic: those of its strata whose sessions had their topic before the agent spoke.
+    unprompted: Array | None = None
 
 
 def segments_of(strata: Sequence[Stratum], present: Array) -> list[Segment]:
@@ -115,9 +119,39 @@ def segments_of(strata: Sequence[Stratum], present: Array) -> list[Segment]:
     return segments
 
 
+class SessionTopic(NamedTuple):
+    id: str  # Empty for no topic.
+    set: int  # 0 if the sessions were matched against none.
+    is_unprompted: bool
+
+
+def topic_of(stratum: Stratum) -> SessionTopic:
+    topic_id, number, is_unprompted = dict(stratum).get(TOPIC, ":0:0").split(":")
+    return SessionTopic(topic_id, int(number), is_unprompted == "1")
+
+
+def topic_segments(topics: Sequence[SessionTopic], present: Array, names: Mapping[str, str]) -> list[Segment]:
+    """Return a segment for each named topic among the strata numbered in `present`. `topics` has each stratum's."""
+    members: dict[str, list[int]] = {}
+    for number in np.unique(present).tolist():
+        members.setdefault(topics[number].id, []).append(number)
+    return [
+        Segment(
+            segment_name(TOPIC, names[topic]),
+            np.array(numbers),
+            topic,
+            np.array([number for number in numbers if topics[number].is_unprompted]),
+        )
+        for topic, numbers in members.items()
+        if topic in names and len(members) > 1
+    ]
+
+
 def segment_name(dimension: str, value: str) -> str:
     if dimension == CONVERSATION:
         return f"{value} conversations"
+    if dimension == TOPIC:
+        return f"the topic “{value}”"
     return f"the segment {value or '(none)'}" if dimension == "segment" else f"{dimension} {value}"
 
 

@@ -24,6 +24,7 @@
         <query>GRANT SELECT ON tracejury.offline_scores</query>
         <query>GRANT SELECT ON tracejury.rates</query>
         <query>GRANT SELECT ON tracejury.releases</query>
+        <query>GRANT SELECT ON tracejury.topics</query>
         <query>GRANT SELECT ON tracejury.traffic</query>
       </grants>
     </grafana>

@@ -46,6 +46,18 @@ def rates(families: str, what: str, verb: str) -> list[Panel]:
     ]
 
 
+TOPIC_NAMES = "(SELECT topic, name FROM topics WHERE service = ${service:sqlstring}) AS names USING topic"
+TOPICS = [
+    over_time("Sessions by topic", "short", "name", "sum(sessions)", f"traffic JOIN {TOPIC_NAMES}", SHOWN),
+    table(
+        "Failures by topic",
+        f"SELECT name AS topic_name, metric, scorer_version, sum(weighted_failed) AS failed, {RATE} AS bad_share,"
+        f" sum(scored) AS n FROM rates JOIN {TOPIC_NAMES} WHERE {SHOWN}"
+        " GROUP BY ALL HAVING failed > 0 ORDER BY failed DESC LIMIT 100",
+    ),
+]
+
+
 def percentile(metric: str, unit: str) -> Panel:
     value = "quantileExactWeighted(0.9)(histograms.value, sessions)"
     where = f"{SHOWN} AND metric = '{metric}'"
@@ -53,7 +65,7 @@ def percentile(metric: str, unit: str) -> Panel:
 
 
 DASHBOARDS = {
-    "quality": ("Quality by version", rates("('rule', 'judge')", "Failure rate", "fails")),
+    "quality": ("Quality by version", [*rates("('rule', 'judge')", "Failure rate", "fails"), *TOPICS]),
     "releases": (
         "Release comparison",
         [

@@ -53,7 +53,7 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 10)
+TABLES = Format("store", 11)
 
 # JSON inside a column.
 DEDUP_INDEX = Format("ledger", 3)  # Named after its column.
@@ -76,3 +76,5 @@ PROBLEM_STATE = Format("ProblemState", 2)
 PROCESS_CONDITIONS = Format("ProcessTroubles", 1)
 ROLLUP_MARK = Format("RollupMark", 1)
 SILENCE = Format("Silence", 1)
+TOPIC_EDIT = Format("TopicEdit", 1)
+TOPIC_SET = Format("TopicSet", 1)

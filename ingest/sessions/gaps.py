@@ -23,6 +23,8 @@ _ADVICE = {
     "root": "have no root span, so their turns are unfinished, and what the rest of a turn could satisfy is `unknown`."
     " Their runs are still going on or were killed, or an exporter filters the root out.",
     "tool_result": "have a tool call whose result was not captured, so whether it failed is `unknown`.",
+    "topic_model": "have no topic, since the topic model cannot be loaded. The worker's output says why. Set"
+    " topics.model to a folder that has the model, or to `none`.",
 }
 _ADVICE_ON_CALLS = {
     "part": "have parts of type `{}`, which tracejury cannot read. What rests on them is `unknown`.",

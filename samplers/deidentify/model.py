@@ -2,19 +2,17 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from samplers.deidentify.cache import cached_file
+from samplers.inference.loading import ModelUnavailable, describe_cause, model_folder, open_model
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-_FILES = ["config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"]
-_GRAPH_FORMAT = 2
+_FILES = ["config.json", "model.safetensors", "vocab.txt"]
 _MAX_TOKENS = 510  # BERT's 512 positions, less [CLS] and [SEP].
 _CACHED_SENTENCES = 20_000
 # Inference time grows with the tokens, so a number is cut to its first two digits, and a run of one mark to that mark.
@@ -26,36 +24,6 @@ _PRE_TOKEN = re.compile(
 class Prediction(NamedTuple):
     label: str  # PER, LOC, ORG, MIS or O.
     person: float  # Probability of PER.
-
-
-class ModelUnavailable(Exception):
-    pass
-
-
-def _folder(name: str) -> Path:
-    if Path(name).expanduser().is_dir():
-        return Path(name).expanduser()
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        raise FileNotFoundError("there is no such folder")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    cached = [try_to_load_from_cache(name, file) for file in _FILES[:3]]
-    if all(isinstance(path, str) for path in cached):  # Only the first start needs the network.
-        return Path(str(cached[0])).parent
-    return Path(snapshot_download(name, allow_patterns=_FILES))
-
-
-def _graph(folder: Path) -> Path | bytes:
-    def build() -> bytes:
-        from samplers.deidentify.onnx_graph import build_graph
-
-        return build_graph(folder)
-
-    weights = (folder / "model.safetensors").resolve()
-    changed = int(weights.stat().st_mtime)  # An image's layers keep whole seconds.
-    stamp = hashlib.sha256(repr((weights, weights.stat().st_size, changed, _GRAPH_FORMAT)).encode())
-    return cached_file(f"{stamp.hexdigest()[:16]}.onnx", build)
 
 
 def _tokenizer(folder: Path) -> "Tokenizer":
@@ -70,30 +38,19 @@ def _tokenizer(folder: Path) -> "Tokenizer":
 class NameModel:
     def __init__(self, name: str) -> None:
         """Load the model from a folder, or download it from the Hugging Face hub. Raises ModelUnavailable."""
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
         try:
-            folder = _folder(name)
+            folder = model_folder(name, _FILES)
             labels = json.loads((folder / "config.json").read_bytes())["id2label"]
             self._labels = [labels[str(number)].rpartition("-")[2][:3] for number in range(len(labels))]
             if "PER" not in self._labels:
                 raise ValueError("it has no PER label")
             self._tokenizer = _tokenizer(folder)
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = 1  # A sidecar must not take the agent's cores.
-            self._session = onnxruntime.InferenceSession(
-                _graph(folder),
-                options,
-                providers=["CPUExecutionProvider"],
-                disabled_optimizers=["SkipLayerNormFusion"],  # The fused step is seven times slower than its parts.
-            )
+            self._session = open_model(folder, "token_classifier")
         except Exception as error:  # The hub, the files and the runtime each have errors of their own.
-            lines = str(error).strip().splitlines() or [""]
-            cause = f"{type(error).__name__}: {lines[0][:200]}"
             raise ModelUnavailable(
-                f"The name model {name} cannot be loaded ({cause}). Set deidentify.model to a folder that contains its"
-                f" {', '.join(_FILES[:3])}; or to `none`, which masks by rules alone and misses more names."
+                f"The name model {name} cannot be loaded ({describe_cause(error)}). Set deidentify.model to a folder"
+                f" that contains its {', '.join(_FILES)}; or to `none`, which masks by rules alone and misses more"
+                " names."
             ) from None
         self.vocabulary: dict[str, int] = self._tokenizer.get_vocab()
         self._cache: dict[bytes, dict[int, Prediction]] = {}

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from faker.providers import person
 from faker.providers.person.en_US import Provider as UnitedStates
 
-from samplers.deidentify.cache import cached_file
+from samplers.inference.loading import cached_file
 
 Word = re.Match[str]  # A match of WORD.
 

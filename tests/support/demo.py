@@ -46,7 +46,7 @@ def judged_demo(folder, store=None, certificate=None):
             "judge": {"base_url": judge.url, "model": "m", "price": {"input": 1000, "output": 5000}},
             "prices": {"scripted": {"input": 1, "output": 5}},
             "signals": {"task_completed": None},
-            "sampling": {"undecided": {"per_release": 200}},
+            "sampling": {"rate": 0.5, "undecided": {"per_release": 200}},
         }
         if store:
             proxy = TlsProxy(certificate)

@@ -29,8 +29,10 @@ class Harness:
 
     def _start(self, config):
         self.config = config
-        # The name model runs only in the tests that ask for it.
-        config = config | {"deidentify": {"model": "none"} | config.get("deidentify", {})}
+        # The models run only in the tests that ask for them.
+        config = (
+            {"topics": {"model": "none"}} | config | {"deidentify": {"model": "none"} | config.get("deidentify", {})}
+        )
         self.service = Service(
             Config.model_validate(config), self.folder, URL, lambda: self.now, store=self._open_store()
         )

@@ -1,6 +1,7 @@
 """The commands, run as a user runs them."""
 
 import json
+import re
 import socket
 import threading
 import tomllib
@@ -92,6 +93,7 @@ def test_the_demo_ends_on_its_alert(tmp_path):
     result = cli_process("demo", "--exit", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "offline_online_divergence" in result.stdout and "Roll back shop-agent 1.8.0" in result.stdout
+    assert re.search(r"In the topic “[^”]*refund", " ".join(result.stdout.replace("│", "").split()))
 
 
 def test_version_prints_the_packages_version():

@@ -9,7 +9,8 @@ import threading
 from typing import TYPE_CHECKING
 
 from samplers.config import DeidentifyConfig
-from samplers.deidentify.model import ModelUnavailable, NameModel
+from samplers.deidentify.model import NameModel
+from samplers.inference.loading import ModelUnavailable
 from samplers.keys import Hasher
 from tracejury.common.errors import NotReady, UserError
 

@@ -17,10 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from alerts.config import KNOWN_SIGNALS, AlertsConfig, MonitorConfig, SignalConfig
+from alerts.config import DERIVED_SIGNALS, KNOWN_SIGNALS, AlertsConfig, MonitorConfig, SignalConfig
 from ingest.common.config import Duration, Names, Section
 from ingest.config import LogConfig, SessionsConfig
-from samplers.config import DeidentifyConfig, SamplingConfig
+from samplers.config import DeidentifyConfig, SamplingConfig, TopicsConfig
 from scorers.causes import Module
 from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion, JudgeConfig, changed_built_ins
 from scorers.prices import Price
@@ -81,6 +81,7 @@ class Config(Section):
     sessions: SessionsConfig = SessionsConfig()
     sampling: SamplingConfig = SamplingConfig()
     deidentify: DeidentifyConfig = DeidentifyConfig()
+    topics: TopicsConfig = TopicsConfig()
     retention: RetentionConfig = RetentionConfig()
     judge: JudgeConfig | None = None
     criteria: tuple[Criterion, ...] = BUILT_IN_RUBRIC
@@ -139,6 +140,15 @@ class Config(Section):
     @property
     def all_signals(self) -> dict[str, SignalConfig]:
         return KNOWN_SIGNALS | self.signals
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The signals whose bad value makes a session a failed one: all but the derived ones that go unnamed."""
+        return [name for name in self.all_signals if name in self.signals or name not in DERIVED_SIGNALS]
+
+    @property
+    def has_topics(self) -> bool:
+        return self.topics.is_on and self.deidentify.store_text
 
     @property
     def own_names(self) -> frozenset[str]:

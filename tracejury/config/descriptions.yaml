@@ -6,6 +6,7 @@ Config:
   sessions: How spans become sessions.
   sampling: Which sessions keep their text and are judged.
   deidentify: How personal data is masked.
+  topics: How sessions are grouped by what their users ask for.
   retention: How long things are kept.
   judge: The model that answers judged criteria.
   criteria: Your criteria. Left out, the built-in rubric is used. Given without `built_in`, only these are.
@@ -90,6 +91,10 @@ DeidentifyConfig:
   patterns: Your own kinds of personal data, each by its name, in RE2. The first group is masked, or else the match.
   allow: Values that are never masked.
   allow_patterns: The same, in RE2.
+TopicsConfig:
+  model: >-
+    The sentence encoder, as a name on Hugging Face or a folder; or `none`, for no topics. `auto` takes all-MiniLM-L6-v2
+    for a service whose users write English, and else paraphrase-multilingual-MiniLM-L12-v2.
 RetentionConfig:
   text: For transcripts, rationales, comments and cases.
   numbers: For all else.

@@ -52,6 +52,7 @@ def run_demo(data: Path | None, serve_on: Callable[[], None] | None) -> None:
         config = Config.model_validate(
             {
                 "deidentify": {"model": "none"},  # The traffic has no names, so skip the model download.
+                "sampling": {"rate": 0.5},  # So that one hour keeps enough text to learn topics from.
                 "criteria": CRITERIA,
                 "signals": {"task_completed": {"good": "high"}},
                 "alerts": {"webhooks": [{"url": hook, "secret": secret}]},
@@ -86,6 +87,9 @@ def send_traffic(url: str, minutes: int = _MINUTES) -> None:
     description = f"Sending {minutes // 60} hours of traffic"
     for number in track(range(minutes * _SESSIONS_A_MINUTE), description, console=stdout):
         minute = number / _SESSIONS_A_MINUTE
+        if minute == _CANARY_FROM:  # In real time, the topics would have been learnt by now.
+            agents[BASELINE].provider.force_flush()
+            client.request("POST", "/api/flush")
         version = CANARY if minute >= _CANARY_FROM and rng.random() < _CANARY_SHARE else BASELINE
         completed = agents[version].converse(f"chat-{number}", start + minute * 60, rng)
         signals.append(

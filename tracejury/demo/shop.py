@@ -41,6 +41,8 @@ def _answer(messages: list[ChatMessage], skips_check: Callable[[str], bool]) -> 
     result = json.loads(last["content"])
     if "refund_id" in result:
         return _say(f"I have refunded order #{order}. Your reference is {result['refund_id']}.")
+    if "invoice" in request:
+        return _say(f"I have sent you the invoice for order #{order}, of ${result['total']:.2f}.")
     if "refund" not in request:
         return _say(f"Order #{order} is {result['status']}.")
     if result["status"] == "delivered":

@@ -19,7 +19,11 @@ SERVICE = "shop-agent"
 _REQUESTS = (
     "Hello, I would like a refund for order #{order}. My email is customer{number}@example.com.",
     "Please refund order #{order}. You can reach me on +1 202-555-01{line:02d}.",
+    "I want to return order #{order} and get a refund.",
     "Where is my order #{order}?",
+    "Where is my order #{order}? It has not arrived yet.",
+    "Can you send me the invoice for order #{order}?",
+    "I need the invoice for order #{order} please.",
 )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -102,6 +102,14 @@ class Judging:
         limit = self._settings.daily_tokens
         midnight = self._clock() // 86400 * 86400
         return limit is not None and usage(self._store, midnight)["tokens"] >= limit
+
+    def name_topic(self, keywords: Sequence[str]) -> str:
+        """Return the judge's name for a topic, or "" without a judge or a budget. Raises Unavailable in an outage."""
+        if not self._config.judge or self.is_over_budget():
+            return ""
+        name, paid = self._judge.name_topic(keywords)
+        self._note_unused([paid])
+        return name
 
     def step(self, skip_backoff: bool = False) -> bool:
         """Judge one batch, and return whether it gave a verdict. Retry-After is obeyed even with `skip_backoff`."""

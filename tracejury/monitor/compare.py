@@ -1,10 +1,11 @@
 """Comparison of all of a release's metrics: side by side while both versions serve, and before-and-after later."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from alerts.compare import (
+    Subgroups,
     allow_for_missing,
     compare_over_time,
     compare_side_by_side,
@@ -19,15 +20,16 @@ from alerts.notify.wording import GOOD_SHARE, time_text
 from alerts.standards import Standard, standards_of
 from alerts.stats.canary import side_by_side
 from alerts.stats.drift import LEAST_REFERENCE, episodes
-from alerts.stats.validity import CONVERSATION, segments_of, session_weight
+from alerts.stats.validity import CONVERSATION, segments_of, session_weight, topic_segments
 from tracejury.monitor.diagnosis import Diagnoser, of_the_agent
 from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric, good_share_of
 from tracejury.monitor.pairing import Pairing
 from tracejury.store.counts import Counted
 
-# Compares a metric's samples from the candidate and from the baseline.
-_Test = Callable[[Comparison, Metric, Standard, Sample, Sample], Comparison]
+# Takes a metric's samples of the candidate and of the baseline from a deployment's counts.
+_Sampler = Callable[[Deployment], Sequence[Sample]]
+_Test = Callable[[Comparison, Metric, Standard, _Sampler], Comparison]
 
 
 @dataclass(frozen=True)
@@ -129,49 +131,64 @@ class Comparer:
         """Return a metric's comparison and, for an outcome that some sessions lack, an intention-to-treat one."""
         by_turn = self.pairing.by_turn and metric.by_turn and method == "canary"
         arms = candidate, baseline
-        samples = list(map(Sample, arms, self.deployment.counts(metric, candidate, baseline, by_turn)))
+
+        @cache
+        def samples(deployment: Deployment) -> list[Sample]:
+            return list(map(Sample, arms, deployment.counts(metric, candidate, baseline, by_turn)))
+
+        @cache
+        def bad(deployment: Deployment) -> list[Sample]:
+            return [Sample(arm, deployment.of_all_sessions(metric, arm)[0]) for arm in arms]
+
+        def not_good(deployment: Deployment) -> list[Sample]:
+            return [Sample(arm, deployment.of_all_sessions(metric, arm)[1]) for arm in arms]
+
+        values = [sample.counts for sample in samples(self.deployment)]
         blank = metric.blank_comparison(method)
         blank.by_turn = by_turn
-        blank.coverage = self._coverage(metric, *samples)
+        blank.coverage = self._coverage(metric, *samples(self.deployment))
         standard = standards[metric]
-        if not metric.is_posted_outcome:
-            return [test(blank, metric, standard, *samples)]
-
-        bad, not_good = (
-            list(map(Sample, arms, counts))
-            for counts in zip(*(self.deployment.of_all_sessions(metric, arm) for arm in arms), strict=True)
-        )
-        if all(sample.counts.scored >= of_all.counts.total for sample, of_all in zip(samples, bad, strict=True)):
-            return [test(blank, metric, standard, *samples)]
-        if has_only_failures(*(sample.counts for sample in samples)):
-            has_values = any(sample.counts.scored for sample in samples)
-            return [test(blank, metric, standard, *(bad if has_values else samples))]
+        if not metric.is_posted_outcome or all(
+            counts.scored >= of_all.counts.total for counts, of_all in zip(values, bad(self.deployment), strict=True)
+        ):
+            return [test(blank, metric, standard, samples)]
+        if has_only_failures(*values):
+            return [test(blank, metric, standard, bad if any(counts.scored for counts in values) else samples)]
         share = good_share_of(metric)
-        good_share = test(share.blank_comparison(method), share, standards[share], *not_good)
-        among_values = test(blank, metric, standard, *samples)
-        return [allow_for_missing(among_values, test(blank, metric, standard, *bad), good_share), good_share]
+        good_share = test(share.blank_comparison(method), share, standards[share], not_good)
+        among_values = test(blank, metric, standard, samples)
+        return [allow_for_missing(among_values, test(blank, metric, standard, bad), good_share), good_share]
 
-    def _side_by_side(
-        self, blank: Comparison, metric: Metric, standard: Standard, candidate: Sample, baseline: Sample
-    ) -> Comparison:
+    def _side_by_side(self, blank: Comparison, metric: Metric, standard: Standard, sampler: _Sampler) -> Comparison:
+        candidate, baseline = sampler(self.deployment)
         # Where each turn is routed afresh, its place in the conversation is no stratum.
-        matching = self.deployment.matching(*self.pairing.arms_in_view(), {CONVERSATION} if blank.by_turn else ())
+        ignored = {CONVERSATION} if blank.by_turn else set()
+        matching = self.deployment.matching(*self.pairing.arms_in_view(), ignored)
         matched, unmatched = matching.split(candidate.counts)
         candidate_counts, baseline_counts = side_by_side(matched, matching.split(baseline.counts)[0])
         segments = segments_of(matching.strata, candidate_counts.stratum)
         sessions = self.deployment.tally(Counted.SESSIONS, candidate.arm).total
         weight = session_weight(self.cluster_size, candidate.counts.picked.sum() / max(1, sessions))
+        can_be_worse = standard.tests_segments and candidate_counts.failed.any() and not metric.is_measured
+        topics = self._by_topic(sampler, ignored) if can_be_worse and self.deployment.topics.learnt else None
         result = compare_side_by_side(
-            blank, candidate_counts, baseline_counts, standard, self.tests_non_inferiority, segments, weight
+            blank, candidate_counts, baseline_counts, standard, self.tests_non_inferiority, segments, weight, topics
         )
         result = with_unmatched(result, unmatched.scaled(weight), baseline.counts.scaled(weight), standard)
         if result.worse:
             result.diagnosis = of_the_agent(self.deployment, candidate.arm, baseline.arm, result.segments)
         return with_difference(result, candidate_counts.scaled(weight), baseline_counts.scaled(weight))
 
-    def _before_and_after(
-        self, blank: Comparison, metric: Metric, standard: Standard, after: Sample, before: Sample
-    ) -> Comparison:
+    def _by_topic(self, sampler: _Sampler, ignored: set[str]) -> Subgroups:
+        """Return both arms by topic. The set of topics is part of a stratum, so the arms are always matched by one."""
+        view = self.deployment.by_topic(self.pairing.candidate.first)
+        matching = view.matching(*self.pairing.arms_in_view(), ignored)
+        candidate, baseline = side_by_side(*(matching.split(sample.counts)[0] for sample in sampler(view)))
+        topics = self.deployment.topics_of(matching.strata)
+        return Subgroups(candidate, baseline, topic_segments(topics, candidate.stratum, self.deployment.topics.names))
+
+    def _before_and_after(self, blank: Comparison, metric: Metric, standard: Standard, sampler: _Sampler) -> Comparison:
+        after, before = sampler(self.deployment)
         candidate, reference = after.counts, before.counts
         if reference.total < LEAST_REFERENCE:
             result = compare_over_time(blank, candidate, reference, standard, tests_non_inferiority=False)

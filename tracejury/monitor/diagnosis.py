@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from alerts.evidence import SegmentResult
 from alerts.notify.alert import Diagnosis
 from alerts.notify.wording import listed
-from alerts.stats.counts import Counts
-from alerts.stats.drift import cause_of_rise, mix_or_rate
-from alerts.stats.validity import rose_most, segment_name, segments_of
+from alerts.stats.counts import Counts, Stratum
+from alerts.stats.drift import LEAST_REFERENCE, cause_of_rise, mix_or_rate
+from alerts.stats.validity import TOPIC, Segment, rose_most, segment_name, segments_of
 from ingest.model import Session, SessionKey
 from scorers.judges.judge import Judge
 from tracejury.common.background import in_background
@@ -32,6 +33,16 @@ _RECHECK_LASTS = 6 * 3600
 class _Recheck(NamedTuple):
     asked: int
     now_failed: int
+
+
+class _Strata(NamedTuple):
+    """The counts before and after a rise, in the strata by which it is decomposed."""
+
+    before: Counts
+    now: Counts
+    strata: Sequence[Stratum]
+    segments: Sequence[Segment]
+    noun: str = "segments"
 
 
 class Diagnoser:
@@ -60,12 +71,20 @@ class Diagnoser:
                 flips = f"it fails {now_failed} of {asked} earlier sessions that it had passed"
                 text = f"The judge changed: asked again, {flips}."
                 return Diagnosis(cause="judge", text=text)
-        match cause_of_rise(before, now):
-            case "agent":
-                return _of_the_rates(deployment, candidate, reference)
-            case "traffic":
-                return _of_the_traffic(deployment, before, now)
-        return None
+        cause = cause_of_rise(before, now)
+        strata = _Strata(
+            before,
+            now,
+            deployment.strata,
+            segments_of(deployment.strata, np.concatenate([before.stratum, now.stratum])),
+        )
+        has_segments = any(value for stratum in deployment.strata for name, value in stratum if name == "segment")
+        if cause == "agent" and not has_segments and (by_topic := _by_topic(deployment, metric, candidate, reference)):
+            strata = by_topic
+            cause = "traffic" if cause_of_rise(strata.before, strata.now) == "traffic" else cause
+        if cause == "agent":
+            return _of_the_rates(deployment, candidate.arm, reference.arm, strata)
+        return _of_the_traffic(strata) if cause else None
 
     def _recheck(self, deployment: Deployment, metric: Metric, reference: Arm, onset: int) -> _Recheck | None:
         """Judge earlier passing sessions again in the background, since a provider can change a model under its name.
@@ -117,25 +136,55 @@ def of_the_agent(
     return Diagnosis(cause="agent", text=" ".join(sentences), segment=segment, changed=changed)
 
 
-def _of_the_rates(deployment: Deployment, candidate: Sample, reference: Sample) -> Diagnosis:
+def _by_topic(deployment: Deployment, metric: Metric, candidate: Sample, reference: Sample) -> _Strata | None:
+    """Return both periods' counts by topic, or None unless one set of topics has enough of each.
+
+    A topic that was read after the agent spoke may be the agent's doing, so all such sessions are one stratum.
+    """
+    if not deployment.topics.learnt or metric.is_measured:
+        return None
+    view = deployment.by_topic(reference.arm.first)
+    now, before = view.counts(metric, candidate.arm, reference.arm)
+    topics = deployment.topics_of(view.strata)
+    sets, set_of = np.unique([topic.set for topic in topics], return_inverse=True)
+    shared = np.minimum(*(np.bincount(set_of[counts.stratum], counts.units, len(sets)) for counts in (now, before)))
+    chosen = (shared * (sets > 0)).argmax()
+    names = deployment.topics.names
+    labels, label_of = np.unique(
+        [names.get(topic.id, "(none)") if topic.is_unprompted else "(unclear)" for topic in topics], return_inverse=True
+    )
+    now, before = (
+        replace(counts, stratum=label_of[counts.stratum]).where(set_of[counts.stratum] == chosen)
+        for counts in (now, before)
+    )
+    if not sets[chosen] or before.total < LEAST_REFERENCE or 2 * now.total < candidate.counts.total:
+        return None
+    strata: list[Stratum] = [((TOPIC, str(label)),) for label in labels]
+    return (
+        _Strata(before, now, strata, segments_of(strata, now.stratum), "topics")
+        if now.scored and before.scored
+        else None
+    )
+
+
+def _of_the_rates(deployment: Deployment, candidate: Arm, reference: Arm, strata: _Strata) -> Diagnosis:
     """Describe a rise over time that a change in the mix of segments does not explain."""
-    diagnosis = of_the_agent(deployment, candidate.arm, reference.arm)
-    segments = segments_of(deployment.strata, np.concatenate([candidate.counts.stratum, reference.counts.stratum]))
-    if segments:
-        sentences = ["The rate rose within segments, so a change in their mix does not explain it."]
-        if standing_out := rose_most(reference.counts, candidate.counts, segments):
+    diagnosis = of_the_agent(deployment, candidate, reference)
+    if strata.segments:
+        sentences = [f"The rate rose within {strata.noun}, so a change in their mix does not explain it."]
+        if standing_out := rose_most(strata.before, strata.now, strata.segments):
             sentences.append(f"It rose more in {standing_out.name} than in the rest.")
             diagnosis.segment = standing_out.name.removeprefix("the segment ")
         diagnosis.text = " ".join([*sentences, diagnosis.text])
     return diagnosis
 
 
-def _of_the_traffic(deployment: Deployment, before: Counts, now: Counts) -> Diagnosis:
-    split = mix_or_rate(before, now)
-    grown = [(dimension, value) for dimension, value in deployment.strata[split.grown] if value] or [("segment", "")]
+def _of_the_traffic(strata: _Strata) -> Diagnosis:
+    split = mix_or_rate(strata.before, strata.now)
+    grown = [(dimension, value) for dimension, value in strata.strata[split.grown] if value] or [("segment", "")]
     names = listed([segment_name(*item) for item in grown])
     text = (
-        f"The traffic changed: the mix of segments, above all more of {names},"
+        f"The traffic changed: the mix of {strata.noun}, above all more of {names},"
         f" explains {100 * split.mix:+.1f} points, and the rates within them {100 * split.rate:+.1f}."
     )
     return Diagnosis(cause="traffic", text=text, segment=grown[0][1])

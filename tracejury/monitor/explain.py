@@ -129,6 +129,11 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
         case "trade_off" if (first := ruling.metrics[0]).only_in_segments and (first.better or first.leans == "better"):
             overall = "is" if first.better else "may be"
             why = f"it {overall} better than {other} on {first.metric} overall, but is worse in {_segments(first)}"
+        case "prompted_topic":
+            why = (
+                f"it is worse than {other} on {names}, but those users named their topic only after the agent had"
+                " spoken, so the release may just have moved hard sessions there"
+            )
         case "missing":
             why = f"it is worse than {other} on {names}, so results are missing that might count against it"
             step = "See whether it crashes, works longer, or no longer posts its outcomes."

@@ -2,8 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -11,17 +12,18 @@ import numpy as np
 
 from alerts.config import MonitorConfig
 from alerts.stats.baseline import is_quiet
-from alerts.stats.counts import NO_COUNTS, Counts
-from alerts.stats.validity import CONVERSATION, Matching, lost_dimensions, match_strata
+from alerts.stats.counts import NO_COUNTS, Counts, Stratum
+from alerts.stats.validity import CONVERSATION, Matching, SessionTopic, lost_dimensions, match_strata, topic_of
 from tracejury.monitor.metrics import Metric
 from tracejury.store.behaviour import Behaviour
 from tracejury.store.connection import Store
-from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of
+from tracejury.store.counts import CountCache, Counted, CountedDeployment, Series, bin_of, read_deltas
 from tracejury.store.examples import failures_received_since
 from tracejury.store.exposures import RepeatUsers, repeat_users
-from tracejury.store.filters import Minutes
+from tracejury.store.filters import DeploymentKey, Minutes
 from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change
+from tracejury.store.topics import Topics, read_topics
 
 DAY = 1440  # The monitor counts time in minutes since the epoch.
 WEEK = 7 * DAY
@@ -61,6 +63,11 @@ def window_of(config: MonitorConfig) -> int:
     return max(2 * int(config.reference // 60), WEEK) + DAY
 
 
+def console_link(url: str, key: DeploymentKey, /, *path: str, **query: str) -> str:
+    quoted = "/".join(quote(part, safe="") for part in path)
+    return f"{url}/{quoted}?{urlencode(query | {'environment': key.environment})}"
+
+
 class Deployment:
     """One service in one environment, with its counts as of one evaluation."""
 
@@ -89,6 +96,9 @@ class Deployment:
         self._url = url
         self._flushed_at = time.flushed_at
         self._cache = cache
+        self._counted = counted
+        self._time = time
+        self._by_topic: Deployment | None = None
         self.first_seen = cache.first_seen
         self.lag = time.lag
         self.strata = list(cache.strata)
@@ -110,8 +120,29 @@ class Deployment:
 
     def link(self, *path: str, **query: str) -> str:
         """Return the URL of a console page for this environment."""
-        quoted = "/".join(quote(part, safe="") for part in path)
-        return f"{self._url}/{quoted}?{urlencode(query | {'environment': self.environment})}"
+        return console_link(self._url, self.key, *path, **query)
+
+    @cached_property
+    def topics(self) -> Topics:
+        return read_topics(self.store, self.service)
+
+    def topics_of(self, strata: Sequence[Stratum]) -> list[SessionTopic]:
+        """Return each stratum's topic, after people's merges."""
+        return [topic._replace(id=self.topics.shown(topic.id)) for topic in map(topic_of, strata)]
+
+    def by_topic(self, first: int) -> "Deployment":
+        """Return the deployment with the topic as a further dimension of its strata, from a minute on."""
+        known_from, cache = self._cache.by_topic or (NO_END, CountCache())
+        if first < known_from:
+            known_from, cache = self._cache.by_topic = first, CountCache()
+        elif self._by_topic:
+            return self._by_topic
+        window = self.last - max(known_from, self.first)
+        cache.add(read_deltas(self.store, {self._counted: cache.read_until}, window, by_topic=True)[self.key])
+        self._by_topic = Deployment(
+            self.store, self.unit_of_work, self._counted, cache, self.config, self._url, self._time
+        )
+        return self._by_topic
 
     def declared_changes(self) -> list[Change]:
         """Return the changes posted to `/api/changes` within the window of counts, oldest first."""

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
+from alerts.notify.wording import as_sentence, event_text
 from alerts.stats.rates import is_resolved
 from scorers.causes import Cause, module_of
 from tracejury.config import Config
@@ -15,6 +16,7 @@ from tracejury.store import objects
 from tracejury.store.connection import Store
 from tracejury.store.filters import Period
 from tracejury.store.problems import (
+    BAD_VALUE,
     BUCKET_SECONDS,
     ExampleSession,
     ProblemState,
@@ -59,6 +61,10 @@ class Problem(BaseModel):
     @property
     def cause(self) -> Cause:
         return Cause(self.criterion, self.code, self.subject)
+
+    @property
+    def is_outcome(self) -> bool:
+        return self.code == BAD_VALUE
 
     @property
     def impact(self) -> str:
@@ -113,14 +119,19 @@ def action_item(problem: Problem, period: Period, url: str) -> dict[str, Any]:
     query = urlencode(period.deployment._asdict())
     suggested = f"{problem.suggestion.module} (a judge's suggestion)" if problem.suggestion else ""
     module = problem.module or suggested or "not known"
+    test = (
+        f"Its regression case passes `tracejury gate`, and in production {problem.criterion} stops failing for this"
+        " cause."
+    )
     return {
         "title": problem.title,
         "scope": f"{period.service} in {period.environment}: {problem.impact}. Module: {module}.",
         "evidence": [f"{url}/sessions/{example}?{query}" for example in problem.examples],
         "owner": problem.owner or "nobody yet",
         "priority": problem.priority,
-        "acceptance_test": f"Its regression case passes `tracejury gate`, and in production {problem.criterion}"
-        " stops failing for this cause.",
+        "acceptance_test": f"In production, fewer sessions have a bad {problem.criterion}."
+        if problem.is_outcome
+        else test,
     }
 
 
@@ -190,6 +201,8 @@ def _trend(cases: Counter[int], traffic: dict[int, int]) -> dict[float, float]:
 
 def _title(cause: Cause, rationales: set[str]) -> str:
     """Return a problem's title: the rule's rationale if all cases share it, and else the criterion and code."""
+    if cause.code == BAD_VALUE:
+        return as_sentence(event_text(cause.criterion, "signal"), cause.criterion)
     if len(rationales) == 1 and (rationale := min(rationales)):
         return re.sub(" (?:in|of) turn 0", "", rationale.replace("Turn 0", "A turn")).rstrip(".")
     title = f"{cause.criterion} fails at {cause.subject}" if cause.subject else f"{cause.criterion} fails"

@@ -17,6 +17,7 @@ from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
 from scorers.causes import blame_ranks
 from scorers.rubric import Rubric
+from tracejury.common.encoders import Encoders
 from tracejury.common.errors import NotReady, UserError
 from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
@@ -40,6 +41,9 @@ from tracejury.store.objects import prune_objects
 from tracejury.store.problems import Scorers
 from tracejury.store.search import stored_id
 from tracejury.store.server import server_store
+from tracejury.store.signals import signal_meanings
+from tracejury.topics.erasure import remove_erased
+from tracejury.topics.upkeep import TopicUpkeep
 from tracejury.worker.crash_markers import WATCHDOG_INTERVAL, CrashMarkers, Watchdog
 from tracejury.worker.pipeline import Pipeline
 
@@ -65,18 +69,20 @@ class Service(Intake):
         self.store = store or self._open_store(folder)
         self.markers = CrashMarkers(_markers_folder(config, folder, roles))
         self.watchdog = Watchdog(self.markers)
-        self.pipeline = Pipeline(config, self.log, self.store, self.masker, self.markers, clock)
+        encoders = Encoders()
+        self.pipeline = Pipeline(config, self.log, self.store, self.masker, encoders, self.markers, clock)
         self.judging = Judging(
             config, self.store, self.masker, clock, shard=Shard(roles.judge_number, roles.judge_count)
         )
         self.monitor = Monitor(config, self.store, self.url, clock, self.log.lag)
+        self.topics = TopicUpkeep(config, self.store, encoders, self.judging.name_topic, self.url, clock)
         self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue)
         self.outboxes = [Outbox(webhook, self.store, clock) for webhook in config.alerts.webhooks]
         self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
         self._had_conditions = False
         self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
         scored = [criterion for criterion in config.rubric if criterion.name in self.scorer_versions]
-        self.scorers = Scorers(self.scorer_versions, blame_ranks(scored))
+        self._blame_ranks = blame_ranks(scored)
         self._gap_warnings = GapWarnings(self.store)
         unscored = [criterion.name for criterion in config.criteria if criterion.name not in self.scorer_versions]
         if unscored:
@@ -86,12 +92,17 @@ class Service(Intake):
         super().start()
         self.loops.start("condition report", self.report_conditions, pause=REPORT_EVERY)
         if "worker" in self.roles:
+            self.topics.start_loading()
             self.loops.start("pipeline", self.pipeline.step, pause=0.05)
             self.loops.start("watchdog", self.watchdog.step_and_arm, pause=WATCHDOG_INTERVAL)
         if "judge" in self.roles:
             self.loops.start("judge", self.judging.step, pause=2, timeout=self.judging.longest_step)
         if "monitor" in self.roles:
             self._start_the_monitor()
+
+    def scorers(self, service: str) -> Scorers:
+        signals = signal_meanings(self.store, self.config.all_signals)(service)
+        return Scorers(self.scorer_versions, self._blame_ranks, signals, self.config.outcomes)
 
     def report_conditions(self) -> None:
         stuck = self.stuck_parts()
@@ -140,6 +151,7 @@ class Service(Intake):
         self._gap_warnings.log_new()
         self._wait_for_the_judge()
         if "monitor" in self.roles:
+            self.topics.step(wait=True)
             self.monitor.evaluate(flush=True)
             self.health.step()
             self.deliver_alerts()
@@ -152,7 +164,12 @@ class Service(Intake):
         """Erase a subject in every service, by its raw or its stored id, and return the number of sessions erased."""
         subject = Subject(kind, stored_id(self.store, self.hasher, kind, given_id))
         self.audit(actor, f"forget_{kind}", subject.stored_id)
-        return forget(subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock())
+        erased = forget(
+            subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock()
+        )
+        with self.topics.lock:
+            remove_erased(self.store)
+        return erased
 
     def audit(self, actor: str, action: str, subject: str) -> None:
         write_audit(self.store, AuditRow(self.clock(), actor, action, subject))
@@ -163,12 +180,18 @@ class Service(Intake):
         start("watch for P0 failures", self.monitor.evaluate_urgent, pause=1, timeout=300)
         start("health check", self.health.step, pause=REPORT_EVERY)
         start("coverage check", self._gap_warnings.log_new, pause=60)
-        start("erasure check", lambda: finish_recent_erasures(self.store, self.hasher, self.clock()), pause=300)
+        start("erasure check", self._finish_erasures, pause=300)
+        start("topic upkeep", self.topics.step, pause=self.config.monitor.every, timeout=900)
         start("pruning", lambda: prune_objects(self.store, self.clock(), self.config.retention.numbers), pause=6 * 3600)
         for number, outbox in enumerate(self.outboxes, 1):
             start(f"delivery to webhook {number}", outbox.step, pause=1, timeout=900)
         if self.exporter:
             start("verdict export", self.exporter.step, pause=10, timeout=1800)
+
+    def _finish_erasures(self) -> None:
+        finish_recent_erasures(self.store, self.hasher, self.clock())
+        with self.topics.lock:
+            remove_erased(self.store)
 
     def _open_store(self, folder: Path) -> Store:
         if not self.config.store.url:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from alerts.config import SignalConfig
 from tracejury.store.connection import Store
 from tracejury.store.filters import IN_MINUTES, Minutes, bad_ranges, current_scorers, is_bad
+from tracejury.store.signals import KNOWN_SIGNALS, POSTED
 
 _MAX_SESSIONS = 100_000
 _CELLS = f"""
@@ -20,12 +21,9 @@ _CELLS = f"""
     FROM latest
     LEFT JOIN (SELECT session_id AS id, revision, groupArray((criterion, scorer_version, status)) AS judged
         FROM judgement_rows FINAL WHERE {IN_MINUTES} GROUP BY ALL) AS judgements USING (id, revision)
-    LEFT JOIN (SELECT session_id AS id, mapFromArrays(groupArray(name), groupArray(value)) AS given
-        FROM signal_rows FINAL WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
-            AND session_id IN (SELECT id FROM latest) GROUP BY id) AS posted USING (id)
+    LEFT JOIN ({POSTED}) AS posted USING (id)
     ARRAY JOIN arrayConcat(ruled, judged) AS verdict
-    ARRAY JOIN arrayIntersect(mapKeys(mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known),
-        {{signals:Array(String)}}) AS name
+    ARRAY JOIN arrayIntersect(mapKeys({KNOWN_SIGNALS} AS known), {{signals:Array(String)}}) AS name
     WHERE verdict_status IN ('pass', 'fail') AND has({{current_scorers:Array(String)}}, criterion || verdict_scorer)
     GROUP BY criterion, signal, failing, inclusion_probability"""
 

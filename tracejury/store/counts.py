@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow
 
-from alerts.stats.counts import Counts, Stratum, is_among
-from alerts.stats.validity import OTHER_SEGMENTS
+from alerts.stats.counts import Array, Counts, Stratum, is_among
+from alerts.stats.validity import OTHER_SEGMENTS, TOPIC
 from tracejury.store.connection import Store
 from tracejury.store.exposures import STRATUM_SEPARATOR, RepeatUsers
 from tracejury.store.filters import DeploymentKey
@@ -118,16 +118,21 @@ _TO_READ = f"""
 _LATEST = """
     SELECT service, environment, max(minute) AS last, max(closed_at) AS closed_at FROM minute_rows
     WHERE {service:String} IN ('', service) GROUP BY ALL ORDER BY ALL"""
+_STRATUM = f"if({{by_topic:Bool}}, c.segment, replaceRegexpOne(c.segment, '\\x1f{TOPIC}=[^\\x1f]*', ''))"
 _SERIES = f"""
-    SELECT service, environment, c.version AS version, c.counted AS counted, c.metric AS metric,
-        c.scorer_version AS scorer_version,
-        c.admitted AS admitted, c.bin AS bin, c.segment AS segment, min(c.first_seen) AS first_seen,
-        groupArray(minute) AS minutes, groupArray(c.total) AS units, groupArray(c.failed) AS failed,
-        groupArray(c.passed) AS passed, groupArray(c.unknown) AS unknown, groupArray(c.unresolved) AS unresolved,
-        groupArray(c.probability) AS probability, groupArray(c.base_rate) AS base_rate
-    FROM minute_rows FINAL ARRAY JOIN arrayConcat({", ".join(_ENTRIES)}) AS c
-    WHERE {_WANTED} AND (service, environment, minute) IN ({_TO_READ}) AND c.total > 0
-    GROUP BY service, environment, version, counted, metric, scorer_version, admitted, bin, segment"""
+    SELECT service, environment, version, counted, metric, scorer_version, admitted, bin, min(seen) AS first_seen,
+        groupArray(minute) AS minutes, groupArray(stratum) AS strata, groupArray(total) AS units,
+        groupArray(fails) AS failed, groupArray(passes) AS passed, groupArray(unknowns) AS unknown,
+        groupArray(errors) AS unresolved, groupArray(chance) AS probability, groupArray(base) AS base_rate
+    FROM (
+        SELECT service, environment, c.version AS version, c.counted AS counted, c.metric AS metric,
+            c.scorer_version AS scorer_version, c.admitted AS admitted, c.bin AS bin, minute, {_STRATUM} AS stratum,
+            c.probability AS chance, min(c.base_rate) AS base, min(c.first_seen) AS seen, sum(c.total) AS total,
+            sum(c.failed) AS fails, sum(c.passed) AS passes, sum(c.unknown) AS unknowns, sum(c.unresolved) AS errors
+        FROM minute_rows FINAL ARRAY JOIN arrayConcat({", ".join(_ENTRIES)}) AS c
+        WHERE {_WANTED} AND (service, environment, minute) IN ({_TO_READ}) AND c.total > 0
+        GROUP BY ALL)
+    GROUP BY service, environment, version, counted, metric, scorer_version, admitted, bin"""
 _TALLY_COLUMNS = ("passed", "unknown", "unresolved", "probability", "base_rate")
 
 
@@ -153,14 +158,20 @@ class CountsDelta:
     read_at: float = field(default_factory=time.monotonic)
     minutes: list[int] = field(default_factory=list)
     rows: list[dict[str, Any]] = field(default_factory=list)
+    strata: list[str] = field(default_factory=list)  # As stored. A row's `strata` are indices into these.
 
 
 def counted_deployments(store: Store, service: str = "") -> list[CountedDeployment]:
     return store.rows_as(CountedDeployment, _LATEST, service=service)
 
 
-def read_deltas(store: Store, sinces: Mapping[CountedDeployment, int], window: int) -> dict[DeploymentKey, CountsDelta]:
-    """Read each deployment's delta since its own time, within `window` minutes of its latest session."""
+def read_deltas(
+    store: Store, sinces: Mapping[CountedDeployment, int], window: int, by_topic: bool = False
+) -> dict[DeploymentKey, CountsDelta]:
+    """Read each deployment's delta since its own time, within `window` minutes of its latest session.
+
+    Topics are summed over unless `by_topic`, since they multiply the rows and most tests must not adjust for them.
+    """
     until = store.settled_time()
     delta = {counted.key: CountsDelta(counted, since, until) for counted, since in sinces.items()}
     wanted = {
@@ -174,8 +185,11 @@ def read_deltas(store: Store, sinces: Mapping[CountedDeployment, int], window: i
         f"SELECT service, environment, groupUniqArray(minute) AS minutes FROM ({_TO_READ}) GROUP BY ALL", **wanted
     ):
         delta[DeploymentKey(row["service"], row["environment"])].minutes = row["minutes"]
-    for row in _array_rows(store, _SERIES, **wanted):
-        delta[DeploymentKey(row["service"], row["environment"])].rows.append(row)
+    rows, strata = _array_rows(store, _SERIES, **wanted, by_topic=by_topic)
+    for row in rows:
+        own = delta[DeploymentKey(row["service"], row["environment"])]
+        own.rows.append(row)
+        own.strata = strata
     return delta
 
 
@@ -189,11 +203,12 @@ class CountCache:
         self._segments: dict[str, set[str]] = defaultdict(set)  # Values that are not pooled, by dimension.
         # With the session count at the time of reading.
         self.repeat_users: dict[Hashable, tuple[int, RepeatUsers]] = {}
+        self.by_topic: tuple[int, CountCache] | None = None  # The same counts by topic, from that minute on.
         self.read_until = 0
         self.added_at = 0.0
 
     def add(self, delta: CountsDelta) -> None:
-        numbers = self._number_strata(delta.rows)
+        numbers = self._number_strata(delta)
         parts: dict[Series, list[Counts]] = defaultdict(list)
         rebuilt = np.unique(np.concatenate([delta.minutes, *(row["minutes"] for row in delta.rows)]))
         for series, counts in self.series.items():
@@ -202,7 +217,7 @@ class CountCache:
         for row in delta.rows:
             version = row["version"]
             series = Series(version, Counted(row["counted"]), *(row[name] for name in Series._fields[2:]))
-            parts[series].append(_as_counts(row, numbers[row["segment"]]))
+            parts[series].append(_as_counts(row, numbers[row["strata"]]))
             if series.counted in (Counted.STARTED_SESSIONS, Counted.SESSIONS):
                 seen = row["first_seen"] or 60.0 * (int(row["minutes"].min()) + 1)
                 self.first_seen[version] = min(seen, self.first_seen.get(version, np.inf))
@@ -212,22 +227,26 @@ class CountCache:
         self.read_until = delta.until
         self.added_at = time.monotonic()
 
-    def _number_strata(self, rows: list[dict[str, Any]]) -> dict[str, int]:
-        """Return the number of each stored stratum. The largest segments of each dimension keep their names."""
-        stored = {row["segment"]: _parse_stratum(row["segment"]) for row in rows}
-        sizes: Counter[tuple[str, str]] = Counter()
-        for row in rows:
+    def _number_strata(self, delta: CountsDelta) -> Array:
+        """Return the number of each of the delta's strata. The largest segments of each dimension keep their names."""
+        present = np.unique(np.concatenate([np.zeros(0, int), *(row["strata"] for row in delta.rows)]))
+        stored = {index: _parse_stratum(delta.strata[index]) for index in present.tolist()}
+        sessions = np.zeros(len(delta.strata))
+        for row in delta.rows:
             if row["counted"] == Counted.SESSIONS:
-                sizes.update(dict.fromkeys(stored[row["segment"]], int(row["units"].sum())))
+                np.add.at(sessions, row["strata"], row["units"])
+        sizes: Counter[tuple[str, str]] = Counter()
+        for index, stratum in stored.items():
+            sizes.update(dict.fromkeys(stratum, int(sessions[index])))
         for (dimension, value), _ in sizes.most_common():
-            if len(self._segments[dimension]) < _MOST_SEGMENTS:
+            if len(self._segments[dimension]) < _MOST_SEGMENTS or dimension == TOPIC:
                 self._segments[dimension].add(value)
-        numbers = {}
-        for text, stratum in stored.items():
+        numbers = np.zeros(len(delta.strata), int)
+        for index, stratum in stored.items():
             pooled = tuple(
                 (name, value if value in self._segments[name] else OTHER_SEGMENTS) for name, value in stratum
             )
-            numbers[text] = self.strata.setdefault(pooled, len(self.strata))
+            numbers[index] = self.strata.setdefault(pooled, len(self.strata))
         return numbers
 
 
@@ -241,20 +260,25 @@ def bin_of(value: float) -> int:
     return math.floor(BINS_PER_DOUBLING * math.log2(value))
 
 
-def _array_rows(store: Store, sql: str, **parameters: Any) -> list[dict[str, Any]]:
-    """Run a query, and return its rows with array columns as numpy arrays."""
+def _array_rows(store: Store, sql: str, **parameters: Any) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return a query's rows with array columns as numpy arrays, and the strings that the column `strata` indexes."""
     table = pyarrow.ipc.open_stream(store.formatted(sql, "ArrowStream", **parameters) or b"").read_all()
     columns = {}
+    strata = []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if pyarrow.types.is_list(column.type):
-            lists = column.combine_chunks()
-            values = np.from_dlpack(lists.values)  # `to_numpy` would import pandas.
-            columns[name] = [values[start:end] for start, end in itertools.pairwise(lists.offsets.to_pylist())]
-        else:
+        if not pyarrow.types.is_list(column.type):
             columns[name] = column.to_pylist()
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            continue
+        lists = column.combine_chunks()
+        flat = lists.values
+        if name == "strata":
+            encoded = flat.dictionary_encode()
+            flat, strata = encoded.indices, encoded.dictionary.to_pylist()
+        values = np.from_dlpack(flat)  # `to_numpy` would import pandas.
+        columns[name] = [values[start:end] for start, end in itertools.pairwise(lists.offsets.to_pylist())]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], strata
 
 
-def _as_counts(row: dict[str, Any], stratum: int) -> Counts:
+def _as_counts(row: dict[str, Any], stratum: Array) -> Counts:
     tallies = {name: row[name] for name in _TALLY_COLUMNS if name in row}
     return Counts.of(row["minutes"], row["units"], row["failed"], stratum=stratum, **tallies)

@@ -1,6 +1,6 @@
-"""The deployments (service and environment) in the store, and their traffic."""
+"""The deployments (service and environment) in the store, and their segments."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from alerts.notify.routing import production
 from tracejury.store.connection import Store
@@ -17,12 +17,6 @@ _DEPLOYMENTS = """
     GROUP BY service, environment ORDER BY service, environment"""
 
 
-@dataclass(slots=True, frozen=True)
-class TrafficTotals:
-    sessions: int
-    picked: int
-
-
 def deployments(store: Store, service: str = "") -> dict[DeploymentKey, float]:
     """Return each deployment, of one service or of all, with the start of its latest session."""
     rows = store.rows(_DEPLOYMENTS, service=service)
@@ -35,6 +29,8 @@ def default_environment(store: Store, service: str) -> str:
     return next(iter(production(seen)), "production")
 
 
-def traffic_totals(store: Store, period: Period) -> TrafficTotals:
-    sql = f"SELECT count() AS sessions, countIf(picked) AS picked FROM sessions WHERE {IN_PERIOD}"
-    return store.rows_as(TrafficTotals, sql, **asdict(period))[0]
+def segments(store: Store, period: Period) -> list[str]:
+    """Return the period's fifty largest segments."""
+    sql = f"""SELECT segment FROM session_rows WHERE {IN_PERIOD} AND segment != ''
+        GROUP BY segment ORDER BY count() DESC LIMIT 50"""
+    return sorted(store.column(sql, **asdict(period)))

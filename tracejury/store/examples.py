@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from alerts.config import SignalConfig
 from tracejury.store.connection import IN_FLIGHT, Store
-from tracejury.store.filters import IN_DEPLOYMENT, IN_MINUTES, Minutes, bad_ranges, is_bad
+from tracejury.store.filters import IN_DEPLOYMENT, IN_MINUTES, IN_TOPICS, Minutes, bad_ranges, is_bad
 
 _EXAMPLES = 3
 _ACTIVE_IN_MINUTES = f"{IN_DEPLOYMENT} AND ended_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60"
@@ -56,31 +56,35 @@ class InputTrait:
     after: int
 
 
-def failing_a_rule(store: Store, span: Minutes, versions: Sequence[str], criterion: str) -> list[str]:
-    return _examples(store, span, versions, _FAILS_RULE, metric=criterion)
+class Among(NamedTuple):
+    """The sessions from which examples are taken."""
+
+    span: Minutes
+    versions: Sequence[str]
+    topics: Sequence[str]  # Stored ids. Empty for any.
 
 
-def failing_a_judge(store: Store, span: Minutes, versions: Sequence[str], criterion: str, scorer: str) -> list[str]:
-    return _examples(store, span, versions, _FAILS_JUDGE, metric=criterion, scorer=scorer)
+def failing_a_rule(store: Store, among: Among, criterion: str) -> list[str]:
+    return _examples(store, among, _FAILS_RULE, metric=criterion)
 
 
-def with_a_bad_signal(
-    store: Store, span: Minutes, versions: Sequence[str], name: str, signal: SignalConfig
-) -> list[str]:
+def failing_a_judge(store: Store, among: Among, criterion: str, scorer: str) -> list[str]:
+    return _examples(store, among, _FAILS_JUDGE, metric=criterion, scorer=scorer)
+
+
+def with_a_bad_signal(store: Store, among: Among, name: str, signal: SignalConfig) -> list[str]:
     if name in _MEASURES:
-        return _examples(store, span, versions, _OF_VERSIONS, first_by=_MEASURES[name])
-    return _examples(
-        store, span, versions, _HAS_BAD_SIGNAL, first_by="has_text", metric=name, **bad_ranges({name: signal})
-    )
+        return _examples(store, among, _OF_VERSIONS, first_by=_MEASURES[name])
+    return _examples(store, among, _HAS_BAD_SIGNAL, first_by="has_text", metric=name, **bad_ranges({name: signal}))
 
 
-def _examples(
-    store: Store, span: Minutes, versions: Sequence[str], condition: str, first_by: str = "has_text", **parameters: Any
-) -> list[str]:
+def _examples(store: Store, among: Among, condition: str, first_by: str = "has_text", **parameters: Any) -> list[str]:
     """Return the ids of a few sessions that meet the condition, those with a transcript first."""
-    sql = f"""SELECT id FROM sessions WHERE {_ACTIVE_IN_MINUTES} AND {condition}
+    sql = f"""SELECT id FROM sessions WHERE {_ACTIVE_IN_MINUTES} AND {IN_TOPICS} AND {condition}
         ORDER BY {first_by} DESC, started_at DESC, id LIMIT {_EXAMPLES}"""
-    return store.column(sql, **asdict(span), versions=list(versions), **parameters)
+    return store.column(
+        sql, **asdict(among.span), versions=list(among.versions), topics=list(among.topics), **parameters
+    )
 
 
 def most_failing_tool(store: Store, span: Minutes, versions: Sequence[str]) -> tuple[str, float] | None:

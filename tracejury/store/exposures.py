@@ -7,13 +7,14 @@ resumed conversation counts again, at that time and for that version. Most sessi
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
-from alerts.stats.validity import CONVERSATION
+from alerts.stats.validity import CONVERSATION, TOPIC
 from tracejury.store.connection import Store
 from tracejury.store.filters import IN_DEPLOYMENT, Minutes
 
 OPEN_ENDED = 4e9  # The `until` of a session's latest visit, in Unix seconds.
 ADMITTED_A_DAY = 5
-# A stratum is stored as one string: the segment, and then `dimension=value` for each further dimension.
+# A stratum is stored as one string: the segment, and then `dimension=value` for each further dimension. The
+# topic's value is `id:set:is_unprompted`.
 STRATUM_SEPARATOR = "\x1f"
 
 
@@ -38,8 +39,14 @@ EACH_EXPOSURE = f"""ARRAY JOIN if(notEmpty(exposures), CAST(exposures, '{_TYPE}'
 FAILED_TURNS = "arrayMap(failed -> arrayFilter(turn -> has(exposure.turns, turn), failed), rules.failed_turns)"
 RULE_STATUSES = f"""arrayMap((status, failed) -> if(status = 'fail' AND empty(failed) AND notEmpty(exposures), 'pass',
     toString(status)), rules.status, {FAILED_TURNS})"""
+# A signal counts for the visit during or after which it was posted. For a day it also counts for the first visit, which
+# may be why the user came back. `posts` maps each name to its latest value and time.
+POSTED_IN_EXPOSURE = """mapApply((name, post) -> (name, post.1),
+    mapFilter((name, post) -> if(kind_of_exposure = '', post.2 < own_until + 86400,
+        post.2 >= own_start AND post.2 < own_until), posts))"""
 STRATUM = f"""concat(toString(segment), arrayStringConcat(arrayMap((name, value) -> concat('\\x1f', name, '=', value),
     mapKeys(dimensions), mapValues(dimensions))),
+    if(topic_set = 0, '', concat('\\x1f{TOPIC}=', topic, ':', topic_set, ':', toUInt8(topic_is_unprompted))),
     if(exposure.kind = '', '', '\\x1f{CONVERSATION}=' || exposure.kind))"""
 
 _REPEAT_USERS = f"""

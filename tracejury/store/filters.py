@@ -1,7 +1,7 @@
 """SQL conditions that many queries share, and the types that supply their parameters."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import orjson
@@ -13,6 +13,9 @@ _IDS_PER_QUERY = 2000  # A server limits the length of a parameter.
 IN_DEPLOYMENT = "service = {service:String} AND environment = {environment:String}"
 IN_PERIOD = f"{IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND started_at <= {{until:UInt32}}"
 IN_MINUTES = f"{IN_DEPLOYMENT} AND started_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60"
+# These two are for tables of sessions.
+IN_TOPICS = "(empty({topics:Array(String)}) OR (has({topics:Array(String)}, topic) AND topic_set != 0))"
+IN_SUBSET = f"{IN_TOPICS} AND {{segment:String}} IN ('', segment)"
 # Ids are sent as JSON, since the driver and the engine take three times as long over an array.
 IDS = "JSONExtract({ids:String}, 'Array(String)')"
 BY_CURRENT_SCORER = "has({current_scorers:Array(String)}, criterion || scorer_version)"
@@ -27,16 +30,26 @@ class DeploymentKey(NamedTuple):
 
 @dataclass(slots=True, frozen=True)
 class Period:
-    """The parameters of `IN_PERIOD`: a deployment, and an inclusive range of session starts in Unix seconds."""
+    """The parameters of `IN_PERIOD`: a deployment, and an inclusive range of session starts in Unix seconds.
+
+    The last two are those of `IN_SUBSET`, and match every session when empty.
+    """
 
     service: str
     environment: str
     since: int
     until: int
+    topics: list[str] = field(default_factory=list)  # Stored ids.
+    segment: str = ""
 
     @property
     def deployment(self) -> DeploymentKey:
         return DeploymentKey(self.service, self.environment)
+
+    @property
+    def previous(self) -> "Period":
+        """The period of the same length that ends just before this one."""
+        return replace(self, since=max(0, 2 * self.since - self.until - 1), until=max(0, self.since - 1))
 
 
 @dataclass(slots=True, frozen=True)

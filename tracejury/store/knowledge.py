@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 
 from alerts.config import SignalConfig
 from tracejury.store.connection import Store
-from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, Period, bad_ranges, current_scorers, is_bad
+from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, IN_SUBSET, Period, bad_ranges, current_scorers, is_bad
+from tracejury.store.signals import KNOWN_SIGNALS, POSTED
 
 LEAST_SESSIONS = 5
 _MAX_SESSIONS = 100_000
@@ -14,10 +15,10 @@ ANY_DOCUMENT = ""
 _CELLS = f"""
     WITH latest AS (
         SELECT id, user_id, revision, probability, signals, documents, rules FROM sessions
-        WHERE {IN_PERIOD} AND notEmpty(documents) ORDER BY started_at DESC LIMIT {_MAX_SESSIONS}),
+        WHERE {IN_PERIOD} AND {IN_SUBSET} AND notEmpty(documents) ORDER BY started_at DESC LIMIT {_MAX_SESSIONS}),
         (SELECT if(2 * countIf(user_id = top) > count(), any(top), '')
             FROM latest, (SELECT anyHeavy(user_id) AS top FROM latest) AS commonest) AS nobody,
-        mapUpdate(CAST(signals, 'Map(String, Float64)'), given) AS known,
+        {KNOWN_SIGNALS} AS known,
         outcome.1 AS metric, outcome.2 AS is_signal, outcome.3 AS has_failed, outcome.4 AS stands_for
     SELECT document, metric, is_signal, toUInt8(round(2 * log2(length(documents)))) AS breadth, count() AS sessions,
         uniqExact(if(user_id = '' OR user_id = nobody, id, user_id)) AS users, sum(stands_for) AS weight,
@@ -26,9 +27,7 @@ _CELLS = f"""
     LEFT JOIN (SELECT session_id AS id, revision, groupArray((toString(criterion), status = 'fail')) AS judged
         FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status IN ('pass', 'fail') AND {BY_CURRENT_SCORER}
         GROUP BY ALL) AS judgements USING (id, revision)
-    LEFT JOIN (SELECT session_id AS id, mapFromArrays(groupArray(name), groupArray(value)) AS given
-        FROM signal_rows FINAL WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
-            AND session_id IN (SELECT id FROM latest) GROUP BY id) AS posted USING (id)
+    LEFT JOIN ({POSTED}) AS posted USING (id)
     ARRAY JOIN arrayConcat(
         arrayMap(rule -> (toString(rule.criterion), false, rule.status = 'fail', 1.0),
             arrayFilter(rule -> rule.status IN ('pass', 'fail')

@@ -1,11 +1,12 @@
 """Queries for the problem list, which groups failed sessions by cause, and each problem's triage state."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from alerts.config import SignalConfig
 from ingest.formats.catalog import PROBLEM_STATE
 from ingest.formats.stored_object import StoredObject
 from scorers.causes import Cause
@@ -14,60 +15,78 @@ from tracejury.store.filters import (
     BY_CURRENT_SCORER,
     IN_DEPLOYMENT,
     IN_PERIOD,
+    IN_SUBSET,
     Period,
+    bad_ranges,
     current_scorers,
+    is_bad,
 )
+from tracejury.store.signals import KNOWN_SIGNALS, POSTED
 
-_FAILURES = "Array(Tuple(position UInt32, criterion String, code String, subject String, rationale String))"
-BLAMED_CAUSE = "[blamed.criterion, blamed.code, blamed.subject]"
+BAD_VALUE = "bad_value"  # The issue code of a signal's failure.
+
+_FAILURE = "Tuple(position UInt32, criterion String, code String, subject String, rationale String)"
+# Each session with its failed criteria (`failures`) and the signals that have a bad value (`bad_signals`).
 # `blamed` is the failure that stands for the session. Its criterion is empty if the config has none of them.
 # A judge's rationale may quote the session, so it is left out.
-FAILED_SESSIONS = f"""
-    SELECT *, CAST(arraySort(arrayConcat(ruled, judged)), '{_FAILURES}') AS failures,
+SESSION_FAILURES = f"""
+    SELECT *, CAST(arraySort(arrayConcat(ruled, judged)), 'Array({_FAILURE})') AS failures,
         arraySort(failure -> ({{ranks:Array(UInt8)}}[indexOf({{ranked:Array(String)}}, failure.criterion)], failure),
-            arrayFilter(failure -> has({{ranked:Array(String)}}, failure.criterion), failures))[1] AS blamed
+            arrayFilter(failure -> has({{ranked:Array(String)}}, failure.criterion), failures))[1] AS blamed,
+        {KNOWN_SIGNALS} AS known,
+        arrayFilter(name -> {is_bad("name", "known[name]")}, arrayIntersect(mapKeys(known), {{signals:Array(String)}}))
+            AS bad_signals,
+        arrayIntersect(bad_signals, {{outcomes:Array(String)}}) AS bad_outcomes,
+        notEmpty(failures) OR notEmpty(bad_outcomes) AS has_failed
     FROM (
-        SELECT id, revision, version, started_at, probability, has_text,
+        SELECT id, revision, version, user_id, topic, topic_set, started_at, probability, picked, has_text, signals,
+            cost,
             arrayFilter((failure, status) -> status = 'fail',
                 CAST(arrayZip(rules.position, rules.criterion, rules.code, rules.subject, rules.rationale),
                     'Array(Tuple(UInt32, String, String, String, String))'),
                 rules.status) AS ruled
-        FROM session_rows FINAL WHERE {IN_PERIOD} AND NOT removed AND (picked OR has(rules.status, 'fail'))) AS own
+        FROM sessions WHERE {IN_PERIOD} AND {IN_SUBSET}) AS own
     LEFT JOIN (
         SELECT session_id AS id, revision,
             groupArray((position, toString(criterion), toString(code), toString(subject), '')) AS judged
         FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status = 'fail' AND {BY_CURRENT_SCORER}
         GROUP BY ALL) AS judgements USING (id, revision)
-    WHERE notEmpty(ruled) OR notEmpty(judged)"""
+    LEFT JOIN ({POSTED}) AS posted USING (id)"""
+# A bad outcome is a problem of its own, whichever step is blamed in its session.
+COUNTED_CAUSES = f"""arrayConcat(if(blamed.criterion = '', [], [[blamed.criterion, blamed.code, blamed.subject]]),
+    arrayMap(name -> [name, '{BAD_VALUE}', ''], bad_outcomes))"""
 
 
 @dataclass(slots=True, frozen=True)
 class Scorers:
-    """By criterion: the scorer version whose verdicts count, and the rank that decides which failure is blamed."""
+    """What counts as a failure in one service."""
 
-    versions: Mapping[str, str]
-    ranks: Mapping[str, int]
+    versions: Mapping[str, str]  # By criterion: the scorer version whose verdicts count.
+    ranks: Mapping[str, int]  # By criterion: the rank that decides which failure is blamed.
+    signals: Mapping[str, SignalConfig]
+    outcomes: Sequence[str]  # The signals whose bad value makes a session a failed one.
 
     def parameters(self) -> dict[str, Any]:
-        return current_scorers(self.versions) | {"ranked": list(self.ranks), "ranks": list(self.ranks.values())}
+        ranks = {"ranked": list(self.ranks), "ranks": list(self.ranks.values())}
+        return current_scorers(self.versions) | ranks | bad_ranges(self.signals) | {"outcomes": list(self.outcomes)}
 
 
 BUCKET_SECONDS = 600
 _BUCKET = f"intDiv(toUnixTimestamp(started_at), {BUCKET_SECONDS})"
 
 _FAILURE_GROUPS = f"""
-    SELECT {BLAMED_CAUSE} AS cause,
-        arrayMap(failure -> [failure.criterion, failure.code, failure.subject], failures) AS causes,
+    SELECT cause, if(cause[2] = '{BAD_VALUE}', [cause],
+            arrayMap(failure -> [failure.criterion, failure.code, failure.subject], failures)) AS causes,
         version, {_BUCKET} AS bucket, count() AS sessions, sum(1 / probability) AS weight,
         min(started_at) AS first_at, max(started_at) AS last_at,
-        groupUniqArray(2)(replaceRegexpAll(blamed.rationale, 'urn [0-9]+', 'urn 0')) AS rationales,
+        groupUniqArray(2)(if(cause[2] = '{BAD_VALUE}', '', replaceRegexpAll(blamed.rationale, 'urn [0-9]+', 'urn 0'))
+            ) AS rationales,
         groupArraySorted(3)((NOT has_text, -toInt64(toUnixTimestamp(started_at)), id)) AS examples
-    FROM ({FAILED_SESSIONS}) WHERE blamed.criterion != '' GROUP BY cause, causes, version, bucket"""
+    FROM ({SESSION_FAILURES}) ARRAY JOIN {COUNTED_CAUSES} AS cause GROUP BY cause, causes, version, bucket"""
 _DECIDED = f"""
     SELECT metric, intDiv(toUnixTimestamp(time), {BUCKET_SECONDS}) AS bucket, sum(scored) AS total FROM rates
     WHERE {IN_DEPLOYMENT} AND time BETWEEN greatest({{since:UInt32}}, 60) - 60 AND {{until:UInt32}}
-        AND family != 'signal'
-        AND (family = 'rule' OR has({{current_scorers:Array(String)}}, metric || scorer_version))
+        AND {IN_SUBSET} AND (family != 'judge' OR has({{current_scorers:Array(String)}}, metric || scorer_version))
     GROUP BY metric, bucket"""
 
 
@@ -122,7 +141,8 @@ def failure_groups(store: Store, period: Period, scorers: Scorers) -> list[Failu
 def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
     """Return the session count of each non-empty time bucket, earliest first."""
     sql = (
-        f"SELECT {_BUCKET} AS bucket, count() AS total FROM sessions WHERE {IN_PERIOD} GROUP BY bucket ORDER BY bucket"
+        f"SELECT {_BUCKET} AS bucket, count() AS total FROM sessions WHERE {IN_PERIOD} AND {IN_SUBSET}"
+        " GROUP BY bucket ORDER BY bucket"
     )
     return {row["bucket"]: row["total"] for row in store.rows(sql, **asdict(period))}
 
@@ -130,7 +150,7 @@ def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
 def callers_by_bucket(store: Store, period: Period, tools: Collection[str]) -> dict[tuple[str, int], int]:
     """Return how many sessions called each tool, by tool and time bucket."""
     sql = f"""SELECT tool, {_BUCKET} AS bucket, count() AS total FROM sessions ARRAY JOIN tools AS tool
-        WHERE {IN_PERIOD} AND tool IN {{tools:Array(String)}} GROUP BY tool, bucket"""
+        WHERE {IN_PERIOD} AND {IN_SUBSET} AND tool IN {{tools:Array(String)}} GROUP BY tool, bucket"""
     rows = store.rows(sql, **asdict(period), tools=list(tools)) if tools else []
     return {(row["tool"], row["bucket"]): row["total"] for row in rows}
 

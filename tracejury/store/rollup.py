@@ -12,7 +12,15 @@ from scorers.groups import RuleGroup
 from scorers.versions import fingerprint
 from tracejury.store import objects
 from tracejury.store.connection import IN_FLIGHT, Store
-from tracejury.store.exposures import ADMITTED_A_DAY, EACH_EXPOSURE, FAILED_TURNS, OPEN_ENDED, RULE_STATUSES, STRATUM
+from tracejury.store.exposures import (
+    ADMITTED_A_DAY,
+    EACH_EXPOSURE,
+    FAILED_TURNS,
+    OPEN_ENDED,
+    POSTED_IN_EXPOSURE,
+    RULE_STATUSES,
+    STRATUM,
+)
 from tracejury.store.filters import (
     DeploymentKey,
     bad_ranges,
@@ -114,11 +122,6 @@ _JUDGED = f"""arrayConcat(
     arrayMap((criterion, scorer, status)
             -> {_item("judge", metric="criterion", scorer_version="scorer", status="status", only_if_picked=True)},
         judge_criteria, judge_scorers, judge_statuses))"""
-# A signal counts for the visit during or after which it was posted. For a day it also counts for the first visit, which
-# may be why the user came back.
-_GIVEN = """mapApply((name, post) -> (name, post.1),
-    mapFilter((name, post) -> if(kind_of_exposure = '', post.2 < own_until + 86400,
-        post.2 >= own_start AND post.2 < own_until), posts))"""
 # A judge reads the whole session, so its verdict counts for the first visit and for the latest.
 _ITEMS = f"""arrayConcat(
     if(has_turns, [{_item("session")}], []),
@@ -134,7 +137,7 @@ _ITEMS = f"""arrayConcat(
     arrayFlatten(arrayMap((criterion, scorer, failed) -> arrayMap(turn -> {_FAILED_TURN}, failed),
         {{groups:Array(String)}}, group_verdicts.1, group_verdicts.3)),
     arrayMap(name -> {_item("signal", metric="name", status=_SIGNAL_STATUS)},
-        arrayIntersect(mapKeys(mapUpdate(derived, {_GIVEN}) AS known), {{signals:Array(String)}})),
+        arrayIntersect(mapKeys(mapUpdate(derived, {POSTED_IN_EXPOSURE}) AS known), {{signals:Array(String)}})),
     arrayMap(name -> {_HISTOGRAM_ENTRY},
         arrayFilter(name -> measures[name] > 0 AND kind_of_exposure = '', mapKeys(measures))))"""
 # A removed session adds an item that nothing counts, so that its minute is written again even if it is now empty.

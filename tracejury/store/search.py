@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -13,17 +13,18 @@ import re2
 from samplers.keys import Hasher
 from scorers.causes import Cause
 from tracejury.store.connection import Store, Unlogged
-from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, DeploymentKey, Period
-from tracejury.store.problems import BLAMED_CAUSE, FAILED_SESSIONS, Scorers
+from tracejury.store.filters import IN_PERIOD, IN_SUBSET, DeploymentKey, Period
+from tracejury.store.problems import COUNTED_CAUSES, SESSION_FAILURES, Scorers
+from tracejury.store.topics import read_topics
 
 MOST_SEARCHED = 20_000
 _SHORT_ID = re.compile("[0-9a-f]{8,31}")
 _END_OF_TIME = 2**32 - 1
 
 _HAS_ID = "hasAny(arrayConcat([id, user_id], other_user_ids, trace_ids), {ids:Array(String)})"
-_HAS_FAILED = f"""id IN (SELECT id FROM ({FAILED_SESSIONS})
-    WHERE {{failed:String}} = 'any' OR has(failures.criterion, {{failed:String}}))"""
-_HAS_CAUSE = f"id IN (SELECT id FROM ({FAILED_SESSIONS}) WHERE {BLAMED_CAUSE} = {{cause:Array(String)}})"
+_HAS_FAILED = f"""id IN (SELECT id FROM ({SESSION_FAILURES}) WHERE if({{failed:String}} = 'any', has_failed,
+    has(failures.criterion, {{failed:String}}) OR has(bad_signals, {{failed:String}})))"""
+_HAS_CAUSE = f"id IN (SELECT id FROM ({SESSION_FAILURES}) WHERE has({COUNTED_CAUSES}, {{cause:Array(String)}}))"
 # The stored JSON is searched first, which is quick, and then only the fields that are the session's own.
 _HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
     WHERE {IN_PERIOD} AND match(steps, {{words:String}})
@@ -34,15 +35,12 @@ _HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
             SELECT started_at FROM transcript_rows WHERE {IN_PERIOD}
             ORDER BY started_at DESC LIMIT {MOST_SEARCHED})))"""
 _SUMMARIES = f"""
-    SELECT service, environment, id, version, segment, started_at, turns, tool_calls,
-        input_tokens + output_tokens AS tokens, latency, has_text, end_states,
-        arrayConcat(
-            arrayFilter((criterion, status) -> status = 'fail', rules.criterion, rules.status), judged) AS failed
+    SELECT service, environment, id, version, segment, topic, started_at, turns, tool_calls,
+        input_tokens + output_tokens AS tokens, latency, has_text, end_states, failed
     FROM (SELECT * FROM sessions WHERE {IN_PERIOD} AND id IN {{listed:Array(String)}}) AS own
-    LEFT JOIN (
-        SELECT session_id AS id, revision, groupUniqArray(criterion) AS judged FROM judgement_rows FINAL
-        WHERE {IN_PERIOD} AND session_id IN {{listed:Array(String)}} AND status = 'fail' AND {BY_CURRENT_SCORER}
-        GROUP BY ALL) AS judgements USING (id, revision)"""
+    JOIN (SELECT id, arrayConcat(failures.criterion, bad_outcomes) AS failed FROM ({SESSION_FAILURES})
+        WHERE id IN {{listed:Array(String)}}) AS found USING (id)"""
+
 _STORED_ID = re.compile("[0-9a-f]{32}")
 _SHOWN = 8  # Digits that find a stored id quickly, and reveal little of a raw id that looks like one.
 _BEGINNING_WITH = {
@@ -57,7 +55,7 @@ _BEGINNING_WITH = {
 @dataclass(slots=True, frozen=True)
 class SessionFilter:
     version: str = ""
-    failed: str = ""  # A criterion's name, or `any`.
+    failed: str = ""  # A criterion's name, a signal's, or `any`.
     cause: Cause | None = None
     with_text: bool = False
     document: str = ""
@@ -72,6 +70,7 @@ class SessionSummary:
     id: str
     version: str
     segment: str
+    topic: str | None
     started_at: float
     turns: int
     tool_calls: int
@@ -108,7 +107,7 @@ def periods_containing(store: Store, ids: Collection[str]) -> list[Period]:
 
 
 def list_sessions(
-    store: Store, periods: list[Period], wanted: SessionFilter, scorers: Scorers, page: range
+    store: Store, periods: list[Period], wanted: SessionFilter, scorers_of: Callable[[str], Scorers], page: range
 ) -> SessionPage:
     """Return a page of the matching sessions, newest first."""
     sql = f"""SELECT count() AS total,
@@ -117,10 +116,10 @@ def list_sessions(
     total = 0
     matches = []
     for period in periods:
-        (found,) = store.rows(sql, **asdict(period), **_parameters(wanted), **scorers.parameters())
+        (found,) = store.rows(sql, **asdict(period), **_parameters(wanted), **scorers_of(period.service).parameters())
         total += found["total"]
         matches += [_Match(-start, session_id, period.deployment) for start, _, session_id in found["newest"]]
-    return SessionPage(_summaries(store, sorted(matches, reverse=True)[page.start : page.stop], scorers), total)
+    return SessionPage(_summaries(store, sorted(matches, reverse=True)[page.start : page.stop], scorers_of), total)
 
 
 def _conditions(wanted: SessionFilter) -> list[str]:
@@ -131,7 +130,7 @@ def _conditions(wanted: SessionFilter) -> list[str]:
         _HAS_FAILED: wanted.failed,
         _HAS_CAUSE: wanted.cause,
     }
-    conditions = [IN_PERIOD, "NOT removed", *(condition for condition, value in asked.items() if value)]
+    conditions = [IN_PERIOD, IN_SUBSET, "NOT removed", *(condition for condition, value in asked.items() if value)]
     if sought := [condition for condition, value in ((_HAS_ID, wanted.ids), (_HAS_WORDS, wanted.words)) if value]:
         conditions.append(f"({' OR '.join(sought)})")
     return conditions
@@ -165,7 +164,7 @@ def _pattern_of_character(character: str) -> str:
     return f"(?:{'|'.join(forms)})"
 
 
-def _summaries(store: Store, matches: list[_Match], scorers: Scorers) -> list[SessionSummary]:
+def _summaries(store: Store, matches: list[_Match], scorers_of: Callable[[str], Scorers]) -> list[SessionSummary]:
     by_deployment = defaultdict(list)
     for match in matches:
         by_deployment[match.deployment].append(match)
@@ -173,7 +172,12 @@ def _summaries(store: Store, matches: list[_Match], scorers: Scorers) -> list[Se
     for deployment, own in by_deployment.items():
         covered = Period(*deployment, since=own[-1].start // 1000, until=own[0].start // 1000 + 1)
         listed = [match.id for match in own]
-        found += store.rows_as(SessionSummary, _SUMMARIES, **asdict(covered), **scorers.parameters(), listed=listed)
+        topics = read_topics(store, deployment.service)
+        for row in store.rows(
+            _SUMMARIES, **asdict(covered), **scorers_of(deployment.service).parameters(), listed=listed
+        ):
+            row["topic"] = topics.shown(row["topic"]) or None
+            found.append(SessionSummary(**row))
     return sorted(found, key=lambda summary: (summary.started_at, summary.id), reverse=True)
 
 

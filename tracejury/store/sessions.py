@@ -96,6 +96,9 @@ class SessionRow:
     dimensions: dict[str, str] = field(default_factory=dict)  # Stratification keys besides `segment`.
     exposures: list[Exposure] = field(default_factory=list)
     turns_received: list[float] = field(default_factory=list)
+    topic: str = ""  # Empty if the opening is near no topic.
+    topic_set: int = 0  # `TopicSet.number`, or 0 if the opening was matched against none.
+    topic_is_unprompted: bool = False  # Settled before the agent spoke.
     revision: int = 1
     removed: bool = False  # True for an orphan trace that has since joined a conversation.
     picked: bool = False

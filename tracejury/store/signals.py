@@ -18,6 +18,13 @@ _HIGHEST_VALUES = """
         SELECT service, name, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
         WHERE name IN {names:Array(String)} GROUP BY ALL)
     GROUP BY service, name"""
+# Joined to sessions by `id`, this gives each one's `KNOWN_SIGNALS`: a posted value replaces a derived one.
+POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
+        SELECT session_id AS id, toString(name) AS name, argMax(value, sequence) AS latest FROM signal_rows
+        WHERE service = {service:String} AND environment IN ('', {environment:String})
+            AND name IN {signals:Array(String)} GROUP BY ALL)
+    GROUP BY id"""
+KNOWN_SIGNALS = "mapUpdate(CAST(signals, 'Map(String, Float64)'), given)"
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''

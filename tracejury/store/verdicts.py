@@ -1,45 +1,61 @@
 """Queries over rule and judge verdicts together: sums for rates and charts, and single verdicts for export."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
+from alerts.config import SignalConfig
 from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Sums
 from scorers.verdict import Status
 from tracejury.store.connection import Store
-from tracejury.store.exposures import EACH_EXPOSURE, RULE_STATUSES
-from tracejury.store.filters import IN_DEPLOYMENT, Period
+from tracejury.store.exposures import EACH_EXPOSURE, POSTED_IN_EXPOSURE, RULE_STATUSES
+from tracejury.store.filters import IN_DEPLOYMENT, IN_SUBSET, Period, bad_ranges, is_bad
+from tracejury.store.topics import SHOWN_TOPIC, Topics
 
-# A rule's verdict counts for each exposure, so that a turn counts when it ran and for the version that served it.
-_VERDICTS = f"""
-    SELECT service, environment, own_version AS version, session_id, user_id, own_start AS start, 'rule' AS scorer,
-        criterion, scorer_version, status, toFloat64(1) AS weight
-    FROM (
-        SELECT service, environment, exposure.version AS own_version, id AS session_id, user_id,
-            exposure.start AS own_start, rules.criterion AS criteria, rules.scorer_version AS scorers,
-            {RULE_STATUSES} AS statuses
-        FROM session_rows FINAL {EACH_EXPOSURE}
-        WHERE NOT removed AND ended_at >= {{since:UInt32}} AND notEmpty(exposure.turns))
-    ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status
-    UNION ALL
-    SELECT service, environment, version, session_id, user_id, toFloat64(started_at), scorer,
-        criterion, scorer_version, status, weight
-    FROM verdicts WHERE scorer = 'judge' AND started_at >= {{since:UInt32}}"""
-_RATE_SUMS = f"""
-    SELECT service, criterion, version, scorer_version, sum(verdicts) AS scored, count() AS users, sum(W) AS w,
+_WANTED = "environment = {environment:String} AND {service:String} IN ('', service)"
+# A verdict or a signal counts for an exposure, so that a turn counts when it ran and for the version that served it.
+_EXPOSURES = f"""
+    SELECT service, id, exposure.version AS own_version, topic, topic_set, user_id, exposure.start AS own_start,
+        exposure.until AS own_until, exposure.kind AS kind_of_exposure, exposure.signals AS derived,
+        rules.criterion AS criteria, rules.scorer_version AS scorers, {RULE_STATUSES} AS statuses
+    FROM (SELECT * FROM session_rows FINAL
+        WHERE {_WANTED} AND {IN_SUBSET} AND NOT removed AND ended_at >= {{since:UInt32}}) {EACH_EXPOSURE}
+    WHERE notEmpty(exposure.turns)"""
+_VERDICTS = {
+    "rule": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
+            'rule' AS scorer, criterion, scorer_version, status, toFloat64(1) AS weight
+        FROM ({_EXPOSURES}) ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status""",
+    "judge": f"""SELECT service, version, topic, topic_set, id, user_id, toFloat64(started_at) AS start,
+            'judge' AS scorer, criterion, scorer_version, status, weight
+        FROM (SELECT * FROM sessions WHERE {_WANTED} AND {IN_SUBSET} AND picked AND started_at >= {{since:UInt32}}) AS s
+        JOIN (SELECT service, session_id AS id, revision, criterion, scorer_version, status FROM judgement_rows FINAL
+            WHERE {_WANTED} AND started_at >= {{since:UInt32}}) AS j USING (service, id, revision)""",
+    "signal": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
+            'signal' AS scorer, criterion, '' AS scorer_version,
+            if({is_bad("criterion", "known[criterion]")}, 'fail', 'pass') AS status, toFloat64(1) AS weight
+        FROM ({_EXPOSURES}) AS e LEFT JOIN (
+            SELECT service, id, mapFromArrays(groupArray(name), groupArray(latest)) AS posts FROM (
+                SELECT service, session_id AS id, toString(name) AS name,
+                    argMax((value, sequence / 1e9), sequence) AS latest
+                FROM signal_rows WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
+                    AND name IN {{signals:Array(String)}} GROUP BY ALL)
+            GROUP BY ALL) AS posted USING (service, id)
+        ARRAY JOIN arrayIntersect(mapKeys(mapUpdate(derived, {POSTED_IN_EXPOSURE}) AS known), {{signals:Array(String)}})
+            AS criterion""",
+}
+_RATE_SUMS = """
+    SELECT service, criterion, group, scorer, scorer_version, sum(verdicts) AS scored, count() AS users, sum(W) AS w,
         sum(Y) AS wy, sum(WW) AS ww, sum(W * W) AS user_ww, sum(W * Y) AS user_wy, sum(Y * Y) AS user_yy
     FROM (
-        SELECT service, criterion, version, scorer_version, count() AS verdicts, sum(weight) AS W,
+        SELECT service, criterion, [GROUP] AS group, scorer, scorer_version, count() AS verdicts, sum(weight) AS W,
             sumIf(weight, status = 'fail') AS Y, sum(weight * weight) AS WW
-        FROM ({_VERDICTS})
-        WHERE status IN ('pass', 'fail') AND environment = {{environment:String}}
-            AND ({{service:String}} = '' OR service = {{service:String}})
-            AND {{scorer:String}} IN ('', scorer)
-            AND ({{version:String}} = '' OR version = {{version:String}})
-            AND ({{criterion:String}} = '' OR criterion = {{criterion:String}})
-            AND start >= {{since:UInt32}} AND start <= {{until:UInt32}}
-        GROUP BY service, criterion, version, scorer_version, if(user_id = '', session_id, user_id))
+        FROM ([VERDICTS])
+        WHERE status IN ('pass', 'fail') AND {version:String} IN ('', version)
+            AND {criterion:String} IN ('', criterion) AND start >= {since:UInt32} AND start <= {until:UInt32}
+        GROUP BY service, criterion, group, scorer, scorer_version, if(user_id = '', id, user_id))
     GROUP BY ALL ORDER BY ALL"""
+
 _STORED_AFTER = """
     SELECT * FROM (
         SELECT service, environment, version, id AS session_id, ledger, rule.step AS step,
@@ -80,14 +96,15 @@ class RateFilter:
 
     version: str = ""
     criterion: str = ""
-    scorer: Literal["", "rule", "judge"] = ""
+    scorer: Literal["", "rule", "judge", "signal"] = ""
 
 
 @dataclass(slots=True, frozen=True)
 class VerdictSums:
     service: str
     criterion: str
-    version: str
+    group: str  # A version, or a topic.
+    scorer: VerdictFamily
     scorer_version: str
     scored: int
     sums: Sums
@@ -113,13 +130,22 @@ class StoredVerdict:
         return round(self.stored_at * 1000), self.session_id, self.criterion, self.scorer_version
 
 
-def rate_sums(store: Store, period: Period, wanted: RateFilter) -> list[VerdictSums]:
-    """Sum the verdicts by criterion, scorer version and release. A period with no service covers all services."""
+def rate_sums(
+    store: Store, period: Period, wanted: RateFilter, signals: Mapping[str, SignalConfig], by: Topics | None = None
+) -> list[VerdictSums]:
+    """Sum the verdicts and the given signals' values by metric, scorer version, and version or else topic.
+
+    A period with no service covers all services, and can have no `signals`.
+    """
+    scorers = [name for name in _VERDICTS if wanted.scorer in ("", name) and (signals or name != "signal")]
+    sql = _RATE_SUMS.replace("[GROUP]", SHOWN_TOPIC if by else "version")
+    parameters = asdict(period) | asdict(wanted) | bad_ranges(signals) | (by.parameters() if by else {})
     found = []
-    for row in store.rows(_RATE_SUMS, **asdict(period), **asdict(wanted)):
-        sums = Sums(**{field.name: row.pop(field.name) for field in fields(Sums)})
-        found.append(VerdictSums(**row, sums=sums))
-    return found
+    for scorer in scorers:
+        for row in store.rows(sql.replace("[VERDICTS]", _VERDICTS[scorer]), **parameters):
+            sums = Sums(**{field.name: row.pop(field.name) for field in fields(Sums)})
+            found.append(VerdictSums(**row, sums=sums))
+    return sorted(found, key=lambda item: (item.service, item.criterion, item.group, item.scorer_version))
 
 
 def verdicts_stored_after(store: Store, after: VerdictPlace, settled: int, limit: int) -> list[StoredVerdict]:

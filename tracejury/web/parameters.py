@@ -1,5 +1,6 @@
 """FastAPI dependencies for routes and pages that need the store. A sidecar never imports this module."""
 
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
 
@@ -8,8 +9,10 @@ from pydantic import BaseModel, ConfigDict
 
 from alerts.notify.routing import production
 from tracejury.runtime.service import Service
+from tracejury.store.connection import Store
 from tracejury.store.deployments import deployments
 from tracejury.store.filters import DeploymentKey, Period
+from tracejury.store.topics import read_topics
 from tracejury.web.reads.sessions import SessionQuery
 from tracejury.web.requests import Calling, the_service
 
@@ -44,6 +47,25 @@ def _period(
     return Period(service, environment, max(0, until - int(days * 86400)), until)
 
 
+@dataclass(slots=True, frozen=True)
+class Subset:
+    topic: Annotated[str, Query(description="A topic's id, or `none`")] = ""
+    segment: str = ""
+
+    def of(self, period: Period, store: Store) -> Period:
+        """Return the period, narrowed to the topic and the segment."""
+        topics = read_topics(store, period.service).stored(self.topic) if self.topic else []
+        return replace(period, topics=topics, segment=self.segment)
+
+
+Viewed = Annotated[Period, Depends(_period)]
+Narrowing = Annotated[Subset, Depends()]
+
+
+def _narrowed(running: Running, period: Viewed, subset: Narrowing) -> Period:
+    return subset.of(period, running.store)
+
+
 def _allowed_release(request: Request, service: str, version: str, caller: Calling) -> ReleaseName:
     name = _release_name(request, service, version)
     caller.check_services([name.service])
@@ -59,5 +81,5 @@ def _release_name(request: Request, service: str, version: str) -> ReleaseName:
     return ReleaseName(service_as_sent, f"{service}/{version}".removeprefix(f"{service_as_sent}/"))
 
 
-Viewed = Annotated[Period, Depends(_period)]
+Narrowed = Annotated[Period, Depends(_narrowed)]
 Named = Annotated[ReleaseName, Depends(_allowed_release)]

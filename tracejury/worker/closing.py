@@ -14,6 +14,7 @@ from ingest.sessions.assembler import Work
 from ingest.sessions.open_session import OpenSession
 from samplers.deidentify.budget import MaskingBudget, TooSlow
 from samplers.transcript import SESSION_BUDGET, Transcript
+from tracejury.common.encoders import Encoders
 from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
 from tracejury.store.connection import Store
@@ -26,6 +27,7 @@ from tracejury.worker.join import JoinedSession, absorb_orphans, emptied, find_b
 from tracejury.worker.mask import MaskingJob, MaskingQueue, comments_masked_again, transcript_row
 from tracejury.worker.pick import Picker
 from tracejury.worker.score import SessionScorer
+from tracejury.worker.topics import TopicAssigner
 
 BATCH_SESSIONS = 1000
 # A session over either limit is masked in the background.
@@ -86,6 +88,7 @@ class Closer:
         config: Config,
         store: Store,
         masker: LazyMasker,
+        encoders: Encoders,
         isolation: Isolation,
         markers: CrashMarkers,
         tally: Counter[str],
@@ -100,6 +103,7 @@ class Closer:
         self._scorer = SessionScorer(config, masker.hasher, masker)
         self._masking_queue = MaskingQueue(markers)
         self.picker = Picker(config, store, masker.hasher)
+        self.topics = TopicAssigner(config, store, encoders)
         self.pending: list[PendingSession] = []
 
     @property
@@ -203,6 +207,7 @@ class Closer:
             item.batch = None
         batch = load_batch(self._store, self._hasher, [item.session for item in items])
         self.picker.prepare(batch)
+        self.topics.prepare()
         masked = []
         blocked: set[SessionKey] = set()
         for item in items:
@@ -244,7 +249,8 @@ class Closer:
             return True
         row, verdicts = self._scorer.score(joined)
         first_pick = draft.row if draft and draft.row.key == row.key else None
-        self.picker.pick(row, joined, verdicts, batch, joined.earlier or first_pick)
+        topic = None if joined.earlier else self.topics.assign(row, joined.session)
+        self.picker.pick(row, joined, verdicts, topic, batch, joined.earlier or first_pick)
         masked = None
         if row.has_text:
             job = MaskingJob(row, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)

@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 
-from alerts.config import SignalConfig
-from ingest.model import Session
 from samplers.keys import Hasher
 from samplers.pick import Past, Pick, pick
-from samplers.risk import HighRiskReason, Risk, assess
+from samplers.risk import HighRiskReason, TopicRisk, assess
 from scorers.verdict import Verdict
 from tracejury.config import Config
 from tracejury.store.connection import Store
@@ -54,14 +52,24 @@ class Picker:
         self._meanings = signal_meanings(self._store, wanted)
 
     def pick(
-        self, row: SessionRow, joined: JoinedSession, verdicts: list[Verdict], batch: Batch, earlier: SessionRow | None
+        self,
+        row: SessionRow,
+        joined: JoinedSession,
+        verdicts: list[Verdict],
+        topic: TopicRisk | None,
+        batch: Batch,
+        earlier: SessionRow | None,
     ) -> None:
         """Set the row's `picked`, its inclusion probability and `has_text`.
 
         `earlier` is a row of the same session that was already picked. Without one, the session enters the history.
         """
         signals = row.signals | _posted_signals(row, joined.closed_at, batch)
-        risk = self._risk(row, joined.session, verdicts, signals, self._meanings(row.service))
+        meanings = self._meanings(row.service)
+        bad = [name for name, value in signals.items() if name in meanings and meanings[name].is_bad(value)]
+        failed = [verdict.criterion for verdict in verdicts if verdict.finding.status == "fail"]
+        priorities: dict[str, str] = {criterion: self._priorities[criterion] for criterion in failed}
+        risk = assess(joined.session, row.tools, priorities, bad, topic, self._config.sampling.high_risk)
         if earlier:
             # The pick is fixed at the first close, or its probability would depend on the future. A session that
             # becomes high-risk later still keeps its text, but is not judged.
@@ -86,19 +94,6 @@ class Picker:
         if self._judges_releases and is_stale:
             self._pasts[deployment].undecided = load_undecided(self._store, deployment, earliest_start)
             self._decisions_read_at[deployment] = now
-
-    def _risk(
-        self,
-        row: SessionRow,
-        session: Session,
-        verdicts: list[Verdict],
-        signals: dict[str, float],
-        meanings: dict[str, SignalConfig],
-    ) -> Risk:
-        failed = [verdict.criterion for verdict in verdicts if verdict.finding.status == "fail"]
-        priorities: dict[str, str] = {criterion: self._priorities[criterion] for criterion in failed}
-        bad = [name for name, value in signals.items() if name in meanings and meanings[name].is_bad(value)]
-        return assess(session, row.tools, priorities, bad, "handoff" in bad, self._config.sampling.high_risk)
 
 
 def _may_get_its_id(row: SessionRow) -> bool:

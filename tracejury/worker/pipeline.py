@@ -21,6 +21,7 @@ from ingest.sessions.assembler import Assembler, Work
 from ingest.sessions.open_parts import part_of_session
 from ingest.sessions.side_calls import forget_prompts
 from samplers.deidentify.labels import forget_labels
+from tracejury.common.encoders import Encoders
 from tracejury.common.errors import UserError, add_position
 from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
@@ -51,6 +52,7 @@ class Pipeline:
         log: Log,
         store: Store,
         masker: LazyMasker,
+        encoders: Encoders,
         markers: CrashMarkers,
         clock: Callable[[], float],
     ) -> None:
@@ -66,7 +68,7 @@ class Pipeline:
         self._masker = masker
         self._clock = clock
         self._urgency = Urgency(config.criteria)
-        self._closer = Closer(config, store, masker, self.isolation, markers, self.tally)
+        self._closer = Closer(config, store, masker, encoders, self.isolation, markers, self.tally)
         self._posts = PendingPosts(config, store, masker.hasher, masker)
         self._assemblers: dict[Hashable, Assembler] = {}  # By partition.
         self._last_read: dict[Hashable, Record] = {}  # Without payloads, to locate failures.
@@ -104,6 +106,7 @@ class Pipeline:
         `log.failures_in_a_row` quarantines in a row.
         """
         self._masker.get()
+        self._closer.topics.prepare(wait=True)
         self._log.flush(self._step_and_commit)
         if self.isolation.problem:
             raise UserError(self.isolation.problem)

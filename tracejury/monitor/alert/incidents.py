@@ -13,6 +13,7 @@ from tracejury.store.objects import UnitOfWork
 EVALUATION_SCOPE = "look"
 STUDY_SCOPE = "study"
 HEALTH_SCOPE = "health"
+TOPICS_SCOPE = "topics"
 
 
 class IncidentTracker:

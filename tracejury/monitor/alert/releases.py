@@ -157,9 +157,10 @@ class ReleaseAlerts:
         alert.metric = named.metric
         alert.rate = named.own.rate
         alert.baseline_rate = named.baseline.rate
+        topic = next((segment.topic for segment in item.segments[:1]), "")
         for metric in self.metrics:
             if (metric.name, metric.family) == (named.metric.removesuffix(GOOD_SHARE), named.family):
-                alert.examples = example_links(self.deployment, metric, self.arm)
+                alert.examples = example_links(self.deployment, metric, self.arm, topic)
 
     def _return(self, returned: int) -> Iterator[Condition]:
         release = self.release

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from ingest.common.config import unknown_key
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
 from tracejury.common.errors import UserError
@@ -55,13 +57,23 @@ def create_app(service: Intake) -> FastAPI:
 def _add_the_stores_routes(app: FastAPI) -> None:
     from clickhouse_connect.driver.exceptions import ClickHouseError
 
-    from tracejury.web.api import alerts, privacy, problems, queries, releases, review
+    from tracejury.web.api import alerts, privacy, problems, queries, releases, review, topics
     from tracejury.web.console import add_console
 
     app.add_exception_handler(ClickHouseError, _try_again)
-    for module in (queries, releases, alerts, review, problems, privacy):
-        app.include_router(module.router)
+    for module in (queries, releases, alerts, review, problems, topics, privacy):
+        app.include_router(module.router, dependencies=[Depends(_refuse_unknown_parameters)])
     add_console(app)
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """Raise a 400 for a query parameter that the route does not take: a misspelt filter would match everything."""
+    route = request.scope["route"]
+    known = {field.alias for field in get_flat_params(route.dependant)} - route.param_convertors.keys()
+    # The guard reads `token`, and adds `service` for a token that is limited to one.
+    unknown = min(request.query_params.keys() - known - {"service", "token"}, default="")[:100]
+    if unknown and route.name != "release":  # A rollout controller takes any error for a failed canary.
+        raise HTTPException(400, f"query.{unknown}: {unknown_key(unknown, known)}")
 
 
 def _with_scopes(make_schema: Callable[[], dict[str, Any]]) -> dict[str, Any]:

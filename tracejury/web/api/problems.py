@@ -17,7 +17,7 @@ from tracejury.store import objects
 from tracejury.store.filters import Period
 from tracejury.store.problems import ProblemState, Suggestion
 from tracejury.store.sessions import find_transcripts
-from tracejury.web.parameters import PostedBody, Running, Viewed
+from tracejury.web.parameters import Narrowed, PostedBody, Running, Viewed
 from tracejury.web.reads.review import read_knowledge, read_problem, read_problems
 
 router = APIRouter(prefix="/api/problems", tags=["Problems"])
@@ -28,25 +28,25 @@ class NewState(PostedBody):
 
 
 @router.get("")
-def problems(running: Running, period: Viewed) -> dict[str, list[Problem]]:
+def problems(running: Running, period: Narrowed) -> dict[str, list[Problem]]:
     """List problems, the largest first. An open one shows as `closed` once it has stopped, and reopens if it recurs."""
     return {"items": read_problems(running, period)}
 
 
 @router.get("/documents")
-def suspect_documents(running: Running, period: Viewed) -> Knowledge:
+def suspect_documents(running: Running, period: Narrowed) -> Knowledge:
     """List the retrieved documents whose sessions fail a criterion or a signal significantly more often than others."""
     return read_knowledge(running, period)
 
 
 @router.get("/{problem_id}")
-def problem(problem_id: str, running: Running, period: Viewed) -> Problem:
+def problem(problem_id: str, running: Running, period: Narrowed) -> Problem:
     """Return one problem, with its trend and example sessions."""
     return read_problem(running, period, problem_id)
 
 
 @router.get("/{problem_id}/action-item")
-def as_action_item(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]:
+def as_action_item(problem_id: str, running: Running, period: Narrowed) -> dict[str, Any]:
     """Return a problem as the text of a ticket."""
     return action_item(read_problem(running, period, problem_id), period, running.url)
 
@@ -66,8 +66,8 @@ def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]
     if not (running.config.judge and transcript):
         raise HTTPException(409, "a suggestion needs a `judge` in the config, and an example with a transcript")
 
-    question = next(criterion.question for criterion in running.config.rubric if criterion.name == found.criterion)
-    failure = f"it did not meet this criterion. {question}"
+    questions = [item.question for item in running.config.rubric if item.name == found.criterion]
+    failure = f"it did not meet this criterion. {questions[0]}" if questions else f"{found.title}."
     judge = Judge(running.config.judge, [])
     try:
         answer = judge.suggest_module(transcript.session(), failure, module_names(running.config.modules))

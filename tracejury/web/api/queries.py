@@ -11,7 +11,7 @@ from tracejury.store.filters import Period
 from tracejury.store.search import SessionPage
 from tracejury.store.sessions import store_totals
 from tracejury.store.verdicts import RateFilter
-from tracejury.web.parameters import Running, Searched, Viewed
+from tracejury.web.parameters import Narrowed, Narrowing, Running, Searched, Viewed
 from tracejury.web.reads.rates import RatePoint, ShownRate, read_rates, read_series
 from tracejury.web.reads.releases import deployment_of
 from tracejury.web.reads.sessions import ShownSession, read_session, search_sessions
@@ -33,7 +33,7 @@ def coverage(running: Running, service: str | None = None) -> dict[str, list[Cov
 
 
 @router.get("/sessions")
-def sessions(running: Running, period: Viewed, caller: Calling, query: Searched) -> SessionPage:
+def sessions(running: Running, period: Narrowed, caller: Calling, query: Searched) -> SessionPage:
     """List sessions, fifty at a time and the newest first, with their total."""
     return search_sessions(running, caller, period, query)
 
@@ -55,6 +55,7 @@ def session(
 @router.get("/rates")
 def rates(
     running: Running,
+    subset: Narrowing,
     service: str = "",
     version: str = "",
     criterion: str = "",
@@ -62,15 +63,15 @@ def rates(
     since: datetime | None = None,
     until: datetime | None = None,
     scorer_version: Annotated[str | None, Query(description="Left out: each criterion's present one; or `all`")] = None,
-    scorer: Literal["", "rule", "judge"] = "",
+    scorer: Literal["", "rule", "judge", "signal"] = "",
 ) -> dict[str, list[ShownRate]]:
-    """Return weighted failure rates with 95% intervals, by default over the last 24 hours.
+    """Return the weighted failure rates of criteria and outcomes with 95% intervals, by default over the last 24 hours.
 
     Where the random audit has enough labels, `corrected` is the rate that they imply.
     """
     end = _seconds(until) if until else int(running.clock()) + 1
     start = _seconds(since) if since else max(0, end - 86400)
-    period = Period(*deployment_of(running, service, environment), start, end)
+    period = subset.of(Period(*deployment_of(running, service, environment), start, end), running.store)
     return {"items": read_rates(running, period, RateFilter(version, criterion, scorer), scorer_version)}
 
 

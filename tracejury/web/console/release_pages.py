@@ -1,17 +1,17 @@
 """The overview page and the release pages."""
 
 import math
-from dataclasses import asdict
 
 from fastapi import APIRouter, Request, Response
 
 from tracejury.monitor.coverage import coverage_gaps
 from tracejury.monitor.report import has_a_rate, never_failing
 from tracejury.runtime.service import Service
-from tracejury.store.deployments import deployments, traffic_totals
-from tracejury.store.filters import Period
+from tracejury.store.deployments import deployments
+from tracejury.store.filters import Period, signals_with_thresholds
 from tracejury.store.health import present_conditions
 from tracejury.store.releases import Release
+from tracejury.store.topic_figures import period_totals
 from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed
@@ -27,7 +27,8 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
     releases = read_releases(running, period.deployment)
     recent = [release for release in releases if (release.last_seen or period.until) >= period.since]
     charts, clean = rate_charts(read_series(running, period), releases)
-    health = asdict(traffic_totals(running.store, period)) | {
+    scorers = running.scorers(period.service)
+    health = {
         "lag": running.log.lag(),
         "pending": sum(running.judging.pending_in(period.deployment).values()),
         "spans": running.pipeline.tally["spans"],
@@ -46,6 +47,8 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
         alerts=own,
         other_alerts=[alert for alert in alerts if alert not in own and alert.severity != "info"],
         health=health,
+        totals=period_totals(running.store, period, scorers),
+        earlier=period_totals(running.store, period.previous, scorers),
         conditions=_conditions(running),
         gaps=[gap.message for gap in gaps if (gap.service, gap.environment) == period.deployment],
         without_sessions=[gap for gap in gaps if not gap.traces and caller.may_use(gap.service)],
@@ -88,6 +91,7 @@ def release(request: Request, named: Named, running: Running, environment: str |
         release=found,
         alerts=[alert for alert in alerts if alert.version == found.version][:3],
         moved=[item for item in found.metrics if has_a_rate(item)],
+        filters={*running.scorer_versions, *signals_with_thresholds(running.scorers(found.service).signals)},
         never_failing=never_failing(found.metrics),
         offline=read_offline(running, found),
         evidence=evidence_chart(found.metrics),

@@ -19,7 +19,7 @@ from tracejury.store.filters import Period
 
 _LONGEST_NAME = 20
 _QUIET_AFTER = 1800
-_LIST_ON_THIS_SITE = re.compile(r"/(sessions|problems|datasets|review)\b[!-~]*")
+_LIST_ON_THIS_SITE = re.compile(r"/(sessions|problems|topics|datasets|review)\b[!-~]*")
 _HEADERS = {
     "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
     "x-content-type-options": "nosniff",

@@ -13,8 +13,8 @@ from tracejury.store.cases import case_id, stored_cases
 from tracejury.store.labels import LabelledItem, LabelRow
 from tracejury.web.console.charts import trend_chart
 from tracejury.web.console.render import render_view
-from tracejury.web.console.session_pages import steps_worth_showing
-from tracejury.web.parameters import Running, Viewed
+from tracejury.web.console.session_pages import steps_worth_showing, subsets
+from tracejury.web.parameters import Narrowed, Running, Viewed
 from tracejury.web.reads.judges import read_judges
 from tracejury.web.reads.review import (
     in_deployment,
@@ -39,13 +39,20 @@ class _JustLabelled:
 
 
 @router.get("/problems")
-def problem_list(request: Request, running: Running, period: Viewed) -> Response:
+def problem_list(request: Request, running: Running, period: Narrowed) -> Response:
     problems = read_problems(running, period)
-    return render_view(request, "problems", period, problems=problems, knowledge=read_knowledge(running, period))
+    return render_view(
+        request,
+        "problems",
+        period,
+        problems=problems,
+        knowledge=read_knowledge(running, period),
+        **subsets(running, period),
+    )
 
 
 @router.get("/problems/{problem_id}")
-def problem(request: Request, problem_id: str, running: Running, period: Viewed) -> Response:
+def problem(request: Request, problem_id: str, running: Running, period: Narrowed) -> Response:
     found = read_problem(running, period, problem_id)
     cases = [case for case in stored_cases(running.store, period.service) if case.problem == found.id]
     return render_view(

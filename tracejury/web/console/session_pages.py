@@ -1,16 +1,22 @@
-"""The session list and the session page."""
+"""The session list, the session page, and the topics."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from ingest.model import Step
-from tracejury.store.filters import Period
+from tracejury.runtime.service import Service
+from tracejury.store.deployments import segments
+from tracejury.store.filters import Period, signals_with_thresholds
+from tracejury.store.topics import read_topics
 from tracejury.web.console.render import render_view
-from tracejury.web.parameters import Running, Searched, Viewed
+from tracejury.web.parameters import Narrowed, Running, Searched, Viewed
 from tracejury.web.reads.releases import read_releases
 from tracejury.web.reads.review import read_problem, read_reviewed
 from tracejury.web.reads.sessions import MOST_SKIPPED, PAGE_SIZE, read_session, search_sessions
+from tracejury.web.reads.topics import read_topic_list
 from tracejury.web.requests import Actor, Calling
 
 router = APIRouter()
@@ -19,7 +25,7 @@ _STATUS_ORDER = ("fail", "error", "unknown", "pass", "not_applicable")
 
 
 @router.get("/sessions")
-def session_list(request: Request, running: Running, period: Viewed, caller: Calling, query: Searched) -> Response:
+def session_list(request: Request, running: Running, period: Narrowed, caller: Calling, query: Searched) -> Response:
     releases = read_releases(running, period.deployment)
     found = search_sessions(running, caller, period, query)
     older = query.offset + PAGE_SIZE
@@ -34,6 +40,28 @@ def session_list(request: Request, running: Running, period: Viewed, caller: Cal
         problem=read_problem(running, period, query.problem) if query.problem else None,
         versions=[release.version for release in releases if release.version in release.versions],
         criteria=list(running.scorer_versions),
+        signals=list(signals_with_thresholds(running.scorers(period.service).signals)),
+        **subsets(running, period),
+    )
+
+
+def subsets(running: Service, period: Period) -> dict[str, Any]:
+    """Return the topics and the segments that a page can be narrowed to."""
+    return {"topics": read_topics(running.store, period.service).names, "segments": segments(running.store, period)}
+
+
+@router.get("/topics")
+def topics(request: Request, running: Running, period: Viewed, actor: Actor, segment: str = "") -> Response:
+    found = read_topic_list(running, actor, replace(period, segment=segment))
+    outcomes = sorted({name for item in found.items for name in item.outcomes})
+    return render_view(
+        request,
+        "topics",
+        period,
+        found=found,
+        outcomes=outcomes,
+        segments=segments(running.store, period),
+        is_on=running.config.has_topics,
     )
 
 
@@ -57,6 +85,7 @@ def session(
         verdicts=sorted(found.verdicts, key=lambda verdict: _STATUS_ORDER.index(verdict.status)),
         versions=running.scorer_versions,
         reviewed={item.criterion: labels for item, labels in reviewed.items() if item.session == found.key},
+        topics=read_topics(running.store, found.service).names,
         trace_url=running.config.console.trace_url,
     )
 

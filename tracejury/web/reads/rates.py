@@ -1,15 +1,17 @@
 """Failure rates with confidence intervals, for a period and as time series."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Rate, interval, weighted_rate
 from scorers.versions import earlier_rule_versions
 from tracejury.review.agreement import corrected_by_audit
 from tracejury.review.labels import Reviewed
 from tracejury.runtime.service import Service
+from tracejury.store.deployments import deployments
 from tracejury.store.filters import Period
-from tracejury.store.verdicts import RateBucket, RateFilter, rate_sums, rates_over_time
+from tracejury.store.verdicts import RateBucket, RateFilter, VerdictSums, rate_sums, rates_over_time
 from tracejury.web.reads.review import read_reviewed
 
 _MOST_BUCKETS = 40
@@ -30,6 +32,7 @@ class ShownRate:
     service: str
     criterion: str
     version: str
+    scorer: VerdictFamily
     scorer_version: str
     scored: int
     fail_rate: float
@@ -48,25 +51,37 @@ def read_rates(
     running: Service, period: Period, wanted: RateFilter, scorer_version: str | None = None
 ) -> list[ShownRate]:
     """Return the period's rates. `scorer_version` is one version, `all`, or None for each criterion's current one."""
-    audited = _audited(running, period)
+    audited = defaultdict(list) if period.topics or period.segment else _audited(running, period)
     rates = []
-    sums = rate_sums(running.store, period, wanted)
-    shown = _shown_scorers(running, {(found.criterion, found.version, found.scorer_version) for found in sums})
+    # Signals have their thresholds by service, so each service is read by itself.
+    services = [period.service] if period.service else sorted({key.service for key in deployments(running.store)})
+    sums = [found for service in services for found in _sums(running, replace(period, service=service), wanted)]
+    shown = _shown_scorers(running, {(found.criterion, found.group, found.scorer_version) for found in sums})
     fail_rates: dict[_Audited, dict[str, float]] = defaultdict(dict)
     for found in sums:
-        fail_rates[found.service, found.criterion, found.version][found.scorer_version] = found.sums.wy / found.sums.w
+        fail_rates[found.service, found.criterion, found.group][found.scorer_version] = found.sums.wy / found.sums.w
     for found in sums:
         if scorer_version not in (None, "all", found.scorer_version):
             continue
         is_configured = found.criterion in running.scorer_versions
-        if not scorer_version and is_configured and (found.criterion, found.version, found.scorer_version) not in shown:
+        if not scorer_version and is_configured and (found.criterion, found.group, found.scorer_version) not in shown:
             continue
-        key = found.service, found.criterion, found.version
+        key = found.service, found.criterion, found.group
         rate = weighted_rate(found.sums)
         is_present = found.scorer_version == running.scorer_versions.get(found.criterion)
         corrected = _corrected(rate, audited[key], fail_rates[key]) if is_present else None
-        rates.append(ShownRate(*key, found.scorer_version, found.scored, rate.rate, rate.low, rate.high, corrected))
+        rates.append(
+            ShownRate(*key, found.scorer, found.scorer_version, found.scored, rate.rate, rate.low, rate.high, corrected)
+        )
     return rates
+
+
+def _sums(running: Service, period: Period, wanted: RateFilter) -> list[VerdictSums]:
+    """Sum the criteria and the outcomes, or any other signal that is asked for."""
+    scorers = running.scorers(period.service)
+    is_asked = wanted.scorer == "signal" or bool(wanted.criterion)
+    signals = {name: signal for name, signal in scorers.signals.items() if is_asked or name in scorers.outcomes}
+    return rate_sums(running.store, period, wanted, signals)
 
 
 def read_series(running: Service, period: Period) -> list[RatePoint]:

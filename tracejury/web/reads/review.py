@@ -14,7 +14,6 @@ from tracejury.review.queue import QueueItem, awaiting_second_opinion, queued_it
 from tracejury.runtime.service import Service
 from tracejury.store.filters import DeploymentKey, Period
 from tracejury.store.knowledge import document_cells
-from tracejury.store.signals import signal_meanings
 
 
 @dataclass(slots=True, frozen=True)
@@ -73,11 +72,11 @@ def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
 
 
 def read_problems(running: Service, period: Period) -> list[Problem]:
-    return find_problems(running.store, running.config, running.scorers, period)
+    return find_problems(running.store, running.config, running.scorers(period.service), period)
 
 
 def read_knowledge(running: Service, period: Period) -> Knowledge:
-    signals = signal_meanings(running.store, running.config.all_signals)(period.service)
+    signals = running.scorers(period.service).signals
     return suspect_documents(document_cells(running.store, period, running.scorer_versions, signals))
 
 

@@ -26,6 +26,7 @@ from tracejury.store.search import (
 )
 from tracejury.store.sessions import FailedStepRow, SessionRow, find_sessions, find_transcripts
 from tracejury.store.signals import find_signals
+from tracejury.store.topics import read_topics
 from tracejury.web.access import Caller
 from tracejury.web.reads.review import read_problem
 
@@ -35,7 +36,7 @@ MOST_SKIPPED = 10_000
 
 class SessionQuery(BaseModel):
     version: str = ""
-    failed: str = Field("", description="A criterion, or `any`")
+    failed: str = Field("", description="A criterion, a signal, or `any`")
     problem: str = Field("", description="A problem's id")
     document: str = Field("", description="The id of a document that was retrieved")
     q: str = Field("", max_length=1000, description="A session's or a user's id, or words in a transcript")
@@ -75,6 +76,7 @@ class ShownSession:
     trace_ids: list[str]
     documents: list[str]
     # The fields above are copied from the session's row.
+    topic: str | None
     score: int | None  # None if nothing has passed or failed.
     passed: bool | None  # None if there is too little evidence.
     pending: list[str]  # Judges whose verdicts are pending, so that the score may fall.
@@ -93,7 +95,7 @@ class ShownSession:
 
 _TRACE_ID = re.compile("[0-9a-fA-F]{32}")
 _OF_THE_ROW = {item.name for item in fields(ShownSession)} & {item.name for item in fields(SessionRow)}
-_OF_THE_ROW -= {"signals", "failed_steps"}
+_OF_THE_ROW -= {"signals", "failed_steps", "topic"}
 
 
 def search_sessions(running: Service, caller: Caller, period: Period, query: SessionQuery) -> SessionPage:
@@ -108,7 +110,7 @@ def search_sessions(running: Service, caller: Caller, period: Period, query: Ses
         ids += ids_beginning_with(store, text.lower())
         ids += [text.lower()] if _TRACE_ID.fullmatch(text) else []
         holding = [found for found in periods_containing(store, ids) if caller.may_use(found.service)]
-        periods = holding or periods
+        periods = [replace(found, topics=period.topics, segment=period.segment) for found in holding] or periods
         # A user's id may be an ordinary word, such as "admin".
         wanted = replace(wanted, ids=tuple(ids) if holding else (), words=text if text.isalpha() or not holding else "")
     return list_sessions(store, periods, wanted, running.scorers, range(query.offset, query.offset + PAGE_SIZE))
@@ -150,6 +152,7 @@ def read_session(
     answered = {verdict.criterion for verdict in counted}
     return ShownSession(
         **{name: getattr(row, name) for name in _OF_THE_ROW},
+        topic=read_topics(running.store, row.service).shown(row.topic) or None,
         score=score,
         passed=passed,
         pending=[name for name in running.judging.versions if is_owed and name not in answered],

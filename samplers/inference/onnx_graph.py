@@ -8,6 +8,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
+from samplers.inference.loading import Head
+
 # Weight names of a layer's query, key, value, attention output, norm, two feed-forward maps and norm.
 _LAYERS = {
     "distilbert": (
@@ -24,8 +26,11 @@ _LAYERS = {
 _MICROSOFT = "com.microsoft"
 
 
-def build_graph(folder: Path) -> bytes:
-    """Return the serialized graph, which maps token `ids` and `positions` to logits at the indexes in `asked`."""
+def build_graph(folder: Path, head: Head) -> bytes:
+    """Return the serialized graph, whose inputs are token `ids` and `positions`, for texts of equal length.
+
+    A token classifier gives logits at the indexes in the further input `asked`, and mean pooling a vector per text.
+    """
     config = json.loads((folder / "config.json").read_bytes())
     family = config["model_type"]
     if family not in _LAYERS:
@@ -78,17 +83,19 @@ def build_graph(folder: Path) -> bytes:
     for layer in range(layers):
         query, key, value, out, first_norm, up, down, second_norm = (f"{stem}.{layer}.{part}" for part in parts.split())
         context = linear(x, key), linear(x, value)
-        if layer == layers - 1:  # The last layer need only compute the requested rows.
+        if layer == layers - 1 and head == "token_classifier":  # The last layer need only compute the requested rows.
             x = node("Gather", x, "asked", axis=1)
         attended = node("MultiHeadAttention", linear(x, query), *context, num_heads=heads, domain=_MICROSOFT)
         x = norm(linear(attended, out), x, first_norm)
         activated = node("Gelu", linear(x, up), domain=_MICROSOFT)
         x = norm(linear(activated, down), x, second_norm)
-    logits = node("Add", node("MatMul", x, floats("classifier.weight").T), floats("classifier.bias"))
-
-    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, [1, "length"]) for name in ("ids", "positions")]
-    inputs.append(helper.make_tensor_value_info("asked", TensorProto.INT64, ["count"]))
-    outputs = [helper.make_tensor_value_info(logits, TensorProto.FLOAT, None)]
-    graph = helper.make_graph(nodes, "names", inputs, outputs, constants)
+    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, [None, "length"]) for name in ("ids", "positions")]
+    if head == "token_classifier":
+        inputs.append(helper.make_tensor_value_info("asked", TensorProto.INT64, ["count"]))
+        result = node("Add", node("MatMul", x, floats("classifier.weight").T), floats("classifier.bias"))
+    else:
+        result = node("ReduceMean", x, axes=[1], keepdims=0)
+    outputs = [helper.make_tensor_value_info(result, TensorProto.FLOAT, None)]
+    graph = helper.make_graph(nodes, head, inputs, outputs, constants)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_MICROSOFT, 1)]
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString())

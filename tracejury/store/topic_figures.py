@@ -1,0 +1,70 @@
+"""Each topic's traffic, failures and cost in a period, and a deployment's totals for the overview."""
+
+from dataclasses import asdict, dataclass
+
+from alerts.stats.rates import Sums
+from tracejury.store.connection import Store
+from tracejury.store.filters import Period
+from tracejury.store.problems import SESSION_FAILURES, Scorers
+from tracejury.store.topics import SHOWN_TOPIC, Topics
+
+TREND_POINTS = 14
+
+# A failure that only a judge found stands for the sessions that were not picked, too.
+_FAILS = "multiIf(notEmpty(ruled) OR notEmpty(bad_outcomes), 1, notEmpty(judged), 1 / probability, 0)"
+_FIGURES = f"""
+    SELECT group, count() AS users, sum(W) AS sessions, sum(Y) AS failed, sum(W * W) AS user_ww, sum(W * Y) AS user_wy,
+        sum(Y * Y) AS user_yy, sum(seen) AS failed_seen, sum(spent) AS cost, sum(with_price) AS priced,
+        sumMap(times) AS by_time, groupArraySortedArray(3)(latest) AS examples
+    FROM (
+        SELECT {SHOWN_TOPIC} AS group, count() AS W, sum({_FAILS}) AS Y,
+            countIf(has_failed) AS seen, ifNull(sum(cost), 0) AS spent, count(cost) AS with_price,
+            sumMap(map(intDiv(toUnixTimestamp(started_at) - {{since:UInt32}}, {{width:UInt32}}), toUInt64(1))) AS times,
+            groupArraySortedIf(1)((NOT has_failed, -toInt64(toUnixTimestamp(started_at)), id), has_text) AS latest
+        FROM ({SESSION_FAILURES}) GROUP BY group, if(user_id = '', id, user_id))
+    GROUP BY group"""
+
+
+@dataclass(slots=True, frozen=True)
+class TopicFigures:
+    group: str  # A topic's id or NO_TOPIC; empty for the sessions that were matched against no set.
+    users: int
+    sessions: int
+    failed: float  # Estimated, where a judge sees only a sample.
+    user_ww: float
+    user_wy: float
+    user_yy: float
+    failed_seen: int
+    cost: float
+    priced: int  # Sessions whose cost is known.
+    by_time: dict[int, int]  # Sessions in each of the period's TREND_POINTS parts.
+    examples: list[tuple[bool, int, str]]  # Each ends in the id of a session with text. Failed ones come first.
+
+    @property
+    def sums(self) -> Sums:
+        return Sums(self.users, self.sessions, self.failed, self.sessions, self.user_ww, self.user_wy, self.user_yy)
+
+
+def trend_step(period: Period) -> int:
+    return (period.until - period.since) // TREND_POINTS + 1
+
+
+def topic_figures(store: Store, period: Period, scorers: Scorers, topics: Topics) -> list[TopicFigures]:
+    parameters = asdict(period) | scorers.parameters() | topics.parameters()
+    return store.rows_as(TopicFigures, _FIGURES, **parameters, width=trend_step(period))
+
+
+@dataclass(slots=True, frozen=True)
+class PeriodTotals:
+    sessions: int
+    picked: int
+    failed: float
+    cost: float | None  # Of the sessions whose models have a price; None if there are none.
+    priced: int
+
+
+def period_totals(store: Store, period: Period, scorers: Scorers) -> PeriodTotals:
+    sql = f"""SELECT count() AS sessions, countIf(is_picked) AS picked, sum({_FAILS}) AS failed,
+        sumOrNull(session_cost) AS cost, count(session_cost) AS priced
+        FROM (SELECT *, cost AS session_cost, picked AS is_picked FROM ({SESSION_FAILURES}))"""
+    return store.rows_as(PeriodTotals, sql, **asdict(period), **scorers.parameters())[0]
