@@ -82,7 +82,7 @@ class SegmentResult(BaseModel):
     baseline: Side
     proven: bool
     topic: str = ""  # Its id, if the segment is a topic.
-    # False if the proof needs sessions whose topic was read after the agent spoke: the release may have moved them.
+    # False if the release may have moved sessions into the topic: their share differs, or the agent spoke first.
     is_causal: bool = True
 
 

@@ -92,7 +92,11 @@ def fill(service, batches, total):
     store.command("""INSERT INTO signal_rows SELECT service, '', id, 'task_completed', cityHash64(id, 3) % 10 < 7,
         '', 1,
         expires_at, expires_at, stored_at FROM session_rows WHERE cityHash64(id) % 2 = 0""")
-    store.command(JUDGE, criteria=list(service.judging.versions), versions=list(service.judging.versions.values()))
+    store.command(
+        JUDGE,
+        criteria=list(service.profiles.default.judge.versions),
+        versions=list(service.profiles.default.judge.versions.values()),
+    )
     store.command(TRANSCRIBE, now=shape["now"], real=store.value("SELECT count() FROM transcript_rows"))
     while store.value("SELECT count() FROM system.merges"):
         time.sleep(1)

@@ -11,7 +11,6 @@ import numpy as np
 from common import arguments, print_table
 from scenarios import SCENARIOS
 
-from scorers.judges.judge import Judge
 from scorers.rubric import Rubric
 from tracejury.config import Config
 from tracejury.monitor.diagnosis import Diagnoser
@@ -94,7 +93,7 @@ def evaluations(scenario, seed):
     traffic = scenario.draw(np.random.default_rng(seed))
     config = Config.model_validate(scenario.settings)
     metrics = metrics_of(config, Rubric(config.rubric).versions, config.all_signals, calibrated=())
-    diagnoser = Diagnoser(Judge(None, ()), 1, lambda: 0.0)
+    diagnoser = Diagnoser(None, lambda: 0.0)
     store = NoStore()
     strata = [str(segment) for segment in range(traffic.segment.max() + 1)]
     unit_of_work = UnitOfWork(store, KEY)

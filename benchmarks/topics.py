@@ -36,7 +36,7 @@ class Traffic:
             spans += conversation(session_id, messages, start=self.app.now - 60)
         self.app.send(spans)
         self.app.service.pipeline.flush()
-        self.app.service.topics.step(wait=True)
+        self.app.service.topics.step(is_flush=True)
         return list(map(self.app.service.hasher.session_id, ids))
 
     def notices(self):

@@ -1,5 +1,6 @@
 """The `log` and `sessions` sections of the config."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
@@ -69,3 +70,6 @@ class SessionsConfig(Section):
     keep_attributes: tuple[str, ...] = ()
 
     side_calls: SideCalls = SideCalls()
+
+
+ConfigOf = Callable[[str], SessionsConfig]  # By service.

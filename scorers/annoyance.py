@@ -20,9 +20,9 @@ _TOKEN = re.compile(r"[a-z']+|[!?]{1,2}")
 _IRRITATION = compiled(
     r"\b(?:stupid|idiot\w*|dumb\w*|moron\w*|useless|worthless|incompeten\w+|ridiculous|pathetic|damn\w*|dammit|hell"
     r"|crap\w*|shit\w*|fuck\w*|freaking|frigging|wtf|sucks?|ugh+|argh+|jeez|geez|sheesh|grr+|annoy\w+|seriously|kidding"
-    r"|whatever|forget it|never ?mind|hurry|come on|for nothing|no help|not help\w*|unhelpful|wast\w+|shut up|screw"
-    r"|hate|already|i said|told you|are you|why can't|why won't|why do you|listen|do your job|terrible|awful|worst"
-    r"|garbage|lousy|jerk|fool|joke|god)\b"
+    r"|whatever|forget it|never ?mind|hurry|come on|for nothing|no help|not help\w*|unhelpful|waste of|wast\w+ my"
+    r"|shut up|screw|hate|already|i said|told you|are you (?:even|deaf|serious|there)|why (?:can't|won't) you"
+    r"|not listening|do your job|terrible|awful|worst|garbage|lousy|jerk|fool|(?:is|what) a joke|my god)\b"
 )
 _COPIES = 3  # Of each shared feature, which weakens the ridge penalty on it.
 

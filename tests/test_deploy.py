@@ -131,7 +131,7 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     def series(title):
         return {row["label"]: row["value"] for row in panels.pop(title)}
 
-    rates = demo.http.get("/api/rates").json()["items"]
+    rates = [rate for rate in demo.http.get("/api/rates").json()["items"] if rate["scorer"] != "signal"]
     expected = pytest.approx({(rate["criterion"], rate["version"]): rate["fail_rate"] for rate in rates})
     assert {tuple(label.split()[:4:3]): value for label, value in series("Failure rate by version").items()} == expected
     for title in ("Failure rate in this period", "Failure rate by segment"):
@@ -191,6 +191,7 @@ def test_every_recipe_gives_rows_and_the_views_agree_with_the_api(demo):
         {
             (rate["criterion"], rate["version"]): rate["fail_rate"]
             for rate in demo.http.get("/api/rates").json()["items"]
+            if rate["scorer"] != "signal"
         }
     )
     assert {(row["criterion"], row["version"]): row["fail_rate"] for row in results[0]} == api

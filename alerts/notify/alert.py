@@ -40,7 +40,7 @@ class OfflineResult(BaseModel):
 
 
 class Diagnosis(BaseModel):
-    cause: Literal["judge", "traffic", "agent"]
+    cause: Literal["judge", "traffic", "agent", "unclear"]
     text: str
     segment: str | None = None
     changed: list[str] = []

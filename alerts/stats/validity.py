@@ -21,6 +21,7 @@ _SHORTFALLS = np.array([0.9, 0.75, 0.5, 0.2])  # Alternatives, as further ratios
 SESSIONS_A_USER = 3
 _NOTABLE_MIX = 0.1
 _CONVINCING_Z = 3.0
+_MOVED_Z = 2.5
 # Dimensions that have a value even where none is stored.
 _DEFAULT_VALUES = {CONVERSATION: "new"}
 
@@ -102,7 +103,7 @@ class Segment(NamedTuple):
     name: str
     strata: Array
     topic: str = ""  # Its id, if the segment is a topic.
-    # For a topic: those of its strata whose sessions had their topic before the agent spoke.
+    # For a topic: those of its strata into which the agent cannot have moved sessions.
     unprompted: Array | None = None
 
 
@@ -143,8 +144,14 @@ def topic_segments(topics: Sequence[SessionTopic], present: Array, names: Mappin
             np.array([number for number in numbers if topics[number].is_unprompted]),
         )
         for topic, numbers in members.items()
-        if topic in names and len(members) > 1
+        if topic in names
     ]
+
+
+def has_moved(segment: Segment, candidate: Counts, baseline: Counts) -> bool:
+    """Return whether a topic's share differs between the arms, as when a new template surrounds the user's words."""
+    here, there = (arm.in_strata(segment.strata).total / max(1, arm.total) for arm in (candidate, baseline))
+    return abs(difference_z(here, max(1, candidate.total), there, max(1, baseline.total))) >= _MOVED_Z
 
 
 def segment_name(dimension: str, value: str) -> str:

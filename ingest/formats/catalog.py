@@ -53,7 +53,7 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 1)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 11)
+TABLES = Format("store", 12)
 
 # JSON inside a column.
 DEDUP_INDEX = Format("ledger", 3)  # Named after its column.
@@ -62,7 +62,7 @@ CASE = Format("case", 1)
 
 # Stored objects in `record_rows`, where the name is the `kind` column. SQL views hard-code the first two names.
 RELEASE = Format("Release", 3)
-INCIDENT = Format("Incident", 2)
+INCIDENT = Format("Incident", 3)
 CALIBRATION = Format("Calibration", 1)
 CHANGE = Format("Change", 1)
 DECLARATION = Format("Declaration", 2)
@@ -73,7 +73,7 @@ LOGOUT = Format("Logout", 1)
 OVERRIDE = Format("Override", 1)
 PREDICTIONS = Format("Predictions", 1)
 PROBLEM_STATE = Format("ProblemState", 2)
-PROCESS_CONDITIONS = Format("ProcessTroubles", 1)
+PROCESS_CONDITIONS = Format("ProcessTroubles", 2)
 ROLLUP_MARK = Format("RollupMark", 1)
 SILENCE = Format("Silence", 1)
 TOPIC_EDIT = Format("TopicEdit", 1)

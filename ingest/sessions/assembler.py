@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Literal, NamedTuple
 
 from ingest import dialects
-from ingest.config import SessionsConfig
+from ingest.config import ConfigOf, SessionsConfig
 from ingest.dialects.genai import read_input_early
 from ingest.formats.turns import AddressedTurn
 from ingest.model import SessionKey, Turn
@@ -64,20 +64,21 @@ class Assembler:
         forwards: bool = False,
         attempt: Attempt = attempt_unguarded,
         tally: Counter[str] | None = None,
+        config_of: ConfigOf | None = None,
     ) -> None:
         """Create an empty assembler.
 
         With `forwards`, it keeps no sessions: turns accumulate in `to_forward`, for another assembler's
-        `add_forwarded`. Every trace is processed through `attempt`, which may quarantine it.
+        `add_forwarded`. Every trace is processed through `attempt`, which may quarantine it. `config_of` gives a
+        service's own settings, where they may differ from `config`.
         """
-        self._config = config
+        self._config_of = config_of or (lambda _: config)
         self._forwards = forwards
         self._attempt = attempt
-        self._session_keys = {config.id_attribute: None} if config.id_attribute else dialects.SESSION_KEYS
         self.now = 0.0
         self.tally: Counter[str] = Counter() if tally is None else tally
-        self._traces = TracePool(config, self.tally)
-        self.sessions = SessionPool(config, self.tally, is_urgent)
+        self._traces = TracePool(config.max_open, self._config_of, self.tally)
+        self.sessions = SessionPool(config.max_open, self._config_of, self.tally, is_urgent)
         # Shared by a session's traces until the session opens. Contains raw text, so it is dropped as soon as one of
         # those traces is read.
         self._first_histories: dict[SessionKey | None, HistoryReader] = {}
@@ -161,11 +162,17 @@ class Assembler:
             self._first_histories.pop(self._traces.take(trace_id).session, None)
         self.sessions.discard(trace_ids)
 
+    def _session_keys(self, service: str) -> dict[str, None]:
+        """Return the attributes that may have the service's session ids, in order of preference."""
+        attribute = self._config_of(service).id_attribute
+        return {attribute: None} if attribute else dialects.SESSION_KEYS
+
     def _add_to_trace(self, spans: list[Span], position: int) -> None:
         trace = self._traces.get_or_open(spans[0].trace_id, self.now, position)
         had_root = trace.has_root
+        keys = {service: self._session_keys(service) for service in {span.resource.service for span in spans}}
         for span in spans:
-            trace.add(span, self._session_keys)
+            trace.add(span, keys[span.resource.service])
             for event in span.events:
                 if event.name == EVALUATION:
                     self._add_evaluation(event, span.trace_id, span.resource, self.now)
@@ -201,7 +208,7 @@ class Assembler:
         self.sessions.close_excess(self.now)
 
     def _add_evaluation(self, event: Event, trace_id: str, resource: Resource, time: float) -> None:
-        if evaluation := read_evaluation(event, trace_id, resource, self._config.id_attribute):
+        if evaluation := read_evaluation(event, trace_id, resource, self._config_of(resource.service).id_attribute):
             self.evaluations.append((evaluation, time))
         else:
             self.tally["unusable_evaluations"] += 1
@@ -239,7 +246,7 @@ class Assembler:
         earlier = self._traces.earlier_session(trace)
         for deployment, classified in by_service.items():
             trace_key = SessionKey(*deployment, trace.id)
-            conversations = split_by_conversation(classified, trace, self._session_keys)
+            conversations = split_by_conversation(classified, trace, self._session_keys(trace_key.service))
             for conversation in conversations:
                 self._read_conversation(trace, trace_key, conversation)
             is_renamed = earlier and trace.session and earlier.id != trace.session.id and not trace.is_named_at_root
@@ -258,11 +265,13 @@ class Assembler:
             # A long root span or an error may end a turn that was read before a restart.
             may_end_a_turn = any(
                 (span.error and may_be_an_agent)
-                or (span.is_root and (awaited_root or span.end - span.start >= self._config.idle))
+                or (span.is_root and (awaited_root or span.end - span.start >= self._config_of(deployment[0]).idle))
                 for span in spans
             )
             if is_failed_run or may_end_a_turn or (trace.given_ids and (awaited_root or trace.earlier_spans)):
-                conversation = ConversationSpans(find_session_id(spans, self._session_keys), {}, trace.spans)
+                conversation = ConversationSpans(
+                    find_session_id(spans, self._session_keys(deployment[0])), {}, trace.spans
+                )
                 self._read_conversation(
                     trace, SessionKey(*deployment, trace.id), conversation, is_remainder=not is_failed_run
                 )
@@ -273,7 +282,9 @@ class Assembler:
         Any web request may have `session.id`, so that key counts only on an INTERNAL span of a possible agent.
         """
         keys = {
-            key: None for key in self._session_keys if key != "session.id" or (span.is_internal and may_be_an_agent)
+            key: None
+            for key in self._session_keys(span.resource.service)
+            if key != "session.id" or (span.is_internal and may_be_an_agent)
         }
         return bool(span.error) and not keys.keys().isdisjoint(span.attributes) and bool(find_session_id([span], keys))
 
@@ -283,7 +294,13 @@ class Assembler:
         def read(history: HistoryReader) -> Turn:
             service = trace_key.service
             turn = read_turn(
-                service, conversation.classified, conversation.spans, history, self._config, trace.seen, self.tally
+                service,
+                conversation.classified,
+                conversation.spans,
+                history,
+                self._config_of(service),
+                trace.seen,
+                self.tally,
             )
             drop_text(turn, conversation.unowned)
             turn.is_shared = conversation.is_one_of_several

@@ -1,7 +1,7 @@
 """The session and user that own each open session and trace, so that a user can be erased from memory and the log."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ingest import dialects
@@ -11,6 +11,8 @@ from ingest.sessions.open_trace import OpenTrace
 from ingest.sessions.session_pool import SessionPool
 from ingest.sessions.span_tree import find_attribute, find_session_id, lineage
 from ingest.sessions.splitting import ConversationSpans, split_by_conversation
+
+_KeysOf = Callable[[str], Mapping[str, None]]  # A service's session id attributes.
 
 
 class OpenPart(NamedTuple):
@@ -33,20 +35,20 @@ def part_of_session(session: OpenSession) -> OpenPart:
     return OpenPart(session.key, session.user_ids, tuple(session.trace_ids), linked_traces=(session.linked_trace,))
 
 
-def list_open_parts(sessions: SessionPool, traces: Iterable[OpenTrace], keys: Mapping[str, None]) -> list[OpenPart]:
+def list_open_parts(sessions: SessionPool, traces: Iterable[OpenTrace], keys_of: _KeysOf) -> list[OpenPart]:
     """Return all open and undrained sessions, and the parts that each open trace would yield if it were read now."""
     parts = [part_of_session(session) for session in (*sessions.open.values(), *sessions.closed)]
-    return parts + [part for trace in traces for part in _parts_of_trace(trace, keys)]
+    return parts + [part for trace in traces for part in _parts_of_trace(trace, keys_of)]
 
 
-def _parts_of_trace(trace: OpenTrace, keys: Mapping[str, None]) -> list[OpenPart]:
+def _parts_of_trace(trace: OpenTrace, keys_of: _KeysOf) -> list[OpenPart]:
     key = trace.session or SessionKey(trace.service(), "", trace.id)
     links = () if trace.session else tuple(link for span in trace.spans.values() for link in span.linked_traces)
     whole = OpenPart(key, (trace.user_id(),), (trace.id,), lacks_root=not trace.has_root, linked_traces=links)
 
     def part_of(service: str, environment: str, conversation: ConversationSpans) -> OpenPart:
         calls = [item.span for item in conversation.classified.values() if item.kind == "model"]
-        is_on_every_call = all(find_session_id(lineage(call, trace.spans), keys) for call in calls)
+        is_on_every_call = all(find_session_id(lineage(call, trace.spans), keys_of(service)) for call in calls)
         return whole._replace(
             key=SessionKey(service, environment, conversation.session_id or key.id),
             user_ids=(find_attribute(list(conversation.spans.values()), dialects.USER_KEYS),),
@@ -57,6 +59,7 @@ def _parts_of_trace(trace: OpenTrace, keys: Mapping[str, None]) -> list[OpenPart
     with contextlib.suppress(Exception):  # A trace that cannot be read must not stop an erasure.
         for deployment, classified in trace.classify_by_service().items():
             parts += [
-                part_of(*deployment, conversation) for conversation in split_by_conversation(classified, trace, keys)
+                part_of(*deployment, conversation)
+                for conversation in split_by_conversation(classified, trace, keys_of(deployment[0]))
             ]
     return parts or [whole]

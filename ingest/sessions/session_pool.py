@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 
-from ingest.config import SessionsConfig
+from ingest.config import ConfigOf
 from ingest.model import SessionKey, Turn
 from ingest.sessions.deadlines import Deadlines
 from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_follow_link
@@ -21,11 +21,11 @@ class SessionPool:
     To bound memory, all are packed (compressed) except the most recently used, up to 2% of `max_open`.
     """
 
-    def __init__(self, config: SessionsConfig, tally: Counter[str], is_urgent: IsUrgent | None) -> None:
-        self._config = config
+    def __init__(self, max_open: int, config_of: ConfigOf, tally: Counter[str], is_urgent: IsUrgent | None) -> None:
+        self._config_of = config_of
         self._tally = tally
         self._is_urgent = is_urgent
-        self._max_open = config.max_open
+        self._process_limit = self._max_open = max_open
         # OrderedDict, since a plain dict is slow to find its oldest key after many deletions.
         self.open: OrderedDict[SessionKey, OpenSession] = OrderedDict()
         self._unpacked: OrderedDict[SessionKey, OpenSession] = OrderedDict()
@@ -37,7 +37,7 @@ class SessionPool:
         self.closed_urgently = False
 
     def share_limits(self, pools: int) -> None:
-        self._max_open = max(1, self._config.max_open // pools)
+        self._max_open = max(1, self._process_limit // pools)
 
     def get_or_open(self, trace_key: SessionKey, session_id: str, opened: float, position: int) -> OpenSession:
         """Return a trace's session, opening it if needed. Without a session id, its key is `trace_key`."""
@@ -79,7 +79,8 @@ class SessionPool:
             self._close(session.key, joined)
 
     def keep_open(self, session: OpenSession, seen: float) -> None:
-        deadline = min(seen + self._config.idle, session.opened + self._config.max_age)
+        config = self._config_of(session.key.service)
+        deadline = min(seen + config.idle, session.opened + config.max_age)
         if not session.deadline:  # One heap entry per session, which `close_earliest` re-adds if it is stale.
             self.deadlines.add(session.key, deadline)
         session.deadline = max(session.deadline, deadline)

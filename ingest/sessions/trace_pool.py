@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from ingest.config import SessionsConfig
+from ingest.config import ConfigOf
 from ingest.model import SessionKey
 from ingest.otlp.spans import Span
 from ingest.sessions.deadlines import Deadlines
@@ -33,10 +33,10 @@ class _EarlierPieces(NamedTuple):
 
 
 class TracePool:
-    def __init__(self, config: SessionsConfig, tally: Counter[str]) -> None:
-        self._config = config
+    def __init__(self, max_open: int, config_of: ConfigOf, tally: Counter[str]) -> None:
+        self._config_of = config_of
         self._tally = tally
-        self._max_open = config.max_open
+        self._process_limit = self._max_open = max_open
         self._max_buffered_bytes = _MAX_BUFFERED_BYTES
         self._buffered_bytes = 0
         # OrderedDict, since a plain dict is slow to find its oldest key after many deletions.
@@ -48,7 +48,7 @@ class TracePool:
         self.deadlines: Deadlines[str] = Deadlines()
 
     def share_limits(self, pools: int) -> None:
-        self._max_open = max(1, self._config.max_open // pools)
+        self._max_open = max(1, self._process_limit // pools)
         self._max_buffered_bytes = _MAX_BUFFERED_BYTES // pools
 
     def get_or_open(self, trace_id: str, now: float, position: int) -> OpenTrace:
@@ -64,14 +64,15 @@ class TracePool:
         """Restart the timeout of a trace that just received `size` bytes."""
         trace.size += size
         self._buffered_bytes += size
-        wait = self._config.idle
+        config = self._config_of(trace.service())
+        wait = config.idle
         if trace.has_root:
             wait = min(TRACE_GRACE, wait)
             self._ended[trace.id] = None
         elif trace.has_genai and trace.session is None:
             wait *= _ORPHAN_TIMEOUT_FACTOR
         trace.seen = now
-        trace.deadline = min(now + wait, trace.opened + self._config.max_age)
+        trace.deadline = min(now + wait, trace.opened + config.max_age)
         self.deadlines.add(trace.id, trace.deadline)
 
     def take_earliest(self) -> OpenTrace | None:
@@ -80,9 +81,8 @@ class TracePool:
         trace = self.open.get(trace_id)
         if trace is None or trace.deadline != deadline:
             return None
-        orphan_deadline = min(
-            trace.seen + _ORPHAN_TIMEOUT_FACTOR * self._config.idle, trace.opened + self._config.max_age
-        )
+        config = self._config_of(trace.service())
+        orphan_deadline = min(trace.seen + _ORPHAN_TIMEOUT_FACTOR * config.idle, trace.opened + config.max_age)
         if deadline < orphan_deadline and trace.is_orphan():
             trace.deadline = orphan_deadline
             self.deadlines.add(trace_id, orphan_deadline)

@@ -11,6 +11,7 @@ import httpx
 import pytest
 from kafka import KafkaProducer
 
+from alerts.config import KNOWN_SIGNALS
 from ingest.formats.stored_object import StoredObject
 from tests.support import FIXTURES
 from tests.support.harness import Harness, counts, statuses
@@ -82,6 +83,17 @@ def losses(then, now, place):
         yield f"{place}: {then!r} became {now!r}"
 
 
+def without_outcomes(answer):
+    """Bad outcomes count as failures now, beside what the answers had."""
+    items = [
+        item for item in answer.get("items", ()) if item.get("scorer") != "signal" and item.get("code") != "bad_value"
+    ]
+    for item in items:
+        if isinstance(item.get("failed"), list):
+            item["failed"] = [name for name in item["failed"] if name not in KNOWN_SIGNALS]
+    return answer | {"items": items}
+
+
 def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
@@ -91,7 +103,7 @@ def test_every_route_and_view_answers_as_it_did(released, stored):
     for route, text in stored.answers["routes"].items():
         then = lines(DROPPED.sub("", text))
         assert then and then != [{"items": []}], route
-        lost += losses(then, lines(released.http.get(route).text), route)
+        lost += losses(then, list(map(without_outcomes, lines(released.http.get(route).text))), route)
     for view, text in stored.answers["views"].items():
         then = lines(text)
         columns = ", ".join(f"`{name}`" for name in then[0])

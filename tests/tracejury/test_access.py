@@ -149,7 +149,7 @@ def test_a_limited_token_learns_nothing_of_another_service_on_any_route(start):
     paths = {*app.get("/openapi.json")["paths"], *pages}
     seen = ""
     urls = {
-        path.replace(":path", "").format(**values, kind=kind, silence_id="x", case_id="x")
+        path.replace(":path", "").format(**values, kind=kind, silence_id="x", case_id="x", topic_id="x")
         for path, kind in itertools.product(paths, ("cases", "labels"))
     }
     for url in sorted(urls):

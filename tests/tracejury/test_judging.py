@@ -11,7 +11,6 @@ from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, 
 from tracejury.common.errors import UserError
 from tracejury.judging.export import Exporter
 from tracejury.store import objects
-from tracejury.store.judgements import usage
 from tracejury.store.sharing import SharedStore
 
 GROUNDED = {

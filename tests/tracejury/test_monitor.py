@@ -307,7 +307,7 @@ def test_a_judge_holds_until_it_is_calibrated_and_then_rolls_back(start, scripte
     rollout.serve("2", 0, 6, RUDE)
     app.flush()
     assert (app.release("2")["decision"], kinds(app)) == ("wait", [("release_held", "2", "notify")])
-    version = app.service.scorer_versions["polite"]
+    version = app.service.profiles.default.versions["polite"]
     agreeing = [Trial("", label, label) for label in ("pass", "fail") * 25]
     objects.put(app.store, calibrate("polite", version, agreeing), "polite", version)
     app.flush()

@@ -95,7 +95,7 @@ def test_every_count_is_that_of_the_views(start, scripted, visit):
     def shown(path):
         return int(re.search(r"\d+", visit(app, path).locator("h1").inner_text())[0])
 
-    present = f"verdicts WHERE scorer_version IN {tuple(app.service.scorer_versions.values())}"
+    present = f"verdicts WHERE scorer_version IN {tuple(app.service.profiles.default.versions.values())}"
     failed = f"{present} AND status = 'fail'"
     total = app.store.value("SELECT count() FROM sessions")
     assert shown("/sessions") == total == 124

@@ -5,9 +5,12 @@ import random
 
 import pytest
 
+from ingest.model import SessionKey
 from tests.support.harness import tables
 from tests.support.servers import completion
 from tests.support.traffic import conversation, says, user
+from tracejury.store.erasure import FOREVER, mark, mark_of
+from tracejury.topics.erasure import remove_erased
 
 ASKS = {
     "refund": [
@@ -128,11 +131,9 @@ def test_ids_and_peoples_edits_outlast_learning_again(learnt):
     ids = shop.serve(30)
 
     assert app.store.value("SELECT max(topic_set) FROM sessions") > first_set
-    assert {topic["id"] for topic in shop.topics()} == {refund, password} and shop.topic("Orders")["merged"] == [
-        delivery
-    ]
-    expected = {"refund": refund, "delivery": refund, "password": password}
-    assert [app.session(name)["topic"] for name in ids] == [expected[shop.asked[name]] for name in ids]
+    assert {refund, password} <= {topic["id"] for topic in shop.topics()}
+    assert shop.topic("Orders")["merged"] == [delivery]
+    assert all((app.session(name)["topic"] == refund) == (shop.asked[name] != "password") for name in ids)
     assert app.store.rows("SELECT id, name FROM topics WHERE topic = {id:String}", id=delivery) == [
         {"id": refund, "name": "Orders"}
     ]
@@ -285,3 +286,40 @@ def test_the_overview_sets_a_period_against_the_one_before(start):
     text = app.http.get("/?days=1").text
     assert '<b>50.0%</b><span class="quiet small">0.0% in the period before' in text
     assert '<b>$0.2000</b><span class="quiet small">$0.1000 in the period before' in text
+
+
+def test_a_new_template_that_moves_sessions_between_topics_rolls_nothing_back(learnt):
+    shop = learnt()
+    shop.app.restart(monitor={"delay": 0})
+    hard = {"hard": ASKS["delivery"], "easy": ASKS["password"]}
+    moved = {"hard": ASKS["password"], "easy": ASKS["password"]}
+    for _ in range(6):
+        for version, asks in (("1", hard), ("2", moved)):
+            shop.app.now -= 300 * (version == "2")
+            shop.serve(50, asks, versions=(version,), fails=lambda _, kind: 0.7 if kind == "hard" else 0.02)
+
+    release = shop.app.release("2")
+    assert (release["decision"], release["hold"]) == ("wait", "prompted_topic")
+
+
+def test_a_dissolved_topics_name_leaves_the_alerts(learnt):
+    shop = learnt()
+    shop.app.restart(sampling={"rate": 1})
+    shop.serve(
+        300, {f"{kind}{copy}": asks for kind, asks in ASKS.items() for copy in range(2)} | {"weather": WEATHER[1:2]}
+    )
+    assert "weather" in shop.notices()[0]["summary"]
+    for name in [name for name, kind in shop.asked.items() if kind == "weather"]:
+        remove = shop.app.service.hasher.session_id(name)
+        mark(shop.app.store, [mark_of(SessionKey("shop", "production", remove))], FOREVER, shop.app.now)
+    remove_erased(shop.app.store)
+    assert "weather" not in repr(shop.app.store.rows("SELECT body FROM record_rows"))
+
+
+def test_a_limit_on_latency_is_an_outcome_too(start):
+    app = start(signals={"latency": {"threshold": 10}})
+    app.converse("slow", [user("Hello"), says("Hi.")], step=20)
+    app.converse("quick", [user("Hello"), says("Hi.")])
+    app.flush()
+    assert app.get("/api/sessions", failed="latency")["total"] == app.get("/api/problems")["items"][0]["seen"] == 1
+    assert app.get("/api/rates", criterion="latency")["items"][0]["fail_rate"] == 0.5

@@ -25,6 +25,7 @@ from tracejury.cli.options import (
     DEFAULT_DATA,
     DEFAULT_URL,
     AsJson,
+    AsService,
     ConfigFile,
     DataFolder,
     Files,
@@ -84,7 +85,7 @@ def serve(
     shard: Annotated[str, typer.Option(envvar="TRACEJURY_SHARD", help="This judge's shard: 0/N is the first.")] = "0/1",
 ) -> None:
     """Receive traces, score them and watch releases."""
-    from tracejury.config.loading import load_config
+    from tracejury.config import loading
     from tracejury.runtime.roles import ROLE_NAMES, Roles
     from tracejury.web.server import running
 
@@ -95,7 +96,9 @@ def serve(
     roles = Roles(frozenset(names), judge_number=int(share[1]), judge_count=int(share[2]))
     if not sys.stderr.isatty():
         logging.getLogger().handlers[0].setFormatter(JsonLines())
-    with running(load_config(config, roles.only_receives), data, port, grpc_port, host, roles) as url:
+    file = loading.ConfigFile(config, roles.only_receives)
+    signal.signal(signal.SIGHUP, lambda *_: setattr(file, "is_requested", True))
+    with running(file.load(), data, port, grpc_port, host, roles, file) as url:
         logging.getLogger("tracejury").info("Listening on %s", url)
         _wait_for_stop()
 
@@ -132,6 +135,7 @@ def send(
 def score(
     files: Files,
     config: ConfigFile = None,
+    service: AsService = None,
     as_json: AsJson = False,
     show_evidence: Annotated[bool, typer.Option("--show-evidence", help="Print what each judge would get.")] = False,
 ) -> None:
@@ -141,18 +145,24 @@ def score(
     from tracejury.offline.inputs import Inputs
 
     if show_evidence:
-        score.show_evidence(Inputs(files), load_config(config))
+        score.show_evidence(Inputs(files), load_config(config).of(service))
     else:
-        score.score(Inputs(files), load_config(config), as_json)
+        score.score(Inputs(files), load_config(config).of(service), as_json)
 
 
 @app.command()
-def check(config: ConfigFile = None) -> None:
+def check(
+    config: ConfigFile = None,
+    service: Annotated[str | None, typer.Option(help="Print this service's settings, and try only its judge.")] = None,
+) -> None:
     """Validate a config, and try its judge and webhooks."""
-    from tracejury.cli.check import check
+    from tracejury.cli.check import check, check_service
     from tracejury.config.loading import load_config
 
-    check(load_config(config))
+    if service is None:
+        check(load_config(config))
+    else:
+        check_service(load_config(config).of(service))
 
 
 @app.command()
@@ -161,6 +171,7 @@ def calibrate(
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
     criterion: OneCriterion = None,
+    service: AsService = None,
     label: LabelField = "label",
     probes: Annotated[int, typer.Option(min=0, help="How many cases to repeat, and to reformat.")] = 30,
     as_json: AsJson = False,
@@ -170,7 +181,7 @@ def calibrate(
     from tracejury.offline.calibrate import CalibrationOptions, run_calibration
 
     if not run_calibration(
-        files or [], load_config(config), data, CalibrationOptions(criterion, label, probes, as_json)
+        files or [], load_config(config).of(service), data, CalibrationOptions(criterion, label, probes, as_json)
     ):
         raise typer.Exit(1)
 
@@ -181,6 +192,7 @@ def tune(
     config: ConfigFile = None,
     data: DataFolder = DEFAULT_DATA,
     criterion: OneCriterion = None,
+    service: AsService = None,
     label: LabelField = "label",
     calls: Annotated[int, typer.Option(min=1, help="The most calls to make to the judge's models.")] = 1000,
 ) -> None:
@@ -188,7 +200,7 @@ def tune(
     from tracejury.config.loading import load_config
     from tracejury.offline.tune import tune
 
-    tune(files or [], load_config(config), data, criterion, label, calls)
+    tune(files or [], load_config(config).of(service), data, criterion, label, calls)
 
 
 @app.command()
@@ -262,13 +274,13 @@ def copy_store(config: ConfigFile = None, data: DataFolder = DEFAULT_DATA) -> No
 
 
 @app.command()
-def redact(config: ConfigFile = None) -> None:
+def redact(config: ConfigFile = None, service: AsService = None) -> None:
     """Mask JSON Lines of {"text": ...} from standard input."""
     from tracejury.cli.redact import redact
     from tracejury.common.masking import load_masker, local_hasher
     from tracejury.config.loading import load_config
 
-    settings = load_config(config).deidentify
+    settings = load_config(config).of(service).deidentify
     redact(load_masker(settings, local_hasher(settings)))
 
 

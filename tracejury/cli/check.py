@@ -4,6 +4,9 @@ import contextlib
 import time
 from pathlib import Path
 
+import yaml
+from rich.console import Console
+
 from alerts.notify.delivery import try_out
 from ingest.common.outbound import Unavailable
 from ingest.files.chat import Conversation
@@ -12,14 +15,40 @@ from ingest.log.kafka import KafkaLog
 from scorers.config import Criterion
 from scorers.judges.judge import Judge
 from tracejury.common.errors import UserError
-from tracejury.common.terminal import stdout
-from tracejury.config import Config
+from tracejury.common.terminal import stderr, stdout
+from tracejury.config import Config, ServiceOverrides
 from tracejury.offline.scoring import session_of_conversation
 from tracejury.runtime.stored import open_store
 
 
 def check(config: Config) -> None:
-    results = {f"config: {len(config.rubric)} criteria": ""}
+    results = {f"config: {len(config.rubric)} criteria": ""} | _try_judges(config)
+    for pattern in config.services:
+        own = config.of(pattern)
+        results[f"services.{pattern}: {len(own.rubric)} criteria"] = ""
+        if (own.judge, own.rubric) != (config.judge, config.rubric):
+            results |= {f"services.{pattern}: {name}": problem for name, problem in _try_judges(own).items()}
+    if config.log.kafka:
+        results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))
+    if config.store.url:
+        results["store"] = _try_store(config)
+    for number, webhook in enumerate(config.alerts.webhooks, 1):
+        name = f"webhook {number} ({webhook.format}, {webhook.url.get_secret_value().host})"
+        results[name] = try_out(webhook, time.time())
+    _report(results, stdout)
+
+
+def check_service(config: Config) -> None:
+    """Print one service's settings as YAML, with stars for secrets, and try its judge."""
+    sections = set(ServiceOverrides.model_fields) - {"built_in", "criteria"}
+    shown = config.model_dump(mode="json", include=sections, exclude_none=True)
+    shown["criteria"] = [item.model_dump(mode="json", exclude_defaults=True, by_alias=True) for item in config.rubric]
+    print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True), end="")
+    _report(_try_judges(config), stderr)
+
+
+def _try_judges(config: Config) -> dict[str, str]:
+    results = {}
     for criterion in config.rubric:
         if criterion.judge and not criterion.judge.nli and not config.judge:
             results[f"criterion {criterion.name}"] = "it needs a `judge` section"
@@ -33,15 +62,12 @@ def check(config: Config) -> None:
             role = f"juror {number}," if number else "judge"
             name = f"{role} {juror.model}, with {budget:,} tokens of evidence"
             results[name] = _try_judge(Judge(config.judge.only(juror), [probe]), _sample_of(budget))
-    if config.log.kafka:
-        results["kafka"] = _try_kafka(KafkaLog(config.log.kafka, time.time))
-    if config.store.url:
-        results["store"] = _try_store(config)
-    for number, webhook in enumerate(config.alerts.webhooks, 1):
-        name = f"webhook {number} ({webhook.format}, {webhook.url.get_secret_value().host})"
-        results[name] = try_out(webhook, time.time())
+    return results
+
+
+def _report(results: dict[str, str], console: Console) -> None:
     for name, problem in results.items():
-        stdout.print(f"FAILED  {name}: {problem}" if problem else f"ok      {name}")
+        console.print(f"FAILED  {name}: {problem}" if problem else f"ok      {name}")
     if failed := sum(map(bool, results.values())):
         raise UserError(f"{failed} of {len(results)} checks failed.")
 

@@ -96,7 +96,7 @@ def gate(
     from tracejury.offline.simulate.scenario import load_scenarios
 
     with _errors_exit_undecided():
-        settings = load_config(config)
+        settings = load_config(config).of(service)
         pairwise_judge = PairwiseJudge(settings.judge, rubric) if pairwise or rubric or pairs else None
         if pairwise_judge and not (baseline or baseline_only):
             raise UserError("Pairwise judging needs a --baseline.")
@@ -112,7 +112,9 @@ def gate(
             candidate_runs, baseline_runs, min_change, None if allow_missing else dict.fromkeys(expected)
         )
         if pairwise_judge and baseline_runs:
-            ranking, preferences = judge_runs(candidate_runs, baseline_runs, pairwise_judge, Scorer(settings))
+            ranking, preferences = judge_runs(
+                candidate_runs, baseline_runs, pairwise_judge, Scorer(settings.of(candidate_runs[0].service))
+            )
             report.add_ranking(ranking)
             if pairs:
                 pairs.write_bytes(b"".join(orjson.dumps({"preferences": [row]}) + b"\n" for row in preferences))
@@ -153,7 +155,7 @@ def simulate(
             raise UserError("--output would overwrite the scenarios.")
         players = Players(
             agent=choose_agent(agent, model, python),
-            user=choose_user_model(user_url, user_model, load_config(config).judge),
+            user=choose_user_model(user_url, user_model, load_config(config).of(service).judge),
             system=system.read_text(encoding="utf-8-sig") if system else "",
         )
         labels = {name: value for name, value in (("service", service), ("version", version)) if value}
@@ -211,7 +213,6 @@ def shadow(
         if publish and not version:
             raise UserError("To publish, give the candidate's --version.")
         settings = load_config(config)
-        pairwise_judge = PairwiseJudge(settings.judge, rubric) if pairwise or rubric else None
         players = arms.baseline(baseline_agent, baseline_model, python)
         players += arms.candidates(agent, model or ["default"], system or [], version or [], python)
 
@@ -221,6 +222,8 @@ def shadow(
         )
         if publish and sampled.source.version in (version or ()):
             raise UserError(f"{sampled.source.version} is the traffic's own version. Give the candidate another.")
+        settings = settings.of(sampled.source.service)
+        pairwise_judge = PairwiseJudge(settings.judge, rubric) if pairwise or rubric else None
         offered = arms.offered_tools(tools, sampled)
         replayer = Replayer(players, offered, Scorer(settings), settings.prices, pairwise_judge, timeout)
         results, errors = replay_all(sampled, replayer, budget, output, resume, parallel)

@@ -14,5 +14,7 @@ ForConversations = Annotated[str | None, typer.Option(help="Set this on every ch
 LabelledFiles = Annotated[list[Path] | None, typer.Argument(help="Labelled conversations. Default: stored labels.")]
 LabelField = Annotated[str, typer.Option(help="The field with each row's label.")]
 OneCriterion = Annotated[str | None, typer.Option(help="Only this criterion.")]
+AsService = Annotated[str | None, typer.Option("--service", help="Use this service's settings from `services`.")]
+
 DEFAULT_URL = "http://127.0.0.1:4318"
 DEFAULT_DATA = Path("tracejury-data")

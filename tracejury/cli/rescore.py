@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,11 +11,11 @@ from rich.progress import Progress
 from alerts.stats.counts import Counts
 from alerts.stats.rates import interval
 from tracejury.common.errors import UserError
-from tracejury.common.masking import LazyMasker
 from tracejury.common.terminal import stderr, stdout, with_progress
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
 from tracejury.offline.stored_rules import StoredRule
+from tracejury.profiles import Profiles
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.stored import open_store
 from tracejury.store.connection import Store
@@ -55,50 +56,62 @@ class _Outcomes:
 
 
 def rescore(config: Config, folder: Path, since: float, criterion: str | None) -> None:
-    chosen = tuple(item for item in config.rubric if criterion in (None, item.name))
-    config = config.model_copy(update={"criteria": chosen})
     with open_store(config, folder) as store:
-        hasher = stored_hasher(config.deidentify, folder)
-        judging = Judging(config, store, LazyMasker(config.deidentify, hasher, quiet=True), time.time, backfill=since)
-        rules = {item.name: StoredRule(item, hasher) for item in chosen if item.rule}
-        if not rules and not judging.versions:
+        profiles = Profiles(config, stored_hasher(config.deidentify, folder), quiet=True)
+        rules = {
+            profile: {
+                item.name: StoredRule(item, profiles.hasher)
+                for item in profile.config.rubric
+                if item.rule and criterion in (None, item.name)
+            }
+            for profile in profiles.all
+        }
+        judges = {
+            item for profile in profiles.all for item in profile.judge.versions.items() if criterion in (None, item[0])
+        }
+        if not any(rules.values()) and not judges:
             raise UserError("The config has no such criterion, or no `judge` for it.")
-        if rules:
-            _try_rules(rules, store, since)
-        if judging.versions:
-            _judge(judging, store)
+        if any(rules.values()):
+            _try_rules(lambda service: rules[profiles.of(service)], store, since)
+        if judges:
+            _judge(Judging(lambda: profiles, store, time.time, backfill=since, only=criterion), sorted(judges), store)
 
 
-def _try_rules(rules: dict[str, StoredRule], store: Store, seconds: float) -> None:
+def _try_rules(rules_of: Callable[[str], dict[str, StoredRule]], store: Store, seconds: float) -> None:
     outcomes: dict[tuple[str, str], _Outcomes] = defaultdict(_Outcomes)
     for row, transcript in with_progress(picked_transcripts(store, time.time(), seconds), "Scoring"):
         release = f"{row.service} {row.version} {row.environment}".removesuffix(" production")
-        for name, rule in rules.items():
+        for name, rule in rules_of(row.service).items():
             outcomes[name, release].add(row, rule.status(row, transcript))
     if not outcomes:
         raise UserError("No session in that period has a stored transcript. Try more --days.")
-    for name in rules:
+    for name in dict.fromkeys(criterion for criterion, _ in outcomes):
         stdout.print(name)
         for release in sorted(release for criterion, release in outcomes if criterion == name):
             stdout.print(f"  {release}: {outcomes[name, release]}")
     stdout.print("Rates are weighted by inverse inclusion probability. No verdict of a rule was stored.")
 
 
-def _judge(judging: Judging, store: Store) -> None:
+def _judge(judging: Judging, versions: list[tuple[str, str]], store: Store) -> None:
     with Progress(console=stderr, disable=not stderr.is_terminal) as progress:
         total = judging.count_pending()
         task = progress.add_task("Judging", total=total)
         progressed = time.monotonic()
         while pending := judging.count_pending():
             progress.update(task, completed=total - pending)
-            if judging.step():
+            if judging.step(is_hurried=True):
                 progressed = time.monotonic()
-            elif judging.is_over_budget() or time.monotonic() - progressed > _STALL_TIMEOUT:
-                raise UserError(f"{pending} verdicts are still pending: {judging.problem}. Run this again to go on.")
+            elif (left := judging.pending()) and {count.service for count in left} <= judging.over_budget(left):
+                raise UserError(
+                    f"{pending} verdicts are still pending: judge.daily_tokens is spent. Run this again tomorrow."
+                )
+            elif time.monotonic() - progressed > _STALL_TIMEOUT:
+                cause = max(judging.problems.values(), default="the judge is slow")
+                raise UserError(f"{pending} verdicts are still pending: {cause}. Run this again to go on.")
             else:
                 time.sleep(1)
         stdout.print(f"{total} new verdicts. Those of other judge versions are kept.")
-        for name, version in judging.versions.items():
+        for name, version in versions:
             for other in compare_judge_versions(store, name, version):
                 stdout.print(
                     f"{name}: on the same {other.sessions} sessions, {version} fails {other.rate:.1%} and"

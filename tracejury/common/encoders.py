@@ -12,7 +12,7 @@ from tracejury.common.background import in_background
 logger = logging.getLogger(__name__)
 
 _RETRY_AFTER = 600.0
-_LONGEST_WAIT = 60.0  # Seconds from the start of a load, however many callers wait.
+FLUSH_WAIT = 60.0
 _load = functools.cache(Encoder)
 
 
@@ -23,13 +23,16 @@ class Encoders:
         self._loads: dict[str, tuple[float, futures.Future[Encoder | None]]] = {}
         self.unavailable: set[str] = set()
 
-    def get(self, model: str, wait: bool = False) -> Encoder | None:
-        """Return the encoder, or None while it is loading or if it has failed to. Only `wait` blocks."""
+    def get(self, model: str, wait: float = 0) -> Encoder | None:
+        """Return the encoder, or None while it is loading or if it has failed to.
+
+        Blocks until at most `wait` seconds after the load began, however many callers wait.
+        """
         began, load = self._loads.get(model, (0.0, None))
         if load is None or (load.done() and not load.result() and time.monotonic() - began > _RETRY_AFTER):
             began, load = self._loads[model] = time.monotonic(), in_background(lambda: self._try_to_load(model))
-        if wait:
-            futures.wait([load], max(0.0, began + _LONGEST_WAIT - time.monotonic()))
+        if not load.done():
+            futures.wait([load], max(0.0, began + wait - time.monotonic()))
         return load.result() if load.done() else None
 
     def _try_to_load(self, model: str) -> Encoder | None:

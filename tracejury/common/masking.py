@@ -41,6 +41,7 @@ class LazyMasker:
 
     def __init__(self, config: DeidentifyConfig, hasher: Hasher, quiet: bool = False) -> None:
         """With `quiet`, load nothing yet and log no error: a command prints its own, and may never need the masker."""
+        self.config = config
         # With no text to store, only tool names are masked, and the rules suffice for those.
         self._config = config if config.store_text else config.model_copy(update={"model": "none"})
         self.hasher = hasher

@@ -1,31 +1,43 @@
 """The config model: the application's own sections, and those that the other packages define.
 
-Start at `Config` below. `loading.py` reads the YAML file, and `reference.py` generates the JSON Schema and the
-reference page, with the texts in `descriptions.yaml`.
+Start at `Config` below. `Config.of` gives one service's settings, merged by `overrides.py`. `loading.py` reads
+the YAML file, and `reference.py` generates the JSON Schema and the reference page from `descriptions.yaml`.
 """
 
 from collections import Counter
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
     FilePath,
     HttpUrl,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
     Secret,
     SecretStr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from alerts.config import DERIVED_SIGNALS, KNOWN_SIGNALS, AlertsConfig, MonitorConfig, SignalConfig
-from ingest.common.config import Duration, Names, Section
+from ingest.common.config import Duration, Names, Section, is_named
 from ingest.config import LogConfig, SessionsConfig
 from samplers.config import DeidentifyConfig, SamplingConfig, TopicsConfig
 from scorers.causes import Module
 from scorers.config import BUILT_IN_JUDGED, BUILT_IN_RUBRIC, Criterion, JudgeConfig, changed_built_ins
 from scorers.prices import Price
+from tracejury.config.overrides import errors_under, with_keys_of, with_overrides
 
 TokenScope = Literal["send", "decide", "read", "admin"]
+
+# Dotted keys that a running process cannot change, and those that no service can.
+RESTART_KEYS = (
+    *("log", "store", "deidentify.key", "deidentify.model", "deidentify.store_text"),
+    *("sessions.max_open", "alerts.public_url"),
+)
+_SHARED_KEYS = (*RESTART_KEYS, "monitor.every")
 
 
 class Token(Section):
@@ -74,6 +86,29 @@ class ConsoleConfig(Section):
         return url
 
 
+class ServiceOverrides(Section):
+    """One service's changes to the sections of the same names. They are validated once merged."""
+
+    criteria: list[Any] | None = None
+    built_in: bool | dict[str, Any] | None = None
+    signals: dict[str, Any] | None = None
+    monitor: dict[str, Any] | None = None
+    sampling: dict[str, Any] | None = None
+    judge: dict[str, Any] | None = None
+    retention: dict[str, Any] | None = None
+    deidentify: dict[str, Any] | None = None
+    sessions: dict[str, Any] | None = None
+    modules: list[Any] | None = None
+
+    @field_validator("monitor", "deidentify", "sessions")
+    @classmethod
+    def _has_no_shared_key(cls, section: dict[str, Any] | None, info: ValidationInfo) -> dict[str, Any] | None:
+        for key in section or ():
+            if f"{info.field_name}.{key}" in _SHARED_KEYS:
+                raise ValueError(f"`{key}` is the same for every service, so set it at the top level")
+        return section
+
+
 class Config(Section):
     access: AccessConfig = AccessConfig()
     log: LogConfig = LogConfig()
@@ -93,6 +128,11 @@ class Config(Section):
     monitor: MonitorConfig = MonitorConfig()
     alerts: AlertsConfig = AlertsConfig()
     console: ConsoleConfig = ConsoleConfig()
+    services: dict[str, ServiceOverrides] = Field({}, exclude=True, repr=False)  # Secrets in it are still plain text.
+
+    _given: dict[str, Any] = PrivateAttr({})  # The document, before defaults.
+    _by_pattern: dict[str, "Config"] = PrivateAttr({})
+    _shares_budget: bool = PrivateAttr(True)
 
     @field_validator("criteria")
     @classmethod
@@ -129,6 +169,42 @@ class Config(Section):
         object.__setattr__(self, "criteria", tuple(by_name.values()))  # The model is frozen.
         self.model_fields_set.add("criteria")
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _resolve_services(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        config = validate(given)
+        if not isinstance(given, dict):
+            return config
+        config._given = given
+        for pattern, overrides in config.services.items():
+            changes = overrides.model_dump(exclude_unset=True)
+            with errors_under("services", pattern):
+                config._by_pattern[pattern] = own = cls.model_validate(with_overrides(given, changes))
+            own._shares_budget = "daily_tokens" not in (changes.get("judge") or {})
+        return config
+
+    def of(self, service: str | None) -> "Config":
+        """Return a service's settings: those of its exact name, else of the first pattern that matches, else these."""
+        if service is None:
+            return self
+        matching = (own for pattern, own in self._by_pattern.items() if is_named(service, (pattern,)))
+        return self._by_pattern.get(service) or next(matching, self)
+
+    @property
+    def variants(self) -> list["Config"]:
+        """Every config that `of` can return."""
+        return [self, *self._by_pattern.values()]
+
+    @property
+    def shares_budget(self) -> bool:
+        """Whether `judge.daily_tokens` is the top level's, which all such services divide between them."""
+        return self._shares_budget
+
+    def keeping_restart_keys(self, running: "Config") -> tuple["Config", list[str]]:
+        """Return this config with the running values of the keys that need a restart, and those that differ."""
+        changed = [key for key in RESTART_KEYS if attrgetter(key)(self) != attrgetter(key)(running)]
+        return Config.model_validate(with_keys_of(self._given, running._given, changed)) if changed else self, changed
 
     @property
     def rubric(self) -> tuple[Criterion, ...]:

@@ -18,6 +18,18 @@ Config:
   monitor: How releases are decided.
   alerts: Who is told.
   console: What the console links to.
+  services: Changes for one service, by its name or a pattern with `*`. Maps merge, lists replace, and null resets a key.
+ServiceOverrides:
+  criteria: Replaces the top level's list.
+  built_in: As at the top level.
+  signals: Merged by name. `false` removes one.
+  monitor: Any key but `every`.
+  sampling: Any key.
+  judge: Any key; null for no judge. One with its own `base_url` inherits only `daily_tokens`.
+  retention: Any key.
+  deidentify: "`patterns`, `allow` and `allow_patterns`."
+  sessions: Any key but `max_open`.
+  modules: Replaces the top level's list.
 ConsoleConfig:
   trace_url: A trace's address in your tracing tool, with `{trace_id}` in it.
 AccessConfig:

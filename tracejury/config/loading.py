@@ -35,6 +35,38 @@ def load_config(path: Path | None, only_for_receiving: bool = False) -> Config:
     return load_yaml(path or DEFAULT_PATH, Config, unread)
 
 
+class ConfigFile:
+    """The config file of a running process, which is read again when it changes or when that is asked for."""
+
+    def __init__(self, path: Path | None, only_for_receiving: bool = False) -> None:
+        self._path = path
+        self._only_for_receiving = only_for_receiving
+        self._loaded = self._polled = b""
+        self._had_content = False
+        self.is_requested = False  # Set by SIGHUP's handler.
+
+    def load(self) -> Config:
+        """Read the file. Raises UserError if it is invalid, or has become empty, as one does while it is written."""
+        self.is_requested = False
+        earlier, self._loaded = self._loaded, self._content()
+        self._polled = self._loaded
+        self._had_content = self._had_content or bool(earlier)
+        if self._had_content and not self._loaded:
+            raise UserError(f"{self._path or DEFAULT_PATH}: the file is empty or gone. For the defaults, write {{}}.")
+        return load_config(self._path, self._only_for_receiving)
+
+    def has_changed(self) -> bool:
+        """Return whether the content differs from what was loaded, and has stayed the same since the last call."""
+        earlier, self._polled = self._polled, self._content()
+        return self._polled == earlier != self._loaded
+
+    def _content(self) -> bytes:
+        try:
+            return (self._path or DEFAULT_PATH).read_bytes().strip()
+        except OSError:
+            return b""
+
+
 def load_yaml(path: Path, model: type[Loaded], unread: Collection[str] = ()) -> Loaded:
     try:
         loader = yaml.SafeLoader(path.read_bytes())
@@ -108,6 +140,8 @@ def _describe(problem: ErrorDetails, root: yaml.Node, path: Path, model: type[Ba
 def _keys_beside(location: Sequence[int | str], model: type[BaseModel]) -> set[str]:
     """Return the valid keys of the section that contains the location's last key."""
     sections = _sections_in(model)
+    if model is Config and location[0] == "services" and len(location) > 3:
+        location = location[2:]  # Below that, an override has the keys of the section that it changes.
     for part in location[:-1]:
         # Any other part is a list's index, a name that the user chose, or an arm of a union.
         if fields := [field for section in sections for name, field in _fields_of(section).items() if name == part]:

@@ -47,6 +47,7 @@ def _allow_variables(field: Schema) -> None:
 def _name_the_built_ins(schema: Schema) -> None:
     by_name = next(form for form in schema["properties"]["built_in"]["anyOf"] if form["type"] == "object")
     by_name["propertyNames"] = {"enum": [criterion.name for criterion in BUILT_IN_RUBRIC + BUILT_IN_JUDGED]}
+    by_name["propertyNames"]["enum"].append("user_satisfied")
     changes = next(form for form in by_name["additionalProperties"]["anyOf"] if form["type"] == "object")
     changes["propertyNames"] = {"enum": list(Criterion.model_fields)}
 

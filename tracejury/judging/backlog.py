@@ -1,10 +1,13 @@
 """The judge's backlog. Pending verdicts are derived from the store, so a judge outage blocks nothing else."""
 
+import functools
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 
 from ingest.common.failures import describe_failure
 from ingest.common.outbound import Unavailable
@@ -12,22 +15,27 @@ from ingest.model import Session
 from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold
 from scorers.config import JudgeConfig
-from scorers.judges.judge import Judge, Judgement
+from scorers.judges.judge import Judgement
 from scorers.judges.juror import JudgeInterrupted, Usage
 from scorers.verdict import locate, scorer_raised
-from tracejury.common.masking import LazyMasker
-from tracejury.config import Config
+from tracejury.common.background import in_background
+from tracejury.judging.budget import DAY, may_spend
+from tracejury.profiles import CurrentProfiles, Profile, Profiles
 from tracejury.store.connection import Store
 from tracejury.store.filters import DeploymentKey
 from tracejury.store.judgements import (
+    Judged,
     JudgementRow,
+    Order,
+    PendingCount,
+    PendingVerdict,
     Shard,
     UnusedCallRow,
     VerdictsWanted,
     count_pending_verdicts,
-    pending_by_criterion,
     pending_verdicts,
-    usage,
+    services_with_picks,
+    tokens_used,
     write_judgements,
     write_unused_calls,
 )
@@ -39,177 +47,273 @@ _CALLS_PER_THREAD = 8
 _MAX_BACKOFF = 300.0
 _OVERDUE = 1800.0
 _EVERY_SESSION = Shard()
+_OTHERS_WAIT = 2.0  # Seconds that a step waits for a slow endpoint, once another has given verdicts or is idle.
 # A local judge needs no `judge` section, and then runs with that section's defaults.
 _DEFAULTS = JudgeConfig.model_validate({"base_url": "http://localhost", "model": ""})
 
 
+@dataclass(slots=True)
+class _Endpoint:
+    """The state of one judge endpoint and model, which any number of services may share."""
+
+    settings: JudgeConfig
+    batch: Future[bool] | None = None
+    judged_until: int = 0  # A watermark, so that each batch need not scan the whole backfill.
+    failed_batches: int = 0
+    paused_until: float = 0.0
+    retry_after: float = 0.0
+    timeouts_in_a_row: int = 0
+    problem: str = ""
+    services: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Round:
+    """What is known under one version of the config."""
+
+    profiles: Profiles
+    endpoints: dict[Hashable, _Endpoint] = field(default_factory=dict)
+    judged_until: int = 0  # The watermark over all shards and endpoints.
+
+
+def _settings(profile: Profile) -> JudgeConfig:
+    return profile.config.judge or _DEFAULTS
+
+
 class Judging:
-    """The runner that judges pending transcripts in batches, and backs off while the judge is unavailable."""
+    """The runner that judges pending transcripts in batches. Each endpoint has its own thread and its own backoff."""
 
     def __init__(
         self,
-        config: Config,
+        current: CurrentProfiles,
         store: Store,
-        masker: LazyMasker,
         clock: Callable[[], float],
-        backfill: float | None = None,
         shard: Shard = _EVERY_SESSION,
+        backfill: float | None = None,
+        only: str | None = None,
     ) -> None:
-        self._config = config
-        self._settings = config.judge or _DEFAULTS
+        """`backfill` overrides `judge.backfill`, and `only` names the one criterion to judge."""
+        self._current = current
         self._store = store
-        self._masker = masker
         self._clock = clock
-        self._backfill = backfill or self._settings.backfill
         self._shard = shard
-        self._own_names = config.own_names
-        self._judge = Judge(config.judge, config.rubric)
-        self._judged_until: dict[Shard, int] = {}  # Watermarks, so that each step need not scan the whole backfill.
-        self._failed_batches = 0
-        self._paused_until = 0.0
-        self._retry_after = 0.0
-        self.versions = self._judge.versions
-        self._is_judging = threading.Lock()
-        self._timeouts_in_a_row = 0
-        self.longest_step = max(1800.0, 30 * self._settings.timeout)
-        self.problem = ""
+        self._backfill = backfill
+        self._only = only
+        self._latest_round = _Round(current())
+        self._lock = threading.Lock()
         self.tokens = 0
         self.cost = 0.0
 
-    def count_pending(self) -> int:
-        if not self.versions:
-            return 0
+    @property
+    def problems(self) -> dict[str, str]:
+        """Why the judge is not answering, by service."""
+        endpoints = list(self._round().endpoints.values())
+        return {service: item.problem for item in endpoints if item.problem for service in item.services}
+
+    def pending(self) -> list[PendingCount]:
+        known = self._round()
+        if not any(profile.judge.versions for profile in known.profiles.all):
+            return []
         began = self._store.settled_time()
-        count = count_pending_verdicts(self._store, self._wanted())
-        if not count:
-            self._judged_until[_EVERY_SESSION] = began
-        return count
+        counts = count_pending_verdicts(self._store, self._wanted(known.profiles, known.judged_until))
+        if not counts:
+            known.judged_until = began
+        return counts
+
+    def count_pending(self) -> int:
+        return sum(count.total for count in self.pending())
 
     def pending_in(self, deployment: DeploymentKey) -> dict[str, int]:
-        return pending_by_criterion(self._store, self._wanted(), deployment) if self.versions else {}
+        return {count.criterion: count.total for count in self.pending() if count[:2] == deployment}
 
     def will_judge(self, transcript: TranscriptRow) -> bool:
-        return transcript.picked and transcript.created_at >= self._clock() - self._backfill
+        return transcript.picked and transcript.created_at >= self._judged(self._current().of(transcript.service)).since
 
     def count_overdue(self) -> int:
-        """Count the last day's verdicts that have been pending for over half an hour."""
-        if not self.versions:
+        """Count the last day's verdicts that have been pending for over half an hour, and not for want of budget."""
+        known = self._round()
+        if not (pending := self.pending()):
             return 0
-        of_the_day = self._count_pending_of_the_last(min(86400, self._backfill))
-        return max(0, of_the_day - self._count_pending_of_the_last(_OVERDUE))
+        limited = self.over_budget(pending, is_paced=True)
+        wanted = self._wanted(known.profiles, known.judged_until)
 
-    def is_over_budget(self) -> bool:
-        limit = self._settings.daily_tokens
-        midnight = self._clock() // 86400 * 86400
-        return limit is not None and usage(self._store, midnight)["tokens"] >= limit
+        def of_the_last(seconds: float) -> int:
+            recent = {
+                service: judged._replace(since=max(judged.since, wanted.now - seconds))
+                for service, judged in wanted.by_service.items()
+                if service not in limited
+            }
+            return sum(count.total for count in count_pending_verdicts(self._store, replace(wanted, by_service=recent)))
 
-    def name_topic(self, keywords: Sequence[str]) -> str:
+        return max(0, of_the_last(DAY) - of_the_last(_OVERDUE))
+
+    def over_budget(self, pending: list[PendingCount] | None = None, is_paced: bool = False) -> set[str]:
+        """Return the services that may spend no more of `judge.daily_tokens` for now."""
+        profiles, now = self._current(), self._clock()
+        if not any(_settings(profile).daily_tokens for profile in profiles.all):
+            return set()
+        waiting = {count.service for count in (self.pending() if pending is None else pending)}
+        today = tokens_used(self._store, now // DAY * DAY)
+        # A service that the config names has its share even before its first session.
+        named = [name for name in profiles.config.services if "*" not in name]
+        budgets: dict[tuple[Hashable, int], dict[str, int]] = defaultdict(dict)
+        for service in {*services_with_picks(self._store, now - 2 * DAY), *waiting, *named}:
+            profile = profiles.of(service)
+            if profile.judge.versions and (budget := _settings(profile).daily_tokens):
+                budgets[None if profile.config.shares_budget else profile, budget][service] = today.get(service, 0)
+        return {
+            service
+            for (_, budget), used in budgets.items()
+            for service in used
+            if not may_spend(service, budget, used, waiting, now % DAY / DAY, is_paced)
+        }
+
+    def name_topic(self, service: str, keywords: Sequence[str]) -> str:
         """Return the judge's name for a topic, or "" without a judge or a budget. Raises Unavailable in an outage."""
-        if not self._config.judge or self.is_over_budget():
+        profile = self._current().of(service)
+        if not profile.config.judge or service in self.over_budget():
             return ""
-        name, paid = self._judge.name_topic(keywords)
-        self._note_unused([paid])
+        name, paid = profile.judge.name_topic(keywords)
+        self._note_unused(service, [paid])
         return name
 
-    def step(self, skip_backoff: bool = False) -> bool:
-        """Judge one batch, and return whether it gave a verdict. Retry-After is obeyed even with `skip_backoff`."""
-        self._masker.get()
-        if not self._is_judging.acquire(blocking=False):  # Another thread is judging, and may take long.
+    def step(self, is_hurried: bool = False) -> bool:
+        """Start a batch at each endpoint that is free, and return whether any of those gave a verdict.
+
+        With `is_hurried`, as for a flush, neither a backoff nor the budget's pace is kept. Retry-After always is.
+        """
+        known = self._round()
+        if not any(profile.judge.versions for profile in known.profiles.all):
             return False
-        try:
-            resume_at = self._retry_after if skip_backoff else self._paused_until
-            if not self.versions or self._clock() < resume_at:
-                return False
-            if self.is_over_budget():
-                self.problem = "judge.daily_tokens is spent"
-                return False
-            return self._judge_a_batch()
-        finally:
-            self._is_judging.release()
+        known.profiles.default.masker.get()
+        with self._lock:
+            started = self._start_batches(known, is_hurried)
+        has_several = len(known.endpoints) > 1
+        futures.wait(started, _OTHERS_WAIT if has_several else None)
+        return any([batch.result() for batch in started if batch.done()])  # noqa: C419  Any failure must be raised.
 
-    def _wanted(self, shard: Shard = _EVERY_SESSION) -> VerdictsWanted:
-        now = self._clock()
-        return VerdictsWanted(self.versions, now - self._backfill, now, shard, self._judged_until.get(shard, 0))
+    def _round(self) -> _Round:
+        if (profiles := self._current()) is not self._latest_round.profiles:
+            self._latest_round = _Round(profiles)
+        return self._latest_round
 
-    def _count_pending_of_the_last(self, seconds: float) -> int:
-        return count_pending_verdicts(self._store, replace(self._wanted(), since=self._clock() - seconds))
+    def _judged(self, profile: Profile) -> Judged:
+        versions = tuple(item for item in profile.judge.versions.items() if self._only in (None, item[0]))
+        return Judged(versions, self._clock() // 1 - (self._backfill or _settings(profile).backfill))
 
-    def _judge_a_batch(self) -> bool:
-        # While the judge fails, probe it with one random transcript, in case only a few make it fail.
-        is_probing = self._failed_batches > 0
-        self._timeouts_in_a_row = 0
-        size = 1 if is_probing else self._batch_size()
+    def _wanted(self, profiles: Profiles, stored_since: int) -> VerdictsWanted:
+        judged = {profile: self._judged(profile) for profile in profiles.all}
+        services = services_with_picks(self._store, min(item.since for item in judged.values()))
+        by_service = {service: own for service in services if (own := judged[profiles.of(service)]).versions}
+        return VerdictsWanted(by_service, self._clock(), _EVERY_SESSION, stored_since)
+
+    def _start_batches(self, known: _Round, is_hurried: bool) -> list[Future[bool]]:
         began = self._store.settled_time()
-        pending = pending_verdicts(self._store, self._wanted(self._shard), size, shuffle=is_probing)
+        wanted = self._wanted(known.profiles, 0)
+        limited = self.over_budget(is_paced=not is_hurried)
+        by_endpoint = defaultdict(list)
+        for service in wanted.by_service:
+            settings = _settings(known.profiles.of(service))
+            key = settings.base_url, settings.model, settings.api_key, settings.concurrency
+            known.endpoints.setdefault(key, _Endpoint(settings))
+            by_endpoint[key].append(service)
+        started = []
+        for key, services in by_endpoint.items():
+            endpoint = known.endpoints[key]
+            endpoint.services = services
+            resume_at = endpoint.retry_after if is_hurried else endpoint.paused_until
+            if (endpoint.batch and not endpoint.batch.done()) or self._clock() < resume_at:
+                continue
+            allowed = {service: wanted.by_service[service] for service in services if service not in limited}
+            own = VerdictsWanted(allowed, wanted.now, self._shard, endpoint.judged_until)
+            # The watermark must not pass the transcripts of a service that was left out.
+            until = began if len(allowed) == len(services) else endpoint.judged_until
+            endpoint.batch = in_background(functools.partial(self._judge_a_batch, known.profiles, endpoint, own, until))
+            started.append(endpoint.batch)
+        return started
+
+    def _judge_a_batch(self, profiles: Profiles, endpoint: _Endpoint, wanted: VerdictsWanted, until: int) -> bool:
+        concurrency = endpoint.settings.concurrency
+        size: int
+        order: Order
+        if endpoint.failed_batches:  # Probe with one random transcript, in case only a few make the judge fail.
+            size, order = 1, "random"
+        elif any(_settings(profiles.of(service)).daily_tokens for service in wanted.by_service):
+            # The budget is checked between batches. What it pays for must be a random sample, or rates would be biased.
+            size, order = concurrency, "hash"
+        else:
+            size, order = concurrency * _CALLS_PER_THREAD, "newest"
+        endpoint.timeouts_in_a_row = 0
+        pending = pending_verdicts(self._store, wanted, size, order)
         transcripts = find_transcripts(self._store, {item.session_id for item in pending}, self._clock())
         readable = [item for item in pending if item.key in transcripts]
 
-        with ThreadPoolExecutor(self._settings.concurrency) as pool:
-            answers = pool.map(lambda item: self._judge_one(transcripts[item.key], item.criterion), readable)
-            rows = [row for row in answers if row]
+        def judge(item: PendingVerdict) -> JudgementRow | None:
+            return self._judge_one(profiles.of(item.service), endpoint, transcripts[item.key], item.criterion)
+
+        with ThreadPoolExecutor(concurrency) as pool:
+            rows = [row for row in pool.map(judge, readable) if row]
         self.tokens += sum(row.input_tokens + row.output_tokens for row in rows)
         self.cost += sum(row.cost for row in rows)
         write_judgements(self._store, rows)
 
-        has_caught_up = not is_probing and len(pending) < size and len(rows) == len(pending)
-        if has_caught_up:
-            self._judged_until[self._shard] = began
-        self._set_backoff(has_failed=bool(readable) and not rows)
+        if order != "random" and len(pending) < size and len(rows) == len(pending):
+            endpoint.judged_until = until
+        self._set_backoff(endpoint, has_failed=bool(readable) and not rows)
         return bool(rows)
 
-    def _batch_size(self) -> int:
-        if self._settings.daily_tokens:  # The budget is checked between batches, so they are kept small.
-            return self._settings.concurrency
-        return self._settings.concurrency * _CALLS_PER_THREAD
-
-    def _set_backoff(self, has_failed: bool) -> None:
+    def _set_backoff(self, endpoint: _Endpoint, has_failed: bool) -> None:
         pause = 0.0
         if has_failed:
-            self._failed_batches += 1
-            pause = min(_MAX_BACKOFF, 2.0 ** min(self._failed_batches, 10))
-            logger.warning("The judge is unavailable (%s); its work stays pending", self.problem)
+            endpoint.failed_batches += 1
+            pause = min(_MAX_BACKOFF, 2.0 ** min(endpoint.failed_batches, 10))
+            logger.warning("The judge is unavailable (%s); its work stays pending", endpoint.problem)
         else:
-            self._failed_batches = 0
-            self.problem = ""
-        self._paused_until = max(self._clock() + pause, self._retry_after)
+            endpoint.failed_batches = 0
+            endpoint.problem = ""
+        endpoint.paused_until = max(self._clock() + pause, endpoint.retry_after)
 
-    def _judge_one(self, transcript: TranscriptRow, criterion: str) -> JudgementRow | None:
+    def _judge_one(
+        self, profile: Profile, endpoint: _Endpoint, transcript: TranscriptRow, criterion: str
+    ) -> JudgementRow | None:
         """Return the verdict's row, or None if the judge is unavailable, which leaves the verdict pending."""
-        is_hung = self._timeouts_in_a_row >= self._settings.concurrency  # Each further call would wait as long.
-        if is_hung or self._clock() < self._retry_after:
+        is_hung = endpoint.timeouts_in_a_row >= endpoint.settings.concurrency  # Each further call would wait as long.
+        if is_hung or self._clock() < endpoint.retry_after:
             return None
-        session = with_own_names(transcript.session(), self._own_names, self._masker.hasher)
+        session = with_own_names(transcript.session(), profile.own_names, profile.masker.hasher)
         try:
-            judgement = self._judge.judge(criterion, session)
+            judgement = profile.judge.judge(criterion, session)
         except Unavailable as error:
-            self._note_unused(error.paid if isinstance(error, JudgeInterrupted) else [])
-            self.problem = str(error)
-            self._timeouts_in_a_row += self.problem.endswith("Timeout")
-            self._retry_after = max(self._retry_after, self._clock() + error.retry_after)
+            self._note_unused(transcript.service, error.paid if isinstance(error, JudgeInterrupted) else [])
+            endpoint.problem = str(error)
+            endpoint.timeouts_in_a_row += endpoint.problem.endswith("Timeout")
+            endpoint.retry_after = max(endpoint.retry_after, self._clock() + error.retry_after)
             return None
         except Exception as error:  # Left pending, it would be retried first for ever.
             logger.error(
                 "Judging %s of session %s failed: %s", criterion, transcript.session_id, describe_failure(error)
             )
             judgement = Judgement(scorer_raised(type(error).__name__))
-        self._timeouts_in_a_row = 0
-        return self._row(transcript, session, criterion, judgement)
+        endpoint.timeouts_in_a_row = 0
+        return self._row(profile, transcript, session, criterion, judgement)
 
-    def _note_unused(self, paid: list[Usage]) -> None:
-        rows = [UnusedCallRow(self._clock(), call.input_tokens, call.output_tokens, call.cost) for call in paid]
+    def _note_unused(self, service: str, paid: list[Usage]) -> None:
+        rows = [UnusedCallRow(service, self._clock(), *call) for call in paid]
         self.tokens += sum(row.input_tokens + row.output_tokens for row in rows)
         self.cost += sum(row.cost for row in rows)
         write_unused_calls(self._store, rows)
 
-    def _row(self, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement) -> JudgementRow:
+    def _row(
+        self, profile: Profile, transcript: TranscriptRow, session: Session, criterion: str, judgement: Judgement
+    ) -> JudgementRow:
         finding = judgement.finding
         position, blamed, _ = locate(finding, session.steps)
-        said = mask_or_withhold(self._masker.get(), transcript.session_id, finding.seen, transcript.fingerprints)
+        said = mask_or_withhold(profile.masker.get(), transcript.session_id, finding.seen, transcript.fingerprints)
         return JudgementRow(
             *transcript.key,
             revision=transcript.revision,
             criterion=criterion,
-            scorer_version=self.versions[criterion],
+            scorer_version=profile.judge.versions[criterion],
             status=finding.status,
             code=finding.code,
             step=finding.step,
@@ -227,5 +331,5 @@ class Judging:
             started_at=transcript.started_at,
             created_at=transcript.created_at,
             text_expires_at=transcript.expires_at,
-            expires_at=transcript.created_at + self._config.retention.numbers,
+            expires_at=transcript.created_at + profile.config.retention.numbers,
         )

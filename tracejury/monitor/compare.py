@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import numpy as np
+
 from alerts.compare import (
     Subgroups,
     allow_for_missing,
@@ -19,8 +21,9 @@ from alerts.evidence import CAN_HOLD, Comparison, Coverage, Method, P0Failures
 from alerts.notify.wording import GOOD_SHARE, time_text
 from alerts.standards import Standard, standards_of
 from alerts.stats.canary import side_by_side
+from alerts.stats.counts import Counts
 from alerts.stats.drift import LEAST_REFERENCE, episodes
-from alerts.stats.validity import CONVERSATION, segments_of, session_weight, topic_segments
+from alerts.stats.validity import CONVERSATION, has_moved, segments_of, session_weight, topic_segments
 from tracejury.monitor.diagnosis import Diagnoser, of_the_agent
 from tracejury.monitor.load import NO_END, WEEK, Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric, good_share_of
@@ -185,7 +188,12 @@ class Comparer:
         matching = view.matching(*self.pairing.arms_in_view(), ignored)
         candidate, baseline = side_by_side(*(matching.split(sample.counts)[0] for sample in sampler(view)))
         topics = self.deployment.topics_of(matching.strata)
-        return Subgroups(candidate, baseline, topic_segments(topics, candidate.stratum, self.deployment.topics.names))
+        sessions = [Counts.join(matching.split(view.sessions(arm))) for arm in self.pairing.arms_in_view()]
+        segments = [
+            segment._replace(unprompted=np.zeros(0)) if has_moved(segment, *sessions) else segment
+            for segment in topic_segments(topics, candidate.stratum, self.deployment.topics.names)
+        ]
+        return Subgroups(candidate, baseline, segments)
 
     def _before_and_after(self, blank: Comparison, metric: Metric, standard: Standard, sampler: _Sampler) -> Comparison:
         after, before = sampler(self.deployment)
@@ -214,7 +222,7 @@ class Comparer:
         if result.diagnosis:
             result.worse = result.diagnosis.cause == "agent"
             # A rise caused by the judge or the traffic mix is no trend.
-            result.leans = "worse" if result.worse and standard.trend_level else None
+            result.leans = "worse" if result.diagnosis.cause in ("agent", "unclear") and standard.trend_level else None
             result.since = candidate.first * 60.0
             result.proven_at = episode.alarm * 60.0
         return result

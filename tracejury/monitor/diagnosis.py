@@ -15,12 +15,12 @@ from alerts.stats.counts import Counts, Stratum
 from alerts.stats.drift import LEAST_REFERENCE, cause_of_rise, mix_or_rate
 from alerts.stats.validity import TOPIC, Segment, rose_most, segment_name, segments_of
 from ingest.model import Session, SessionKey
-from scorers.judges.judge import Judge
 from tracejury.common.background import in_background
 from tracejury.monitor.behaviour import compare_behaviour
 from tracejury.monitor.examples import last_day
 from tracejury.monitor.load import Arm, Deployment, Sample
 from tracejury.monitor.metrics import Metric
+from tracejury.profiles import Profile
 from tracejury.store.examples import most_failing_tool
 from tracejury.store.judgements import some_passed_sessions
 from tracejury.store.sessions import find_transcripts
@@ -46,9 +46,8 @@ class _Strata(NamedTuple):
 
 
 class Diagnoser:
-    def __init__(self, judge: Judge, concurrency: int, clock: Callable[[], float]) -> None:
-        self._judge = judge
-        self._concurrency = concurrency
+    def __init__(self, profile_of: Callable[[str], Profile], clock: Callable[[], float]) -> None:
+        self._profile_of = profile_of
         self._clock = clock
         self._rechecks: dict[tuple[Hashable, ...], Future[_Recheck]] = {}
 
@@ -80,8 +79,14 @@ class Diagnoser:
         )
         has_segments = any(value for stratum in deployment.strata for name, value in stratum if name == "segment")
         if cause == "agent" and not has_segments and (by_topic := _by_topic(deployment, metric, candidate, reference)):
-            strata = by_topic
-            cause = "traffic" if cause_of_rise(strata.before, strata.now) == "traffic" else cause
+            unprompted, strata = by_topic
+            if cause_of_rise(unprompted.before, unprompted.now) == "traffic":
+                return _of_the_traffic(unprompted)
+            if cause_of_rise(strata.before, strata.now) == "traffic":
+                found = _of_the_traffic(strata)
+                text = found.text.replace("The traffic changed", "The traffic or the agent changed")
+                doubt = "Those users named their topic only after the agent had spoken."
+                return Diagnosis(cause="unclear", text=f"{text} {doubt}", segment=found.segment)
         if cause == "agent":
             return _of_the_rates(deployment, candidate.arm, reference.arm, strata)
         return _of_the_traffic(strata) if cause else None
@@ -96,7 +101,9 @@ class Diagnoser:
         if key not in self._rechecks:
             sessions = self._passed_sessions(deployment, metric, reference)
             self._rechecks = {other: asking for other, asking in list(self._rechecks.items()) if other[0] == period}
-            self._rechecks[key] = in_background(functools.partial(self._ask_again, metric.name, sessions))
+            self._rechecks[key] = in_background(
+                functools.partial(self._ask_again, deployment.service, metric.name, sessions)
+            )
             return None
         asking = self._rechecks[key]
         if asking.done() and asking.exception():
@@ -104,9 +111,10 @@ class Diagnoser:
             return None
         return asking.result() if asking.done() else None
 
-    def _ask_again(self, criterion: str, sessions: list[Session]) -> _Recheck:
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            statuses = list(pool.map(lambda session: self._judge.judge(criterion, session).finding.status, sessions))
+    def _ask_again(self, service: str, criterion: str, sessions: list[Session]) -> _Recheck:
+        profile = self._profile_of(service)
+        with ThreadPoolExecutor(profile.config.judge.concurrency if profile.config.judge else 1) as pool:
+            statuses = list(pool.map(lambda session: profile.judge.judge(criterion, session).finding.status, sessions))
         return _Recheck(asked=len(statuses), now_failed=statuses.count("fail"))
 
     def _passed_sessions(self, deployment: Deployment, metric: Metric, arm: Arm) -> list[Session]:
@@ -136,10 +144,13 @@ def of_the_agent(
     return Diagnosis(cause="agent", text=" ".join(sentences), segment=segment, changed=changed)
 
 
-def _by_topic(deployment: Deployment, metric: Metric, candidate: Sample, reference: Sample) -> _Strata | None:
+def _by_topic(
+    deployment: Deployment, metric: Metric, candidate: Sample, reference: Sample
+) -> tuple[_Strata, _Strata] | None:
     """Return both periods' counts by topic, or None unless one set of topics has enough of each.
 
-    A topic that was read after the agent spoke may be the agent's doing, so all such sessions are one stratum.
+    A topic that was read after the agent spoke may be the agent's doing. So the first result has all such sessions in
+    one stratum, and the second has every session in its topic.
     """
     if not deployment.topics.learnt or metric.is_measured:
         return None
@@ -149,22 +160,20 @@ def _by_topic(deployment: Deployment, metric: Metric, candidate: Sample, referen
     sets, set_of = np.unique([topic.set for topic in topics], return_inverse=True)
     shared = np.minimum(*(np.bincount(set_of[counts.stratum], counts.units, len(sets)) for counts in (now, before)))
     chosen = (shared * (sets > 0)).argmax()
-    names = deployment.topics.names
-    labels, label_of = np.unique(
-        [names.get(topic.id, "(none)") if topic.is_unprompted else "(unclear)" for topic in topics], return_inverse=True
-    )
-    now, before = (
-        replace(counts, stratum=label_of[counts.stratum]).where(set_of[counts.stratum] == chosen)
-        for counts in (now, before)
-    )
-    if not sets[chosen] or before.total < LEAST_REFERENCE or 2 * now.total < candidate.counts.total:
+    now, before = (counts.where(set_of[counts.stratum] == chosen) for counts in (now, before))
+    is_enough = before.total >= LEAST_REFERENCE and 2 * now.total >= candidate.counts.total
+    if not (sets[chosen] and is_enough and now.scored and before.scored):
         return None
-    strata: list[Stratum] = [((TOPIC, str(label)),) for label in labels]
-    return (
-        _Strata(before, now, strata, segments_of(strata, now.stratum), "topics")
-        if now.scored and before.scored
-        else None
-    )
+
+    def labelled(names: list[str]) -> _Strata:
+        labels, label_of = np.unique(names, return_inverse=True)
+        strata: list[Stratum] = [((TOPIC, str(label)),) for label in labels]
+        earlier, later = (replace(counts, stratum=label_of[counts.stratum]) for counts in (before, now))
+        return _Strata(earlier, later, strata, segments_of(strata, later.stratum), "topics")
+
+    names = [deployment.topics.names.get(topic.id, "(none)") for topic in topics]
+    unprompted = [name if topic.is_unprompted else "(unclear)" for name, topic in zip(names, topics, strict=True)]
+    return labelled(unprompted), labelled(names)
 
 
 def _of_the_rates(deployment: Deployment, candidate: Arm, reference: Arm, strata: _Strata) -> Diagnosis:

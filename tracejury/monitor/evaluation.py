@@ -14,11 +14,7 @@ from clickhouse_connect.driver.exceptions import OperationalError
 
 from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
-from scorers.groups import rule_groups
-from scorers.judges.judge import Judge
-from scorers.rubric import Rubric
 from tracejury.common.background import in_background
-from tracejury.config import Config
 from tracejury.monitor.alert.drift import DriftAlerts
 from tracejury.monitor.alert.groups import Condition, report_conditions
 from tracejury.monitor.alert.health import check_evidence, check_traffic
@@ -31,13 +27,14 @@ from tracejury.monitor.metrics import Metric, calibrated_judges, metrics_of
 from tracejury.monitor.prediction import study
 from tracejury.monitor.releases import ReleaseReview, ReviewedRelease
 from tracejury.monitor.validity import MOST_LAG
+from tracejury.profiles import CurrentProfiles, Profiles
 from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.counts import CountCache, CountedDeployment, CountsDelta, counted_deployments, read_deltas
 from tracejury.store.examples import rule_failures_just_stored
 from tracejury.store.filters import DeploymentKey
 from tracejury.store.objects import UnitOfWork
 from tracejury.store.releases import Change, overrides_just_stored
-from tracejury.store.rollup import roll_up, roll_up_the_latest
+from tracejury.store.rollup import Counting, roll_up, roll_up_the_latest
 from tracejury.store.signals import OfflineScoreRow, SignalMeanings, offline_scores, signal_meanings
 
 logger = logging.getLogger(__name__)
@@ -52,31 +49,33 @@ _RETIRED = 3 * 86400  # Seconds without a session after which a deployment is ev
 class _SharedReads(NamedTuple):
     """Store reads that all deployments share within one evaluation."""
 
+    profiles: Profiles
     meanings: SignalMeanings
     calibrated: set[tuple[str, str]]
     offline_scores: dict[str, list[OfflineScoreRow]]
+
+    def counting(self, service: str) -> Counting:
+        profile = self.profiles.of(service)
+        return Counting(self.meanings(service), profile.groups, profile.config.retention.numbers)
 
 
 class Monitor:
     """Evaluator of all deployments. One full evaluation runs at a time, and each deployment has its own lock."""
 
     def __init__(
-        self, config: Config, store: Store, url: str, clock: Callable[[], float], lag: Callable[[], float]
+        self, current: CurrentProfiles, store: Store, url: str, clock: Callable[[], float], lag: Callable[[], float]
     ) -> None:
-        judge = Judge(config.judge, config.rubric)
-        self._config = config
+        self._current = current
         self._store = store
         self._url = url
         self._clock = clock
-        self._scorer_versions = Rubric(config.criteria).versions | judge.versions
-        self._diagnoser = Diagnoser(judge, config.judge.concurrency if config.judge else 1, clock)
-        self._p0_rules = [item.name for item in config.criteria if item.rule and item.priority == "P0"]
-        self._groups = rule_groups(config.rubric)
+        self._diagnoser = Diagnoser(lambda service: current().of(service), clock)
         self._lock = threading.Lock()
         self._caches: dict[DeploymentKey, CountCache] = {}
         self._deployment_locks: dict[DeploymentKey, threading.Lock] = defaultdict(threading.Lock)
         self._urgent_evaluations: dict[DeploymentKey, Future[None]] = {}
         self._triggers_seen: dict[DeploymentKey, set[Hashable]] = {}
+        self.evaluations = 0
         self._evaluated_at = 0.0
         self._evaluated_in_depth_at = 0.0
         self._flushed_at = 0.0
@@ -85,7 +84,7 @@ class Monitor:
         self._caught_up_at = math.inf
 
     def step(self) -> None:
-        if self._clock() - self._evaluated_at >= self._config.monitor.every:
+        if self._clock() - self._evaluated_at >= self._current().config.monitor.every:
             self.evaluate()
 
     def evaluate_urgent(self) -> None:
@@ -106,8 +105,11 @@ class Monitor:
         }
 
         triggers: dict[DeploymentKey, set[Hashable]] = defaultdict(set)
-        for failure in rule_failures_just_stored(self._store, self._p0_rules):
-            triggers[DeploymentKey(failure.service, failure.environment)].add(failure)
+        profiles = self._current()
+        p0s = {name for profile in profiles.all for name in profile.rules.versions if profile.priorities[name] == "P0"}
+        for failure in rule_failures_just_stored(self._store, list(p0s)):
+            if profiles.of(failure.service).priorities.get(failure.criterion) == "P0":
+                triggers[DeploymentKey(failure.service, failure.environment)].add(failure)
         for override in overrides_just_stored(self._store):
             triggers[DeploymentKey(override["service"], override["environment"])].add(override["written"])
         self._triggers_seen = {
@@ -123,7 +125,7 @@ class Monitor:
     def evaluate_deployment(self, key: DeploymentKey) -> None:
         """Update one deployment's counts, decisions and alerts. Blocks while another thread evaluates it."""
         shared = self._shared_reads()
-        roll_up_the_latest(self._store, key, shared.meanings(key.service), self._groups, self._config.retention.numbers)
+        roll_up_the_latest(self._store, key, shared.counting(key.service))
         own = [counted for counted in counted_deployments(self._store, key.service) if counted.key == key]
         for delta in self._deltas_of(own, afresh=False):
             self._evaluate(delta, shared, EvaluationTime(self._clock(), self._flushed_at, self._lag, in_depth=False))
@@ -145,7 +147,7 @@ class Monitor:
             self._note_lag(now, flush)
             shared = self._shared_reads()
             began = time.monotonic()
-            roll_up(self._store, shared.meanings, self._groups, self._config.retention.numbers)
+            roll_up(self._store, shared.counting)
             # An urgent evaluation may have read past these counts' timestamps.
             if time.monotonic() - began > IN_FLIGHT:
                 self._caches.clear()
@@ -162,6 +164,7 @@ class Monitor:
                     raise
                 except Exception as error:  # One deployment's failure must not stop the others.
                     logger.error("The evaluation of %r in %r failed: %s", *delta.counted.key, describe_failure(error))
+            self.evaluations += 1
             self._evaluated_at = now
             if in_depth:
                 self._evaluated_in_depth_at = now
@@ -176,14 +179,17 @@ class Monitor:
         self._lag = lag if lag > MOST_LAG or now - self._caught_up_at >= _STORED_WITHIN else None
 
     def _shared_reads(self) -> _SharedReads:
-        meanings = signal_meanings(self._store, self._config.all_signals)
-        return _SharedReads(meanings, calibrated_judges(self._store), offline_scores(self._store))
+        profiles = self._current()
+        meanings = signal_meanings(self._store, lambda service: profiles.of(service).config.all_signals)
+        return _SharedReads(profiles, meanings, calibrated_judges(self._store), offline_scores(self._store))
 
     def _deltas_of(self, counted: list[CountedDeployment], afresh: bool) -> Iterator[CountsDelta]:
         for at in range(0, len(counted), _READ_AT_ONCE):
             caches = {item: None if afresh else self._caches.get(item.key) for item in counted[at : at + _READ_AT_ONCE]}
             sinces = {item: cache.read_until if cache else 0 for item, cache in caches.items()}
-            yield from read_deltas(self._store, sinces, window_of(self._config.monitor)).values()
+            yield from read_deltas(
+                self._store, sinces, lambda service: window_of(self._current().of(service).config.monitor)
+            ).values()
 
     def _updated_cache(self, delta: CountsDelta) -> tuple[CountedDeployment, CountCache]:
         """Apply a delta to its deployment's cache, reading it again if another thread has updated the cache since."""
@@ -203,20 +209,26 @@ class Monitor:
         with self._deployment_locks[key]:
             counted, cache = self._updated_cache(delta)
             unit_of_work = UnitOfWork(self._store, key, (EVALUATION_SCOPE, *key), (STUDY_SCOPE, *key))
-            deployment = Deployment(self._store, unit_of_work, counted, cache, self._config.monitor, self._url, when)
-            metrics = metrics_of(self._config, self._scorer_versions, shared.meanings(key.service), shared.calibrated)
+            profile = shared.profiles.of(key.service)
+            deployment = Deployment(self._store, unit_of_work, counted, cache, profile.config.monitor, self._url, when)
+            metrics = metrics_of(profile.config, profile.versions, shared.meanings(key.service), shared.calibrated)
             changes = deployment.declared_changes()
             offline = shared.offline_scores.get(key.service, [])
             try:
                 reviewed = ReleaseReview(deployment, metrics, changes, self._diagnoser, offline).review_all()
-                self._alert(deployment, metrics, changes, reviewed)
+                self._alert(deployment, metrics, changes, reviewed, profile.assembly.idle)
                 if when.in_depth and deployment.traffic:
                     self._study(deployment, metrics)
             finally:
                 unit_of_work.save()
 
     def _alert(
-        self, deployment: Deployment, metrics: list[Metric], changes: list[Change], reviewed: list[ReviewedRelease]
+        self,
+        deployment: Deployment,
+        metrics: list[Metric],
+        changes: list[Change],
+        reviewed: list[ReviewedRelease],
+        idle: float,
     ) -> None:
         incidents = IncidentTracker(deployment.unit_of_work, deployment.now, EVALUATION_SCOPE, *deployment.key)
         conditions: list[Condition] = []
@@ -227,7 +239,7 @@ class Monitor:
         for release, _ in reviewed:
             drift.check(release)
         check_evidence(deployment, metrics, incidents)
-        check_traffic(deployment, self._config.sessions.idle, incidents)
+        check_traffic(deployment, idle, incidents)
         incidents.settle()
 
     def _study(self, deployment: Deployment, metrics: list[Metric]) -> None:

@@ -131,8 +131,8 @@ def _held(ruling: Ruling, release: Release) -> Explanation:
             why = f"it {overall} better than {other} on {first.metric} overall, but is worse in {_segments(first)}"
         case "prompted_topic":
             why = (
-                f"it is worse than {other} on {names}, but those users named their topic only after the agent had"
-                " spoken, so the release may just have moved hard sessions there"
+                f"it is worse than {other} on {names}, but it may just have moved hard sessions there: the topic's"
+                " share differs, or those users named it only after the agent had spoken"
             )
         case "missing":
             why = f"it is worse than {other} on {names}, so results are missing that might count against it"

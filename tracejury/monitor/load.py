@@ -138,7 +138,7 @@ class Deployment:
         elif self._by_topic:
             return self._by_topic
         window = self.last - max(known_from, self.first)
-        cache.add(read_deltas(self.store, {self._counted: cache.read_until}, window, by_topic=True)[self.key])
+        cache.add(read_deltas(self.store, {self._counted: cache.read_until}, lambda _: window, by_topic=True)[self.key])
         self._by_topic = Deployment(
             self.store, self.unit_of_work, self._counted, cache, self.config, self._url, self._time
         )

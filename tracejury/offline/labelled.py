@@ -13,7 +13,7 @@ from samplers.names import with_own_names, without_hashes
 from samplers.risk import is_high_risk
 from scorers.config import Criterion
 from scorers.judges.judge import Judge
-from scorers.versions import fingerprint
+from scorers.versions import fingerprint, label_version
 from tracejury.common.errors import UserError
 from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
@@ -59,8 +59,12 @@ def read_cases(
 
 def _from_store(criterion: Criterion, config: Config, folder: Path) -> list[LabelledCase]:
     with open_store(config, folder) as store:
-        reviewed = reviewed_items(store, [criterion], {}, "", time.time())
-        own = {item: found for item, found in reviewed.items() if item.criterion == criterion.name}
+        reviewed = reviewed_items(store, config, lambda _: {}, "", time.time())
+        own = {
+            item: found
+            for item, found in reviewed.items()
+            if item.criterion == criterion.name and found.first.rubric_version == label_version(criterion)
+        }
         labelled = labelled_sessions(store, own, time.time())
     hasher = stored_hasher(config.deidentify, folder)
     cases = []

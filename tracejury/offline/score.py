@@ -60,9 +60,11 @@ class _Summary:
 def score(inputs: Inputs, config: Config, as_json: bool) -> None:
     scorer = Scorer(config)
     summary = _Summary()
-    for scored in scorer.each(lambda session: scorer.score(session, as_json), read_sessions(inputs, config)):
+    for scored in scorer.each(
+        lambda session: scorer.of(session.key.service).score(session, as_json), read_sessions(inputs, config)
+    ):
         statuses = {verdict.criterion: verdict.finding.status for verdict in scored.verdicts}
-        total, passed = session_score(config.rubric, statuses)
+        total, passed = session_score(config.of(scored.session.key.service).rubric, statuses)
         summary.add(scored, passed)
         if as_json:
             print(orjson.dumps(_as_object(scored, total, passed)).decode())
@@ -78,11 +80,11 @@ def score(inputs: Inputs, config: Config, as_json: bool) -> None:
 
 def show_evidence(inputs: Inputs, config: Config) -> None:
     """Print the exact prompts that the judges would get, without calling any."""
-    criteria = [criterion for criterion in config.rubric if criterion.judge] or list(BUILT_IN_JUDGED)
     scorer = Scorer(config)
     for session in read_sessions(inputs, config):
-        masked = scorer.masked(session, []).session
-        for criterion in criteria:
+        own = scorer.of(session.key.service)
+        masked = own.masked(session, []).session
+        for criterion in [criterion for criterion in own.criteria if criterion.judge] or BUILT_IN_JUDGED:
             for _, evidence in slices(criterion, masked):
                 print(f"######## {session.key.id}: {criterion.name}")
                 if not (evidence and criterion.judge):

@@ -1,9 +1,10 @@
 """The pipeline's assembly, rules, masking and judges, run in memory with no log or store."""
 
+import functools
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -37,13 +38,22 @@ def read_sessions(inputs: Inputs, config: Config) -> Iterator[Session]:
     return (session for _, session, _ in read_with_rows(inputs, config))
 
 
-def read_with_rows(inputs: Inputs, config: Config) -> Iterator[tuple[str, Session, Conversation | None]]:
+def read_with_rows(
+    inputs: Inputs, config: Config, also_kept: Sequence[str] = ()
+) -> Iterator[tuple[str, Session, Conversation | None]]:
     """Yield (location, session, chat-format row or None).
 
     Conversations are streamed. OTLP sessions come last, since their spans may be spread over all the files.
+    `also_kept` names further attributes to keep.
     """
     now = time.time()
-    exports = Assembler(config.assembly.model_copy(update={"max_open": sys.maxsize}))
+
+    @functools.cache
+    def assembly_of(service: str) -> SessionsConfig:
+        own = config.of(service).assembly
+        return own.model_copy(update={"keep_attributes": (*own.keep_attributes, *also_kept)})
+
+    exports = Assembler(SessionsConfig(max_open=sys.maxsize), config_of=assembly_of)
     for where, item in inputs:
         if isinstance(item, Conversation):
             yield where, session_of_conversation(item), item
@@ -86,6 +96,8 @@ class Scored:
 
 class Scorer:
     def __init__(self, config: Config) -> None:
+        self.config = config
+        self._variants = {id(config): self}
         self._hasher = local_hasher(config.deidentify)
         self._masker = LazyMasker(config.deidentify.model_copy(update={"store_text": True}), self._hasher, quiet=True)
         self._background = Background(config.own_names)
@@ -94,6 +106,13 @@ class Scorer:
         self.judge = Judge(config.judge, config.rubric)
         self._concurrency = config.judge.concurrency if config.judge else 1
         self._outages = 0
+
+    def of(self, service: str) -> "Scorer":
+        """Return the scorer with a service's own settings."""
+        config = self.config.of(service)
+        if id(config) not in self._variants:
+            self._variants[id(config)] = Scorer(config)
+        return self._variants[id(config)]
 
     def masked(self, session: Session, verdicts: list[Verdict]) -> Scored:
         session_id = self._hasher.session_id(session.key.id)

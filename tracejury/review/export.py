@@ -43,7 +43,7 @@ def exported(store: Store, config: Config, kind: ExportKind, service: str, now: 
     """Return an export's rows, in a stable order so that two exports can be diffed."""
     if kind == "cases":
         return [_case_row(store, case) for case in stored_cases(store, service)]
-    reviewed = reviewed_items(store, config.rubric, {}, service, now)
+    reviewed = reviewed_items(store, config, lambda _: {}, service, now)
     labelled = labelled_sessions(store, reviewed, now)
     if kind == "labels":
         return [_label_row(item) for item in labelled]

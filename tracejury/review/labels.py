@@ -1,12 +1,13 @@
 """Reviewers' labels that still count. A label is tied to one wording of its criterion and one revision of a session."""
 
+import functools
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from scorers.config import Criterion
 from scorers.versions import label_version
+from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.labels import (
     LabelledItem,
@@ -65,7 +66,7 @@ def called_failures(labels: Iterable[LabelRow]) -> set[LabelledItem]:
 
 
 def reviewed_items(
-    store: Store, criteria: Sequence[Criterion], scorer_versions: Mapping[str, str], service: str, now: float
+    store: Store, config: Config, versions_of: Callable[[str], Mapping[str, str]], service: str, now: float
 ) -> ReviewedItems:
     """Return the labelled items of a service, or of all for "". Labels of criteria no longer in the config are kept."""
     labels = stored_labels(store, service)
@@ -74,19 +75,23 @@ def reviewed_items(
     verdicts = verdicts_of_the_labelled(store, service)
     revisions = revisions_of_the_labelled(store, service, now)
     found = {}
-    for item, rows in _standing(labels, criteria).items():
-        scorer_version = scorer_versions.get(item.criterion, "")
+    for item, rows in _standing(labels, config).items():
+        scorer_version = versions_of(item.session.service).get(item.criterion, "")
         at_the_time = next((row.verdict for row in rows if row.scorer_version == scorer_version), "")
         verdict = verdicts.get(VerdictKey(item, rows[0].revision, scorer_version), at_the_time)
         found[item] = Reviewed(rows, verdict, revisions.get(item.session, 0))
     return found
 
 
-def _standing(labels: Iterable[LabelRow], criteria: Sequence[Criterion]) -> dict[LabelledItem, list[LabelRow]]:
-    questions = {criterion.name: label_version(criterion) for criterion in criteria}
+def _standing(labels: Iterable[LabelRow], config: Config) -> dict[LabelledItem, list[LabelRow]]:
+
+    @functools.cache
+    def questions(service: str) -> dict[str, str]:
+        return {criterion.name: label_version(criterion) for criterion in config.of(service).rubric}
+
     by_item = defaultdict(list)
     for row in labels:
-        if questions.get(row.criterion, row.rubric_version) == row.rubric_version:
+        if questions(row.service).get(row.criterion, row.rubric_version) == row.rubric_version:
             by_item[row.item].append(row)
     standing = {}
     for item, rows in by_item.items():

@@ -93,7 +93,7 @@ class _Sightings:
 
 
 def find_problems(store: Store, config: Config, scorers: Scorers, period: Period) -> list[Problem]:
-    """Return the period's problems, largest first, with closed and ignored ones last."""
+    """Return the period's problems, largest first, with causes before outcomes, and closed and ignored ones last."""
     traffic = sessions_by_bucket(store, period)
     decided = decided_by_bucket(store, period, scorers)
     states = {state.id: state for state in objects.every(store, ProblemState, *period.deployment)}
@@ -184,8 +184,14 @@ def _problem(cause: Cause, found: _Sightings, traffic: dict[int, int], noted: Pr
     )
 
 
-def _rank(problem: Problem) -> tuple[bool, float, int, str]:
-    return problem.state in ("closed", "ignored"), -problem.sessions, -sum(problem.offline.values()), problem.id
+def _rank(problem: Problem) -> tuple[bool, bool, float, int, str]:
+    return (
+        problem.state in ("closed", "ignored"),
+        problem.is_outcome,
+        -problem.sessions,
+        -sum(problem.offline.values()),
+        problem.id,
+    )
 
 
 def _trend(cases: Counter[int], traffic: dict[int, int]) -> dict[float, float]:

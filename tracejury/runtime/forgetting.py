@@ -13,6 +13,7 @@ from tracejury.store.erasure import (
     marked_sessions,
     wait_for_replaced_files,
 )
+from tracejury.topics.erasure import remove_erased
 from tracejury.worker.pipeline import Pipeline
 
 
@@ -40,6 +41,7 @@ def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | 
 
     marks |= mark_sessions(store, hasher, marked_sessions(store, marks), now)  # Sessions linked to their traces.
     delete_sessions(store, marks, on_every_replica=True)
+    remove_erased(store)
     wait_for_replaced_files(store)
     # An open trace may be marked both by its conversation and by itself.
     return len({(key.service, frozenset(traces) or key.id) for key, traces in sessions.items()})

@@ -54,7 +54,7 @@ class Loops:
     def step_seconds(self) -> dict[str, float]:
         """Return how long each loop has been in its current step."""
         now = self._clock()
-        return {name: now - (heartbeat.step_began or now) for name, heartbeat in self._heartbeats.items()}
+        return {name: now - (heartbeat.step_began or now) for name, heartbeat in list(self._heartbeats.items())}
 
     def stuck(self) -> dict[str, str]:
         """Return a message for each loop that has stopped, or has completed no step within its timeout."""

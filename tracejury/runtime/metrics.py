@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 from prometheus_client.core import Metric as PrometheusMetric
 from prometheus_client.registry import Collector
 
@@ -46,11 +46,15 @@ class ProcessMetrics(Collector):
         for name, seconds in intake.loops.step_seconds().items():
             steps.add_metric([name], seconds)
         yield steps
+        yield _gauge("config_last_reload_successful", "0 while the config file is invalid", not intake.reloaded.error)
+        yield _gauge("config_last_reload_success_timestamp_seconds", "When the config was loaded", intake.reloaded.at)
+        yield _gauge("config_restart_required", "Changed keys that need a restart", len(intake.reloaded.needs_restart))
         if isinstance(intake.log, EmbeddedLog):
             yield _gauge("log_bytes", "Size of the embedded log", intake.log.size)
         if intake.roles.only_receives:
             return
         service = cast("Service", intake)
+        yield InfoMetricFamily("tracejury_config", "The config in force", {"hash": service.profiles.fingerprint})
         yield _gauge("lag_seconds", "How far the workers are behind the log", service.log.lag())
         if "worker" in service.roles:
             yield from _worker_metrics(service)
@@ -75,6 +79,9 @@ def _judge_metrics(service: "Service") -> Iterator[PrometheusMetric]:
     yield _counter("judge_cost", "Their cost, by judge.price", service.judging.cost)
     with contextlib.suppress(Exception):  # The other metrics matter most while the store is down.
         yield _gauge("judge_backlog", "Verdicts that are pending", service.judging.count_pending())
+        yield _gauge(
+            "judge_services_over_budget", "Services whose verdicts wait for budget", len(service.held_by_budget())
+        )
 
 
 def _monitor_metrics(service: "Service") -> Iterator[PrometheusMetric]:
@@ -86,6 +93,8 @@ def _monitor_metrics(service: "Service") -> Iterator[PrometheusMetric]:
             "verdicts_refused", "Verdicts that the export's endpoint would not take", service.exporter.refused
         )
     yield _labelled_counter("delivery_failures", "Failed attempts to deliver an alert", "format", failures)
+    with contextlib.suppress(Exception):  # As above.
+        yield from service.quality.collect(service.monitor.evaluations)
 
 
 def _gauge(name: str, meaning: str, value: float) -> PrometheusMetric:

@@ -1,6 +1,7 @@
 """The full service: its store, worker, judge and monitor, and the loops of those among its roles."""
 
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -15,21 +16,21 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError,
 
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
-from scorers.causes import blame_ranks
-from scorers.rubric import Rubric
 from tracejury.common.encoders import Encoders
 from tracejury.common.errors import NotReady, UserError
-from tracejury.common.masking import LazyMasker
 from tracejury.config import Config
+from tracejury.config.loading import ConfigFile
 from tracejury.judging.backlog import Judging
 from tracejury.judging.export import Exporter
-from tracejury.monitor.alert.health import Health
+from tracejury.monitor.alert.health import Health, budget_notice
 from tracejury.monitor.alert.outbox import Outbox
 from tracejury.monitor.coverage import GapWarnings
 from tracejury.monitor.evaluation import Monitor
+from tracejury.profiles import Profile, Profiles
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.runtime.intake import Intake
+from tracejury.runtime.quality import QualityMetrics
 from tracejury.runtime.roles import EVERY_ROLE, Roles
 from tracejury.store import objects
 from tracejury.store.audit import AuditRow, Logout, write_audit
@@ -61,67 +62,89 @@ class Service(Intake):
         clock: Callable[[], float] = time.time,
         roles: Roles = EVERY_ROLE,
         store: Store | None = None,
+        file: ConfigFile | None = None,
     ) -> None:
-        super().__init__(config, folder, clock, roles)
+        super().__init__(config, folder, clock, roles, file)
         self.url = str(config.alerts.public_url or url).rstrip("/")
         self.hasher = stored_hasher(config.deidentify, folder)
-        self.masker = LazyMasker(config.deidentify, self.hasher)
         self.store = store or self._open_store(folder)
+        self.profiles = Profiles(config, self.hasher)
+        self.outboxes: list[Outbox] = []
+        self.exporter: Exporter | None = None
+        self._is_started = False
+        self._follow(config)
         self.markers = CrashMarkers(_markers_folder(config, folder, roles))
         self.watchdog = Watchdog(self.markers)
+
+        def current() -> Profiles:
+            return self.profiles
+
         encoders = Encoders()
-        self.pipeline = Pipeline(config, self.log, self.store, self.masker, encoders, self.markers, clock)
-        self.judging = Judging(
-            config, self.store, self.masker, clock, shard=Shard(roles.judge_number, roles.judge_count)
-        )
-        self.monitor = Monitor(config, self.store, self.url, clock, self.log.lag)
-        self.topics = TopicUpkeep(config, self.store, encoders, self.judging.name_topic, self.url, clock)
-        self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue)
-        self.outboxes = [Outbox(webhook, self.store, clock) for webhook in config.alerts.webhooks]
-        self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
+        self.pipeline = Pipeline(current, self.log, self.store, encoders, self.markers, clock)
+        self.judging = Judging(current, self.store, clock, Shard(roles.judge_number, roles.judge_count))
+        self.monitor = Monitor(current, self.store, self.url, clock, self.log.lag)
+        self.topics = TopicUpkeep(current, self.store, encoders, self.judging.name_topic, self.url, clock)
+        self.health = Health(self.store, clock, self.log.lag, self.judging.count_overdue, self.held_by_budget)
+        self.quality = QualityMetrics(self.store, current, clock)
+        self.process = f"{socket.gethostname()}, process {os.getpid()}"
         self._had_conditions = False
-        self.scorer_versions = Rubric(config.criteria).versions | self.judging.versions
-        scored = [criterion for criterion in config.rubric if criterion.name in self.scorer_versions]
-        self._blame_ranks = blame_ranks(scored)
         self._gap_warnings = GapWarnings(self.store)
-        unscored = [criterion.name for criterion in config.criteria if criterion.name not in self.scorer_versions]
-        if unscored:
-            logger.warning("No `judge` is configured, so these criteria are not scored: %s", ", ".join(unscored))
 
     def start(self) -> None:
         super().start()
+        self._is_started = True
         self.loops.start("condition report", self.report_conditions, pause=REPORT_EVERY)
         if "worker" in self.roles:
             self.topics.start_loading()
             self.loops.start("pipeline", self.pipeline.step, pause=0.05)
             self.loops.start("watchdog", self.watchdog.step_and_arm, pause=WATCHDOG_INTERVAL)
         if "judge" in self.roles:
-            self.loops.start("judge", self.judging.step, pause=2, timeout=self.judging.longest_step)
+            longest = max(own.judge.timeout if own.judge else 0 for own in self.config.variants)
+            self.loops.start("judge", self.judging.step, pause=2, timeout=max(1800, 30 * longest))
         if "monitor" in self.roles:
             self._start_the_monitor()
 
+    def profile(self, service: str) -> Profile:
+        return self.profiles.of(service)
+
     def scorers(self, service: str) -> Scorers:
-        signals = signal_meanings(self.store, self.config.all_signals)(service)
-        return Scorers(self.scorer_versions, self._blame_ranks, signals, self.config.outcomes)
+        profile = self.profile(service)
+        signals = signal_meanings(self.store, lambda _: profile.config.all_signals)(service)
+        return Scorers(profile.versions, profile.blame_ranks, signals, profile.config.outcomes)
 
     def report_conditions(self) -> None:
-        stuck = self.stuck_parts()
-        problem = self.judging.problem or ""
-        if stuck or problem or self._had_conditions:
-            process = f"{socket.gethostname()}, process {os.getpid()}"
-            conditions = ProcessConditions(process=process, by_part=stuck, judge_problem=problem, at=self.clock())
-            objects.put(self.store, conditions, process)
-        self._had_conditions = bool(stuck or problem)
+        conditions = ProcessConditions(
+            process=self.process,
+            by_part=self.stuck_parts(),
+            judge_problems=self.judging.problems,
+            config=self.profiles.fingerprint,
+            config_problem=self.reloaded.problem,
+            at=self.clock(),
+        )
+        # Only a server has other processes to compare configs with.
+        is_needed = bool(conditions.by_part or conditions.judge_problems or self.config.store.url)
+        if is_needed or self._had_conditions:
+            objects.put(self.store, conditions, self.process)
+        self._had_conditions = is_needed
 
-    def judge_problem(self) -> str:
-        """Return why the judge is not answering, or "". The judge role may run in another process."""
-        if "judge" in self.roles:
-            return self.judging.problem or ""
-        return max((other.judge_problem for other in present_conditions(self.store, self.clock())), default="")
+    def other_processes(self) -> list[ProcessConditions]:
+        return [other for other in present_conditions(self.store, self.clock()) if other.process != self.process]
+
+    def held_by_budget(self) -> set[str]:
+        """Return the services that have verdicts pending, and no budget for them now."""
+        pending = self.judging.pending()
+        return self.judging.over_budget(pending, is_paced=True) & {count.service for count in pending}
+
+    def judge_condition(self, service: str) -> str:
+        """Return a sentence on why a service gets no verdicts, or "". The judge role may run in another process."""
+        problems = [self.judging.problems, *(other.judge_problems for other in self.other_processes())]
+        if problem := max(own.get(service, "") for own in problems):
+            return f"The judge is not answering: {problem}."
+        return budget_notice(service) if service in self.held_by_budget() else ""
 
     def stuck_parts(self) -> dict[str, str]:
         stuck = super().stuck_parts()
-        if self.masker.problem:  # Both wait for the name model, which may be a long download.
+        if self.profiles.default.masker.problem:  # Both wait for the name model, which may be a long download.
             stuck = {name: text for name, text in stuck.items() if name not in ("pipeline", "judge")}
         if problem := self.pipeline.isolation.problem:
             stuck["worker"] = f"The worker has stopped skipping. {problem}"
@@ -134,7 +157,7 @@ class Service(Intake):
         """
         if stuck := self.stuck_parts():
             return " ".join(stuck.values())
-        return self.masker.problem if "worker" in self.roles or "judge" in self.roles else ""
+        return self.profiles.default.masker.problem if "worker" in self.roles or "judge" in self.roles else ""
 
     def accepts_login(self, login_id: str) -> bool:
         try:
@@ -151,7 +174,7 @@ class Service(Intake):
         self._gap_warnings.log_new()
         self._wait_for_the_judge()
         if "monitor" in self.roles:
-            self.topics.step(wait=True)
+            self.topics.step(is_flush=True)
             self.monitor.evaluate(flush=True)
             self.health.step()
             self.deliver_alerts()
@@ -164,15 +187,62 @@ class Service(Intake):
         """Erase a subject in every service, by its raw or its stored id, and return the number of sessions erased."""
         subject = Subject(kind, stored_id(self.store, self.hasher, kind, given_id))
         self.audit(actor, f"forget_{kind}", subject.stored_id)
-        erased = forget(
-            subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock()
-        )
-        with self.topics.lock:
-            remove_erased(self.store)
-        return erased
+        return forget(subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock())
 
     def audit(self, actor: str, action: str, subject: str) -> None:
         write_audit(self.store, AuditRow(self.clock(), actor, action, subject))
+
+    def _apply(self, config: Config) -> None:
+        profiles = Profiles(config, self.hasher, (profile.masker for profile in self.profiles.all))
+        if not self.profiles.default.masker.problem:
+            profiles.default.masker.get()  # So that `/readyz` does not fail meanwhile.
+        self._follow(config)
+        self.config, self.profiles = config, profiles
+
+    def _follow(self, config: Config) -> None:
+        """Bring the webhooks and the export into line with a config, and warn of criteria that cannot be scored."""
+        earlier = self.outboxes
+        self.outboxes = [
+            next((outbox for outbox in earlier if outbox.webhook == webhook), None)
+            or Outbox(webhook, self.store, self.clock)
+            for webhook in config.alerts.webhooks
+        ]
+        if not self.exporter or config.export_verdicts != self.config.export_verdicts:
+            self.exporter = Exporter(config.export_verdicts, self.store) if config.export_verdicts else None
+        if self._is_started and "monitor" in self.roles:
+            self._start_deliveries()
+        unscored = {
+            item.name
+            for own in config.variants
+            for item in own.criteria
+            if item.judge and not (own.judge or item.judge.nli)
+        }
+        if unscored:
+            logger.warning(
+                "No `judge` is configured, so these criteria are not scored: %s", ", ".join(sorted(unscored))
+            )
+
+    def _note_reload(self, actor: str) -> None:
+        with contextlib.suppress(ClickHouseError):  # The log has it too, and an outage must not undo a reload.
+            self.audit(
+                actor,
+                "reload_refused" if self.reloaded.error else "reload",
+                f"{self.process}: {self.profiles.fingerprint}",
+            )
+
+    def _start_deliveries(self) -> None:
+        """Start a loop for each place in the list of webhooks that has none. A reload may lengthen the list."""
+
+        def deliver(place: int) -> None:
+            for outbox in self.outboxes[place : place + 1]:
+                outbox.step()
+
+        for place in range(len(self.outboxes)):
+            if (name := f"delivery to webhook {place + 1}") not in self.loops.step_seconds():
+                self.loops.start(name, functools.partial(deliver, place), pause=1, timeout=900)
+
+    def _prune(self) -> None:
+        prune_objects(self.store, self.clock(), max(own.retention.numbers for own in self.config.variants))
 
     def _start_the_monitor(self) -> None:
         start = self.loops.start
@@ -182,16 +252,13 @@ class Service(Intake):
         start("coverage check", self._gap_warnings.log_new, pause=60)
         start("erasure check", self._finish_erasures, pause=300)
         start("topic upkeep", self.topics.step, pause=self.config.monitor.every, timeout=900)
-        start("pruning", lambda: prune_objects(self.store, self.clock(), self.config.retention.numbers), pause=6 * 3600)
-        for number, outbox in enumerate(self.outboxes, 1):
-            start(f"delivery to webhook {number}", outbox.step, pause=1, timeout=900)
-        if self.exporter:
-            start("verdict export", self.exporter.step, pause=10, timeout=1800)
+        start("pruning", self._prune, pause=6 * 3600)
+        start("verdict export", lambda: bool(self.exporter and self.exporter.step()), pause=10, timeout=1800)
+        self._start_deliveries()
 
     def _finish_erasures(self) -> None:
         finish_recent_erasures(self.store, self.hasher, self.clock())
-        with self.topics.lock:
-            remove_erased(self.store)
+        remove_erased(self.store)
 
     def _open_store(self, folder: Path) -> Store:
         if not self.config.store.url:
@@ -214,11 +281,12 @@ class Service(Intake):
     def _wait_for_the_judge(self) -> None:
         timeout = _FLUSH_TIMEOUT
         while timeout > 0:
-            pending = self.judging.count_pending()
-            if not pending or self.judging.is_over_budget():
+            counts = self.judging.pending()
+            pending = sum(count.total for count in counts)
+            if {count.service for count in counts} <= self.judging.over_budget(counts):
                 return
             began = time.monotonic()
-            has_judged = "judge" in self.roles and self.judging.step(skip_backoff=True)
+            has_judged = "judge" in self.roles and self.judging.step(is_hurried=True)
             if has_judged or self.judging.count_pending() < pending:
                 continue
             self.loops.sleep(0.5)

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -166,9 +166,9 @@ def counted_deployments(store: Store, service: str = "") -> list[CountedDeployme
 
 
 def read_deltas(
-    store: Store, sinces: Mapping[CountedDeployment, int], window: int, by_topic: bool = False
+    store: Store, sinces: Mapping[CountedDeployment, int], window_of: Callable[[str], int], by_topic: bool = False
 ) -> dict[DeploymentKey, CountsDelta]:
-    """Read each deployment's delta since its own time, within `window` minutes of its latest session.
+    """Read each deployment's delta since its own time, within its service's window of minutes.
 
     Topics are summed over unless `by_topic`, since they multiply the rows and most tests must not adjust for them.
     """
@@ -177,7 +177,7 @@ def read_deltas(
     wanted = {
         "services": [counted.service for counted in sinces],
         "environments": [counted.environment for counted in sinces],
-        "firsts": [counted.last - window for counted in sinces],
+        "firsts": [counted.last - window_of(counted.service) for counted in sinces],
         "sinces": list(sinces.values()),
     }
     # The minutes are read first. One that is rebuilt between the two queries is then known by its rows.

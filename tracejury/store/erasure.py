@@ -161,4 +161,4 @@ def wait_for_replaced_files(store: Store) -> None:
 
 
 def _replaced_files(store: Store) -> set[tuple[str, str]]:
-    return {(row["table"], row["name"]) for row in store.rows(_REPLACED_FILES, tables=list(_BY_SESSION))}
+    return {(row["table"], row["name"]) for row in store.rows(_REPLACED_FILES, tables=[*_BY_SESSION, "record_rows"])}

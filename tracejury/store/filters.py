@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from alerts.config import MEASURED_SIGNALS, SignalConfig
+from alerts.config import SignalConfig
 
 _IDS_PER_QUERY = 2000  # A server limits the length of a parameter.
 
@@ -83,9 +83,8 @@ def bad_ranges(signals: Mapping[str, SignalConfig]) -> dict[str, list[Any]]:
 
 
 def signals_with_thresholds(signals: Mapping[str, SignalConfig]) -> dict[str, SignalConfig]:
-    """Return the signals whose values are good or bad. Latency and tokens go into histograms instead."""
-    posted = {name: signal for name, signal in signals.items() if name not in MEASURED_SIGNALS}
-    return {name: signal for name, signal in posted.items() if signal.threshold is not None}
+    """Return the signals whose values are good or bad. Latency and tokens are so only if the config sets a limit."""
+    return {name: signal for name, signal in signals.items() if signal.threshold is not None}
 
 
 def batches(ids: Collection[str], size: int = _IDS_PER_QUERY) -> Iterator[list[str]]:

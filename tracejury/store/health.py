@@ -16,7 +16,9 @@ class ProcessConditions(StoredObject):
 
     process: str
     by_part: dict[str, str]
-    judge_problem: str = ""  # Why its judge is not answering.
+    judge_problems: dict[str, str] = {}  # Why its judge is not answering, by service.
+    config: str = ""  # `Profiles.fingerprint`.
+    config_problem: str = ""  # Why its config file is not wholly in force.
     at: float
 
 

@@ -28,7 +28,7 @@ class Incident(StoredObject):
     @classmethod
     def upgrade(cls, body: dict[str, Any], version: int) -> dict[str, Any]:
         # Version 1 had the subject as Python prints a tuple.
-        return body | {"subject": ast.literal_eval(body["subject"])}
+        return body | {"subject": ast.literal_eval(body["subject"])} if version == 1 else body
 
     @property
     def is_open(self) -> bool:

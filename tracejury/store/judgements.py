@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple
 
 from ingest.model import SessionKey
 from scorers.verdict import Status
@@ -13,22 +13,26 @@ from tracejury.store.filters import (
     IN_DEPLOYMENT,
     IN_MINUTES,
     IN_PERIOD,
-    DeploymentKey,
     Minutes,
     Period,
     current_scorers,
 )
 from tracejury.store.sessions import SessionRow
 
-_TO_JUDGE = """picked AND created_at >= {since:UInt32} AND stored_at >= {stored_since:UInt32}
-    AND expires_at > {now:UInt32} AND cityHash64(session_id) % {shards:UInt32} = {shard:UInt32}"""
+_PROFILE = "{profiles:Array(UInt16)}[indexOf({services:Array(String)}, service)]"
+_TO_JUDGE = f"""picked AND service IN {{services:Array(String)}} AND created_at >= {{sinces:Array(UInt32)}}[{_PROFILE}]
+    AND stored_at >= {{stored_since:UInt32}} AND expires_at > {{now:UInt32}}
+    AND cityHash64(session_id) % {{shards:UInt32}} = {{shard:UInt32}}"""
 _PENDING = f"""
     FROM (SELECT service, environment, session_id, revision, created_at FROM transcript_rows FINAL WHERE {_TO_JUDGE})
-    ARRAY JOIN {{criteria:Array(String)}} AS criterion, {{versions:Array(String)}} AS scorer_version
+    ARRAY JOIN {{criteria:Array(Array(String))}}[{_PROFILE}] AS criterion,
+        {{versions:Array(Array(String))}}[{_PROFILE}] AS scorer_version
     WHERE (service, environment, session_id, revision, criterion, scorer_version) NOT IN (
         SELECT service, environment, session_id, revision, criterion, scorer_version FROM judgement_rows
         WHERE (service, environment, started_at) IN (
             SELECT service, environment, started_at FROM transcript_rows WHERE {_TO_JUDGE}))"""
+Order = Literal["newest", "hash", "random"]
+_ORDERS = {"newest": "created_at DESC", "hash": "cityHash64(session_id, 'judge'), criterion", "random": "rand()"}
 _TWO_VERSIONS = """
     WITH decided AS (
         SELECT service, environment, session_id, scorer_version, weight, status = 'fail' AS failed FROM verdicts
@@ -74,6 +78,7 @@ class JudgementRow:
 class UnusedCallRow:
     """A judge call that was paid for, and gave no verdict."""
 
+    service: str
     judged_at: float
     input_tokens: int
     output_tokens: int
@@ -87,12 +92,18 @@ class Shard(NamedTuple):
     of: int = 1
 
 
+class Judged(NamedTuple):
+    """What is judged of one service: each picked transcript created after `since`, by each of these judges."""
+
+    versions: tuple[tuple[str, str], ...]  # Each criterion, with its scorer version.
+    since: float
+
+
 @dataclass(slots=True, frozen=True)
 class VerdictsWanted:
-    """The scope of the backlog: each picked transcript created after `since` needs a verdict from each judge."""
+    """The scope of the backlog."""
 
-    versions: dict[str, str]  # Scorer version by criterion.
-    since: float
+    by_service: Mapping[str, Judged]
     now: float
     shard: Shard
     stored_since: int  # Watermark: transcripts stored before it are known to be judged.
@@ -110,9 +121,11 @@ class PendingVerdict:
         return SessionKey(self.service, self.environment, self.session_id)
 
 
-class JudgeUsage(TypedDict):
-    tokens: int
-    cost: float
+class PendingCount(NamedTuple):
+    service: str
+    environment: str
+    criterion: str
+    total: int
 
 
 @dataclass(slots=True, frozen=True)
@@ -143,20 +156,21 @@ def write_unused_calls(store: Store, rows: list[UnusedCallRow]) -> None:
     store.insert("unused_call_rows", rows)
 
 
-def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, shuffle: bool) -> list[PendingVerdict]:
-    """Return verdicts that are wanted and not stored, newest session first unless shuffled."""
-    order = "rand()" if shuffle else "created_at DESC"
-    sql = f"SELECT service, environment, session_id, criterion {_PENDING} ORDER BY {order} LIMIT {limit}"
-    return store.rows_as(PendingVerdict, sql, **_parameters(wanted))
+def services_with_picks(store: Store, since: float) -> list[str]:
+    sql = "SELECT DISTINCT service FROM transcript_rows WHERE picked AND created_at >= {since:Int64}"
+    return store.column(sql, since=int(since))
 
 
-def count_pending_verdicts(store: Store, wanted: VerdictsWanted) -> int:
-    return int(store.value(f"SELECT count() {_PENDING}", **_parameters(wanted)))
+def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, order: Order) -> list[PendingVerdict]:
+    """Return verdicts that are wanted and not stored. The services take turns."""
+    sql = f"""SELECT service, environment, session_id, criterion {_PENDING}
+        ORDER BY row_number() OVER (PARTITION BY service ORDER BY {_ORDERS[order]}), rand() LIMIT {limit}"""
+    return store.rows_as(PendingVerdict, sql, **_parameters(wanted)) if wanted.by_service else []
 
 
-def pending_by_criterion(store: Store, wanted: VerdictsWanted, deployment: DeploymentKey) -> dict[str, int]:
-    sql = f"SELECT criterion, count() AS total {_PENDING} AND {IN_DEPLOYMENT} GROUP BY criterion"
-    return {row["criterion"]: row["total"] for row in store.rows(sql, **_parameters(wanted), **deployment._asdict())}
+def count_pending_verdicts(store: Store, wanted: VerdictsWanted) -> list[PendingCount]:
+    sql = f"SELECT service, environment, criterion, count() AS total {_PENDING} GROUP BY ALL"
+    return store.rows_as(PendingCount, sql, **_parameters(wanted)) if wanted.by_service else []
 
 
 def judged_statuses(store: Store, period: Period, versions: Mapping[str, str]) -> list[StatusCount]:
@@ -166,10 +180,13 @@ def judged_statuses(store: Store, period: Period, versions: Mapping[str, str]) -
 
 
 def _parameters(wanted: VerdictsWanted) -> dict[str, Any]:
+    profiles = {judged: number for number, judged in enumerate(set(wanted.by_service.values()), 1)}
     return {
-        "criteria": list(wanted.versions),
-        "versions": list(wanted.versions.values()),
-        "since": max(0, int(wanted.since)),
+        "services": list(wanted.by_service),
+        "profiles": [profiles[judged] for judged in wanted.by_service.values()],
+        "criteria": [[criterion for criterion, _ in judged.versions] for judged in profiles],
+        "versions": [[version for _, version in judged.versions] for judged in profiles],
+        "sinces": [max(0, int(judged.since)) for judged in profiles],
         "now": int(wanted.now),
         "stored_since": wanted.stored_since,
         "shard": wanted.shard.number,
@@ -177,12 +194,13 @@ def _parameters(wanted: VerdictsWanted) -> dict[str, Any]:
     }
 
 
-def usage(store: Store, since: float) -> JudgeUsage:
-    sql = """SELECT sum(input_tokens + output_tokens) AS tokens, sum(cost) AS cost FROM (
-        SELECT judged_at, input_tokens, output_tokens, cost FROM judgement_rows
-        UNION ALL SELECT * FROM unused_call_rows)
-        WHERE judged_at >= {since:UInt32}"""
-    return store.rows_as(JudgeUsage, sql, since=int(since))[0]
+def tokens_used(store: Store, since: float) -> dict[str, int]:
+    """Return the tokens that the judge has used since a time, by service."""
+    sql = """SELECT service, sum(input_tokens + output_tokens) AS tokens FROM (
+        SELECT service, judged_at, input_tokens, output_tokens FROM judgement_rows
+        UNION ALL SELECT service, judged_at, input_tokens, output_tokens FROM unused_call_rows)
+        WHERE judged_at >= {since:UInt32} GROUP BY service"""
+    return {row["service"]: row["tokens"] for row in store.rows(sql, since=int(since))}
 
 
 def compare_judge_versions(

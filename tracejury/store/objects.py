@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeVar
 
+import orjson
+
 from ingest.formats import catalog
 from ingest.formats.stored_object import StoredObject
 from tracejury.store.connection import Store
@@ -60,6 +62,11 @@ def every(store: Store, kind: type[AnyObject], *prefix: str) -> list[AnyObject]:
     return [kind.from_stored(body) for body in bodies]
 
 
+def by_key(store: Store, kind: type[AnyObject]) -> dict[tuple[str, ...], AnyObject]:
+    rows = store.select(_RecordRow, "record_rows FINAL WHERE kind = {kind:String}", kind=kind.stored_as.name)
+    return {tuple(row.key): kind.from_stored(row.body) for row in rows}
+
+
 class UnitOfWork:
     """A cache of the objects under some key prefixes: loaded in one query, and saved in one insert."""
 
@@ -103,3 +110,23 @@ def prune_objects(store: Store, now: float, keep: float) -> None:
             f"ALTER TABLE record_rows DELETE WHERE {_KEY_AS_TEXT} IN {{keys:Array(String)}} SETTINGS mutations_sync = 1"
         )
         store.command(sql, keys=batch)
+
+
+def replace_text(store: Store, service: str, old: str, new: str) -> None:
+    """Replace a text in all of a service's objects, in their earlier versions too, as an erasure needs."""
+    own = "WHERE has(key, {service:String}) AND position(body, {old:String}) > 0"
+    # The bodies are JSON, and the texts are within its strings.
+    texts = {name: orjson.dumps(text).decode()[1:-1] for name, text in (("old", old), ("new", new))}
+    if store.value(f"SELECT count() FROM record_rows {own}", service=service, **texts):
+        update = "UPDATE body = replaceAll(body, {old:String}, {new:String})"
+        store.command(f"ALTER TABLE record_rows {update} {own} SETTINGS mutations_sync = 1", service=service, **texts)
+
+
+def delete_earlier_versions(store: Store, kind: type[StoredObject], *key: str) -> None:
+    own = "WHERE kind = {kind:String} AND key = {key:Array(String)}"
+    given = {"kind": kind.stored_as.name, "key": list(key)}
+    latest = store.value(f"SELECT toUnixTimestamp64Micro(max(written_at)) FROM record_rows {own}", **given)
+    earlier = "toUnixTimestamp64Micro(written_at) < {latest:Int64}"
+    store.command(
+        f"ALTER TABLE record_rows DELETE {own} AND {earlier} SETTINGS mutations_sync = 1", **given, latest=latest
+    )

@@ -21,7 +21,7 @@ from tracejury.store.filters import (
     current_scorers,
     is_bad,
 )
-from tracejury.store.signals import KNOWN_SIGNALS, POSTED
+from tracejury.store.signals import KNOWN_SIGNALS, MEASURED, POSTED
 
 BAD_VALUE = "bad_value"  # The issue code of a signal's failure.
 
@@ -39,8 +39,8 @@ SESSION_FAILURES = f"""
         arrayIntersect(bad_signals, {{outcomes:Array(String)}}) AS bad_outcomes,
         notEmpty(failures) OR notEmpty(bad_outcomes) AS has_failed
     FROM (
-        SELECT id, revision, version, user_id, topic, topic_set, started_at, probability, picked, has_text, signals,
-            cost,
+        SELECT id, revision, version, user_id, topic, topic_set, started_at, probability, picked, has_text, cost,
+            mapUpdate(CAST(signals, 'Map(String, Float64)'), {MEASURED}) AS signals,
             arrayFilter((failure, status) -> status = 'fail',
                 CAST(arrayZip(rules.position, rules.criterion, rules.code, rules.subject, rules.rationale),
                     'Array(Tuple(UInt32, String, String, String, String))'),

@@ -1,11 +1,11 @@
 """The rollup of sessions into one-minute counts. A minute is rebuilt whenever one of its rows changes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from alerts.config import SignalConfig
+from alerts.config import MEASURED_SIGNALS, SignalConfig
 from ingest.formats.catalog import ROLLUP_MARK
 from ingest.formats.stored_object import StoredObject
 from scorers.groups import RuleGroup
@@ -27,7 +27,7 @@ from tracejury.store.filters import (
     is_bad,
     signals_with_thresholds,
 )
-from tracejury.store.signals import SignalMeanings, link_evaluations
+from tracejury.store.signals import MEASURED, link_evaluations
 
 BINS_PER_DOUBLING = 4  # Repeated in the view `histograms`.
 _MINUTES_PER_QUERY = 720
@@ -150,7 +150,7 @@ _EXPOSURES = f"""
         exposure.signals AS derived, intDiv(toUInt32(exposure.start), 60) AS minute, {STRATUM} AS stratum,
         started_at, created_at, turns > 0 OR notEmpty(signals) AS has_turns, turn_versions,
         toDate(started_at) AS day, picked, probability AS pick_probability, base_rate AS pick_base_rate,
-        map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens)) AS measures,
+        {MEASURED} AS measures,
         rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, {RULE_STATUSES} AS rule_statuses,
         rules.code AS rule_codes, {FAILED_TURNS} AS rule_failed_turns, {_GROUP_VERDICTS} AS group_verdicts
     FROM (SELECT * FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}) {EACH_EXPOSURE}
@@ -230,15 +230,28 @@ class _ChangedMinute(NamedTuple):
     minute: int
 
 
-def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup], keep: float) -> None:
-    """Rebuild every minute whose rows have changed since the last call. The counts expire after `keep` seconds."""
+class Counting(NamedTuple):
+    """How one service's sessions are counted."""
+
+    signals: Mapping[str, SignalConfig]
+    groups: Sequence[RuleGroup]
+    keep: float  # Seconds after which the counts expire.
+
+    @property
+    def posted_or_derived(self) -> dict[str, SignalConfig]:
+        """The signals other than latency and tokens, which go into histograms."""
+        return {name: signal for name, signal in self.signals.items() if name not in MEASURED_SIGNALS}
+
+
+def roll_up(store: Store, counting_of: Callable[[str], Counting]) -> None:
+    """Rebuild every minute whose rows have changed since the last call."""
     mark = objects.get(store, RollupMark) or RollupMark(signals={}, since=0)
     began = store.settled_time()
     link_evaluations(store, mark.since)
     changes = store.rows_as(_ChangedMinute, _CHANGED, since=mark.since)
 
     services = {*mark.signals, *(change.service for change in changes)}
-    hashes = {service: _hash_of_meanings(signals_of(service), groups) for service in services}
+    hashes = {service: _hash_of_meanings(counting_of(service)) for service in services}
     stale = {service for service, earlier in mark.signals.items() if earlier != hashes[service]}
     if stale:
         everything = store.rows_as(_ChangedMinute, _CHANGED, since=0)
@@ -247,28 +260,21 @@ def roll_up(store: Store, signals_of: SignalMeanings, groups: Sequence[RuleGroup
 
     by_meanings = defaultdict(list)
     for change in changes:
-        by_meanings[hashes[change.service]].append(change)
+        by_meanings[hashes[change.service], counting_of(change.service).keep].append(change)
     for alike in by_meanings.values():
-        _rebuild(store, alike, signals_of(alike[0].service), groups, keep)
+        _rebuild(store, alike, counting_of(alike[0].service))
     objects.put(store, RollupMark(signals=hashes, since=began))
 
 
-def roll_up_the_latest(
-    store: Store, key: DeploymentKey, signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup], keep: float
-) -> None:
+def roll_up_the_latest(store: Store, key: DeploymentKey, counting: Counting) -> None:
     """Rebuild the minutes that one deployment has just changed, without moving the watermark."""
     changes = store.rows_as(_ChangedMinute, _CHANGED, since=store.settled_time() - 2 * IN_FLIGHT)
-    _rebuild(store, [change for change in changes if change[:2] == key], signals, groups, keep)
+    _rebuild(store, [change for change in changes if change[:2] == key], counting)
 
 
-def _rebuild(
-    store: Store,
-    changes: list[_ChangedMinute],
-    signals: Mapping[str, SignalConfig],
-    groups: Sequence[RuleGroup],
-    keep: float,
-) -> None:
-    meanings = bad_ranges(signals) | {
+def _rebuild(store: Store, changes: list[_ChangedMinute], counting: Counting) -> None:
+    _, groups, keep = counting
+    meanings = bad_ranges(counting.posted_or_derived) | {
         "groups": [group.name for group in groups],
         "group_criteria": [group.criteria for group in groups],
         "group_ignored": [group.ignored_codes for group in groups],
@@ -284,14 +290,14 @@ def _rebuild(
         )
 
 
-def _hash_of_meanings(signals: Mapping[str, SignalConfig], groups: Sequence[RuleGroup]) -> str:
-    counted = signals_with_thresholds(signals)
+def _hash_of_meanings(counting: Counting) -> str:
+    counted = signals_with_thresholds(counting.posted_or_derived)
     thresholds = {
         "signals": list(counted),
         "thresholds": [signal.threshold for signal in counted.values()],
         "good_high": [name for name, signal in counted.items() if signal.good == "high"],
     }
-    return fingerprint(thresholds, *map(asdict, groups))
+    return fingerprint(thresholds, *map(asdict, counting.groups))
 
 
 def _ids_that_are_no_person(versions: list[dict[str, Any]]) -> list[tuple[str, str, str]]:

@@ -14,10 +14,10 @@ from tracejury.store.filters import IDS, batches, json_batches
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]
 
 _HIGHEST_VALUES = """
-    SELECT service, name, quantileExactWeighted(0.99)(top, times) AS highest FROM (
-        SELECT service, name, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
-        WHERE name IN {names:Array(String)} GROUP BY ALL)
-    GROUP BY service, name"""
+    SELECT service, quantileExactWeighted(0.99)(top, times) AS highest FROM (
+        SELECT service, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
+        WHERE name = {name:String} GROUP BY ALL)
+    GROUP BY service"""
 # Joined to sessions by `id`, this gives each one's `KNOWN_SIGNALS`: a posted value replaces a derived one.
 POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
         SELECT session_id AS id, toString(name) AS name, argMax(value, sequence) AS latest FROM signal_rows
@@ -25,6 +25,7 @@ POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS gi
             AND name IN {signals:Array(String)} GROUP BY ALL)
     GROUP BY id"""
 KNOWN_SIGNALS = "mapUpdate(CAST(signals, 'Map(String, Float64)'), given)"
+MEASURED = "map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens))"
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
@@ -97,18 +98,22 @@ def find_signals(store: Store, services: Collection[str], session_ids: Collectio
     return rows
 
 
-def signal_meanings(store: Store, signals: Mapping[str, SignalConfig]) -> SignalMeanings:
+def signal_meanings(store: Store, signals_of: Callable[[str], Mapping[str, SignalConfig]]) -> SignalMeanings:
     """Return a cached lookup of signal thresholds. Keep it for one batch or evaluation only, as new values arrive."""
-    unset = [name for name, signal in signals.items() if signal.threshold is None and name not in MEASURED_SIGNALS]
 
     @functools.cache
-    def highest() -> dict[tuple[str, str], float]:
-        return {(row["service"], row["name"]): row["highest"] for row in store.rows(_HIGHEST_VALUES, names=unset)}
+    def highest(name: str) -> dict[str, float]:
+        return {row["service"]: row["highest"] for row in store.rows(_HIGHEST_VALUES, name=name)}
 
     @functools.cache
     def of_service(service: str) -> dict[str, SignalConfig]:
         """Infer each missing threshold from the signal's 99th percentile, which an outlier does not move."""
-        return {**signals, **{name: signals[name].on_scale(highest().get((service, name), 1)) for name in unset}}
+        return {
+            name: signal.on_scale(highest(name).get(service, 1))
+            if signal.threshold is None and name not in MEASURED_SIGNALS
+            else signal
+            for name, signal in signals_of(service).items()
+        }
 
     return of_service
 

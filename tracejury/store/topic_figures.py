@@ -10,8 +10,8 @@ from tracejury.store.topics import SHOWN_TOPIC, Topics
 
 TREND_POINTS = 14
 
-# A failure that only a judge found stands for the sessions that were not picked, too.
-_FAILS = "multiIf(notEmpty(ruled) OR notEmpty(bad_outcomes), 1, notEmpty(judged), 1 / probability, 0)"
+# A judge sees only a sample, so its verdicts have rates of their own.
+_FAILS = "toUInt8(notEmpty(ruled) OR notEmpty(bad_outcomes))"
 _FIGURES = f"""
     SELECT group, count() AS users, sum(W) AS sessions, sum(Y) AS failed, sum(W * W) AS user_ww, sum(W * Y) AS user_wy,
         sum(Y * Y) AS user_yy, sum(seen) AS failed_seen, sum(spent) AS cost, sum(with_price) AS priced,
@@ -30,11 +30,11 @@ class TopicFigures:
     group: str  # A topic's id or NO_TOPIC; empty for the sessions that were matched against no set.
     users: int
     sessions: int
-    failed: float  # Estimated, where a judge sees only a sample.
+    failed: int  # Sessions that fail a rule or have a bad outcome.
     user_ww: float
     user_wy: float
     user_yy: float
-    failed_seen: int
+    failed_seen: int  # Those, and the ones that a judge failed.
     cost: float
     priced: int  # Sessions whose cost is known.
     by_time: dict[int, int]  # Sessions in each of the period's TREND_POINTS parts.
@@ -58,7 +58,7 @@ def topic_figures(store: Store, period: Period, scorers: Scorers, topics: Topics
 class PeriodTotals:
     sessions: int
     picked: int
-    failed: float
+    failed: int  # By a rule or an outcome.
     cost: float | None  # Of the sessions whose models have a price; None if there are none.
     priced: int
 

@@ -21,12 +21,14 @@ NO_TOPIC = "none"  # In a filter: the sessions that are near no topic.
 
 _OPENINGS_A_USER = 10
 _WITH_TEXT = f"{IN_DEPLOYMENT} AND has_text AND opening_length > 0 AND created_at > {{since:Int64}}"
-# A user id that most sessions share, such as "anonymous", is treated as no user id.
+# A user id that nearly all sessions share, such as "anonymous", is treated as no user id. Of any other user a few
+# openings are read, and stand for the rest.
 _OPENINGS = f"""
-    WITH (SELECT if(2 * max(total) > sum(total), argMax(user_id, total), '') FROM (
+    WITH (SELECT if(max(total) >= 0.95 * sum(total), argMax(user_id, total), '') FROM (
             SELECT user_id, count() AS total FROM session_rows WHERE {_WITH_TEXT} GROUP BY user_id)) AS nobody,
         chosen AS (
-            SELECT id, started_at, if(user_id IN ('', nobody), id, user_id) AS user, 1 / probability AS weight, topic
+            SELECT id, started_at, if(user_id IN ('', nobody), id, user_id) AS user, topic,
+                greatest(1, count() OVER (PARTITION BY user) / {{each:UInt32}}) / probability AS weight
             FROM session_rows FINAL WHERE {_WITH_TEXT} AND NOT removed AND [CONDITION]
             ORDER BY [ORDER] LIMIT {{each:UInt32}} BY user LIMIT {{limit:UInt32}})
     SELECT id, user, weight, topic, messages FROM chosen JOIN (
@@ -153,11 +155,11 @@ class StoredOpening:
     text: str
 
 
-def count_openings(store: Store, since: float) -> dict[DeploymentKey, int]:
-    """Count each deployment's picked transcripts that were created after a time."""
+def count_openings(store: Store, now: float) -> dict[DeploymentKey, int]:
+    """Count each deployment's picked transcripts that have not expired."""
     sql = """SELECT service, environment, count() AS total FROM transcript_rows
-        WHERE picked AND created_at > {since:Int64} GROUP BY ALL"""
-    rows = store.rows(sql, since=int(since))
+        WHERE picked AND expires_at > {now:Int64} GROUP BY ALL"""
+    rows = store.rows(sql, now=int(now))
     return {DeploymentKey(row["service"], row["environment"]): row["total"] for row in rows}
 
 
@@ -210,14 +212,3 @@ class TopicBlock:
 def topic_blocks(store: Store, learnt: TopicSet, since: float, size: int) -> list[TopicBlock]:
     key = DeploymentKey(learnt.service, learnt.environment)
     return store.rows_as(TopicBlock, _BLOCKS, **key._asdict(), since=int(since), set=learnt.number, size=size)
-
-
-def replace_topic_set(store: Store, learnt: TopicSet) -> None:
-    """Store a set, and delete its earlier rows at once, since they may have the words of an erased user."""
-    objects.put(store, learnt, learnt.service)
-    sql = """ALTER TABLE record_rows DELETE WHERE kind = {kind:String} AND key = [{service:String}]
-        AND written_at < fromUnixTimestamp64Micro({written:Int64}) SETTINGS mutations_sync = 1"""
-    latest = """SELECT toUnixTimestamp64Micro(max(written_at)) FROM record_rows
-        WHERE kind = {kind:String} AND key = [{service:String}]"""
-    own = {"kind": TOPIC_SET.name, "service": learnt.service}
-    store.command(sql, **own, written=store.value(latest, **own))

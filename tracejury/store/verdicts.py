@@ -11,24 +11,32 @@ from scorers.verdict import Status
 from tracejury.store.connection import Store
 from tracejury.store.exposures import EACH_EXPOSURE, POSTED_IN_EXPOSURE, RULE_STATUSES
 from tracejury.store.filters import IN_DEPLOYMENT, IN_SUBSET, Period, bad_ranges, is_bad
+from tracejury.store.signals import MEASURED
 from tracejury.store.topics import SHOWN_TOPIC, Topics
 
-_WANTED = "environment = {environment:String} AND {service:String} IN ('', service)"
+_WANTED = "environment = {environment:String} AND service = {service:String}"
 # A verdict or a signal counts for an exposure, so that a turn counts when it ran and for the version that served it.
 _EXPOSURES = f"""
     SELECT service, id, exposure.version AS own_version, topic, topic_set, user_id, exposure.start AS own_start,
-        exposure.until AS own_until, exposure.kind AS kind_of_exposure, exposure.signals AS derived,
+        exposure.until AS own_until, exposure.kind AS kind_of_exposure,
+        if(exposure.kind = '', mapUpdate(exposure.signals, {MEASURED}), exposure.signals) AS derived,
         rules.criterion AS criteria, rules.scorer_version AS scorers, {RULE_STATUSES} AS statuses
     FROM (SELECT * FROM session_rows FINAL
         WHERE {_WANTED} AND {IN_SUBSET} AND NOT removed AND ended_at >= {{since:UInt32}}) {EACH_EXPOSURE}
     WHERE notEmpty(exposure.turns)"""
+_HOUR = "service, version, toStartOfHour(started_at)"
 _VERDICTS = {
     "rule": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
             'rule' AS scorer, criterion, scorer_version, status, toFloat64(1) AS weight
         FROM ({_EXPOSURES}) ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status""",
+    # A budget or an outage leaves picks unjudged, and more so in some hours. Those that were judged stand for them too.
     "judge": f"""SELECT service, version, topic, topic_set, id, user_id, toFloat64(started_at) AS start,
-            'judge' AS scorer, criterion, scorer_version, status, weight
-        FROM (SELECT * FROM sessions WHERE {_WANTED} AND {IN_SUBSET} AND picked AND started_at >= {{since:UInt32}}) AS s
+            'judge' AS scorer, criterion, scorer_version, status,
+            picks / probability / count() OVER (PARTITION BY {_HOUR}, criterion, scorer_version) AS weight
+        FROM (SELECT service, version, topic, topic_set, id, user_id, revision, started_at, probability,
+                count() OVER (PARTITION BY {_HOUR}) AS picks
+            FROM sessions WHERE {_WANTED} AND {IN_SUBSET} AND picked AND turns > 0
+                AND started_at >= {{since:UInt32}}) AS s
         JOIN (SELECT service, session_id AS id, revision, criterion, scorer_version, status FROM judgement_rows FINAL
             WHERE {_WANTED} AND started_at >= {{since:UInt32}}) AS j USING (service, id, revision)""",
     "signal": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
@@ -133,10 +141,7 @@ class StoredVerdict:
 def rate_sums(
     store: Store, period: Period, wanted: RateFilter, signals: Mapping[str, SignalConfig], by: Topics | None = None
 ) -> list[VerdictSums]:
-    """Sum the verdicts and the given signals' values by metric, scorer version, and version or else topic.
-
-    A period with no service covers all services, and can have no `signals`.
-    """
+    """Sum the verdicts and the given signals' values by metric, scorer version, and version or else topic."""
     scorers = [name for name in _VERDICTS if wanted.scorer in ("", name) and (signals or name != "signal")]
     sql = _RATE_SUMS.replace("[GROUP]", SHOWN_TOPIC if by else "version")
     parameters = asdict(period) | asdict(wanted) | bad_ranges(signals) | (by.parameters() if by else {})

@@ -7,7 +7,7 @@ from tracejury.store import objects
 from tracejury.store.connection import Store
 from tracejury.store.erasure import erased_until, mark_of
 from tracejury.store.filters import DeploymentKey
-from tracejury.store.topics import Topic, TopicSet, openings_of, replace_topic_set
+from tracejury.store.topics import Topic, TopicSet, openings_of
 from tracejury.topics.learning import name_of
 
 
@@ -20,7 +20,11 @@ def remove_erased(store: Store) -> None:
             topics = [_without(topic, erased, store, key) for topic in learnt.topics]
             changed = learnt.model_copy(update={"topics": topics})
             changed.number += len(changed.active) != len(learnt.active)
-            replace_topic_set(store, changed)
+            for before, after in zip(learnt.topics, topics, strict=True):
+                if before.name != after.name:  # Alerts and release reports quote it.
+                    objects.replace_text(store, key.service, f"“{before.name}”", f"“{after.name}”")
+            objects.put(store, changed, key.service)
+            objects.delete_earlier_versions(store, TopicSet, key.service)
 
 
 def _without(topic: Topic, erased: set[str], store: Store, key: DeploymentKey) -> Topic:

@@ -19,10 +19,11 @@ from ingest.common.outbound import Unavailable
 from ingest.formats.catalog import NewerFormat
 from samplers.topics.clustering import Sample, find_new_cluster
 from samplers.topics.encoder import ENGLISH_MODEL, model_for
-from tracejury.common.encoders import Encoders
+from tracejury.common.encoders import FLUSH_WAIT, Encoders
 from tracejury.config import Config
 from tracejury.monitor.alert.incidents import TOPICS_SCOPE, IncidentTracker
 from tracejury.monitor.load import console_link
+from tracejury.profiles import CurrentProfiles
 from tracejury.store import objects
 from tracejury.store.connection import Store
 from tracejury.store.filters import DeploymentKey
@@ -63,37 +64,41 @@ class TopicUpkeep:
 
     def __init__(
         self,
-        config: Config,
+        current: CurrentProfiles,
         store: Store,
         encoders: Encoders,
-        ask_for_a_name: Callable[[Sequence[str]], str],
+        ask_for_a_name: Callable[[str, Sequence[str]], str],
         url: str,
         clock: Callable[[], float],
     ) -> None:
-        self._config = config
+        self._current = current
         self._store = store
         self._encoders = encoders
         self._ask_for_a_name = ask_for_a_name
         self._url = url
         self._clock = clock
-        self.lock = threading.Lock()
-        self._tried_with: dict[str, int] = {}  # Transcripts at the last attempt that found too few openings.
-        self._watched_until: dict[str, int] = {}
-        self._waits = False
+        self._lock = threading.Lock()
+        self._too_few_at: dict[str, int] = {}  # Transcripts at the last attempt that found too few openings.
+        self._sessions_tested: dict[str, int] = {}  # At the last test for growth.
+        self._is_flush = False
+
+    @property
+    def _config(self) -> Config:
+        return self._current().config
 
     def start_loading(self) -> None:
         """Start to load the likeliest model, so that a failure shows before there is anything to learn."""
         if self._config.has_topics:
             self._encoders.get(ENGLISH_MODEL if self._config.topics.model == "auto" else self._config.topics.model)
 
-    def step(self, wait: bool = False) -> None:
-        """Bring every service's topics up to date. With `wait`, block while a model loads."""
+    def step(self, is_flush: bool = False) -> None:
+        """Bring every service's topics up to date. A flush waits while a model loads."""
         if not self._config.has_topics:
             return
-        with self.lock:
-            self._waits = wait
+        with self._lock:
+            self._is_flush = is_flush
             available: dict[str, dict[str, int]] = defaultdict(dict)
-            for key, count in count_openings(self._store, self._clock() - self._config.retention.text).items():
+            for key, count in count_openings(self._store, self._clock()).items():
                 available[key.service][key.environment] = count
             matched = sessions_with_topics(self._store, self._clock() - self._config.monitor.reference)
             learnt = {item.service: item for item in objects.every(self._store, TopicSet)}
@@ -110,33 +115,36 @@ class TopicUpkeep:
                     logger.error("The evaluation of the topics of %r failed: %s", service, describe_failure(error))
 
     def _is_due(self, learnt: TopicSet | None, key: DeploymentKey, available: int) -> bool:
-        if available < max(ENOUGH_OPENINGS, 1.1 * self._tried_with.get(key.service, 0)):
+        if available < max(ENOUGH_OPENINGS, 1.1 * self._too_few_at.get(key.service, 0)):
             return False
         if learnt is None or learnt.environment != key.environment:
             return True
         # The examples' text must not expire, since an erasure checks the keywords against it.
-        is_old = self._clock() - learnt.learnt_at > min(_LONGEST_LIFE, self._config.retention.text / 2)
+        is_old = self._clock() - learnt.learnt_at > min(_LONGEST_LIFE, self._retention(key) / 2)
         has_doubled = learnt.openings < _MAX_OPENINGS and available >= 2 * learnt.openings
         return is_old or has_doubled or self._config.topics.model not in ("auto", learnt.model)
+
+    def _retention(self, key: DeploymentKey) -> float:
+        return self._current().of(key.service).config.retention.text
 
     def _model_for(self, openings: Sequence[StoredOpening]) -> str:
         model = self._config.topics.model
         return model_for([item.text for item in openings]) if model == "auto" else model
 
     def _embedded(self, openings: Sequence[StoredOpening], model: str) -> Sample | None:
-        encoder = self._encoders.get(model, self._waits) if openings else None
+        encoder = self._encoders.get(model, FLUSH_WAIT * self._is_flush) if openings else None
         return sample_of(openings, encoder.encode([item.text for item in openings])) if encoder else None
 
     def _sampled(self, key: DeploymentKey) -> list[StoredOpening]:
-        return sampled_openings(self._store, key, self._clock() - self._config.retention.text, _MAX_OPENINGS)
+        return sampled_openings(self._store, key, self._clock() - self._retention(key), _MAX_OPENINGS)
 
     def _learn(self, key: DeploymentKey, available: int, model: str = "") -> bool:
         """Learn a service's topics afresh, and return whether that was possible."""
         openings = self._sampled(key)
-        if len(openings) < ENOUGH_OPENINGS * 0.9:  # A few sessions open with nothing but numbers.
-            self._tried_with[key.service] = available
+        if len(openings) < ENOUGH_OPENINGS / 2:  # Some have no words, and of each user only ten are read.
+            self._too_few_at[key.service] = available
             return False
-        self._tried_with.pop(key.service, None)
+        self._too_few_at.pop(key.service, None)
         model = model or self._model_for(openings)
         if sample := self._embedded(openings, model):
             earlier = read_topics(self._store, key.service)
@@ -148,7 +156,7 @@ class TopicUpkeep:
         with contextlib.suppress(Unavailable):  # The keywords then stay the names.
             for topic in learnt.topics:
                 if topic.centroid and topic.keywords and topic.name == name_of(topic.id, topic.keywords):
-                    topic.name = self._ask_for_a_name(topic.keywords) or topic.name
+                    topic.name = self._ask_for_a_name(service, topic.keywords) or topic.name
         fields = (dict(earlier.learnt) if earlier.learnt else {}) | facts
         fields |= {
             "service": service,
@@ -165,9 +173,9 @@ class TopicUpkeep:
         unit_of_work = UnitOfWork(self._store, (TOPICS_SCOPE, learnt.service))
         incidents = IncidentTracker(unit_of_work, self._clock(), TOPICS_SCOPE, learnt.service)
         block = max(_BLOCK, sessions // _MAX_BLOCKS)
-        has_new_sessions = abs(sessions - self._watched_until.get(key.service, 0)) >= (1 if self._waits else block)
+        has_new_sessions = abs(sessions - self._sessions_tested.get(key.service, 0)) >= (1 if self._is_flush else block)
         if has_new_sessions and learnt.active:
-            self._watched_until[key.service] = sessions
+            self._sessions_tested[key.service] = sessions
             grown = self._grown(learnt, block)
             if grown or learnt.growing:
                 self._explain(learnt, grown, incidents)
@@ -176,12 +184,15 @@ class TopicUpkeep:
 
     def _grown(self, learnt: TopicSet, block: int) -> dict[str, _Grown]:
         rows = topic_blocks(self._store, learnt, self._clock() - self._config.monitor.reference, block)
-        priors = {topic.id: topic.share for topic in learnt.active}
+        topics = read_topics(self._store, learnt.service)
+        priors: dict[str, float] = defaultdict(float)
+        for active in learnt.active:
+            priors[topics.shown(active.id)] += active.share
         priors[""] = max(0.0, 1 - sum(priors.values()))
         length = max((row.block for row in rows), default=0) + 1
         cases: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(length))
         for row in rows:
-            cases[row.topic][row.block] = row.sessions
+            cases[topics.shown(row.topic)][row.block] += row.sessions
         totals = sum(cases.values(), np.zeros(length))
         comparable = min((row.block for row in rows if not row.is_current), default=length)
         grown = {}
@@ -197,30 +208,30 @@ class TopicUpkeep:
             default=self._clock(),
         )
         recent = latest_openings(self._store, key, 2 * since - self._clock(), _MAX_RECENT)  # It may have begun earlier.
-        if self._add_topic(learnt, recent, set(grown) or set(learnt.growing), since, incidents):
-            return
         topics = read_topics(self._store, key.service)
+        stored_ids = [name for topic in grown for name in topics.stored(topic)]
+        if self._add_topic(learnt, recent, set(stored_ids or learnt.growing)):
+            self._announce(learnt, {item.id for item in recent}, since, incidents)
+            return
         for topic, (growth, began) in grown.items():
             name = f"about “{topics.names[topics.shown(topic)]}”" if topic else "near no topic"
             summary = (
                 f"{growth.share:.0%} of the last {growth.sessions:,} sessions of {key.service} are {name},"
                 f" up from {growth.usual:.0%}."
             )
-            examples = [item.id for item in recent if item.topic == topic]
+            examples = [item.id for item in recent if topics.shown(item.topic) == topic]
             alert = self._notice(key, summary, examples, began)
             incidents.report(("topic", topics.shown(topic)), alert.model_copy, _RESOLVE_AFTER)
         growing = [
             name
-            for name in dict.fromkeys([*learnt.growing, *grown])
+            for name in dict.fromkeys([*learnt.growing, *stored_ids])
             if incidents.is_open(("topic", topics.shown(name)))
         ]
         if growing != learnt.growing:
             objects.put(self._store, learnt.model_copy(update={"growing": growing}), key.service)
 
-    def _add_topic(
-        self, learnt: TopicSet, recent: list[StoredOpening], grown: set[str], since: float, incidents: IncidentTracker
-    ) -> bool:
-        """Add and announce a topic if the latest openings have a new cluster that accounts for the growth."""
+    def _add_topic(self, learnt: TopicSet, recent: list[StoredOpening], grown: set[str]) -> bool:
+        """Publish a new set, and return True, if the latest openings have a cluster that accounts for the growth."""
         key = DeploymentKey(learnt.service, learnt.environment)
         if learnt.model == ENGLISH_MODEL and (model := self._model_for(recent)) != learnt.model:
             return self._learn(key, learnt.openings, model)  # Users have begun to write in another language.
@@ -240,11 +251,16 @@ class TopicUpkeep:
         earlier = read_topics(self._store, key.service)
         added = with_new_topic(openings, sample, np.arange(len(openings)) < len(new), earlier)
         self._publish(key.service, added, sample, earlier, {"growing": []})
-        topic = next(topic for topic in added.topics if topic.id == f"topic-{added.last_id}")
-        summary = f"{key.service} has a new topic: “{topic.name}”."
-        alert = self._notice(key, summary, topic.examples, since)
-        incidents.report(("topic", topic.id), alert.model_copy, _RESOLVE_AFTER)
         return True
+
+    def _announce(self, earlier: TopicSet, recent: set[str], since: float, incidents: IncidentTracker) -> None:
+        """Alert on each topic that is new since the earlier set, and that consists of recent sessions."""
+        key = DeploymentKey(earlier.service, earlier.environment)
+        known = {topic.id for topic in earlier.topics}
+        for topic in (objects.get(self._store, TopicSet, key.service) or earlier).active:
+            if topic.id not in known and recent.issuperset(topic.examples):
+                alert = self._notice(key, f"{key.service} has a new topic: “{topic.name}”.", topic.examples, since)
+                incidents.report(("topic", topic.id), alert.model_copy, _RESOLVE_AFTER)
 
     def _notice(self, key: DeploymentKey, summary: str, examples: list[str], since: float) -> Alert:
         return Alert(

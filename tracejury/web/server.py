@@ -14,6 +14,7 @@ import uvicorn
 
 from tracejury.common.errors import UserError
 from tracejury.config import Config
+from tracejury.config.loading import ConfigFile
 from tracejury.runtime.intake import Intake
 from tracejury.runtime.roles import EVERY_ROLE, Roles
 from tracejury.web.access import is_loopback
@@ -38,14 +39,16 @@ def _tune_the_interpreter() -> None:
     sys.setswitchinterval(0.0005)
 
 
-def _open(config: Config, folder: Path, url: str, roles: Roles, stack: contextlib.ExitStack) -> Intake:
+def _open(
+    config: Config, folder: Path, url: str, roles: Roles, file: ConfigFile | None, stack: contextlib.ExitStack
+) -> Intake:
     if roles.only_receives:
-        return stack.enter_context(contextlib.closing(Intake(config, folder, roles=roles)))
+        return stack.enter_context(contextlib.closing(Intake(config, folder, roles=roles, file=file)))
     # A sidecar stays small by never importing these.
     from tracejury.runtime.service import Service
     from tracejury.store.sharing import share
 
-    service = stack.enter_context(contextlib.closing(Service(config, folder, url, roles=roles)))
+    service = stack.enter_context(contextlib.closing(Service(config, folder, url, roles=roles, file=file)))
     if not config.store.url:
         stack.enter_context(share(service.store, folder))
     return service
@@ -53,7 +56,13 @@ def _open(config: Config, folder: Path, url: str, roles: Roles, stack: contextli
 
 @contextlib.contextmanager
 def running(
-    config: Config, folder: Path, port: int, grpc_port: int = 0, host: str = "127.0.0.1", roles: Roles = EVERY_ROLE
+    config: Config,
+    folder: Path,
+    port: int,
+    grpc_port: int = 0,
+    host: str = "127.0.0.1",
+    roles: Roles = EVERY_ROLE,
+    file: ConfigFile | None = None,
 ) -> Iterator[str]:
     """Serve on background threads, and yield the service's URL."""
     if not is_loopback(host) and not config.access.tokens:
@@ -62,7 +71,7 @@ def running(
         listener = stack.enter_context(listen(host, port))
         in_url = f"[{host}]" if ":" in host else host
         url = f"http://{in_url}:{listener.getsockname()[1]}"
-        service = _open(config, folder, url, roles, stack)
+        service = _open(config, folder, url, roles, file, stack)
         if grpc_port and "receiver" in roles:
             from tracejury.web.grpc_receiver import start_grpc
 

@@ -15,8 +15,7 @@ from ingest.sessions.open_session import OpenSession
 from samplers.deidentify.budget import MaskingBudget, TooSlow
 from samplers.transcript import SESSION_BUDGET, Transcript
 from tracejury.common.encoders import Encoders
-from tracejury.common.masking import LazyMasker
-from tracejury.config import Config
+from tracejury.profiles import Profile
 from tracejury.store.connection import Store
 from tracejury.store.erasure import delete_marked, mark_sessions
 from tracejury.store.sessions import SessionRow
@@ -27,6 +26,7 @@ from tracejury.worker.join import JoinedSession, absorb_orphans, emptied, find_b
 from tracejury.worker.mask import MaskingJob, MaskingQueue, comments_masked_again, transcript_row
 from tracejury.worker.pick import Picker
 from tracejury.worker.score import SessionScorer
+from tracejury.worker.settings import Settings
 from tracejury.worker.topics import TopicAssigner
 
 BATCH_SESSIONS = 1000
@@ -55,6 +55,7 @@ class _Draft:
     """A scored and picked row, kept while its text is masked in the background."""
 
     base_version: Hashable  # `Base.version` of the stored rows that it was joined to.
+    profile: Profile
     joined: JoinedSession
     row: SessionRow
     characters: int
@@ -85,25 +86,22 @@ class Closer:
 
     def __init__(
         self,
-        config: Config,
+        settings: Settings,
         store: Store,
-        masker: LazyMasker,
         encoders: Encoders,
         isolation: Isolation,
         markers: CrashMarkers,
         tally: Counter[str],
     ) -> None:
-        self._config = config
+        self._settings = settings
         self._store = store
-        self._hasher = masker.hasher
-        self._masker = masker
+        self._hasher = settings.profiles.hasher
         self._isolation = isolation
         self._markers = markers
         self._tally = tally
-        self._scorer = SessionScorer(config, masker.hasher, masker)
         self._masking_queue = MaskingQueue(markers)
-        self.picker = Picker(config, store, masker.hasher)
-        self.topics = TopicAssigner(config, store, encoders)
+        self.picker = Picker(settings, store)
+        self.topics = TopicAssigner(settings, store, encoders)
         self.pending: list[PendingSession] = []
 
     @property
@@ -171,7 +169,7 @@ class Closer:
         self._write(batch)
         # Another worker may just have stored a part of one of these traces. Whichever checks last sees both parts.
         written = [item for item in items if item.batch]
-        if written and self._config.log.kafka and is_stored_twice(self._store, batch):
+        if written and self._settings.profiles.config.log.kafka and is_stored_twice(self._store, batch):
             self._write(self._build(written))
         # A subject may have been erased since the batch was loaded, or before signals about it were stored.
         now = batch.closed[-1].closed
@@ -241,25 +239,29 @@ class Closer:
                 return False
             if draft.masked.exception():
                 item.draft = replace(draft, base_version=object())  # A retry masks it again.
-            self._add_revision(draft.joined, draft.row, draft.masked.result(), batch)
+            self._add_revision(draft.joined, draft.row, draft.masked.result(), draft.profile, batch)
             return True
 
         joined = join(part, base, batch)
         if joined is None:
             return True
-        row, verdicts = self._scorer.score(joined)
+        profile = self._settings.for_session(part)
+        row, verdicts = SessionScorer(profile).score(joined)
         first_pick = draft.row if draft and draft.row.key == row.key else None
         topic = None if joined.earlier else self.topics.assign(row, joined.session)
-        self.picker.pick(row, joined, verdicts, topic, batch, joined.earlier or first_pick)
+        self.picker.pick(row, joined, verdicts, topic, profile, batch, joined.earlier or first_pick)
         masked = None
         if row.has_text:
-            job = MaskingJob(row, joined, verdicts, batch.transcripts.get(row.key), self._masker.get(), self._config)
+            job = MaskingJob(row, joined, verdicts, batch.transcripts.get(row.key), profile)
             masked = self._mask_inline(job)
             if masked is None:
-                future = self._masking_queue.submit(job, is_urgent=self._fails_a_p0(row))
-                item.draft = _Draft(base.version, joined, row, job.size, future)
+                fails_a_p0 = any(
+                    rule.status == "fail" and profile.priorities[rule.criterion] == "P0" for rule in row.rules
+                )
+                future = self._masking_queue.submit(job, is_urgent=fails_a_p0)
+                item.draft = _Draft(base.version, profile, joined, row, job.size, future)
                 return False
-        self._add_revision(joined, row, masked, batch)
+        self._add_revision(joined, row, masked, profile, batch)
         return True
 
     def _mask_inline(self, job: MaskingJob) -> Transcript | None:
@@ -271,19 +273,16 @@ class Closer:
                 return job.run(SESSION_BUDGET, deadline=time.monotonic() + _INLINE_SECONDS)
         return None
 
-    def _fails_a_p0(self, row: SessionRow) -> bool:
-        failed = {rule.criterion for rule in row.rules if rule.status == "fail"}
-        return any(criterion.priority == "P0" and criterion.name in failed for criterion in self._config.criteria)
-
-    def _add_revision(self, joined: JoinedSession, row: SessionRow, masked: Transcript | None, batch: Batch) -> None:
+    def _add_revision(
+        self, joined: JoinedSession, row: SessionRow, masked: Transcript | None, profile: Profile, batch: Batch
+    ) -> None:
         absorb_orphans(joined, batch)
-        masker = self._masker.get()
         earlier = batch.transcripts.get(row.key)
-        transcript = transcript_row(row, joined, masked, earlier, masker, self._config) if masked else None
+        transcript = transcript_row(row, joined, masked, earlier, profile) if masked else None
         has_lost_its_text = joined.earlier and joined.earlier.has_text and not row.has_text
         batch.add(row, emptied(earlier) if earlier and has_lost_its_text and not joined.orphans else transcript)
         if transcript and earlier:
-            batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, masker)
+            batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, profile.masker.get())
         batch.tally.update(partly_withheld=bool(masked and masked.is_partly_withheld))
         if not joined.earlier:
             batch.tally.update(sessions=1, sessions_picked=int(row.picked))

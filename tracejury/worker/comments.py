@@ -4,12 +4,11 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 
 from samplers.transcript import mask_or_withhold
-from tracejury.common.masking import LazyMasker
-from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 from tracejury.store.sessions import find_fingerprints, stored_services
 from tracejury.store.signals import SignalRow
+from tracejury.worker.settings import Settings
 
 
 @dataclass(slots=True, frozen=True)
@@ -27,12 +26,9 @@ class WaitingComment:
 
 
 class WaitingComments:
-    def __init__(self, config: Config, store: Store, masker: LazyMasker) -> None:
+    def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
-        self._masker = masker
-        self._timeout = config.sessions.max_age + config.sessions.idle
-        # On Kafka the session may be open in another worker.
-        self._unseen_timeout = self._timeout if config.log.kafka else config.sessions.idle
+        self._settings = settings
         self.waiting: list[WaitingComment] = []
 
     def oldest_position(self, partition: Hashable) -> int | None:
@@ -47,7 +43,7 @@ class WaitingComments:
         due: list[WaitingComment] = []
         for comment in self.waiting:
             is_open = (comment.row.service, comment.raw_session_id) in open_sessions
-            waits = is_open and now - comment.time < self._timeout
+            waits = is_open and now - comment.time < self._timeout(comment, is_seen=True)
             (of_open_sessions if waits else due).append(comment)
 
         stored = stored_services(self._store, {comment.row.session_id for comment in due})
@@ -55,10 +51,17 @@ class WaitingComments:
         rows = [self._masked(comment, known[comment.key]) for comment in due if comment.key in known]
         insert_unless_erased(self._store, "signal_rows", rows)
 
-        expected_since = now if is_all_closed else now - self._unseen_timeout
-        expected = [comment for comment in due if comment.key not in stored and comment.time > expected_since]
+        unseen = [] if is_all_closed else [comment for comment in due if comment.key not in stored]
+        expected = [comment for comment in unseen if now - comment.time < self._timeout(comment, is_seen=False)]
         self.waiting = expected + of_open_sessions
 
+    def _timeout(self, comment: WaitingComment, is_seen: bool) -> float:
+        config = self._settings.of(comment.row.service).config
+        may_be_open = is_seen or config.log.kafka  # On Kafka the session may be open in another worker.
+        return config.sessions.idle + (config.sessions.max_age if may_be_open else 0)
+
     def _masked(self, comment: WaitingComment, fingerprints: Collection[str]) -> SignalRow:
-        text = mask_or_withhold(self._masker.get(), comment.row.session_id, comment.raw_text, fingerprints)
+        text = mask_or_withhold(
+            self._settings.of(comment.row.service).masker.get(), comment.row.session_id, comment.raw_text, fingerprints
+        )
         return replace(comment.row, comment=text)

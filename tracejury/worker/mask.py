@@ -17,7 +17,7 @@ from samplers.deidentify.budget import MaskingBudget
 from samplers.deidentify.masker import Masker
 from samplers.transcript import SESSION_BUDGET, Background, Transcript, deidentify, masked_again, texts_of
 from scorers.verdict import Verdict, seen_by_criterion
-from tracejury.config import Config
+from tracejury.profiles import Profile
 from tracejury.store.sessions import SessionRow, TranscriptRow
 from tracejury.store.signals import SignalRow
 from tracejury.worker.crash_markers import CrashMarkers, marker_of
@@ -33,16 +33,15 @@ class MaskingJob:
         joined: JoinedSession,
         verdicts: list[Verdict],
         earlier: TranscriptRow | None,
-        masker: Masker,
-        config: Config,
+        profile: Profile,
     ) -> None:
         known = earlier.fingerprints if earlier else []
         history = _resent_history(joined.session) if joined.earlier and not known else []
         self._session_id = row.id
         self._session = joined.session
         self._seen = seen_by_criterion(verdicts)
-        self._masker = masker
-        self._background = Background(config.own_names, known, history)
+        self._masker = profile.masker.get()
+        self._background = Background(profile.own_names, known, history)
         self.size = sum(map(len, {*texts_of(joined.session), *history}))  # Distinct characters.
         self.marker = marker_of("masking", row.key, row.revision, row.ledger)
 
@@ -55,15 +54,14 @@ def transcript_row(
     joined: JoinedSession,
     masked: Transcript,
     earlier: TranscriptRow | None,
-    masker: Masker,
-    config: Config,
+    profile: Profile,
 ) -> TranscriptRow:
     """Merge newly masked text with the stored transcript. The row expires `retention.text` after its first revision."""
     steps = masked.steps
     if earlier:
         stored_steps = earlier.read_steps()
         if newly_known := set(masked.fingerprints) - set(earlier.fingerprints):
-            stored_steps = masked_again(masker, row.id, stored_steps, newly_known)
+            stored_steps = masked_again(profile.masker.get(), row.id, stored_steps, newly_known)
         steps = restore_text(steps, stored_steps, joined.arrived)
     created_at = earlier.created_at if earlier else joined.closed_at
     return TranscriptRow(
@@ -72,7 +70,7 @@ def transcript_row(
         picked=row.picked and not joined.session.has_only_side_calls,
         started_at=row.started_at,
         created_at=created_at,
-        expires_at=created_at + config.retention.text,
+        expires_at=created_at + profile.config.retention.text,
         steps=dump_steps(steps),
         seen=earlier.seen | masked.seen if earlier else masked.seen,
         attributes=masked.attributes | earlier.attributes if earlier else masked.attributes,

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from samplers.keys import Hasher
+from alerts.config import SignalConfig
 from samplers.pick import Past, Pick, pick
 from samplers.risk import HighRiskReason, TopicRisk, assess
 from scorers.verdict import Verdict
-from tracejury.config import Config
+from tracejury.profiles import Profile
 from tracejury.store.connection import Store
 from tracejury.store.filters import DeploymentKey
 from tracejury.store.past import load_hours, load_past, load_undecided
@@ -14,6 +14,7 @@ from tracejury.store.sessions import SessionRow
 from tracejury.store.signals import SignalMeanings, signal_meanings
 from tracejury.worker.batch import Batch, start_of
 from tracejury.worker.join import JoinedSession
+from tracejury.worker.settings import Settings
 
 _DECISIONS_TTL = 15.0  # Seconds for which release decisions are cached.
 _SAME_INSTANT = 0.001  # Stored times are rounded to a millisecond.
@@ -22,17 +23,13 @@ _SAME_INSTANT = 0.001  # Stored times are rounded to a millisecond.
 class Picker:
     """The sampler, with each deployment's recent traffic, on which inclusion probabilities depend."""
 
-    def __init__(self, config: Config, store: Store, hasher: Hasher) -> None:
-        self._config = config
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
         self._store = store
-        self._hasher = hasher
-        self._priorities = {criterion.name: criterion.priority for criterion in config.criteria}
         self.one_in = 1.0  # 3 if this worker closes a third of the sessions.
         self._pasts: dict[DeploymentKey, Past] = {}
-        self._meanings: SignalMeanings = signal_meanings(store, {})
+        self._meanings: SignalMeanings = signal_meanings(store, lambda _: {})
         self._decisions_read_at: dict[DeploymentKey, float] = {}
-        judged = [item for item in config.rubric if item.judge and (config.judge or item.judge.nli)]
-        self._judges_releases = config.deidentify.store_text and any(item.priority != "P2" for item in judged)
 
     def prepare(self, batch: Batch) -> None:
         """Load the traffic history and the signal thresholds that `pick` needs for this batch."""
@@ -48,7 +45,12 @@ class Picker:
             self._read_decisions(deployment, min(starts), now=batch.closed[-1].closed)
 
         names = {"handoff", *(signal.name for signals in batch.signals.values() for signal in signals)}
-        wanted = {name: signal for name, signal in self._config.all_signals.items() if name in names}
+
+        def wanted(service: str) -> dict[str, SignalConfig]:
+            return {
+                name: signal for name, signal in self._settings.of(service).config.all_signals.items() if name in names
+            }
+
         self._meanings = signal_meanings(self._store, wanted)
 
     def pick(
@@ -57,6 +59,7 @@ class Picker:
         joined: JoinedSession,
         verdicts: list[Verdict],
         topic: TopicRisk | None,
+        profile: Profile,
         batch: Batch,
         earlier: SessionRow | None,
     ) -> None:
@@ -68,8 +71,8 @@ class Picker:
         meanings = self._meanings(row.service)
         bad = [name for name, value in signals.items() if name in meanings and meanings[name].is_bad(value)]
         failed = [verdict.criterion for verdict in verdicts if verdict.finding.status == "fail"]
-        priorities: dict[str, str] = {criterion: self._priorities[criterion] for criterion in failed}
-        risk = assess(joined.session, row.tools, priorities, bad, topic, self._config.sampling.high_risk)
+        priorities: dict[str, str] = {criterion: profile.priorities[criterion] for criterion in failed}
+        risk = assess(joined.session, row.tools, priorities, bad, topic, profile.config.sampling.high_risk)
         if earlier:
             # The pick is fixed at the first close, or its probability would depend on the future. A session that
             # becomes high-risk later still keeps its text, but is not judged.
@@ -77,9 +80,9 @@ class Picker:
             is_risky_now = any(not reason.startswith(HighRiskReason.FEEDBACK) for reason in risk.always)
             keeps_text = chosen.picked or is_risky_now or (earlier.has_text and not _may_get_its_id(earlier))
         else:
-            draw = self._hasher.draw(row.service, row.id)
+            draw = profile.masker.hasher.draw(row.service, row.id)
             past = self._pasts[DeploymentKey(row.service, row.environment)]
-            chosen = pick(risk, row.version, row.started_at, draw, past, self._config.sampling)
+            chosen = pick(risk, row.version, row.started_at, draw, past, profile.config.sampling)
             keeps_text = chosen.picked
         row.picked = chosen.picked
         row.probability = chosen.probability
@@ -87,11 +90,14 @@ class Picker:
         row.reasons = list(chosen.reasons)
         # Its root span may yet name a picked conversation, and by then the raw text is gone.
         keeps_text |= _may_get_its_id(row)
-        row.has_text = keeps_text and self._config.deidentify.store_text
+        row.has_text = keeps_text and profile.config.deidentify.store_text
 
     def _read_decisions(self, deployment: DeploymentKey, earliest_start: float, now: float) -> None:
         is_stale = now - self._decisions_read_at.get(deployment, 0) >= _DECISIONS_TTL
-        if self._judges_releases and is_stale:
+        profile = self._settings.of(deployment.service)
+        if all(profile.priorities[name] == "P2" for name in profile.judge.versions):
+            self._pasts[deployment].undecided = None
+        elif is_stale and profile.config.deidentify.store_text:
             self._pasts[deployment].undecided = load_undecided(self._store, deployment, earliest_start)
             self._decisions_read_at[deployment] = now
 

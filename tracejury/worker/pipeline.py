@@ -15,16 +15,17 @@ from ingest.formats.catalog import NewerFormat
 from ingest.formats.turns import load_turns
 from ingest.log import Log, LogFull, Record, RecordKind
 from ingest.log.embedded import EmbeddedLog
+from ingest.model import Turn
 from ingest.otlp.requests import BadRequest
 from ingest.otlp.spans import read_log_events, read_spans
 from ingest.sessions.assembler import Assembler, Work
 from ingest.sessions.open_parts import part_of_session
+from ingest.sessions.open_session import OpenSession
 from ingest.sessions.side_calls import forget_prompts
 from samplers.deidentify.labels import forget_labels
-from tracejury.common.encoders import Encoders
+from tracejury.common.encoders import FLUSH_WAIT, Encoders
 from tracejury.common.errors import UserError, add_position
-from tracejury.common.masking import LazyMasker
-from tracejury.config import Config
+from tracejury.profiles import CurrentProfiles
 from tracejury.receive.otlp import receive
 from tracejury.receive.posted import OFFLINE_SCORES, SIGNALS
 from tracejury.store.connection import Store
@@ -35,7 +36,8 @@ from tracejury.worker.crash_markers import CrashMarkers
 from tracejury.worker.erasure import Scrubber, parts_of
 from tracejury.worker.isolation import Isolation
 from tracejury.worker.posts import PendingPosts
-from tracejury.worker.score import Urgency
+from tracejury.worker.score import is_urgent
+from tracejury.worker.settings import Settings
 
 if TYPE_CHECKING:
     from ingest.log.kafka import KafkaLog
@@ -48,28 +50,27 @@ class Pipeline:
 
     def __init__(
         self,
-        config: Config,
+        current: CurrentProfiles,
         log: Log,
         store: Store,
-        masker: LazyMasker,
         encoders: Encoders,
         markers: CrashMarkers,
         clock: Callable[[], float],
     ) -> None:
+        config = current().config  # Only for the keys that a reload leaves as they are.
         self.lock = threading.Lock()
         self.tally: Counter[str] = Counter()
         self.stopped_by: NewerFormat | None = None
         self.isolation = Isolation(markers, config.log.failures_in_a_row, self.tally, clock)
-        self._config = config
+        self._current = current
+        self._settings = Settings(current())
         self._log = log
         self._kafka = cast("KafkaLog", log) if config.log.kafka else None
         self._store = store
-        self._hasher = masker.hasher
-        self._masker = masker
+        self._hasher = current().hasher
         self._clock = clock
-        self._urgency = Urgency(config.criteria)
-        self._closer = Closer(config, store, masker, encoders, self.isolation, markers, self.tally)
-        self._posts = PendingPosts(config, store, masker.hasher, masker)
+        self._closer = Closer(self._settings, store, encoders, self.isolation, markers, self.tally)
+        self._posts = PendingPosts(self._settings, store)
         self._assemblers: dict[Hashable, Assembler] = {}  # By partition.
         self._last_read: dict[Hashable, Record] = {}  # Without payloads, to locate failures.
         self._unapplied: deque[Record] = deque()  # Read from the log, and not yet given to an assembler.
@@ -88,8 +89,9 @@ class Pipeline:
         If it raises, nothing is lost, and the next step retries the same work before it reads more. After NewerFormat,
         every later step raises that again.
         """
-        self._masker.get()  # Raises NotReady until the masker has loaded.
+        self._current().default.masker.get()  # Raises NotReady until the masker has loaded.
         with self.lock:
+            self._settings.follow(self._current(), self._clock())
             if self.stopped_by:
                 raise self.stopped_by
             try:
@@ -105,8 +107,8 @@ class Pipeline:
         The flush marker goes through the log, so a replay closes sessions at the same offset. Raises UserError after
         `log.failures_in_a_row` quarantines in a row.
         """
-        self._masker.get()
-        self._closer.topics.prepare(wait=True)
+        self._current().default.masker.get()
+        self._closer.topics.prepare(FLUSH_WAIT)
         self._log.flush(self._step_and_commit)
         if self.isolation.problem:
             raise UserError(self.isolation.problem)
@@ -187,10 +189,18 @@ class Pipeline:
                 forwards = bool(self._kafka and self._kafka.is_spans_partition(partition))
                 attempt = functools.partial(self.isolation.attempt, partition)
                 self._assemblers[partition] = Assembler(
-                    self._config.assembly, self._urgency.is_urgent, forwards, attempt, self.tally
+                    self._settings.profiles.default.assembly,
+                    self._is_urgent,
+                    forwards,
+                    attempt,
+                    self.tally,
+                    self._settings.assembly_of,
                 )
             # On Kafka, half of the partitions have spans and the other half turns.
             self._assemblers[partition].share_limits(max(1, len(partitions) // 2))
+
+    def _is_urgent(self, session: OpenSession, turn: Turn) -> bool:
+        return is_urgent(self._settings.for_session(session).final_p0s, session, turn)
 
     def _apply_or_skip(self, record: Record) -> None:
         assembler = self._assemblers[record.partition]

@@ -6,15 +6,13 @@ from ingest.log import Record
 from ingest.otlp.evaluations import Evaluation, response_key
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.gaps import DroppedCall
-from samplers.keys import Hasher
 from samplers.transcript import mask_or_withhold
-from tracejury.common.masking import LazyMasker
-from tracejury.config import Config
 from tracejury.receive.posted import OfflineScore, Signal
 from tracejury.store.connection import Store
 from tracejury.store.coverage import DroppedCallRow, write_dropped_calls
 from tracejury.store.signals import OfflineCauseRow, OfflineScoreRow, SignalRow, write_signals
 from tracejury.worker.comments import WaitingComment, WaitingComments
+from tracejury.worker.settings import Settings
 
 _TRACE_TIMEOUT = 86400
 
@@ -22,13 +20,11 @@ _TRACE_TIMEOUT = 86400
 class PendingPosts:
     """Rows to write at the next commit. Each is numbered by its ingestion time, so a replay gives the same rows."""
 
-    def __init__(self, config: Config, store: Store, hasher: Hasher, masker: LazyMasker) -> None:
-        self._config = config
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
         self._store = store
-        self._hasher = hasher
-        self._masker = masker
         self._signals: list[SignalRow] = []
-        self.comments = WaitingComments(config, store, masker)
+        self.comments = WaitingComments(settings, store)
         self._scores: list[OfflineScoreRow] = []
         self._dropped: Counter[DroppedCall] = Counter()
         self._last_time = 0.0
@@ -60,7 +56,7 @@ class PendingPosts:
             if evaluation.session_id:
                 self._add_signal(_as_signal(evaluation), record)
                 continue
-            expiry = time + self._config.sessions.max_age + _TRACE_TIMEOUT
+            expiry = time + self._settings.assembly_of(evaluation.service).max_age + _TRACE_TIMEOUT
             # Its trace may be the evaluator's own, so it is filed under both its trace id and its response id.
             for name in filter(None, (evaluation.trace_id, response_key(evaluation.response_id))):
                 self._signals.append(_waiting_row(evaluation, name, self._sequence(time, name), expiry))
@@ -73,7 +69,9 @@ class PendingPosts:
         self._signals = []
         self._scores = []
         rows = [
-            DroppedCallRow(service, environment, mask_or_withhold(self._masker.get(), "", operation), spans)
+            DroppedCallRow(
+                service, environment, mask_or_withhold(self._settings.of(service).masker.get(), "", operation), spans
+            )
             for (service, environment, operation), spans in self._dropped.items()
         ]
         write_dropped_calls(self._store, rows)
@@ -88,20 +86,21 @@ class PendingPosts:
         return int(time * 1e9) + self._at_that_time[about] - 1
 
     def _add_signal(self, signal: Signal, record: Record) -> None:
+        config = self._settings.of(signal.service).config
         sequence = self._sequence(record.time, signal.session_id)
         row = SignalRow(
             service=signal.service,
             environment=signal.environment,
-            session_id=self._hasher.session_id(signal.session_id),
+            session_id=self._settings.profiles.hasher.session_id(signal.session_id),
             name=signal.name,
             value=signal.value,
             comment="",
             sequence=sequence,
-            text_expires_at=sequence / 1e9 + self._config.retention.text,
-            expires_at=sequence / 1e9 + self._config.retention.numbers,
+            text_expires_at=sequence / 1e9 + config.retention.text,
+            expires_at=sequence / 1e9 + config.retention.numbers,
         )
         self._signals.append(row)
-        if signal.comment and self._config.deidentify.store_text:
+        if signal.comment and config.deidentify.store_text:
             comment = WaitingComment(
                 row, signal.comment, signal.session_id, record.time, record.partition, record.position
             )

@@ -1,7 +1,7 @@
 """The score step of closing: run the rules on the raw session, and build its row, which contains no text."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
@@ -13,15 +13,11 @@ from ingest.otlp.evaluations import response_key
 from ingest.sessions.gaps import find_gaps
 from ingest.sessions.open_session import OpenSession
 from samplers.document_ids import masked_document_ids
-from samplers.keys import Hasher
-from samplers.transcript import NameCleaner
-from scorers.config import Criterion
 from scorers.prices import cost_of
 from scorers.rubric import Rubric
 from scorers.signals import derive_signals
 from scorers.verdict import Verdict, locate
-from tracejury.common.masking import LazyMasker
-from tracejury.config import Config
+from tracejury.profiles import Profile
 from tracejury.store.sessions import (
     MODEL_TRAIT,
     PROMPT_TRAIT,
@@ -44,12 +40,12 @@ _MAX_FALSE_ALARMS = 16
 
 
 class SessionScorer:
-    def __init__(self, config: Config, hasher: Hasher, masker: LazyMasker) -> None:
-        self._config = config
-        self._hasher = hasher
-        self._masker = masker
-        self._rubric = Rubric(config.criteria)
-        self._names = NameCleaner(config.own_names)
+    def __init__(self, profile: Profile) -> None:
+        self._config = profile.config
+        self._hasher = profile.masker.hasher
+        self._masker = profile.masker
+        self._rubric = profile.rules
+        self._names = profile.names
 
     def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
         """Return the session's row and its rule verdicts. The verdicts may quote raw text, and the row does not."""
@@ -230,27 +226,21 @@ def _with_clean_names(rationale: str, session: Session, clean: CleanName) -> str
     return rationale
 
 
-class Urgency:
-    """The check for open sessions that have irrevocably failed a P0 rule, and so must close without delay."""
+def is_urgent(final_p0s: Rubric, session: OpenSession, turn: Turn) -> bool:
+    """Return whether, with this turn, an open session has irrevocably failed a P0 rule and so must close at once.
 
-    def __init__(self, criteria: Sequence[Criterion]) -> None:
-        self._final_p0s = Rubric([item for item in criteria if item.priority == "P0" and item.is_final])
+    Scoring a long session whole at every turn would take quadratic time, so the new turn is tried alone first.
+    """
 
-    def is_urgent(self, session: OpenSession, turn: Turn) -> bool:
-        """Return whether the session must close now, after gaining this turn.
+    def fails(turns: list[Turn]) -> bool:
+        return any(verdict.finding.status == "fail" for verdict in final_p0s.score(assemble(session.key, turns)))
 
-        Scoring a long session whole at every turn would take quadratic time, so the new turn is tried alone first.
-        """
-        if not self._final_p0s.versions:
+    if not final_p0s.versions:
+        return False
+    length = len(session.turns)
+    has_doubled = length.bit_count() == 1
+    if length > _SHORT and not has_doubled:
+        if session.false_alarms >= _MAX_FALSE_ALARMS or not fails([session.turns[turn.trace_id]]):
             return False
-        length = len(session.turns)
-        has_doubled = length.bit_count() == 1
-        if length > _SHORT and not has_doubled:
-            if session.false_alarms >= _MAX_FALSE_ALARMS or not self._fails(session, [session.turns[turn.trace_id]]):
-                return False
-            session.false_alarms += 1  # If the failure is real, the session closes and the count is moot.
-        return self._fails(session, list(session.turns.values()))
-
-    def _fails(self, session: OpenSession, turns: list[Turn]) -> bool:
-        verdicts = self._final_p0s.score(assemble(session.key, turns))
-        return any(verdict.finding.status == "fail" for verdict in verdicts)
+        session.false_alarms += 1  # If the failure is real, the session closes and the count is moot.
+    return fails(list(session.turns.values()))

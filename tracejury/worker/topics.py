@@ -5,24 +5,26 @@ from samplers.risk import TopicRisk
 from samplers.topics.clustering import NO_CLUSTER, Clusters
 from samplers.topics.openings import opening_of
 from tracejury.common.encoders import Encoders
-from tracejury.config import Config
 from tracejury.store.connection import Store
 from tracejury.store.sessions import SessionRow
 from tracejury.store.topics import TopicSet, clusters_of, topic_sets_written_after
+from tracejury.worker.settings import Settings
+
+_LOAD_WAIT = 5.0  # Enough for a model that is on disk, so that the backlog after a restart gets its topics.
 
 
 class TopicAssigner:
-    def __init__(self, config: Config, store: Store, encoders: Encoders) -> None:
-        self._config = config
+    def __init__(self, settings: Settings, store: Store, encoders: Encoders) -> None:
+        self._settings = settings
         self._store = store
         self._encoders = encoders
         self._sets: dict[str, TopicSet] = {}
         self._clusters: dict[str, Clusters] = {}
         self._written: dict[str, int] = {}
 
-    def prepare(self, wait: bool = False) -> None:
-        """Read the sets that have changed, and start to load their models. With `wait`, block while those load."""
-        if not self._config.has_topics:
+    def prepare(self, wait: float = _LOAD_WAIT) -> None:
+        """Read the sets that have changed, and load their models, waiting up to `wait` seconds from the start."""
+        if not self._settings.profiles.config.has_topics:
             return
         for written, learnt in topic_sets_written_after(self._store, self._written):
             self._sets[learnt.service] = learnt
@@ -33,9 +35,13 @@ class TopicAssigner:
 
     def assign(self, row: SessionRow, session: Session) -> TopicRisk | None:
         """Set the topic of a session's first revision, and return the reason to pick it that this gives, if any."""
+        if not self._settings.profiles.config.has_topics:
+            return None
         learnt = self._sets.get(row.service)
         unavailable = self._encoders.unavailable
-        if unavailable and (not learnt or learnt.model in unavailable or self._config.topics.model in unavailable):
+        if unavailable and (
+            not learnt or learnt.model in unavailable or self._settings.profiles.config.topics.model in unavailable
+        ):
             row.gaps.append("topic_model")
         if not (learnt and self._is_usable(learnt)):
             return None
@@ -55,4 +61,4 @@ class TopicAssigner:
         return None if row.topic else "no_topic"
 
     def _is_usable(self, learnt: TopicSet) -> bool:
-        return self._config.topics.model in ("auto", learnt.model) and bool(learnt.active)
+        return self._settings.profiles.config.topics.model in ("auto", learnt.model) and bool(learnt.active)

@@ -94,22 +94,36 @@ def _sessions_expected(deployment: Deployment, minutes: int) -> float:
     return expected
 
 
+def budget_notice(service: str) -> str:
+    return (
+        f"{service} has spent its part of the judge's budget (judge.daily_tokens) for now. Only a random part of its"
+        " picked sessions is judged."
+    )
+
+
 class Health:
     """Alerter for stuck threads and backlogs. It has its own loop, since the monitor's may be stuck."""
 
     def __init__(
-        self, store: Store, clock: Callable[[], float], lag: Callable[[], float], overdue_verdicts: Callable[[], int]
+        self,
+        store: Store,
+        clock: Callable[[], float],
+        lag: Callable[[], float],
+        overdue_verdicts: Callable[[], int],
+        over_budget: Callable[[], set[str]],
     ) -> None:
         self._store = store
         self._clock = clock
         self._lag = lag
         self._overdue_verdicts = overdue_verdicts
+        self._over_budget = over_budget
         self._lock = threading.Lock()
         self._behind_since: dict[str, float] = {}
 
     def step(self) -> None:
         now = self._clock()
         backlogs = list(self._backlogs())
+        limited = self._over_budget()
         with self._lock:
             unit_of_work = UnitOfWork(self._store, (HEALTH_SCOPE,))
             incidents = IncidentTracker(unit_of_work, now, HEALTH_SCOPE)
@@ -122,6 +136,15 @@ class Health:
                         advice="See that process's output. If a step is stuck, a restart loses nothing.",
                     )
                     incidents.report(("stuck", part), alert.model_copy, resolve_after=300)
+            for service in limited:
+                alert = Alert(
+                    kind="judge_backlog",
+                    severity="info",
+                    service=service,
+                    summary=budget_notice(service),
+                    advice="Raise judge.daily_tokens, or lower sampling.rate.",
+                )
+                incidents.report(("budget", service), alert.model_copy, resolve_after=86400)
             incidents.settle()
             unit_of_work.save()
 
@@ -145,5 +168,5 @@ class Health:
                 kind="judge_backlog",
                 summary=f"{overdue:,} verdicts have waited for the judge for over half an hour."
                 " Rules and signals go on.",
-                advice="Run `tracejury check`, and see judge.daily_tokens and judge.concurrency.",
+                advice="Run `tracejury check`, and see judge.concurrency.",
             )

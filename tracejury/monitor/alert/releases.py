@@ -23,6 +23,7 @@ from tracejury.store.releases import Release
 ADVICE_BY_CAUSE = {
     "judge": "Leave the agent alone. Pin the judge's model, and calibrate it again.",
     "traffic": "Leave the release alone. See whether the agent needs work for that segment.",
+    "unclear": "Read the examples, and see whether the agent leads users to that topic.",
     "agent": "Read the examples, and look at what the agent depends on: its model, its tools and their data.",
 }
 

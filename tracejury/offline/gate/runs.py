@@ -94,13 +94,9 @@ class _UnscoredRun:
 
 def read_runs(paths: list[Path], config: Config, selection: RunSelection) -> list[Run]:
     """Read and score the runs. Raises UserError on any unreadable input, since the rest might wrongly pass."""
-    kept = [*config.sessions.keep_attributes, *_RunFields.model_fields, "task.id", *selection.slices, *selection.only]
-    if selection.outcome:
-        kept.append(selection.outcome)
-    sessions = config.sessions.model_copy(update={"keep_attributes": tuple(kept)})
     inputs = Inputs(paths)
     scorer = Scorer(config)
-    unscored = _unscored_runs(inputs, config.model_copy(update={"sessions": sessions}), selection, scorer)
+    unscored = _unscored_runs(inputs, config, selection)
     runs = list(scorer.each(lambda run: _score(run, config, selection.keeps_sessions), unscored))
     if inputs.problems:
         raise UserError(f"{inputs.problems} of the inputs cannot be read.")
@@ -114,10 +110,12 @@ def criteria_of(runs: Iterable[Run]) -> list[str]:
     return list(dict.fromkeys(itertools.chain.from_iterable(run.statuses for run in runs)))
 
 
-def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scorer: Scorer) -> Iterator[_UnscoredRun]:
-    scorers = {repr([]): scorer}  # Keyed by the inline criteria that a run adds to the config's.
-    known = {criterion.name for criterion in config.rubric}
-    for where, session, conversation in read_with_rows(inputs, config):
+def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection) -> Iterator[_UnscoredRun]:
+    scorers: dict[tuple[int, str], Scorer] = {}  # By the service's settings, and the criteria that a run adds to them.
+    kept = [*_RunFields.model_fields, "task.id", *selection.slices, *selection.only, *filter(None, [selection.outcome])]
+    for where, session, conversation in read_with_rows(inputs, config, kept):
+        own = config.of(session.key.service)
+        known = {criterion.name for criterion in own.rubric}
         values = _values(session, conversation)
         if session.has_only_side_calls:
             continue
@@ -133,10 +131,10 @@ def _unscored_runs(inputs: Inputs, config: Config, selection: RunSelection, scor
             fields.latency = sum(turn.end - turn.start for turn in session.turns)
         # On a name clash the config's criterion wins, so that offline and online scores stay comparable.
         added = [item for item in fields.criteria if isinstance(item, Criterion) and item.name not in known]
-        if repr(added) not in scorers:
-            scorers[repr(added)] = Scorer(config.model_copy(update={"criteria": (*config.rubric, *added)}))
+        if (key := (id(own), repr(added))) not in scorers:
+            scorers[key] = Scorer(own.model_copy(update={"criteria": (*own.rubric, *added)}))
         slices = {name: str(_look_up(values, name)) for name in selection.slices}
-        yield _UnscoredRun(session, fields, outcome, slices, scorers[repr(added)])
+        yield _UnscoredRun(session, fields, outcome, slices, scorers[key])
 
 
 def _values(session: Session, conversation: Conversation | None) -> dict[str, Any]:

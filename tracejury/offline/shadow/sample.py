@@ -79,7 +79,7 @@ def from_store(config: Config, folder: Path, days: float, wanted: SampleSpec) ->
 
         def weighted() -> Iterator[tuple[Session, float]]:
             for row, transcript in picked_transcripts(store, time.time(), days * 86400):
-                masked = with_own_names(transcript.session(), config.own_names, hasher)
+                masked = with_own_names(transcript.session(), config.of(row.service).own_names, hasher)
                 counted = build_session(row.key, load_dedup_index(row.ledger))
                 session = replace(counted, steps=masked.steps, attributes=masked.attributes)
                 if len(set(row.turn_versions)) == 1:

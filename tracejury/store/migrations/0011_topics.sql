@@ -33,7 +33,7 @@ FROM minute_rows FINAL ARRAY JOIN pick_counts AS p
 WHERE NOT endsWith(p.segment, '\x1fconversation=resumed');
 
 -- A row for each id that a session may have. A topic that was merged has the id and the name of the one that it joined.
-CREATE OR REPLACE VIEW topics AS
+CREATE OR REPLACE VIEW topics DEFINER = CURRENT_USER SQL SECURITY DEFINER AS
 WITH (SELECT mapFromArrays(groupArray(concat(key[1], '/', key[2])), groupArray(body))
         FROM record_rows FINAL WHERE kind = 'TopicEdit') AS edits
 SELECT key[1] AS service, t.id AS topic,

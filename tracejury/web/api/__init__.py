@@ -37,7 +37,7 @@ def create_app(service: Intake) -> FastAPI:
         telemetry=dict.fromkeys(_TELEMETRY, False),  # type: ignore[arg-type]
     )
     app.state.service = service
-    app.add_middleware(Guard, config=service.config)
+    app.add_middleware(Guard, service=service)
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(HTTPException, _answer)
     app.add_exception_handler(Denied, _deny)

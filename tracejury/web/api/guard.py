@@ -10,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as Connection
 
 from tracejury.common.errors import NotReady
-from tracejury.config import Config, TokenScope
+from tracejury.config import TokenScope
+from tracejury.runtime.intake import Intake
 from tracejury.web.access import LOGIN_COOKIE, Caller, Denied, authorize, is_loopback, read_cookie, token_in
 from tracejury.web.api.otlp import otlp_refusal
 from tracejury.web.requests import error_response, wants_a_page
@@ -26,10 +27,10 @@ _NOT_PAGES = ("/api/", "/metrics", "/openapi.json", *_OTLP)
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, config: Config) -> None:
+    def __init__(self, app: ASGIApp, service: Intake) -> None:
         self._app = app
-        self._access = config.access
-        self._public = urlsplit(str(config.alerts.public_url or ""))
+        self._service = service
+        self._public = urlsplit(str(service.config.alerts.public_url or ""))
 
     async def __call__(self, connection: Connection, receive: Receive, send: Send) -> None:
         answer = self._app
@@ -44,7 +45,7 @@ class Guard:
     async def _let_in(self, request: Request, path: str) -> None:
         self._check_browser(request)
         if scope := needed_scope(request.method, path):
-            caller = authorize(self._access, await self._token(request, path), scope)
+            caller = authorize(self._service.config.access, await self._token(request, path), scope)
             request.state.caller = caller
             if caller.services:
                 _keep_to_its_services(request, path, caller)
@@ -55,7 +56,7 @@ class Guard:
         if path.startswith("/api/flagger/"):  # Flagger can send no header.
             return request.query_params.get("token", "")
         service = request.app.state.service
-        login = read_cookie(self._access, request.cookies.get(LOGIN_COOKIE, ""), service.clock())
+        login = read_cookie(self._service.config.access, request.cookies.get(LOGIN_COOKIE, ""), service.clock())
         try:
             return login.token if login and await run_in_threadpool(service.accepts_login, login.id) else ""
         except NotReady as error:
@@ -65,7 +66,7 @@ class Guard:
         host = request.headers.get("host", "")
         name = _without_port(host)
         # Against DNS rebinding: a page can point its own host name at 127.0.0.1.
-        if not self._access.tokens and not is_loopback(name) and name != self._public.hostname:
+        if not self._service.config.access.tokens and not is_loopback(name) and name != self._public.hostname:
             raise Denied(403, "without tokens, the Host must be localhost, a loopback address or alerts.public_url")
         origin = request.headers.get("origin")
         our_sites = {host, self._public.netloc} - {""}

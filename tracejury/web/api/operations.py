@@ -1,10 +1,12 @@
-"""Routes for health checks, metrics and flush."""
+"""Routes for health checks, metrics, flush and reload."""
+
+from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tracejury.runtime.metrics import ProcessMetrics
-from tracejury.web.requests import Receiving
+from tracejury.web.requests import Actor, Receiving
 
 router = APIRouter(tags=["Operations"])
 
@@ -34,3 +36,12 @@ def flush(service: Receiving) -> dict[str, str]:
     """Close all open sessions, and answer once they are stored and judged and the monitor has evaluated them."""
     service.flush()
     return {"status": "flushed"}
+
+
+@router.post("/api/reload")
+def reload(service: Receiving, actor: Actor) -> dict[str, Any]:
+    """Read this process's config file again. An invalid one is a 400, and changes nothing."""
+    reloaded = service.reload(actor)
+    if reloaded.error:
+        raise HTTPException(400, reloaded.problem)
+    return {"status": "reloaded", "needs_restart": reloaded.needs_restart}

@@ -63,14 +63,15 @@ def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]
     found = read_problem(running, period, problem_id)
     example = SessionKey(*period.deployment, next(iter(found.examples), ""))
     transcript = find_transcripts(running.store, [example.id], running.clock()).get(example)
-    if not (running.config.judge and transcript):
+    profile = running.profile(period.service)
+    if not (profile.config.judge and transcript):
         raise HTTPException(409, "a suggestion needs a `judge` in the config, and an example with a transcript")
 
-    questions = [item.question for item in running.config.rubric if item.name == found.criterion]
+    questions = [item.question for item in profile.config.rubric if item.name == found.criterion]
     failure = f"it did not meet this criterion. {questions[0]}" if questions else f"{found.title}."
-    judge = Judge(running.config.judge, [])
+    judge = Judge(profile.config.judge, [])
     try:
-        answer = judge.suggest_module(transcript.session(), failure, module_names(running.config.modules))
+        answer = judge.suggest_module(transcript.session(), failure, module_names(profile.config.modules))
     except (Unavailable, Rejected) as error:
         raise HTTPException(502, f"the judge cannot be asked: {error}") from None
     if not answer:
@@ -78,7 +79,7 @@ def suggest(problem_id: str, running: Running, period: Viewed) -> dict[str, Any]
 
     module, reason = answer
     noted = _update(running, period, found, suggestion=Suggestion(module=module))
-    masked_reason = mask_or_withhold(running.masker.get(), transcript.session_id, reason, transcript.fingerprints)
+    masked_reason = mask_or_withhold(profile.masker.get(), transcript.session_id, reason, transcript.fingerprints)
     return noted.model_dump() | {"suggestion": {"module": module, "reason": masked_reason}}
 
 

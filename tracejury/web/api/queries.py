@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, HTTPException, Query
 
 from tracejury.monitor.coverage import CoverageGap, coverage_gaps
 from tracejury.store.filters import Period
@@ -69,6 +69,8 @@ def rates(
 
     Where the random audit has enough labels, `corrected` is the rate that they imply.
     """
+    if subset.topic and not service:
+        raise HTTPException(400, "query.service: a topic belongs to one service, so name it")
     end = _seconds(until) if until else int(running.clock()) + 1
     start = _seconds(since) if since else max(0, end - 86400)
     period = subset.of(Period(*deployment_of(running, service, environment), start, end), running.store)

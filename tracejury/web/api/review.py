@@ -118,7 +118,8 @@ def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) ->
     item = _under_review(running, caller, given, guest)
     if any(row.label == "pass" for row in item.labels_of_others):
         raise HTTPException(409, "it is not confirmed: another reviewer has labelled it a pass")
-    masker = running.masker.get()
+    profile = running.profile(item.session.service)
+    masker = profile.masker.get()
     known = find_fingerprints(running.store, [item.session.id], running.clock()).get(
         (item.session.service, item.session.id), ()
     )
@@ -130,7 +131,7 @@ def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) ->
     )
     now = running.clock()
     try:
-        case = make_case(running.store, running.config, item.session, item.criterion, item.verdict, confirmation, now)
+        case = make_case(running.store, profile.config, item.session, item.criterion, item.verdict, confirmation, now)
     except NotACase as error:
         raise HTTPException(409, str(error)) from None
     write_label(running.store, item.labelled("fail", "manual", now))
@@ -170,7 +171,8 @@ def download(
 def _under_review(running: Service, caller: Caller, given: OfASession, guest: str) -> _UnderReview:
     caller.check_services(filter(None, [given.service]))
     session = one_session(running, given.session_id, given.service, given.environment, caller.services)
-    criterion = next((item for item in running.config.rubric if item.name == given.criterion), None)
+    profile = running.profile(session.service)
+    criterion = next((item for item in profile.config.rubric if item.name == given.criterion), None)
     if criterion is None:
         raise HTTPException(400, "criterion: the config has no such criterion")
     if given.revision not in (None, session.revision):
@@ -185,7 +187,7 @@ def _under_review(running: Service, caller: Caller, given: OfASession, guest: st
         session=session,
         criterion=criterion,
         reviewer=as_a_guest if has_labelled_as_a_guest else reviewer_name(running, caller.name, given.reviewer),
-        verdict=current_verdict(running.store, session, criterion.name, running.scorer_versions),
+        verdict=current_verdict(running.store, session, criterion.name, profile.versions),
         steps=transcript.read_steps() if transcript else [],
         earlier_labels=earlier_labels,
     )

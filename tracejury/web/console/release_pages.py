@@ -9,9 +9,9 @@ from tracejury.monitor.report import has_a_rate, never_failing
 from tracejury.runtime.service import Service
 from tracejury.store.deployments import deployments
 from tracejury.store.filters import Period, signals_with_thresholds
-from tracejury.store.health import present_conditions
 from tracejury.store.releases import Release
 from tracejury.store.topic_figures import period_totals
+from tracejury.web.access import Caller
 from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed
@@ -49,22 +49,27 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
         health=health,
         totals=period_totals(running.store, period, scorers),
         earlier=period_totals(running.store, period.previous, scorers),
-        conditions=_conditions(running),
+        conditions=_conditions(running, period.service, caller),
         gaps=[gap.message for gap in gaps if (gap.service, gap.environment) == period.deployment],
         without_sessions=[gap for gap in gaps if not gap.traces and caller.may_use(gap.service)],
         url=running.url if "receiver" in running.roles else "http://A-RECEIVER:4318",
     )
 
 
-def _conditions(running: Service) -> list[str]:
+def _conditions(running: Service, service: str, caller: Caller) -> list[str]:
+    def of_the_config(problem: str) -> str:
+        return problem.partition(".")[0] + "." if problem and caller.services else problem  # It may name other teams.
+
     conditions = [f"The {part} is failing: {cause}" for part, cause in running.loops.problems.items()]
-    conditions += filter(None, [running.why_not_ready()])
-    if problem := running.judge_problem():
-        conditions.append(f"The judge is not answering: {problem}.")
-    for other in present_conditions(running.store, running.clock()):
-        elsewhere = [text for part, text in other.by_part.items() if part not in running.stuck_parts()]
-        conditions += [f"On {other.process}: {text}" for text in elsewhere]
-    return conditions
+    conditions += [running.why_not_ready(), running.judge_condition(service), of_the_config(running.reloaded.problem)]
+    for other in running.other_processes():
+        elsewhere = [*other.by_part.values(), of_the_config(other.config_problem)]
+        if other.config and other.config != running.profiles.fingerprint:
+            elsewhere.append(
+                f"It runs another config ({other.config}) than this process ({running.profiles.fingerprint})."
+            )
+        conditions += [f"On {other.process}: {text}" for text in elsewhere if text]
+    return list(filter(None, conditions))
 
 
 @router.get("/releases")
@@ -91,7 +96,10 @@ def release(request: Request, named: Named, running: Running, environment: str |
         release=found,
         alerts=[alert for alert in alerts if alert.version == found.version][:3],
         moved=[item for item in found.metrics if has_a_rate(item)],
-        filters={*running.scorer_versions, *signals_with_thresholds(running.scorers(found.service).signals)},
+        filters={
+            *running.profile(found.service).versions,
+            *signals_with_thresholds(running.scorers(found.service).signals),
+        },
         never_failing=never_failing(found.metrics),
         offline=read_offline(running, found),
         evidence=evidence_chart(found.metrics),

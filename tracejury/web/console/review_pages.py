@@ -55,6 +55,7 @@ def problem_list(request: Request, running: Running, period: Narrowed) -> Respon
 def problem(request: Request, problem_id: str, running: Running, period: Narrowed) -> Response:
     found = read_problem(running, period, problem_id)
     cases = [case for case in stored_cases(running.store, period.service) if case.problem == found.id]
+    profile = running.profile(period.service)
     return render_view(
         request,
         "problem",
@@ -63,8 +64,8 @@ def problem(request: Request, problem_id: str, running: Running, period: Narrowe
         trend=trend_chart(found),
         item=action_item(found, period, running.url),
         cases=[case for case in cases if case.source.environment == period.environment],
-        is_judged=found.criterion in running.judging.versions,
-        has_judge=bool(running.config.judge),
+        is_judged=found.criterion in profile.judge.versions,
+        has_judge=bool(profile.config.judge),
     )
 
 
@@ -86,6 +87,7 @@ def review(
     item = next(iter(queue.items), None)
     shown = read_session(running, actor, item.session_id, *period.deployment) if item else None
     just_labelled = LabelledItem(SessionKey(*period.deployment, after), of)
+    profile = running.profile(period.service)
     return render_view(
         request,
         "review",
@@ -94,7 +96,7 @@ def review(
         item=item,
         session=shown,
         steps=steps_worth_showing(shown.steps) if shown else [],
-        questions={item.name: item.question for item in running.config.rubric if item.name in running.scorer_versions},
+        questions={item.name: item.question for item in profile.config.rubric if item.name in profile.versions},
         last=_just_labelled(running, actor, names, just_labelled) if after else None,
         name=name,
         second=second,
@@ -123,7 +125,7 @@ def judges(request: Request, running: Running, period: Viewed) -> Response:
         "judges",
         period,
         judges=read_judges(running, period),
-        condition=running.judge_problem(),
+        condition=running.judge_condition(period.service),
         agreement=agreements(reviewed.values()),
     )
 

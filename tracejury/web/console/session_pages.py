@@ -39,7 +39,7 @@ def session_list(request: Request, running: Running, period: Narrowed, caller: C
         older=older if older < found.total and older <= MOST_SKIPPED else None,
         problem=read_problem(running, period, query.problem) if query.problem else None,
         versions=[release.version for release in releases if release.version in release.versions],
-        criteria=list(running.scorer_versions),
+        criteria=list(running.profile(period.service).versions),
         signals=list(signals_with_thresholds(running.scorers(period.service).signals)),
         **subsets(running, period),
     )
@@ -83,7 +83,7 @@ def session(
         session=found,
         steps=steps_worth_showing(found.steps, blamed={failed.step for failed in found.failed_steps}),
         verdicts=sorted(found.verdicts, key=lambda verdict: _STATUS_ORDER.index(verdict.status)),
-        versions=running.scorer_versions,
+        versions=running.profile(found.service).versions,
         reviewed={item.criterion: labels for item, labels in reviewed.items() if item.session == found.key},
         topics=read_topics(running.store, found.service).names,
         trace_url=running.config.console.trace_url,

@@ -22,7 +22,7 @@ class JudgeStanding:
 
 
 def read_judges(running: Service, period: Period) -> list[JudgeStanding]:
-    versions = running.judging.versions
+    versions = running.profile(period.service).judge.versions
     rates = read_rates(running, period, RateFilter(scorer="judge"))
     statuses = judged_statuses(running.store, period, versions)
     pending = running.judging.pending_in(period.deployment)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Rate, interval, weighted_rate
 from scorers.versions import earlier_rule_versions
+from tracejury.profiles import Profile
 from tracejury.review.agreement import corrected_by_audit
 from tracejury.review.labels import Reviewed
 from tracejury.runtime.service import Service
@@ -51,24 +52,30 @@ def read_rates(
     running: Service, period: Period, wanted: RateFilter, scorer_version: str | None = None
 ) -> list[ShownRate]:
     """Return the period's rates. `scorer_version` is one version, `all`, or None for each criterion's current one."""
+    if not period.service:
+        services = sorted({key.service for key in deployments(running.store)})
+        return [
+            rate
+            for name in services
+            for rate in read_rates(running, replace(period, service=name), wanted, scorer_version)
+        ]
     audited = defaultdict(list) if period.topics or period.segment else _audited(running, period)
     rates = []
-    # Signals have their thresholds by service, so each service is read by itself.
-    services = [period.service] if period.service else sorted({key.service for key in deployments(running.store)})
-    sums = [found for service in services for found in _sums(running, replace(period, service=service), wanted)]
-    shown = _shown_scorers(running, {(found.criterion, found.group, found.scorer_version) for found in sums})
+    profile = running.profile(period.service)
+    sums = _sums(running, period, wanted)
+    shown = _shown_scorers(profile, {(found.criterion, found.group, found.scorer_version) for found in sums})
     fail_rates: dict[_Audited, dict[str, float]] = defaultdict(dict)
     for found in sums:
         fail_rates[found.service, found.criterion, found.group][found.scorer_version] = found.sums.wy / found.sums.w
     for found in sums:
         if scorer_version not in (None, "all", found.scorer_version):
             continue
-        is_configured = found.criterion in running.scorer_versions
+        is_configured = found.criterion in profile.versions
         if not scorer_version and is_configured and (found.criterion, found.group, found.scorer_version) not in shown:
             continue
         key = found.service, found.criterion, found.group
         rate = weighted_rate(found.sums)
-        is_present = found.scorer_version == running.scorer_versions.get(found.criterion)
+        is_present = found.scorer_version == profile.versions.get(found.criterion)
         corrected = _corrected(rate, audited[key], fail_rates[key]) if is_present else None
         rates.append(
             ShownRate(*key, found.scorer, found.scorer_version, found.scored, rate.rate, rate.low, rate.high, corrected)
@@ -87,7 +94,9 @@ def _sums(running: Service, period: Period, wanted: RateFilter) -> list[VerdictS
 def read_series(running: Service, period: Period) -> list[RatePoint]:
     """Return the time series of each signal, and of each criterion under its current scorer."""
     buckets = rates_over_time(running.store, period, _MOST_BUCKETS)
-    shown = _shown_scorers(running, {(bucket.metric, bucket.version, bucket.scorer_version) for bucket in buckets})
+    shown = _shown_scorers(
+        running.profile(period.service), {(bucket.metric, bucket.version, bucket.scorer_version) for bucket in buckets}
+    )
     return [
         with_interval(bucket)
         for bucket in buckets
@@ -95,15 +104,15 @@ def read_series(running: Service, period: Period) -> list[RatePoint]:
     ]
 
 
-def _shown_scorers(running: Service, scored: set[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
+def _shown_scorers(profile: Profile, scored: set[tuple[str, str, str]]) -> set[tuple[str, str, str]]:
     """Select the scorer version to show, from triples of criterion, agent version and scorer version.
 
     An agent version that was scored only before a built-in rule was revised keeps the earlier rule's rate.
     """
-    earlier = {criterion.name: earlier_rule_versions(criterion) for criterion in running.config.criteria}
+    earlier = {criterion.name: earlier_rule_versions(criterion) for criterion in profile.config.criteria}
     shown = set()
     for criterion, version, _ in scored:
-        newest_first = [running.scorer_versions.get(criterion, ""), *reversed(earlier.get(criterion, []))]
+        newest_first = [profile.versions.get(criterion, ""), *reversed(earlier.get(criterion, []))]
         found = [(criterion, version, scorer) for scorer in newest_first if (criterion, version, scorer) in scored]
         shown.update(found[:1])
     return shown

@@ -60,7 +60,11 @@ def _with_share(running: Service, answer: ReleaseAnswer, share: float) -> Releas
     if declared != earlier:
         objects.put(running.store, declared, *answer.key)
     first_declared = declared.shares[0][0]
-    is_unchecked = (answer.decided_at or 0) < first_declared > running.clock() - 2 * running.config.monitor.delay
+    is_unchecked = (
+        (answer.decided_at or 0)
+        < first_declared
+        > running.clock() - 2 * running.profile(answer.service).config.monitor.delay
+    )
     if answer.decision == "promote" and is_unchecked and not answer.is_by_hand:
         reasons = ["Its share of the traffic has only just been declared, and is being checked.", *answer.reasons]
         return answer.model_copy(update={"decision": "wait", "headline": reasons[0], "reasons": reasons})
@@ -72,7 +76,9 @@ def _unseen(key: ReleaseKey, headline: str) -> ReleaseAnswer:
 
 
 def _answered(running: Service, release: Release) -> ReleaseAnswer:
-    return as_answered(release, objects.get(running.store, Override, *release.key), running.config.monitor)
+    return as_answered(
+        release, objects.get(running.store, Override, *release.key), running.profile(release.service).config.monitor
+    )
 
 
 def read_offline(running: Service, release: Release) -> OfflineScores:

@@ -1,10 +1,12 @@
 """Problems, suspect documents and the review queue."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fastapi import HTTPException
 
+from scorers.config import Criterion
 from scorers.judges.calibration import MIN_LABELS
 from tracejury.review.agreement import Agreement, agreements
 from tracejury.review.knowledge import Knowledge, suspect_documents
@@ -33,7 +35,9 @@ def reviewer_name(running: Service, actor: str, given: str) -> str:
 
 
 def read_reviewed(running: Service, service: str) -> ReviewedItems:
-    return reviewed_items(running.store, running.config.rubric, running.scorer_versions, service, running.clock())
+    return reviewed_items(
+        running.store, running.config, lambda name: running.profile(name).versions, service, running.clock()
+    )
 
 
 def in_deployment(reviewed: ReviewedItems, deployment: DeploymentKey) -> ReviewedItems:
@@ -48,22 +52,25 @@ def read_queue(
         item: found for item, found in read_reviewed(running, "").items() if criterion in ("", item.criterion)
     }
     reviewed = in_deployment(everywhere, period.deployment)
-    versions = {name: version for name, version in running.scorer_versions.items() if criterion in ("", name)}
+    profile = running.profile(period.service)
+    versions = {name: version for name, version in profile.versions.items() if criterion in ("", name)}
     if second_opinions:
         waiting = awaiting_second_opinion(names, reviewed, period)
     else:
         waiting = unlabelled(
-            queued_items(running.store, running.config, versions, period, running.clock()), reviewed, period
+            queued_items(running.store, profile.config, versions, period, running.clock()), reviewed, period
         )
     labelled = sum(not found.is_outgrown for found in reviewed.values())
-    needed = {name: count for name, count in _labels_needed(running, everywhere).items() if name in versions}
+    needed = {
+        name: count for name, count in _labels_needed(profile.config.rubric, everywhere).items() if name in versions
+    }
     return ReviewQueue(waiting, labelled, needed, agreements(reviewed.values()))
 
 
-def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
+def _labels_needed(rubric: Sequence[Criterion], reviewed: ReviewedItems) -> dict[str, int]:
     usable = Counter(item.criterion for item, found in reviewed.items() if found.agreed and found.can_be_read_again)
     needed = {}
-    for criterion in running.config.rubric:
+    for criterion in rubric:
         if criterion.judge:
             # Examples that `tune` put into the prompt cannot also measure the judge.
             used_up = min(usable[criterion.name], len(criterion.judge.trained_on.split()))
@@ -72,12 +79,12 @@ def _labels_needed(running: Service, reviewed: ReviewedItems) -> dict[str, int]:
 
 
 def read_problems(running: Service, period: Period) -> list[Problem]:
-    return find_problems(running.store, running.config, running.scorers(period.service), period)
+    return find_problems(running.store, running.profile(period.service).config, running.scorers(period.service), period)
 
 
 def read_knowledge(running: Service, period: Period) -> Knowledge:
     signals = running.scorers(period.service).signals
-    return suspect_documents(document_cells(running.store, period, running.scorer_versions, signals))
+    return suspect_documents(document_cells(running.store, period, running.profile(period.service).versions, signals))
 
 
 def read_problem(running: Service, period: Period, problem_id: str) -> Problem:

@@ -140,14 +140,15 @@ def read_session(
     if transcript:
         running.audit(actor, "read_transcript", row.id)
     steps = transcript.read_steps() if transcript else []
-    verdicts = shown_verdicts(running.store, row, transcript, running.scorer_versions)
+    profile = running.profile(row.service)
+    verdicts = shown_verdicts(running.store, row, transcript, profile.versions)
     # A rule cannot be run again on a stored session, so its verdict counts whatever its version.
     counted = [
         verdict
         for verdict in verdicts
-        if isinstance(verdict, ShownRuleVerdict) or is_current(verdict, running.scorer_versions)
+        if isinstance(verdict, ShownRuleVerdict) or is_current(verdict, profile.versions)
     ]
-    score, passed = session_score(running.config.rubric, {verdict.criterion: verdict.status for verdict in counted})
+    score, passed = session_score(profile.config.rubric, {verdict.criterion: verdict.status for verdict in counted})
     is_owed = transcript is not None and running.judging.will_judge(transcript)
     answered = {verdict.criterion for verdict in counted}
     return ShownSession(
@@ -155,7 +156,7 @@ def read_session(
         topic=read_topics(running.store, row.service).shown(row.topic) or None,
         score=score,
         passed=passed,
-        pending=[name for name in running.judging.versions if is_owed and name not in answered],
+        pending=[name for name in profile.judge.versions if is_owed and name not in answered],
         course=timeline_of(row),
         failed_steps=failed_steps(row, counted),
         messages=to_messages(steps),

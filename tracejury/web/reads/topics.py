@@ -39,11 +39,11 @@ class ShownTopic:
     earlier_share: float | None  # In the period before this one.
     trend: list[float]  # The share in each part of the period that had sessions.
     sessions: int
-    failed: float  # Sessions that failed a criterion or had a bad outcome. A judge's failures are weighted.
-    fail_rate: float | None
+    failed: int  # Sessions that are known to fail a criterion or to have a bad outcome.
+    fail_rate: float | None  # By rules and outcomes, which see every session.
     low: float | None
     high: float | None
-    outcomes: dict[str, OutcomeRate]
+    outcomes: dict[str, OutcomeRate]  # Each outcome, and each judge weighted to all sessions.
     cost: float | None
     cost_per_session: float | None
     examples: list[TopicExample]
@@ -74,7 +74,11 @@ def read_topic_list(running: Service, actor: str, period: Period) -> TopicList:
         return TopicList([], None, unmatched)
     signals = {name: scorers.signals[name] for name in scorers.outcomes}
     sums = rate_sums(running.store, period, RateFilter(scorer="signal"), signals, by=topics)
-    shares = _shares(now) or _learnt_shares(topics)
+    judged = rate_sums(running.store, period, RateFilter(scorer="judge"), {}, by=topics)
+    sums += [item for item in judged if item.scorer_version == scorers.versions.get(item.criterion)]
+    is_new = sum(row.sessions for row in now.values()) < min(_ENOUGH_FOR_SHARES, unmatched)
+    stands_in = is_new and not period.segment and period.environment == topics.learnt.environment
+    shares = _learnt_shares(topics) if stands_in else _shares(now)
     earlier_shares = _shares(earlier)
     by_time: Counter[int] = sum((Counter(row.by_time) for row in now.values()), Counter())
     examples = _examples(running, period, topics, now)
@@ -91,7 +95,7 @@ def read_topic_list(running: Service, actor: str, period: Period) -> TopicList:
             earlier_share=earlier_shares.get(topic_id, 0.0) if earlier_shares else None,
             trend=[row.by_time.get(part, 0) / by_time[part] for part in sorted(by_time)] if row else [],
             sessions=row.sessions if row else 0,
-            failed=row.failed if row else 0,
+            failed=row.failed_seen if row else 0,
             fail_rate=rate.get("rate"),
             low=rate.get("low"),
             high=rate.get("high"),
@@ -118,7 +122,7 @@ def _outcome(rate: Rate, scored: int) -> OutcomeRate:
 
 def _shares(figures: dict[str, TopicFigures]) -> dict[str, float]:
     total = sum(row.sessions for row in figures.values())
-    return {group: row.sessions / total for group, row in figures.items()} if total >= _ENOUGH_FOR_SHARES else {}
+    return {group: row.sessions / total for group, row in figures.items()}
 
 
 def _learnt_shares(topics: Topics) -> dict[str, float]:
