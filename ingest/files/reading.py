@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from ingest.common.values import parse_json
 from ingest.files.chat import Conversation
 from ingest.files.downloads import as_otlp
+from ingest.files.tracing_tools import rows_in, set_resource, tool_request
 from ingest.log import RecordKind
 from ingest.otlp.requests import (
     JSON_ROOTS,
@@ -67,11 +68,14 @@ def _is_data_file(path: Path) -> bool:
 def read_file(path: Path, overrides: dict[str, str]) -> Iterator[FileItem]:
     """Yield a file's OTLP requests and conversations, with a `BadInput` for each line or item that is invalid.
 
-    `overrides` replaces fields of each conversation.
+    `overrides` replaces fields of each conversation, and the same resource attributes of a tracing tool's export.
     """
     for where, value in read_values(path):
         if isinstance(value, Export | BadInput):
             yield FileItem(where, value)
+        elif rows := rows_in(value):
+            for number, row in enumerate(rows, 1):
+                yield FileItem(f"{where}, row {number}", _interpret(row, overrides))
         else:
             yield FileItem(where, _interpret(value, overrides))
 
@@ -178,6 +182,12 @@ def _has_trace_id(request: Any) -> bool:
 def _interpret(value: Any, overrides: dict[str, str]) -> Export | Conversation | BadInput:
     if isinstance(value, dict):
         try:
+            if request := tool_request(value):
+                set_resource(request, overrides)
+                return Export(RecordKind.TRACES, request)
+        except BadRequest as error:
+            return BadInput(str(error))
+        try:
             value = as_otlp(value)
         except (KeyError, TypeError, AttributeError):
             return BadInput("it looks like a download from Jaeger, but a span lacks a field or has one of another type")
@@ -193,4 +203,7 @@ def _interpret(value: Any, overrides: dict[str, str]) -> Export | Conversation |
         except ValidationError as error:
             problem = error.errors()[0]
             return BadInput(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
-    return BadInput("expected an object with `resourceSpans`, `resourceLogs`, or `id` and `messages`")
+    return BadInput(
+        "expected an object with `resourceSpans`, `resourceLogs`, or `id` and `messages`;"
+        " or spans from Langfuse, Phoenix or LangSmith"
+    )
