@@ -72,6 +72,7 @@ class StoreConfig(Section):
 
 class ExportConfig(Section):
     endpoint: HttpUrl
+    format: Literal["otlp", "langfuse", "phoenix"] = "otlp"
     headers: dict[str, SecretStr] = {}
 
 

@@ -13,7 +13,7 @@ Config:
   built_in: "`true` keeps the built-in rubric beside `criteria`. Or give, by a built-in's name, `false` or keys to change."
   modules: The parts of your agent, and who owns their problems.
   prices: Prices by model, where the published one is missing or is not yours.
-  export_verdicts: Where to send verdicts on, as OpenTelemetry events.
+  export_verdicts: Where to send verdicts on, such as a Collector, Langfuse or Phoenix.
   signals: The signals that gate a release, and what their values mean.
   monitor: How releases are decided.
   alerts: Who is told.
@@ -257,7 +257,8 @@ Module:
   codes: It has the failures with these issue codes.
   criteria: It has the failures of these criteria.
 ExportConfig:
-  endpoint: An OTLP/HTTP address.
+  endpoint: An OTLP/HTTP address, or the base URL of Langfuse or Phoenix.
+  format: OpenTelemetry events, Langfuse's scores or Phoenix's trace annotations.
   headers: They are added to each request.
 SignalConfig:
   good: Which values are good. Known signals need none.

@@ -1,20 +1,20 @@
-"""The export of verdicts as OTLP `gen_ai.evaluation.result` events, with at-least-once delivery."""
+"""The export of verdicts, with at-least-once delivery. Langfuse and Phoenix deduplicate them by a stable id."""
 
 import logging
-from collections import defaultdict, deque
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import httpx
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
-from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+import orjson
 
 from ingest.common import outbound
+from ingest.common.values import as_count, first, parse
 from ingest.formats.catalog import EXPORT_MARK
-from ingest.formats.dedup_index import load_dedup_index
 from ingest.formats.stored_object import StoredObject
-from ingest.otlp.spans import OWN_SCOPE, text_attributes
 from tracejury.common.errors import UserError
 from tracejury.config import ExportConfig
+from tracejury.judging.export_formats import langfuse_scores, otlp_request, phoenix_annotations
 from tracejury.store import objects
 from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.verdicts import StoredVerdict, VerdictPlace, verdicts_stored_after
@@ -22,6 +22,7 @@ from tracejury.store.verdicts import StoredVerdict, VerdictPlace, verdicts_store
 logger = logging.getLogger(__name__)
 
 _BATCH = 2000
+_UPSERT_BATCH = 500  # Langfuse takes 1 MiB, and Phoenix writes row by row before it answers.
 _MAX_REQUESTS = 100
 _TIME_LIMIT = 15.0
 _PERMANENT_STATUSES = (400, 413, 422)  # Permanent refusals. Any other status is retried, as a wrong key may be fixed.
@@ -35,20 +36,63 @@ class ExportMark(StoredObject):
     after: VerdictPlace = (0, "", "", "")
 
 
+_Post = Callable[[bytes, str], httpx.Response]  # Takes a body and a query string.
+
+
+def _to_otlp(post: _Post, verdicts: list[StoredVerdict]) -> httpx.Response:
+    return post(otlp_request(verdicts).SerializeToString(), "")
+
+
+def _to_langfuse(post: _Post, verdicts: list[StoredVerdict]) -> httpx.Response:
+    scores = langfuse_scores(verdicts)
+    # An older server refuses a list, and then gets the scores one by one as the request is bisected.
+    return post(orjson.dumps(scores if len(scores) > 1 else scores[0]), "")
+
+
+def _to_phoenix(post: _Post, verdicts: list[StoredVerdict]) -> httpx.Response:
+    """Write synchronously, so that a 200 means stored. Queue in Phoenix only what waits for its trace."""
+    annotations = phoenix_annotations(verdicts)
+    response = post(orjson.dumps({"data": annotations}), "?sync=true")
+    # A 404 names the traces that Phoenix lacks. They may never come, and must not hold up the others.
+    named = response.text if response.status_code == 404 else ""
+    if waiting := [item for item in annotations if item["trace_id"] in named]:
+        response = post(orjson.dumps({"data": waiting}), "?sync=false")
+        if response.is_success and (ready := [item for item in annotations if item["trace_id"] not in named]):
+            return post(orjson.dumps({"data": ready}), "?sync=true")
+    return response
+
+
+@dataclass(slots=True, frozen=True)
+class _Format:
+    path: str
+    send: Callable[[_Post, list[StoredVerdict]], httpx.Response]
+    content_type: str = "application/json"
+    upserts: bool = True
+
+
+_FORMATS = {
+    "otlp": _Format("/v1/logs", _to_otlp, "application/x-protobuf", upserts=False),
+    "langfuse": _Format("/api/public/scores", _to_langfuse),
+    "phoenix": _Format("/v1/trace_annotations", _to_phoenix),
+}
+
+
 class Exporter:
     def __init__(self, config: ExportConfig, store: Store, settled: int = IN_FLIGHT) -> None:
         """Export only verdicts over `settled` seconds old, so that no insert with an earlier timestamp is in flight."""
         self._store = store
         self._settled = settled
-        self._url = str(config.endpoint).rstrip("/").removesuffix("/v1/logs") + "/v1/logs"
+        self._format = _FORMATS[config.format]
+        self._url = str(config.endpoint).rstrip("/").removesuffix(self._format.path) + self._format.path
         self._headers = {name: value.get_secret_value() for name, value in config.headers.items()}
-        self._headers["content-type"] = "application/x-protobuf"
+        self._headers["content-type"] = self._format.content_type
         self.refused = 0
 
     def step(self) -> bool:
         """Send one batch, and return whether there was one. If it raises, the next step sends the same batch."""
         mark = objects.get(self._store, ExportMark) or ExportMark()
-        verdicts = verdicts_stored_after(self._store, mark.after, self._settled, _BATCH)
+        limit = _UPSERT_BATCH if self._format.upserts else _BATCH
+        verdicts = verdicts_stored_after(self._store, mark.after, self._settled, limit, self._format.upserts)
         if not verdicts:
             return False
         settled, refused = self._send_in_order(verdicts)
@@ -67,7 +111,9 @@ class Exporter:
         refused = 0
         for _ in range(_MAX_REQUESTS):
             part = unsent.popleft()
-            if not self._send(part):
+            if (rejected := self._send(part)) is not None:
+                refused += rejected
+            else:
                 half = len(part) // 2
                 unsent.extendleft([part[half:], part[:half]] if half else [])
                 refused += not half
@@ -75,58 +121,17 @@ class Exporter:
                 break
         return len(verdicts) - sum(map(len, unsent)), refused
 
-    def _send(self, verdicts: list[StoredVerdict]) -> bool:
+    def _send(self, verdicts: list[StoredVerdict]) -> int | None:
+        """Return how many of the verdicts the endpoint rejected, or None if it refused the whole request for good."""
         try:
-            response = outbound.post(self._url, _request(verdicts).SerializeToString(), self._headers, _TIME_LIMIT)
+            response = self._format.send(self._post, verdicts)
         except httpx.HTTPError as error:
             raise UserError(f"export_verdicts.endpoint does not answer ({type(error).__name__})") from None
-        if not response.is_success and response.status_code not in _PERMANENT_STATUSES:
+        if response.status_code in _PERMANENT_STATUSES:
+            return None
+        if not response.is_success:
             raise UserError(f"export_verdicts.endpoint answers HTTP {response.status_code}")
-        return response.is_success
+        return as_count(first(parse(response.text)[0], "rejected")) if response.status_code == 207 else 0
 
-
-def _request(verdicts: list[StoredVerdict]) -> ExportLogsServiceRequest:
-    by_release = defaultdict(list)
-    for verdict in verdicts:
-        by_release[verdict.service, verdict.environment, verdict.version].append(_event(verdict))
-    request = ExportLogsServiceRequest()
-    for (service, environment, version), events in by_release.items():
-        resource = {"service.name": service, "deployment.environment.name": environment, "service.version": version}
-        group = request.resource_logs.add()
-        group.resource.attributes.extend(text_attributes(resource))
-        group.scope_logs.add(scope={"name": OWN_SCOPE}, log_records=events)
-    return request
-
-
-def _event(verdict: StoredVerdict) -> LogRecord:
-    trace_id, span_id = _judged_span(verdict)
-    attributes = {
-        "gen_ai.evaluation.name": verdict.criterion,
-        "gen_ai.evaluation.score.label": verdict.status,
-        "gen_ai.evaluation.explanation": verdict.rationale or None,
-        "error.type": verdict.code if verdict.status == "error" else None,
-        "tracejury.session.id": verdict.session_id,
-        "tracejury.scorer.version": verdict.scorer_version,
-    }
-    event = LogRecord(
-        event_name="gen_ai.evaluation.result",
-        time_unix_nano=round(verdict.stored_at * 1000) * 10**6,
-        trace_id=bytes.fromhex(trace_id),
-        span_id=bytes.fromhex(span_id),
-        attributes=text_attributes(attributes),
-    )
-    if verdict.status in ("pass", "fail"):
-        score = 1.0 if verdict.status == "pass" else 0.0
-        event.attributes.add(key="gen_ai.evaluation.score.value", value=AnyValue(double_value=score))
-    return event
-
-
-def _judged_span(verdict: StoredVerdict) -> tuple[str, str]:
-    """Return the trace id and span id of the blamed call, or else of the session's last call."""
-    ids = "", ""
-    for turn in load_dedup_index(verdict.ledger):
-        for operation in turn.operations:
-            ids = turn.trace_id, operation.span_id
-            if verdict.step.startswith(operation.span_id):
-                return ids
-    return ids
+    def _post(self, body: bytes, query: str) -> httpx.Response:
+        return outbound.post(self._url + query, body, self._headers, _TIME_LIMIT)

@@ -68,16 +68,17 @@ _STORED_AFTER = """
     SELECT * FROM (
         SELECT service, environment, version, id AS session_id, ledger, rule.step AS step,
             rule.criterion AS criterion, rule.scorer_version AS scorer_version, rule.status AS status,
-            rule.code AS code, rule.rationale AS rationale, stored_at
+            rule.code AS code, rule.rationale AS rationale, stored_at, 'rule' AS scorer, revision, created_at
         FROM session_rows ARRAY JOIN rules AS rule WHERE NOT removed AND stored_at >= {since:UInt32}
         UNION ALL
         SELECT service, environment, version, session_id, ledger, step, criterion, scorer_version,
-            status, code, rationale, j.stored_at
+            status, code, rationale, j.stored_at, 'judge', revision, s.created_at
         FROM (SELECT *, id AS session_id FROM session_rows
             WHERE id IN (SELECT session_id FROM judgement_rows WHERE stored_at >= {since:UInt32})) AS s
         JOIN (SELECT * FROM judgement_rows WHERE stored_at >= {since:UInt32}) AS j
         USING (service, environment, session_id, revision))
-    WHERE status != 'not_applicable' AND stored_at <= now64(3) - {settled:UInt32}
+    WHERE (status != 'not_applicable' OR {withdrawals:Bool} AND revision > 1)
+        AND stored_at <= now64(3) - {settled:UInt32}
         AND (toUnixTimestamp64Milli(stored_at), session_id, criterion, scorer_version)
             > {after:Tuple(Int64, String, String, String)}
     ORDER BY stored_at, session_id, criterion, scorer_version LIMIT {limit:UInt32} WITH TIES"""
@@ -132,6 +133,9 @@ class StoredVerdict:
     code: str
     rationale: str
     stored_at: float
+    scorer: Literal["rule", "judge"]
+    revision: int
+    created_at: float  # When the session was first stored.
 
     @property
     def place(self) -> VerdictPlace:
@@ -153,10 +157,15 @@ def rate_sums(
     return sorted(found, key=lambda item: (item.service, item.criterion, item.group, item.scorer_version))
 
 
-def verdicts_stored_after(store: Store, after: VerdictPlace, settled: int, limit: int) -> list[StoredVerdict]:
-    """Return the next verdicts in insertion order, except those of the last `settled` seconds."""
-    since = after[0] // 1000
-    return store.rows_as(StoredVerdict, _STORED_AFTER, since=since, after=after, settled=settled, limit=limit)
+def verdicts_stored_after(
+    store: Store, after: VerdictPlace, settled: int, limit: int, withdrawals: bool
+) -> list[StoredVerdict]:
+    """Return the next verdicts in insertion order, except those of the last `settled` seconds.
+
+    `withdrawals` adds a revised session's `not_applicable` verdicts, which may replace a pass or a failure.
+    """
+    given = {"since": after[0] // 1000, "after": after, "settled": settled, "limit": limit, "withdrawals": withdrawals}
+    return store.rows_as(StoredVerdict, _STORED_AFTER, **given)
 
 
 @dataclass(slots=True, frozen=True)
