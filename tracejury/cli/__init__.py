@@ -300,6 +300,19 @@ def forget(
     print("This cannot reach:", *result["cannot_reach"], sep="\n  - ")
 
 
+@app.command()
+def backup(
+    target: Annotated[Path, typer.Argument(help="A new folder. To restore, serve a copy of it as --data.")],
+    config: ConfigFile = None,
+    data: DataFolder = DEFAULT_DATA,
+) -> None:
+    """Copy the embedded store and its key, whether or not a service is running."""
+    from tracejury.cli.backup import back_up
+    from tracejury.config.loading import load_config
+
+    back_up(load_config(config), data, target)
+
+
 app.command()(ci.gate)
 app.command()(ci.simulate)
 app.command()(ci.shadow)

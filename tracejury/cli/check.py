@@ -19,6 +19,7 @@ from tracejury.common.terminal import stderr, stdout
 from tracejury.config import Config, ServiceOverrides
 from tracejury.offline.scoring import session_of_conversation
 from tracejury.runtime.stored import open_store
+from tracejury.store.connection import NeedsMigration
 
 
 def check(config: Config) -> None:
@@ -106,6 +107,8 @@ def _try_store(config: Config) -> str:
     try:
         with open_store(config, Path()) as store:
             store.ping()
+    except NeedsMigration:  # The server answers, and `serve` will do the rest.
+        stdout.print("note    store: `serve` will create or migrate its tables.")
     except UserError as error:
         return str(error)
     return ""

@@ -39,6 +39,18 @@ def as_replicated(statement: str) -> str:
     return re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", statement)
 
 
+class NeedsMigration(UserError):
+    """The store is missing or has an older format, and only `serve` may change that."""
+
+    def __init__(self, reached: int) -> None:
+        super().__init__(
+            f"The store has format {reached}, and this tracejury needs {TABLES.version}. Nothing was changed. Use the"
+            " tracejury that wrote it; or back it up and start this version's `serve`, which migrates it for good."
+            if reached
+            else "The store has no tables yet. Start `tracejury serve` once, which creates them."
+        )
+
+
 class Unlogged(str):
     """A `String` parameter that may be personal, and is sent outside the query text because a server logs that."""
 
@@ -57,15 +69,19 @@ class Store:
         self._insert_types: dict[tuple[str, tuple[str, ...]], Any] = {}
 
     @classmethod
-    def embedded(cls, folder: Path, database: str = DEFAULT_DATABASE) -> "Store":
+    def embedded(cls, folder: Path, database: str = DEFAULT_DATABASE, migrate: bool = True) -> "Store":
         def connect(database: str | None = database) -> Client:
             return clickhouse_connect.get_client(interface="chdb", path=str(folder.resolve()), database=database)
 
-        first = connect(None)
-        first.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", parameters={"name": database})
         store = cls(connect)
-        store.migrate()
-        first.close()
+        with connect(None) as first:
+            if migrate:
+                first.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", parameters={"name": database})
+                store.migrate()
+            elif first.command("EXISTS DATABASE {name:Identifier}", parameters={"name": database}):
+                store.ping()  # The engine stops when its last client closes.
+            else:
+                raise NeedsMigration(0)
         return store
 
     def use(self, action: Callable[[Client], Result]) -> Result:
@@ -153,19 +169,24 @@ class Store:
                 return
         raise OperationalError(f"inserts into {table} take over {IN_FLIGHT} s")
 
+    def stored_format(self) -> int:
+        """Return the number of the last applied migration, or 0. Raises UserError if a newer tracejury applied it."""
+        reached = self.value("SELECT max(number) FROM migrations") if self.value("EXISTS TABLE migrations") else 0
+        if reached > TABLES.version:
+            raise UserError(
+                f"The store has format {reached}, and this tracejury reads up to {TABLES.version}. Upgrade it."
+            )
+        return int(reached)
+
     def migrate(self, replicated: bool = False) -> None:
         """Apply the missing migrations. Statements are idempotent, so an interrupted migration is simply run again."""
 
         def run(statement: str) -> None:
             self.command(as_replicated(statement) if replicated else statement)
 
-        if not self.value("EXISTS TABLE migrations"):  # A cluster would wait for every replica, even to do nothing.
+        reached = self.stored_format()
+        if not reached:  # A cluster would wait for every replica, even to do nothing.
             run(_CREATE_MIGRATIONS)
-        reached = self.value("SELECT max(number) FROM migrations")
-        if reached > TABLES.version:
-            raise UserError(
-                f"The store has format {reached}, and this tracejury reads up to {TABLES.version}. Upgrade it."
-            )
         files = {int(file.name[:4]): file for file in (resources.files(__package__) / "migrations").iterdir()}
         for number in range(reached + 1, TABLES.version + 1):
             statements = files[number].read_text(encoding="utf-8").split(";\n")

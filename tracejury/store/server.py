@@ -14,7 +14,7 @@ from samplers.keys import Hasher
 from tracejury.common.errors import UserError
 from tracejury.config import StoreConfig
 from tracejury.store import objects
-from tracejury.store.connection import DEFAULT_DATABASE, Store
+from tracejury.store.connection import DEFAULT_DATABASE, NeedsMigration, Store
 
 # No insert deduplication, since an object may change back. From ClickHouse 26.2 on, the last setting controls it.
 _EVERYWHERE = {"async_insert": 0, "insert_deduplicate": 0, "deduplicate_insert": "disable"}
@@ -30,8 +30,11 @@ class HashingKey(StoredObject):
     fingerprint: str
 
 
-def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
-    """Return a store that migrates at its first successful connection, so that a service can start during an outage."""
+def server_store(config: StoreConfig, hasher: Hasher | None, migrate: bool = True) -> Store:
+    """Return a store that migrates at its first successful connection, so that a service can start during an outage.
+
+    Without `migrate` it creates nothing, and its queries raise `NeedsMigration` if the database is missing.
+    """
     assert config.url
     url = config.url.get_secret_value()
     database = unquote((url.path or "").strip("/")) or DEFAULT_DATABASE
@@ -60,9 +63,12 @@ def server_store(config: StoreConfig, hasher: Hasher | None) -> Store:
             if not is_ready.is_set():
                 with connect(None) as client:
                     if not client.command("EXISTS DATABASE {name:Identifier}", parameters={"name": database}):
+                        if not migrate:
+                            raise NeedsMigration(0)
                         client.command(create_database(database, config.cluster))
                 bare = Store(connect)
-                bare.migrate(replicated=bool(config.cluster))
+                if migrate:
+                    bare.migrate(replicated=bool(config.cluster))
                 if hasher:
                     _check_key(bare, hasher)
                 bare.close()
