@@ -148,8 +148,14 @@ def topic_segments(topics: Sequence[SessionTopic], present: Array, names: Mappin
     ]
 
 
-def has_moved(segment: Segment, candidate: Counts, baseline: Counts) -> bool:
-    """Return whether a topic's share differs between the arms, as when a new template surrounds the user's words."""
+def has_moved(segment: Segment, topics: Sequence[SessionTopic], candidate: Counts, baseline: Counts) -> bool:
+    """Return whether a topic's share differs between the arms, as when a new template surrounds the user's words.
+
+    Shares are of the sessions that were matched against the same sets as the topic's. `topics` has each stratum's.
+    """
+    sets = np.array([topic.set for topic in topics])
+    same_sets = np.flatnonzero(np.isin(sets, sets[segment.strata]))
+    candidate, baseline = candidate.in_strata(same_sets), baseline.in_strata(same_sets)
     here, there = (arm.in_strata(segment.strata).total / max(1, arm.total) for arm in (candidate, baseline))
     return abs(difference_z(here, max(1, candidate.total), there, max(1, baseline.total))) >= _MOVED_Z
 

@@ -11,6 +11,7 @@ from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, 
 from tracejury.common.errors import UserError
 from tracejury.judging.export import Exporter
 from tracejury.store import objects
+from tracejury.store.judgements import tokens_used
 from tracejury.store.sharing import SharedStore
 
 GROUNDED = {
@@ -93,7 +94,8 @@ def test_the_daily_budget_stops_the_judge_until_tomorrow(start, scripted):
         app.converse(f"s{number}", GOOD)
     app.flush()
     assert app.get("/api/stats")["judge_pending"] == 1
-    assert usage(app.store, 0) == {"tokens": 240, "cost": pytest.approx(0.0006)}
+    assert tokens_used(app.store, 0) == {"shop": 240}
+    assert app.store.value("SELECT sum(cost) FROM judge_calls") == pytest.approx(0.0006)
     app.now += 86400
     app.flush()
     assert app.get("/api/stats")["judge_pending"] == 0

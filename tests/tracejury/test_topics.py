@@ -99,7 +99,7 @@ def test_every_session_gets_its_topic_and_the_figures_lead_to_those_sessions(lea
 
     refund = shop.topic("refund")
     asked = [name for name in ids if shop.asked[name] == "refund"]
-    assert len(shop.topics()) == 3 and shop.topics()[0] == refund
+    assert len(shop.topics()) == 3 and shop.topics()[0]["id"] == refund["id"]
     assert {app.session(name)["topic"] for name in asked[:10]} == {refund["id"]}
     assert not all(app.session(name)["picked"] for name in asked[:10]) and app.session("s0")["topic"] is None
     assert (refund["sessions"], refund["share"]) == (len(asked), len(asked) / 150)

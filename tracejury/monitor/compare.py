@@ -190,7 +190,7 @@ class Comparer:
         topics = self.deployment.topics_of(matching.strata)
         sessions = [Counts.join(matching.split(view.sessions(arm))) for arm in self.pairing.arms_in_view()]
         segments = [
-            segment._replace(unprompted=np.zeros(0)) if has_moved(segment, *sessions) else segment
+            segment._replace(unprompted=np.zeros(0)) if has_moved(segment, topics, *sessions) else segment
             for segment in topic_segments(topics, candidate.stratum, self.deployment.topics.names)
         ]
         return Subgroups(candidate, baseline, segments)

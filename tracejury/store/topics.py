@@ -121,7 +121,8 @@ class Topics:
     def stored(self, shown_id: str) -> list[str]:
         """Return the ids with which the sessions of a topic, or of NO_TOPIC, are stored."""
         shown_id = self.shown(shown_id)
-        return [""] if shown_id == NO_TOPIC else [shown_id, *(key for key in self.edits if self.shown(key) == shown_id)]
+        merged = (key for key in self.edits if key != shown_id and self.shown(key) == shown_id)
+        return [""] if shown_id == NO_TOPIC else [shown_id, *merged]
 
     def parameters(self) -> dict[str, Any]:
         """Return the parameters of `SHOWN_TOPIC`."""
