@@ -13,6 +13,7 @@ from common import ROOT, arguments, print_table, read_rows
 
 from ingest.chat_format import to_messages
 from ingest.files.chat import Conversation
+from ingest.model import LANGUAGE_NOTICE
 from samplers.config import DeidentifyConfig
 from samplers.transcript import Background, deidentify
 from tracejury.common.masking import load_masker, local_hasher
@@ -90,7 +91,7 @@ def labelled_sets():
     folder = ROOT / "tests" / "fixtures" / "masking"
     files = {name: options.data / f"{name}.jsonl" for name in UNSCORED}
     for file in sorted(folder.rglob("*.jsonl")):
-        if file.stem != "shapes":
+        if file.stem not in ("shapes", "speech-and-code"):
             files[str(file.relative_to(folder).with_suffix(""))] = file
     maskers = [masker_with(), masker_with(model="none")]
     table = [["Set", "Recall / over-masking", "With `model: none`", "Presidio"]]
@@ -154,6 +155,54 @@ def conversations():
     print_table(*table)
 
 
+def occurs(value, text):
+    return bool(re.search(rf"(?i)(?<![a-z0-9]){re.escape(value.strip())}(?![a-z0-9])", text))
+
+
+def masked_messages(masker, row, messages):
+    session = session_of_conversation(Conversation.model_validate({"id": row["id"], "messages": messages}))
+    return to_messages(deidentify(masker, row["id"], session, {}, Background()).steps)
+
+
+def typed_by_users(messages):
+    return "\n".join(message["content"] for message in messages if message["role"] == "user")
+
+
+def typed_chat():
+    """Print how many of the personal values that STAR's users typed are masked, and how many ids stay readable."""
+    masker = masker_with()
+    rows = [row for row in read_rows(options.data / "star-dialogues" / "conversations.jsonl.gz") if row["personal"]]
+    table = [["STAR", "Personal values masked", "Flight and ride numbers kept"]]
+    for name, has_tools in ("with tool calls", True), ("without", False):
+        masked = []
+        kept = []
+        for row in rows:
+            talk = [item for item in row["messages"] if item["role"] != "tool" and not item.get("tool_calls")]
+            values = {item["value"] for item in row["personal"]}
+            before = typed_by_users(talk)
+            after = typed_by_users(masked_messages(masker, row, row["messages"] if has_tools else talk))
+            masked += [not occurs(value, after) for value in values if occurs(value, before)]
+            ids = set(re.findall(r'"id": "?(\d{2,})', "\n".join(texts_of(row["messages"]))))
+            kept += [occurs(value, after) for value in ids if occurs(value, before)]
+        table.append([name, f"{sum(masked) / len(masked):.1%} of {len(masked)}", f"{sum(kept)} of {len(kept)}"])
+    print_table(*table)
+
+
+def withholding():
+    """Print how many messages of English conversations have text withheld for its language."""
+    masker = masker_with(model="none")
+    table = [["Set", "Messages with withheld text"]]
+    for name in ("star-dialogues", "tau-retail-two-versions", "tau-airline-gpt4o", "tau2-airline-six-models"):
+        rows = read_rows(options.data / name / "conversations.jsonl.gz")
+        sessions = (masked_messages(masker, row, row["messages"]) for row in rows if row["messages"])
+        texts = [item.get("content") for messages in sessions for item in messages]
+        withheld = [bool(LANGUAGE_NOTICE.search(text)) for text in texts if text]
+        table.append([name, f"{sum(withheld)} of {len(withheld)}, {sum(withheld) / len(withheld):.2%}"])
+    print_table(*table)
+
+
 conversations()
+typed_chat()
+withholding()
 if failed := labelled_sets():
     sys.exit(f"Outside their limits: {', '.join(failed)}")

@@ -3,6 +3,7 @@
 Times are Unix seconds. Throughout, text is None if it was not captured, and "" if it was captured and is empty.
 """
 
+import re
 import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -18,6 +19,8 @@ OPEN_STATES: tuple[EndState, ...] = ("cancelled", "awaiting_approval", "unfinish
 
 ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' files and agents have it.
 
+# What a de-identified step has in place of text in a language that masking does not cover.
+LANGUAGE_NOTICE = re.compile(r"<WITHHELD: in language ([a-z]{2,3})>")
 UNVERSIONED = "unversioned"
 # Span attributes that are always copied to the turn.
 REGION = "cloud.region"

@@ -37,6 +37,11 @@ class DeidentifyConfig(Section):
     patterns: dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w{1,30}$")], Pattern] = {}
     allow: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     allow_patterns: tuple[Pattern, ...] = ()
+    languages: dict[Annotated[str, Field(pattern=r"^([a-z]{2,3}|\*)$")], Annotated[str, Field(min_length=1)]] = {}
+
+    @property
+    def language_models(self) -> dict[str, str]:
+        return {language: model for language, model in self.languages.items() if model != "best_effort"}
 
     @property
     def needs_model(self) -> bool:

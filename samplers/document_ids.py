@@ -28,14 +28,16 @@ _MOST_READ = 200_000
 def masked_document_ids(session: Session, masker: Masker, hasher: Hasher) -> list[str]:
     """Return the ids of a session's retrieved documents, with personal parts masked; or none if masking fails.
 
-    A part is personal if the masker finds it in the id, or where the conversation has the same word or number.
+    A part is personal if its shape proves that, or if the conversation has the same word or number as a personal one.
     """
     ids = document_ids(session)
     if not ids:
         return []
-    texts = [*ids, *(form for name in ids for form in _readable_forms(name)), *_excerpts_about(ids, session)]
+    # With dashes and spaces for its separators, an id shows a phone or a card as the detectors know them.
+    forms = [*ids, *(name.replace("_", "-").replace("/", " ") for name in ids)]
+    texts = [*forms, *_excerpts_about(ids, session)]
     try:
-        found = masker.find("", texts)
+        found = masker.read("", texts, identifiers=set(forms)).by_text
     except Exception as error:  # Fail closed.
         logger.error("Masking failed, so the ids of some documents are withheld: %s", describe_failure(error))
         return []
@@ -49,11 +51,6 @@ def masked_document_ids(session: Session, masker: Masker, hasher: Hasher) -> lis
 
     personal = re.compile("|".join(sorted(spellings, key=lambda spelling: (-len(spelling), spelling))), re.IGNORECASE)
     return sorted({personal.sub(placeholder, name) for name in ids})
-
-
-def _readable_forms(name: str) -> tuple[str, str]:
-    """Return a path-like id respelt as words and as a number, the forms that the detectors recognise."""
-    return " ".join(_WORD.findall(name)), name.replace("_", "-").replace("/", " ")
 
 
 def _excerpts_about(ids: list[str], session: Session) -> list[str]:

@@ -14,7 +14,6 @@ import orjson
 from ingest.common.failures import describe_failure
 from ingest.model import Session, Step
 from samplers.deidentify.budget import (
-    OVER_BUDGET,
     MaskingBudget,
     TooSlow,
     beginning,
@@ -22,16 +21,16 @@ from samplers.deidentify.budget import (
     longest_affordable,
     without_words_from,
 )
-from samplers.deidentify.spans import Replacement, apply
+from samplers.deidentify.spans import WITHHELD, Replacement, apply, identifiers_among
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker
 
 logger = logging.getLogger(__name__)
 
-WITHHELD = "(withheld)"
+MASKING_FAILED = "(withheld)"
 SESSION_BUDGET = MaskingBudget(rules=1_000_000, model=100_000)
-_REST_WITHHELD = f" <{OVER_BUDGET}: the rest was over the budget for masking>"
+_REST_WITHHELD = f" <{WITHHELD}: the rest was over the budget for masking>"
 _LABEL_FIELDS = ("name", "agent", "finish_reason", "call_id")
 _TEXT_FIELDS = ("text", "arguments", "error", *_LABEL_FIELDS)
 _LABELS_REMEMBERED = 10_000
@@ -46,7 +45,7 @@ class Transcript:
 
     @property
     def is_partly_withheld(self) -> bool:
-        return any(f"<{OVER_BUDGET}" in text for step in self.steps for text in (step.text, step.arguments) if text)
+        return any(f"<{WITHHELD}" in text for step in self.steps for text in (step.text, step.arguments) if text)
 
 
 @dataclass(slots=True, frozen=True)
@@ -81,8 +80,9 @@ def deidentify(
     unread = [text[len(head) :] for text, head in head_of.items() if len(head) < len(text)]
     clues = [*labelled.values(), *users, *labelled_lines(unread, budget.rules // 10)]
     heads = [*map(head_of.__getitem__, given), *clues]
+    identifiers = identifiers_among(_labels_of(session)) - {step.text for step in session.steps}
     try:
-        findings = masker.read(session_id, heads, background.fingerprints, budget.model, deadline)
+        findings = masker.read(session_id, heads, background.fingerprints, budget.model, deadline, identifiers)
         masked = _masked_forms([*given, *clues], heads, findings.by_text)
         masked = _without_short_ids(masker, session_id, masked, session.user_ids)
         masked |= _without_unread_words(masked, head_of, unread, session) if unread else {}
@@ -103,6 +103,10 @@ def deidentify(
 
 def texts_of(session: Session) -> list[str]:
     return [getattr(step, name) or "" for name in _TEXT_FIELDS for step in session.steps]
+
+
+def _labels_of(session: Session) -> set[str]:
+    return {getattr(step, name) for name in _LABEL_FIELDS for step in session.steps}
 
 
 def masked_again(masker: Masker, session_id: str, steps: list[Step], fingerprints: Collection[str]) -> list[Step]:
@@ -127,7 +131,7 @@ def _masked_forms(texts: list[str], heads: list[str], by_text: list[list[Replace
 def _without_unread_words(
     masked: dict[str, str], head_of: dict[str, str], unread: list[str], session: Session
 ) -> dict[str, str]:
-    labels = {getattr(step, name) for name in _LABEL_FIELDS for step in session.steps}
+    labels = _labels_of(session)
     whole = {text: masked[text] for text, head in head_of.items() if head == text and text not in labels}
     return without_words_from(unread, [head for text, head in head_of.items() if head != text], whole)
 
@@ -148,7 +152,7 @@ def _masked_step(step: Step, masked: dict[str, str], own_names: Collection[str])
         text = getattr(step, name)
         if text in masked and not (name in _LABEL_FIELDS and text in own_names):
             changes[name] = masked[text]
-    is_partly_withheld = any(f"<{OVER_BUDGET}" in text for text in changes.values())
+    is_partly_withheld = any(f"<{WITHHELD}" in text for text in changes.values())
     return replace(step, **changes, cut=step.cut or is_partly_withheld)
 
 
@@ -177,12 +181,12 @@ def _withheld(step: Step) -> Step:
 
 
 def mask_or_withhold(masker: Masker, session_id: str, text: str, fingerprints: Collection[str] = ()) -> str:
-    """Mask a short text about a session, given its transcript's fingerprints. Return WITHHELD if masking fails."""
+    """Mask a short text about a session, given its transcript's fingerprints. Return a notice if masking fails."""
     try:
         return text and masker.mask(session_id, [text], fingerprints)[0]
     except Exception as error:
         logger.error("Masking failed, so a text of session %s is withheld: %s", session_id, describe_failure(error))
-        return WITHHELD
+        return MASKING_FAILED
 
 
 class NameCleaner:
@@ -195,8 +199,11 @@ class NameCleaner:
         def clean(label: str) -> str:
             if label in self._clean:
                 return label
-            # With no session id the placeholder is the same in every session, so the name can be counted.
-            masked = mask_or_withhold(masker, "", label)
+            try:
+                masked = masker.mask_identifier(label)
+            except Exception as error:  # Fail closed.
+                logger.error("Masking failed, so the name of a step is withheld: %s", describe_failure(error))
+                return MASKING_FAILED
             if masked == label and len(self._clean) < _LABELS_REMEMBERED:
                 self._clean.add(label)
             return masked

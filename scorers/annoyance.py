@@ -13,6 +13,7 @@ from ingest.common.config import compiled
 
 INTERCEPT = "<intercept>"  # Includes the threshold, so that a positive score means annoyed.
 
+_FEWEST_MESSAGES = 3  # The weights have seen no shorter dialogue, so one needs a word of irritation too.
 _MAX_MESSAGES = 30
 _MAX_CHARACTERS = 600
 _TOKEN = re.compile(r"[a-z']+|[!?]{1,2}")
@@ -47,7 +48,10 @@ def score(features: set[str], weights: Mapping[str, float]) -> float:
 
 
 def is_annoyed(messages: Iterable[str]) -> bool:
-    return score(features_of(list(messages)), _weights()) > 0
+    said = list(messages)
+    features = features_of(said)
+    has_evidence = len(said) >= _FEWEST_MESSAGES or "<irritated 0 0>" in features
+    return has_evidence and score(features, _weights()) > 0
 
 
 @functools.cache

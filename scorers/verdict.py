@@ -31,6 +31,7 @@ class Verdict:
 PASS = Finding("pass")
 NOT_APPLICABLE = Finding("not_applicable")
 NO_CONTENT = Finding("unknown", "no_content", "The content that this needs was not captured.")
+WITHHELD_LANGUAGE = Finding("unknown", "withheld", "The text is withheld, since masking does not cover its language.")
 NOT_UNDERSTOOD = Finding("unknown", "not_understood", "A part or a finish reason is of a type that is not known.")
 NOT_ENDED: dict[EndState, Finding] = {
     "cancelled": Finding("unknown", "cancelled", "The user cancelled the turn."),

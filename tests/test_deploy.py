@@ -180,6 +180,9 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     for metric, column in (("latency", "latency"), ("tokens", "input_tokens + output_tokens")):
         exact = demo.store.value(f"SELECT quantileExact(0.9)({column}) FROM sessions WHERE version = '1.7.0'")
         assert series(f"90th percentile of {metric}")["1.7.0"] == pytest.approx(exact, rel=0.1)
+    (topic,) = demo.http.get("/api/topics", params={"service": "shop-agent"}).json()["items"]
+    assert series("Sessions by topic") == {topic["name"]: topic["sessions"]}
+    assert {row["topic_name"] for row in panels.pop("Failures by topic")} == {topic["name"]}
     assert not panels
 
 

@@ -115,7 +115,9 @@ class _Trace(_LangfuseFields):
 def rows_in(value: Any) -> list[Any] | None:
     """Return the rows of one page of a tool's API, or None for any other value."""
     rows = first(value, "data", "runs")
-    is_page = first(dig(rows, 0), *_ROW_MARKS) is not None and first(value, "messages", "contents") is None
+    is_page = (rows == [] or first(dig(rows, 0), *_ROW_MARKS) is not None) and first(
+        value, "messages", "contents"
+    ) is None
     return rows if is_page else None
 
 

@@ -1,16 +1,15 @@
 """The `Provider` table, part readers that several providers share, and conversion of content to text."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ingest.common.values import as_text, first
 from ingest.model import Message, Role, ServedCall, ToolRequest
+from ingest.providers.blobs import without_blobs
 
 # Placeholders that libraries write in place of redacted content.
 _WITHHELD = {"__REDACTED__", "<elided>", "<REDACTED>", "redacted-by-litellm"}
-_BLOB = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,[A-Za-z0-9+/=]+|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{1024,}=*")
 _TEXT_BLOCK_KEYS = {"type", "text", "json", "cache_control", "citations", "annotations", "meta", "_meta", "id"}
 
 
@@ -116,20 +115,7 @@ def content_text(value: Any) -> str | None:
     text = value if type(value) is str else as_text(value)
     if text is None or (len(text) < 20 and text in _WITHHELD):
         return None
-    if len(text) < 512 and ";base64," not in text:
-        return text
-    if ";base64," in text or _may_contain_bare_base64(text):
-        return _BLOB.sub(lambda match: f"[{match[1] or 'binary'}]", text)
-    return text
-
-
-def _may_contain_bare_base64(text: str) -> bool:
-    """Return whether the text has a long run without spaces or quotes: a cheap prefilter for the blob regex."""
-    for start in range(0, len(text) - 511, 512):
-        stretch = text[start : start + 512]
-        if " " not in stretch and '"' not in stretch:
-            return True
-    return False
+    return without_blobs(text)
 
 
 def result_text(value: Any) -> str | None:

@@ -9,9 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ingest.common.config import compiled
+from samplers.deidentify.spans import WITHHELD
 from samplers.deidentify.words import may_identify
-
-OVER_BUDGET = "WITHHELD"  # Entity type of text that is withheld unread.
 
 _LETTER = r"[^\W\u2e80-\U0002ffff]"  # Scripts that are written without spaces have no words to match.
 # The first two alternatives step over the escapes of JSON.
@@ -79,7 +78,7 @@ def without_words_from(unread: Collection[str], read: Collection[str], texts: di
     doubtful = set().union(*(rare & _words_of(end) for end in unread)) if rare else set()
 
     def withheld(match: re.Match[str]) -> str:
-        return f"<{OVER_BUDGET}>" if match[0].lower() in doubtful else match[0]
+        return f"<{WITHHELD}>" if match[0].lower() in doubtful else match[0]
 
     return {key: _WORD.sub(withheld, text) for key, text in texts.items()}
 

@@ -9,9 +9,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from samplers.deidentify.labels import KEEP, type_of_label
 from samplers.deidentify.spans import Piece
+from samplers.deidentify.speech import may_be_spoken, written_forms
 from samplers.deidentify.structures.tables import is_header, is_label
 
 _MAX_DEPTH = 8
@@ -29,17 +31,25 @@ _TOKEN = re.compile(
 )
 _COLON = re.compile(r"\s*:")
 _UNICODE = r"u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}"
+_PERCENT_UTF8 = r"(?:[CDcd][0-9A-Fa-f]|[Ee][0-9A-Fa-f]%[89ABab][0-9A-Fa-f])%[89ABab][0-9A-Fa-f]"
 _IN_STRING = re.compile(rf"\\(?:{_UNICODE}|x[0-9a-fA-F]{{2}}|.)", re.DOTALL)
 # Prose has escapes that nobody decoded, URL encoding, entities, and the invisible characters of pasted text.
 # Where each alternative begins with one fixed character, `re` skips quickly to the next of them.
 _IN_PROSE = re.compile(
-    rf"""\\\\{{0,7}}(?:{_UNICODE}|[nrt"])|%(?:40|2[027bBcCfF]|3[aA])|\u200b|\u200c|\u200d|\u2060|\ufeff|\xad"""
+    rf"""\\\\{{0,7}}(?:{_UNICODE}|[nrt"])|%(?:40|2[027bBcCfF]|3[aA]|{_PERCENT_UTF8})"""
+    r"""|\u200b|\u200c|\u200d|\u2060|\ufeff|\xad"""
     r"|&(?:amp;){0,3}(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});"
 )
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});")
 _ESCAPED_OPENING = re.compile(r"[{\[]\s*&(?:amp;)*(?:quot|apos|#3[49]|#x2[27]);")
 _SIMPLE = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " "}
-_UNUSUAL = re.compile("[\uff01-\uff5e\u3000\xa0\u202f\u2010-\u2013\u2019]")
+_OTHER_DIGIT = r"[^\D0-9]"
+_UNUSUAL = re.compile(f"[\uff01-\uff5e\u3000\xa0\u202f\u2010-\u2013\u2019]|{_OTHER_DIGIT}")
+# In a URL, "+" between words is a space. In an email address or a secret it is itself.
+_FORM_WORD = r"(?:[A-Z]?[^\W\d_A-Z]++|[A-Z]++|\d++[A-Za-z]{0,2}+)[.,]?+"
+_FORM_ENCODED = re.compile(
+    rf"(?<=[=/])(?<!word=|oken=|cret=)(?<!pwd=|key=){_FORM_WORD}(?:\+{_FORM_WORD}){{1,30}}+(?![\w@+])"
+)
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "\u3000\xa0\u202f\u2010\u2011\u2012\u2013\u2019", "   ----'"
 )
@@ -125,7 +135,26 @@ def pieces(text: str) -> list[Piece]:
     if not text:
         return []
     whole = Piece(text, positions=range(len(text) + 1))
-    return _split(whole, quote='"', depth=0)
+    found = _split(whole, quote='"', depth=0)
+    if "\\" in text or may_be_spoken(text):
+        for piece in found:
+            _write_out_speech(piece)
+    return found
+
+
+def _write_out_speech(piece: Piece) -> None:
+    """Rewrite a piece's spoken values in their written form."""
+    parts: list[str] = []
+    positions: list[int] = []
+    at = 0
+    for start, end, written in written_forms(piece.text):
+        parts += piece.text[at:start], written
+        positions += piece.positions[at:start]
+        positions += (piece.positions[start + (end - start) * place // len(written)] for place in range(len(written)))
+        at = end
+    if parts:
+        piece.text = "".join(parts) + piece.text[at:]
+        piece.positions = [*positions, *piece.positions[at:]]
 
 
 def _split(whole: Piece, quote: str, depth: int) -> list[Piece]:
@@ -191,6 +220,8 @@ def _value(whole: Piece, token: re.Match[str], kind: str, inside: Container, quo
     if kind == "constant" or not text.strip():
         return []
     value = Piece(text, _positions(whole, token), inside.key, inside.parent_key, inside.keys)
+    if kind == "plain" and "+" in text:
+        return _prose(value, [(0, len(text))])
     if kind == "number":
         value.quote = quote
     return [value]
@@ -214,7 +245,9 @@ def _prose(whole: Piece, extents: list[tuple[int, int]]) -> list[Piece]:
         return []
     piece = _decoded(whole, extents, _IN_PROSE)
     if not piece.text.isascii() and _UNUSUAL.search(piece.text):
-        piece.text = piece.text.translate(_PLAIN)
+        piece.text = re.sub(_OTHER_DIGIT, lambda digit: str(int(digit[0])), piece.text.translate(_PLAIN))
+    if "+" in piece.text:
+        piece.text = _FORM_ENCODED.sub(lambda words: words[0].replace("+", " "), piece.text)
     return [piece]
 
 
@@ -245,7 +278,7 @@ def _unescape(text: str, positions: Sequence[int], escapes: re.Pattern[str]) -> 
 def _character(escape: str) -> str:
     """Return the character that an escape stands for, or nothing for an invisible character."""
     if escape[0] == "%":
-        return chr(int(escape[1:], 16))
+        return unquote(escape)[0]
     if escape[0] == "&":
         return html.unescape(re.sub("(amp;)+(?=.)", "", escape))
     if escape[0] != "\\":

@@ -6,6 +6,7 @@ import re
 from samplers.deidentify.prefilter import Prefilter
 
 KEEP = "KEEP"  # Not personal: an id, an amount, a time or a place, whose digits are no phone and words no name.
+IDENTIFIER = "IDENTIFIER"  # The name of a model, a tool or a document, whose words are no person's name.
 ROLE = "ROLE"  # A person's name if it looks like one; otherwise a company, an id or a message.
 LONGEST_LABEL = 80
 

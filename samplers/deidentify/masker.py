@@ -3,28 +3,40 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import re2
 
 from samplers.config import DeidentifyConfig
-from samplers.deidentify import scanning, words
-from samplers.deidentify.budget import OVER_BUDGET, TooSlow
+from samplers.deidentify import dialogue, languages, scanning, words
+from samplers.deidentify.budget import TooSlow
 from samplers.deidentify.decode import pieces
 from samplers.deidentify.fields import field_type
-from samplers.deidentify.labels import KEEP
+from samplers.deidentify.labels import IDENTIFIER, KEEP, snake
 from samplers.deidentify.model import NameModel
 from samplers.deidentify.names import cascade, suspects
 from samplers.deidentify.placeholders import PLACEHOLDER, Placeholders
 from samplers.deidentify.propagation import Fingerprints, Propagator
-from samplers.deidentify.spans import EntitySpan, Extent, Piece, Replacement, apply, coverage, merge
+from samplers.deidentify.spans import (
+    WITHHELD,
+    EntitySpan,
+    Extent,
+    Piece,
+    Replacement,
+    apply,
+    coverage,
+    identifiers_among,
+    merge,
+)
 from samplers.deidentify.structures import blanked, read_structures
 from samplers.deidentify.words import Word
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
+_IN_LANGUAGE = "language:"
+_MOST_RARE_WORDS = 200  # Of one text. Each is stored as a fingerprint.
 _MIN_SENTENCE_COST = 40  # Characters charged for a shorter sentence, since each inference has a fixed cost.
 
 
@@ -37,6 +49,8 @@ class _Detection(NamedTuple):
     found: list[EntitySpan]
     for_model: list[Extent]  # Sentences that need the NER model.
     exempt: list[Extent]  # Extents that a label marks as not personal.
+    foreign: languages.Foreign | None = None
+    secrets_named: Collection[str] = ()
 
 
 # Arguments: a piece, the entity type that its key implies, and the preceding question.
@@ -49,9 +63,12 @@ class _ScannedPiece:
 
     piece: Piece
     kind: str | None  # Entity type that the piece's key implies.
+    question: str
     found: list[EntitySpan]
     for_model: list[Extent]
     exempt: list[Extent]
+    foreign: languages.Foreign | None
+    secrets_named: Collection[str]
     occurrences: list[tuple[int, Sequence[int]]]  # A text's index, and the piece's offsets in that text.
     ends_a_text: bool = False  # A text's prose is its last piece.
 
@@ -99,7 +116,9 @@ def _nothing_found(piece: Piece, kind: str | None, question: str) -> _Detection:
     return _Detection([], [], [])
 
 
-def _scan_texts(texts: Sequence[str], detect: _Detect, deadline: float) -> list[_ScannedPiece]:
+def _scan_texts(
+    texts: Sequence[str], detect: _Detect, deadline: float, identifiers: Collection[str] = ()
+) -> list[_ScannedPiece]:
     """Return the distinct pieces of the texts, in the order in which they first occur."""
     distinct: dict[tuple[object, ...], _ScannedPiece] = {}
     pieces_of = functools.cache(pieces)  # The names of tools and models come again at every step.
@@ -108,18 +127,43 @@ def _scan_texts(texts: Sequence[str], detect: _Detect, deadline: float) -> list[
         _check_deadline(deadline)
         text_pieces = pieces_of(text)
         for piece in text_pieces:
-            kind = field_type(piece) if piece.key else None
-            question = "" if piece.key or piece.is_key else last_question
+            kind = field_type(piece) if piece.key else IDENTIFIER if text in identifiers else None
+            question = "" if piece.key or piece.is_key or kind else last_question
             identity = piece.text, kind, question, piece.is_key, piece.quote
             scanned = distinct.get(identity)
             if scanned is None:
-                scanned = _ScannedPiece(piece, kind, *detect(piece, kind, question), occurrences=[])
+                scanned = _ScannedPiece(piece, kind, question, *detect(piece, kind, question), occurrences=[])
                 distinct[identity] = scanned
             scanned.occurrences.append((number, piece.positions))
             scanned.ends_a_text |= piece is text_pieces[-1]
         may_be_question = len(text) < 2000 and len(text_pieces) == 1 and not text_pieces[0].key
         last_question = text[-400:] if may_be_question else ""
     return list(distinct.values())
+
+
+def _is_a_turn(piece: Piece, kind: str | None) -> bool:
+    return not (piece.key or piece.is_key or kind) and len(piece.text) < dialogue.LONGEST_TURN
+
+
+def _suspect_values(
+    scanned_pieces: list[_ScannedPiece], asked: set[str], not_personal: set[str]
+) -> Iterable[tuple[_ScannedPiece, EntitySpan]]:
+    """Yield the values that are shaped like a secret that was asked for, and add to `asked` along the way."""
+    for scanned in scanned_pieces:
+        asked.update(scanned.secrets_named)
+        text = scanned.piece.text
+        if asked and _is_a_turn(scanned.piece, scanned.kind):
+            for item in dialogue.suspect_values(blanked(text, scanned.exempt), scanned.question, asked):
+                if text[item.start : item.end] not in not_personal:
+                    yield scanned, item
+
+
+def _may_be_foreign(scanned: _ScannedPiece) -> bool:
+    """Return whether a piece of a foreign conversation, too short to identify, may be in its language too."""
+    piece = scanned.piece
+    if scanned.kind or piece.is_key or languages.is_plainly_english(piece.text):
+        return False
+    return not piece.key or languages.has_unknown_word(f"{snake(piece.key).replace('_', ' ')} {piece.text}")
 
 
 def _check_deadline(deadline: float) -> None:
@@ -135,9 +179,17 @@ class Masker:
     then withhold the text, as `samplers.transcript` does.
     """
 
-    def __init__(self, config: DeidentifyConfig, hasher: Hasher, model: NameModel | None = None) -> None:
+    def __init__(
+        self,
+        config: DeidentifyConfig,
+        hasher: Hasher,
+        model: NameModel | None = None,
+        language_models: Mapping[str, NameModel] | None = None,
+    ) -> None:
         self._hasher = hasher
         self._model = model
+        self._languages = config.languages
+        self._language_models = language_models or {}
         self._user_patterns = {kind.upper(): re2.compile(pattern) for kind, pattern in config.patterns.items()}
         longest_first = sorted(config.allow, key=len, reverse=True)
         allowed = [f"(?i:{re2.escape(value)})" for value in longest_first]
@@ -145,6 +197,10 @@ class Masker:
         self._allowed = re2.compile("|".join(f"(?:{pattern})" for pattern in allowed)) if allowed else None
         self._cache: dict[tuple[object, ...], _Detection] = {}
         words.load()
+
+    def mask_identifier(self, name: str) -> str:
+        """Mask what is certainly personal in the name of a tool, an agent or a model, alike in every session."""
+        return apply(name, self.read("", [name], identifiers=identifiers_among([name])).by_text[0])
 
     def mask(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str] = ()) -> list[str]:
         findings = self.read(session_id, texts, fingerprints)
@@ -160,19 +216,27 @@ class Masker:
         fingerprints: Collection[str] = (),
         model_budget: float = math.inf,
         deadline: float = math.inf,
+        identifiers: Collection[str] = (),
     ) -> Findings:
         """Return the replacements for each text, and fingerprints: hashes with which later calls mask the same values.
 
         `texts` must be one session's, in order: a question labels the answer after it, and a value detected in one text
         is masked in all. The model reads up to `model_budget` characters, and any further sentence that needs it is
-        withheld. Raises TooSlow when `time.monotonic()` passes `deadline`.
+        withheld, as is text in a language that masking does not cover. Texts among `identifiers` are not searched for
+        names. Raises TooSlow when `time.monotonic()` passes `deadline`.
         """
         remembered = Fingerprints(self._hasher, session_id, fingerprints)
-        scanned_pieces = _scan_texts(texts, self._detect_cached, deadline)
+        scanned_pieces = _scan_texts(texts, self._detect_cached, deadline, identifiers)
+        not_personal = {scanned.piece.text for scanned in scanned_pieces if scanned.kind == KEEP}
+        for scanned, item in _suspect_values(scanned_pieces, remembered.context, not_personal):
+            scanned.found = merge([*scanned.found, *self._not_allowed(scanned.piece.text, [item])])
+        self._spread_language(scanned_pieces, remembered.context)
         propagator = _propagator_for(scanned_pieces, remembered)
         for scanned in scanned_pieces:
             if scanned.found:
                 propagator.add_all(scanned.piece.text, scanned.found)
+            if scanned.foreign:
+                self._handle_foreign(scanned, propagator, not_personal)
         need_model = [scanned for scanned in scanned_pieces if scanned.for_model]
         unaffordable = _over_budget(need_model, model_budget)
         written = functools.cache(lambda: _plain_words_of(scanned_pieces))
@@ -183,7 +247,7 @@ class Masker:
         # The model runs last, so that it can skip names that the rules have found elsewhere in the session.
         for scanned in need_model:
             if names := self._ask_model(scanned, is_settled, unaffordable, deadline):
-                propagator.add_all(scanned.piece.text, [name for name in names if name.type != OVER_BUDGET])
+                propagator.add_all(scanned.piece.text, [name for name in names if name.type != WITHHELD])
                 scanned.found = merge([*scanned.found, *names])
         by_text = self._replacements(session_id, len(texts), scanned_pieces, propagator)
         return Findings(by_text, remembered.merged_with(propagator))
@@ -193,6 +257,46 @@ class Masker:
         scanned_pieces = _scan_texts(texts, _nothing_found, math.inf)
         propagator = _propagator_for(scanned_pieces, Fingerprints(self._hasher, session_id, fingerprints))
         return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, propagator)))
+
+    def _keeps(self, language: str) -> bool:
+        return language in self._languages or "*" in self._languages
+
+    def _model_for(self, foreign: languages.Foreign | None) -> NameModel | None:
+        """Return the user's own model for the language, if there is one."""
+        return foreign and self._language_models.get(foreign.language if foreign.language in self._languages else "*")
+
+    def _spread_language(self, scanned_pieces: list[_ScannedPiece], context: set[str]) -> None:
+        """If a whole message is foreign, take the session's unidentified pieces, such as a bare name, to be so too."""
+        for scanned in scanned_pieces:
+            foreign = scanned.foreign
+            if foreign and foreign.is_whole and foreign.words > languages.LONGEST_NAME and not scanned.piece.key:
+                context.add(_IN_LANGUAGE + foreign.language)
+        spoken = [fact.removeprefix(_IN_LANGUAGE) for fact in sorted(context) if fact.startswith(_IN_LANGUAGE)]
+        if not spoken:
+            return
+        language = min(spoken, key=self._keeps)
+        for scanned in scanned_pieces:
+            if not scanned.foreign and _may_be_foreign(scanned):
+                scanned.foreign = languages.Foreign(language, [(0, len(scanned.piece.text))], True, 0)
+
+    def _handle_foreign(self, scanned: _ScannedPiece, propagator: Propagator, not_personal: set[str]) -> None:
+        """Withhold a piece's foreign parts, and their rare words elsewhere; or pass them to their language's model."""
+        assert scanned.foreign
+        text = scanned.piece.text
+        if self._model_for(scanned.foreign):
+            scanned.for_model = suspects.sentences(text)
+        elif not self._keeps(scanned.foreign.language):
+            extents = scanned.foreign.extents
+            withheld = [
+                EntitySpan(*extent, f"{WITHHELD}: in language {scanned.foreign.language}") for extent in extents
+            ]
+            scanned.found = merge([*withheld, *scanned.found])
+            scanned.for_model = [] if scanned.foreign.is_whole else scanned.for_model
+            rare = [word for extent in extents for word in languages.rare_words(text, extent)][:_MOST_RARE_WORDS]
+            propagator.add_all(
+                text,
+                [EntitySpan(*word, "FOREIGN", "always") for word in rare if text[slice(*word)] not in not_personal],
+            )
 
     def _detect_cached(self, piece: Piece, kind: str | None, question: str) -> _Detection:
         """Call `_detect` through a cache, as prompts and keys repeat across sessions. The cache has no raw text."""
@@ -208,28 +312,33 @@ class Masker:
     def _detect(self, piece: Piece, kind: str | None, question: str) -> _Detection:
         """Run the rule-based detectors on a piece. `kind` is the entity type that its JSON key implies, if any."""
         text = piece.text
-        model = None if piece.is_key else self._model
+        has_model = bool(self._model) and not piece.is_key
         for_model = []
         exempt: list[Extent] = []
-        if kind and kind != KEEP:
+        foreign = None
+        if kind and kind not in (KEEP, IDENTIFIER):
             found = list(scanning.whole_field(text, kind))
         else:
             found, exempt = read_structures(text)
             rest = blanked(text, exempt)
-            found += scanning.scan(rest, question, kind, has_model=model is not None)
-            if model and scanning.may_mention_names(text, kind):
-                for_model = suspects.suspect_sentences(rest, coverage(found, len(text)), model)
+            found += scanning.scan(rest, question, kind, has_model)
+            if scanning.may_mention_names(text, kind) and not piece.is_key:
+                foreign, names = languages.find_foreign(text, self._languages)
+                found += names
+                if self._model:
+                    for_model = suspects.suspect_sentences(rest, coverage(found, len(text)), self._model)
         for name, pattern in self._user_patterns.items():
             group = 1 if pattern.groups else 0
             for match in pattern.finditer(text):
                 start, end = match.span(group)
                 found.append(EntitySpan(start, end, name))
-        return _Detection(merge(self._not_allowed(text, found)), for_model, exempt)
+        named = dialogue.secrets_named(text) if _is_a_turn(piece, kind) else ()
+        return _Detection(merge(self._not_allowed(text, found)), for_model, exempt, foreign, named)
 
     def _ask_model(
         self, scanned: _ScannedPiece, is_settled: Callable[[Word], bool], unaffordable: set[str], deadline: float
     ) -> list[EntitySpan]:
-        assert self._model
+        own_model = self._model_for(scanned.foreign)
         text = blanked(scanned.piece.text, scanned.exempt)
         covered = coverage(scanned.found, len(text))
         names: list[EntitySpan] = []
@@ -237,8 +346,10 @@ class Masker:
         for start, end in scanned.for_model:
             _check_deadline(deadline)
             if scanned.piece.text[start:end] in unaffordable:
-                withheld.append(EntitySpan(start, end, OVER_BUDGET))
-            else:
+                withheld.append(EntitySpan(start, end, WITHHELD))
+            elif own_model:
+                names += (EntitySpan(start + at, start + to, "NAME") for at, to in own_model.people(text[start:end]))
+            elif self._model:
                 names += cascade.find_with_model(text, (start, end), covered, self._model, is_settled)
         return self._not_allowed(text, [name for name in names if not covered[name.start]]) + withheld
 
@@ -252,7 +363,7 @@ class Masker:
             piece = scanned.piece
             for item in self._with_propagated(scanned, propagator):
                 value = piece.text[item.start : item.end]
-                kind = propagator.type_of(value) or item.type
+                kind = item.type if item.type.startswith(WITHHELD) else propagator.type_of(value) or item.type
                 placeholder = piece.quote + placeholders.get(kind, value) + piece.quote
                 for number, positions in scanned.occurrences:
                     by_text[number].append(Replacement(positions[item.start], positions[item.end], kind, placeholder))

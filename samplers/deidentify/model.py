@@ -65,6 +65,11 @@ class NameModel:
             self._cache[key] = predictions
         return predictions
 
+    def people(self, sentence: str) -> list[tuple[int, int]]:
+        """Return the extents of the words that the model labels PER, with no help from rules or word lists."""
+        words = {word.start(): word.span() for word in _PRE_TOKEN.finditer(sentence)}
+        return [words[start] for start, found in self.predict(sentence, list(words)).items() if found.label == "PER"]
+
     def knows(self, word: str) -> bool:
         """Return whether a word is frequent enough to be a single token."""
         return word in self.vocabulary

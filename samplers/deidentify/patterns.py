@@ -10,15 +10,22 @@ from collections.abc import Iterator
 from stdnum import iban
 
 from ingest.common.credentials import CREDENTIAL
+from samplers.deidentify.code import is_source_code
 from samplers.deidentify.prefilter import Prefilter
 from samplers.deidentify.spans import EntitySpan, matches
 
 _LETTER = "A-Za-z0-9À-ɏ"
 _EMAIL = re.compile(
-    rf"(?<![{_LETTER}])[{_LETTER}][{_LETTER}._%+'-]{{0,63}} ?@ ?(?:[{_LETTER}-]{{1,63}}\.){{1,6}}[A-Za-z]{{2,24}}"
+    rf"(?<![{_LETTER}])(?!git@)[{_LETTER}][{_LETTER}._%+'-]{{0,63}} ?@(?!\dx\.) ?"  # Not a remote, nor logo@2x.png.
+    rf"(?:[{_LETTER}-]{{1,63}}\.){{1,6}}[A-Za-z]{{2,24}}"
+)
+_UPI_ID = re.compile(
+    r"(?<![\w.-])[\w.-]{2,64}@(?:ok[a-z]{3,10}|[a-z]{2,12}bank|upi|[yi]bl|a[px]l|paytm|pt[a-z]{3,4}|sbi|icici)\b",
+    re.ASCII,
 )
 _SPELLED_EMAIL = re.compile(
-    r"\b[\w.+-]{1,64}(?: ?[\[(]at[\])] ?| at (?=[\w-]{1,63} dot ))(?:[\w-]{1,63}(?:\.| ?[\[(]dot[\])] ?"
+    r"\b(?:\w{1,30} (?:dot|underscore|dash) ){0,3}[\w.+-]{1,64}(?: \d{1,4})?"
+    r"(?: ?[\[(]at[\])] ?| at (?=[\w-]{1,63} dot ))(?:[\w-]{1,63}(?:\.| ?[\[(]dot[\])] ?"
     r"| dot )){1,4}[a-z]{2,6}\b",
     re.IGNORECASE | re.ASCII,
 )
@@ -29,6 +36,8 @@ _IPV4 = re.compile(r"(?<![\d.vV])(?<![a-z]/)(?<!version )(?<!Version )\d{1,3}(?:
 _IPV6 = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9A-Fa-f]{0,4}:){2,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9A-Fa-f]{1,4}|:?)(?![A-Za-z0-9])"
 )
+_PREFIX = re.compile(r"/\d\d?\b")
+_ABOUT_NETWORKS = re.compile(r"(?i)(?<![a-z])(?:ip|addr|host|client|remote|log(?:ged |g?ing )?in|connect)|//$|^\s*$")
 _MAC = re.compile(r"\b[0-9A-Fa-f]{2}(?:[:-][0-9A-Fa-f]{2}){5}\b", re.ASCII)
 _IBAN = re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=\?31))[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])"
@@ -95,17 +104,17 @@ def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
     return re.compile(whole, re.IGNORECASE)
 
 
-_BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
-_ID_LABELS = (
-    r"ssn|social security|passport|driv(?:er'?s?|ing) licen[sc]e|licen[sc]e (?:number|no|plate|is)|national (?:id"
-    r"|insurance|identity)"
+BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
+ID_LABELS = (
+    r"ssn|social security|my social(?= is| number|:)|passport|driv(?:er'?s?|ing) licen[sc]e"
+    r"|licen[sc]e (?:number|no|plate|is)|national (?:id|insurance|identity)"
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
     r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|NIK|CDL|CUI[LT]|SS ?#)"
     r"|alien (?:registration )?number|identifying number"
     r"|medical record|aadhaar|(?:health plan|insurance|medicare|certificate) (?:id|number)|身[份分]证|身[份分]證"
     r"|护照|護照|台胞证|通行证|证件号?|社保卡?号|医保卡?号|驾驶?[证照]"
 )
-_BANK_LABELS = (
+BANK_LABELS = (
     r"iban|bban|(?:account|acct|a/c)[.,]? ?(?:number|num|no|#)|(?:bank|checking|savings) account|routing"
     r"|sort(?:ing)? code|branch code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
     r"|银行账[号户]|存折"
@@ -117,9 +126,9 @@ _SECRET_LABELS = (
 _POSTCODE = r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b"
 # By pattern, the entity type and the minimum length of a value.
 _LABELLED = {
-    _labelled(_BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
-    _labelled(_ID_LABELS, _CODE, 40): ("ID", 6),
-    _labelled(_BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30): ("BANK", 6),
+    _labelled(BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
+    _labelled(ID_LABELS, _CODE, 40): ("ID", 6),
+    _labelled(BANK_LABELS, rf"(?=[\w -]{{0,12}}\d[ -]?\d[ -]?\d{{2}}){_CODE}", 30): ("BANK", 6),
     _labelled(r"licen[sc]e|(?-i:DNI|RG|NIC)", rf"(?=[\w.-]{{0,8}}\d\d\.?\d\d){_CODE}", 4): ("ID", 7),
     _labelled("account(?: is| was)?|账[号户]", r"\d(?:[ -]?\d){6,20}", 4): ("BANK", 7),
     _labelled(_SECRET_LABELS, r"\d{3,8}(?![a-z\d])", 16): ("SECRET", 3),
@@ -142,16 +151,15 @@ _BORN_LONG_AGO = re.compile(rf"(?<![\w-])(?=.{{0,18}}\b(?:19\d\d|200\d)(?!\d))(?
 _SECRET_WORDS = r"\b(?:password|pin|cvv|(?:security|verification) code)\b|密码|验证码"
 # By pattern of a question, the entity type that it asks for and the pattern of the answer.
 _ANSWERS = {
-    re.compile(rf"(?<![a-z])(?:{_ID_LABELS})(?![a-z])", re.I): ("ID", re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII)),
-    re.compile(rf"(?<![a-z])(?:{_BANK_LABELS})", re.I): ("BANK", re.compile(r"\d[\d -]{5,30}\d")),
+    re.compile(rf"(?<![a-z])(?:{ID_LABELS})(?![a-z])", re.I): ("ID", re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII)),
+    re.compile(rf"(?<![a-z])(?:{BANK_LABELS})", re.I): ("BANK", re.compile(r"\d[\d -]{5,30}\d")),
     re.compile(_SECRET_WORDS, re.I): ("SECRET", re.compile(r"^(?=.*\d)\S+$")),
     re.compile(r"\b(?:zip|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
 }
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
-_CODE_NOT_SECRET = re.compile(r"""[a-z-]+=["']|[a-z_.]+\(""")  # A tag's attribute, or a function call.
 # In the log of a chat, a question is followed by the next speaker and the first sentence of their answer.
 _EXCHANGE = re.compile(r"\?\n[^\n]{0,30}?: (?P<answer>(?:[^\n.]|\.(?!\s)){1,59})")
-_ASKS_BIRTH = re.compile(_BIRTH_LABELS, re.IGNORECASE)
+_ASKS_BIRTH = re.compile(BIRTH_LABELS, re.IGNORECASE)
 
 # Patterns whose matches need no validation.
 _SURE_SHAPES = {
@@ -160,7 +168,7 @@ _SURE_SHAPES = {
     **dict.fromkeys((CREDENTIAL, _PREFIXED_KEY, _ASSIGNED_KEY, _IN_TRANSIT, _IN_URL), "SECRET"),
     **dict.fromkeys((_MENTIONED_KEY, _LIKE_A_PASSWORD), "SECRET"),
     _MAC: "IP",
-    _NEW_ZEALAND_ACCOUNT: "BANK",
+    **dict.fromkeys((_NEW_ZEALAND_ACCOUNT, _UPI_ID), "BANK"),
 }
 _SHAPES = Prefilter(*_SURE_SHAPES, _IPV4, _IPV6, _RESIDENT_ID, _IBAN)
 _AFTER_LABELS = Prefilter(*_LABELLED, _SECRET, _USERNAME)
@@ -179,7 +187,7 @@ def find_shapes(text: str) -> Iterator[EntitySpan]:
         elif pattern is _RESIDENT_ID:
             yield from (found for found in matches(pattern, text, "ID") if not follows_order_label(text, found.start))
         elif pattern in (_IPV4, _IPV6):
-            yield from (found for found in matches(pattern, text, "IP") if _is_ip(text[found.start : found.end]))
+            yield from (found for found in matches(pattern, text, "IP") if _is_a_host(text, found))
         else:
             yield from matches(pattern, text, _SURE_SHAPES[pattern])
 
@@ -201,12 +209,23 @@ def _is_an_iban(number: str) -> bool:
     return bool(iban.is_valid(number, check_country=False))
 
 
-def _is_ip(text: str) -> bool:
+def _is_a_host(text: str, found: EntitySpan) -> bool:
+    """Return whether a match is some machine's address, and not a network, a mask, a version or a piece of code."""
+    value = text[found.start : found.end]
     try:
-        ipaddress.ip_address(text)
+        address = ipaddress.ip_address(value)
     except ValueError:
         return False
-    return any(character.isdigit() for character in text)  # C++'s `a::b` is a valid address too.
+    if isinstance(address, ipaddress.IPv6Address):
+        # The addresses in use begin with four digits, where `1::2` and `a::b` do not.
+        is_written_out = value.find(":") == 4 or value.count(":") > 4 or bool(address.ipv4_mapped)
+        return is_written_out and any(map(str.isdigit, value)) and not address.is_loopback
+    first, second, third, last = address.packed
+    if address.is_loopback or address.is_unspecified or first == 255 or (last == 0 and _PREFIX.match(text, found.end)):
+        return False
+    before = text[max(0, found.start - 30) : found.start]
+    is_like_a_version = first != 10 and max(first, second, third) < 32  # As one address in 500 is.
+    return not before.endswith("==") and not (is_like_a_version and not _ABOUT_NETWORKS.search(before))
 
 
 def find_labelled(text: str, question: str) -> Iterator[EntitySpan]:
@@ -251,7 +270,7 @@ def _values_after_labels(text: str, pattern: re.Pattern[str]) -> Iterator[Entity
 def _secrets(text: str) -> Iterator[EntitySpan]:
     for match in _SECRET.finditer(text):
         value = match["value"].rstrip(".,;)\"'`")
-        if len(value) < 4 or _CODE_NOT_SECRET.match(value):
+        if len(value) < 4 or is_source_code(value):
             continue
         is_unlike_a_word = _UNLIKE_A_WORD.search(value.rstrip("!*")) and not value.startswith("<")
         is_assigned_password = match["link"].strip("\"'* ") in (":", "=") and "pass" in match[0].lower()

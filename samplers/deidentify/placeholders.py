@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from ingest.model import LANGUAGE_NOTICE
 from samplers.deidentify.spans import NUMBERED
 from samplers.keys import Hasher
 
@@ -24,6 +25,8 @@ class Placeholders:
         return self._made[kind, value]
 
     def _make(self, kind: str, value: str) -> str:
+        if LANGUAGE_NOTICE.fullmatch(f"<{kind}>"):
+            return f"<{kind}>"
         value = _normalize(kind, value)
         digest = self._hasher.digest("value", self._session_id, value).hex()
         # Four digits collide now and then, and two people must never look like one.

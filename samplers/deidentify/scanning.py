@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from samplers.deidentify import addresses, chinese, numbers, patterns
-from samplers.deidentify.labels import KEEP
+from samplers.deidentify import addresses, chinese, code, dialogue, numbers, patterns
+from samplers.deidentify.labels import IDENTIFIER, KEEP
 from samplers.deidentify.message_formats import find_in_messages
 from samplers.deidentify.names.cascade import find_in_identifiers, find_names
+from samplers.deidentify.names.cues import STOP_WORDS
 from samplers.deidentify.numbers import find_national_ids
 from samplers.deidentify.spans import EntitySpan, coverage
 from samplers.deidentify.words import HAN, WORD
@@ -15,6 +16,7 @@ _HAS_HAN = re.compile(HAN)
 _HAS_DIGIT = re.compile(r"\d")
 _CHAT_APP = re.compile("wx|wechat|weixin|qq")
 _ONLY_DIGITS = re.compile("[0-9]{1,30}")
+_MOST_WORDS = 4
 _PLAIN_NUMBER = re.compile(r"#?[A-Z]?[0-9.]{1,30}")
 
 
@@ -24,14 +26,17 @@ def whole_field(text: str, kind: str) -> Iterator[EntitySpan]:
     A name is split into words and an address into parts, so that each matches its mentions in prose.
     """
     if kind == "NAME" and not re.search(rf"[\d@]|{HAN}", text) and (words := list(WORD.finditer(text))):
-        yield from (EntitySpan(*word.span(), kind) for word in words)
+        is_a_name = len(words) <= _MOST_WORDS  # Else the field has a remark.
+        for word in words:
+            is_certain = is_a_name and (len(words) == 1 or word[0].lower() not in STOP_WORDS)
+            yield EntitySpan(*word.span(), kind, "always" if is_certain else "anywhere")
         yield from (EntitySpan(*rest.span(), kind) for rest in re.finditer("[\u2e80-\U0010ffff]+", text))
     elif kind == "ADDRESS":
         for part in re.finditer(r"[^,\s](?:[^,\n]*[^,\s])?", text):
             yield EntitySpan(*part.span(), kind, "anywhere" if _HAS_DIGIT.search(part[0]) else "whole_value")
     else:
         start = len(text) - len(text.lstrip())
-        yield EntitySpan(start, len(text.rstrip()), kind)
+        yield EntitySpan(start, len(text.rstrip()), kind, "always")
 
 
 def scan(text: str, question: str, kind: str | None, has_model: bool) -> list[EntitySpan]:
@@ -43,7 +48,10 @@ def scan(text: str, question: str, kind: str | None, has_model: bool) -> list[En
         return [*found, *find_national_ids(text), *numbers.find_numbers(text, question)]
     if kind == KEEP:
         found = [item for item in found if item.type not in ("ID", "IP")]
+    found += code.find_in_code(text)
     found += patterns.find_labelled(text, question)
+    if question and len(text) < dialogue.LONGEST_TURN:
+        found += dialogue.answered_words(text, question)
     found += find_in_messages(text)
     found += addresses.find_addresses(text)
     if kind != KEEP and _HAS_DIGIT.search(text):
@@ -64,8 +72,8 @@ def scan(text: str, question: str, kind: str | None, has_model: bool) -> list[En
 
 
 def may_mention_names(text: str, kind: str | None) -> bool:
-    """Return whether to look for names: not in a short value under a key such as `city` or `brand`."""
-    return kind != KEEP or len(text) >= 40
+    """Return whether to look for names: not in an identifier, nor a short value under a key such as `city`."""
+    return kind != IDENTIFIER and (kind != KEEP or len(text) >= 40)
 
 
 def _has_han(text: str) -> bool:

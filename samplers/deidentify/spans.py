@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 Extent = tuple[int, int]  # Start and end offsets.
 
+WITHHELD = "WITHHELD"  # Entity type of text that is withheld unread.
 NUMBERED = ("PHONE", "CARD", "BANK", "ID")  # Entity types whose values have digits.
 
 
@@ -17,7 +18,8 @@ class EntitySpan(NamedTuple):
     end: int
     type: str
     # Where else in the session the value is masked. A city or a short code is too common to mask in prose.
-    propagation: Literal["anywhere", "whole_value"] = "anywhere"
+    # `always` is for a value that is certainly personal, and so is masked even if it is short or an ordinary word.
+    propagation: Literal["always", "anywhere", "whole_value"] = "anywhere"
 
 
 class Replacement(NamedTuple):
@@ -34,6 +36,11 @@ def apply(text: str, replacements: Iterable[Replacement]) -> str:
         parts += text[at : item.start], item.placeholder
         at = item.end
     return "".join(parts) + text[at:]
+
+
+def identifiers_among(labels: Iterable[str]) -> set[str]:
+    """Return the labels that are identifiers. One with spaces, such as a span's name, may be a sentence."""
+    return {label for label in labels if " " not in label}
 
 
 def matches(pattern: re.Pattern[str], text: str, kind: str) -> Iterator[EntitySpan]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from ingest.common.values import first
-from ingest.model import Session
+from ingest.model import LANGUAGE_NOTICE, Session
 from scorers.config import Criterion, JudgeConfig, JudgeSpec
 from scorers.judges import entailment
 from scorers.judges.endpoint import Messages
@@ -18,7 +18,7 @@ from scorers.judges.evidence import build_evidence, select
 from scorers.judges.juror import JurorClient, Usage, charging_on_outage, fenced, structured_output, total
 from scorers.judges.reply import find_answer, read_reply
 from scorers.scope import IndexedSession, Scope
-from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, Finding, failures_by_step, worst
+from scorers.verdict import NO_CONTENT, NOT_APPLICABLE, WITHHELD_LANGUAGE, Finding, failures_by_step, worst
 from scorers.versions import judge_version
 
 _INSTRUCTIONS = """\
@@ -172,6 +172,8 @@ class Judge:
         if not evidence:
             was_captured = evidence is not None and any(step.text for step in scope.steps)
             return Judgement(NOT_APPLICABLE if was_captured else NO_CONTENT)
+        if any(LANGUAGE_NOTICE.fullmatch(str(entry.content)) for entry in select(scope, spec.evidence)):
+            return Judgement(WITHHELD_LANGUAGE)
         if spec.nli:
             finding, confidence = entailment.judge(spec.nli, select(scope, spec.evidence))
             return Judgement(finding, confidence, evidence=evidence)

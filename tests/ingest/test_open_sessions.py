@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+from collections import defaultdict
 
 import pytest
 
@@ -113,7 +114,7 @@ def test_overlapping_traces_under_one_id_do_not_keep_old_text_alive(forwards):
 
 
 def test_an_assembler_with_nothing_open_keeps_no_raw_text():
-    assembler = Assembler(SessionsConfig())
+    assembler = Assembler(SessionsConfig(), config_of=defaultdict(SessionsConfig).__getitem__)
     for name in "ab":
         (spans,) = turns(name, [user("Where is my okapi?"), says("It is on its way to you.")])
         assembler.add_spans(read_spans(request(spans)), START + 100, 0)

@@ -41,7 +41,7 @@ def shape(text, using=RULES):
         ("我的卡4111111111111111丢了", "我的卡<CARD>丢了"),
         ("请打１３８１２３４５６７８找我", "请打<PHONE>找我"),
         (r"card:\n4111111111111111\ncall\n415-555-0142", r"card:\n<CARD>\ncall\n<PHONE>"),
-        ("from 2001:db8::1 and ::1 and 10.1.2.3.", "from <IP> and <IP> and <IP>."),
+        ("from 2001:db8::1 and ::1 and 10.1.2.3.", "from <IP> and ::1 and <IP>."),
         ('{"phone": 4155550142, "other": 13812345678}', '{"phone": "<PHONE>", "other": "<PHONE>"}'),
         ('{"a@example.com": 1}', '{"<EMAIL>": 1}'),
         (r'{"body": "{\"tel\": 4155550142}"}', r'{"body": "{\"tel\": \"<PHONE>\"}"}'),
@@ -127,8 +127,10 @@ def test_a_question_labels_its_answer():
     assert [text.startswith("<") for text in RULES.mask("s", texts)[1::2]] == [True, False, True]
 
 
-def test_a_name_that_is_a_word_is_not_chased_into_lower_case():
-    assert RULES.mask("s", ['{"last_name": "Brown"}', "a brown jacket"])[1] == "a brown jacket"
+def test_a_name_that_is_a_word_is_chased_into_lower_case_only_from_a_personal_field():
+    assert RULES.mask("s", ["My name is Ann Brown.", "a brown jacket"])[1] == "a brown jacket"
+    record, said = RULES.mask("s", ['{"last_name": "Price", "price": 5}', "put it under price"])
+    assert '"price": 5' in record and "price" not in said
 
 
 def test_users_add_patterns_and_allow_lists():

@@ -10,6 +10,7 @@ from tests.support import content_of
 from tests.support.harness import tables
 from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, span, turns, user
+from tracejury.common.errors import UserError
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.store.erasure import finish_recent_erasures, mark
 from tracejury.store.search import stored_id
@@ -440,3 +441,84 @@ def test_a_linked_guardrail_is_erased_though_it_never_met_its_conversation(start
         app.send([check])
         app.flush()
     assert sessions_and_calls(app) == [] and "okapi" not in tables(app)
+
+
+def with_a_sub_agent(app, name, **root):
+    front = conversation(name, [user(f"My {name} claim"), says("I asked billing.")], start=app.now - 60, root=root)
+    sub = conversation(f"a2a-{name}", [user(f"The {name} claim"), says("It is appealed.")], start=app.now - 59)
+    for item in sub:
+        item.trace_id = front[-1].trace_id
+        item.parent_span_id = item.parent_span_id or front[-1].span_id
+    return front, sub
+
+
+@pytest.mark.parametrize("who", [{"user": "u1"}, {"session": "giraffe"}])
+@pytest.mark.parametrize("sub_agent_is", ["stored", "open", "late"])
+def test_forget_follows_the_trace_to_a_sub_agent(start, who, sub_agent_is):
+    app = start(sampling={"rate": 1})
+    front, sub = with_a_sub_agent(app, "giraffe", **{"user.id": "u1"})
+    for service, spans in zip(("front", "billing"), with_a_sub_agent(app, "okapi", **{"user.id": "u2"}), strict=True):
+        app.send(spans, service=service)
+    app.send(front, service="front")
+    if sub_agent_is == "stored":
+        app.send(sub, service="billing")
+    app.flush()
+    if sub_agent_is == "open":
+        app.send(sub, service="billing")
+
+    app.post("/api/forget", who)
+    assert not on_disk(app.folder, "giraffe")
+    app.send(sub, service="billing")
+    app.flush()
+    assert app.get("/api/stats")["sessions"] == 2 and "giraffe" not in tables(app) and "okapi" in tables(app)
+
+
+@pytest.mark.parametrize("names_users", [True, False])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_forget_leaves_the_other_conversations_of_a_batch_job(start, names_users, is_stored):
+    app = start(sampling={"rate": 1})
+    spans = []
+    for name in ("giraffe", "okapi"):
+        root = {"user.id": f"user-{len(name)}"} if names_users else {}
+        spans += conversation(name, [user(f"My {name} claim"), says("Done.")], start=app.now - 60, root=root)
+    for item in spans:
+        item.trace_id = spans[0].trace_id
+    app.send(spans)
+    if is_stored:
+        app.flush()
+
+    app.post("/api/forget", {"session": "giraffe"})
+    assert not on_disk(app.folder, "giraffe")
+    app.restart()
+    app.flush()
+    assert [name for name in ("giraffe", "okapi") if name in tables(app)] == ["okapi"]
+
+
+def test_a_changed_or_lost_hashing_key_is_refused(start):
+    app = start()
+    app.converse("s", GOOD)
+    app.flush()
+    key = (app.folder / "key").read_text()
+    with pytest.raises(UserError, match="another hashing key"):
+        app.restart(deidentify={"model": "none", "key": "k" * 40})
+    (app.folder / "key").unlink()
+    with pytest.raises(UserError, match="another hashing key"):
+        app.restart(deidentify={"model": "none"})
+    app.restart(deidentify={"model": "none", "key": key})
+    assert app.session("s")["turns"] == 1
+
+
+def test_expired_text_leaves_the_disk_within_the_hour(start, scripted):
+    scripted.answer = lambda _: verdict("pass")
+    app = start(sampling={"rate": 1}, retention={"text": "1d"}, judge={"base_url": scripted.url, "model": "m"})
+    for name in ("giraffe", "okapi"):
+        app.converse(name, [user(f"Where is my {name}?"), says("On its way.")])
+        app.post("/api/signals", {"service": "shop", "session_id": name, "name": "thumbs", "value": 0, "comment": name})
+        app.flush()
+        app.service.expire_text()
+        app.now += 45000
+    assert tables(app).count("giraffe") >= 3
+
+    app.service.expire_text()
+    assert "giraffe" not in tables(app) and tables(app).count("okapi") >= 3
+    assert app.get("/api/stats")["sessions"] == 2

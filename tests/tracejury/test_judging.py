@@ -5,7 +5,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from scorers.judges.calibration import Calibration
 from tests.support import CAPTURES
-from tests.support.harness import statuses
+from tests.support.harness import statuses, tables
 from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, turns, user, uses
 from tracejury.common.errors import UserError
@@ -212,3 +212,22 @@ def test_check_tries_the_judge_and_each_webhook(scripted, tmp_path):
     result = cli("check", "--config", write_config(tmp_path, scripted, alerts={"webhooks": hooks}))
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["ok", "ok", "ok", "FAILED"]
     assert result.returncode == 1 and "HTTP 404" in result.stdout and "secret" not in result.stdout
+
+
+def test_withheld_text_is_scored_by_rules_never_judged_and_shown_as_a_gap(start, scripted):
+    scripted.answer = lambda _: verdict("pass")
+    rule = {"name": "no_promises", "rule": {"forbidden_phrases": ["garantiere"]}}
+    asked = {"name": "polite", "judge": {"rubric": "The agent is polite."}}
+    app = start(judge={"base_url": scripted.url, "model": "m"}, criteria=[rule, asked], sampling={"rate": 1})
+    app.converse("de", [user("Mein Passwort ist Sonne77blume."), says("Ich garantiere Ihnen, dass es sicher ist.")])
+    app.converse("en", GOOD)
+    app.flush()
+
+    assert statuses(app.session("de")) == {"no_promises": "fail", "polite": "unknown"}
+    assert len(scripted.requests) == 1 and "Sonne" not in tables(app) and "garantiere Ihnen" not in tables(app)
+    (gap,) = [gap for gap in app.get("/api/coverage")["items"] if gap["missing"] == "language"]
+    assert (
+        gap["share"] == 0.5
+        and "{de: best_effort}" in gap["message"]
+        and "1 of the 2 sessions" in app.http.get("/").text
+    )

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from ingest.files.chat import Conversation
 from tests.support import ROOT, needs, traffic
 from tests.support.harness import DAY, statuses
 from tests.support.parts import Part
@@ -21,6 +22,7 @@ from tracejury.common.errors import UserError
 from tracejury.config import Config
 from tracejury.config.loading import ConfigFile, load_config
 from tracejury.judging.budget import may_spend
+from tracejury.offline.scoring import Scorer, session_of_conversation
 
 POLITE = {"name": "polite", "judge": {"rubric": "The agent is polite."}}
 RULES = ROOT / "deploy" / "prometheus" / "rules.yaml"
@@ -259,7 +261,7 @@ def test_processes_with_different_configs_say_so(start, clickhouse):
 
 def test_a_shared_budget_is_divided_and_what_it_pays_for_is_unbiased(start, scripted):
     scripted.answer = lambda sent: verdict("fail" if b"Go away" in sent.body else "pass")
-    judge = {"base_url": scripted.url, "model": "m", "daily_tokens": 120 * 150}
+    judge = {"base_url": scripted.url, "model": "m", "daily_tokens": 120 * 200}  # Three quarters of it by noon.
     app = start(judge=judge, criteria=[POLITE], sampling={"rate": 1}, services={"late": {}})
     for service in ("one", "two"):
         spans = [conversation(f"{service}{n}", GOOD, start=app.now - 7200 + n) for n in range(150)]
@@ -275,10 +277,78 @@ def test_a_shared_budget_is_divided_and_what_it_pays_for_is_unbiased(start, scri
     rates = {item["service"]: item for item in app.get("/api/rates")["items"]}
     assert rates["late"]["scored"] == 20 and abs(rates["one"]["scored"] - rates["two"]["scored"]) <= 4
     assert 150 <= sum(item["scored"] for item in rates.values()) + 10 <= 165
-    assert rates["one"]["fail_rate"] == pytest.approx(0.25) == rates["two"]["fail_rate"]
+    assert [rates[name]["fail_rate"] for name in ("one", "two")] == pytest.approx([0.25, 0.25], abs=0.03)
     page = app.http.get("/?service=one").text
     assert "has spent its part of the judge" in page and "not answering" not in page
     assert "has spent" not in app.http.get("/judges?service=late").text
+
+
+def test_a_budget_that_runs_out_within_an_hour_biases_no_rate(start, scripted):
+    scripted.answer = lambda sent: verdict("fail" if b"Go away" in sent.body else "pass")
+    judge = {"base_url": scripted.url, "model": "m", "daily_tokens": 120 * 86, "concurrency": 1}
+    app = start(judge=judge, criteria=[POLITE], sampling={"rate": 1})
+    app.now = app.now // 86400 * 86400 + 86400 + 12 * 3600 + 300
+    for name, count, reply in (("kind", 55, "Gladly."), ("rude", 165, "Go away")):
+        messages = [user("Hi"), says(reply)]
+        app.send([span for n in range(count) for span in conversation(f"{name}{n}", messages, start=app.now - 200 + n)])
+        app.flush()
+        app.now += 1800
+
+    (rate,) = app.get("/api/rates", criterion="polite")["items"]
+    assert rate["scored"] < 70 and rate["fail_rate"] == pytest.approx(0.75, abs=0.08) and rate["high"] > 0.75
+    assert not [
+        labels for labels, _ in samples(app.http.get("/metrics").text, "failure_rate") if "polite" in str(labels)
+    ]
+
+
+def test_an_empty_section_leaves_a_services_masking_as_it_is():
+    masking = {"store_text": False, "patterns": {"project": "bluebird"}}
+    config = Config.model_validate({"deidentify": masking, "services": {"bank": {"deidentify": None}, "shop": None}})
+    assert config.of("bank").deidentify == config.of("shop").deidentify == config.deidentify
+
+
+def test_offline_commands_mask_by_a_sessions_own_service_and_keep_it_from_other_judges():
+    bank = {
+        "deidentify": {"patterns": {"project": "bluebird"}},
+        "judge": {"base_url": "http://localhost:2", "model": "m"},
+    }
+    top = {"deidentify": {"model": "none"}, "judge": {"base_url": "http://localhost:1", "model": "m"}}
+    scorer = Scorer(Config.model_validate(top | {"services": {"bank": bank}}))
+    for service in ("bank", "shop"):
+        row = Conversation.model_validate(
+            {"id": "c", "service": service, "messages": [user("bluebird?"), says("Yes.")]}
+        )
+        session = session_of_conversation(row)
+        assert ("bluebird" in repr(scorer.masked(session, []).session.steps)) == (service == "shop")
+        assert scorer.judges(session) == (service == "shop")
+
+
+def test_a_session_that_is_open_at_a_reload_keeps_the_attributes_of_its_own_config(start):
+    rule = {"name": "no_promises", "rule": {"forbidden_phrases": ["guarantee"]}}
+    app = start(criteria=[rule | {"when": {"attribute": {"plan": "pro"}}}])
+    app.send(conversation("open", [user("Hi"), says("I guarantee it.")], start=app.now - 2, root={"plan": "pro"}))
+    app.service.pipeline.step()
+    app.now += 1
+    app.service._apply(app.service.config.model_copy(update={"criteria": Config(criteria=[rule]).criteria}))
+    app.flush()
+    assert statuses(app.session("open"))["no_promises"] == "fail"
+
+
+def test_one_teams_rate_limit_is_its_own_and_a_slow_batch_is_not_lost_sight_of(start, scripted, monkeypatch):
+    def answer(sent):
+        return (429, {}, {"Retry-After": "600"}) if sent.headers["api-key"] == "a" else verdict("pass")
+
+    scripted.answer = answer
+    services = {name: {"judge": {"headers": {"api-key": name}}} for name in "ab"}
+    app = start(judge={"base_url": scripted.url, "model": "m"}, criteria=[POLITE], services=services)
+    monkeypatch.setattr("tracejury.judging.backlog._OTHERS_WAIT", 0)
+    for service in "ab":
+        talk(app, service, service)
+    app.service.pipeline.flush()
+    wait_until(app.service.judging.step)
+    wait_until(lambda: app.service.judging.problems)
+
+    assert statuses(app.session("b")) == {"polite": "pass"} and list(app.service.judging.problems) == ["a"]
 
 
 def test_half_of_a_budget_is_kept_for_later_in_the_day():

@@ -10,7 +10,7 @@ from scorers.config import Criterion
 from tests.support.servers import cli, completion, cutting_at, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, user, uses
 from tracejury.offline.stored_rules import StoredRule
-from tracejury.store.judgements import usage
+from tracejury.store.judgements import tokens_used
 from tracejury.store.sessions import picked_transcripts
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -90,7 +90,7 @@ def test_the_calls_of_a_jury_with_a_member_down_count_against_the_budget(start, 
         app.now += 600
         app.service.judging.step()
     assert sum(request.json["model"] == "up" for request in scripted.requests) == 3
-    assert usage(app.store, app.now - 86400)["tokens"] == 360
+    assert sum(tokens_used(app.store, app.now - 86400).values()) == 360
 
 
 def minds_promises_only_if_told(request):

@@ -181,7 +181,10 @@ def calibrate(
     from tracejury.offline.calibrate import CalibrationOptions, run_calibration
 
     if not run_calibration(
-        files or [], load_config(config).of(service), data, CalibrationOptions(criterion, label, probes, as_json)
+        files or [],
+        load_config(config).of(service),
+        data,
+        CalibrationOptions(service or "", criterion, label, probes, as_json),
     ):
         raise typer.Exit(1)
 
@@ -200,7 +203,7 @@ def tune(
     from tracejury.config.loading import load_config
     from tracejury.offline.tune import tune
 
-    tune(files or [], load_config(config).of(service), data, criterion, label, calls)
+    tune(files or [], load_config(config).of(service), service or "", data, criterion, label, calls)
 
 
 @app.command()

@@ -112,9 +112,7 @@ def gate(
             candidate_runs, baseline_runs, min_change, None if allow_missing else dict.fromkeys(expected)
         )
         if pairwise_judge and baseline_runs:
-            ranking, preferences = judge_runs(
-                candidate_runs, baseline_runs, pairwise_judge, Scorer(settings.of(candidate_runs[0].service))
-            )
+            ranking, preferences = judge_runs(candidate_runs, baseline_runs, pairwise_judge, Scorer(settings))
             report.add_ranking(ranking)
             if pairs:
                 pairs.write_bytes(b"".join(orjson.dumps({"preferences": [row]}) + b"\n" for row in preferences))

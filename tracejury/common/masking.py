@@ -26,7 +26,8 @@ def load_masker(config: DeidentifyConfig, hasher: Hasher) -> Masker:
     from samplers.deidentify.masker import Masker  # A command that shows no text need not compile its patterns.
 
     try:
-        return Masker(config, hasher, _load_model(config.model) if config.needs_model else None)
+        by_language = {language: _load_model(name) for language, name in config.language_models.items()}
+        return Masker(config, hasher, _load_model(config.model) if config.needs_model else None, by_language)
     except ModelUnavailable as error:
         raise UserError(str(error)) from None
 
@@ -43,11 +44,12 @@ class LazyMasker:
         """With `quiet`, load nothing yet and log no error: a command prints its own, and may never need the masker."""
         self.config = config
         # With no text to store, only tool names are masked, and the rules suffice for those.
-        self._config = config if config.store_text else config.model_copy(update={"model": "none"})
+        self._config = config if config.store_text else config.model_copy(update={"model": "none", "languages": {}})
         self.hasher = hasher
         self._quiet = quiet
         self._lock = threading.Lock()
-        self._masker = None if quiet or self._config.needs_model else load_masker(self._config, hasher)
+        may_download = self._config.needs_model or self._config.language_models
+        self._masker = None if quiet or may_download else load_masker(self._config, hasher)
         self.problem = "" if self._masker else "the name model is loading"
 
     def get(self) -> Masker:

@@ -129,7 +129,8 @@ class Config(Section):
     monitor: MonitorConfig = MonitorConfig()
     alerts: AlertsConfig = AlertsConfig()
     console: ConsoleConfig = ConsoleConfig()
-    services: dict[str, ServiceOverrides] = Field({}, exclude=True, repr=False)  # Secrets in it are still plain text.
+    # Secrets in it are still plain text.
+    services: dict[str, ServiceOverrides | None] = Field({}, exclude=True, repr=False)
 
     _given: dict[str, Any] = PrivateAttr({})  # The document, before defaults.
     _by_pattern: dict[str, "Config"] = PrivateAttr({})
@@ -179,7 +180,7 @@ class Config(Section):
             return config
         config._given = given
         for pattern, overrides in config.services.items():
-            changes = overrides.model_dump(exclude_unset=True)
+            changes = overrides.model_dump(exclude_unset=True) if overrides else {}
             with errors_under("services", pattern):
                 config._by_pattern[pattern] = own = cls.model_validate(with_overrides(given, changes))
             own._shares_budget = "daily_tokens" not in (changes.get("judge") or {})

@@ -27,7 +27,7 @@ ServiceOverrides:
   sampling: Any key.
   judge: Any key; null for no judge. One with its own `base_url` inherits only `daily_tokens`.
   retention: Any key.
-  deidentify: "`patterns`, `allow` and `allow_patterns`."
+  deidentify: "`patterns`, `allow`, `allow_patterns` and `languages`."
   sessions: Any key but `max_open`.
   modules: Replaces the top level's list.
 ConsoleConfig:
@@ -103,6 +103,9 @@ DeidentifyConfig:
   patterns: Your own kinds of personal data, each by its name, in RE2. The first group is masked, or else the match.
   allow: Values that are never masked.
   allow_patterns: The same, in RE2.
+  languages: >-
+    Languages to keep besides English and Chinese, by ISO 639 code or `*`: `best_effort`, or a name model for that
+    language. Text in any other is withheld.
 TopicsConfig:
   model: >-
     The sentence encoder, as a name on Hugging Face or a folder; or `none`, for no topics. `auto` takes all-MiniLM-L6-v2

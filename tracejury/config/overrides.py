@@ -20,7 +20,8 @@ def with_overrides(document: Document, overrides: Document) -> Document:
         # A signal's bare name is null and lists it, so here it takes `false` to remove one.
         named = {name: None if signal is False else signal or {} for name, signal in signals.items()}
         overrides = overrides | {"signals": named}
-    return _merged(base, overrides)
+    # A section whose keys are all commented out is null, and must not reset the top level's masking or retention.
+    return _merged(base, {key: value for key, value in overrides.items() if value is not None or key == "judge"})
 
 
 def _merged(base: Any, changes: Document) -> Document:

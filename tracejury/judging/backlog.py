@@ -80,6 +80,16 @@ def _settings(profile: Profile) -> JudgeConfig:
     return profile.config.judge or _DEFAULTS
 
 
+def _collect(known: _Round) -> bool:
+    """Free the endpoints whose batch has ended, and return whether any gave a verdict."""
+    has_judged = False
+    for endpoint in known.endpoints.values():
+        if (batch := endpoint.batch) and batch.done():
+            endpoint.batch = None
+            has_judged |= batch.result()
+    return has_judged
+
+
 class Judging:
     """The runner that judges pending transcripts in batches. Each endpoint has its own thread and its own backoff."""
 
@@ -92,7 +102,7 @@ class Judging:
         backfill: float | None = None,
         only: str | None = None,
     ) -> None:
-        """`backfill` overrides `judge.backfill`, and `only` names the one criterion to judge."""
+        """`backfill` overrides `judge.backfill` and the budget's pace, and `only` names the one criterion to judge."""
         self._current = current
         self._store = store
         self._clock = clock
@@ -134,7 +144,7 @@ class Judging:
         known = self._round()
         if not (pending := self.pending()):
             return 0
-        limited = self.over_budget(pending, is_paced=True)
+        limited = self.over_budget(pending)
         wanted = self._wanted(known.profiles, known.judged_until)
 
         def of_the_last(seconds: float) -> int:
@@ -147,7 +157,7 @@ class Judging:
 
         return max(0, of_the_last(DAY) - of_the_last(_OVERDUE))
 
-    def over_budget(self, pending: list[PendingCount] | None = None, is_paced: bool = False) -> set[str]:
+    def over_budget(self, pending: list[PendingCount] | None = None) -> set[str]:
         """Return the services that may spend no more of `judge.daily_tokens` for now."""
         profiles, now = self._current(), self._clock()
         if not any(_settings(profile).daily_tokens for profile in profiles.all):
@@ -165,7 +175,7 @@ class Judging:
             service
             for (_, budget), used in budgets.items()
             for service in used
-            if not may_spend(service, budget, used, waiting, now % DAY / DAY, is_paced)
+            if not may_spend(service, budget, used, waiting, now % DAY / DAY, is_paced=not self._backfill)
         }
 
     def name_topic(self, service: str, keywords: Sequence[str]) -> str:
@@ -180,17 +190,19 @@ class Judging:
     def step(self, is_hurried: bool = False) -> bool:
         """Start a batch at each endpoint that is free, and return whether any of those gave a verdict.
 
-        With `is_hurried`, as for a flush, neither a backoff nor the budget's pace is kept. Retry-After always is.
+        With `is_hurried`, as for a flush, a backoff is not kept. Retry-After always is. A batch that outlasts the step
+        is reported by a later one, which raises what the batch raised.
         """
         known = self._round()
         if not any(profile.judge.versions for profile in known.profiles.all):
             return False
         known.profiles.default.masker.get()
         with self._lock:
+            has_judged = _collect(known)
             started = self._start_batches(known, is_hurried)
-        has_several = len(known.endpoints) > 1
-        futures.wait(started, _OTHERS_WAIT if has_several else None)
-        return any([batch.result() for batch in started if batch.done()])  # noqa: C419  Any failure must be raised.
+        futures.wait(started, _OTHERS_WAIT if len(known.endpoints) > 1 else None)
+        with self._lock:
+            return _collect(known) or has_judged
 
     def _round(self) -> _Round:
         if (profiles := self._current()) is not self._latest_round.profiles:
@@ -210,11 +222,15 @@ class Judging:
     def _start_batches(self, known: _Round, is_hurried: bool) -> list[Future[bool]]:
         began = self._store.settled_time()
         wanted = self._wanted(known.profiles, 0)
-        limited = self.over_budget(is_paced=not is_hurried)
+        limited = self.over_budget()
         by_endpoint = defaultdict(list)
         for service in wanted.by_service:
             settings = _settings(known.profiles.of(service))
-            key = settings.base_url, settings.model, settings.api_key, settings.concurrency
+            # A rate limit belongs to an account, which a header may name.
+            accounts = [
+                (item.base_url, item.model, item.api_key, *item.headers.items()) for item in (settings, *settings.jury)
+            ]
+            key = *accounts, settings.concurrency
             known.endpoints.setdefault(key, _Endpoint(settings))
             by_endpoint[key].append(service)
         started = []
@@ -222,7 +238,7 @@ class Judging:
             endpoint = known.endpoints[key]
             endpoint.services = services
             resume_at = endpoint.retry_after if is_hurried else endpoint.paused_until
-            if (endpoint.batch and not endpoint.batch.done()) or self._clock() < resume_at:
+            if endpoint.batch or self._clock() < resume_at:
                 continue
             allowed = {service: wanted.by_service[service] for service in services if service not in limited}
             own = VerdictsWanted(allowed, wanted.now, self._shard, endpoint.judged_until)

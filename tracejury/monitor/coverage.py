@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 from ingest.sessions.gaps import describe_dropped, describe_gap
 from tracejury.store.connection import Store
-from tracejury.store.coverage import recent_dropped_calls, recent_trace_gaps, versions_with_changing_prompts
+from tracejury.store.coverage import (
+    WITHHELD_GAP,
+    TraceGaps,
+    recent_dropped_calls,
+    recent_trace_gaps,
+    versions_with_changing_prompts,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +36,11 @@ def coverage_gaps(store: Store) -> list[CoverageGap]:
     gaps = []
     stored = {(found.service, found.environment): found for found in recent_trace_gaps(store)}
     for (service, environment), found in stored.items():
-        for missing, count in Counter(found.counts).most_common(_MOST_GAPS):
+        counts = Counter(found.counts)
+        languages = [name for name, _ in counts.most_common() if name.startswith(WITHHELD_GAP) and counts.pop(name)]
+        if languages:
+            gaps.append(_withheld(found, [name.removeprefix(WITHHELD_GAP) for name in languages]))
+        for missing, count in counts.most_common(_MOST_GAPS):
             share, message = describe_gap(missing, count, found.traces, found.calls)
             gaps.append(CoverageGap(service, environment, found.traces, missing, share, message))
         if found.versions >= _TOO_MANY_VERSIONS or found.versions_like_ids > 2:
@@ -60,6 +70,16 @@ def coverage_gaps(store: Store) -> list[CoverageGap]:
         )
         gaps.append(gap)
     return gaps
+
+
+def _withheld(found: TraceGaps, languages: list[str]) -> CoverageGap:
+    message = (
+        f"{found.partly_withheld:,} of the {found.with_text:,} sessions that keep text have some of it withheld, since"
+        f" masking does not cover its language ({', '.join(languages[:5])}). Judges cannot score that text. To keep it,"
+        f" set deidentify.languages to {{{languages[0]}: best_effort}}, or name a model for the language."
+    )
+    share = found.partly_withheld / max(1, found.with_text)
+    return CoverageGap(found.service, found.environment, found.traces, "language", share, message)
 
 
 class GapWarnings:

@@ -21,6 +21,7 @@ _SHOWN = 20
 
 @dataclass(slots=True)
 class CalibrationOptions:
+    service: str
     criterion: str | None
     label_field: str
     probes: int
@@ -32,7 +33,7 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
     scorer = Scorer(config)
     criterion = the_criterion(scorer.judge, options.criterion)
     name = criterion.name
-    labelled = read_cases(files, options.label_field, criterion, scorer, config, folder)
+    labelled = read_cases(files, options.label_field, criterion, scorer, options.service, folder)
     trained_on = set(criterion.judge.trained_on.split() if criterion.judge else ())
     cases = [case for case in labelled if case.content_hash not in trained_on]
     if used := len(labelled) - len(cases):

@@ -46,20 +46,23 @@ def the_criterion(judge: Judge, wanted: str | None) -> Criterion:
 
 
 def read_cases(
-    files: list[Path], label_field: str, criterion: Criterion, scorer: Scorer, config: Config, folder: Path
+    files: list[Path], label_field: str, criterion: Criterion, scorer: Scorer, service: str, folder: Path
 ) -> list[LabelledCase]:
+    """Return the labelled cases of `service`, or for "" those of every service that has the scorer's judge."""
+    config = scorer.config
     if files:
         cases = list(_from_files(Inputs(files), criterion.name, label_field, scorer, config))
     else:
-        cases = _from_store(criterion, config, folder)
+        cases = _from_store(criterion, config, service, folder)
+    cases = [case for case in cases if scorer.judges(case.session)]
     if not cases:
         raise UserError(f"There are no labels for {criterion.name}.")
     return cases
 
 
-def _from_store(criterion: Criterion, config: Config, folder: Path) -> list[LabelledCase]:
+def _from_store(criterion: Criterion, config: Config, service: str, folder: Path) -> list[LabelledCase]:
     with open_store(config, folder) as store:
-        reviewed = reviewed_items(store, config, lambda _: {}, "", time.time())
+        reviewed = reviewed_items(store, config, lambda _: {}, service, time.time())
         own = {
             item: found
             for item, found in reviewed.items()

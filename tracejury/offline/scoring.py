@@ -19,7 +19,7 @@ from ingest.otlp.spans import count_invalid, read_log_events, read_spans
 from ingest.sessions.assembler import Assembler
 from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import describe_dropped
-from samplers.transcript import Background, deidentify, mask_or_withhold
+from samplers.transcript import Background, Transcript, deidentify, mask_or_withhold
 from scorers.config import Criterion
 from scorers.judges.judge import Judge, Judgement
 from scorers.rubric import Rubric
@@ -100,7 +100,6 @@ class Scorer:
         self._variants = {id(config): self}
         self._hasher = local_hasher(config.deidentify)
         self._masker = LazyMasker(config.deidentify.model_copy(update={"store_text": True}), self._hasher, quiet=True)
-        self._background = Background(config.own_names)
         self.criteria = config.rubric
         self._rubric = Rubric(config.rubric)
         self.judge = Judge(config.judge, config.rubric)
@@ -114,9 +113,19 @@ class Scorer:
             self._variants[id(config)] = Scorer(config)
         return self._variants[id(config)]
 
+    def judges(self, session: Session) -> bool:
+        """Return whether this scorer's judge is that of the session's service, which alone may read the session."""
+        own, ours = self.config.of(session.key.service).judge, self.config.judge
+        return (own and own.base_url) == (ours and ours.base_url)
+
+    def _deidentify(self, session: Session, seen: dict[str, str], fingerprints: Collection[str] = ()) -> Transcript:
+        own = self.of(session.key.service)
+        background = Background(own.config.own_names, fingerprints)
+        return deidentify(own._masker.get(), own._hasher.session_id(session.key.id), session, seen, background)
+
     def masked(self, session: Session, verdicts: list[Verdict]) -> Scored:
-        session_id = self._hasher.session_id(session.key.id)
-        transcript = deidentify(self._masker.get(), session_id, session, seen_by_criterion(verdicts), self._background)
+        """Mask a session, and what its verdicts quote, by its own service's settings."""
+        transcript = self._deidentify(session, seen_by_criterion(verdicts))
         masked_verdicts = []
         for verdict in verdicts:
             finding = replace(verdict.finding, seen=transcript.seen.get(verdict.criterion, ""))
@@ -140,8 +149,7 @@ class Scorer:
     def masked_later(self, steps: list[Step], scored: Scored) -> list[Step]:
         """Mask additional steps with the placeholders of an already masked session."""
         session = replace(scored.session, steps=steps, attributes={})
-        background = replace(self._background, fingerprints=scored.fingerprints)
-        return deidentify(self._masker.get(), self._hasher.session_id(session.key.id), session, {}, background).steps
+        return self._deidentify(session, {}, scored.fingerprints).steps
 
     def masked_text(self, text: str, scored: Scored) -> str:
         """Mask a string, such as a session id, with the placeholders of an already masked session."""

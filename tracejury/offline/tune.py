@@ -123,7 +123,9 @@ def with_rubric(criterion: Criterion, rubric: str) -> Criterion:
     return criterion.model_copy(update={"judge": criterion.judge.model_copy(update={"rubric": rubric})})
 
 
-def tune(files: list[Path], config: Config, folder: Path, name: str | None, label_field: str, calls: int) -> None:
+def tune(
+    files: list[Path], config: Config, service: str, folder: Path, name: str | None, label_field: str, calls: int
+) -> None:
     """Print the criterion as YAML if a better rubric is found. The statistics go to standard error."""
     try:
         from gepa.api import optimize
@@ -134,7 +136,7 @@ def tune(files: list[Path], config: Config, folder: Path, name: str | None, labe
     spec = criterion.judge
     if not spec or spec.nli or not config.judge:
         raise UserError(f"{criterion.name} has no rubric to tune.")
-    split = _split(read_cases(files, label_field, criterion, scorer, config, folder), spec.trained_on.split())
+    split = _split(read_cases(files, label_field, criterion, scorer, service, folder), spec.trained_on.split())
     judging = _Judging(config.judge, criterion, scorer)
 
     for_the_report = 2 * judging.calls_for(split.test) + _SPARE_CALLS

@@ -37,5 +37,10 @@ def stored_hasher(config: DeidentifyConfig, folder: Path) -> Hasher:
 def _read_or_make_key(folder: Path) -> str:
     path = folder / "key"
     if not path.exists():
+        if (folder / "clickhouse").exists():
+            raise UserError(
+                f"{path} is missing, and the stored sessions cannot be continued or erased without their hashing key."
+                " Restore that file, or set deidentify.key as it was."
+            )
         replace_file(path, secrets.token_hex(32).encode())
     return path.read_text().strip()

@@ -8,9 +8,11 @@ from tracejury.store.connection import Store
 from tracejury.store.erasure import (
     FOREVER,
     delete_sessions,
+    follow_traces,
     mark,
     mark_sessions,
     marked_sessions,
+    trace_mark,
     wait_for_replaced_files,
 )
 from tracejury.topics.erasure import remove_erased
@@ -37,7 +39,12 @@ def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | 
     # 3. Scrub the log while the store can still say which traces are the subject's.
     if pipeline:
         sessions |= pipeline.drop(subject.stored_id, sessions)
-        marks |= mark_sessions(store, hasher, sessions, now)
+
+    # 4. Follow their traces into other services. A part that comes later finds its trace's mark.
+    of_sub_agents, traces = follow_traces(store, sessions, subject.stored_id if subject.kind == "user" else "")
+    sessions |= of_sub_agents
+    mark(store, [trace_mark(hasher.session_id(trace)) for trace in traces], FOREVER, now)
+    marks |= mark_sessions(store, hasher, sessions, now)
 
     marks |= mark_sessions(store, hasher, marked_sessions(store, marks), now)  # Sessions linked to their traces.
     delete_sessions(store, marks, on_every_replica=True)

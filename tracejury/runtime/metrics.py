@@ -25,7 +25,7 @@ _TALLIES = {
     "unreadable_records": "Log records that could not be read",
     "unreadable_traces": "Traces that were quarantined",
     "unreadable_sessions": "Sessions that were quarantined",
-    "partly_withheld": "Transcripts with text that was over the budget for masking",
+    "partly_withheld": "Transcripts with text that is withheld, for its length or its language",
     "unusable_evaluations": "Evaluation events with no name, no value, or neither a session id nor a trace",
     "oversized_traces": "Times that a trace passed the limit of spans, and was read in pieces",
     "closed_early": "Traces and sessions closed early by sessions.max_open",

@@ -36,10 +36,12 @@ from tracejury.store import objects
 from tracejury.store.audit import AuditRow, Logout, write_audit
 from tracejury.store.connection import Store, engine_message
 from tracejury.store.erasure import finish_recent_erasures
+from tracejury.store.hashing_key import check_key
 from tracejury.store.health import REPORT_EVERY, ProcessConditions, present_conditions
 from tracejury.store.judgements import Shard
 from tracejury.store.objects import prune_objects
 from tracejury.store.problems import Scorers
+from tracejury.store.retention import delete_expired_text
 from tracejury.store.search import stored_id
 from tracejury.store.server import server_store
 from tracejury.store.signals import signal_meanings
@@ -66,8 +68,14 @@ class Service(Intake):
     ) -> None:
         super().__init__(config, folder, clock, roles, file)
         self.url = str(config.alerts.public_url or url).rstrip("/")
-        self.hasher = stored_hasher(config.deidentify, folder)
-        self.store = store or self._open_store(folder)
+        with contextlib.ExitStack() as if_refused:
+            if_refused.callback(super()._close_parts, loops_ended=True)
+            self.hasher = stored_hasher(config.deidentify, folder)
+            self.store = store or self._open_store(folder)
+            if_refused.callback(self.store.close)
+            if not config.store.url:  # A server's is checked once it can be reached.
+                check_key(self.store, self.hasher)
+            if_refused.pop_all()
         self.profiles = Profiles(config, self.hasher)
         self.outboxes: list[Outbox] = []
         self.exporter: Exporter | None = None
@@ -88,6 +96,7 @@ class Service(Intake):
         self.quality = QualityMetrics(self.store, current, clock)
         self.process = f"{socket.gethostname()}, process {os.getpid()}"
         self._had_conditions = False
+        self._text_expired_at = 0.0
         self._gap_warnings = GapWarnings(self.store)
 
     def start(self) -> None:
@@ -133,7 +142,7 @@ class Service(Intake):
     def held_by_budget(self) -> set[str]:
         """Return the services that have verdicts pending, and no budget for them now."""
         pending = self.judging.pending()
-        return self.judging.over_budget(pending, is_paced=True) & {count.service for count in pending}
+        return self.judging.over_budget(pending) & {count.service for count in pending}
 
     def judge_condition(self, service: str) -> str:
         """Return a sentence on why a service gets no verdicts, or "". The judge role may run in another process."""
@@ -241,6 +250,13 @@ class Service(Intake):
             if (name := f"delivery to webhook {place + 1}") not in self.loops.step_seconds():
                 self.loops.start(name, functools.partial(deliver, place), pause=1, timeout=900)
 
+    def expire_text(self) -> None:
+        """Delete expired text when that is due: every hour, or 24 times in a `retention.text` of under a day."""
+        shortest = min(own.retention.text for own in self.config.variants)
+        if abs(self.clock() - self._text_expired_at) >= min(3600, shortest / 24):
+            delete_expired_text(self.store, now := self.clock())
+            self._text_expired_at = now
+
     def _prune(self) -> None:
         prune_objects(self.store, self.clock(), max(own.retention.numbers for own in self.config.variants))
 
@@ -252,6 +268,7 @@ class Service(Intake):
         start("coverage check", self._gap_warnings.log_new, pause=60)
         start("erasure check", self._finish_erasures, pause=300)
         start("topic upkeep", self.topics.step, pause=self.config.monitor.every, timeout=900)
+        start("text expiry", self.expire_text, pause=10, timeout=1800)
         start("pruning", self._prune, pause=6 * 3600)
         start("verdict export", lambda: bool(self.exporter and self.exporter.step()), pause=10, timeout=1800)
         self._start_deliveries()

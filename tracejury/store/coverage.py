@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tracejury.store.connection import Store
 from tracejury.store.sessions import PROMPT_VERSION_TRAIT
 
+WITHHELD_GAP = "language:"  # Prefix of the gap that names a language in which text was withheld.
 # A Kubernetes pod name, or a UUID.
 _LIKE_AN_ID = "-[a-z0-9]{6,10}-[a-z0-9]{5}$|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
 
@@ -17,6 +18,8 @@ class TraceGaps:
     calls: int
     versions: int
     versions_like_ids: int
+    with_text: int  # Sessions, as is the next.
+    partly_withheld: int
     counts: dict[str, int]  # Model calls for a gap named `kind:detail`, and traces for any other.
 
 
@@ -30,8 +33,10 @@ class DroppedCallRow:
 
 def recent_trace_gaps(store: Store) -> list[TraceGaps]:
     """Count the instrumentation gaps of the sessions stored in the last hour, by deployment."""
-    sql = """SELECT service, environment, sum(turns) AS traces, sum(model_calls) AS calls,
-            uniq(version) AS versions, uniqIf(version, match(version, {like_an_id:String})) AS versions_like_ids,
+    sql = f"""SELECT service, environment, sum(turns) AS traces, sum(model_calls) AS calls,
+            uniq(version) AS versions, uniqIf(version, match(version, {{like_an_id:String}})) AS versions_like_ids,
+            countIf(has_text) AS with_text,
+            countIf(arrayExists(gap -> startsWith(gap, '{WITHHELD_GAP}'), gaps)) AS partly_withheld,
             sumMap(CAST(gaps, 'Array(String)'), arrayMap(gap -> if(position(gap, ':') > 0, 1, turns), gaps)) AS sums,
             mapFromArrays(sums.1, sums.2) AS counts
         FROM session_rows FINAL WHERE NOT removed AND turns AND stored_at >= now() - 3600

@@ -7,7 +7,7 @@ two comes last sees the other's work, and deletes.
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from ingest.model import SessionKey
 from samplers.keys import Hasher
@@ -21,6 +21,7 @@ CANNOT_REACH = (
     "files made with `export` or `shadow`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
     "a turn that has not yet named its user or its session, which is erased when it does",
+    "a sub-agent's session that names no user, in a trace that served several users",
     "counts by minute, which name nobody",
 )
 _FILES_TIMEOUT = 45.0
@@ -37,6 +38,10 @@ _SESSIONS_OF = """
     SELECT service, environment, session_id, [], user_ids, [],
         toDateTime64(JSONExtractFloat(body, 'source', 'started_at'), 3, 'UTC')
     FROM case_rows WHERE hasAny(user_ids, {keys:Array(String)})"""
+_IN_TRACES = """
+    SELECT service, environment, id, trace_ids,
+        arrayFilter(x -> x != '', arrayPushBack(other_user_ids, user_id)) AS users
+    FROM session_rows FINAL WHERE hasAny(trace_ids, {traces:Array(String)}) AND NOT removed"""
 _BY_SESSION = {
     "transcript_rows": "session_id",
     "judgement_rows": "session_id",
@@ -111,6 +116,36 @@ def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
                 key = SessionKey(row["service"], row["environment"], row["id"])
                 found.setdefault(key, set()).update(row["traces"])
     return found
+
+
+def trace_mark(stored_trace_id: str) -> str:
+    """Return the erasure mark for every session that has a part of a trace, in any service."""
+    return f"{stored_trace_id}/*"
+
+
+def follow_traces(store: Store, sessions: ErasedSessions, user: str) -> tuple[ErasedSessions, set[str]]:
+    """Return the other stored sessions in the traces of `sessions`, such as a sub-agent's, and those traces.
+
+    A batch job's trace is not followed. That is one with another user, or with a second conversation in one service.
+    """
+    traces = set().union(*sessions.values())
+    members: dict[str, dict[SessionKey, dict[str, Any]]] = {trace: {} for trace in traces}
+    for batch in batches(traces):
+        for row in store.rows(_IN_TRACES, traces=batch):
+            for trace in traces.intersection(row["trace_ids"]):
+                members[trace][SessionKey(row["service"], row["environment"], row["id"])] = row
+    found: ErasedSessions = {}
+    followed = set()
+    for trace, rows in members.items():
+        others = {key: row for key, row in rows.items() if key not in sessions}
+        users = {user}.union(*(row["users"] for key, row in rows.items() if key in sessions)) - {""}
+        services = {key.service for key, own in sessions.items() if trace in own}
+        # Beside a user's conversation, one that names nobody is taken for its sub-agent's.
+        has_a_peer = any(key.service in services and (row["users"] or not users) for key, row in others.items())
+        if not has_a_peer and all(users.issuperset(row["users"]) for row in others.values()):
+            found |= {key: set(row["trace_ids"]) for key, row in others.items()}
+            followed.add(trace)
+    return found, followed
 
 
 def delete_sessions(store: Store, marks: Collection[str], on_every_replica: bool = False) -> None:

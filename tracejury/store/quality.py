@@ -7,12 +7,18 @@ from tracejury.store.connection import Store
 _LATEST_HOUR = """minute_rows FINAL WHERE (service, environment, minute) IN (
     SELECT service, environment, arrayJoin(range(toUInt32(greatest(max(minute), 59) - 59), max(minute) + 1))
     FROM minute_rows GROUP BY service, environment HAVING max(closed_at) > {since:Int64})"""
+# A judged rate is left out while over a fifth of the picks await a verdict, since those judged may be unlike the rest.
 _RATES = f"""
     SELECT service, environment, c.version AS version, c.metric AS metric, c.scorer_version AS scorer_version,
         sum(c.failed + c.passed) AS scored,
         sum(c.failed / c.probability) / sum((c.failed + c.passed) / c.probability) AS rate
-    FROM (SELECT service, environment, counts FROM {_LATEST_HOUR}) ARRAY JOIN counts AS c
-    WHERE c.family IN ('rule', 'judge', 'signal', 'group') GROUP BY ALL HAVING scored > 0"""
+    FROM (SELECT service, environment, counts,
+            sumMap(CAST(pick_counts.version, 'Array(String)'), pick_counts.picked)
+                OVER (PARTITION BY service, environment) AS picks
+        FROM {_LATEST_HOUR}) ARRAY JOIN counts AS c
+    WHERE c.family IN ('rule', 'judge', 'signal', 'group') GROUP BY ALL
+    HAVING scored > 0
+        AND (any(c.family) != 'judge' OR sum(c.sessions) >= 0.8 * any(picks.2[indexOf(picks.1, version)]))"""
 _TRAFFIC = f"""
     SELECT service, environment, item.1 AS version, sum(item.2) AS sessions, sum(item.3) AS cost
     FROM (SELECT service, environment, session_counts, usage FROM {_LATEST_HOUR})

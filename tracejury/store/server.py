@@ -1,4 +1,4 @@
-"""The store on a ClickHouse server: connection settings, database creation and the hashing key check."""
+"""The store on a ClickHouse server: connection settings and database creation."""
 
 import threading
 from collections.abc import Mapping
@@ -8,13 +8,10 @@ import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.binding import format_query_value, quote_identifier
 
-from ingest.formats.catalog import HASHING_KEY
-from ingest.formats.stored_object import StoredObject
 from samplers.keys import Hasher
-from tracejury.common.errors import UserError
 from tracejury.config import StoreConfig
-from tracejury.store import objects
 from tracejury.store.connection import DEFAULT_DATABASE, NeedsMigration, Store
+from tracejury.store.hashing_key import check_key
 
 # No insert deduplication, since an object may change back. From ClickHouse 26.2 on, the last setting controls it.
 _EVERYWHERE = {"async_insert": 0, "insert_deduplicate": 0, "deduplicate_insert": "disable"}
@@ -22,12 +19,6 @@ _EVERYWHERE = {"async_insert": 0, "insert_deduplicate": 0, "deduplicate_insert":
 _ON_A_CLUSTER = {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_only_active"}
 # ClickHouse Cloud has a balancer in front, and a worker must read what it has just written.
 _IN_THE_CLOUD = {"select_sequential_consistency": 1}
-
-
-class HashingKey(StoredObject):
-    stored_as = HASHING_KEY
-
-    fingerprint: str
 
 
 def server_store(config: StoreConfig, hasher: Hasher | None, migrate: bool = True) -> Store:
@@ -70,7 +61,7 @@ def server_store(config: StoreConfig, hasher: Hasher | None, migrate: bool = Tru
                 if migrate:
                     bare.migrate(replicated=bool(config.cluster))
                 if hasher:
-                    _check_key(bare, hasher)
+                    check_key(bare, hasher)
                 bare.close()
                 is_ready.set()
         return connect()
@@ -94,14 +85,3 @@ def create_database(name: str, cluster: str | None) -> str:
         return statement
     path = format_query_value(f"/clickhouse/databases/{name}")
     return f"{statement} ON CLUSTER {quote_identifier(cluster)} ENGINE = Replicated({path}, 'all', '{{replica}}')"
-
-
-def _check_key(store: Store, hasher: Hasher) -> None:
-    """Raise UserError if the store was written with another key, under which ids could not be joined or erased."""
-    own = HashingKey(fingerprint=hasher.digest("fingerprint")[:8].hex())
-    if not objects.get(store, HashingKey, own.fingerprint):
-        objects.put(store, own, own.fingerprint)
-    sql = "SELECT key[1] FROM record_rows WHERE kind = {kind:String} ORDER BY written_at, key LIMIT 1"
-    first = store.value(sql, kind=HASHING_KEY.name)
-    if first != own.fingerprint:
-        raise UserError("The store was written with another hashing key. Give every process the same deidentify.key.")

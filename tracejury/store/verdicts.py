@@ -24,21 +24,26 @@ _EXPOSURES = f"""
     FROM (SELECT * FROM session_rows FINAL
         WHERE {_WANTED} AND {IN_SUBSET} AND NOT removed AND ended_at >= {{since:UInt32}}) {EACH_EXPOSURE}
     WHERE notEmpty(exposure.turns)"""
-_HOUR = "service, version, toStartOfHour(started_at)"
 _VERDICTS = {
     "rule": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
             'rule' AS scorer, criterion, scorer_version, status, toFloat64(1) AS weight
         FROM ({_EXPOSURES}) ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status""",
-    # A budget or an outage leaves picks unjudged, and more so in some hours. Those that were judged stand for them too.
+    # A budget or an outage leaves picks unjudged, and more so at some times. So a verdict also stands for the picks
+    # that are nearer to it in time than to any other verdict, and at either end for the rest of its hour.
     "judge": f"""SELECT service, version, topic, topic_set, id, user_id, toFloat64(started_at) AS start,
             'judge' AS scorer, criterion, scorer_version, status,
-            picks / probability / count() OVER (PARTITION BY {_HOUR}, criterion, scorer_version) AS weight
-        FROM (SELECT service, version, topic, topic_set, id, user_id, revision, started_at, probability,
-                count() OVER (PARTITION BY {_HOUR}) AS picks
-            FROM sessions WHERE {_WANTED} AND {IN_SUBSET} AND picked AND turns > 0
-                AND started_at >= {{since:UInt32}}) AS s
+            (leadInFrame(place, 1, 2 * last_of_hour - place + 1) OVER judged
+                - lagInFrame(place, 1, 2 * first_of_hour - place - 1) OVER judged) / 2 / probability AS weight
+        FROM (SELECT *, min(place) OVER its_hour AS first_of_hour, max(place) OVER its_hour AS last_of_hour
+            FROM (SELECT service, version, topic, topic_set, id, user_id, revision, started_at, probability,
+                    toInt64(row_number() OVER (PARTITION BY version ORDER BY started_at, id)) AS place
+                FROM sessions WHERE {_WANTED} AND {IN_SUBSET} AND picked AND turns > 0
+                    AND started_at >= {{since:UInt32}})
+            WINDOW its_hour AS (PARTITION BY version, toStartOfHour(started_at))) AS s
         JOIN (SELECT service, session_id AS id, revision, criterion, scorer_version, status FROM judgement_rows FINAL
-            WHERE {_WANTED} AND started_at >= {{since:UInt32}}) AS j USING (service, id, revision)""",
+            WHERE {_WANTED} AND started_at >= {{since:UInt32}}) AS j USING (service, id, revision)
+        WINDOW judged AS (PARTITION BY version, criterion, scorer_version ORDER BY place
+            ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING)""",
     "signal": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
             'signal' AS scorer, criterion, '' AS scorer_version,
             if({is_bad("criterion", "known[criterion]")}, 'fail', 'pass') AS status, toFloat64(1) AS weight

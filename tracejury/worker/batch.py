@@ -8,7 +8,7 @@ from ingest.otlp.evaluations import response_key
 from ingest.sessions.open_session import OpenSession
 from samplers.keys import Hasher
 from tracejury.store.connection import Store
-from tracejury.store.erasure import ErasedSessions, erased_until, mark_of, marked_since
+from tracejury.store.erasure import ErasedSessions, erased_until, mark_of, marked_since, trace_mark
 from tracejury.store.sessions import (
     SessionRow,
     TranscriptRow,
@@ -80,7 +80,8 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     own_ids = {stored_ids[name] for name in session_ids}
     subjects = own_ids.union(stored_user_ids.values(), map(stored_ids.__getitem__, links))
     subjects.update(mark_of(session.key._replace(id=stored_ids[session.key.id])) for session in closed)
-    batch = Batch(closed, stored_ids, stored_user_ids, subjects, erased_until(store, subjects))
+    marks = erased_until(store, subjects.union(trace_mark(stored_ids[name]) for name in trace_ids))
+    batch = Batch(closed, stored_ids, stored_user_ids, subjects, marks)
     batch.recent_marks = marked_since(store, min(session.opened for session in closed) - _LONGEST_TURN)
 
     owners = ids_containing(store, unnamed_trace_starts(closed))

@@ -9,7 +9,7 @@ from concurrent import futures
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ingest.model import SessionKey
+from ingest.model import LANGUAGE_NOTICE, SessionKey
 from ingest.sessions.assembler import Work
 from ingest.sessions.open_session import OpenSession
 from samplers.deidentify.budget import MaskingBudget, TooSlow
@@ -17,6 +17,7 @@ from samplers.transcript import SESSION_BUDGET, Transcript
 from tracejury.common.encoders import Encoders
 from tracejury.profiles import Profile
 from tracejury.store.connection import Store
+from tracejury.store.coverage import WITHHELD_GAP
 from tracejury.store.erasure import delete_marked, mark_sessions
 from tracejury.store.sessions import SessionRow
 from tracejury.worker.batch import Batch, is_stored_twice, load_batch, write_batch
@@ -279,6 +280,9 @@ class Closer:
         absorb_orphans(joined, batch)
         earlier = batch.transcripts.get(row.key)
         transcript = transcript_row(row, joined, masked, earlier, profile) if masked else None
+        if transcript:
+            withheld = {f"{WITHHELD_GAP}{language}" for language in LANGUAGE_NOTICE.findall(transcript.steps)}
+            row = replace(row, gaps=row.gaps + sorted(withheld))
         has_lost_its_text = joined.earlier and joined.earlier.has_text and not row.has_text
         batch.add(row, emptied(earlier) if earlier and has_lost_its_text and not joined.orphans else transcript)
         if transcript and earlier:

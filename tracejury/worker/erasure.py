@@ -55,6 +55,14 @@ def parts_of(subject_id: str, stored: ErasedSessions, parts: list[OpenPart], has
     return theirs
 
 
+def has_other_conversations(erased: ErasedSessions, parts: list[OpenPart], hasher: Hasher) -> bool:
+    """Return whether a trace of the erased sessions has an open part of another conversation, with its root."""
+    traces = set().union(*erased.values())
+    independent = (part for part in parts if not part.lacks_root and traces.isdisjoint(part.linked_traces))
+    sharing = (part for part in independent if not traces.isdisjoint(part.trace_ids))
+    return any(part.key._replace(id=hasher.session_id(part.key.id)) not in erased for part in sharing)
+
+
 class Scrubber:
     """A filter that removes an erased subject's spans, OTLP log records and signals from the log's payloads."""
 

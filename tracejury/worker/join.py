@@ -12,7 +12,7 @@ from ingest.sessions.conversation import build_session
 from ingest.sessions.gaps import has_whole_content
 from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_follow_link
 from scorers.verdict import Verdict
-from tracejury.store.erasure import mark_of
+from tracejury.store.erasure import mark_of, trace_mark
 from tracejury.store.sessions import SessionRow, TranscriptRow
 from tracejury.worker.batch import Batch, start_of
 
@@ -106,9 +106,11 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
         return True
     for turn in closed.turns.values():
         user_erased_until = batch.erased_until.get(batch.stored_user_ids[turn.user_id], 0)
-        trace_mark = mark_of(key._replace(id=batch.stored_ids[turn.trace_id]))
-        if start_of(turn) < user_erased_until or trace_mark in batch.recent_marks:
+        trace = batch.stored_ids[turn.trace_id]
+        if start_of(turn) < user_erased_until or mark_of(key._replace(id=trace)) in batch.recent_marks:
             return True
+        if trace_mark(trace) in batch.erased_until and not (turn.user_id and not user_erased_until):
+            return True  # A late sub-agent. One that names someone else is a batch job's next user.
     return False
 
 

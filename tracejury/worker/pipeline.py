@@ -33,7 +33,7 @@ from tracejury.store.erasure import ErasedSessions, mark_sessions
 from tracejury.worker.checkpoint import Checkpoint
 from tracejury.worker.closing import Closer
 from tracejury.worker.crash_markers import CrashMarkers
-from tracejury.worker.erasure import Scrubber, parts_of
+from tracejury.worker.erasure import Scrubber, has_other_conversations, parts_of
 from tracejury.worker.isolation import Isolation
 from tracejury.worker.posts import PendingPosts
 from tracejury.worker.score import is_urgent
@@ -122,15 +122,11 @@ class Pipeline:
     def drop(self, subject_id: str, stored: ErasedSessions) -> ErasedSessions:
         """Remove an erased subject from memory and from the embedded log, and return its sessions that were open."""
         with self.lock:
-            parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
-            parts += (part_of_session(item.session) for item in self._closer.pending)
-            theirs = parts_of(subject_id, stored, parts, self._hasher)
-            found: ErasedSessions = {}
-            for part in theirs:
-                key = part.key._replace(id=self._hasher.session_id(part.key.id))
-                found.setdefault(key, set(stored.get(key, ()))).update(part.trace_ids)
-            mark_sessions(self._store, self._hasher, found, self._clock())
-
+            found, is_batch_job = self._mark_open_parts(subject_id, stored)
+        if is_batch_job:  # Whole traces are dropped below, so the job's other conversations must be stored first.
+            self.flush()
+        with self.lock:
+            found |= self._mark_open_parts(subject_id, stored | found)[0]
             scrubber = Scrubber(subject_id, stored | found, self._hasher)
             if isinstance(self._log, EmbeddedLog):
                 self._log.rewrite(scrubber.scrub)
@@ -149,6 +145,18 @@ class Pipeline:
         with self.lock:
             if self._assemblers and not self._unapplied and not self.stopped_by:
                 self._commit()
+
+    def _mark_open_parts(self, subject_id: str, stored: ErasedSessions) -> tuple[ErasedSessions, bool]:
+        """Store erasure marks for the subject's open sessions. Return those, and whether others share their traces."""
+        parts = [part for assembler in self._assemblers.values() for part in assembler.open_parts()]
+        parts += (part_of_session(item.session) for item in self._closer.pending)
+        theirs = parts_of(subject_id, stored, parts, self._hasher)
+        found: ErasedSessions = {}
+        for part in theirs:
+            key = part.key._replace(id=self._hasher.session_id(part.key.id))
+            found.setdefault(key, set(stored.get(key, ()))).update(part.trace_ids)
+        mark_sessions(self._store, self._hasher, found, self._clock())
+        return found, has_other_conversations(stored | found, parts, self._hasher)
 
     def _step_and_commit(self) -> None:
         self._checkpoint.make_due()

@@ -11,9 +11,11 @@ class Settings:
     def __init__(self, profiles: Profiles) -> None:
         self.profiles = profiles
         self._replaced: list[tuple[float, Profiles]] = []  # Each with the time of its replacement, oldest first.
+        self._now = 0.0
 
     def follow(self, profiles: Profiles, now: float) -> None:
         """Switch to the profiles, if they are new."""
+        self._now = now
         if profiles is not self.profiles:
             self._replaced = [item for item in self._replaced if item[0] > now - _KEPT_FOR] + [(now, self.profiles)]
             self.profiles = profiles
@@ -22,7 +24,14 @@ class Settings:
         return self.profiles.of(service)
 
     def assembly_of(self, service: str) -> SessionsConfig:
-        return self.profiles.of(service).assembly
+        """Return how to read a service's spans: with the attributes of any profile that may yet score them."""
+        current = self.profiles.of(service).assembly
+        lifetime = current.max_age + current.idle
+        earlier = [old.of(service).assembly for at, old in self._replaced if at + lifetime > self._now]
+        if all(own.keep_attributes == current.keep_attributes for own in earlier):
+            return current
+        wanted = dict.fromkeys(name for own in (current, *earlier) for name in own.keep_attributes)
+        return current.model_copy(update={"keep_attributes": tuple(wanted)})
 
     def for_session(self, session: OpenSession) -> Profile:
         """Return the profile that scores, picks and masks a session.

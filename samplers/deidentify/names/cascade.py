@@ -123,6 +123,11 @@ def _is_in_a_code(name: list[Word]) -> bool:
     return text.endswith(("_", "/"), 0, name[0].start()) or text[name[-1].end() : name[-1].end() + 1].isdigit()
 
 
+def _is_a_product(name: list[Word]) -> bool:
+    """Return whether a brand that is also a given name is not followed by a surname, as in "claude-sonnet"."""
+    return cues.is_brand(name[0][0]) and not (len(name) > 1 and _is_only_a_name(name[-1][0]))
+
+
 def _cues_say_name(name: list[Word], is_announced: bool, is_answer: bool) -> bool:
     """Return whether the words around a candidate show it to be a name. A weaker cue needs more from the name lists."""
     first = name[0][0]
@@ -145,13 +150,15 @@ def _is_cued_in_lower_case(name: list[Word]) -> bool:
     """Return whether the context shows that a lower-case word such as "mark" is a name."""
     first = name[0][0]
     is_modal = first in ("will", "may") and cues.precedes(cues.AFTER_A_MODAL, name[0])
-    if is_modal or cues.is_chat_word(first) or cues.is_role(first):
+    if is_modal or cues.is_chat_word(first) or cues.is_role(first) or _is_a_product(name):
         return False
     is_popular = is_popular_given_name(first)
     is_likely = is_popular or (is_given_name(first) and not is_ordinary(first))
     is_unambiguous = is_likely and first not in cues.AMBIGUOUS_GIVEN_NAMES
     ends_here = cues.precedes(cues.END_OF_NAME, name[-1])
     if cues.is_introduced(name[0]):
+        if is_popular and cues.follows(cues.I_AM, name[0]):
+            return True
         if is_unambiguous or _is_only_a_name(first) or (is_given_name(first) and len(name) > 1):
             return True
         return ends_here and (
@@ -166,7 +173,7 @@ def _is_cued_in_lower_case(name: list[Word]) -> bool:
 def _lists_say_name(name: list[Word], has_model: bool) -> bool:
     """Return whether the name lists alone show a candidate to be a name, with no cue from the words around it."""
     first = name[0][0]
-    if not is_given_name(first) or len(first) < 2:
+    if not is_given_name(first) or len(first) < 2 or _is_a_product(name):
         return False
     if len(name) > 1:
         return not is_ordinary(first) or _is_a_full_name(first, name[-1][0])
@@ -376,7 +383,8 @@ def find_in_identifiers(text: str) -> Iterator[EntitySpan]:
     for match in _IDENTIFIER.finditer(text):
         given = match[1]
         family = match[2]
-        if is_given_name(given) and is_family_name(family) and not (is_ordinary(given) and is_ordinary(family)):
+        are_words = cues.is_brand(given) or (is_ordinary(given) and is_ordinary(family))
+        if is_given_name(given) and is_family_name(family) and not are_words:
             yield from (EntitySpan(*match.span(group), "NAME") for group in (1, 2))
 
 

@@ -39,7 +39,8 @@ AMBIGUOUS_GIVEN_NAMES = frozenset(_AMBIGUOUS_GIVEN_NAMES.split())
 AMBIGUOUS_FAMILY_NAMES = frozenset(["said", "hung", "will", "may", "rang", "came", "went", "sent"])
 _WAYS_TO_PAY = {"visa", "mastercard", "paypal", "amex", "maestro", "unionpay", "alipay", "klarna", "zelle", "venmo"}
 _TECHNOLOGIES = {"wi", "fi", "wifi", "bluetooth", "ethernet", "android", "google", "wechat", "whatsapp"}
-_BRANDS = _WAYS_TO_PAY | _TECHNOLOGIES
+_ASSISTANTS = {"claude", "gemini", "llama", "mistral"}
+_BRANDS = _WAYS_TO_PAY | _TECHNOLOGIES | _ASSISTANTS
 _CAMEL_CASE = re.compile("[A-Z][a-z]{2,}[A-Z]|[a-z]+[A-Z][a-z]+[A-Z]")
 _AFTER_A_LETTER = re.compile(r"(?<=\b[A-Z]-)")
 
@@ -63,6 +64,7 @@ _ANNOUNCEMENT = Prefilter(
         re.IGNORECASE,
     )
 )
+I_AM = re.compile(r"\b(?:i'?m|i am) $", re.IGNORECASE)
 NAME_IS = re.compile(r"\bname(?:'s| is|:|d) $")
 _SURNAME_IS = re.compile(r"\b(?:my|her|his) (?:maiden |last |family |sur)name is $")
 _SURNAME_OR_INITIALS = re.compile(r"\b(?:surname|name(?: is)?(?: [a-z]){2,3}) $")

@@ -62,11 +62,11 @@ def suspect_sentences(text: str, covered: bytearray, model: NameModel) -> list[E
     if _GENERATED_ID.fullmatch(text):
         return []
     safe = _safe_words(model)
-    extents = (extent for extent in _sentences(text) if not safe.issuperset(WORD.findall(text, *extent)))
+    extents = (extent for extent in sentences(text) if not safe.issuperset(WORD.findall(text, *extent)))
     return [extent for extent in extents if read_sentence(text, extent, covered, model).suspects]
 
 
-def _sentences(text: str) -> list[Extent]:
+def sentences(text: str) -> list[Extent]:
     edges = [0, *(end.end() for end in _SENTENCE_END.finditer(text)), len(text)]
     return [part.span() for extent in pairwise(edges) for part in _CHUNK.finditer(text, *extent)]
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from samplers.deidentify import scanning
+from samplers.deidentify.code import is_source_code
 from samplers.deidentify.fields import field_type, label_type, value_in
 from samplers.deidentify.labels import KEEP, ROLE, is_business_number, is_thing
 from samplers.deidentify.names.cues import is_label
@@ -69,6 +70,8 @@ def _name_of_a_thing(piece: Piece) -> re.Match[str] | None:
 def _personal_values(piece: Piece, kind: str) -> Iterator[EntitySpan]:
     if piece.is_whole and kind == "SECRET" and " " in piece.text and field_type(piece):
         yield EntitySpan(piece.positions[0], piece.positions[-1], kind)
+    if kind == "SECRET" and not piece.is_whole and is_source_code(piece.text.partition(" ")[0]):
+        return
     at = 0
     while extent := value_in(piece.text[at:], kind):
         start, end = (at + place for place in extent)

@@ -32,6 +32,8 @@ def judge_runs(
 
     Raises UserError if the judge is unavailable.
     """
+    if other := next((run for run in (*runs, *baseline) if run.session and not scorer.judges(run.session)), None):
+        raise UserError(f"{other.service} has a judge of its own. Compare its runs apart, with --service.")
     by_player = {_BASELINE: list(baseline)}
     for run in runs:
         by_player.setdefault("the candidate" if run.version == UNVERSIONED else run.version, []).append(run)
