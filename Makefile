@@ -27,6 +27,7 @@ lint: $(READY)
 reference: $(READY)
 	$(BIN)/tracejury schema > docs/config.schema.json
 	$(BIN)/tracejury schema --page > docs/reference.md
+	$(BIN)/python -m tests.support.schema > tracejury/store/schema.sql
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
@@ -39,7 +40,7 @@ $(READY): $(RUNNABLE)
 	touch $@
 
 $(RUNNABLE): pyproject.toml requirements.lock
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Python 3.11 to 3.14 is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing the dependencies. This takes a minute or two, once."
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable .

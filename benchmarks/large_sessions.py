@@ -1,5 +1,6 @@
 """What a very large session costs when it is picked, and how long it holds up a small one that comes after it."""
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -59,6 +60,33 @@ def measure(requests, folder):
         server.kill()
 
 
+def in_revisions(folder):
+    """Store 500 turns with 200 KB of source code each in 200 revisions, each of which reveals an address."""
+    source = "".join(path.read_text() for path in sorted(Path(os.__file__).parent.glob("*.py")))
+    (folder / "config.yaml").write_text((CONFIG % P0).replace("idle: 2s", "idle: 0.2s"))
+    server = Process(folder / "data", "--config", folder / "config.yaml")
+    try:
+        alone = max(seconds_to_store_a_small_one(server, f"first {number}") for number in range(5))
+        before, _ = used(server)
+        waits = []
+        for revision in range(200):
+            for turn in range(revision * 5 // 2, (revision + 1) * 5 // 2):
+                result = f"# {turn}\n" + source[turn % 20 * 200_000 :][:200_000]
+                messages = [
+                    user(f"Read it, and tell dev{turn}@corp.example."),
+                    *uses("read", result, n=turn),
+                    says("Done."),
+                ]
+                spans = conversation(turn, messages, start=START + 10 * turn, root={"gen_ai.conversation.id": "large"})
+                assert server.export(request(spans, service="coder")).is_success
+            waits.append(seconds_to_store_a_small_one(server, f"small {revision}"))
+        assert server.http.post("/api/flush", timeout=1800).is_success
+        after, peak = used(server)
+        return [f"{after - before:.0f}", peak, f"{max(waits):.1f} s at most, against {alone:.1f} s"]
+    finally:
+        server.kill()
+
+
 table = [["Session", "CPU-seconds", "Peak MB", "A small one behind it is stored in"]]
 for name, requests in (
     ("a pasted log of 2 MB", [bad_inputs.pasted_log("large")]),
@@ -67,4 +95,6 @@ for name, requests in (
 ):
     with tempfile.TemporaryDirectory() as scratch:
         table.append([name, *measure(requests, Path(scratch))])
+with tempfile.TemporaryDirectory() as scratch:
+    table.append(["500 such turns of source code, in 200 revisions", *in_revisions(Path(scratch))])
 print_table(*table)

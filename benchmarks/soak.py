@@ -15,7 +15,7 @@ import yaml
 from common import arguments, print_table
 
 from tests.support import bad_inputs
-from tests.support.parts import Broker, Front, make_certificate
+from tests.support.parts import Broker, ClickHouse, make_certificate
 from tests.support.rollouts import CAREFUL, HASTY, P0
 from tests.support.servers import Process, Scripted, verdict, wait_until
 from tests.support.traffic import GOOD, TOOL_FAILS, request, span, turns
@@ -86,7 +86,7 @@ class Installation:
                 (folder / name).mkdir()
             self.parts = {
                 "broker": Broker(folder / "broker", make_certificate(folder)),
-                "store": Front(folder / "store"),
+                "store": ClickHouse(folder / "store"),
             }
             self.config |= {"log": {"kafka": self.parts["broker"].config()}, "store": self.parts["store"].config()}
             roles = {"worker 1": "worker,judge,monitor", "worker 2": "worker", "receiver": "receiver"}

@@ -20,7 +20,7 @@ from large_store import measure_large_store
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from otlp_traffic import MARK, requests
 
-from tests.support.parts import Broker, Front, Part, make_certificate
+from tests.support.parts import Broker, ClickHouse, Part, make_certificate
 from tests.support.servers import Process, free_port, wait_until
 
 NO_MODEL = {"deidentify": {"model": "none"}}
@@ -205,7 +205,7 @@ def kafka():
     table = [["Workers", "Spans a second", "µs a span: receiver", "workers", "broker", "ClickHouse", "Receiver's peak"]]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as parts:
         broker = Broker(Path(folder), make_certificate(Path(folder)))
-        front = Front(Path(folder))
+        front = ClickHouse(Path(folder))
         parts.callback(broker.kill)
         parts.callback(front.kill)
         for count in (1, 2):

@@ -1,9 +1,9 @@
 """The `log` and `sessions` sections of the config."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr, model_validator
 
 from ingest.common.config import Duration, Names, Section
 
@@ -15,9 +15,18 @@ class KafkaTls(Section):
 
 
 class KafkaSasl(Section):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    username: str
-    password: SecretStr
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    username: str | None = None
+    password: SecretStr | None = None
+    token_command: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_its_credentials(self) -> Self:
+        if self.mechanism == "OAUTHBEARER" and not self.token_command:
+            raise ValueError("OAUTHBEARER needs a `token_command`")
+        if self.mechanism != "OAUTHBEARER" and None in (self.username, self.password):
+            raise ValueError(f"{self.mechanism} needs a `username` and a `password`")
+        return self
 
 
 class CollectorTopics(Section):
@@ -39,6 +48,7 @@ class KafkaConfig(Section):
     partitions: int = Field(6, ge=1)
     replication: int | None = Field(None, ge=1)
     retention: Duration = Field(6 * 3600, ge=60)
+    compression: Literal["lz4", "zstd", "snappy", "gzip", "none"] = "lz4"
     collector_topics: CollectorTopics = CollectorTopics()
     tls: Annotated[KafkaTls | None, BeforeValidator(_as_tls_section, json_schema_input_type=KafkaTls | bool | None)] = (
         None

@@ -21,6 +21,7 @@ ChatMessage = dict[str, Any]  # A message in OpenAI's chat format, as users' fil
 
 # What a de-identified step has in place of text in a language that masking does not cover.
 LANGUAGE_NOTICE = re.compile(r"<WITHHELD: in language ([a-z]{2,3})>")
+MAX_NAME = 1000  # Characters in the name of a service, an environment or a version.
 UNVERSIONED = "unversioned"
 # Span attributes that are always copied to the turn.
 REGION = "cloud.region"

@@ -25,6 +25,7 @@ from samplers.deidentify.spans import WITHHELD, Replacement, apply, identifiers_
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker
+    from samplers.deidentify.propagation import Propagator
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Transcript:
     seen: dict[str, str]
     attributes: dict[str, str]
     fingerprints: list[str]
+    values: Propagator | None = None  # The raw values that were found, for masking earlier turns. Never stored.
 
     @property
     def is_partly_withheld(self) -> bool:
@@ -81,8 +83,11 @@ def deidentify(
     clues = [*labelled.values(), *users, *labelled_lines(unread, budget.rules // 10)]
     heads = [*map(head_of.__getitem__, given), *clues]
     identifiers = identifiers_among(_labels_of(session)) - {step.text for step in session.steps}
+    from_users = {step.text for step in session.steps if step.kind == "user" and step.text}
     try:
-        findings = masker.read(session_id, heads, background.fingerprints, budget.model, deadline, identifiers)
+        findings = masker.read(
+            session_id, heads, background.fingerprints, budget.model, deadline, identifiers, from_users
+        )
         masked = _masked_forms([*given, *clues], heads, findings.by_text)
         masked = _without_short_ids(masker, session_id, masked, session.user_ids)
         masked |= _without_unread_words(masked, head_of, unread, session) if unread else {}
@@ -98,6 +103,7 @@ def deidentify(
         seen={criterion: masked[text] for criterion, text in seen.items()},
         attributes=attributes | {name: value for name, value in session.attributes.items() if value.lower() in spelt},
         fingerprints=findings.fingerprints,
+        values=findings.values,
     )
 
 
@@ -109,10 +115,10 @@ def _labels_of(session: Session) -> set[str]:
     return {getattr(step, name) for name in _LABEL_FIELDS for step in session.steps}
 
 
-def masked_again(masker: Masker, session_id: str, steps: list[Step], fingerprints: Collection[str]) -> list[Step]:
-    """Return stored steps with the values of `fingerprints` masked too, after a late turn has revealed them."""
+def masked_again(masker: Masker, session_id: str, steps: list[Step], values: Propagator) -> list[Step]:
+    """Return stored steps with these values masked too, after a late turn has revealed them."""
     texts = list({text for step in steps for text in (step.text, step.arguments, step.error) if text})
-    masked = dict(zip(texts, masker.mask_remembered(session_id, texts, fingerprints), strict=True))
+    masked = dict(zip(texts, masker.mask_values(session_id, texts, values), strict=True))
     return [_masked_step(step, masked, own_names=()) for step in steps]
 
 

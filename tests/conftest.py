@@ -10,7 +10,7 @@ from tests.support import needs, takes_long
 from tests.support.browser import on_a_port
 from tests.support.databases import Databases
 from tests.support.harness import Harness
-from tests.support.parts import Broker, Front, RealServer, make_certificate
+from tests.support.parts import Broker, ClickHouse, RealServer, make_certificate
 from tests.support.servers import Process, Scripted
 from tracejury.store.connection import Store
 
@@ -95,7 +95,9 @@ def broker(tmp_path_factory, certificate):
 
 @pytest.fixture(scope="session")
 def clickhouse(tmp_path_factory):
-    server = RealServer() if "TRACEJURY_TEST_CLICKHOUSE" in os.environ else Front(tmp_path_factory.mktemp("server"))
+    server = (
+        RealServer() if "TRACEJURY_TEST_CLICKHOUSE" in os.environ else ClickHouse(tmp_path_factory.mktemp("server"))
+    )
     yield server
     server.kill()
 

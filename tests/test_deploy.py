@@ -1,14 +1,16 @@
 """What can be checked of deploy/ without Docker, Kubernetes or Grafana; and the SQL recipes of the docs."""
 
+import importlib.metadata
 import json
 import os
 import re
+import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import httpx
 import jsonschema_rs
 import kubernetes_validate
 import pytest
@@ -16,9 +18,11 @@ import yaml
 from typer.main import get_command
 
 from deploy.grafana import dashboards
-from tests.support import needs, takes_long
+from tests.support import needs
 from tests.support.demo import judged_demo
-from tests.support.servers import cli
+from tests.support.parts import ClickHouse
+from tests.support.servers import cli, verdict
+from tests.support.traffic import says, user, uses
 from tracejury import cli as commands
 from tracejury.config.loading import load_config
 from tracejury.runtime.roles import Roles
@@ -61,6 +65,14 @@ def test_compose(tmp_path, monkeypatch):
             services[name]["command"], (DEPLOY / "compose/tracejury.yaml").read_text(), tmp_path, monkeypatch
         )
     assert ElementTree.parse(DEPLOY / "clickhouse/grafana-user.xml").findtext("profiles/grafana/readonly") == "1"
+
+
+def test_every_image_is_pinned_and_ours_are_those_that_the_dockerfile_says_to_build():
+    built = set(re.findall(r" -t (\S+)", (DEPLOY / "Dockerfile").read_text()))
+    used = {image for file in DEPLOY.rglob("*.yaml") for image in re.findall(r"image: (\S+)", file.read_text())}
+    assert {image for image in used if image.startswith("tracejury")} == built
+    assert {image.partition(":")[2] for image in built} == {importlib.metadata.version("tracejury")}
+    assert all(re.search(r":\d", image) for image in used)
 
 
 @pytest.mark.parametrize("file", ["tracejury.yaml", "sidecar.yaml"])
@@ -180,9 +192,9 @@ def test_every_panel_gives_the_values_of_the_api(demo):
     for metric, column in (("latency", "latency"), ("tokens", "input_tokens + output_tokens")):
         exact = demo.store.value(f"SELECT quantileExact(0.9)({column}) FROM sessions WHERE version = '1.7.0'")
         assert series(f"90th percentile of {metric}")["1.7.0"] == pytest.approx(exact, rel=0.1)
-    (topic,) = demo.http.get("/api/topics", params={"service": "shop-agent"}).json()["items"]
-    assert series("Sessions by topic") == {topic["name"]: topic["sessions"]}
-    assert {row["topic_name"] for row in panels.pop("Failures by topic")} == {topic["name"]}
+    topics = demo.http.get("/api/topics", params={"service": "shop-agent"}).json()["items"]
+    assert series("Sessions by topic") == {topic["name"]: topic["sessions"] for topic in topics if topic["sessions"]}
+    assert {row["topic_name"] for row in panels.pop("Failures by topic")} <= {topic["name"] for topic in topics}
     assert not panels
 
 
@@ -215,30 +227,44 @@ def test_the_sql_command_prints_tables_csv_and_json_and_writes_nothing(demo):
     demo.http.post("/api/flush").raise_for_status()
 
 
-def test_grafanas_user_can_run_every_panel_and_read_no_text(tmp_path):
-    takes_long()
-    script = ROOT / "tests" / "support" / "as_grafana.py"
-    panels = [json.loads(dashboards.render(name))["panels"] for name in dashboards.DASHBOARDS]
-    queries = [*dashboards.VARIABLES.values(), *(panel["targets"][0]["rawSql"] for group in panels for panel in group)]
-    queries = [expand(sql, 0, 2**31, 3600, "shop") for sql in queries]
+def test_grafanas_user_can_run_every_panel_and_read_no_text(start, scripted, tmp_path, request):
+    (tmp_path / "users.d").mkdir()
+    shutil.copy(DEPLOY / "clickhouse/grafana-user.xml", tmp_path / "users.d")
+    server = ClickHouse(tmp_path, GRAFANA_STORE_PASSWORD="for grafana")
+    request.addfinalizer(server.kill)
+    scripted.answer = lambda request: verdict("fail", "A giraffe.")
+    app = start(
+        store=server.config() | {"url": f"{server.url}/tracejury"},
+        judge={"base_url": scripted.url, "model": "m"},
+        criteria=[
+            {"name": "fine", "judge": {"rubric": "It is fine."}},
+            {"name": "e", "rule": "tool_error", "priority": "P0"},
+        ],
+        sampling={"rate": 1},
+    )
+    for number in range(60):
+        prompt = {"role": "system", "content": f"Speak of the giraffe. Be {['kind', 'a curt giraffe'][number % 2]}."}
+        work = uses("look", "Error: giraffe" if number % 2 else "giraffe", what="giraffe")
+        options = {"start": app.now - 7200 + number * 60, "root": {"user.id": f"user-{number}"}}
+        app.converse(f"s{number}", [prompt, user("giraffe"), *work, says("giraffe")], str(number % 2), **options)
+    app.post("/api/signals", {"service": "shop", "session_id": "s1", "name": "n", "value": 1, "comment": "giraffe"})
+    app.flush()
+    app.post("/api/cases", {"session_id": "s1", "criterion": "e"})
 
-    def run(phase):
-        command = [sys.executable, script, phase, tmp_path]
-        done = subprocess.run(
-            command,
-            input=json.dumps(queries),
-            capture_output=True,
-            text=True,
-            cwd=ROOT,
-            env=os.environ | SECRETS | {"PYTHONPATH": str(ROOT)},
-        )
-        assert done.returncode == 0, done.stderr[-2000:]
-        return json.loads(done.stdout)
+    def as_grafana(sql):
+        settings = {"database": "tracejury", "max_execution_time": 60}
+        return httpx.post(server.url, params=settings, content=sql, auth=("grafana", "for grafana"))
+
+    panels = [panel for name in dashboards.DASHBOARDS for panel in json.loads(dashboards.render(name))["panels"]]
+    queries = [*dashboards.VARIABLES.values(), *(panel["targets"][0]["rawSql"] for panel in panels)]
+    answers = [as_grafana(expand(sql, 0, 2**31, 3600, "shop")) for sql in queries]
+    assert [answer.text for answer in answers if not answer.is_success or "giraffe" in answer.text] == []
+    assert not as_grafana("TRUNCATE TABLE minute_rows").is_success
 
     def places_of_the_text(read):
         return {name for name, content in read.items() if "giraffe" in content}
 
-    everything = run("fill")
+    everything = {name: repr(app.store.rows(f"SELECT * FROM {name}")) for name in app.store.column("SHOW TABLES")}
     assert places_of_the_text(everything) >= {
         "transcript_rows",
         "judgement_rows",
@@ -246,5 +272,5 @@ def test_grafanas_user_can_run_every_panel_and_read_no_text(tmp_path):
         "signal_rows",
         "verdicts",
     }
-    allowed = run("read")
+    allowed = {name: as_grafana(f"SELECT * FROM {name}").text for name in everything}
     assert places_of_the_text(allowed) == set() and "shop" in allowed["releases"] and "shop" in allowed["alerts"]

@@ -9,6 +9,8 @@ _OUR_OTHER_PACKAGES = ("ingest", "alerts", "samplers", "scorers")
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("tracejury runs on Linux and macOS. On Windows, use WSL or a container.")
     # Modules and open sessions are millions of live objects, so each collection of an older generation is a long pause.
     gc.set_threshold(1000, 1000, 100)
     _import_our_packages()

@@ -2,7 +2,7 @@
 name: tracejury
 
 x-tracejury: &tracejury
-  image: tracejury
+  image: tracejury:0.1.0
   restart: unless-stopped
   stop_grace_period: 30s
   volumes: ["./tracejury.yaml:/etc/tracejury.yaml:ro"]
@@ -10,6 +10,10 @@ x-tracejury: &tracejury
     HASHING_KEY: ${HASHING_KEY:?set HASHING_KEY, of 16 characters or more}
     ADMIN_TOKEN: ${ADMIN_TOKEN:?set ADMIN_TOKEN, of 16 characters or more}
     CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?set CLICKHOUSE_PASSWORD}
+    JUDGE_API_KEY: ${JUDGE_API_KEY:-}
+    # Docker may pass on the host's proxy, which cannot reach the other containers.
+    NO_PROXY: &direct localhost,127.0.0.1,clickhouse,kafka
+    no_proxy: *direct
   depends_on:
     topics: {condition: service_completed_successfully}
     clickhouse: {condition: service_healthy}
@@ -47,7 +51,7 @@ services:
         done
 
   clickhouse:
-    image: clickhouse/clickhouse-server:latest
+    image: clickhouse/clickhouse-server:26.11
     restart: unless-stopped
     volumes:
       - clickhouse:/var/lib/clickhouse
@@ -84,13 +88,15 @@ services:
     deploy: {replicas: 2}
 
   grafana:
-    image: grafana/grafana:latest
+    image: grafana/grafana:12.3.0
     restart: unless-stopped
     volumes:
+      - grafana:/var/lib/grafana
       - ../grafana/datasource.yaml:/etc/grafana/provisioning/datasources/tracejury.yaml:ro
       - ../grafana/provider.yaml:/etc/grafana/provisioning/dashboards/tracejury.yaml:ro
       - ../grafana/dashboards:/etc/tracejury-dashboards:ro
     environment:
+      NO_PROXY: *direct
       GF_PLUGINS_PREINSTALL_SYNC: grafana-clickhouse-datasource
       GF_SECURITY_ADMIN_PASSWORD: ${ADMIN_TOKEN:?set ADMIN_TOKEN, of 16 characters or more}
       GRAFANA_STORE_PASSWORD: ${GRAFANA_STORE_PASSWORD:?set GRAFANA_STORE_PASSWORD}
@@ -99,3 +105,4 @@ services:
 volumes:
   kafka:
   clickhouse:
+  grafana:

@@ -7,3 +7,4 @@ deidentify: {key: "${HASHING_KEY}"}
 access:
   tokens: [{name: admin, token: "${ADMIN_TOKEN}", scopes: [admin]}]
 alerts: {public_url: "http://localhost:8318"}
+# judge: {base_url: "https://api.openai.com/v1", model: gpt-5-mini, api_key: "${JUDGE_API_KEY}"}

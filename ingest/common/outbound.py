@@ -5,6 +5,7 @@ call can have a total deadline, so all calls run on one background event loop wh
 """
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ import httpx
 import tenacity
 
 _MAX_RESPONSE_BYTES = 16 * 2**20
+_PROXY_VARIABLES = ["NO_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"]
 _starting = threading.Lock()
 _started: list[tuple[asyncio.AbstractEventLoop, httpx.AsyncClient]] = []
 Answer = TypeVar("Answer")
@@ -51,13 +53,31 @@ async def _post(client: httpx.AsyncClient, url: str, content: bytes, headers: Ma
 def _loop_and_client() -> tuple[asyncio.AbstractEventLoop, httpx.AsyncClient]:
     with _starting:
         if not _started:
+            client = new_client()
             loop = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="outbound calls", daemon=True).start()
-            no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-            # No connection limit: one hanging host could otherwise exhaust the pool for all.
-            client = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None), cookies=no_cookies)
             _started.append((loop, client))
         return _started[0]
+
+
+class UnusableSetting(httpx.HTTPError):
+    """An environment variable keeps any HTTP client from being built. The message names it, without its value."""
+
+
+def new_client() -> httpx.AsyncClient:
+    """Build a client by the environment's proxy and TLS settings. Raises `UnusableSetting`."""
+    try:
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        # No connection limit: one hanging host could otherwise exhaust the pool for all.
+        return httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None), cookies=no_cookies)
+    except OSError:
+        suspects, remedy = ["SSL_CERT_FILE", "SSL_CERT_DIR"], "it must name certificates in PEM"
+    except ImportError:
+        suspects, remedy = _PROXY_VARIABLES[1:], "a SOCKS proxy needs `pip install socksio`"
+    except (httpx.InvalidURL, ValueError):
+        suspects, remedy = _PROXY_VARIABLES, "it has something that is no URL or host name"
+    names = " or ".join(name for name in os.environ if name.upper() in suspects and os.environ[name])
+    raise UnusableSetting(f"{names} cannot be used: {remedy}.")
 
 
 class Unavailable(Exception):

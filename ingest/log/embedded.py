@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
+from ingest.common.clock import SteadyTime
 from ingest.log import LogFull, Record, RecordKind
 from ingest.log.frames import Frame, compress, decompress, pack, parts_of_file
 
@@ -64,7 +65,7 @@ class EmbeddedLog:
         self._writing = max(self._sizes, default=0) + 1
         self._descriptor: int | None = None
         self._opened_at = 0.0
-        self._time = 0.0
+        self._time = SteadyTime()
         self._reading = min(self._sizes, default=self._writing)
         self._offset = 0
         self._read_until = clock()
@@ -112,6 +113,7 @@ class EmbeddedLog:
                     continue
             if records := self._read_file(size):
                 self._read_until = records[-1].time
+                self._time.has_reached(self._read_until)  # The clock may have been set back before a restart.
                 return records
 
     def partitions(self) -> tuple[int]:
@@ -152,7 +154,7 @@ class EmbeddedLog:
     def lag(self) -> float:
         with self._lock:
             unread = self._sizes.get(self._reading, 0) > self._offset or max(self._sizes, default=0) > self._reading
-            return self._clock() - self._read_until if unread else 0.0
+            return self._now() - self._read_until if unread else 0.0
 
     def commit(self, oldest_needed: Mapping[Hashable, int | None]) -> None:
         with self._lock:
@@ -176,8 +178,7 @@ class EmbeddedLog:
             self._roll()
 
     def _now(self) -> float:
-        self._time = max(self._time, self._clock())
-        return self._time
+        return self._time.at(self._clock())
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{number:012d}.log"
@@ -186,7 +187,7 @@ class EmbeddedLog:
         if self._descriptor is None:
             self._descriptor = os.open(self._path(self._writing), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             self._sizes[self._writing] = 0
-            self._opened_at = self._time
+            self._opened_at = self._now()
             _sync_folder(self._folder)
         rest = memoryview(frame)
         while rest:

@@ -1,12 +1,12 @@
 """The log on Kafka: producing, flushing and measuring lag. The consumer is in `kafka_reader`."""
 
+import contextlib
 import os
 import threading
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from kafka import KafkaAdminClient, KafkaProducer, OffsetSpec, TopicPartition
@@ -15,7 +15,6 @@ from kafka.errors import (
     CoordinatorNotAvailableError,
     KafkaError,
     MessageSizeTooLargeError,
-    NotCoordinatorError,
 )
 
 from ingest.config import KafkaConfig
@@ -27,12 +26,17 @@ from ingest.otlp.requests import REQUEST_TYPES, split_by_trace
 
 _MAX_PART_BYTES = 900_000
 _MIN_PART_BYTES = 8000
+_CALLS_END_WITHIN = 30.0  # Seconds for which other threads may still be using a client that was replaced.
 _FLUSH_TIMEOUT = 120.0  # Seconds without consumer progress after which a flush fails.
 
 
 class _Clients(NamedTuple):
     producer: KafkaProducer
     admin: KafkaAdminClient
+
+    def close(self) -> None:
+        self.producer.close(timeout=5)
+        self.admin.close()
 
 
 class KafkaLog:
@@ -50,18 +54,28 @@ class KafkaLog:
         self._lost_earlier = 0
         self._lag_known_at = clock()  # The last time that every partition with unread records had a commit.
 
-    @contextmanager
+    @contextlib.contextmanager
     def _connected(self) -> Iterator[_Clients]:
-        """Yield the clients, connecting first if needed. Any `KafkaError` is reraised as `LogFull`."""
+        """Yield the clients, connecting first if needed. Any `KafkaError` is reraised as `LogFull`.
+
+        Clients that fail are replaced. They never go back to the bootstrap servers, and so may know only dead brokers;
+        and the admin client keeps a group's coordinator after that has moved.
+        """
+        clients = None
         try:
             if not self._lock.acquire(timeout=5):
                 raise LogFull("Kafka cannot be reached")
             try:
-                self._clients = self._clients or self._connect()
+                clients = self._clients = self._clients or self._connect()
             finally:
                 self._lock.release()
-            yield self._clients
+            yield clients
         except KafkaError as error:
+            if clients and self._clients is clients:
+                self._clients = None
+                closing = threading.Timer(_CALLS_END_WITHIN, clients.close)
+                closing.daemon = True
+                closing.start()
             raise LogFull(f"Kafka cannot be used ({type(error).__name__})") from None
 
     def _connect(self) -> _Clients:
@@ -72,7 +86,8 @@ class KafkaLog:
             timeouts = {"max_block_ms": 4000, "request_timeout_ms": 4000, "delivery_timeout_ms": 8000}
             # Duplicates do no harm here, and an idempotent producer never recovers from a refused batch.
             options = client_options(self._config) | timeouts | {"enable_idempotence": False}
-            producer = KafkaProducer(**options, acks="all", compression_type="lz4", allow_auto_create_topics=False)
+            codec = None if self._config.compression == "none" else self._config.compression
+            producer = KafkaProducer(**options, acks="all", compression_type=codec, allow_auto_create_topics=False)
             return _Clients(producer, admin)
         except BaseException:
             admin.close()
@@ -161,24 +176,20 @@ class KafkaLog:
             self._reader.commit(oldest_needed)
 
     def flush(self, meanwhile: Callable[[], object]) -> None:
-        with self._connected() as (producer, admin):
-            self._wait_for(admin, self._ends(admin, self._collector_topics), meanwhile)
-            for topic in (self._spans_topic, self._turns_topic):
+        with self._connected() as (_, admin):
+            ends = self._ends(admin, self._collector_topics)
+        self._wait_for(ends, meanwhile)
+        for topic in (self._spans_topic, self._turns_topic):
+            with self._connected() as (producer, _):
                 empty_payloads = dict.fromkeys(producer.partitions_for(topic), b"")
                 markers = self._send(producer, topic, RecordKind.FLUSH, empty_payloads)
-                ends = {partition: offset + 1 for partition, offset in markers.items()}
-                self._wait_for(admin, ends, meanwhile)
+            self._wait_for({partition: offset + 1 for partition, offset in markers.items()}, meanwhile)
 
-    def _wait_for(
-        self, admin: KafkaAdminClient, ends: dict[TopicPartition, int], meanwhile: Callable[[], object]
-    ) -> None:
+    def _wait_for(self, ends: dict[TopicPartition, int], meanwhile: Callable[[], object]) -> None:
         """Block until the consumer group has read up to `ends`. Raises `LogFull` if it stops making progress."""
         least_left = float("inf")
         moved_at = time.monotonic()
-        while True:
-            left = sum(_count_unread(ends, self._progress(admin)).values())
-            if not left:
-                return
+        while left := sum(_count_unread(ends, self._progress()).values()):
             if left < least_left:
                 least_left = left
                 moved_at = time.monotonic()
@@ -186,11 +197,18 @@ class KafkaLog:
                 raise LogFull("no worker is reading the log")
             meanwhile()
 
-    def _progress(self, admin: KafkaAdminClient) -> dict[TopicPartition, ReadProgress]:
-        try:
-            committed = admin.list_group_offsets(self._config.prefix)[self._config.prefix]
-        except (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError):
-            return {}  # The cluster is new, or the group coordinator is moving.
+    def _progress(self) -> dict[TopicPartition, ReadProgress]:
+        """Return the group's commits. After a failure, as when its coordinator has moved, a new client asks again."""
+        with contextlib.suppress(LogFull):
+            return self._read_commits()
+        return self._read_commits()
+
+    def _read_commits(self) -> dict[TopicPartition, ReadProgress]:
+        with self._connected() as (_, admin):
+            try:
+                committed = admin.list_group_offsets(self._config.prefix)[self._config.prefix]
+            except (CoordinatorNotAvailableError, CoordinatorLoadInProgressError):
+                return {}  # The cluster is new, or the group has no coordinator yet.
         return {partition: ReadProgress.of(commit) for partition, commit in committed.items()}
 
     def _ends(self, admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, int]:
@@ -205,8 +223,8 @@ class KafkaLog:
 
     def lag(self) -> float:
         try:
+            progress = self._progress()
             with self._connected() as (_, admin):
-                progress = self._progress(admin)
                 ends = self._ends(admin, [self._spans_topic, self._turns_topic, *self._collector_topics])
         except LogFull:
             return self._clock() - self._lag_known_at
@@ -214,7 +232,7 @@ class KafkaLog:
         if all(partition in progress for partition in behind):
             self._lag_known_at = self._clock()
         reached = [progress[partition].time if partition in progress else self._lag_known_at for partition in behind]
-        return self._clock() - min(reached) if reached else 0.0
+        return max(0.0, self._clock() - min(reached)) if reached else 0.0
 
     def stop_reading(self) -> None:
         reader = self._reader
@@ -231,8 +249,7 @@ class KafkaLog:
     def close(self) -> None:
         self.stop_reading()
         if self._clients:
-            self._clients.producer.close(timeout=5)
-            self._clients.admin.close()
+            self._clients.close()
 
 
 def _count_unread(

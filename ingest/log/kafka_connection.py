@@ -1,12 +1,25 @@
 """Kafka client options and topic creation."""
 
 import contextlib
+import logging
+import subprocess
+from collections.abc import Sequence
 from typing import Any
 
 from kafka import KafkaAdminClient
-from kafka.errors import TopicAlreadyExistsError
+from kafka.errors import (
+    InvalidConfigurationError,
+    KafkaError,
+    PolicyViolationError,
+    SaslAuthenticationFailedError,
+    TopicAlreadyExistsError,
+)
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from ingest.config import KafkaConfig
+from ingest.log import LogFull
+
+logger = logging.getLogger(__name__)
 
 
 def client_options(config: KafkaConfig) -> dict[str, Any]:
@@ -17,6 +30,7 @@ def client_options(config: KafkaConfig) -> dict[str, Any]:
         "security_protocol": f"SASL_{transport}" if config.sasl else transport,
         "bootstrap_timeout_ms": 5000,
         "reconnect_backoff_max_ms": 2000,
+        "metadata_max_age_ms": 10_000,  # A client asks only the brokers of its last metadata.
         "metrics_enabled": False,
     }
     if tls := config.tls:
@@ -24,15 +38,51 @@ def client_options(config: KafkaConfig) -> dict[str, Any]:
         options |= {name: str(path) for name, path in files.items() if path}
     if sasl := config.sasl:
         options["sasl_mechanism"] = sasl.mechanism
-        options["sasl_plain_username"] = sasl.username
-        options["sasl_plain_password"] = sasl.password.get_secret_value()
+        if sasl.password:
+            options |= {"sasl_plain_username": sasl.username, "sasl_plain_password": sasl.password.get_secret_value()}
+        if sasl.token_command:
+            options["sasl_oauth_token_provider"] = _TokenCommand(sasl.token_command)
     return options
 
 
+class _TokenCommand(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+
+    def token(self) -> str:
+        try:
+            return subprocess.run(self._command, capture_output=True, text=True, check=True, timeout=30).stdout.strip()
+        except (OSError, subprocess.SubprocessError) as error:
+            raise SaslAuthenticationFailedError(f"its token_command failed with {type(error).__name__}") from None
+
+
+class _RefusedLogins(logging.Handler):
+    """A note of refused logins, which kafka-python only logs before it reports a timeout."""
+
+    seen: SaslAuthenticationFailedError | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        refusals = (item for item in record.args or () if isinstance(item, SaslAuthenticationFailedError))
+        self.seen = next(refusals, self.seen)
+
+
 def admin_client(config: KafkaConfig) -> KafkaAdminClient:
+    """Connect an admin client. Raises `LogFull` if the login is refused, and else a `KafkaError`."""
     options = client_options(config)
     del options["metrics_enabled"]
-    return KafkaAdminClient(**options, request_timeout_ms=10_000)
+    refusals = _RefusedLogins()
+    library_logger = logging.getLogger("kafka.net.manager")
+    library_logger.setLevel(logging.WARNING)
+    library_logger.propagate = False
+    library_logger.addHandler(refusals)
+    try:
+        return KafkaAdminClient(**options, request_timeout_ms=10_000)
+    except KafkaError as error:
+        if refusal := error if isinstance(error, SaslAuthenticationFailedError) else refusals.seen:
+            raise LogFull(f"Kafka refuses the login of log.kafka.sasl ({' '.join(map(str, refusal.args))})") from None
+        raise
+    finally:
+        library_logger.removeHandler(refusals)
 
 
 def own_topics(config: KafkaConfig) -> tuple[str, str]:
@@ -53,4 +103,9 @@ def create_topics(admin: KafkaAdminClient, config: KafkaConfig) -> None:
     shape = {"num_partitions": config.partitions, "replication_factor": config.replication or -1, "configs": settings}
     for topic in set(own_topics(config)) - set(admin.list_topics()):
         with contextlib.suppress(TopicAlreadyExistsError):
-            admin.create_topics({topic: shape}, wait_for_metadata=True)
+            try:
+                admin.create_topics({topic: shape}, wait_for_metadata=True)
+            except (InvalidConfigurationError, PolicyViolationError):  # As on MSK Serverless.
+                allowed = {name: value for name, value in settings.items() if name != "segment.ms"}
+                admin.create_topics({topic: shape | {"configs": allowed}}, wait_for_metadata=True)
+                logger.warning("The broker refuses segment.ms, so raw text may outlast the retention of %s", topic)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError
 
+from ingest.common.clock import SteadyTime
 from ingest.config import KafkaConfig
 from ingest.log import Record, RecordKind
 from ingest.log.kafka_connection import client_options, own_topics
@@ -75,6 +76,7 @@ class Partition:
     number: int
     next: int
     time: float = 0.0
+    steady: SteadyTime = field(default_factory=SteadyTime)
     committed: _Commit = _NEVER_COMMITTED
     partial_records: dict[bytes, _PartialRecord] = field(default_factory=dict)
 
@@ -129,7 +131,6 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             allow_auto_create_topics=False,
             session_timeout_ms=10_000,
             heartbeat_interval_ms=1000,
-            metadata_max_age_ms=30_000,
             fetch_max_wait_ms=100,
             fetch_max_bytes=2 * 2**20,  # Compressed bytes; resent history expands tenfold.
             max_partition_fetch_bytes=2**19,
@@ -249,7 +250,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._count_what_expired(partition, position)
             partition.next = max(partition.next, position)
             if partition.next >= end:
-                partition.time = max(partition.time, now)
+                partition.steady.has_reached(partition.time)  # The broker's clock may be ahead of ours.
+                partition.time = partition.steady.at(now)
                 ticks.append(Record(RecordKind.TICK, b"", partition.time, partition.next, partition))
         return ticks
 

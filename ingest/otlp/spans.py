@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from ingest.common.values import first
+from ingest.model import MAX_NAME
 
 OWN_SCOPE = "tracejury"  # Scope of the events that we export, which a Collector may route back to us.
 MOVED_CONTENT = "aws.content"  # Our name for the record into which AWS's distro moves a span's content.
@@ -168,7 +169,7 @@ def _resource(pairs: Iterable[KeyValue]) -> Resource:
     attributes = _attributes(pairs)
     service = attributes.get("service.name") or "unknown_service"
     environment = first(attributes, "deployment.environment.name", "deployment.environment") or "production"
-    return Resource(str(service), str(environment), attributes)
+    return Resource(str(service)[:MAX_NAME], str(environment)[:MAX_NAME], attributes)
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def without_blobs(text: str) -> str:
 def looks_like_base64(run: str) -> bool:
     """Return whether a run of base64's alphabet mixes its cases as encoded data does, and paths and slugs do not."""
     head = run[:256]
-    return 0.25 < sum(map(str.isupper, head)) / len(head) < 0.75
+    return 0.25 < sum(map(str.isupper, head)) / len(head) < 0.75 and 14 * head.count("/") < len(head)
 
 
 def _note(blob: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from ingest import dialects
 from ingest.common.failures import describe_failure
 from ingest.common.values import first
 from ingest.config import SessionsConfig, SideCalls
-from ingest.model import PROMPT_NAME, PROMPT_VERSION, REGION, UNVERSIONED, Operation, Turn
+from ingest.model import MAX_NAME, PROMPT_NAME, PROMPT_VERSION, REGION, UNVERSIONED, Operation, Turn
 from ingest.otlp.evaluations import response_key
 from ingest.otlp.spans import Span
 from ingest.providers.history import HistoryReader
@@ -197,7 +197,7 @@ def _version(genai_spans: list[Span], spans: list[Span], config: SessionsConfig)
         version = "+".join(part for part in parts if part)
     else:
         version = str(genai_spans[0].resource.attributes.get("service.version") or "")
-    return version or find_attribute(genai_spans, _VERSION_KEYS) or UNVERSIONED
+    return (version or find_attribute(genai_spans, _VERSION_KEYS) or UNVERSIONED)[:MAX_NAME]
 
 
 def _flag_value(spans: list[Span], key: str) -> str:

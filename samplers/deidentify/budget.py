@@ -6,12 +6,13 @@ tail, so tails are still searched cheaply.
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ingest.common.config import compiled
 from samplers.deidentify.spans import WITHHELD
 from samplers.deidentify.words import may_identify
 
+_FOR_A_LATE_TURN = 4000
 _LETTER = r"[^\W\u2e80-\U0002ffff]"  # Scripts that are written without spaces have no words to match.
 # The first two alternatives step over the escapes of JSON.
 _WORD = re.compile(rf"\\u[0-9a-fA-F]{{4}}|\\.|({_LETTER}+(?:[-.@+!#$%&*]+{_LETTER}+)*)")
@@ -27,6 +28,11 @@ class MaskingBudget:
 
     rules: int
     model: int
+
+    def after(self, spent: int) -> "MaskingBudget":
+        """Return what is left once `spent` characters are stored. A late turn always gets enough for a few messages."""
+        left = max(0.0, 1 - spent / max(1, self.rules))
+        return MaskingBudget(*(max(round(left * whole), min(whole, _FOR_A_LATE_TURN)) for whole in astuple(self)))
 
 
 class TooSlow(Exception):

@@ -36,7 +36,7 @@ _IN_STRING = re.compile(rf"\\(?:{_UNICODE}|x[0-9a-fA-F]{{2}}|.)", re.DOTALL)
 # Prose has escapes that nobody decoded, URL encoding, entities, and the invisible characters of pasted text.
 # Where each alternative begins with one fixed character, `re` skips quickly to the next of them.
 _IN_PROSE = re.compile(
-    rf"""\\\\{{0,7}}(?:{_UNICODE}|[nrt"])|%(?:40|2[027bBcCfF]|3[aA]|{_PERCENT_UTF8})"""
+    rf"""\\\\{{0,7}}(?:{_UNICODE}|x[2-7][0-9a-fA-F]|[nrt"])|%(?:40|2[027bBcCfF]|3[aA]|{_PERCENT_UTF8})"""
     r"""|\u200b|\u200c|\u200d|\u2060|\ufeff|\xad"""
     r"|&(?:amp;){0,3}(?:[A-Za-z]{2,8}|#\d{2,5}|#[xX][0-9A-Fa-f]{2,4});"
 )

@@ -43,6 +43,7 @@ _MIN_SENTENCE_COST = 40  # Characters charged for a shorter sentence, since each
 class Findings(NamedTuple):
     by_text: list[list[Replacement]]
     fingerprints: list[str]  # Hashes of the detected values, with which a later call masks the same values.
+    values: Propagator  # The raw values, with which stored text is masked far faster than by their hashes.
 
 
 class _Detection(NamedTuple):
@@ -217,19 +218,23 @@ class Masker:
         model_budget: float = math.inf,
         deadline: float = math.inf,
         identifiers: Collection[str] = (),
+        from_users: Collection[str] | None = None,
     ) -> Findings:
         """Return the replacements for each text, and fingerprints: hashes with which later calls mask the same values.
 
         `texts` must be one session's, in order: a question labels the answer after it, and a value detected in one text
         is masked in all. The model reads up to `model_budget` characters, and any further sentence that needs it is
         withheld, as is text in a language that masking does not cover. Texts among `identifiers` are not searched for
-        names. Raises TooSlow when `time.monotonic()` passes `deadline`.
+        names. `from_users` has the texts that users wrote, if that is known.
+
+        Raises TooSlow when `time.monotonic()` passes `deadline`.
         """
         remembered = Fingerprints(self._hasher, session_id, fingerprints)
         scanned_pieces = _scan_texts(texts, self._detect_cached, deadline, identifiers)
         not_personal = {scanned.piece.text for scanned in scanned_pieces if scanned.kind == KEEP}
         for scanned, item in _suspect_values(scanned_pieces, remembered.context, not_personal):
-            scanned.found = merge([*scanned.found, *self._not_allowed(scanned.piece.text, [item])])
+            if from_users is None or any(texts[number] in from_users for number, _ in scanned.occurrences):
+                scanned.found = merge([*scanned.found, *self._not_allowed(scanned.piece.text, [item])])
         self._spread_language(scanned_pieces, remembered.context)
         propagator = _propagator_for(scanned_pieces, remembered)
         for scanned in scanned_pieces:
@@ -250,13 +255,12 @@ class Masker:
                 propagator.add_all(scanned.piece.text, [name for name in names if name.type != WITHHELD])
                 scanned.found = merge([*scanned.found, *names])
         by_text = self._replacements(session_id, len(texts), scanned_pieces, propagator)
-        return Findings(by_text, remembered.merged_with(propagator))
+        return Findings(by_text, remembered.merged_with(propagator), propagator)
 
-    def mask_remembered(self, session_id: str, texts: Sequence[str], fingerprints: Collection[str]) -> list[str]:
-        """Mask only the values of `fingerprints`, in texts that were masked before those values were known."""
+    def mask_values(self, session_id: str, texts: Sequence[str], values: Propagator) -> list[str]:
+        """Mask only the given values, in texts that were masked before those values were known."""
         scanned_pieces = _scan_texts(texts, _nothing_found, math.inf)
-        propagator = _propagator_for(scanned_pieces, Fingerprints(self._hasher, session_id, fingerprints))
-        return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, propagator)))
+        return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, values)))
 
     def _keeps(self, language: str) -> bool:
         return language in self._languages or "*" in self._languages
@@ -266,11 +270,15 @@ class Masker:
         return foreign and self._language_models.get(foreign.language if foreign.language in self._languages else "*")
 
     def _spread_language(self, scanned_pieces: list[_ScannedPiece], context: set[str]) -> None:
-        """If a whole message is foreign, take the session's unidentified pieces, such as a bare name, to be so too."""
-        for scanned in scanned_pieces:
-            foreign = scanned.foreign
-            if foreign and foreign.is_whole and foreign.words > languages.LONGEST_NAME and not scanned.piece.key:
-                context.add(_IN_LANGUAGE + foreign.language)
+        """If the conversation is foreign, take its unidentified pieces, such as a bare name, to be so too."""
+        turns = [scanned for scanned in scanned_pieces if _is_a_turn(scanned.piece, scanned.kind)]
+        foreign = [turn.foreign for turn in turns if turn.foreign and turn.foreign.is_whole and turn.foreign.sure_words]
+        if foreign:
+            english = (turn.piece.text for turn in turns if not turn.foreign)
+            english_words = sum(len(text.split()) for text in english if languages.is_plainly_english(text))
+            # The system prompt is English in many conversations that are not.
+            if 3 * sum(item.sure_words for item in foreign) > english_words:
+                context.update(_IN_LANGUAGE + item.language for item in foreign)
         spoken = [fact.removeprefix(_IN_LANGUAGE) for fact in sorted(context) if fact.startswith(_IN_LANGUAGE)]
         if not spoken:
             return
@@ -323,7 +331,7 @@ class Masker:
             rest = blanked(text, exempt)
             found += scanning.scan(rest, question, kind, has_model)
             if scanning.may_mention_names(text, kind) and not piece.is_key:
-                foreign, names = languages.find_foreign(text, self._languages)
+                foreign, names = languages.find_foreign(text, found, self._languages)
                 found += names
                 if self._model:
                     for_model = suspects.suspect_sentences(rest, coverage(found, len(text)), self._model)

@@ -37,7 +37,10 @@ _IPV6 = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9A-Fa-f]{0,4}:){2,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9A-Fa-f]{1,4}|:?)(?![A-Za-z0-9])"
 )
 _PREFIX = re.compile(r"/\d\d?\b")
-_ABOUT_NETWORKS = re.compile(r"(?i)(?<![a-z])(?:ip|addr|host|client|remote|log(?:ged |g?ing )?in|connect)|//$|^\s*$")
+# A word for a version, or a product's name in mid-sentence.
+_BEFORE_A_VERSION = re.compile(
+    r"(?:\b(?i:versions?|release|build|upgraded? to|patch)(?: is)?:?|[a-z,] (?!IP)[A-Z]\w+) $"
+)
 _MAC = re.compile(r"\b[0-9A-Fa-f]{2}(?:[:-][0-9A-Fa-f]{2}){5}\b", re.ASCII)
 _IBAN = re.compile(
     r"(?:(?<![A-Za-z0-9])|(?<=\?31))[A-Za-z]{2}\d{2}(?: ?[A-Za-z0-9]{4}){2,7}(?: ?[A-Za-z0-9]{1,4})?(?![A-Za-z0-9])"
@@ -224,8 +227,8 @@ def _is_a_host(text: str, found: EntitySpan) -> bool:
     if address.is_loopback or address.is_unspecified or first == 255 or (last == 0 and _PREFIX.match(text, found.end)):
         return False
     before = text[max(0, found.start - 30) : found.start]
-    is_like_a_version = first != 10 and max(first, second, third) < 32  # As one address in 500 is.
-    return not before.endswith("==") and not (is_like_a_version and not _ABOUT_NETWORKS.search(before))
+    has_small_numbers = first != 10 and max(first, second, third) < 32  # As one address in 500 has.
+    return not before.endswith("==") and not (has_small_numbers and _BEFORE_A_VERSION.search(before))
 
 
 def find_labelled(text: str, question: str) -> Iterator[EntitySpan]:

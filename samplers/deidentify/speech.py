@@ -22,9 +22,9 @@ _SCALES = {"hundred": 2, "thousand": 3}
 _NUMBER = rf"(?:(?:double|triple) )?(?:{'|'.join(_VALUES)}|\d)\b(?: (?:hundred|thousand)\b(?: and(?= ))?)?"
 _DAY = rf"(?:(?:twenty|thirty)[ -])?(?:{'|'.join([*_ORDINALS, *_VALUES])})\b"
 _MONTH = "january|february|march|april|may|june|july|august|september|october|november|december"
-_YEAR = rf"(?:nineteen|twenty|two thousand(?: and)?)(?:[ -](?:{'|'.join(_VALUES)})\b){{0,2}}"
-_GAP = r"(?:[,.]? (?:(?:uh|um|dash),? )?|-)"
-_SPELT = r"[a-z](?: (?:as in|for) [a-z]{3,12})?\b"
+_YEAR = rf"(?:nineteen|{'|'.join(_TENS)}|two thousand(?: and)?)(?:[ -](?:{'|'.join(_VALUES)})\b){{0,2}}"
+_GAP = r"(?:(?:[,…]|\.{1,3})? (?:(?:uh|um|dash),? )?|-)"
+_SPELT = r"(?:double )?[a-z](?: (?:as in|for) [a-z]{3,12})?\b"
 _HAN_DIGITS = str.maketrans("零〇幺一二两三四五六七八九", "0011223456789")
 _HAN_DIGIT = "[零〇幺一二两三四五六七八九]"
 _HAN_DAY = "[二三]?十[一二三四五六七八九]?|[一二三四五六七八九]"
@@ -58,9 +58,10 @@ def written_forms(text: str) -> Iterator[tuple[int, int, str]]:
 def _written(match: re.Match[str]) -> str:
     if match.re is _DATE:
         month = match["month"] or match["month_last"]
-        return f"{month} {_digits(match['day'] or match['day_first'])} {_digits(match['year'])}"
+        return f"{month} {_digits(match['day'] or match['day_first'])} {('19' + _digits(match['year']))[-4:]}"
     if match.re is _LETTERS:
-        return "".join(spelt[0] for spelt in re.findall(rf"(?i)\b{_SPELT}", match[0])).title()
+        spelt = re.findall(rf"\b{_SPELT}", match[0].lower())
+        return "".join(letter[7] * 2 if letter.startswith("double ") else letter[0] for letter in spelt).title()
     if match.re is _HAN_DATE:
         return f"{match[1].translate(_HAN_DIGITS)}年{_han_number(match[2])}月{_han_number(match[3])}"
     digits = _digits(match[0]) if match.re is _DIGITS else re.sub(r"\D", "", match[0].translate(_HAN_DIGITS))

@@ -10,7 +10,7 @@ import orjson
 
 from ingest.common import outbound
 from ingest.common.outbound import Unavailable, retry_after
-from ingest.common.values import as_count, first, parse
+from ingest.common.values import as_count, dig, first, parse
 
 _TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|too (long|large)|too many (input )?tokens|(input|prompt) (length|token)", re.I
@@ -93,6 +93,8 @@ class Endpoint:
         self.requests += 1
         try:
             return outbound.post(self._url, orjson.dumps(body), self._headers, self._timeout)
+        except outbound.UnusableSetting as error:
+            raise Unavailable(str(error)) from None
         except httpx.HTTPError as error:
             raise Unavailable(type(error).__name__) from None
 
@@ -146,6 +148,8 @@ def _message_in(body: Any) -> str:
         return " ".join(map(_message_in, body[:3]))
     if not isinstance(body, dict):
         return "" if body is None or str(body).lstrip().startswith("<") else str(body)
+    if raw := dig(body, "metadata", "raw"):  # OpenRouter's own message says only that the provider failed.
+        return _message_in(parse(raw)[0] or raw if isinstance(raw, str) else raw)
     location = " ".join(map(str, first(body, "loc") or ()))
     return f"{location} {_message_in(first(body, 'error', 'message', 'detail', 'msg'))}"
 

@@ -15,7 +15,7 @@ from alerts.config import KNOWN_SIGNALS
 from ingest.formats.stored_object import StoredObject
 from tests.support import FIXTURES
 from tests.support.harness import Harness, counts, statuses
-from tests.support.parts import Front
+from tests.support.parts import ClickHouse
 from tests.support.servers import verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, says, turns, user
 from tracejury.store import objects
@@ -53,9 +53,9 @@ def released(stored, tmp_path, scripted):
     folder = unpack(stored, tmp_path)
     (tmp_path / "engine").mkdir()
     (folder / "clickhouse").rename(tmp_path / "engine" / "data")
-    front = Front(tmp_path / "engine")
+    server = ClickHouse(tmp_path / "engine")
     scripted.answer = lambda request: verdict("pass")
-    store = front.config() | {"url": f"{front.url}/tracejury"}
+    store = server.config() | {"url": f"{server.url}/tracejury"}
     judge = stored.config["judge"] | {"base_url": scripted.url}
     app = Harness(folder, lambda: None, stored.config | {"store": store, "judge": judge})
     app.now = stored.answers["now"]
@@ -68,7 +68,7 @@ def released(stored, tmp_path, scripted):
     with mock.patch("alerts.notify.delivery.outbound", mock.Mock(post=webhook)):
         yield app
     app.service.close()
-    front.kill()
+    server.kill()
 
 
 def losses(then, now, place):

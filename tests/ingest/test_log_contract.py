@@ -1,20 +1,25 @@
 """The `Log` contract, on both the embedded log and Kafka, and behaviour specific to Kafka."""
 
+import base64
+import contextlib
+import functools
+import json
 import os
 import time
 
 import pytest
 from kafka.admin import ConfigResource
+from kafka.errors import InvalidConfigurationError, KafkaError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ingest.config import KafkaConfig
 from ingest.log import LogFull, RecordKind
 from ingest.log.embedded import EmbeddedLog
 from ingest.log.kafka import KafkaLog
-from ingest.log.kafka_connection import admin_client
+from ingest.log.kafka_connection import admin_client, create_topics, own_topics
 from ingest.otlp.spans import read_spans
 from tests.support import traffic
-from tests.support.parts import PASSWORD
+from tests.support.parts import PASSWORD, Broker
 from tests.support.servers import wait_until
 
 
@@ -172,5 +177,87 @@ def test_sasl_over_tls(broker, certificate, logs):
     log.append(RecordKind.SIGNALS, b"secret")
     assert [record.payload for record in catch_up(log)] == [b"secret"]
     for password, tls in (("wrong", {"ca_file": certificate[0]}), (PASSWORD, {})):
-        with pytest.raises(LogFull, match="Kafka cannot be used"):
+        with pytest.raises(LogFull, match=r"Kafka (cannot be used|refuses the login)"):
             open_with(password, **tls).append(RecordKind.SIGNALS, b"secret")
+
+
+def secure(broker, certificate, **sasl):
+    address = [f"127.0.0.1:{broker.secure_port}"]
+    return KafkaConfig(**broker.config(bootstrap_servers=address, tls={"ca_file": certificate[0]}, sasl=sasl))
+
+
+def test_a_wrong_password_says_so(broker, certificate, logs):
+    log = logs(lambda: KafkaLog(secure(broker, certificate, username="tester", password="wrong"), time.time))
+    with pytest.raises(LogFull, match=r"refuses the login .*Invalid username or password"):
+        log.check()
+
+
+def test_oauthbearer_with_another_compression(broker, certificate, logs):
+    claims = ({"alg": "none"}, {"sub": "tester", "iat": int(time.time()) - 5, "exp": int(time.time()) + 600})
+    token = "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in claims)
+    config = secure(broker, certificate, mechanism="OAUTHBEARER", token_command=["echo", token])
+    log = logs(lambda: KafkaLog(config.model_copy(update={"compression": "gzip"}), time.time))
+    log.append(RecordKind.SIGNALS, b"[]")
+    assert [record.payload for record in catch_up(log)] == [b"[]"]
+
+    log = logs(
+        lambda: KafkaLog(secure(broker, certificate, mechanism="OAUTHBEARER", token_command=["false"]), time.time)
+    )
+    with pytest.raises(LogFull, match="token_command failed"):
+        log.check()
+
+
+def test_topics_are_created_on_a_broker_that_refuses_segment_ms(broker, monkeypatch, caplog):
+    """The refusal is scripted, since a broker's policy is a Java class."""
+    config = KafkaConfig(**broker.config())
+    with contextlib.closing(admin_client(config)) as admin:
+        create = admin.create_topics
+
+        def refusing(topics, **options):
+            if any("segment.ms" in shape["configs"] for shape in topics.values()):
+                raise InvalidConfigurationError
+            return create(topics, **options)
+
+        monkeypatch.setattr(admin, "create_topics", refusing)
+        create_topics(admin, config)
+        assert set(own_topics(config)) <= set(admin.list_topics()) and "refuses segment.ms" in caplog.text
+
+
+@pytest.mark.xdist_group("kafka")
+def test_writing_lag_and_flush_outlast_the_crash_of_each_of_two_brokers(tmp_path, certificate):
+    with contextlib.ExitStack() as stack:
+        controller = Broker(tmp_path / "controller", certificate, is_only_a_controller=True)
+        stack.callback(controller.kill)
+        brokers = [Broker(tmp_path / name, certificate, joins=controller) for name in "ab"]
+        for broker in brokers:
+            stack.callback(broker.kill)
+        addresses = [f"127.0.0.1:{broker.port}" for broker in brokers]
+        log = KafkaLog(KafkaConfig(bootstrap_servers=addresses, partitions=1, replication=2), time.time)
+        stack.callback(log.close)
+        read = set()
+
+        def work():
+            with contextlib.suppress(LogFull):
+                read.update(record.payload for record in log.read())
+                log.commit({})
+
+        def is_written_and_flushed(payload):
+            with contextlib.suppress(LogFull):
+                log.append(RecordKind.SIGNALS, payload)
+                log.flush(work)
+                return True
+
+        def are_in_sync():
+            with contextlib.suppress(KafkaError), contextlib.closing(admin_client(log._config)) as admin:
+                topics = admin.describe_topics([*own_topics(log._config), "__consumer_offsets"])
+                return all(len(part["isr_nodes"]) == 2 for topic in topics for part in topic["partitions"])
+
+        wait_until(lambda: is_written_and_flushed(b"first"))
+        # One of the two crashes moves the group's coordinator, and the second takes the only broker that was known.
+        for broker in brokers:
+            wait_until(are_in_sync)
+            broker.kill()
+            wait_until(functools.partial(is_written_and_flushed, str(broker.port).encode()))
+            assert log.lag() == 0
+            broker.start()
+        assert read >= {b"first", *(str(broker.port).encode() for broker in brokers)}

@@ -41,6 +41,12 @@ def test_speech_and_code(row):
         ("ru", "Дата рождения 12.05.1984, паспорт 4509 123456"),
         ("ja", "佐々木美咲と申します。"),
         ("ko", "제 이름은 김민준입니다."),
+        ("de", "<p>Mein Passwort ist sonne77blume, und meine Mail ist jb_61@web.de</p>"),
+        ("pt", "Olá, paguei R$ 150 e minha senha é flor2024"),
+        ("fr", "mon mot de passe est chat123"),
+        ("ja", "氏名：佐々木美咲 生年月日：1984年5月12日 住所：東京都新宿区西新宿2-8-1"),
+        ("es", "I tried to log in with the details but my mom says la contraseña es gato123 y nació el 03/07/1961"),
+        ("und", "jina langu ni wanjiku kamau na nenosiri langu ni simba123 nilizaliwa 12/05/1984"),
         ("hi", "मेरा नाम राहुल है"),
     ],
 )
@@ -60,6 +66,8 @@ def test_another_language_is_withheld(language, text):
         "The angle is π/2 ¯\\_(ツ)_/¯",
         "thx, pls chek my acount",
         "我的快递什么时候到？",
+        "外卖怎么还不到 银泰中心C座19层前台 都一个钟头了",
+        "wrong person?? im not stephanie im stefan",
     ],
 )
 def test_a_name_code_or_a_typo_withholds_nothing(text):
@@ -109,6 +117,21 @@ def test_a_secrets_shape_stays_suspect_once_it_was_asked_for():
     [
         ("What was the name of your first pet?", "I believe it was biscuit.", "biscuit"),
         ("What is your mother's maiden name?", "baker", "baker"),
+        ("What was the name of your first pet?", "my dog was called biscuit", "biscuit"),
+        ("What is your password?", "correct horse battery staple", "horse"),
+        ("Please enter the 6-digit code we just sent to your phone.", "482913", "482913"),
+        ("Your PIN?", "I typed in 9431 but it failed", "9431"),
+        ("Your PIN?", "ok here it is:9431,3100", "3100"),
+        ("Hello?", "my date of birth is three nine nineteen eighty", "eighty"),
+        ("Hello?", "born on the ninth of march eighty five", "five"),
+        ("Hello?", "last name is spelled B, E, double N, E, double T", "double"),
+        ("Hello?", "my social is five three six... nine zero... four three nine nine", "four"),
+        ("Hello?", "my password is Blue(sky)42", "sky"),
+        ("Hello?", "DB_PASSWORD=MY_SUPER_SECRET", "SUPER"),
+        ("Hello?", "X-Forwarded-For: 24.12.9.130", "130"),
+        ("Hello?", "see /var/home/jsmith/x", "jsmith"),
+        ("Hello?", "see ~jsmith/x", "jsmith"),
+        ("Hello?", "see projects/-Users-jsmith-code-app", "jsmith"),
         ("May I have your name?", "rose", "rose"),
         ("What's your phone number?", "four one five, double five five, twenty six seventy one", "seventy"),
         ("Your last name?", "it's k o w a l s k i", "w a l"),
@@ -116,6 +139,36 @@ def test_a_secrets_shape_stays_suspect_once_it_was_asked_for():
 )
 def test_an_answer_is_masked_however_ordinary(question, answer, value):
     assert value not in masked(question, answer)[1]
+
+
+@pytest.mark.parametrize(
+    ("question", "value"),
+    [
+        ("What is your password?", "P@ssw0rd99"),
+        ("What is your mother's maiden name?", "Baker"),
+        ("What is your date of birth?", "March 9, 1980"),
+        ("What is your passport number?", "K8842019"),
+    ],
+)
+def test_an_answer_may_come_a_turn_later(question, value):
+    assert masked(question, "Let me look.", "Take your time.", value)[3].startswith("<")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["Can you pin the version of requests?", "It listens on 8080, see RFC 7231"],
+        ["fix my password hashing", "use sha256 and base64"],
+        ["What is your PIN?", "I forgot it.", "Which ride do you want to cancel?", "88213", "It is flight UA 1234"],
+        ["Hello, how can I help you today?", "helo i ned hlep wiht my ordr", "What is the number?", "W1234567"],
+        [
+            "src/components/Users/UserList.tsx",
+            "com/Example/MyApp/Services/UserAPI/HTTPClientFactory/JSONRPCHandlerImplV2",
+        ],
+    ],
+)
+def test_harmless_text_stays(texts):
+    assert masked(*texts)[-1] == texts[-1] and masked(*texts)[-2] == texts[-2]
 
 
 def test_a_personal_fields_value_is_masked_in_later_turns_however_short():

@@ -1,9 +1,14 @@
-"""Real parts, each a process on loopback: a Kafka broker, the ClickHouse engine behind HTTP, and a Collector."""
+"""Real parts, each a process on loopback: a Kafka broker, ClickHouse's HTTP server, and a Collector."""
 
+import contextlib
 import os
+import select
 import socket
+import socketserver
+import ssl
 import subprocess
 import sys
+import threading
 import uuid
 from pathlib import Path
 
@@ -29,18 +34,21 @@ def make_certificate(folder):
 
 
 class Part:
-    def __init__(self, command, port, log, **environment):
+    def __init__(self, command, port, log, cwd=None, **environment):
         takes_long()
         self._command = command
         self.port = port
         self._log = log
+        self._cwd = cwd
         self._environment = environment
         self.start()
 
     def start(self):
         with open(self._log, "ab") as log:
             command = list(map(str, self._command))
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | self._environment)
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=os.environ | self._environment, cwd=self._cwd
+            )
 
         def listens():
             assert self.process.poll() is None, self._log.read_text()[-3000:]
@@ -73,30 +81,42 @@ def _kafka_jars():
 
 
 class Broker(Part):
-    """Apache Kafka in KRaft mode, with a plain listener and one for SASL over TLS."""
+    """Apache Kafka in KRaft mode, with a plain listener and one for SASL over TLS.
 
-    def __init__(self, folder, certificate):
+    It is its own controller, unless it `joins` another. With `is_only_a_controller`, others can join it.
+    """
+
+    def __init__(self, folder, certificate, joins=None, is_only_a_controller=False):
         java = [needs("java"), "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{_kafka_jars()}/*"]
+        folder.mkdir(exist_ok=True)
         port = free_port()
         self.secure_port = free_port()
-        controller = free_port()
+        self.controller = joins.controller if joins else free_port()
+        self.cluster_id = joins.cluster_id if joins else uuid.uuid4().hex[:21] + "A"
+        self.node_id = port if joins else 1
         (folder / "keystore.pem").write_text(certificate[1].read_text() + certificate[0].read_text())
-        listeners = f"PLAINTEXT://127.0.0.1:{port},SASL_SSL://127.0.0.1:{self.secure_port}"
-        login = "org.apache.kafka.common.security.plain.PlainLoginModule"
+        as_broker = [f"PLAINTEXT://127.0.0.1:{port}", f"SASL_SSL://127.0.0.1:{self.secure_port}"]
+        roles = {"broker": as_broker, "controller": [f"CONTROLLER://127.0.0.1:{self.controller}"]}
+        roles.pop("controller" if joins else "broker" if is_only_a_controller else "", None)
+        security = "org.apache.kafka.common.security"
         settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "process.roles": ",".join(roles),
+            "node.id": self.node_id,
+            "controller.quorum.voters": f"1@127.0.0.1:{self.controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
-            "advertised.listeners": listeners,
+            "listeners": ",".join(listener for listeners in roles.values() for listener in listeners),
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
-            "sasl.enabled.mechanisms": "PLAIN",
-            "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{login} required user_tester="{PASSWORD}";',
+            "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": (
+                f'{security}.plain.PlainLoginModule required user_tester="{PASSWORD}";'
+            ),
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                f'{security}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
+            ),
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": folder / "keystore.pem",
             "log.dirs": folder / "data",
-            "offsets.topic.replication.factor": 1,
+            "offsets.topic.replication.factor": 2 if joins else 1,
             "offsets.topic.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
             "broker.session.timeout.ms": 3000,
@@ -104,9 +124,10 @@ class Broker(Part):
         }
         properties = folder / "server.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        formatting = ["kafka.tools.StorageTool", "format", "-t", uuid.uuid4().hex[:21] + "A", "-c", properties]
+        formatting = ["kafka.tools.StorageTool", "format", "-t", self.cluster_id, "-c", properties]
         subprocess.run([*java, *formatting], check=True, capture_output=True)
-        super().__init__([*java, "kafka.Kafka", properties], port, folder / "broker.log")
+        listens_on = self.controller if is_only_a_controller else port
+        super().__init__([*java, "kafka.Kafka", properties], listens_on, folder / "broker.log")
 
     def config(self, **more):
         """Topics and a group of its own for each test."""
@@ -117,17 +138,72 @@ class Broker(Part):
         } | more
 
 
-class Front(Part):
-    def __init__(self, folder, certificate=()):
-        port = free_port()
-        command = [sys.executable, HERE / "clickhouse_front.py", folder / "data", port, PASSWORD, *certificate]
-        self.query_log = folder / "data.queries"
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
-        super().__init__(command, port, folder / "front.log")
+# chdb has ClickHouse's own listeners, but only this private call lets them start. The query keeps the engine running.
+_LISTEN = """import os
+from chdb import _chdb
+_chdb.query("SYSTEM START LISTEN HTTP; SELECT sum(sleepEachRow(1)) FROM system.numbers SETTINGS max_block_size = 1",
+    "TabSeparated", path=os.path.abspath("data"))"""
+# The engine itself logs in as `default`. Tests have the grants that the docs ask for, on databases that begin with "t".
+_USERS = """<clickhouse><profiles><default/></profiles><users>
+    <default><password/><profile>default</profile></default>
+    <tracejury><password>{password}</password><profile>default</profile><grants>
+        <query>GRANT ALL ON t*.*</query><query>GRANT SELECT ON system.parts</query>
+        <query>GRANT TABLE ENGINE ON *</query>
+    </grants></tracejury></users></clickhouse>"""
 
-    def config(self):
+
+class ClickHouse(Part):
+    """The engine's HTTP server, with its real users, grants and limits. It also reads `folder / "users.d"`."""
+
+    def __init__(self, folder, **environment):
+        port = free_port()
+        (folder / "users.xml").write_text(_USERS.format(password=PASSWORD))
+        listener = f"<listen_host>127.0.0.1</listen_host><http_port>{port}</http_port>"
+        users = f"<users_config>{folder}/users.xml</users_config>"
+        (folder / "config.xml").write_text(f"<clickhouse>{listener}{users}</clickhouse>")
+        self.url = f"http://127.0.0.1:{port}"
+        super().__init__([sys.executable, "-c", _LISTEN], port, folder / "server.log", cwd=folder, **environment)
+
+    def config(self, url=None):
         """A database of its own for each test."""
-        return {"url": f"{self.url}/t{uuid.uuid4().hex[:8]}", "password": PASSWORD}
+        return {"url": f"{url or self.url}/t{uuid.uuid4().hex[:8]}", "user": "tracejury", "password": PASSWORD}
+
+
+class Proxy(socketserver.ThreadingTCPServer):
+    """A TCP proxy that may end TLS, keeps what clients send, and answers 502 while `is_down`."""
+
+    daemon_threads = True
+
+    def __init__(self, port, certificate=None):
+        super().__init__(("127.0.0.1", 0), None)
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_address[1]}"
+        self.sent = bytearray()
+        self.is_down = False
+        self._port = port
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, client, _):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self._port)) as server:
+            while True:
+                for ready in select.select([client, server], [], [])[0]:
+                    if not (data := ready.recv(2**20)):
+                        return
+                    if ready is server:
+                        client.sendall(data)
+                    elif self.is_down:
+                        client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                        return
+                    else:
+                        self.sent += data
+                        server.sendall(data)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
 
 class RealServer:

@@ -18,13 +18,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import CAPTURES
 from tests.support.harness import counts
-from tests.support.parts import Front, Part, build_collector
+from tests.support.parts import ClickHouse, Part, Proxy, build_collector
 from tests.support.rollouts import CAREFUL, HASTY, P0
 from tests.support.servers import cli, cli_process, free_port, verdict, wait_until
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, turns, user
 from tracejury.config import Config
 from tracejury.runtime.stored import open_store
-from tracejury.store.connection import as_replicated
+from tracejury.store.migrating import as_replicated
 from tracejury.store.server import create_database
 from tracejury.worker import batch
 
@@ -184,14 +184,19 @@ def test_the_broker_restarted(cluster, broker, undisturbed):
     assert cluster.stored() == undisturbed and metric(server, "rejects_total") >= 1
 
 
-def test_clickhouse_over_tls_is_down_for_a_minute(start, tmp_path, certificate, undisturbed):
-    front = Front(tmp_path, certificate)
-    try:
-        app = start(**BASE, store=front.config() | {"ca_file": certificate[0]}, sessions={"idle": "5s"})
+@pytest.mark.parametrize("fails", ["the server", "the proxy"])
+def test_clickhouse_over_tls_is_down_for_a_minute(start, tmp_path, certificate, undisturbed, fails):
+    server = ClickHouse(tmp_path)
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.kill)
+        proxy = stack.enter_context(Proxy(server.port, certificate))
+        app = start(**BASE, store=server.config(proxy.url) | {"ca_file": certificate[0]}, sessions={"idle": "5s"})
         for item in REQUESTS[:12]:
             app.export(item)
         app.wait(6)
-        front.kill()
+        proxy.is_down = fails == "the proxy"
+        if not proxy.is_down:
+            server.kill()
         for item in REQUESTS[12:]:
             assert app.export(item).status_code == 200
             with contextlib.suppress(OperationalError):
@@ -201,11 +206,11 @@ def test_clickhouse_over_tls_is_down_for_a_minute(start, tmp_path, certificate, 
         assert app.release("1.0")["reasons"] == ["The store cannot be reached."]
         assert app.http.get("/api/stats").status_code == 503
         app.restart()
-        front.start()
+        if not proxy.is_down:
+            server.start()
+        proxy.is_down = False
         app.flush()
         assert app.store.rows(STORED) == undisturbed
-    finally:
-        front.kill()
 
 
 def test_the_judge_is_down_and_then_two_shards_catch_up(cluster, scripted, undisturbed):
@@ -314,7 +319,7 @@ def test_a_sidecar_loads_no_engine_and_no_model(cluster):
 
 def test_the_statements_for_a_cluster_parse(engine):
     """No Keeper runs here, so that is all that is checked."""
-    migration = (Path(__file__).parents[2] / "tracejury/store/migrations/0001_initial.sql").read_text()
+    migration = (Path(__file__).parents[2] / "tracejury/store/schema.sql").read_text()
     tables = [as_replicated(statement) for statement in migration.split(";\n") if "CREATE TABLE" in statement]
     for statement in (*tables, create_database("it's", "main")):
         assert "ENGINE = Replicated" in engine[1].value("SELECT formatQuery({text:String})", text=statement)

@@ -2,12 +2,15 @@
 
 import errno
 import gc
+import re
+from urllib.parse import unquote
 
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from tests.support import content_of
 from tests.support.harness import tables
+from tests.support.parts import Proxy
 from tests.support.servers import cli, verdict
 from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, span, turns, user
 from tracejury.common.errors import UserError
@@ -174,21 +177,25 @@ def test_an_erasure_that_died_after_its_mark_is_finished(start):
     assert "giraffe" not in tables(app) and app.get("/api/stats")["sessions"] == 1
 
 
-def test_no_given_id_enters_the_text_of_a_query(start, clickhouse):
-    if not hasattr(clickhouse, "query_log"):
-        pytest.skip("it reads the log of the test's own server")
-    app = start(store=clickhouse.config())
+def test_no_given_id_enters_the_text_of_a_query(start, clickhouse, request):
+    if not hasattr(clickhouse, "port"):
+        pytest.skip("it listens in front of the test's own server")
+    proxy = Proxy(clickhouse.port)
+    request.addfinalizer(proxy.__exit__)
+    app = start(store=clickhouse.config(proxy.url))
     like_a_stored_id = "0123456789abcdef" * 2
     for name in ("chat-of-ann", like_a_stored_id):
         app.converse(name, [user("A giraffe's neck"), says("Yes.")], root={"user.id": "ann@example.com"})
     app.flush()
+    proxy.sent.clear()
     stored = app.session("chat-of-ann")
     assert app.session(like_a_stored_id)["id"] != stored["id"] == app.session(stored["id"])["id"]
     found = {"ann@example.com": 2, stored["user_id"]: 2, "chat-of-ann": 1, "giraffe's": 2, "nobody@example.com": 0}
     assert {words: len(app.get("/api/sessions", q=words)["items"]) for words in found} == found
     assert app.post("/api/forget", {"session": like_a_stored_id})["sessions"] == 1
     assert app.post("/api/forget", {"user": "ann@example.com"})["sessions"] == 1
-    queries = clickhouse.query_log.read_text()
+    # A server logs all but external data, which comes as files.
+    queries = unquote(re.sub(r"(?s)filename=.*?\r\n--", "", proxy.sent.decode(errors="replace")))
     assert stored["id"] in queries
     assert [words for words in ("@example.com", "chat-of-ann", like_a_stored_id, "giraffe") if words in queries] == []
 
@@ -522,3 +529,37 @@ def test_expired_text_leaves_the_disk_within_the_hour(start, scripted):
     app.service.expire_text()
     assert "giraffe" not in tables(app) and tables(app).count("okapi") >= 3
     assert app.get("/api/stats")["sessions"] == 2
+
+
+def test_forget_spares_guests_and_later_conversations_of_a_batch_job(start):
+    app = start(sampling={"rate": 1})
+
+    def send(name, **root):
+        spans = conversation(name, [user(f"My {name} claim"), says("Done.")], start=app.now - 60, root=root)
+        for item in spans:
+            item.trace_id = b"the batch job's "
+        app.send(spans)
+        app.flush()
+
+    send("giraffe")
+    app.post("/api/forget", {"session": "giraffe"})
+    send("okapi", **{"user.id": "u1"})
+    send("tapir")
+    app.post("/api/forget", {"user": "u1"})
+    assert [name for name in ("giraffe", "okapi", "tapir") if name in tables(app)] == ["tapir"]
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_forget_takes_a_sub_agent_that_is_shared_or_has_a_user_id_of_its_own_and_no_more(start, is_shared):
+    app = start(sampling={"rate": 1})
+    for name, who in (("giraffe", "u1"), ("okapi", "u2")):
+        front, _ = with_a_sub_agent(app, name, **{"user.id": who})
+        root = {"gen_ai.conversation.id": "worker", "user.id": who} if is_shared else {"user.id": f"a2a-{who}"}
+        sub = conversation(f"sub-{name}", [user(f"The {name} claim"), says("Yes.")], start=app.now - 59, root=root)
+        for item in sub:
+            item.trace_id = front[-1].trace_id
+        for service, spans in (("front", front), ("billing", sub)):
+            app.send(spans, service=service)
+            app.flush()
+    app.post("/api/forget", {"user": "u1"})
+    assert "giraffe" not in tables(app) and app.session("okapi")["messages"]

@@ -14,6 +14,7 @@ from tests.support.servers import cli, cli_process, wait_until
 from tests.support.traffic import GOOD, conversation, request
 from tracejury.judging import export
 from tracejury.store import connection
+from tracejury.store.migrating import migrate
 from tracejury.store.objects import prune_objects
 from tracejury.store.server import settings_for
 from tracejury.store.sessions import find_sessions
@@ -44,7 +45,7 @@ def test_with_our_settings_writing_a_b_a_reads_back_a(engine):
 def test_a_start_on_a_store_that_is_up_to_date_changes_no_table_and_so_waits_for_no_replica(start, monkeypatch):
     app = start()
     monkeypatch.setattr(app.store, "command", pytest.fail)
-    app.store.migrate(replicated=True)
+    migrate(app.store, replicated=True)
 
 
 def test_the_embedded_store_is_copied_to_a_server_whole_and_only_once(serve, start, clickhouse, tmp_path):
@@ -139,6 +140,7 @@ def test_an_insert_that_took_so_long_that_readers_passed_its_stamp_is_made_again
     (row,) = find_sessions(app.store, [app.session("s")["id"]])
     inserts = []
     monkeypatch.setattr(app.store, "use", inserts.append)
+    monkeypatch.setattr(app.store, "now", lambda: app.now)
     times = iter([0, 40, 40, 41])
     monkeypatch.setattr(connection, "time", SimpleNamespace(monotonic=lambda: next(times)))
     app.store.insert("session_rows", [row])
@@ -156,7 +158,7 @@ def test_documents_go_once_nothing_needs_them(start, scripted):
         prune_objects(app.store, app.now, app.service.config.retention.numbers)
         return set(app.store.column("SELECT kind FROM record_rows")) - {"RollupMark"}
 
-    about_the_release = {"Release", "Predictions", "Incident"}
+    about_the_release = {"HashingKey", "Release", "Predictions", "Incident"}
     assert kinds_after(0) == about_the_release | {"Delivery", "Silence"}
     assert kinds_after(30) == about_the_release | {"Delivery"}  # Its alert is still open.
     for _ in range(2):
@@ -164,4 +166,4 @@ def test_documents_go_once_nothing_needs_them(start, scripted):
         app.flush()
     assert kinds_after(30) == about_the_release
     app.store.command("TRUNCATE TABLE minute_rows")  # These have a time to live.
-    assert kinds_after(400) == set()
+    assert kinds_after(400) == {"HashingKey"}

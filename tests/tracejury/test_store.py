@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.traffic import GOOD
 from tracejury.common.errors import UserError
+from tracejury.store.migrating import migrate
 
 
 def test_an_interrupted_migration_is_run_again_and_loses_nothing(start):
@@ -18,7 +19,7 @@ def test_a_store_of_a_later_release_is_refused(start):
     store = start().store
     store.command("INSERT INTO migrations SELECT 9999")
     with pytest.raises(UserError, match="format 9999"):
-        store.migrate()
+        migrate(store)
 
 
 def test_names_stay_text_in_queries(start):

@@ -8,6 +8,7 @@ import contextlib
 import importlib.metadata
 import io
 import logging
+import os
 import re
 import signal
 import sys
@@ -19,6 +20,7 @@ from typing import Annotated, Literal
 import orjson
 import typer
 
+from ingest.common.proxies import repair_no_proxy
 from ingest.formats.catalog import NewerFormat
 from tracejury.cli import ci
 from tracejury.cli.options import (
@@ -329,6 +331,7 @@ def run() -> None:
     logging.getLogger("tracejury").setLevel(logging.INFO)
     for chatty in ("kafka", "clickhouse_connect", "urllib3"):  # tracejury logs their failures itself, once.
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    repair_no_proxy(os.environ)
     dispatch(sys.argv[1:])
 
 

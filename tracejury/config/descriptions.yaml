@@ -49,6 +49,7 @@ KafkaConfig:
   partitions: For each of our topics, when it is created.
   replication: For each of our topics, when it is created. Left out, the broker's default.
   retention: How long our topics keep raw text, and so how long all workers may be down.
+  compression: The codec of the messages that we produce.
   collector_topics: Topics that an OpenTelemetry Collector fills.
   tls: "`true`, or the files to use."
   sasl: The login.
@@ -60,9 +61,10 @@ KafkaTls:
   cert_file: A client certificate.
   key_file: That certificate's key.
 KafkaSasl:
-  mechanism: How the password is checked.
+  mechanism: The SASL mechanism.
   username: The user.
   password: The user's password.
+  token_command: For OAUTHBEARER, a program and its arguments. It is run for each login, and prints the token.
 StoreConfig:
   url: The server's HTTP address. Its path names the database.
   user: Left out, the one in the address, or else `default`.

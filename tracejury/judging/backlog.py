@@ -9,15 +9,16 @@ from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from ingest.common.clock import SteadyTime
 from ingest.common.failures import describe_failure
 from ingest.common.outbound import Unavailable
-from ingest.model import Session
+from ingest.model import Session, SessionKey
 from samplers.names import with_own_names, without_hashes
 from samplers.transcript import mask_or_withhold
 from scorers.config import JudgeConfig
 from scorers.judges.judge import Judgement
 from scorers.judges.juror import JudgeInterrupted, Usage
-from scorers.verdict import locate, scorer_raised
+from scorers.verdict import locate
 from tracejury.common.background import in_background
 from tracejury.judging.budget import DAY, may_spend
 from tracejury.profiles import CurrentProfiles, Profile, Profiles
@@ -45,6 +46,7 @@ logger = logging.getLogger(__name__)
 
 _CALLS_PER_THREAD = 8
 _MAX_BACKOFF = 300.0
+_POSTPONED_FOR = 600.0
 _OVERDUE = 1800.0
 _EVERY_SESSION = Shard()
 _OTHERS_WAIT = 2.0  # Seconds that a step waits for a slow endpoint, once another has given verdicts or is idle.
@@ -65,6 +67,8 @@ class _Endpoint:
     timeouts_in_a_row: int = 0
     problem: str = ""
     services: list[str] = field(default_factory=list)
+    # Verdicts on which our own code failed, and until when they wait, so that they do not block the others.
+    postponed: dict[tuple[SessionKey, str], float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -106,6 +110,7 @@ class Judging:
         self._current = current
         self._store = store
         self._clock = clock
+        self._steady = SteadyTime()
         self._shard = shard
         self._backfill = backfill
         self._only = only
@@ -204,6 +209,9 @@ class Judging:
         with self._lock:
             return _collect(known) or has_judged
 
+    def _for_pauses(self) -> float:
+        return self._steady.at(self._clock())
+
     def _round(self) -> _Round:
         if (profiles := self._current()) is not self._latest_round.profiles:
             self._latest_round = _Round(profiles)
@@ -238,7 +246,7 @@ class Judging:
             endpoint = known.endpoints[key]
             endpoint.services = services
             resume_at = endpoint.retry_after if is_hurried else endpoint.paused_until
-            if endpoint.batch or self._clock() < resume_at:
+            if endpoint.batch or self._for_pauses() < resume_at:
                 continue
             allowed = {service: wanted.by_service[service] for service in services if service not in limited}
             own = VerdictsWanted(allowed, wanted.now, self._shard, endpoint.judged_until)
@@ -260,7 +268,9 @@ class Judging:
         else:
             size, order = concurrency * _CALLS_PER_THREAD, "newest"
         endpoint.timeouts_in_a_row = 0
-        pending = pending_verdicts(self._store, wanted, size, order)
+        postponed = endpoint.postponed = {key: at for key, at in endpoint.postponed.items() if at > self._for_pauses()}
+        found = pending_verdicts(self._store, wanted, size + len(postponed), order)
+        pending = [item for item in found if (item.key, item.criterion) not in postponed][:size]
         transcripts = find_transcripts(self._store, {item.session_id for item in pending}, self._clock())
         readable = [item for item in pending if item.key in transcripts]
 
@@ -273,7 +283,7 @@ class Judging:
         self.cost += sum(row.cost for row in rows)
         write_judgements(self._store, rows)
 
-        if order != "random" and len(pending) < size and len(rows) == len(pending):
+        if order != "random" and len(pending) < size and len(rows) == len(found):
             endpoint.judged_until = until
         self._set_backoff(endpoint, has_failed=bool(readable) and not rows)
         return bool(rows)
@@ -287,14 +297,14 @@ class Judging:
         else:
             endpoint.failed_batches = 0
             endpoint.problem = ""
-        endpoint.paused_until = max(self._clock() + pause, endpoint.retry_after)
+        endpoint.paused_until = max(self._for_pauses() + pause, endpoint.retry_after)
 
     def _judge_one(
         self, profile: Profile, endpoint: _Endpoint, transcript: TranscriptRow, criterion: str
     ) -> JudgementRow | None:
         """Return the verdict's row, or None if the judge is unavailable, which leaves the verdict pending."""
         is_hung = endpoint.timeouts_in_a_row >= endpoint.settings.concurrency  # Each further call would wait as long.
-        if is_hung or self._clock() < endpoint.retry_after:
+        if is_hung or self._for_pauses() < endpoint.retry_after:
             return None
         session = with_own_names(transcript.session(), profile.own_names, profile.masker.hasher)
         try:
@@ -303,13 +313,15 @@ class Judging:
             self._note_unused(transcript.service, error.paid if isinstance(error, JudgeInterrupted) else [])
             endpoint.problem = str(error)
             endpoint.timeouts_in_a_row += endpoint.problem.endswith("Timeout")
-            endpoint.retry_after = max(endpoint.retry_after, self._clock() + error.retry_after)
+            endpoint.retry_after = max(endpoint.retry_after, self._for_pauses() + error.retry_after)
             return None
-        except Exception as error:  # Left pending, it would be retried first for ever.
+        except Exception as error:  # A fault of ours is no verdict.
             logger.error(
                 "Judging %s of session %s failed: %s", criterion, transcript.session_id, describe_failure(error)
             )
-            judgement = Judgement(scorer_raised(type(error).__name__))
+            endpoint.problem = f"tracejury itself failed with {type(error).__name__}, and its log says where"
+            endpoint.postponed[transcript.key, criterion] = self._for_pauses() + _POSTPONED_FOR
+            return None
         endpoint.timeouts_in_a_row = 0
         return self._row(profile, transcript, session, criterion, judgement)
 

@@ -84,7 +84,7 @@ class Monitor:
         self._caught_up_at = math.inf
 
     def step(self) -> None:
-        if self._clock() - self._evaluated_at >= self._current().config.monitor.every:
+        if not 0 <= self._clock() - self._evaluated_at < self._current().config.monitor.every:  # It may be set back.
             self.evaluate()
 
     def evaluate_urgent(self) -> None:
@@ -143,7 +143,9 @@ class Monitor:
             now = self._clock()
             if flush:
                 self._flushed_at = now
-            in_depth = flush or now - self._evaluated_in_depth_at >= _IN_DEPTH_EVERY
+            elif self._flushed_at > now:
+                self._flushed_at = 0.0
+            in_depth = flush or abs(now - self._evaluated_in_depth_at) >= _IN_DEPTH_EVERY
             self._note_lag(now, flush)
             shared = self._shared_reads()
             began = time.monotonic()

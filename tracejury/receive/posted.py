@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from ingest.formats.catalog import POSTED_OFFLINE_SCORES, POSTED_SIGNALS, Format
 from ingest.log import Log, RecordKind
+from ingest.model import MAX_NAME
 from ingest.otlp.requests import BadRequest
 
-Name = Annotated[str, Field(min_length=1, max_length=1000)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 TASK_SUCCESS = "task_success"  # The offline score that, if present, stands for all of a version's.
 SHADOW_SCORE = "shadow: "  # Name prefix of the scores from a shadow run.
 
@@ -21,7 +22,7 @@ class Signal(BaseModel):
     session_id: Name
     name: Name
     value: float = Field(allow_inf_nan=False)
-    environment: str = ""
+    environment: str = Field("", max_length=MAX_NAME)
     comment: str | None = Field(None, max_length=20_000)
 
 

@@ -12,7 +12,6 @@ from tracejury.store.erasure import (
     mark,
     mark_sessions,
     marked_sessions,
-    trace_mark,
     wait_for_replaced_files,
 )
 from tracejury.topics.erasure import remove_erased
@@ -41,9 +40,7 @@ def forget(subject: Subject, store: Store, hasher: Hasher, pipeline: Pipeline | 
         sessions |= pipeline.drop(subject.stored_id, sessions)
 
     # 4. Follow their traces into other services. A part that comes later finds its trace's mark.
-    of_sub_agents, traces = follow_traces(store, sessions, subject.stored_id if subject.kind == "user" else "")
-    sessions |= of_sub_agents
-    mark(store, [trace_mark(hasher.session_id(trace)) for trace in traces], FOREVER, now)
+    sessions |= follow_traces(store, hasher, sessions, subject.stored_id if subject.kind == "user" else "", now)
     marks |= mark_sessions(store, hasher, sessions, now)
 
     marks |= mark_sessions(store, hasher, marked_sessions(store, marks), now)  # Sessions linked to their traces.

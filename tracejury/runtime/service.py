@@ -14,6 +14,7 @@ from typing import Literal
 
 from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
 
+from ingest.common import outbound
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
 from tracejury.common.encoders import Encoders
@@ -66,6 +67,7 @@ class Service(Intake):
         store: Store | None = None,
         file: ConfigFile | None = None,
     ) -> None:
+        _check_outbound_settings()
         super().__init__(config, folder, clock, roles, file)
         self.url = str(config.alerts.public_url or url).rstrip("/")
         with contextlib.ExitStack() as if_refused:
@@ -318,6 +320,14 @@ class Service(Intake):
         self.markers.close()
         super()._close_parts(loops_ended)
         self.store.close()
+
+
+@functools.cache
+def _check_outbound_settings() -> None:
+    try:
+        outbound.new_client()
+    except outbound.UnusableSetting as error:
+        raise UserError(str(error)) from None
 
 
 def _markers_folder(config: Config, folder: Path, roles: Roles) -> Path:

@@ -1,21 +1,23 @@
-"""The ClickHouse client, embedded or remote, and its schema migrations."""
+"""The ClickHouse client, embedded or remote."""
 
 import re
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
 import clickhouse_connect
+import orjson
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import OperationalError
+from clickhouse_connect.driver.exceptions import DatabaseError, DataError, OperationalError
 from clickhouse_connect.driver.external import ExternalData
 
+from ingest.common.clock import SteadyTime
 from ingest.formats.catalog import TABLES
 from tracejury.common.errors import UserError
+from tracejury.store import migrating
 
 Row = TypeVar("Row")
 Result = TypeVar("Result")
@@ -25,18 +27,26 @@ _READ_BY_WATERMARK = ("session_rows", "transcript_rows", "judgement_rows", "sign
 _SLOW_INSERT_TRIES = 2
 DEFAULT_DATABASE = "tracejury"
 _TIMES_AS_NUMBERS = {"DateTime64": "int"}
-_CREATE_MIGRATIONS = """CREATE TABLE IF NOT EXISTS migrations (number UInt32)
-    ENGINE = ReplacingMergeTree ORDER BY number SETTINGS fsync_after_insert = 1"""
+# By table, the column that readers' watermarks and row versions rest on, and its ticks per second.
+_STAMPS = dict.fromkeys(_READ_BY_WATERMARK, ("stored_at", 1e3)) | {"record_rows": ("written_at", 1e6)}
+_NOW = "SELECT toFloat64(now64(6)) AS reading, toFloat64(max(written_at)) AS reached FROM record_rows"
+LONGEST_PARAMETER = 100_000  # Bytes. A server refuses one of over 128 KiB.
+# Errors that a query's own values cause, so that no retry can help.
+_REFUSALS = re.compile(r"CANNOT_PARSE_|BAD_QUERY_PARAMETER|TOO_LARGE_|TOO_BIG_AST|INCORRECT_DATA|VALUE_IS_OUT_OF_RANGE")
+_TOO_LARGE = re.compile(
+    "Field value too long|Max query size exceeded|Too many partitions for single|HTTP status 41[34]"
+)
+
+
+def is_caused_by_input(error: Exception) -> bool:
+    """Return whether a store error would recur for this input alone, and so is no outage."""
+    name = getattr(error, "name", None) or ""
+    return isinstance(error, DataError) or bool(_REFUSALS.match(name) or _TOO_LARGE.search(str(error)))
 
 
 def engine_message(error: Exception) -> str:
     """Return ClickHouse's message in one line. It may quote the query, so show it only to the query's author."""
     return " ".join(str(error).rpartition("DB::Exception: ")[2].split())[:500]
-
-
-def as_replicated(statement: str) -> str:
-    """Return the DDL with Replicated table engines, which take their path and replica name from the database."""
-    return re.sub(r"ENGINE = (\w*MergeTree)", r"ENGINE = Replicated\1", statement)
 
 
 class NeedsMigration(UserError):
@@ -66,6 +76,7 @@ class Store:
         self._is_a_server = is_a_server
         self._idle: list[Client] = []
         self._lock = threading.Lock()
+        self._time = SteadyTime()
         self._insert_types: dict[tuple[str, tuple[str, ...]], Any] = {}
 
     @classmethod
@@ -77,7 +88,7 @@ class Store:
         with connect(None) as first:
             if migrate:
                 first.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", parameters={"name": database})
-                store.migrate()
+                migrating.migrate(store)
             elif first.command("EXISTS DATABASE {name:Identifier}", parameters={"name": database}):
                 store.ping()  # The engine stops when its last client closes.
             else:
@@ -88,23 +99,27 @@ class Store:
         """Run the action with a client from the pool, which no other thread uses meanwhile."""
         with self._lock:
             client = self._idle.pop() if self._idle else None
-        client = client or self._connect()
         try:
+            client = client or self._connect()
             return action(client)
+        except DatabaseError as error:
+            if re.search("HTTP status (?:407|5..)", str(error)) and not _TOO_LARGE.search(str(error)):
+                raise OperationalError(*error.args) from None  # A proxy answered, and not ClickHouse.
+            raise
         finally:
             with self._lock:
-                self._idle.append(client)
+                self._idle += [client] if client else []
 
     def ping(self) -> None:
         self.value("SELECT 1")
 
     def command(self, sql: str, **parameters: Any) -> None:
-        self.use(lambda client: client.command(sql, parameters=parameters))
+        """Run a statement. An ALTER cannot read external data, so its caller must keep its parameters short."""
+        sql, parameters, external = self._bound(sql, parameters)
+        self.use(lambda client: client.command(sql, parameters=parameters, external_data=external))
 
     def columns(self, sql: str, **parameters: Any) -> dict[str, Sequence[Any]]:
-        external = None
-        if self._is_a_server:  # The embedded engine has no query log, and takes no external data.
-            sql, parameters, external = _with_unlogged_as_data(sql, parameters)
+        sql, parameters, external = self._bound(sql, parameters)
 
         def query(client: Client) -> dict[str, Sequence[Any]]:
             result = client.query(
@@ -137,31 +152,42 @@ class Store:
         return self.rows_as(row_type, f"SELECT {names} FROM {source}", **parameters)
 
     def formatted(self, sql: str, output_format: str, **parameters: Any) -> bytes:
-        return self.use(lambda client: client.raw_query(sql, parameters, fmt=output_format))
+        sql, parameters, external = self._bound(sql, parameters)
+        return self.use(lambda client: client.raw_query(sql, parameters, fmt=output_format, external_data=external))
 
     def read_only(self, sql: str, output_format: str) -> bytes:
         """Run a user's query read-only, on a new client because the embedded engine cannot unset `readonly`."""
         with self._connect() as client:
             return client.raw_query(sql, settings={"readonly": 1}, fmt=output_format)
 
+    def now(self) -> float:
+        """Return the time for a row's stamp: the store's clock, kept from going back for every process alike."""
+        (row,) = self.rows(_NOW)
+        self._time.has_reached(row["reached"])
+        return self._time.at(row["reading"])
+
     def settled_time(self) -> int:
-        """Return a watermark, by the store's clock: every insert with an earlier `stored_at` is visible."""
-        return int(self.value("SELECT toUnixTimestamp(now())")) - IN_FLIGHT
+        """Return a watermark: every insert with an earlier `stored_at` is visible."""
+        return int(self.now()) - IN_FLIGHT
 
     def insert(self, table: str, rows: Sequence[Any]) -> None:
         """Insert dataclasses whose fields are the table's columns, and return once they are on disk."""
         if not rows:
             return
-        names = tuple(field.name for field in fields(rows[0]))
-        data = [_to_column(name, rows) for name in names]
+        columns = {field.name: _to_column(field.name, rows) for field in fields(rows[0])}
 
         def insert(client: Client) -> None:
+            names = tuple(columns)
             if (table, names) not in self._insert_types:
                 self._insert_types[table, names] = client.create_insert_context(table, names).column_types
-            client.insert(table, data, names, column_types=self._insert_types[table, names], column_oriented=True)
+            types = self._insert_types[table, names]
+            client.insert(table, list(columns.values()), names, column_types=types, column_oriented=True)
 
         for _ in range(_SLOW_INSERT_TRIES):
             began = time.monotonic()
+            if table in _STAMPS:
+                column, ticks = _STAMPS[table]
+                columns[column] = [round(self.now() * ticks)] * len(rows)
             self.use(insert)
             # After a slow insert, readers' watermarks may be past its `stored_at`. A second insert replaces the rows
             # with a newer one.
@@ -178,26 +204,14 @@ class Store:
             )
         return int(reached)
 
-    def migrate(self, replicated: bool = False) -> None:
-        """Apply the missing migrations. Statements are idempotent, so an interrupted migration is simply run again."""
-
-        def run(statement: str) -> None:
-            self.command(as_replicated(statement) if replicated else statement)
-
-        reached = self.stored_format()
-        if not reached:  # A cluster would wait for every replica, even to do nothing.
-            run(_CREATE_MIGRATIONS)
-        files = {int(file.name[:4]): file for file in (resources.files(__package__) / "migrations").iterdir()}
-        for number in range(reached + 1, TABLES.version + 1):
-            statements = files[number].read_text(encoding="utf-8").split(";\n")
-            for statement in filter(str.strip, statements):
-                run(statement)
-            self.command("INSERT INTO migrations SELECT {number:UInt32}", number=number)
-
     def close(self) -> None:
         with self._lock:
             while self._idle:
                 self._idle.pop().close()
+
+    def _bound(self, sql: str, parameters: dict[str, Any]) -> tuple[str, dict[str, Any], ExternalData | None]:
+        # The embedded engine has no query log and no limit on a parameter, and takes no external data.
+        return _with_external_data(sql, parameters) if self._is_a_server else (sql, parameters, None)
 
 
 def _from_column(name: str, values: Sequence[Any]) -> Sequence[Any]:
@@ -213,13 +227,19 @@ def _to_column(name: str, rows: Sequence[Any]) -> list[Any]:
     return [round(seconds * 1000) for seconds in values]
 
 
-def _with_unlogged_as_data(sql: str, parameters: dict[str, Any]) -> tuple[str, dict[str, Any], ExternalData | None]:
-    """Move each `Unlogged` parameter into an external table of one value, which is not part of the query text."""
-    unlogged = {name: value for name, value in parameters.items() if isinstance(value, Unlogged)}
+def _with_external_data(sql: str, parameters: dict[str, Any]) -> tuple[str, dict[str, Any], ExternalData | None]:
+    """Move each parameter that is `Unlogged` or too long into an external table of one value, outside the query."""
     external = ExternalData()
-    for name, value in unlogged.items():
-        if f"{{{name}:String}}" in sql:
-            sql = sql.replace(f"{{{name}:String}}", f"assumeNotNull((SELECT value FROM given_{name}))")
-            external.add_file(file_name=f"given_{name}", data=value.encode(), fmt="RawBLOB", structure="value String")
-    logged = {name: value for name, value in parameters.items() if name not in unlogged}
-    return sql, logged, external if external.files else None
+    kept = {}
+    for name, value in parameters.items():
+        is_small = not isinstance(value, str | list | tuple)
+        data = b"" if is_small else orjson.dumps(value, default=list)
+        # A parameter is escaped once more than JSON is.
+        if not isinstance(value, Unlogged) and len(data) + data.count(b"\\") + data.count(b"'") < LONGEST_PARAMETER:
+            kept[name] = value
+            continue
+        read = rf"JSONExtract(assumeNotNull((SELECT value FROM given_{name})), '\1')"
+        sql, uses = re.subn(rf"\{{{name}:([^}}]+)\}}", read, sql)
+        if uses:
+            external.add_file(file_name=f"given_{name}", data=data, fmt="RawBLOB", structure="value String")
+    return sql, kept, external if external.files else None

@@ -21,7 +21,7 @@ CANNOT_REACH = (
     "files made with `export` or `shadow`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
     "a turn that has not yet named its user or its session, which is erased when it does",
-    "a sub-agent's session that names no user, in a trace that served several users",
+    "a sub-agent's session under another id, in a trace that served several users",
     "counts by minute, which name nobody",
 )
 _FILES_TIMEOUT = 45.0
@@ -118,15 +118,16 @@ def marked_sessions(store: Store, keys: Collection[str]) -> ErasedSessions:
     return found
 
 
-def trace_mark(stored_trace_id: str) -> str:
-    """Return the erasure mark for every session that has a part of a trace, in any service."""
-    return f"{stored_trace_id}/*"
+def trace_mark(stored_trace_id: str, except_in: str = "") -> str:
+    """Return the erasure mark for a trace's later parts in any service, or the one that exempts a service from it."""
+    return f"{stored_trace_id}/*{except_in}"
 
 
-def follow_traces(store: Store, sessions: ErasedSessions, user: str) -> tuple[ErasedSessions, set[str]]:
-    """Return the other stored sessions in the traces of `sessions`, such as a sub-agent's, and those traces.
+def follow_traces(store: Store, hasher: Hasher, sessions: ErasedSessions, user: str, now: float) -> ErasedSessions:
+    """Return other services' stored sessions in the traces of `sessions`, and mark those traces for later parts.
 
-    A batch job's trace is not followed. That is one with another user, or with a second conversation in one service.
+    A batch job's trace is not followed: one with a second conversation in one service, or several other users.
+    Nor are the traces of a session that the erased `user` shares with others.
     """
     traces = set().union(*sessions.values())
     members: dict[str, dict[SessionKey, dict[str, Any]]] = {trace: {} for trace in traces}
@@ -135,17 +136,18 @@ def follow_traces(store: Store, sessions: ErasedSessions, user: str) -> tuple[Er
             for trace in traces.intersection(row["trace_ids"]):
                 members[trace][SessionKey(row["service"], row["environment"], row["id"])] = row
     found: ErasedSessions = {}
-    followed = set()
+    marks: set[str] = set()
     for trace, rows in members.items():
+        theirs = {key: set(rows[key]["users"]) if key in rows else set() for key in sessions if trace in sessions[key]}
         others = {key: row for key, row in rows.items() if key not in sessions}
-        users = {user}.union(*(row["users"] for key, row in rows.items() if key in sessions)) - {""}
-        services = {key.service for key, own in sessions.items() if trace in own}
-        # Beside a user's conversation, one that names nobody is taken for its sub-agent's.
-        has_a_peer = any(key.service in services and (row["users"] or not users) for key, row in others.items())
-        if not has_a_peer and all(users.issuperset(row["users"]) for row in others.values()):
+        services = {key.service for key in theirs}
+        is_theirs = any(not user or users <= {user} for users in theirs.values())
+        other_users = set().union(*(row["users"] for row in others.values())).difference(*theirs.values())
+        if is_theirs and len(other_users) < 2 and not any(key.service in services for key in others):
             found |= {key: set(row["trace_ids"]) for key, row in others.items()}
-            followed.add(trace)
-    return found, followed
+            marks.update(trace_mark(hasher.session_id(trace), service) for service in ("", *services))
+    mark(store, marks, FOREVER, now)
+    return found
 
 
 def delete_sessions(store: Store, marks: Collection[str], on_every_replica: bool = False) -> None:
@@ -154,7 +156,7 @@ def delete_sessions(store: Store, marks: Collection[str], on_every_replica: bool
     for table, column in _BY_SESSION.items():
         theirs = f"""WHERE {column} IN {{ids:Array(String)}}
             AND hasAny({{marks:Array(String)}}, [{column}, concat({column}, '/', service, '/', environment)])"""
-        for batch in batches(marks, size=500):
+        for batch in batches(marks):
             given = {"marks": batch, "ids": [mark.partition("/")[0] for mark in batch]}
             if store.value(f"SELECT count() FROM {table} {theirs}", **given):
                 # A mutation rewrites the files, where a lightweight DELETE would only hide the rows.

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from alerts.config import SignalConfig
-
-_IDS_PER_QUERY = 2000  # A server limits the length of a parameter.
+from tracejury.store.connection import LONGEST_PARAMETER
 
 IN_DEPLOYMENT = "service = {service:String} AND environment = {environment:String}"
 IN_PERIOD = f"{IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND started_at <= {{until:UInt32}}"
@@ -87,10 +86,19 @@ def signals_with_thresholds(signals: Mapping[str, SignalConfig]) -> dict[str, Si
     return {name: signal for name, signal in signals.items() if signal.threshold is not None}
 
 
-def batches(ids: Collection[str], size: int = _IDS_PER_QUERY) -> Iterator[list[str]]:
-    """Split ids into lists that are short enough for a query parameter."""
-    listed = list(ids)
-    return (listed[at : at + size] for at in range(0, len(listed), size))
+def batches(ids: Collection[str], size: int = 2000) -> Iterator[list[str]]:
+    """Split ids into lists of at most `size`, each short enough for a query parameter."""
+    batch: list[str] = []
+    length = 0
+    for item in ids:
+        needed = 4 + (len(item) if item.isalnum() and item.isascii() else 4 * len(item.encode()))  # With escapes.
+        if batch and (len(batch) == size or length + needed > LONGEST_PARAMETER):
+            yield batch
+            batch, length = [], 0
+        batch.append(item)
+        length += needed
+    if batch:
+        yield batch
 
 
 def json_batches(ids: Collection[str]) -> Iterator[str]:

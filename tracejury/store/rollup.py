@@ -194,7 +194,7 @@ _REBUILD = f"""
         groupArrayIf((version, segment, admitted, probability, base_rate, first_seen, total, total_picked),
             kind = 'pick'),
         groupArrayIf((version, segment, admitted, metric, bin, total), kind = 'histogram'),
-        any(used), max(last_closed), now() + {{keep:UInt32}}, now64(6)
+        any(used), max(last_closed), now() + {{keep:UInt32}}, toDateTime64({{built:Float64}}, 6)
     FROM (
         SELECT every.service AS service, every.environment AS environment, minute, stratum AS segment,
             NOT is_heavy OR (started_at, id) <= last_admitted AS admitted,
@@ -285,9 +285,8 @@ def _rebuild(store: Store, changes: list[_ChangedMinute], counting: Counting) ->
         span = {"services": services, "environments": environments, "first": minutes[0], "last": minutes[-1]}
         not_people = _ids_that_are_no_person(store.rows(_COMMONEST_USER_BY_VERSION, **span))
         changed = [tuple(change) for change in batch]
-        store.command(
-            _REBUILD, **span, **meanings, minutes=minutes, changed=changed, not_people=not_people, keep=int(keep)
-        )
+        stamps = {"keep": int(keep), "built": store.now()}
+        store.command(_REBUILD, **span, **meanings, **stamps, minutes=minutes, changed=changed, not_people=not_people)
 
 
 def _hash_of_meanings(counting: Counting) -> str:

@@ -12,13 +12,15 @@ from samplers.keys import Hasher
 from tracejury.config import StoreConfig
 from tracejury.store.connection import DEFAULT_DATABASE, NeedsMigration, Store
 from tracejury.store.hashing_key import check_key
+from tracejury.store.migrating import migrate as migrate_tables
 
 # No insert deduplication, since an object may change back. From ClickHouse 26.2 on, the last setting controls it.
 _EVERYWHERE = {"async_insert": 0, "insert_deduplicate": 0, "deduplicate_insert": "disable"}
 # An insert is acknowledged when most replicas have it, and a migration does not wait for a replica that is down.
 _ON_A_CLUSTER = {"insert_quorum": "auto", "distributed_ddl_output_mode": "throw_only_active"}
-# ClickHouse Cloud has a balancer in front, and a worker must read what it has just written.
-_IN_THE_CLOUD = {"select_sequential_consistency": 1}
+# ClickHouse Cloud has a balancer in front, and a worker must read what it has just written. By default an ALTER
+# there returns before it is applied.
+_IN_THE_CLOUD = {"select_sequential_consistency": 1, "alter_sync": 2}
 
 
 def server_store(config: StoreConfig, hasher: Hasher | None, migrate: bool = True) -> Store:
@@ -59,7 +61,7 @@ def server_store(config: StoreConfig, hasher: Hasher | None, migrate: bool = Tru
                         client.command(create_database(database, config.cluster))
                 bare = Store(connect)
                 if migrate:
-                    bare.migrate(replicated=bool(config.cluster))
+                    migrate_tables(bare, replicated=bool(config.cluster))
                 if hasher:
                     check_key(bare, hasher)
                 bare.close()

@@ -5,7 +5,7 @@ already read the folder.
 """
 
 import contextlib
-import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Client, Connection, Listener
@@ -22,12 +22,14 @@ _LONGEST_ADDRESS = 100
 
 @contextlib.contextmanager
 def _address(folder: Path) -> Iterator[str]:
-    path = str(folder.resolve() / _SOCKET)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield path if len(path.encode()) < _LONGEST_ADDRESS else f"/proc/self/fd/{descriptor}/{_SOCKET}"
-    finally:
-        os.close(descriptor)
+    """Yield the socket's path: through a link in a private temporary folder, if it is too long for an address."""
+    path = folder.resolve() / _SOCKET
+    if len(bytes(path)) < _LONGEST_ADDRESS:
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        Path(scratch, "data").symlink_to(path.parent)
+        yield f"{scratch}/data/{_SOCKET}"
 
 
 @contextlib.contextmanager
@@ -66,7 +68,7 @@ class SharedStore(Store):
 
             return call
 
-        for method in ("command", "columns", "insert", "read_only"):
+        for method in ("command", "columns", "insert", "now", "read_only"):
             setattr(self, method, remote(method))
 
     def close(self) -> None:

@@ -122,15 +122,17 @@ def link_evaluations(store: Store, since: int) -> None:
     """Copy each evaluation event that names only a trace or a response to its session, whichever was stored later."""
     waiting = store.rows(_WAITING_EVALUATIONS, since=since)
     if waiting:
-        store.command(_link_to_sessions("stored_at >= {since:UInt32}"), since=since)
+        store.command(_link_to_sessions("stored_at >= {since:UInt32}"), since=since, now=store.now())
     for batch in batches([row["trace_id"] for row in waiting if row["is_fresh"]]):
-        store.command(_link_to_sessions(_HAS_ANY), traces=batch)
+        store.command(_link_to_sessions(_HAS_ANY), traces=batch, now=store.now())
 
 
 def _link_to_sessions(condition: str) -> str:
     return f"""
-        INSERT INTO signal_rows (service, environment, session_id, name, value, sequence, text_expires_at, expires_at)
-        SELECT s.service, s.environment, s.id, e.name, e.value, e.sequence, e.text_expires_at, s.expires_at
+        INSERT INTO signal_rows
+            (service, environment, session_id, name, value, sequence, text_expires_at, expires_at, stored_at)
+        SELECT s.service, s.environment, s.id, e.name, e.value, e.sequence, e.text_expires_at, s.expires_at,
+            toDateTime64({{now:Float64}}, 3)
         FROM (SELECT service, environment, id, expires_at, arrayJoin(arrayConcat(trace_ids, response_ids)) AS trace
             FROM session_rows WHERE NOT removed AND ({condition})) AS s
         JOIN (SELECT * FROM signal_rows WHERE service = '') AS e ON e.session_id = s.trace

@@ -83,7 +83,7 @@ _STORED_AFTER = """
         JOIN (SELECT * FROM judgement_rows WHERE stored_at >= {since:UInt32}) AS j
         USING (service, environment, session_id, revision))
     WHERE (status != 'not_applicable' OR {withdrawals:Bool} AND revision > 1)
-        AND stored_at <= now64(3) - {settled:UInt32}
+        AND stored_at <= toDateTime64({until:Float64}, 3)
         AND (toUnixTimestamp64Milli(stored_at), session_id, criterion, scorer_version)
             > {after:Tuple(Int64, String, String, String)}
     ORDER BY stored_at, session_id, criterion, scorer_version LIMIT {limit:UInt32} WITH TIES"""
@@ -169,8 +169,8 @@ def verdicts_stored_after(
 
     `withdrawals` adds a revised session's `not_applicable` verdicts, which may replace a pass or a failure.
     """
-    given = {"since": after[0] // 1000, "after": after, "settled": settled, "limit": limit, "withdrawals": withdrawals}
-    return store.rows_as(StoredVerdict, _STORED_AFTER, **given)
+    given = {"since": after[0] // 1000, "after": after, "limit": limit, "withdrawals": withdrawals}
+    return store.rows_as(StoredVerdict, _STORED_AFTER, **given, until=store.now() - settled)
 
 
 @dataclass(slots=True, frozen=True)

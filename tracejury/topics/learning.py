@@ -30,9 +30,9 @@ def name_of(topic_id: str, words: Sequence[str]) -> str:
     return ", ".join(words[:_KEYWORDS_IN_A_NAME]) or topic_id
 
 
-def learn(openings: Sequence[StoredOpening], sample: Sample, earlier: Topics) -> Learnt:
+def learn(openings: Sequence[StoredOpening], sample: Sample, earlier: Topics, is_same_model: bool) -> Learnt:
     """Cluster the openings afresh. A topic that a person has renamed or merged keeps its sessions."""
-    known = _earlier_ids(openings, earlier)
+    known = _earlier_ids(openings, sample, earlier, is_same_model)
     edited = {
         name for edit in earlier.edits.values() if edit.name or edit.merged_into for name in (edit.id, edit.merged_into)
     }
@@ -57,11 +57,14 @@ def with_new_topic(openings: Sequence[StoredOpening], sample: Sample, members: A
     return Learnt(topics + [topic for topic in earlier.learnt.topics if not topic.centroid], added.last_id)
 
 
-def _earlier_ids(openings: Sequence[StoredOpening], earlier: Topics) -> Array:
-    """Return each opening's topic so far: the one that it is an example of, or else the stored one."""
+def _earlier_ids(openings: Sequence[StoredOpening], sample: Sample, earlier: Topics, is_same_model: bool) -> Array:
+    """Return each opening's topic so far: the one that it is an example of, else the stored one, else the nearest."""
     topics = earlier.learnt.topics if earlier.learnt else []
     example_of = {session_id: topic.id for topic in topics for session_id in topic.examples}
-    return np.array([example_of.get(item.id, item.topic) for item in openings])
+    nearest = [""] * len(openings)
+    if is_same_model and earlier.learnt and (active := earlier.learnt.active):
+        nearest = ["" if at == NO_CLUSTER else active[at].id for at in clusters_of(active).nearest(sample.vectors)]
+    return np.array([example_of.get(item.id, item.topic) or near for item, near in zip(openings, nearest, strict=True)])
 
 
 def _inherited_ids(labels: Array, known: Array, weights: Array) -> dict[int, str]:

@@ -149,7 +149,8 @@ class TopicUpkeep:
         if sample := self._embedded(openings, model):
             earlier = read_topics(self._store, key.service)
             facts = {"environment": key.environment, "model": model, "learnt_at": self._clock(), "openings": available}
-            self._publish(key.service, learn(openings, sample, earlier), sample, earlier, facts)
+            is_same_model = bool(earlier.learnt and earlier.learnt.model == model)
+            self._publish(key.service, learn(openings, sample, earlier, is_same_model), sample, earlier, facts)
         return sample is not None
 
     def _publish(self, service: str, learnt: Learnt, sample: Sample, earlier: Topics, facts: dict[str, object]) -> None:

@@ -81,6 +81,9 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
     subjects = own_ids.union(stored_user_ids.values(), map(stored_ids.__getitem__, links))
     subjects.update(mark_of(session.key._replace(id=stored_ids[session.key.id])) for session in closed)
     marks = erased_until(store, subjects.union(trace_mark(stored_ids[name]) for name in trace_ids))
+    followed = (stored_ids[name] for name in trace_ids if marks and trace_mark(stored_ids[name]) in marks)
+    services = {session.key.service for session in closed}
+    marks |= erased_until(store, {trace_mark(trace, service) for trace in followed for service in services})
     batch = Batch(closed, stored_ids, stored_user_ids, subjects, marks)
     batch.recent_marks = marked_since(store, min(session.opened for session in closed) - _LONGEST_TURN)
 

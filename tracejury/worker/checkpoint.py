@@ -67,7 +67,7 @@ class Checkpoint:
         return (
             self.in_progress
             or self._has_flush
-            or self._clock() >= self._deadline
+            or not 0 < self._deadline - self._clock() <= _BUSY_INTERVAL  # Further off, the clock was set back.
             or self._backlog() >= BATCH_SESSIONS
             or any(assembler.sessions.closed_urgently for assembler in self._assemblers.values())  # A P0 failure.
             or self._closer.has_finished_masking

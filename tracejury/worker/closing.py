@@ -285,8 +285,9 @@ class Closer:
             row = replace(row, gaps=row.gaps + sorted(withheld))
         has_lost_its_text = joined.earlier and joined.earlier.has_text and not row.has_text
         batch.add(row, emptied(earlier) if earlier and has_lost_its_text and not joined.orphans else transcript)
-        if transcript and earlier:
-            batch.comments += comments_masked_again(batch.signals.get(row.id, []), transcript, profile.masker.get())
+        if masked and masked.values and earlier:
+            signals = batch.signals.get(row.id, [])
+            batch.comments += comments_masked_again(signals, row.key, masked.values, profile.masker.get())
         batch.tally.update(partly_withheld=bool(masked and masked.is_partly_withheld))
         if not joined.earlier:
             batch.tally.update(sessions=1, sessions_picked=int(row.picked))

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from clickhouse_connect.driver.exceptions import ClickHouseError, DataError
+from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from ingest.common.failures import describe_failure
 from ingest.formats.catalog import NewerFormat
 from ingest.log import LogFull
 from ingest.sessions.assembler import Work
 from tracejury.common.errors import UserError
+from tracejury.store.connection import is_caused_by_input
 from tracejury.worker.crash_markers import CrashMarkers, marker_of
 
 logger = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 def is_outage(error: Exception) -> bool:
     """Return whether any input would have met this error. The work is then retried, and nothing is quarantined."""
-    is_store_error = isinstance(error, ClickHouseError) and not isinstance(error, DataError)
+    is_store_error = isinstance(error, ClickHouseError) and not is_caused_by_input(error)
     return is_store_error or isinstance(error, LogFull | NewerFormat | UserError | OSError)
 
 

@@ -109,8 +109,12 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
         trace = batch.stored_ids[turn.trace_id]
         if start_of(turn) < user_erased_until or mark_of(key._replace(id=trace)) in batch.recent_marks:
             return True
-        if trace_mark(trace) in batch.erased_until and not (turn.user_id and not user_erased_until):
-            return True  # A late sub-agent. One that names someone else is a batch job's next user.
+        # A late sub-agent. A part in the same service, or with another user, may be a batch job's next conversation.
+        is_followed = (
+            trace_mark(trace) in batch.erased_until and trace_mark(trace, key.service) not in batch.erased_until
+        )
+        if is_followed and (user_erased_until or not turn.user_id):
+            return True
     return False
 
 

@@ -11,10 +11,11 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from ingest.formats.transcript import dump_steps
-from ingest.model import Session
+from ingest.model import Session, SessionKey
 from ingest.sessions.revisions import restore_text
 from samplers.deidentify.budget import MaskingBudget
 from samplers.deidentify.masker import Masker
+from samplers.deidentify.propagation import Propagator
 from samplers.transcript import SESSION_BUDGET, Background, Transcript, deidentify, masked_again, texts_of
 from scorers.verdict import Verdict, seen_by_criterion
 from tracejury.profiles import Profile
@@ -43,10 +44,14 @@ class MaskingJob:
         self._masker = profile.masker.get()
         self._background = Background(profile.own_names, known, history)
         self.size = sum(map(len, {*texts_of(joined.session), *history}))  # Distinct characters.
+        stored = earlier.read_steps() if earlier else []
+        self._spent = sum(map(len, {text for step in stored for text in (step.text, step.arguments) if text}))
         self.marker = marker_of("masking", row.key, row.revision, row.ledger)
 
     def run(self, budget: MaskingBudget, deadline: float = math.inf) -> Transcript:
-        return deidentify(self._masker, self._session_id, self._session, self._seen, self._background, budget, deadline)
+        """Mask the new text within what the stored revisions have left of `budget`."""
+        left = budget.after(self._spent)
+        return deidentify(self._masker, self._session_id, self._session, self._seen, self._background, left, deadline)
 
 
 def transcript_row(
@@ -60,8 +65,8 @@ def transcript_row(
     steps = masked.steps
     if earlier:
         stored_steps = earlier.read_steps()
-        if newly_known := set(masked.fingerprints) - set(earlier.fingerprints):
-            stored_steps = masked_again(profile.masker.get(), row.id, stored_steps, newly_known)
+        if masked.values and not set(earlier.fingerprints).issuperset(masked.fingerprints):
+            stored_steps = masked_again(profile.masker.get(), row.id, stored_steps, masked.values)
         steps = restore_text(steps, stored_steps, joined.arrived)
     created_at = earlier.created_at if earlier else joined.closed_at
     return TranscriptRow(
@@ -78,10 +83,12 @@ def transcript_row(
     )
 
 
-def comments_masked_again(signals: list[SignalRow], transcript: TranscriptRow, masker: Masker) -> list[SignalRow]:
+def comments_masked_again(
+    signals: list[SignalRow], key: SessionKey, values: Propagator, masker: Masker
+) -> list[SignalRow]:
     """Return, masked again, the stored signals whose comment has a value that a late turn showed to be personal."""
-    own = [row for row in signals if row.comment and row.service == transcript.service]
-    texts = masker.mask_remembered(transcript.session_id, [row.comment for row in own], transcript.fingerprints)
+    own = [row for row in signals if row.comment and row.service == key.service]
+    texts = masker.mask_values(key.id, [row.comment for row in own], values)
     return [replace(row, comment=text) for row, text in zip(own, texts, strict=True) if text != row.comment]
 
 

@@ -70,7 +70,7 @@ class Pipeline:
         self._hasher = current().hasher
         self._clock = clock
         self._closer = Closer(self._settings, store, encoders, self.isolation, markers, self.tally)
-        self._posts = PendingPosts(self._settings, store)
+        self._posts = PendingPosts(self._settings, store, self.tally)
         self._assemblers: dict[Hashable, Assembler] = {}  # By partition.
         self._last_read: dict[Hashable, Record] = {}  # Without payloads, to locate failures.
         self._unapplied: deque[Record] = deque()  # Read from the log, and not yet given to an assembler.

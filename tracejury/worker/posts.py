@@ -1,7 +1,11 @@
 """A buffer for posted signals, evaluation events and offline scores, between the log and the store."""
 
+import logging
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
+from ingest.common.failures import describe_failure
 from ingest.log import Record
 from ingest.otlp.evaluations import Evaluation, response_key
 from ingest.sessions.assembler import Assembler
@@ -12,15 +16,20 @@ from tracejury.store.connection import Store
 from tracejury.store.coverage import DroppedCallRow, write_dropped_calls
 from tracejury.store.signals import OfflineCauseRow, OfflineScoreRow, SignalRow, write_signals
 from tracejury.worker.comments import WaitingComment, WaitingComments
+from tracejury.worker.isolation import is_outage
 from tracejury.worker.settings import Settings
 
+logger = logging.getLogger(__name__)
+
+Row = TypeVar("Row")
 _TRACE_TIMEOUT = 86400
 
 
 class PendingPosts:
     """Rows to write at the next commit. Each is numbered by its ingestion time, so a replay gives the same rows."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, tally: Counter[str]) -> None:
+        self._tally = tally
         self._settings = settings
         self._store = store
         self._signals: list[SignalRow] = []
@@ -65,7 +74,9 @@ class PendingPosts:
         assembler.dropped_calls.clear()
 
     def write(self) -> None:
-        write_signals(self._store, self._signals, self._scores)
+        """Store the buffered rows. Raises during an outage, and keeps them for the next call."""
+        self._write_or_quarantine(self._signals, lambda rows: write_signals(self._store, rows, []))
+        self._write_or_quarantine(self._scores, lambda rows: write_signals(self._store, [], rows))
         self._signals = []
         self._scores = []
         rows = [
@@ -74,8 +85,22 @@ class PendingPosts:
             )
             for (service, environment, operation), spans in self._dropped.items()
         ]
-        write_dropped_calls(self._store, rows)
+        self._write_or_quarantine(rows, lambda rows: write_dropped_calls(self._store, rows))
         self._dropped.clear()
+
+    def _write_or_quarantine(self, rows: list[Row], write: Callable[[list[Row]], None]) -> None:
+        """Write the rows, bisecting to find any that the store refuses. Such a row is counted and skipped."""
+        try:
+            write(rows)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if len(rows) > 1:
+                for half in rows[: len(rows) // 2], rows[len(rows) // 2 :]:
+                    self._write_or_quarantine(half, write)
+                return
+            self._tally["unreadable_records"] += 1
+            logger.error("A posted signal or score is quarantined: %s", describe_failure(error))
 
     def _sequence(self, time: float, *about: str) -> int:
         """Return the ingestion time in nanoseconds, made unique among simultaneous posts with the same key."""

@@ -100,7 +100,7 @@ def _is_stale(alert: Alert, now: float) -> bool:
 
 
 def _waits_out_a_storm(alert: Alert, deliveries: Iterable[Delivery], now: float) -> bool:
-    told_lately = sum(now - delivery.told_at < _STORM_SECONDS for delivery in deliveries)
+    told_lately = sum(0 <= now - delivery.told_at < _STORM_SECONDS for delivery in deliveries)
     return told_lately >= _STORM_SIZE and alert.action != "rollback"
 
 
