@@ -81,7 +81,9 @@ def _personal_values(piece: Piece, kind: str) -> Iterator[EntitySpan]:
             return
         offset = piece.positions[start]
         for item in scanning.whole_field(value, sure_kind):
-            yield item._replace(start=offset + item.start, end=offset + item.end)
+            # In source code, what follows `token =` may be a variable, which is no secret elsewhere.
+            propagation = "anywhere" if kind == "SECRET" and not piece.is_whole else item.propagation
+            yield EntitySpan(offset + item.start, offset + item.end, item.type, propagation)
         separator = _NEXT_IN_A_LIST.match(piece.text, end)
         if kind not in NUMBERED or not separator:
             return
