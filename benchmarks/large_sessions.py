@@ -37,9 +37,13 @@ def used(server):
 
 
 def seconds_to_store_a_small_one(server, name):
+    def is_stored():
+        time.sleep(0.4)  # Each look-up costs the server 20 ms, which counts against it.
+        return server.http.get(f"/api/sessions/{name}").is_success
+
     began = time.monotonic()
     server.export(request(conversation(name, GOOD)))
-    wait_until(lambda: server.http.get(f"/api/sessions/{name}").is_success, patience=1800)
+    wait_until(is_stored, patience=1800)
     return time.monotonic() - began
 
 

@@ -9,6 +9,7 @@ from ingest.model import Session, Step
 
 MAX_DOCUMENTS = 100
 _MAX_ID_LENGTH = 200
+_MOST_WORDS = 8
 _MAX_DEPTH = 3
 # A chunk's own id comes last: it is the parent document that someone can fix.
 _ID_KEYS = ("document_id", "doc_id", "ref_doc_id", "file_id", "source_id", "id", "id_", "_id")
@@ -50,8 +51,8 @@ def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:
 
 
 def _is_prose(name: str) -> bool:
-    """Return whether a `source` is a quotation rather than an id. Only a file name may contain spaces."""
-    return "\n" in name or (" " in name and not _FILE_ENDING.search(name))
+    """Return whether a `source` is a quotation rather than an id or a title."""
+    return "\n" in name or (name.count(" ") >= _MOST_WORDS and not _FILE_ENDING.search(name)) or name.endswith(".")
 
 
 def _id_of(document: dict[str, Any]) -> str:

@@ -34,10 +34,11 @@ def masked_document_ids(session: Session, masker: Masker, hasher: Hasher) -> lis
     if not ids:
         return []
     # With dashes and spaces for its separators, an id shows a phone or a card as the detectors know them.
-    forms = [*ids, *(name.replace("_", "-").replace("/", " ") for name in ids)]
+    forms = {name.replace("_", "-").replace("/", " "): name for name in ids} | {name: name for name in ids}
+    identifiers = {form for form, name in forms.items() if " " not in name}  # A title is read as prose.
     texts = [*forms, *_excerpts_about(ids, session)]
     try:
-        found = masker.read("", texts, identifiers=set(forms)).by_text
+        found = masker.read("", texts, identifiers=identifiers).by_text
     except Exception as error:  # Fail closed.
         logger.error("Masking failed, so the ids of some documents are withheld: %s", describe_failure(error))
         return []

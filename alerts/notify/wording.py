@@ -1,5 +1,7 @@
 """English phrases for metrics, times and lists, shared by alerts, the API and the console."""
 
+import math
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -59,7 +61,14 @@ def times_text(count: int) -> str:
 
 
 def dollars_text(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
+    """Return an amount with at least two significant digits."""
+    decimals = 2 if amount >= 1 or not amount else max(4, 1 - math.floor(math.log10(abs(amount))))
+    return f"${amount:,.{decimals}f}"
+
+
+def short_version(version: str) -> str:
+    """Shorten the hashes in a version's name. Any other part may be what tells two versions apart."""
+    return re.sub("([0-9a-f]{12})[0-9a-f]{8,}", r"\1…", version)
 
 
 def time_text(seconds: float) -> str:

@@ -50,10 +50,10 @@ class Format:
 # Payloads in the log. `ingest.log.RecordKind` numbers the record kinds; OTLP is stored as received.
 FORWARDED_TURNS = Format("turns", 3)
 POSTED_SIGNALS = Format("signals", 1)
-POSTED_OFFLINE_SCORES = Format("offline scores", 1)
+POSTED_OFFLINE_SCORES = Format("offline scores", 2)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 12)
+TABLES = Format("store", 13)
 
 # JSON inside a column.
 DEDUP_INDEX = Format("ledger", 3)  # Named after its column.

@@ -35,6 +35,7 @@ from samplers.deidentify.words import Word
 from samplers.keys import Hasher
 
 _CACHED_PIECES = 50_000
+_CACHED_CHARACTERS = 10_000_000
 _IN_LANGUAGE = "language:"
 _MOST_RARE_WORDS = 200  # Of one text. Each is stored as a fingerprint.
 _MIN_SENTENCE_COST = 40  # Characters charged for a shorter sentence, since each inference has a fixed cost.
@@ -197,6 +198,8 @@ class Masker:
         allowed += config.allow_patterns
         self._allowed = re2.compile("|".join(f"(?:{pattern})" for pattern in allowed)) if allowed else None
         self._cache: dict[tuple[object, ...], _Detection] = {}
+        self._decoded_texts: dict[str, set[str]] = {}
+        self._decoded_size = 0
         words.load()
 
     def mask_identifier(self, name: str) -> str:
@@ -259,8 +262,18 @@ class Masker:
 
     def mask_values(self, session_id: str, texts: Sequence[str], values: Propagator) -> list[str]:
         """Mask only the given values, in texts that were masked before those values were known."""
-        scanned_pieces = _scan_texts(texts, _nothing_found, math.inf)
+        affected = [text if any(values.find(part, False) for part in self._decoded(text)) else "" for text in texts]
+        scanned_pieces = _scan_texts(affected, _nothing_found, math.inf)
         return list(map(apply, texts, self._replacements(session_id, len(texts), scanned_pieces, values)))
+
+    def _decoded(self, masked: str) -> set[str]:
+        """Return the pieces of a masked text through a cache, since each late turn searches its whole transcript."""
+        if (parts := self._decoded_texts.get(masked)) is None:
+            self._decoded_size += len(masked)
+            if self._decoded_size > _CACHED_CHARACTERS:
+                self._decoded_texts, self._decoded_size = {}, len(masked)
+            parts = self._decoded_texts[masked] = {piece.text for piece in pieces(masked)}
+        return parts
 
     def _keeps(self, language: str) -> bool:
         return language in self._languages or "*" in self._languages

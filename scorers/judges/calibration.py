@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import orjson
 from pydantic import BaseModel
 
-from alerts.stats.rates import wilson
+from alerts.stats.rates import Rate, wilson
 from ingest.common.values import parse
 from ingest.formats.catalog import CALIBRATION
 from ingest.formats.stored_object import StoredObject
@@ -72,15 +72,15 @@ def calibrate(criterion: str, scorer_version: str, trials: Sequence[Trial]) -> C
     An undecided case counts as a disagreement, so that a judge cannot pass by answering only the easy ones.
     """
     agreed = sum(trial.label == trial.verdict for trial in trials)
-    kappa_value = kappa([(trial.label, trial.verdict) for trial in trials])
+    kappa_value = kappa([(trial.label, trial.verdict) for trial in trials]) if trials else 0.0
     failures = [trial for trial in trials if trial.label == "fail"]
     checks = {
         f"fewer than {MIN_LABELS} labels": len(trials) >= MIN_LABELS,
         "the labels are all of one class": 0 < len(failures) < len(trials),
-        f"agreement is under {MIN_AGREEMENT:.0%}": agreed / len(trials) >= MIN_AGREEMENT,
+        f"agreement is under {MIN_AGREEMENT:.0%}": agreed / max(1, len(trials)) >= MIN_AGREEMENT,
         f"κ is under {MIN_KAPPA}": kappa_value >= MIN_KAPPA,
     }
-    agreement = wilson(agreed, len(trials))
+    agreement = wilson(agreed, len(trials)) if trials else Rate(0, 0, 1)
     return Calibration(
         criterion=criterion,
         scorer_version=scorer_version,

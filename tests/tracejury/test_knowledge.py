@@ -21,7 +21,8 @@ from tests.tracejury.test_review import POLITE, saying
         ("retrieve", [{"page_content": "x", "metadata": {"source": "faq/returns.md"}}], ["faq/returns.md"]),
         ("search_flights", [{"id": "HAT1", "price": 9}], []),
         ("get_messages", [{"id": "m1", "text": "x"}], []),
-        ("retrieve", [{"text": "x", "source": "She said so twice"}, {"text": "y", "source": "A b.pdf"}], ["A b.pdf"]),
+        ("retrieve", [{"text": "x", "source": "She said so twice."}, {"text": "y", "source": "A b.pdf"}], ["A b.pdf"]),
+        ("retrieve", [{"text": "x", "source": "Returns policy 2026"}], ["Returns policy 2026"]),
         ("search_docs", "Nothing was found.", []),
     ],
 )
@@ -108,3 +109,19 @@ def test_of_many_documents_only_the_bad_ones_are_shown(start, scripted, visit):
     main.get_by_role("link", name="doc-0").click()
     expect(main.locator("h1")).to_contain_text("that retrieved doc-0")
     expect(main.locator(".tag.fail").first).to_have_text("empty_reply")
+
+
+def test_documents_retrieved_beside_a_wrong_one_are_not_named_and_an_edited_rule_has_no_data(start, visit):
+    app = start(criteria=[{"name": "empty", "rule": "empty_reply"}])
+    chance = random.Random(1)
+    spans = []
+    for number in range(900):
+        group = chance.randrange(6)
+        documents = [f"Policy {group} part {part}" for part in chance.sample(range(5), 3)]
+        is_empty = chance.random() < (0.7 if "Policy 0 part 0" in documents else 0.05)
+        spans += retrieving(str(number), documents, saying("" if is_empty else "Yes."), app.now - 1000 + number)
+    app.send(spans)
+    app.flush()
+    expect(visit(app, "/problems").get_by_role("link", name="Policy")).to_have_text(["Policy 0 part 0"])
+    app.restart(criteria=[{"name": "empty", "rule": "tool_error"}])
+    expect(visit(app, "/problems")).to_contain_text("Too few verdicts so far to tell for: empty")

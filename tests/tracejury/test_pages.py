@@ -108,7 +108,8 @@ def test_every_count_is_that_of_the_views(start, scripted, visit):
             assert shown(f"/sessions?failed={criterion}&version={version}") == wanted > 0
     problems = app.get("/api/problems")["items"]
     assert [shown(f"/sessions?problem={item['id']}") for item in problems] == [item["seen"] for item in problems]
-    assert sum(item["seen"] for item in problems) == count(failed) and shown("/problems") == len(problems)
+    assert sum(item["seen"] for item in problems) == app.store.value(f"SELECT count() FROM {failed}")
+    assert shown("/problems") == len(problems)
     cells = visit(app, "/judges").locator("td:nth-child(2)").all_inner_texts()
     assert sum(map(int, cells)) == count(f"{present} AND criterion = 'polite'")
     assert shown("/releases") == app.store.value("SELECT uniqExact(version) FROM sessions")
@@ -172,3 +173,108 @@ def test_every_route_has_a_description_and_its_scope(start, route, scope):
     method, path = route.split()
     assert paths[path][method]["security"] == [{"token": [scope]}]
     assert all(len(operation["description"]) > 20 for routes in paths.values() for operation in routes.values())
+
+
+def override(main, page, decision, reason):
+    main.get_by_label("Decision").select_option(decision)
+    main.get_by_label("Why").fill(reason)
+    with page.expect_navigation():
+        main.get_by_role("button", name="Override").click()
+
+
+def test_an_override_resolves_the_p0_alert_and_keeps_the_evidence_and_the_history(start, visit, page):
+    app = start(criteria=P0)
+    rollout = Rollout(app, minutes_ago=22)
+    rollout.serve("1", 0, 20, CAREFUL, each=1)
+    rollout.serve("2", 5, 20, CAREFUL, each=1)
+    rollout.serve("2", 19, 20, HASTY, each=1)
+    app.flush()
+    assert app.release("2")["held"]
+    expect(visit(app, "/").locator(".alert", has_text="P0")).to_have_count(1)
+    body = {"decision": "promote", "reason": "   "}
+    assert app.http.post("/api/releases/shop/2/override", json=body).status_code == 400
+    main = visit(app, "/releases/shop/2")
+    override(main, page, "promote", "a test account did it")
+    expect(main).to_contain_text(re.compile("What was overridden.*checked_first", re.DOTALL))
+    expect(main.locator(".history tr").first).to_contain_text(re.compile("promote.*local.*a test account did it"))
+    expect(main.locator(".history")).to_contain_text("the monitor")
+    expect(visit(app, "/").locator(".alert", has_text="P0")).to_have_count(0)
+    assert "a test account did it" in str(app.get("/api/audit"))
+
+
+def test_a_shadow_runs_two_sides_stay_together_and_its_version_is_listed(start, visit):
+    app = start()
+    Rollout(app).serve("1", 0, 5)
+    for version, own, theirs in (("2", 50, 90), ("3", 70, 80)):
+        score = {"service": "shop", "criterion": "shadow: polite", "version": version, "passed": own, "total": 100}
+        app.post("/api/offline-scores", score | {"baseline": {"version": "1", "passed": theirs, "total": 100}})
+    app.flush()
+    for version, sides in (("2", "50.0%.*90.0%"), ("3", "70.0%.*80.0%")):
+        main = visit(app, "/releases")
+        main.locator(f"a[href^='/releases/shop/{version}']").click()
+        expect(main.get_by_role("row", name="shadow: polite")).to_contain_text(re.compile(sides, re.DOTALL))
+
+
+def test_a_releases_page_says_that_traffic_is_stale_and_that_a_name_is_mistyped(start, visit):
+    app = start()
+    Rollout(app).serve("1", 0, 5)
+    app.flush()
+    app.now += 2 * 86400
+    expect(visit(app, "/releases/shop/1")).to_contain_text("No session for 2")
+    for path in ("/releases/shpo/1", "/releases/shop/1?environment=prod"):
+        expect(visit(app, path)).to_contain_text("The nearest are: shop production 1")
+
+
+def test_a_token_for_one_service_sees_no_other_services_spans_and_keeps_its_slash_through_login(start, visit, page):
+    tokens = [{"name": "team", "token": "team" * 5, "scopes": ["read"], "services": ["team/bot"]}, *ACCESS["tokens"]]
+    app = start(access={"tokens": tokens})
+    app.http.headers["authorization"] = f"Bearer {TOKENS['admin']}"
+    Rollout(app).serve("1", 0, 7)
+    app.flush()
+    main = visit(app, "/")
+    page.get_by_label("Token").fill("team" * 5)
+    page.keyboard.press("Enter")
+    expect(main).to_contain_text("service.name=team/bot")
+    assert not re.search(r"\d spans|access.tokens", main.inner_text())
+    Rollout(app, service="team/bot").serve("1", 0, 1)
+    app.flush()
+    page.context.clear_cookies()
+    main = visit(app, "/releases/team%2Fbot/1")
+    page.get_by_label("Token").fill("team" * 5)
+    page.keyboard.press("Enter")
+    expect(main.locator("h1")).to_contain_text("team/bot 1")
+
+
+def test_paging_under_live_traffic_repeats_no_row(start, visit):
+    app = start()
+    rollout = Rollout(app)
+    rollout.serve("1", 0, 20)
+    app.flush()
+    main = visit(app, "/sessions")
+    first = main.locator("td a").all_inner_texts()
+    app.now += 60
+    rollout.serve("1", 20, 23)
+    app.flush()
+    main.get_by_role("link", name="Older").click()
+    expect(main.get_by_role("link", name="Newer")).to_be_visible()
+    second = main.locator("td a").all_inner_texts()
+    assert first and second and not set(first) & set(second)
+
+
+def test_versions_attributes_costs_and_code_are_shown_as_they_are(start, visit, page):
+    prices = {"model-1": {"input": 0.01, "output": 0.01}}
+    app = start(sampling={"rate": 1}, sessions={"keep_attributes": ["plan"]}, prices=prices)
+    said = [user("Show me."), says('Write `print("\\u4e2d")`.')]
+    versions = ["support-agent-v1.4.0-prod", "support-agent-v1.5.0-prod"]
+    for version in versions:
+        app.converse(version, said, version, root={"plan": "gold"})
+    app.flush()
+    assert all(version in visit(app, "/releases").inner_text() for version in versions)
+    main = visit(app, f"/sessions/{versions[0]}")
+    for text in ('print("\\u4e2d")', "gold", "$0.0000011"):
+        expect(main).to_contain_text(text)
+    page.set_viewport_size({"width": 375, "height": 667})
+    Rollout(app, environment="staging").serve("1", 0, 1)
+    app.flush()
+    visit(app, "/?service=shop&environment=staging")
+    assert page.locator("option:checked").first.inner_text().startswith("staging")

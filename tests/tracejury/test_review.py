@@ -117,7 +117,7 @@ def test_only_the_audit_corrects_the_rate_and_it_draws_by_weight(start, scripted
     assert corrected["fail_rate"] == pytest.approx(0.2, abs=0.15) and corrected["high"] > rate["high"]
 
 
-def test_failures_are_grouped_by_their_earliest_cause_and_close_when_they_stop(start):
+def test_failures_are_grouped_by_cause_and_close_when_they_stop(start):
     app = start(criteria=RULES, modules=[{"name": "orders api", "owner": "platform", "tools": "get_order_status"}])
     rollout = Rollout(app)
     both = [
@@ -146,7 +146,7 @@ def test_failures_are_grouped_by_their_earliest_cause_and_close_when_they_stop(s
         ("planning", "payments", "open"),
         ("orders api", "platform", "open"),
     ]
-    assert (second["title"], second["sessions"]) == ("get_order_status returned an error", 30)
+    assert (second["title"], second["sessions"]) == ("get_order_status returned an error", 60)
     item = app.get(f"/api/problems/{first['id']}/action-item")
     assert "120 sessions, 75% on 1.8" in item["scope"] and len(item["evidence"]) == 3 and item["acceptance_test"]
     app.post(f"/api/problems/{first['id']}/state", {"state": "in_progress"})

@@ -347,6 +347,7 @@ class Judging:
             step=finding.step,
             failed_steps=judgement.failed_steps,
             position=position,
+            turn=blamed.turn if blamed else 0,
             subject=without_hashes(blamed.actor) if blamed else "",
             rationale=finding.rationale or said,
             evidence=judgement.evidence,

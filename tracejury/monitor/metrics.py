@@ -90,9 +90,14 @@ def good_share_of(outcome: Metric) -> Metric:
     return replace(outcome, name=outcome.name + GOOD_SHARE, role="missing", ratio=1.0)
 
 
+def calibrations(store: Store) -> dict[tuple[str, str], Calibration]:
+    """Return each criterion and scorer version's calibration: of the command's and the review's, the larger."""
+    stored = sorted(objects.every(store, Calibration), key=lambda item: (item.labels, not item.changed_on_repeat.of))
+    return {(item.criterion, item.scorer_version): item for item in stored}
+
+
 def calibrated_judges(store: Store) -> set[tuple[str, str]]:
-    """Return the (criterion, scorer version) pairs that are calibrated."""
-    return {(item.criterion, item.scorer_version) for item in objects.every(store, Calibration) if item.calibrated}
+    return {key for key, item in calibrations(store).items() if item.calibrated}
 
 
 def metrics_of(

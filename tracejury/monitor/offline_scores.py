@@ -1,5 +1,7 @@
 """A release's offline scores, compared with its baseline's."""
 
+from dataclasses import replace
+
 from alerts.notify.alert import OfflineResult
 from alerts.stats.rates import difference_z
 from tracejury.receive.posted import SHADOW_SCORE, TASK_SUCCESS
@@ -12,12 +14,31 @@ _LOWER_THAN_CHANCE = -1.645  # The z-score for one-sided 5%.
 def compare_offline(release: Release, rows: list[OfflineScoreRow]) -> list[OfflineComparison]:
     """Return each criterion that both versions have a score for. A declared change is compared with its version."""
     baseline = release.baseline or next((version for version in release.versions if version != release.version), None)
-    candidate = {row.criterion: _result(row.passed, row.total) for row in rows if row.version == release.version}
-    of_baseline = {row.criterion: _result(row.passed, row.total) for row in rows if row.version == baseline}
     return [
-        OfflineComparison(criterion=name, own=candidate[name], baseline=of_baseline[name])
-        for name in candidate
-        if name in of_baseline
+        OfflineComparison(
+            criterion=own.criterion, own=_result(own.passed, own.total), baseline=_result(other.passed, other.total)
+        )
+        for own, other in paired_scores(rows, release.version, baseline)
+        if other and other.version == baseline
+    ]
+
+
+def paired_scores(
+    rows: list[OfflineScoreRow], version: str, baseline: str | None
+) -> list[tuple[OfflineScoreRow, OfflineScoreRow | None]]:
+    """Return each of a version's scores with the other side of its own run, or else with the baseline's score.
+
+    A shadow run has its own sample of sessions, so its scores go with no other run's.
+    """
+    theirs = {
+        row.criterion: row for row in rows if row.version == baseline and not row.criterion.startswith(SHADOW_SCORE)
+    }
+    return [
+        (row, replace(row, version=row.baseline_version, passed=row.baseline_passed, total=row.baseline_total))
+        if row.baseline_total
+        else (row, theirs.get(row.criterion))
+        for row in sorted(rows, key=lambda row: row.criterion)
+        if row.version == version
     ]
 
 

@@ -163,6 +163,9 @@ class ReleaseReview:
             ruling = decide(evidence)
             release = release.with_state(advance(release, Evaluated(ruling, evidence, passes_offline(release))))
             release = self._reported(release, ruling, evidence, pairing)
+            last = next(((item.decision, item.held) for item in release.history[-1:]), (evidence.standing, False))
+            if (release.decision, release.held) != last:
+                release = release.with_decision_noted(deployment.now, release.headline)
         return ReviewedRelease(release, arm)
 
     def _gather_evidence(

@@ -7,7 +7,7 @@ from alerts.decide import Ground, Ruling
 from alerts.evidence import Decision, ReleaseEvidence
 from alerts.notify.alert import AlertKind
 from alerts.notify.wording import time_text
-from tracejury.store.releases import Override, Release, ReleaseState
+from tracejury.store.releases import OverriddenReport, Override, Release, ReleaseState
 
 
 @dataclass(slots=True, frozen=True)
@@ -86,8 +86,12 @@ def with_override(release: Release, override: Override | None) -> Release:
         return release
     risen = [item.metric for item in release.metrics if item.worse and not item.is_p0]
     after = release.with_state(advance(release, Overridden(override, risen)))
+    after = after.with_decision_noted(override.at, override.reason, override.actor)
     told = describe_override(override)
     if after.overridden_at > release.overridden_at:
+        if any(item.own.scored for item in release.metrics):
+            found = OverriddenReport(at=override.at, reasons=release.reasons, metrics=release.metrics)
+            after = after.model_copy(update={"overridden": found})
         return after.with_report(assessment="overridden", headline=told, reasons=[told])
     return after.with_report(reasons=[*release.reasons, told]) if override.at > release.overridden_at else after
 

@@ -46,16 +46,16 @@ def run_calibration(files: list[Path], config: Config, folder: Path, options: Ca
     trials = list(with_progress(judged, "Judging", len(cases)))
     result = calibrate(name, scorer.judge.versions[name], trials)
 
+    if has_store(config, folder):  # Before any output, whose reader may go away.
+        with open_store(config, folder) as store:
+            objects.put(store, result, name, result.scorer_version)
+    else:
+        stderr.print(f"This is not recorded for the monitor, since there is no store in {folder}.")
     disagreements = [trial for trial in trials if trial.label != trial.verdict]
     if options.as_json:
         print(orjson.dumps(result.model_dump() | {"disagreements": disagreements}).decode())
     else:
         _show(result, disagreements)
-    if has_store(config, folder):
-        with open_store(config, folder) as store:
-            objects.put(store, result, name, result.scorer_version)
-    else:
-        stderr.print(f"This is not recorded for the monitor, since there is no store in {folder}.")
     return result.calibrated
 
 

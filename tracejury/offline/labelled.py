@@ -9,15 +9,16 @@ from ingest.common.config import is_named
 from ingest.common.values import as_pass_or_fail
 from ingest.files.chat import Conversation
 from ingest.model import Session
-from samplers.names import with_own_names, without_hashes
+from samplers.names import with_own_names
 from samplers.risk import is_high_risk
 from scorers.config import Criterion
 from scorers.judges.judge import Judge
-from scorers.versions import fingerprint, label_version
+from scorers.versions import label_version
 from tracejury.common.errors import UserError
 from tracejury.config import Config
 from tracejury.offline.inputs import Inputs
 from tracejury.offline.scoring import Scorer, session_of_conversation
+from tracejury.review.calibration import content_hash
 from tracejury.review.export import labelled_sessions
 from tracejury.review.labels import reviewed_items
 from tracejury.runtime.data_folder import stored_hasher
@@ -32,9 +33,7 @@ class LabelledCase:
 
     @property
     def content_hash(self) -> str:
-        """A hash of the conversation's text, which is the same in the store, in an export and under any id."""
-        texts = [without_hashes(step.text) for step in self.session.steps if step.text and step.kind != "system"]
-        return fingerprint(*texts)[:8]
+        return content_hash(self.session.steps)
 
 
 def the_criterion(judge: Judge, wanted: str | None) -> Criterion:

@@ -55,6 +55,7 @@ class PublishedScore(NamedTuple):
     passed: int
     total: int
     causes: Sequence[dict[str, Any]] = ()
+    baseline: dict[str, Any] | None = None
 
 
 class CaseResult(NamedTuple):

@@ -32,20 +32,24 @@ class OfflineCause(BaseModel):
     count: int = Field(gt=0, lt=2**53)
 
 
-class OfflineScore(BaseModel):
+class VersionScore(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
-    service: Name
     version: Name
-    criterion: Name
     passed: int = Field(ge=0)
     total: int = Field(gt=0, lt=2**53)
-    causes: list[OfflineCause] = []  # Causes of the runs whose earliest failure is this criterion.
 
     @model_validator(mode="after")
     def _is_a_share(self) -> Self:
         if self.passed > self.total:
             raise ValueError("`passed` is greater than `total`")
         return self
+
+
+class OfflineScore(VersionScore):
+    service: Name
+    criterion: Name
+    causes: list[OfflineCause] = []  # Causes of the runs whose earliest failure is this criterion.
+    baseline: VersionScore | None = None  # The other side of the same run.
 
 
 Posted = TypeVar("Posted", Signal, OfflineScore)

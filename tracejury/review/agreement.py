@@ -1,7 +1,7 @@
 """Inter-rater agreement, and judges' failure rates corrected by reviewers' labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from scorers.judges.calibration import kappa
 from tracejury.review.labels import Reviewed
 
 _DECIDED = ("pass", "fail")
-_LEAST_LABELS = 5  # Minimum audit labels among the judge's fails, and again among its passes.
+LEAST_LABELS = 5  # Minimum audit labels among the judge's fails, and again among its passes.
 
 
 @dataclass(slots=True, frozen=True)
@@ -26,6 +26,14 @@ class Agreement:
 class CorrectedRate(NamedTuple):
     rate: Rate
     labels: int
+
+
+Stratum = tuple[str, str]  # A scorer version and its verdict.
+
+
+class Audited(NamedTuple):
+    item: Reviewed
+    lot: int  # Its place in the audit's random order.
 
 
 class _Drawn(NamedTuple):
@@ -49,28 +57,36 @@ def agreements(items: Iterable[Reviewed]) -> list[Agreement]:
     return found
 
 
-def corrected_by_audit(judged: Rate, audited: list[Reviewed], fail_rates: Mapping[str, float]) -> CorrectedRate | None:
+def corrected_by_audit(
+    judged: Rate, audited: Sequence[Audited], populations: Mapping[Stratum, float]
+) -> CorrectedRate | None:
     """Correct the current judge's failure rate by the audit's labels. Return None if there are too few.
 
-    Earlier judge versions may have drawn part of the audit sample. `fail_rates` has the failure rate of each.
+    `populations` has the number of sessions to which each judge version gave each verdict. Each label is weighted by
+    the inverse of its probability of being drawn.
     """
-    drawn = _weighted([item for item in audited if item.sure and item.first.verdict in _DECIDED], fail_rates)
+    probabilities = _sampled_shares(audited, populations)
+    drawn = []
+    for item, _ in audited:
+        # All judge versions draw in one random order, so an item is drawn if any of its strata reaches it.
+        probability = max((probabilities.get(stratum, 0.0) for stratum in item.verdicts.items()), default=0.0)
+        if probability and item.sure:
+            drawn.append(_Drawn(item, 1 / probability))
     fails, passes = ([one for one in drawn if one.item.verdict == verdict] for verdict in ("fail", "pass"))
-    if (judged.rate > 0 and len(fails) < _LEAST_LABELS) or (judged.rate < 1 and len(passes) < _LEAST_LABELS):
+    if (judged.rate > 0 and len(fails) < LEAST_LABELS) or (judged.rate < 1 and len(passes) < LEAST_LABELS):
         return None
     return CorrectedRate(corrected_rate(judged, _fail_share(fails), _fail_share(passes)), len(fails) + len(passes))
 
 
-def _weighted(audited: list[Reviewed], fail_rates: Mapping[str, float]) -> list[_Drawn]:
-    """Weight the audit sample, which oversamples a judge's fails, back to the population."""
-    drawn = []
-    for scorer_version, fail_rate in fail_rates.items():
-        own = [item for item in audited if item.first.scorer_version == scorer_version]
-        counts = Counter(item.first.verdict for item in own)
-        shares = {"fail": fail_rate, "pass": 1 - fail_rate}
-        if all(counts[verdict] or not share for verdict, share in shares.items()):
-            drawn += [_Drawn(item, shares[item.first.verdict] * len(own) / counts[item.first.verdict]) for item in own]
-    return [one for one in drawn if one.weight]
+def _sampled_shares(audited: Sequence[Audited], populations: Mapping[Stratum, float]) -> dict[Stratum, float]:
+    """Return the share of each stratum that its audit has labelled, which is all of it up to the last lot drawn."""
+    reached: dict[Stratum, int] = {}
+    for item, lot in audited:
+        if label := item.drawn:
+            stratum = label.scorer_version, label.verdict
+            reached[stratum] = max(lot, reached.get(stratum, 0))
+    counts = Counter(own for item, lot in audited for own in item.verdicts.items() if lot <= reached.get(own, -1))
+    return {stratum: count / populations[stratum] for stratum, count in counts.items() if populations.get(stratum)}
 
 
 def _fail_share(drawn: list[_Drawn]) -> Rate:

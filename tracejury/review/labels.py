@@ -12,7 +12,6 @@ from tracejury.store.connection import Store
 from tracejury.store.labels import (
     LabelledItem,
     LabelRow,
-    VerdictKey,
     revisions_of_the_labelled,
     stored_labels,
     verdicts_of_the_labelled,
@@ -25,11 +24,17 @@ class Reviewed:
 
     labels: list[LabelRow]  # One for each reviewer, all for the same revision and the current wording.
     verdict: str  # The current scorer's verdict on that revision, or "".
+    verdicts: Mapping[str, str]  # The same of every scorer version that gave one.
     text_revision: int  # Revision of the stored transcript, or 0 if that has expired.
 
     @property
     def first(self) -> LabelRow:
         return self.labels[0]
+
+    @property
+    def drawn(self) -> LabelRow | None:
+        """The first label that was given because the audit drew the item."""
+        return next((row for row in self.labels if row.source == "audit"), None)
 
     @property
     def sure(self) -> list[LabelRow]:
@@ -60,8 +65,8 @@ def person(reviewer: str) -> str:
 
 
 def called_failures(labels: Iterable[LabelRow]) -> set[LabelledItem]:
-    """Return the items whose latest label from some reviewer is `fail`, whatever its revision and wording."""
-    last_words = {(row.item, person(row.reviewer)): row for row in labels}
+    """Return the items that some reviewer has failed, under any wording and revision, and has not corrected."""
+    last_words = {(row.item, person(row.reviewer), row.rubric_version, row.revision): row for row in labels}
     return {row.item for row in last_words.values() if row.label == "fail"}
 
 
@@ -77,9 +82,8 @@ def reviewed_items(
     found = {}
     for item, rows in _standing(labels, config).items():
         scorer_version = versions_of(item.session.service).get(item.criterion, "")
-        at_the_time = next((row.verdict for row in rows if row.scorer_version == scorer_version), "")
-        verdict = verdicts.get(VerdictKey(item, rows[0].revision, scorer_version), at_the_time)
-        found[item] = Reviewed(rows, verdict, revisions.get(item.session, 0))
+        given = {row.scorer_version: row.verdict for row in rows} | verdicts.get((item, rows[0].revision), {})
+        found[item] = Reviewed(rows, given.get(scorer_version, ""), given, revisions.get(item.session, 0))
     return found
 
 

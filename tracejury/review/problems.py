@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
-from alerts.notify.wording import as_sentence, event_text
+from alerts.notify.wording import as_sentence, event_text, short_version
 from alerts.stats.rates import is_resolved
 from scorers.causes import Cause, module_of
 from tracejury.config import Config
@@ -18,21 +18,21 @@ from tracejury.store.filters import Period
 from tracejury.store.problems import (
     BAD_VALUE,
     BUCKET_SECONDS,
-    ExampleSession,
+    ChanceKind,
     ProblemState,
     Scorers,
+    Sightings,
     Suggestion,
-    callers_by_bucket,
-    decided_by_bucket,
-    failure_groups,
+    chances_by_bucket,
     sessions_by_bucket,
+    sightings,
 )
 from tracejury.store.signals import offline_scores
 
 _TREND_POINTS = 24
 _EXAMPLES = 3
 _JUDGE_HOW_A_CALL_WENT = ("tool_error", "valid_arguments", "tool_order", "argument", "each_call")
-_SHORT_VERSION = 20
+_STATUS_WINDOW = 7 * 86400
 
 
 class Problem(BaseModel):
@@ -74,45 +74,70 @@ class Problem(BaseModel):
         two_digits = float(f"{self.sessions:.2g}")
         count = f"{self.seen:,}" if self.seen == self.sessions else f"about {two_digits:,.0f}"
         noun = "session" if self.sessions == 1 else "sessions"
-        return f"{count} {noun}, {share:.0%} on {version[:_SHORT_VERSION]}"
+        return f"{count} {noun}, {share:.0%} on {short_version(version)}"
 
 
-@dataclass(slots=True)
-class _Sightings:
-    """The occurrences of one cause. `by_version` and `by_bucket` are weighted by inverse inclusion probability."""
-
-    seen: int = 0
-    by_version: Counter[str] = field(default_factory=Counter)
-    by_bucket: Counter[int] = field(default_factory=Counter)
-    # By bucket, including sessions where another cause is blamed.
-    occurrences: Counter[int] = field(default_factory=Counter)
-    times: list[float] = field(default_factory=list)
-    rationales: set[str] = field(default_factory=set)
-    examples: list[ExampleSession] = field(default_factory=list)
-    offline: dict[str, int] = field(default_factory=dict)
+_ONLY_OFFLINE = Sightings(0, 0, Counter(), Counter(), Counter(), None, None, [], [])
 
 
 def find_problems(store: Store, config: Config, scorers: Scorers, period: Period) -> list[Problem]:
-    """Return the period's problems, largest first, with causes before outcomes, and closed and ignored ones last."""
+    """Return the period's problems: live ones first, P0s and causes before outcomes, then by earliest cause."""
+    week = replace(period, since=max(0, period.until - _STATUS_WINDOW))
+    found = sightings(store, period, scorers, min(period.since, week.since))
+    offline: dict[Cause, dict[str, int]] = defaultdict(dict)
+    for score in offline_scores(store).get(period.service, ()):
+        for code, subject, runs in score.causes:
+            offline[Cause(score.criterion, code, subject)][score.version] = runs
     traffic = sessions_by_bucket(store, period)
-    decided = decided_by_bucket(store, period, scorers)
     states = {state.id: state for state in objects.every(store, ProblemState, *period.deployment)}
+
+    # Status rests on the last week whatever the period, unless the problem has no case in that week.
+    recent = {cause: own.cases for cause, own in found.items() if max(own.cases) * BUCKET_SECONDS >= week.since}
+    older = {cause: own.cases for cause, own in found.items() if cause not in recent}
+    resolved = _resolved(store, config, scorers, week, recent) | _resolved(store, config, scorers, period, older)
+
     problems = []
-    sightings = _sightings_by_cause(store, config, scorers, period)
-    about_calls = {item.name for item in config.rubric if item.rule and item.rule.name in _JUDGE_HOW_A_CALL_WENT}
-    of_a_tool = {cause for cause in sightings if cause.criterion in about_calls}
-    callers = callers_by_bucket(store, period, {cause.subject for cause in of_a_tool})
-    for cause, found in sightings.items():
-        problem = _problem(cause, found, traffic, states.get(cause.id) or ProblemState(id=cause.id), config)
-        # Only a session that passed shows that the problem has gone. One that awaits its judge does not.
-        chances = [decided.get((cause.criterion, bucket), 0) for bucket in traffic]
-        if cause in of_a_tool:  # Nor does one that never called the tool.
-            chances = [callers.get((cause.subject, bucket), 0) for bucket in traffic]
-        problem.has_ceased = is_resolved([found.occurrences[bucket] for bucket in traffic], chances)
+    for cause in found | offline:
+        noted = states.get(cause.id) or ProblemState(id=cause.id)
+        problem = _problem(cause, found.get(cause, _ONLY_OFFLINE), offline.get(cause, {}), traffic, noted, config)
+        problem.has_ceased = cause in resolved
         if problem.has_ceased and problem.state == "open":
             problem.state = "closed"
         problems.append(problem)
-    return sorted(problems, key=_rank)
+    titles = Counter(problem.title for problem in problems)
+    for problem in problems:
+        if titles[problem.title] > 1:
+            problem.title += f" ({problem.criterion})"
+    return sorted(problems, key=lambda problem: _rank(problem, found.get(problem.cause, _ONLY_OFFLINE).earliest))
+
+
+def _resolved(
+    store: Store, config: Config, scorers: Scorers, period: Period, cases: dict[Cause, Counter[int]]
+) -> set[Cause]:
+    """Return the causes that have stopped.
+
+    Only a session that passed shows that. One that awaits its judge does not, nor one that never called the tool.
+    """
+    criteria = {criterion.name: criterion for criterion in config.rubric}
+    by_kind: dict[ChanceKind, dict[Cause, str]] = defaultdict(dict)
+    for cause in cases:
+        criterion = criteria.get(cause.criterion)
+        if max(cases[cause]) >= period.until // BUCKET_SECONDS:
+            continue
+        if cause.code == BAD_VALUE or not criterion:
+            by_kind["signal"][cause] = cause.criterion
+        elif criterion.rule and criterion.rule.name in _JUDGE_HOW_A_CALL_WENT:
+            by_kind["tool"][cause] = cause.subject
+        else:
+            by_kind["rule" if criterion.rule else "judge"][cause] = cause.criterion
+    resolved = set()
+    for kind, names in by_kind.items():
+        chances = chances_by_bucket(store, period, scorers, kind, list(set(names.values())))
+        for cause, name in names.items():
+            buckets = sorted(at for at in {*chances[name], *cases[cause]} if at >= period.since // BUCKET_SECONDS)
+            if is_resolved([cases[cause][at] for at in buckets], [chances[name][at] for at in buckets]):
+                resolved.add(cause)
+    return resolved
 
 
 def action_item(problem: Problem, period: Period, url: str) -> dict[str, Any]:
@@ -135,28 +160,9 @@ def action_item(problem: Problem, period: Period, url: str) -> dict[str, Any]:
     }
 
 
-def _sightings_by_cause(store: Store, config: Config, scorers: Scorers, period: Period) -> dict[Cause, _Sightings]:
-    judged = {criterion.name for criterion in config.rubric if criterion.judge}
-    found: dict[Cause, _Sightings] = defaultdict(_Sightings)
-    for group in failure_groups(store, period, scorers):
-        # A judge's failure is seen only in picked sessions, and so is weighted.
-        stands_for = group.weight if group.cause.criterion in judged else group.sessions
-        sightings = found[group.cause]
-        sightings.seen += group.sessions
-        sightings.by_version[group.version] += stands_for  # type: ignore[assignment]
-        sightings.by_bucket[group.bucket] += stands_for  # type: ignore[assignment]
-        sightings.times += [group.first_at, group.last_at]
-        sightings.rationales.update(group.rationales)
-        sightings.examples += group.examples
-        for cause in group.causes:
-            found[cause].occurrences[group.bucket] += group.sessions
-    for score in offline_scores(store).get(period.service, ()):
-        for code, subject, runs in score.causes:
-            found[Cause(score.criterion, code, subject)].offline[score.version] = runs
-    return {cause: sightings for cause, sightings in found.items() if sightings.seen or sightings.offline}
-
-
-def _problem(cause: Cause, found: _Sightings, traffic: dict[int, int], noted: ProblemState, config: Config) -> Problem:
+def _problem(
+    cause: Cause, found: Sightings, offline: dict[str, int], traffic: Counter[int], noted: ProblemState, config: Config
+) -> Problem:
     sessions = found.by_bucket.total()
     priorities = {criterion.name: criterion.priority for criterion in config.rubric}
     module, owner = module_of(cause, config.modules, config.rubric)
@@ -173,42 +179,46 @@ def _problem(cause: Cause, found: _Sightings, traffic: dict[int, int], noted: Pr
         suggestion=noted.suggestion,
         sessions=sessions,
         seen=found.seen,
-        share=sessions / max(1, sum(traffic.values())),
+        share=min(1.0, sessions / max(1, traffic.total())),
         versions={version: count / sessions for version, count in found.by_version.most_common()},
-        offline=found.offline,
-        first_seen=min(found.times, default=None),
-        last_seen=max(found.times, default=None),
+        offline=offline,
+        first_seen=found.first,
+        last_seen=found.last,
         trend=list(trend.values()),
         trend_times=list(trend),
-        examples=[example.id for example in sorted(found.examples)[:_EXAMPLES]],
+        examples=found.examples[:_EXAMPLES],
     )
 
 
-def _rank(problem: Problem) -> tuple[bool, bool, float, int, str]:
+def _rank(problem: Problem, as_the_earliest: float) -> tuple[bool, bool, bool, float, float, int, str]:
     return (
         problem.state in ("closed", "ignored"),
         problem.is_outcome,
+        not (problem.priority == "P0" and problem.seen),
+        -as_the_earliest,
         -problem.sessions,
         -sum(problem.offline.values()),
         problem.id,
     )
 
 
-def _trend(cases: Counter[int], traffic: dict[int, int]) -> dict[float, float]:
-    buckets = list(traffic)
+def _trend(cases: Counter[int], traffic: Counter[int]) -> dict[float, float]:
+    buckets = sorted({*traffic, *cases})
     width = max(1, len(buckets) // _TREND_POINTS)
     rates = {}
     for start in range(0, len(buckets), width):
         stretch = buckets[start : start + width]
         middle = (stretch[0] + stretch[-1] + 1) / 2 * BUCKET_SECONDS
-        rates[middle] = sum(cases[bucket] for bucket in stretch) / sum(traffic[bucket] for bucket in stretch)
+        failed = sum(cases[bucket] for bucket in stretch)
+        rates[middle] = failed and failed / max(failed, sum(traffic[bucket] for bucket in stretch))
     return rates
 
 
-def _title(cause: Cause, rationales: set[str]) -> str:
+def _title(cause: Cause, said: list[str]) -> str:
     """Return a problem's title: the rule's rationale if all cases share it, and else the criterion and code."""
     if cause.code == BAD_VALUE:
         return as_sentence(event_text(cause.criterion, "signal"), cause.criterion)
+    rationales = {re.sub(r"urn \d+", "urn 0", rationale) for rationale in said}
     if len(rationales) == 1 and (rationale := min(rationales)):
         return re.sub(" (?:in|of) turn 0", "", rationale.replace("Turn 0", "A turn")).rstrip(".")
     title = f"{cause.criterion} fails at {cause.subject}" if cause.subject else f"{cause.criterion} fails"

@@ -28,7 +28,7 @@ class QueueItem:
 
 def queued_items(
     store: Store, config: Config, scorer_versions: Mapping[str, str], period: Period, now: float
-) -> list[QueueItem]:
+) -> list[ReviewCandidate]:
     """Return the queue, round-robin over its sources. The audit has first claim on an item, so that it stays random."""
     releases = objects.every(store, Release, *period.deployment)
     first_seen = [release.first_seen for release in releases if release.first_seen]
@@ -46,22 +46,26 @@ def queued_items(
     by_source["audit"] = _audit_in_order(by_source["audit"])
 
     claimed = set()
-    lines: dict[str, list[QueueItem]] = {source: [] for source in SOURCES}
+    lines: dict[str, list[ReviewCandidate]] = {source: [] for source in SOURCES}
     for candidate in itertools.chain.from_iterable(by_source.values()):
         verdict = candidate.session_id, candidate.criterion
         if verdict not in claimed:
             claimed.add(verdict)
-            lines[candidate.source].append(QueueItem(*verdict, candidate.source))
+            lines[candidate.source].append(candidate)
     in_turns = itertools.chain.from_iterable(itertools.zip_longest(*lines.values()))
     return [item for item in in_turns if item]
 
 
-def unlabelled(items: list[QueueItem], reviewed: ReviewedItems, period: Period) -> list[QueueItem]:
-    """Return the items with no current label. A new wording or a new revision brings an item back."""
+def unlabelled(items: list[ReviewCandidate], reviewed: ReviewedItems, period: Period) -> list[ReviewCandidate]:
+    """Return the items with no current label. A new wording or a new revision brings an item back.
 
-    def is_labelled(item: QueueItem) -> bool:
+    The audit asks again about an item that was labelled for another reason. Skipping it would leave the audit with the
+    sessions that nobody had thought worth a look.
+    """
+
+    def is_labelled(item: ReviewCandidate) -> bool:
         found = reviewed.get(LabelledItem(SessionKey(*period.deployment, item.session_id), item.criterion))
-        return found is not None and not found.is_outgrown
+        return found is not None and not found.is_outgrown and (item.source != "audit" or found.drawn is not None)
 
     return [item for item in items if not is_labelled(item)]
 

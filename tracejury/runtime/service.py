@@ -28,6 +28,7 @@ from tracejury.monitor.alert.outbox import Outbox
 from tracejury.monitor.coverage import GapWarnings
 from tracejury.monitor.evaluation import Monitor
 from tracejury.profiles import Profile, Profiles
+from tracejury.review.calibration import calibrate_from_review
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.runtime.intake import Intake
@@ -186,9 +187,13 @@ class Service(Intake):
         self._wait_for_the_judge()
         if "monitor" in self.roles:
             self.topics.step(is_flush=True)
+            self.calibrate()
             self.monitor.evaluate(flush=True)
             self.health.step()
             self.deliver_alerts()
+
+    def calibrate(self) -> None:
+        calibrate_from_review(self.store, self.profiles, self.clock())
 
     def deliver_alerts(self) -> None:
         with ThreadPoolExecutor(len(self.outboxes) or 1) as pool:
@@ -267,6 +272,7 @@ class Service(Intake):
         start("monitor", self.monitor.step, pause=min(2, self.config.monitor.every), timeout=900)
         start("watch for P0 failures", self.monitor.evaluate_urgent, pause=1, timeout=300)
         start("health check", self.health.step, pause=REPORT_EVERY)
+        start("calibration", self.calibrate, pause=60)
         start("coverage check", self._gap_warnings.log_new, pause=60)
         start("erasure check", self._finish_erasures, pause=300)
         start("topic upkeep", self.topics.step, pause=self.config.monitor.every, timeout=900)

@@ -59,6 +59,7 @@ class JudgementRow:
     step: str
     failed_steps: list[str]
     position: int
+    turn: int
     subject: str
     rationale: str
     evidence: str

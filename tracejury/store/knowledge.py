@@ -1,6 +1,6 @@
 """Failure counts by retrieved document, from the verdicts and signals of the sessions that retrieved it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from alerts.config import SignalConfig
@@ -36,6 +36,7 @@ _CELLS = f"""
         arrayMap(name -> (name, true, {is_bad("name", "known[name]")}, 1.0),
             arrayIntersect(mapKeys(known), {{signals:Array(String)}}))) AS outcome
     ARRAY JOIN arrayPushBack(documents, '{ANY_DOCUMENT}') AS document
+    WHERE NOT arrayExists(named -> named.1 = metric AND has(documents, named.2), {{named:Array(Tuple(String, String))}})
     GROUP BY document, metric, is_signal, breadth
     QUALIFY sum(sessions) OVER (PARTITION BY document, metric, is_signal) >= {LEAST_SESSIONS}"""
 
@@ -56,7 +57,14 @@ class DocumentCell:
 
 
 def document_cells(
-    store: Store, period: Period, scorer_versions: Mapping[str, str], signals: Mapping[str, SignalConfig]
+    store: Store,
+    period: Period,
+    scorer_versions: Mapping[str, str],
+    signals: Mapping[str, SignalConfig],
+    named: Sequence[tuple[str, str]],
 ) -> list[DocumentCell]:
-    parameters = asdict(period) | current_scorers(scorer_versions) | bad_ranges(signals)
+    """Return the cells. `named` pairs a metric with a document whose sessions are left out of that metric's."""
+    parameters = asdict(period) | current_scorers(scorer_versions) | bad_ranges(signals) | {"named": named}
+    if not store.value(f"SELECT 1 FROM session_rows WHERE {IN_PERIOD} AND notEmpty(documents) LIMIT 1", **parameters):
+        return []
     return store.rows_as(DocumentCell, _CELLS, **parameters)

@@ -1,11 +1,13 @@
 """Reviewers' labels, and the current verdicts and revisions of the labelled sessions."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
 from ingest.model import SessionKey
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
+from tracejury.store.filters import IN_DEPLOYMENT
+from tracejury.store.review_queue import LOT
 
 _LABELLED = (
     "(SELECT service, environment, started_at, session_id FROM label_rows WHERE {service:String} IN ('', service))"
@@ -26,12 +28,6 @@ _TRANSCRIPTS = f"""SELECT service, environment, session_id, max(revision) AS lat
 class LabelledItem(NamedTuple):
     session: SessionKey
     criterion: str
-
-
-class VerdictKey(NamedTuple):
-    item: LabelledItem
-    revision: int
-    scorer_version: str
 
 
 @dataclass(slots=True)
@@ -57,21 +53,41 @@ class LabelRow:
         return LabelledItem(SessionKey(self.service, self.environment, self.session_id), self.criterion)
 
 
+@dataclass(slots=True)
+class _KeyedLabel(LabelRow):
+    question: str
+
+
 def write_label(store: Store, label: LabelRow) -> None:
-    insert_unless_erased(store, "label_rows", [label])
+    """Store a label. It replaces only its reviewer's label for the same wording and revision."""
+    insert_unless_erased(
+        store, "label_rows", [_KeyedLabel(**asdict(label), question=f"{label.rubric_version} {label.revision}")]
+    )
+
+
+def delete_labels(store: Store, item: LabelledItem, reviewer: str) -> None:
+    """Delete a reviewer's labels of an item."""
+    theirs = f"""{IN_DEPLOYMENT} AND session_id = {{id:String}} AND criterion = {{criterion:String}}
+        AND reviewer = {{reviewer:String}}"""
+    sql = f"ALTER TABLE label_rows DELETE WHERE {theirs} SETTINGS mutations_sync = 1"
+    store.command(sql, **item.session._asdict(), criterion=item.criterion, reviewer=reviewer)
 
 
 def stored_labels(store: Store, service: str = "") -> list[LabelRow]:
     """Return the labels of one service or of all, oldest first."""
-    source = "label_rows FINAL WHERE {service:String} IN ('', service) ORDER BY labelled_at, session_id, reviewer"
+    # A label from before format 13 has another key than its correction.
+    source = """(SELECT * FROM label_rows FINAL WHERE {service:String} IN ('', service) ORDER BY labelled_at DESC
+        LIMIT 1 BY service, environment, session_id, criterion, reviewer, rubric_version, revision)
+        ORDER BY labelled_at, session_id, reviewer"""
     return store.select(LabelRow, source, service=service)
 
 
-def verdicts_of_the_labelled(store: Store, service: str) -> dict[VerdictKey, str]:
-    found = {}
+def verdicts_of_the_labelled(store: Store, service: str) -> dict[tuple[LabelledItem, int], dict[str, str]]:
+    """Return, by item and revision, the status that each scorer version gave it."""
+    found: dict[tuple[LabelledItem, int], dict[str, str]] = {}
     for row in store.rows(_VERDICTS, service=service):
         item = LabelledItem(SessionKey(row["service"], row["environment"], row["session_id"]), row["criterion"])
-        found[VerdictKey(item, row["revision"], row["scorer_version"])] = row["status"]
+        found.setdefault((item, row["revision"]), {})[row["scorer_version"]] = row["status"]
     return found
 
 
@@ -79,3 +95,10 @@ def revisions_of_the_labelled(store: Store, service: str, now: float) -> dict[Se
     """Return the latest revision of each labelled session that still has its text."""
     rows = store.rows(_TRANSCRIPTS, service=service, now=int(now))
     return {SessionKey(row["service"], row["environment"], row["session_id"]): row["latest"] for row in rows}
+
+
+def audit_lots(store: Store, service: str) -> dict[tuple[str, str], int]:
+    """Return each audited item's place in the audit's random order, by session id and criterion."""
+    sql = f"""SELECT DISTINCT session_id AS id, criterion, {LOT} AS lot FROM label_rows
+        WHERE service = {{service:String}} AND source = 'audit'"""
+    return {(row["id"], row["criterion"]): row["lot"] for row in store.rows(sql, service=service)}

@@ -1,8 +1,9 @@
-"""Queries for the problem list, which groups failed sessions by cause, and each problem's triage state."""
+"""Queries for the problem list, which groups failures by cause, and each problem's triage state."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -14,47 +15,74 @@ from tracejury.store.connection import Store
 from tracejury.store.filters import (
     BY_CURRENT_SCORER,
     IN_DEPLOYMENT,
-    IN_PERIOD,
     IN_SUBSET,
     Period,
     bad_ranges,
     current_scorers,
     is_bad,
 )
-from tracejury.store.signals import KNOWN_SIGNALS, MEASURED, POSTED
+from tracejury.store.signals import WITH_SIGNALS, signal_value
 
 BAD_VALUE = "bad_value"  # The issue code of a signal's failure.
+BUCKET_SECONDS = 600
 
-_FAILURE = "Tuple(position UInt32, criterion String, code String, subject String, rationale String)"
-# Each session with its failed criteria (`failures`) and the signals that have a bad value (`bad_signals`).
-# `blamed` is the failure that stands for the session. Its criterion is empty if the config has none of them.
-# A judge's rationale may quote the session, so it is left out.
-SESSION_FAILURES = f"""
-    SELECT *, CAST(arraySort(arrayConcat(ruled, judged)), 'Array({_FAILURE})') AS failures,
-        arraySort(failure -> ({{ranks:Array(UInt8)}}[indexOf({{ranked:Array(String)}}, failure.criterion)], failure),
-            arrayFilter(failure -> has({{ranked:Array(String)}}, failure.criterion), failures))[1] AS blamed,
-        {KNOWN_SIGNALS} AS known,
-        arrayFilter(name -> {is_bad("name", "known[name]")}, arrayIntersect(mapKeys(known), {{signals:Array(String)}}))
-            AS bad_signals,
-        arrayIntersect(bad_signals, {{outcomes:Array(String)}}) AS bad_outcomes,
-        notEmpty(failures) OR notEmpty(bad_outcomes) AS has_failed
-    FROM (
-        SELECT id, revision, version, user_id, topic, topic_set, started_at, probability, picked, has_text, cost,
-            mapUpdate(CAST(signals, 'Map(String, Float64)'), {MEASURED}) AS signals,
-            arrayFilter((failure, status) -> status = 'fail',
-                CAST(arrayZip(rules.position, rules.criterion, rules.code, rules.subject, rules.rationale),
-                    'Array(Tuple(UInt32, String, String, String, String))'),
-                rules.status) AS ruled
-        FROM sessions WHERE {IN_PERIOD} AND {IN_SUBSET}) AS own
-    LEFT JOIN (
-        SELECT session_id AS id, revision,
-            groupArray((position, toString(criterion), toString(code), toString(subject), '')) AS judged
-        FROM judgement_rows FINAL WHERE {IN_PERIOD} AND status = 'fail' AND {BY_CURRENT_SCORER}
-        GROUP BY ALL) AS judgements USING (id, revision)
-    LEFT JOIN ({POSTED}) AS posted USING (id)"""
-# A bad outcome is a problem of its own, whichever step is blamed in its session.
-COUNTED_CAUSES = f"""arrayConcat(if(blamed.criterion = '', [], [[blamed.criterion, blamed.code, blamed.subject]]),
-    arrayMap(name -> [name, '{BAD_VALUE}', ''], bad_outcomes))"""
+# A session that began before the period may have failed in it.
+_SESSIONS = f"""{IN_DEPLOYMENT} AND {IN_SUBSET} AND NOT removed AND ended_at >= {{since:UInt32}}
+    AND started_at <= {{until:UInt32}}"""
+_RANK = "{ranks:Array(UInt8)}[indexOf({ranked:Array(String)}, [CRITERION])]"
+_RULED = f"""arraySort(cause -> ({_RANK.replace("[CRITERION]", "cause.criterion")}, cause.position),
+    arrayFilter(cause -> has({{ranked:Array(String)}}, cause.criterion), causes))"""
+_RULE_FAILURES = f"""
+    SELECT id, has_text, cause.criterion AS criterion, cause.code AS code, cause.subject AS subject,
+        cause.rationale AS rationale, cause.version AS failed_on, cause.start AS start, 1.0 AS weight, is_earliest
+    FROM (SELECT id, has_text, {_RULED} AS ruled FROM session_rows FINAL WHERE {_SESSIONS} AND notEmpty(causes))
+    ARRAY JOIN ruled AS cause, arrayMap(place -> place = 1, arrayEnumerate(ruled)) AS is_earliest"""
+# A judge's rationale may quote the session, so it is left out. Its failure is seen only in picks, and so is weighted.
+_JUDGE_FAILURES = f"""
+    SELECT id, has_text, criterion, code, subject, '' AS rationale,
+        turn_versions[if(turn = 0, length(turn_versions), turn) AS failed_turn] AS failed_on,
+        greatest(toFloat64(started_at), arrayFirst(visit -> has(visit.turns, failed_turn), exposures).start) AS start,
+        1 / probability AS weight, empty(causes) AS is_earliest
+    FROM (SELECT id, revision, has_text, started_at, turn_versions, exposures, probability, causes
+        FROM session_rows FINAL WHERE {_SESSIONS} AND picked) AS picks
+    JOIN (SELECT session_id AS id, revision, criterion, code, subject, turn FROM judgement_rows FINAL
+        WHERE {IN_DEPLOYMENT} AND status = 'fail' AND {BY_CURRENT_SCORER}) AS failed USING (id, revision)"""
+_OUTCOMES = f"""({WITH_SIGNALS.replace("[SESSIONS]", _SESSIONS)}) ARRAY JOIN {{signals:Array(String)}} AS name
+    WHERE ({signal_value("name")} AS value) IS NOT NULL"""
+_BAD_OUTCOMES = f"""
+    SELECT id, has_text, name AS criterion, '{BAD_VALUE}' AS code, '' AS subject, '' AS rationale,
+        version AS failed_on, toFloat64(started_at) AS start, 1.0 AS weight, true AS is_earliest
+    FROM {_OUTCOMES} AND {is_bad("name", "value")}"""
+# A row for each failure of a rule or a judge, and for each bad value of the `signals`.
+FAILURES = {"rule": _RULE_FAILURES, "judge": _JUDGE_FAILURES, "signal": _BAD_OUTCOMES}
+
+_BUCKET = f"intDiv(toUInt32([TIME]), {BUCKET_SECONDS})"
+_SIGHTINGS = f"""
+    WITH start >= {{shown_since:UInt32}} AS is_shown, [toUInt32({_BUCKET.replace("[TIME]", "start")})] AS bucket
+    SELECT criterion, code, subject, countIf(is_shown) AS seen, sumIf(weight, is_shown AND is_earliest) AS earliest,
+        sumMapIf([toString(failed_on)], [weight], is_shown) AS by_version, sumMap(bucket, [1]) AS cases,
+        sumMapIf(bucket, [weight], is_shown) AS by_bucket,
+        minIf(start, is_shown) AS first, maxIf(start, is_shown) AS last,
+        groupUniqArray(500)(toString(rationale)) AS rationales,
+        arrayDistinct(groupArraySortedIf(9)((NOT has_text, -start, id), is_shown).3) AS examples
+    FROM ([FAILURES]) WHERE start >= {{since:UInt32}} GROUP BY criterion, code, subject HAVING seen > 0"""
+
+_STARTED = f"{_BUCKET.replace('[TIME]', 'started_at')} AS bucket"
+_TRAFFIC = f"""SELECT {_STARTED}, count() AS total FROM session_rows FINAL
+    WHERE {_SESSIONS} AND started_at >= {{since:UInt32}} GROUP BY bucket"""
+# Each gives the sessions that could have shown a failure, by the `names` of criteria, tools or signals.
+_CHANCES = {
+    "rule": f"""SELECT name, {_STARTED}, count() AS total FROM session_rows FINAL
+        ARRAY JOIN arrayFilter((name, status) -> status IN ('pass', 'fail') AND name IN {{names:Array(String)}},
+            rules.criterion, rules.status) AS name WHERE {_SESSIONS} GROUP BY ALL""",
+    "tool": f"""SELECT name, {_STARTED}, count() AS total FROM session_rows FINAL ARRAY JOIN tools AS name
+        WHERE {_SESSIONS} AND name IN {{names:Array(String)}} GROUP BY ALL""",
+    "judge": f"""SELECT criterion AS name, {_STARTED}, count() AS total FROM judgement_rows FINAL
+        WHERE {IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND status IN ('pass', 'fail') AND {BY_CURRENT_SCORER}
+            AND session_id IN (SELECT id FROM session_rows WHERE {_SESSIONS} AND picked) GROUP BY ALL""",
+    "signal": f"SELECT name, {_STARTED}, count() AS total FROM {_OUTCOMES} GROUP BY ALL",
+}
+ChanceKind = Literal["rule", "tool", "judge", "signal"]
 
 
 @dataclass(slots=True, frozen=True)
@@ -62,56 +90,31 @@ class Scorers:
     """What counts as a failure in one service."""
 
     versions: Mapping[str, str]  # By criterion: the scorer version whose verdicts count.
-    ranks: Mapping[str, int]  # By criterion: the rank that decides which failure is blamed.
+    ranks: Mapping[str, int]  # By criterion: the rank that decides which of a session's failures is the earliest.
     signals: Mapping[str, SignalConfig]
     outcomes: Sequence[str]  # The signals whose bad value makes a session a failed one.
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self, signal: str = "") -> dict[str, Any]:
+        """Return the parameters of `FAILURES`, whose signals are the one that is named, or else the outcomes."""
         ranks = {"ranked": list(self.ranks), "ranks": list(self.ranks.values())}
-        return current_scorers(self.versions) | ranks | bad_ranges(self.signals) | {"outcomes": list(self.outcomes)}
-
-
-BUCKET_SECONDS = 600
-_BUCKET = f"intDiv(toUnixTimestamp(started_at), {BUCKET_SECONDS})"
-
-_FAILURE_GROUPS = f"""
-    SELECT cause, if(cause[2] = '{BAD_VALUE}', [cause],
-            arrayMap(failure -> [failure.criterion, failure.code, failure.subject], failures)) AS causes,
-        version, {_BUCKET} AS bucket, count() AS sessions, sum(1 / probability) AS weight,
-        min(started_at) AS first_at, max(started_at) AS last_at,
-        groupUniqArray(2)(if(cause[2] = '{BAD_VALUE}', '', replaceRegexpAll(blamed.rationale, 'urn [0-9]+', 'urn 0'))
-            ) AS rationales,
-        groupArraySorted(3)((NOT has_text, -toInt64(toUnixTimestamp(started_at)), id)) AS examples
-    FROM ({SESSION_FAILURES}) ARRAY JOIN {COUNTED_CAUSES} AS cause GROUP BY cause, causes, version, bucket"""
-_DECIDED = f"""
-    SELECT metric, intDiv(toUnixTimestamp(time), {BUCKET_SECONDS}) AS bucket, sum(scored) AS total FROM rates
-    WHERE {IN_DEPLOYMENT} AND time BETWEEN greatest({{since:UInt32}}, 60) - 60 AND {{until:UInt32}}
-        AND {IN_SUBSET} AND (family != 'judge' OR has({{current_scorers:Array(String)}}, metric || scorer_version))
-    GROUP BY metric, bucket"""
-
-
-class ExampleSession(NamedTuple):
-    """An example of a problem. Those with a transcript sort first, and then the newest."""
-
-    lacks_text: bool
-    negated_start: int
-    id: str
+        wanted = [signal] if signal in self.signals else self.outcomes
+        signals = {name: self.signals[name] for name in wanted if name in self.signals}
+        return current_scorers(self.versions) | ranks | bad_ranges(signals)
 
 
 @dataclass(slots=True, frozen=True)
-class FailureGroup:
-    """The sessions of one version and one time bucket that had the same failures in the same order."""
+class Sightings:
+    """The failures of one cause in a period. A session counts once for each exposure in which it failed."""
 
-    cause: Cause  # The blamed one of `causes`.
-    causes: list[Cause]
-    version: str
-    bucket: int
-    sessions: int
-    weight: float  # Sum of inverse inclusion probabilities, for failures that only a judge finds.
-    first_at: float
-    last_at: float
-    rationales: list[str]  # Up to two distinct rationales of the rule, with turn numbers set to 0.
-    examples: list[ExampleSession]
+    seen: int
+    earliest: float  # Those that had no earlier cause. Like the next two, weighted by inverse inclusion probability.
+    by_version: Counter[str]
+    by_bucket: Counter[int]
+    cases: Counter[int]  # By time bucket, and from `since` on.
+    first: float | None
+    last: float | None
+    rationales: list[str]
+    examples: list[str]  # Session ids: those with a transcript first, and then the newest.
 
 
 class Suggestion(BaseModel):
@@ -128,34 +131,29 @@ class ProblemState(StoredObject):
     suggestion: Suggestion | None = None
 
 
-def failure_groups(store: Store, period: Period, scorers: Scorers) -> list[FailureGroup]:
-    groups = []
-    for row in store.rows(_FAILURE_GROUPS, **asdict(period), **scorers.parameters()):
-        row["cause"] = Cause(*row["cause"])
-        row["causes"] = [Cause(*cause) for cause in row["causes"]]
-        row["examples"] = [ExampleSession(*example) for example in row["examples"]]
-        groups.append(FailureGroup(**row))
-    return groups
+def sightings(store: Store, period: Period, scorers: Scorers, since: int) -> dict[Cause, Sightings]:
+    """Return the sightings of each cause that has any in the period. `since` may be before the period."""
+    parameters = asdict(period) | scorers.parameters() | {"since": since, "shown_since": period.since}
+    found = {}
+    for failures in FAILURES.values():
+        for row in store.rows(_SIGHTINGS.replace("[FAILURES]", failures), **parameters):
+            cause = Cause(row.pop("criterion"), row.pop("code"), row.pop("subject"))
+            for name in ("by_version", "by_bucket", "cases"):
+                row[name] = Counter(dict(zip(*row[name], strict=True)))
+            found[cause] = Sightings(**row)
+    return found
 
 
-def sessions_by_bucket(store: Store, period: Period) -> dict[int, int]:
-    """Return the session count of each non-empty time bucket, earliest first."""
-    sql = (
-        f"SELECT {_BUCKET} AS bucket, count() AS total FROM sessions WHERE {IN_PERIOD} AND {IN_SUBSET}"
-        " GROUP BY bucket ORDER BY bucket"
-    )
-    return {row["bucket"]: row["total"] for row in store.rows(sql, **asdict(period))}
+def sessions_by_bucket(store: Store, period: Period) -> Counter[int]:
+    return Counter(dict(zip(*store.columns(_TRAFFIC, **asdict(period)).values(), strict=True)))
 
 
-def callers_by_bucket(store: Store, period: Period, tools: Collection[str]) -> dict[tuple[str, int], int]:
-    """Return how many sessions called each tool, by tool and time bucket."""
-    sql = f"""SELECT tool, {_BUCKET} AS bucket, count() AS total FROM sessions ARRAY JOIN tools AS tool
-        WHERE {IN_PERIOD} AND {IN_SUBSET} AND tool IN {{tools:Array(String)}} GROUP BY tool, bucket"""
-    rows = store.rows(sql, **asdict(period), tools=list(tools)) if tools else []
-    return {(row["tool"], row["bucket"]): row["total"] for row in rows}
-
-
-def decided_by_bucket(store: Store, period: Period, scorers: Scorers) -> dict[tuple[str, int], int]:
-    """Return how many sessions passed or failed, by criterion and time bucket."""
-    rows = store.rows(_DECIDED, **asdict(period), **scorers.parameters())
-    return {(row["metric"], row["bucket"]): row["total"] for row in rows}
+def chances_by_bucket(
+    store: Store, period: Period, scorers: Scorers, kind: ChanceKind, names: list[str]
+) -> dict[str, Counter[int]]:
+    """Return, by name and time bucket, the sessions that a criterion decided, that called a tool or had a signal."""
+    found: dict[str, Counter[int]] = defaultdict(Counter)
+    columns = store.columns(_CHANCES[kind], **asdict(period), **scorers.parameters(), names=names)
+    for name, bucket, total in zip(*columns.values(), strict=True):
+        found[name][bucket] = total
+    return found

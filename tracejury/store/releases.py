@@ -105,6 +105,22 @@ class ReleaseReport(BaseModel):
     report: list[str] = []  # Sentences on each difference, and then on changes in behaviour.
 
 
+class PastDecision(BaseModel):
+    decision: Decision
+    held: bool = False
+    at: float
+    actor: str = ""  # Empty for the monitor's own.
+    reason: str
+
+
+class OverriddenReport(BaseModel):
+    """What the monitor had found when a person overrode it."""
+
+    at: float
+    reasons: list[str]
+    metrics: list[Comparison]
+
+
 class Release(ReleaseState, ReleaseReport, StoredObject):
     """A release's state and its report, as they are stored together."""
 
@@ -113,6 +129,8 @@ class Release(ReleaseState, ReleaseReport, StoredObject):
     service: str
     environment: str
     version: str
+    history: list[PastDecision] = []  # Oldest first.
+    overridden: OverriddenReport | None = None
 
     @property
     def key(self) -> ReleaseKey:
@@ -125,6 +143,10 @@ class Release(ReleaseState, ReleaseReport, StoredObject):
 
     def with_state(self, state: ReleaseState) -> Self:
         return self.model_copy(update={name: getattr(state, name) for name in ReleaseState.model_fields})
+
+    def with_decision_noted(self, at: float, reason: str, actor: str = "") -> Self:
+        entry = PastDecision(decision=self.decision, held=self.held, at=at, actor=actor, reason=reason)
+        return self.model_copy(update={"history": [*self.history, entry][-_MOST_STEPS:]})
 
     def with_report(self, **fields: Any) -> Self:
         assert fields.keys() <= ReleaseReport.model_fields.keys()

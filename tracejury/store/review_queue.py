@@ -8,6 +8,7 @@ from scorers.verdict import Status
 from tracejury.store.connection import Store
 from tracejury.store.filters import BY_CURRENT_SCORER, IN_PERIOD, Period, current_scorers
 
+LOT = "cityHash64(id, criterion)"  # An item's place in the audit, which is the same under every judge.
 _EACH_SOURCE = 200
 _AFTER_A_CHANGE = 10
 _LOW_CONFIDENCE = 0.7
@@ -34,7 +35,7 @@ _JUDGED = f"""
     WHERE {IN_PERIOD} AND {BY_CURRENT_SCORER} AND status != 'not_applicable'"""
 _CANDIDATES = f"""
     SELECT id AS session_id, criterion, version, status, source FROM (
-        SELECT id, criterion, version, status, started_at, cityHash64(id, criterion) AS lot,
+        SELECT id, criterion, version, status, started_at, {LOT} AS lot,
             min(probability) OVER (PARTITION BY criterion, version) / probability AS share,
             arrayFirst(time -> time <= started_at, {{changes:Array(Float64)}}) AS change,
             dense_rank() OVER (PARTITION BY version, change ORDER BY started_at, id) AS place,

@@ -13,8 +13,8 @@ import re2
 from samplers.keys import Hasher
 from scorers.causes import Cause
 from tracejury.store.connection import Store, Unlogged
-from tracejury.store.filters import IN_PERIOD, IN_SUBSET, DeploymentKey, Period
-from tracejury.store.problems import COUNTED_CAUSES, SESSION_FAILURES, Scorers
+from tracejury.store.filters import IN_DEPLOYMENT, IN_PERIOD, IN_SUBSET, DeploymentKey, Period
+from tracejury.store.problems import BAD_VALUE, FAILURES, Scorers
 from tracejury.store.topics import read_topics
 
 MOST_SEARCHED = 20_000
@@ -22,9 +22,10 @@ _SHORT_ID = re.compile("[0-9a-f]{8,31}")
 _END_OF_TIME = 2**32 - 1
 
 _HAS_ID = "hasAny(arrayConcat([id, user_id], other_user_ids, trace_ids), {ids:Array(String)})"
-_HAS_FAILED = f"""id IN (SELECT id FROM ({SESSION_FAILURES}) WHERE if({{failed:String}} = 'any', has_failed,
-    has(failures.criterion, {{failed:String}}) OR has(bad_signals, {{failed:String}})))"""
-_HAS_CAUSE = f"id IN (SELECT id FROM ({SESSION_FAILURES}) WHERE has({COUNTED_CAUSES}, {{cause:Array(String)}}))"
+_ANY_FAILURE = " UNION ALL ".join(FAILURES.values())
+_HAS_FAILED = f"id IN (SELECT id FROM ({_ANY_FAILURE}) WHERE {{failed:String}} IN ('any', criterion))"
+_HAS_CAUSE = f"""id IN (SELECT id FROM ({_ANY_FAILURE})
+    WHERE start >= {{since:UInt32}} AND [criterion, code, subject] = {{cause:Array(String)}})"""
 # The stored JSON is searched first, which is quick, and then only the fields that are the session's own.
 _HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
     WHERE {IN_PERIOD} AND match(steps, {{words:String}})
@@ -38,8 +39,9 @@ _SUMMARIES = f"""
     SELECT service, environment, id, version, segment, topic, started_at, turns, tool_calls,
         input_tokens + output_tokens AS tokens, latency, has_text, end_states, failed
     FROM (SELECT * FROM sessions WHERE {IN_PERIOD} AND id IN {{listed:Array(String)}}) AS own
-    JOIN (SELECT id, arrayConcat(failures.criterion, bad_outcomes) AS failed FROM ({SESSION_FAILURES})
-        WHERE id IN {{listed:Array(String)}}) AS found USING (id)"""
+    LEFT JOIN (SELECT id, arrayDistinct(arraySort(item -> item.1, groupArray((NOT is_earliest OR code = '{BAD_VALUE}',
+            toString(criterion)))).2) AS failed
+        FROM ({_ANY_FAILURE}) WHERE id IN {{listed:Array(String)}} GROUP BY id) AS found USING (id)"""
 
 _STORED_ID = re.compile("[0-9a-f]{32}")
 _SHOWN = 8  # Digits that find a stored id quickly, and reveal little of a raw id that looks like one.
@@ -60,6 +62,7 @@ class SessionFilter:
     with_text: bool = False
     document: str = ""
     words: str = ""
+    as_of: float = 0  # If set, only the sessions that had closed by then.
     ids: tuple[str, ...] = ()  # Stored ids of sessions, users or traces.
 
 
@@ -85,6 +88,7 @@ class SessionSummary:
 class SessionPage:
     items: list[SessionSummary]
     total: int
+    as_of: float  # For the next page's query, so that new sessions do not shift it.
 
 
 class _Match(NamedTuple):
@@ -110,16 +114,22 @@ def list_sessions(
     store: Store, periods: list[Period], wanted: SessionFilter, scorers_of: Callable[[str], Scorers], page: range
 ) -> SessionPage:
     """Return a page of the matching sessions, newest first."""
-    sql = f"""SELECT count() AS total,
+    sql = f"""SELECT count() AS total, max(created_at) AS closed_at,
             groupArraySorted({page.stop})((-toUnixTimestamp64Milli(started_at), hex(bitNot(id)), id)) AS newest
         FROM session_rows FINAL WHERE {" AND ".join(_conditions(wanted))}"""
     total = 0
+    as_of = 0.0
     matches = []
     for period in periods:
-        (found,) = store.rows(sql, **asdict(period), **_parameters(wanted), **scorers_of(period.service).parameters())
+        (found,) = store.rows(
+            sql, **asdict(period), **_parameters(wanted), **scorers_of(period.service).parameters(wanted.failed)
+        )
         total += found["total"]
+        as_of = max(as_of, found["closed_at"])
         matches += [_Match(-start, session_id, period.deployment) for start, _, session_id in found["newest"]]
-    return SessionPage(_summaries(store, sorted(matches, reverse=True)[page.start : page.stop], scorers_of), total)
+    return SessionPage(
+        _summaries(store, sorted(matches, reverse=True)[page.start : page.stop], scorers_of), total, as_of
+    )
 
 
 def _conditions(wanted: SessionFilter) -> list[str]:
@@ -127,10 +137,13 @@ def _conditions(wanted: SessionFilter) -> list[str]:
         "version = {version:String}": wanted.version,
         "has_text": wanted.with_text,
         "has(documents, {document:String})": wanted.document,
+        "created_at <= toDateTime64({as_of:Float64}, 3)": wanted.as_of,
         _HAS_FAILED: wanted.failed,
         _HAS_CAUSE: wanted.cause,
     }
-    conditions = [IN_PERIOD, IN_SUBSET, "NOT removed", *(condition for condition, value in asked.items() if value)]
+    # A problem's failure may be in a late turn of an older session.
+    when = f"{IN_DEPLOYMENT} AND ended_at >= {{since:UInt32}}" if wanted.cause else IN_PERIOD
+    conditions = [when, IN_SUBSET, "NOT removed", *(condition for condition, value in asked.items() if value)]
     if sought := [condition for condition, value in ((_HAS_ID, wanted.ids), (_HAS_WORDS, wanted.words)) if value]:
         conditions.append(f"({' OR '.join(sought)})")
     return conditions
@@ -140,6 +153,7 @@ def _parameters(wanted: SessionFilter) -> dict[str, Any]:
     return {
         "version": wanted.version,
         "failed": wanted.failed,
+        "as_of": wanted.as_of and wanted.as_of + 0.0005,
         "document": Unlogged(wanted.document),
         "cause": list(wanted.cause or ()),
         "ids": list(wanted.ids),

@@ -45,6 +45,19 @@ class FailedStepRow(NamedTuple):
     rationale: str
 
 
+class CauseRow(NamedTuple):
+    """A distinct failure of a rule in one exposure. Field order matches the column `causes`."""
+
+    criterion: str
+    code: str
+    subject: str
+    rationale: str
+    position: int  # Index of its first step in the conversation.
+    turn: int  # The latest in which it failed, whose version and start follow.
+    version: str
+    start: float
+
+
 class ModelUsageRow(NamedTuple):
     """A session's usage of one model. Field order matches the column `usage`."""
 
@@ -95,6 +108,7 @@ class SessionRow:
     linked_trace: str = ""  # Stored id of a linked trace, whose session this one would join.
     dimensions: dict[str, str] = field(default_factory=dict)  # Stratification keys besides `segment`.
     exposures: list[Exposure] = field(default_factory=list)
+    causes: list[CauseRow] = field(default_factory=list)
     turns_received: list[float] = field(default_factory=list)
     topic: str = ""  # Empty if the opening is near no topic.
     topic_set: int = 0  # `TopicSet.number`, or 0 if the opening was matched against none.
@@ -198,6 +212,7 @@ def find_sessions(store: Store, ids: Collection[str], with_linked: bool = False)
         row.rules = _typed(RuleVerdictRow, row.rules)
         row.failed_steps = _typed(FailedStepRow, row.failed_steps)
         row.exposures = _typed(Exposure, row.exposures)
+        row.causes = _typed(CauseRow, row.causes)
         row.usage = _typed(ModelUsageRow, row.usage)
     return rows
 

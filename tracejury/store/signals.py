@@ -26,6 +26,15 @@ POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS gi
     GROUP BY id"""
 KNOWN_SIGNALS = "mapUpdate(CAST(signals, 'Map(String, Float64)'), given)"
 MEASURED = "map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens))"
+# Each of the [SESSIONS], with the latest value that was posted for each of the `signals`. Ids are joined by their
+# hashes, in half the time. Read a value with `signal_value`.
+WITH_SIGNALS = """
+    SELECT * FROM (SELECT *, cityHash64(id) AS hash FROM session_rows FINAL WHERE [SESSIONS]) AS own
+    LEFT JOIN (SELECT cityHash64(session_id) AS hash,
+            maxMap([indexOf({signals:Array(String)}, name)], [(sequence, value)]) AS latest
+        FROM signal_rows WHERE service = {service:String} AND environment IN ('', {environment:String})
+            AND name IN {signals:Array(String)} AND stored_at >= greatest({since:UInt32}, 604800) - 604800
+        GROUP BY hash) AS posted USING (hash)"""
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
@@ -71,6 +80,18 @@ class OfflineScoreRow:
     total: int
     causes: list[OfflineCauseRow]
     sequence: int
+    # The other side of the same run. The total is 0 if it had none.
+    baseline_version: str = ""
+    baseline_passed: int = 0
+    baseline_total: int = 0
+
+
+def signal_value(name: str) -> str:
+    """Return SQL for a signal's value in `WITH_SIGNALS`, or NULL. A posted value replaces a derived one."""
+    place = f"indexOf(latest.1, indexOf({{signals:Array(String)}}, {name}))"
+    return f"""multiIf({place} > 0, latest.2[{place}].2, {name} = 'latency', latency,
+        {name} = 'tokens', toFloat64(input_tokens + output_tokens),
+        mapContains(signals, {name}), signals[{name}], NULL)"""
 
 
 def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineScoreRow]) -> None:
@@ -80,7 +101,7 @@ def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineSc
 
 def offline_scores(store: Store) -> dict[str, list[OfflineScoreRow]]:
     """Return all offline scores, by service."""
-    sql = "SELECT service, version, criterion, passed, total, causes, sequence FROM offline_score_rows FINAL"
+    sql = "SELECT * FROM offline_score_rows FINAL"
     scores: dict[str, list[OfflineScoreRow]] = {}
     for row in store.rows(sql):
         causes = [OfflineCauseRow(cause["code"], cause["subject"], cause["count"]) for cause in row.pop("causes")]

@@ -4,24 +4,31 @@ from dataclasses import asdict, dataclass
 
 from alerts.stats.rates import Sums
 from tracejury.store.connection import Store
-from tracejury.store.filters import Period
-from tracejury.store.problems import SESSION_FAILURES, Scorers
+from tracejury.store.filters import IN_PERIOD, IN_SUBSET, Period, is_bad
+from tracejury.store.problems import FAILURES, Scorers
+from tracejury.store.signals import WITH_SIGNALS, signal_value
 from tracejury.store.topics import SHOWN_TOPIC, Topics
 
 TREND_POINTS = 14
 
+_SESSIONS = WITH_SIGNALS.replace("[SESSIONS]", f"{IN_PERIOD} AND {IN_SUBSET} AND NOT removed")
 # A judge sees only a sample, so its verdicts have rates of their own.
-_FAILS = "toUInt8(notEmpty(ruled) OR notEmpty(bad_outcomes))"
+_FAILS = f"""toUInt8(notEmpty(causes)
+    OR arrayExists(name -> ifNull({is_bad("name", signal_value("name"))}, 0), {{signals:Array(String)}}))"""
+_COST = """if(arrayExists((cost, read, written) -> cost IS NULL AND read + written > 0,
+    usage.cost, usage.input_tokens, usage.output_tokens), NULL, arrayReduce('sum', usage.cost))"""
 _FIGURES = f"""
+    WITH {_FAILS} AS fails, {_COST} AS session_cost,
+        fails OR (picked AND id IN (SELECT id FROM ({FAILURES["judge"]}))) AS has_failed
     SELECT group, count() AS users, sum(W) AS sessions, sum(Y) AS failed, sum(W * W) AS user_ww, sum(W * Y) AS user_wy,
         sum(Y * Y) AS user_yy, sum(seen) AS failed_seen, sum(spent) AS cost, sum(with_price) AS priced,
-        sumMap(times) AS by_time, groupArraySortedArray(3)(latest) AS examples
+        sumMap(times) AS by_time, groupArraySortedArray(3)(newest) AS examples
     FROM (
-        SELECT {SHOWN_TOPIC} AS group, count() AS W, sum({_FAILS}) AS Y,
-            countIf(has_failed) AS seen, ifNull(sum(cost), 0) AS spent, count(cost) AS with_price,
+        SELECT {SHOWN_TOPIC} AS group, count() AS W, sum(fails) AS Y,
+            countIf(has_failed) AS seen, ifNull(sum(session_cost), 0) AS spent, count(session_cost) AS with_price,
             sumMap(map(intDiv(toUnixTimestamp(started_at) - {{since:UInt32}}, {{width:UInt32}}), toUInt64(1))) AS times,
-            groupArraySortedIf(1)((NOT has_failed, -toInt64(toUnixTimestamp(started_at)), id), has_text) AS latest
-        FROM ({SESSION_FAILURES}) GROUP BY group, if(user_id = '', id, user_id))
+            groupArraySortedIf(1)((NOT has_failed, -toInt64(toUnixTimestamp(started_at)), id), has_text) AS newest
+        FROM ({_SESSIONS}) GROUP BY group, if(user_id = '', id, user_id))
     GROUP BY group"""
 
 
@@ -64,7 +71,7 @@ class PeriodTotals:
 
 
 def period_totals(store: Store, period: Period, scorers: Scorers) -> PeriodTotals:
-    sql = f"""SELECT count() AS sessions, countIf(is_picked) AS picked, sum({_FAILS}) AS failed,
+    sql = f"""SELECT count() AS sessions, countIf(is_picked) AS picked, sum(fails) AS failed,
         sumOrNull(session_cost) AS cost, count(session_cost) AS priced
-        FROM (SELECT *, cost AS session_cost, picked AS is_picked FROM ({SESSION_FAILURES}))"""
+        FROM (SELECT {_COST} AS session_cost, picked AS is_picked, {_FAILS} AS fails FROM ({_SESSIONS}))"""
     return store.rows_as(PeriodTotals, sql, **asdict(period), **scorers.parameters())[0]

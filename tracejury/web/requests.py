@@ -120,3 +120,8 @@ def _guest(request: Request) -> str:
 
 
 Guest = Annotated[str, Depends(_guest)]  # A random name that the browser gives an anonymous reviewer.
+
+
+def own_address(request: Request) -> str:
+    """Return the request's path and query as they were sent, so that an encoded slash in a name stays encoded."""
+    return f"{request.scope['raw_path'].decode(errors='replace')}?{request.url.query}"

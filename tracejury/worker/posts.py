@@ -57,6 +57,8 @@ class PendingPosts:
                 causes=[OfflineCauseRow(cause.code, cause.subject, cause.count) for cause in score.causes],
                 sequence=self._sequence(time, score.criterion),
             )
+            if other := score.baseline:
+                row.baseline_version, row.baseline_passed, row.baseline_total = other.version, other.passed, other.total
             self._scores.append(row)
 
     def take_from(self, assembler: Assembler, record: Record) -> None:

@@ -28,6 +28,7 @@ from tracejury.store.sessions import (
     RuleVerdictRow,
     SessionRow,
 )
+from tracejury.worker.causes import causes_of
 from tracejury.worker.exposures import exposures_of, merge_signals
 from tracejury.worker.join import JoinedSession, assemble
 
@@ -50,24 +51,28 @@ class SessionScorer:
     def score(self, joined: JoinedSession) -> tuple[SessionRow, list[Verdict]]:
         """Return the session's row and its rule verdicts. The verdicts may quote raw text, and the row does not."""
         verdicts = self._rubric.score(joined.session, joined.earlier_verdicts, joined.new_turns_are_complete)
-        row = self._row(joined, verdicts, self._names.cleaner(self._masker.get()))
+        clean = self._names.cleaner(self._masker.get())
+        row = self._row(joined, verdicts, clean)
+        earlier_causes = []
         if joined.overflow_of:
             row.gaps = ["constant_id" if gap == "session_id" else gap for gap in row.gaps]
             row.other_user_ids.append(joined.overflow_of)  # So that it is erased with the session that overflowed.
         if joined.earlier:
             row = _as_revision(row, joined.earlier)
-            row.failed_steps += self._carried_over_failures(row, joined.earlier)
+            # These failures still apply, and may not be found again now that their raw text is gone.
+            final = {criterion.name for criterion in self._config.criteria if criterion.is_final}
+            standing = {rule.criterion for rule in row.rules if rule.status == "fail"} & final
+            found_again = {failed[:2] for failed in row.failed_steps}
+            lost = (failed for failed in joined.earlier.failed_steps if failed[:2] not in found_again)
+            row.failed_steps += (failed for failed in lost if failed.criterion in standing)
+            earlier_causes = [cause for cause in joined.earlier.causes if cause.criterion in standing]
         row.rules = [_with_all_failed_turns(rule, row.failed_steps, joined.session) for rule in row.rules]
         row.exposures = exposures_of(joined.session, row, joined.earlier, partial(self._signals, joined.session))
+        row.causes = [
+            cause._replace(rationale=_with_clean_names(cause.rationale, joined.session, clean))
+            for cause in causes_of(verdicts, joined.session, row, earlier_causes, clean)
+        ]
         return row, verdicts
-
-    def _carried_over_failures(self, row: SessionRow, earlier: SessionRow) -> list[FailedStepRow]:
-        """Return earlier failed steps that still apply, but cannot be found again now that their raw text is gone."""
-        final = {criterion.name for criterion in self._config.criteria if criterion.is_final}
-        standing = {rule.criterion for rule in row.rules if rule.status == "fail"} & final
-        found_again = {(failed.criterion, failed.step) for failed in row.failed_steps}
-        lost = [failed for failed in earlier.failed_steps if (failed.criterion, failed.step) not in found_again]
-        return [failed for failed in lost if failed.criterion in standing]
 
     def _row(self, joined: JoinedSession, verdicts: list[Verdict], clean: CleanName) -> SessionRow:
         session = joined.session

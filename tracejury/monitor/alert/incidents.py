@@ -86,6 +86,13 @@ class IncidentTracker:
         incident.alert = alert.model_copy(update=kept)
         self._put(incident)
 
+    def resolve(self, subject: Subject, opened_before: float) -> None:
+        """Resolve a subject's own incident at once, if it opened before a time."""
+        incident = self.last(*subject)
+        if incident and incident.is_open and not incident.also and incident.alert.opened_at <= opened_before:
+            incident.alert.resolved_at = self._now
+            self._put(incident)
+
     def settle(self) -> None:
         """Resolve each open incident that has gone unreported for long enough."""
         for incident in self._incidents:

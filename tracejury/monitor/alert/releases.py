@@ -55,6 +55,8 @@ class ReleaseAlerts:
         release = self.release
         is_version = release.version in self.deployment.traffic
         is_gone = self._is_gone()
+        for metric in self.metrics if release.overridden_at else ():  # A person has dealt with what it said.
+            self.incidents.resolve(("p0", release.version, metric.name), opened_before=release.overridden_at)
         if release.decision == "rollback":
             yield from self._rollback(is_gone)
             return
@@ -248,6 +250,8 @@ class ReleaseAlerts:
             why = "One verdict of a judge rolls nothing back."
         elif release.hold == "unproven_p0":
             why = "Too few sessions of its baseline have been checked to blame the release, so it is held."
+        elif release.is_by_hand:
+            why = f"A person has set it to {release.decision}."
         elif release.baseline:
             why = f"{release.baseline} has no clean record on it either, so the statistical test decides."
         else:

@@ -91,23 +91,25 @@ def _facts(report: ShadowReport) -> Iterator[str]:
 
 
 def offline_scores(report: ShadowReport) -> Iterator[PublishedScore]:
-    """Yield each candidate's scores, and those of production or the baseline agent under the recorded version."""
+    """Yield each candidate's scores, each with that of production or the baseline agent if there is one."""
 
-    def score(version: str, name: str, rate: float, total: int) -> PublishedScore:
-        return PublishedScore(report.service, version, SHADOW_SCORE + name, round(rate * total), total)
+    def score(
+        version: str, name: str, rate: float, total: int, other: tuple[float, int] | None = None
+    ) -> PublishedScore:
+        baseline = other and {"version": report.version, "passed": round(other[0] * other[1]), "total": other[1]}
+        return PublishedScore(report.service, version, SHADOW_SCORE + name, round(rate * total), total, (), baseline)
 
     for version, candidate in report.candidates.items():
         for criterion, compared in candidate.criteria.items():
             failing = compared.contrast
-            yield score(report.version, criterion, 1 - failing.other_rate, failing.points)
-            yield score(version, criterion, 1 - failing.rate, failing.points)
+            yield score(version, criterion, 1 - failing.rate, failing.points, (1 - failing.other_rate, failing.points))
         for tool, compared in candidate.tools.items():
             calling = compared.contrast
             if calls := round(calling.other_rate * calling.points):
                 yield score(version, f"still calls {tool}", min(1, calling.rate / calling.other_rate), calls)
-        if same := candidate.same_action:
-            yield score(report.version, _SAME_ACTION, same.other_rate, same.points)
-        yield score(version, _SAME_ACTION, candidate.actions[ANY_ACTION].shares["same"], report.points)
+        same = candidate.same_action
+        other = (same.other_rate, same.points) if same else None
+        yield score(version, _SAME_ACTION, candidate.actions[ANY_ACTION].shares["same"], report.points, other)
     if ranking := report.pairwise:
         for standing in ranking.standings:
             yield score(standing.name, "preferred", standing.preferred.rate, ranking.pairs)

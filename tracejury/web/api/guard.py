@@ -1,7 +1,7 @@
 """Authorization middleware. Every request passes through it, so a new route needs a token by default."""
 
 import re
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
@@ -14,7 +14,7 @@ from tracejury.config import TokenScope
 from tracejury.runtime.intake import Intake
 from tracejury.web.access import LOGIN_COOKIE, Caller, Denied, authorize, is_loopback, read_cookie, token_in
 from tracejury.web.api.otlp import otlp_refusal
-from tracejury.web.requests import error_response, wants_a_page
+from tracejury.web.requests import error_response, own_address, wants_a_page
 
 _OPEN = ("/healthz", "/readyz")
 _NEED_NO_TOKEN = ("/login", "/logout", "/static/")
@@ -108,7 +108,7 @@ def refusal(request: Request, path: str, denied: Denied) -> Response:
         return otlp_refusal(request, denied.status, str(denied))
     is_opened_by_a_person = wants_a_page(request) or (request.method == "GET" and not path.startswith(_NOT_PAGES))
     if denied.status == 401 and is_opened_by_a_person and not request.app.state.service.roles.only_receives:
-        back = urlencode({"then": f"{quote(path)}?{request.url.query}"})
+        back = urlencode({"then": own_address(request)})
         return RedirectResponse(f"/login?{back}", 303)
     return error_response(request, denied.status, str(denied))
 

@@ -1,7 +1,6 @@
 """Routes for release decisions, for people and for Argo Rollouts and Flagger."""
 
 import contextlib
-import difflib
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -16,10 +15,10 @@ from tracejury.receive.posted import Name
 from tracejury.runtime.service import Service
 from tracejury.store import objects
 from tracejury.store.filters import DeploymentKey
-from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey, has_sessions
+from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey
 from tracejury.web.access import Caller
 from tracejury.web.parameters import Named, PostedBody, Running
-from tracejury.web.reads.releases import deployment_of, read_predictions, read_release, read_releases
+from tracejury.web.reads.releases import check_is_known, deployment_of, read_predictions, read_release, read_releases
 from tracejury.web.requests import Actor, Calling
 
 router = APIRouter(prefix="/api", tags=["Releases"])
@@ -105,31 +104,18 @@ def override(
 ) -> ReleaseAnswer:
     """Override the decision. After `wait` or `promote`, only later sessions count toward a new one."""
     key = ReleaseKey(*deployment_of(running, named.service, environment), named.version)
-    _check_is_known(running, key)
+    if given.reason.isspace():
+        raise HTTPException(400, "reason: it has only spaces")
+    check_is_known(running, key, lambda _: True, " To override one before its first session, declare it with PUT first")
     given.actor = actor
     given.at = running.clock()
     if earlier := objects.get(running.store, Override, *key):
         given.at = max(given.at, earlier.at + 0.001)  # The later of two must win, whatever the clocks say.
     objects.put(running.store, given, *key)
-    running.audit(actor, f"override_to_{given.decision}", " ".join(key))
+    running.audit(actor, f"override_to_{given.decision}", ": ".join(filter(None, [" ".join(key), given.reason])))
     if "monitor" in running.roles:  # In another process, it notices the override within seconds.
         running.monitor.evaluate_deployment(DeploymentKey(key.service, key.environment))
     return read_release(running, key.service, key.version, key.environment)
-
-
-def _check_is_known(running: Service, key: ReleaseKey) -> None:
-    """Raise a 404 for an unknown release, or an override with a typo would succeed while the real rollout went on."""
-    is_noted = any(objects.get(running.store, kind, *key) for kind in (Release, Declaration, Change))
-    if is_noted or has_sessions(running.store, key):
-        return
-    known = [" ".join(release.key) for release in objects.every(running.store, Release)]
-    close = difflib.get_close_matches(" ".join(key), known, n=3)
-    hint = f" The nearest are: {'; '.join(close)}." if close else ""
-    raise HTTPException(
-        404,
-        f"no version {key.version} of {key.service} has been seen in {key.environment}.{hint}"
-        " To override one before its first session, declare it with PUT first",
-    )
 
 
 @router.post("/changes")

@@ -17,7 +17,7 @@ from tracejury.review.labels import called_failures, person
 from tracejury.review.verdicts import ShownVerdict, current_verdict
 from tracejury.runtime.service import Service
 from tracejury.store.cases import Case, case_id, delete_case, stored_cases, write_case
-from tracejury.store.labels import LabelledItem, LabelRow, stored_labels, write_label
+from tracejury.store.labels import LabelledItem, LabelRow, delete_labels, stored_labels, write_label
 from tracejury.store.sessions import SessionRow, find_fingerprints, find_transcripts
 from tracejury.web.access import Caller
 from tracejury.web.parameters import PostedBody, Running, Viewed
@@ -61,21 +61,28 @@ class _UnderReview:
 
     def labelled(self, label: Literal["pass", "fail", "unsure"], source: str, now: float) -> LabelRow:
         earlier = self.earlier_labels
+        # The first label records how the item was sampled, unless the audit has drawn it since.
+        sources = [source, *(row.source for row in earlier)]
+        drawn = next((row for row in earlier if row.source == "audit"), None)  # A correction keeps its stratum.
         return LabelRow(
             *self.session.key,
             criterion=self.criterion.name,
             reviewer=self.reviewer,
             label=label,
             rubric_version=label_version(self.criterion),
-            source=earlier[0].source if earlier else source,  # The first label records how the item was sampled.
+            source="audit" if "audit" in sources else sources[-len(earlier)],
             version=self.session.version,
-            scorer_version=self.verdict.scorer_version if self.verdict else "",
-            verdict=self.verdict.status if self.verdict else "",
+            scorer_version=drawn.scorer_version if drawn else self.verdict.scorer_version if self.verdict else "",
+            verdict=drawn.verdict if drawn else self.verdict.status if self.verdict else "",
             started_at=self.session.started_at,
             labelled_at=max(now, earlier[-1].labelled_at + 0.001) if earlier else now,
             revision=self.session.revision,
             read_steps=[step.id for step in self.steps],
         )
+
+    @property
+    def source(self) -> str:
+        return self.earlier_labels[-1].source if self.earlier_labels else ""
 
     @property
     def labels_of_others(self) -> list[LabelRow]:
@@ -94,15 +101,17 @@ def review_queue(
 def add_label(given: NewLabel, running: Running, caller: Calling, guest: Guest) -> LabelRow:
     """Label one criterion of a session, and return the label with the scorer's verdict.
 
-    A new label replaces that reviewer's earlier one. A regression case is withdrawn once nobody labels its session
-    `fail`.
+    A label replaces that reviewer's earlier one for the same wording and revision. A regression case is withdrawn once
+    every `fail` of its item has been corrected in that way.
     """
     item = _under_review(running, caller, given, guest)
     row = item.labelled(given.label, given.source, running.clock())
     write_label(running.store, row)
+    is_a_correction = any(label.label == "fail" for label in item.earlier_labels) and row.source == item.source
     is_a_failure = row.item in called_failures(stored_labels(running.store, row.service))
-    if not is_a_failure and delete_case(running.store, *row.item):
+    if is_a_correction and not is_a_failure and delete_case(running.store, *row.item):
         running.audit(caller.name, "withdraw_case", case_id(*row.item))
+    running.calibrate()
     return row
 
 
@@ -136,6 +145,7 @@ def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) ->
         raise HTTPException(409, str(error)) from None
     write_label(running.store, item.labelled("fail", "manual", now))
     write_case(running.store, case, [item.session.user_id, *item.session.other_user_ids], now)
+    running.calibrate()
     return _without_messages(case)
 
 
@@ -146,12 +156,17 @@ def cases(running: Running, service: str = "") -> dict[str, Any]:
 
 
 @router.delete("/cases/{case_id}")
-def withdraw_case(case_id: str, running: Running, actor: Actor, service: str = "") -> dict[str, Any]:
-    """Delete a regression case. Its label stays."""
+def withdraw_case(
+    case_id: str, running: Running, actor: Actor, service: str = "", with_label: bool = False
+) -> dict[str, Any]:
+    """Delete a regression case. The label that confirmed it stays, unless `with_label`."""
     case = next((case for case in stored_cases(running.store, service) if case.id == case_id), None)
     if case is None:
         raise HTTPException(404, "no such case")
     delete_case(running.store, case.source.key, case.cause.criterion)
+    if with_label:
+        delete_labels(running.store, LabelledItem(case.source.key, case.cause.criterion), case.source.confirmed_by)
+        running.calibrate()
     running.audit(actor, "withdraw_case", case.id)
     return _without_messages(case)
 

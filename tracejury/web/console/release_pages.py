@@ -16,7 +16,15 @@ from tracejury.web.console.charts import evidence_chart, rate_charts
 from tracejury.web.console.render import render_view
 from tracejury.web.parameters import MOST_DAYS, Named, Running, Viewed
 from tracejury.web.reads.rates import read_series
-from tracejury.web.reads.releases import read_alerts, read_offline, read_predictions, read_release, read_releases
+from tracejury.web.reads.releases import (
+    check_is_known,
+    only_offline,
+    read_alerts,
+    read_offline,
+    read_predictions,
+    read_release,
+    read_releases,
+)
 from tracejury.web.requests import Calling
 
 router = APIRouter()
@@ -31,7 +39,7 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
     health = {
         "lag": running.log.lag(),
         "pending": sum(running.judging.pending_in(period.deployment).values()),
-        "spans": running.pipeline.tally["spans"],
+        "spans": 0 if caller.services else running.pipeline.tally["spans"],  # Of every service.
     }
     gaps = coverage_gaps(running.store)
     alerts = [alert for alert in read_alerts(running, only_open=True) if caller.may_use(alert.service)]
@@ -52,6 +60,7 @@ def overview(request: Request, running: Running, period: Viewed, caller: Calling
         conditions=_conditions(running, period.service, caller),
         gaps=[gap.message for gap in gaps if (gap.service, gap.environment) == period.deployment],
         without_sessions=[gap for gap in gaps if not gap.traces and caller.may_use(gap.service)],
+        own_service=period.service if caller.services else "",
         url=running.url if "receiver" in running.roles else "http://A-RECEIVER:4318",
     )
 
@@ -74,14 +83,20 @@ def _conditions(running: Service, service: str, caller: Caller) -> list[str]:
 
 @router.get("/releases")
 def release_list(request: Request, running: Running, period: Viewed) -> Response:
-    releases = read_releases(running, period.deployment)
+    releases = only_offline(running, period.deployment) + read_releases(running, period.deployment)
     alerts = read_alerts(running, period.service, period.environment)
     return render_view(request, "releases", period, releases=releases, alerts=alerts)
 
 
 @router.get("/releases/{service}/{version:path}")
-def release(request: Request, named: Named, running: Running, environment: str | None = None) -> Response:
+def release(
+    request: Request, named: Named, running: Running, caller: Calling, environment: str | None = None
+) -> Response:
     found = read_release(running, named.service, named.version, environment)
+    environments = {key.environment for key in deployments(running.store, found.service)} or {"production"}
+    offline = read_offline(running, found)
+    if not (offline.rows and found.environment in environments):
+        check_is_known(running, found.key, caller.may_use)
     period = _period_around(found, running.clock())
     compared = {*found.versions, found.baseline}
     series = [point for point in read_series(running, period) if point.version in compared]
@@ -101,7 +116,8 @@ def release(request: Request, named: Named, running: Running, environment: str |
             *signals_with_thresholds(running.scorers(found.service).signals),
         },
         never_failing=never_failing(found.metrics),
-        offline=read_offline(running, found),
+        offline=offline,
+        overridden=[item for item in found.overridden.metrics if has_a_rate(item)] if found.overridden else [],
         evidence=evidence_chart(found.metrics),
         charts=[chart_of[item.metric] for item in notable if item.metric in chart_of][:2],
         days=_days_back_to(found, running),

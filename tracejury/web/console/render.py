@@ -11,13 +11,13 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from alerts.notify.wording import dollars_text, event_text, span_text, time_text
+from alerts.notify.wording import dollars_text, event_text, short_version, span_text, time_text
 from scorers.rules.tools import is_error
 from tracejury.runtime.service import Service
 from tracejury.store.deployments import deployments
 from tracejury.store.filters import Period
+from tracejury.web.requests import own_address
 
-_LONGEST_NAME = 20
 _QUIET_AFTER = 1800
 _LIST_ON_THIS_SITE = re.compile(r"/(sessions|problems|topics|datasets|review)\b[!-~]*")
 _HEADERS = {
@@ -26,7 +26,11 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-_ESCAPES = re.compile(r"(?:\\+u(?!00[0-9])[0-9a-fA-F]{4})+")
+_CODE_UNIT = "u(?!00[0-9])[0-9a-fA-F]{4}"
+_OWN_ESCAPES = re.compile(rf"(?:\\{_CODE_UNIT})+|\\.")
+_NESTED_ESCAPES = re.compile(rf"(?:\\+{_CODE_UNIT})+")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_OPENS_JSON = re.compile(r'''"?\s*(?:[\[{]\s*)+\\*"''')
 
 
 def indented(text: str) -> str:
@@ -39,21 +43,20 @@ def indented(text: str) -> str:
 
 
 def unescaped(text: str) -> str:
-    """Decode JSON's Unicode escapes for display, even inside a nested string or truncated JSON."""
+    """Decode JSON's Unicode escapes for display, even in nested or truncated JSON. In other text they are literal."""
 
     def characters(escapes: re.Match[str]) -> str:
-        return bytes.fromhex(re.sub(r"\\+u", "", escapes[0])).decode("utf-16-be", "replace")
+        digits = re.sub(r"\\+u", "", escapes[0])
+        return bytes.fromhex(digits).decode("utf-16-be", "replace") if len(escapes[0]) > 2 else escapes[0]
 
-    return _ESCAPES.sub(characters, text)
+    def decoded(string: re.Match[str]) -> str:
+        return (_NESTED_ESCAPES if _OPENS_JSON.match(string[0]) else _OWN_ESCAPES).sub(characters, string[0])
+
+    return _STRING.sub(decoded, text) if _OPENS_JSON.match(text) or text.startswith('"') else text
 
 
 def _percent(share: float) -> str:
     return f"{share:.2%}" if 0 < share < 0.001 else f"{share:.1%}"
-
-
-def _short(name: str) -> str:
-    """Shorten a long version name in the middle, since either end may be what distinguishes it."""
-    return name if len(name) <= _LONGEST_NAME else f"{name[:11]}…{name[-6:]}"
 
 
 _templates = Environment(
@@ -68,7 +71,7 @@ _templates.filters |= {
     "count": "{:,.0f}".format,
     "indented": indented,
     "unescaped": unescaped,
-    "short": _short,
+    "short": short_version,
     "words": lambda name: name.replace("_", " "),
 }
 _templates.tests["an_error"] = is_error
@@ -96,7 +99,7 @@ def render(request: Request, page: str, period: Period | None = None, status: in
     shared = {
         "here": here,
         "back": back if _LIST_ON_THIS_SITE.fullmatch(back) else "",
-        "own_address": f"{quote(request.url.path)}?{request.url.query}",
+        "own_address": own_address(request),
         "is_admin": bool(caller and "admin" in caller.scopes),
         "page": page,
         "view": period,

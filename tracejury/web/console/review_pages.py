@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 
 from ingest.model import SessionKey
-from tracejury.review.agreement import agreements
+from scorers.judges.calibration import MIN_AGREEMENT, MIN_KAPPA, MIN_LABELS
+from tracejury.review.agreement import LEAST_LABELS, agreements
 from tracejury.review.labels import person
 from tracejury.review.problems import action_item
 from tracejury.runtime.service import Service
@@ -125,6 +126,7 @@ def judges(request: Request, running: Running, period: Viewed) -> Response:
         "judges",
         period,
         judges=read_judges(running, period),
+        bar={"labels": MIN_LABELS, "agreement": MIN_AGREEMENT, "kappa": MIN_KAPPA, "audited": LEAST_LABELS},
         condition=running.judge_condition(period.service),
         agreement=agreements(reviewed.values()),
     )

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from ingest.model import Step
 from tracejury.runtime.service import Service
+from tracejury.store.cases import stored_cases
 from tracejury.store.deployments import segments
 from tracejury.store.filters import Period, signals_with_thresholds
 from tracejury.store.topics import read_topics
@@ -85,6 +86,9 @@ def session(
         verdicts=sorted(found.verdicts, key=lambda verdict: _STATUS_ORDER.index(verdict.status)),
         versions=running.profile(found.service).versions,
         reviewed={item.criterion: labels for item, labels in reviewed.items() if item.session == found.key},
+        with_cases={
+            case.cause.criterion for case in stored_cases(running.store, found.service) if case.source.key == found.key
+        },
         topics=read_topics(running.store, found.service).names,
         trace_url=running.config.console.trace_url,
     )

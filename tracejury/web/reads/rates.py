@@ -7,11 +7,11 @@ from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Rate, interval, weighted_rate
 from scorers.versions import earlier_rule_versions
 from tracejury.profiles import Profile
-from tracejury.review.agreement import corrected_by_audit
-from tracejury.review.labels import Reviewed
+from tracejury.review.agreement import Audited, Stratum, corrected_by_audit
 from tracejury.runtime.service import Service
 from tracejury.store.deployments import deployments
 from tracejury.store.filters import Period
+from tracejury.store.labels import audit_lots
 from tracejury.store.verdicts import RateBucket, RateFilter, VerdictSums, rate_sums, rates_over_time
 from tracejury.web.reads.review import read_reviewed
 
@@ -64,9 +64,12 @@ def read_rates(
     profile = running.profile(period.service)
     sums = _sums(running, period, wanted)
     shown = _shown_scorers(profile, {(found.criterion, found.group, found.scorer_version) for found in sums})
-    fail_rates: dict[_Audited, dict[str, float]] = defaultdict(dict)
+    populations: dict[_Audited, dict[Stratum, float]] = defaultdict(dict)
     for found in sums:
-        fail_rates[found.service, found.criterion, found.group][found.scorer_version] = found.sums.wy / found.sums.w
+        sizes = {"fail": found.sums.wy, "pass": found.sums.w - found.sums.wy}
+        populations[found.service, found.criterion, found.group] |= {
+            (found.scorer_version, verdict): size for verdict, size in sizes.items()
+        }
     for found in sums:
         if scorer_version not in (None, "all", found.scorer_version):
             continue
@@ -76,7 +79,7 @@ def read_rates(
         key = found.service, found.criterion, found.group
         rate = weighted_rate(found.sums)
         is_present = found.scorer_version == profile.versions.get(found.criterion)
-        corrected = _corrected(rate, audited[key], fail_rates[key]) if is_present else None
+        corrected = _corrected(rate, audited[key], populations[key]) if is_present else None
         rates.append(
             ShownRate(*key, found.scorer, found.scorer_version, found.scored, rate.rate, rate.low, rate.high, corrected)
         )
@@ -123,18 +126,20 @@ def with_interval(bucket: RateBucket) -> RatePoint:
     return RatePoint(**asdict(bucket) | asdict(rate))
 
 
-def _audited(running: Service, period: Period) -> dict[_Audited, list[Reviewed]]:
+def _audited(running: Service, period: Period) -> dict[_Audited, list[Audited]]:
     audited = defaultdict(list)
-    for found in read_reviewed(running, period.service).values():
+    lots = audit_lots(running.store, period.service)
+    for found in read_reviewed(running, period.service).values() if lots else ():
         first = found.first
         is_in_period = first.environment == period.environment and period.since <= first.started_at <= period.until
-        if first.source == "audit" and is_in_period and not found.is_outgrown:
-            audited[first.service, first.criterion, first.version].append(found)
+        if found.drawn and is_in_period and not found.is_outgrown:
+            lot = lots.get((first.session_id, first.criterion), 0)
+            audited[first.service, first.criterion, first.version].append(Audited(found, lot))
     return audited
 
 
-def _corrected(judged: Rate, audited: list[Reviewed], fail_rates: dict[str, float]) -> AuditedRate | None:
-    found = corrected_by_audit(judged, audited, fail_rates)
+def _corrected(judged: Rate, audited: list[Audited], populations: dict[Stratum, float]) -> AuditedRate | None:
+    found = corrected_by_audit(judged, audited, populations)
     if found is None:
         return None
     return AuditedRate(found.rate.rate, found.rate.low, found.rate.high, found.labels)

@@ -1,12 +1,16 @@
 """Releases as the API returns them, with their offline scores and alerts."""
 
+import difflib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from clickhouse_connect.driver.exceptions import ClickHouseError
+from fastapi import HTTPException
 
 from alerts.notify.alert import Alert
 from ingest.formats.catalog import NewerFormat
 from tracejury.common.errors import UserError
+from tracejury.monitor.offline_scores import paired_scores
 from tracejury.monitor.prediction import Predictions
 from tracejury.monitor.state import ReleaseAnswer, as_answered
 from tracejury.runtime.service import Service
@@ -14,13 +18,13 @@ from tracejury.store import objects
 from tracejury.store.deployments import default_environment
 from tracejury.store.filters import DeploymentKey
 from tracejury.store.incidents import stored_alerts
-from tracejury.store.releases import Declaration, Override, Release, ReleaseKey
+from tracejury.store.releases import Change, Declaration, Override, Release, ReleaseKey, has_sessions
 from tracejury.store.signals import OfflineScoreRow, offline_scores
 
 
 class OfflineScores(NamedTuple):
     baseline: str
-    rows: list[tuple[OfflineScoreRow, OfflineScoreRow | None]]  # The candidate's score and the baseline's.
+    rows: list[tuple[OfflineScoreRow, OfflineScoreRow | None]]  # The candidate's score, and the one beside it.
 
 
 def deployment_of(running: Service, service: str, environment: str | None) -> DeploymentKey:
@@ -51,6 +55,27 @@ def read_release(
         return _unseen(key, "The store cannot be reached.")
     except NewerFormat as error:
         return _unseen(key, str(error))
+
+
+def check_is_known(running: Service, key: ReleaseKey, may_use: Callable[[str], bool], advice: str = "") -> None:
+    """Raise a 404 for an unknown release, so that a typo is not taken for a release that waits."""
+    is_noted = any(objects.get(running.store, kind, *key) for kind in (Release, Declaration, Change))
+    if is_noted or has_sessions(running.store, key):
+        return
+    known = [release.key for release in objects.every(running.store, Release) if may_use(release.service)]
+    close = difflib.get_close_matches(" ".join(key), list(map(" ".join, known)), n=3)
+    hint = f" The nearest are: {'; '.join(close)}." if close else ""
+    raise HTTPException(
+        404, f"no version {key.version} of {key.service} has been seen in {key.environment}.{hint}{advice}"
+    )
+
+
+def only_offline(running: Service, deployment: DeploymentKey) -> list[ReleaseAnswer]:
+    """Return the versions that have offline scores and no release in this environment, the latest scored first."""
+    rows = sorted(offline_scores(running.store).get(deployment.service, ()), key=lambda row: -row.sequence)
+    released = {release.version for release in objects.every(running.store, Release, *deployment)}
+    versions = dict.fromkeys(row.version for row in rows if row.version not in released)
+    return [_unseen(ReleaseKey(*deployment, version), "It has only offline results.") for version in versions]
 
 
 def _with_share(running: Service, answer: ReleaseAnswer, share: float) -> ReleaseAnswer:
@@ -89,8 +114,7 @@ def read_offline(running: Service, release: Release) -> OfflineScores:
     newest_first = [item.version for item in sorted(releases, key=lambda item: -(item.last_seen or 0))]
     stand_ins = [version for version in (*release.versions, *newest_first) if version in scored]
     baseline = release.baseline or next(iter(stand_ins), "")
-    own, theirs = ({row.criterion: row for row in rows if row.version == name} for name in (release.version, baseline))
-    return OfflineScores(baseline, [(own[name], theirs.get(name)) for name in sorted(own)])
+    return OfflineScores(baseline, paired_scores(rows, release.version, baseline))
 
 
 def read_alerts(

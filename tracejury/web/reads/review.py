@@ -1,13 +1,12 @@
 """Problems, suspect documents and the review queue."""
 
-from collections import Counter
-from collections.abc import Sequence
+import functools
 from dataclasses import dataclass, replace
 
 from fastapi import HTTPException
 
-from scorers.config import Criterion
 from scorers.judges.calibration import MIN_LABELS
+from tracejury.monitor.metrics import calibrations
 from tracejury.review.agreement import Agreement, agreements
 from tracejury.review.knowledge import Knowledge, suspect_documents
 from tracejury.review.labels import ReviewedItems, reviewed_items
@@ -48,34 +47,20 @@ def read_queue(
     running: Service, period: Period, names: list[str], second_opinions: bool, criterion: str
 ) -> ReviewQueue:
     """Return the review queue. `names` are the identities that this reviewer has labelled under."""
-    everywhere = {
-        item: found for item, found in read_reviewed(running, "").items() if criterion in ("", item.criterion)
-    }
-    reviewed = in_deployment(everywhere, period.deployment)
+    reviewed = in_deployment(read_reviewed(running, period.service), period.deployment)
+    reviewed = {item: found for item, found in reviewed.items() if criterion in ("", item.criterion)}
     profile = running.profile(period.service)
     versions = {name: version for name, version in profile.versions.items() if criterion in ("", name)}
     if second_opinions:
         waiting = awaiting_second_opinion(names, reviewed, period)
     else:
-        waiting = unlabelled(
-            queued_items(running.store, profile.config, versions, period, running.clock()), reviewed, period
-        )
+        queued = queued_items(running.store, profile.config, versions, period, running.clock())
+        waiting = [QueueItem(one.session_id, one.criterion, one.source) for one in unlabelled(queued, reviewed, period)]
     labelled = sum(not found.is_outgrown for found in reviewed.values())
-    needed = {
-        name: count for name, count in _labels_needed(profile.config.rubric, everywhere).items() if name in versions
-    }
+    measured = {key: found.labels for key, found in calibrations(running.store).items()}
+    judges = (key for key in profile.judge.versions.items() if key[0] in versions)
+    needed = {key[0]: max(0, MIN_LABELS - measured.get(key, 0)) for key in judges}
     return ReviewQueue(waiting, labelled, needed, agreements(reviewed.values()))
-
-
-def _labels_needed(rubric: Sequence[Criterion], reviewed: ReviewedItems) -> dict[str, int]:
-    usable = Counter(item.criterion for item, found in reviewed.items() if found.agreed and found.can_be_read_again)
-    needed = {}
-    for criterion in rubric:
-        if criterion.judge:
-            # Examples that `tune` put into the prompt cannot also measure the judge.
-            used_up = min(usable[criterion.name], len(criterion.judge.trained_on.split()))
-            needed[criterion.name] = max(0, MIN_LABELS + used_up - usable[criterion.name])
-    return needed
 
 
 def read_problems(running: Service, period: Period) -> list[Problem]:
@@ -84,7 +69,8 @@ def read_problems(running: Service, period: Period) -> list[Problem]:
 
 def read_knowledge(running: Service, period: Period) -> Knowledge:
     signals = running.scorers(period.service).signals
-    return suspect_documents(document_cells(running.store, period, running.profile(period.service).versions, signals))
+    versions = running.profile(period.service).versions
+    return suspect_documents(functools.partial(document_cells, running.store, period, versions, signals), versions)
 
 
 def read_problem(running: Service, period: Period, problem_id: str) -> Problem:

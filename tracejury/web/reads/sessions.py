@@ -42,6 +42,7 @@ class SessionQuery(BaseModel):
     q: str = Field("", max_length=1000, description="A session's or a user's id, or words in a transcript")
     with_text: bool = False
     offset: int = Field(0, ge=0, le=MOST_SKIPPED)
+    as_of: float = Field(0, ge=0, le=4e9, description="The first page's, so that new sessions do not shift later pages")
 
 
 @dataclass(slots=True, frozen=True)
@@ -101,8 +102,11 @@ _OF_THE_ROW -= {"signals", "failed_steps", "topic"}
 def search_sessions(running: Service, caller: Caller, period: Period, query: SessionQuery) -> SessionPage:
     """Return a page of sessions. Ids are searched in all history of the caller's services, and words in `period`."""
     store = running.store
-    cause = read_problem(running, period, query.problem).cause if query.problem else None
-    wanted = SessionFilter(query.version, query.failed, cause, query.with_text, query.document)
+    problem = read_problem(running, period, query.problem) if query.problem else None
+    if problem and (problem.last_seen or 0) < period.since:  # A link from an old ticket.
+        period = replace(period, since=0)
+    cause = problem.cause if problem else None
+    wanted = SessionFilter(query.version, query.failed, cause, query.with_text, query.document, as_of=query.as_of)
     periods = [period]
     if text := query.q.strip():
         running.audit(caller.name, "search_transcripts", period.service)
