@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from common import ROOT, print_table
 from fastapi.testclient import TestClient
 from otlp_traffic import requests
@@ -15,6 +16,8 @@ from tests.support.servers import Scripted, verdict
 from tests.test_deploy import expand
 from tracejury.config import Config
 from tracejury.runtime.service import Service
+from tracejury.store import objects
+from tracejury.store.topics import Topic, TopicSet, packed
 from tracejury.web.api import create_app
 
 DAYS = 30
@@ -24,12 +27,21 @@ CONFIG = {
     "sessions": {"segment": "channel"},
     "sampling": {"quota": 0},
 }
-# Real rows, copied under new ids over a month: three segments, a release a week, and a canary for the last day.
+# Real rows under new ids over a month, with 20 segments and 25 topics. A tenth are picked. There is a release a week,
+# and a canary for the last day.
 COPY = """
     INSERT INTO session_rows SELECT * EXCEPT (place, n, ago, release) REPLACE (
         lower(hex(MD5(toString(n)))) AS id, lower(hex(MD5(toString(intDiv(n, 2) + 1e12)))) AS user_id,
         release AS version, arrayMap(v -> release, turn_versions) AS turn_versions,
-        ['web', 'app', 'phone'][cityHash64(n, 1) % 3 + 1] AS segment,
+        'channel ' || toString(cityHash64(n, 1) % 20) AS segment,
+        'topic-' || toString(cityHash64(n, 5) % 25 + 1) AS topic, 1 AS topic_set, true AS topic_is_unprompted,
+        arrayMap(e -> (release, {now:UInt32} - ago, e.kind, e.turns, {now:UInt32} - ago + 60, e.is_mixed, e.signals),
+            exposures) AS exposures,
+        arrayMap(c -> (c.criterion, c.code, c.subject, c.rationale, c.position, c.turn, release, {now:UInt32} - ago),
+            causes) AS causes,
+        cityHash64(n, 6) % 10 = 0 AS picked, cityHash64(n, 6) % 10 = 0 AS has_text, 0.1 AS probability, 0.1 AS base_rate,
+        if(cityHash64(n, 6) % 10 = 0, ['random'], []) AS reasons,
+        arrayMap(t -> {now:UInt32} - ago + 60, turns_received) AS turns_received,
         arrayMap(t -> lower(hex(MD5(t || toString(n)))), trace_ids) AS trace_ids,
         toDateTime64({now:UInt32} - ago, 3) AS started_at, toDateTime64({now:UInt32} - ago + 60, 3) AS ended_at,
         toDateTime64({now:UInt32} - ago + 400, 3) AS created_at, toDateTime64({now:UInt32} - ago + 400, 3) AS stored_at)
@@ -56,16 +68,17 @@ TRANSCRIBE = """
     FROM (SELECT *, cityHash64(id) % {real:UInt32} AS place FROM session_rows
         WHERE picked AND started_at > {now:UInt32} - 4 * 86400) AS copies
     JOIN (SELECT steps, rowNumberInAllBlocks() AS place FROM transcript_rows) AS real USING place"""
+ANY_PERIOD = ("datasets", "metrics", "api/stats", "api/coverage", "api/predictions", "api/alerts", "api/labels")
 PAGES = (
-    "",
-    "releases/retail/2.0",
-    "sessions",
-    "sessions?failed=any",
-    "sessions?q=nowhere",
-    "problems",
-    "review",
-    "judges",
+    *("", "releases", "releases/retail/2.0", "sessions", "sessions?failed=any", "sessions?q=nowhere", "topics"),
+    *("problems", "problems/{problem}", "sessions?problem={problem}", "sessions/{session}", "review", "judges"),
+    *("api/rates", "api/series", "api/problems/documents", *ANY_PERIOD),
 )
+
+
+def address_of(page, days):
+    period = f"since={int(time.time() - days * 86400)}" if page.startswith("api/") else f"days={days}"
+    return f"/{page}" if page in ANY_PERIOD else f"/{page}{'&' if '?' in page else '?'}{period}"
 
 
 def timed(action):
@@ -88,6 +101,16 @@ def fill(service, batches, total):
     shape = {"now": int(time.time()), "real": store.value("SELECT count() FROM real_rows"), "seconds": DAYS * 86400}
     for first in range(0, total, 250_000):
         store.command(COPY, **shape, total=total, first=first, count=min(250_000, total - first))
+    centroids = np.eye(25, 384)
+    topics = [
+        Topic(id=f"topic-{n + 1}", name=f"topic {n}", share=0.04, centroid=packed(centroids[n])) for n in range(25)
+    ]
+    about = {"number": 1, "model": service.config.topics.model, "openings": 2000, "effective_size": 2000, "last_id": 25}
+    objects.put(
+        store,
+        TopicSet(service="retail", environment="production", learnt_at=shape["now"], topics=topics, **about),
+        "retail",
+    )
     store.command("INSERT INTO place_rows SELECT id, service, environment, started_at, expires_at FROM session_rows")
     store.command("""INSERT INTO signal_rows SELECT service, '', id, 'task_completed', cityHash64(id, 3) % 10 < 7,
         '', 1,
@@ -147,9 +170,10 @@ def measure(service, rows, total):
     while service.judging.step():  # A running judge has caught up, and the pages then search only what is newer.
         pass
     http = TestClient(create_app(service), base_url="http://127.0.0.1")
+    ids = {name: http.get(f"/api/{name}s").json()["items"][0]["id"] for name in ("problem", "session")}
     for page in PAGES:  # over as many days as hold a million sessions
-        address = f"/{page}{'&' if '?' in page else '?'}days={DAYS * min(1, 1e6 / total)}"
-        table.append([f"the page /{page}", timed(lambda address=address: http.get(address).raise_for_status())])
+        address = address_of(page.format(**ids), DAYS * min(1, 1e6 / total))
+        table.append([f"/{page}", timed(lambda address=address: http.get(address).raise_for_status())])
     size = store.value("SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND table != 'transcript_rows'")
     print(f"{total:,} sessions stored\n")
     print_table(table[0], *([name, f"{seconds:.2f}"] for name, seconds in table[1:]))

@@ -83,7 +83,8 @@ def test_a_command_neither_creates_nor_migrates_a_servers_tables(clickhouse, tmp
     store = server_store(Config(store=settings).store, hasher=None)
     store.ping()
     assert cli("sql", "SELECT 1", "--config", config).returncode == 0
-    store.command(f"ALTER TABLE migrations DELETE WHERE number = {TABLES.version} SETTINGS mutations_sync = 1")
+    store.command("TRUNCATE TABLE migrations")
+    store.command(f"INSERT INTO migrations SELECT {TABLES.version - 1}")
     assert f"has format {TABLES.version - 1}," in cli("export", "--config", config).stderr
     assert store.stored_format() == TABLES.version - 1
     store.close()

@@ -49,7 +49,7 @@ def test_problems_has_each_error_type_though_a_tool_failed_first(start):
         app.send(with_plain_root(turns(str(number), failing, start=app.now - 60)[0], error))
     app.flush()
     problems = [(item["code"], item["subject"], item["seen"]) for item in app.get("/api/problems")["items"]]
-    assert problems == [("failed_turn", "KeyError", 2), ("failed_turn", "TimeoutError", 1)]
+    assert problems == [("failed_turn", "KeyError", 2), ("failed_turn", "TimeoutError", 1), ("tool_error", "look", 3)]
     assert "Ann Lee" not in tables(app)
 
 

@@ -98,7 +98,7 @@ def test_the_demos_bad_version_is_caught_on_the_good_versions_traffic_before_any
     server.http.post("/api/flush")
 
     def tried(name, *more):
-        return cli("shadow", "--data", "data", "--agent", f"tracejury.demo.shop:{name}", "--sessions", 30, *more)
+        return cli("shadow", "--data", "data", "--agent", f"tracejury.demo.shop:{name}", "--sessions", 60, *more)
 
     assert tried("careful_agent").returncode == 0
     bad = tried("hasty_agent", "--version", "1.8.0", "--publish", "--url", server.url, "--junit", "report.xml")

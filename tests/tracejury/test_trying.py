@@ -89,8 +89,10 @@ def test_the_calls_of_a_jury_with_a_member_down_count_against_the_budget(start, 
     for _ in range(8):
         app.now += 600
         app.service.judging.step()
-    assert sum(request.json["model"] == "up" for request in scripted.requests) == 3
-    assert sum(tokens_used(app.store, app.now - 86400).values()) == 360
+    assert (
+        sum(request.json["model"] == "up" for request in scripted.requests) == 2
+    )  # At noon, part of the budget is free.
+    assert sum(tokens_used(app.store, app.now - 86400).values()) == 240
 
 
 def minds_promises_only_if_told(request):

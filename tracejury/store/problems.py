@@ -99,7 +99,7 @@ class Scorers:
         ranks = {"ranked": list(self.ranks), "ranks": list(self.ranks.values())}
         wanted = [signal] if signal in self.signals else self.outcomes
         signals = {name: self.signals[name] for name in wanted if name in self.signals}
-        return current_scorers(self.versions) | ranks | bad_ranges(signals)
+        return current_scorers(self.versions) | ranks | bad_ranges(signals) | {"places": len(signals) + 1}
 
 
 @dataclass(slots=True, frozen=True)

@@ -114,19 +114,23 @@ def list_sessions(
     store: Store, periods: list[Period], wanted: SessionFilter, scorers_of: Callable[[str], Scorers], page: range
 ) -> SessionPage:
     """Return a page of the matching sessions, newest first."""
-    sql = f"""SELECT count() AS total, max(created_at) AS closed_at,
-            groupArraySorted({page.stop})((-toUnixTimestamp64Milli(started_at), hex(bitNot(id)), id)) AS newest
-        FROM session_rows FINAL WHERE {" AND ".join(_conditions(wanted))}"""
+    source = f"session_rows FINAL WHERE {' AND '.join(_conditions(wanted))}"
+    # Ranking a million start times takes a fortieth as long as ranking them with their ids.
+    counted = f"""SELECT count() AS total, max(created_at) AS closed_at,
+        -groupArraySorted({page.stop})(-toUnixTimestamp64Milli(started_at))[-1] AS oldest FROM {source}"""
+    newest = f"""SELECT toUnixTimestamp64Milli(started_at) AS start, id FROM {source}
+        AND started_at >= fromUnixTimestamp64Milli({{oldest:Int64}}) ORDER BY started_at DESC, id DESC LIMIT {page.stop}"""
     total = 0
     as_of = 0.0
     matches = []
     for period in periods:
-        (found,) = store.rows(
-            sql, **asdict(period), **_parameters(wanted), **scorers_of(period.service).parameters(wanted.failed)
-        )
+        given = asdict(period) | _parameters(wanted) | scorers_of(period.service).parameters(wanted.failed)
+        (found,) = store.rows(counted, **given)
         total += found["total"]
         as_of = max(as_of, found["closed_at"])
-        matches += [_Match(-start, session_id, period.deployment) for start, _, session_id in found["newest"]]
+        given |= {"since": max(period.since, found["oldest"] // 1000), "oldest": found["oldest"]}
+        rows = store.rows(newest, **given) if found["total"] else []
+        matches += [_Match(**row, deployment=period.deployment) for row in rows]
     return SessionPage(
         _summaries(store, sorted(matches, reverse=True)[page.start : page.stop], scorers_of), total, as_of
     )

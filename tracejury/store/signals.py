@@ -31,7 +31,8 @@ MEASURED = "map('latency', latency, 'tokens', toFloat64(input_tokens + output_to
 WITH_SIGNALS = """
     SELECT * FROM (SELECT *, cityHash64(id) AS hash FROM session_rows FINAL WHERE [SESSIONS]) AS own
     LEFT JOIN (SELECT cityHash64(session_id) AS hash,
-            maxMap([indexOf({signals:Array(String)}, name)], [(sequence, value)]) AS latest
+            argMaxOrNullResample(0, {places:UInt16}, 1)(value, sequence, indexOf({signals:Array(String)}, name) - 1)
+                AS latest
         FROM signal_rows WHERE service = {service:String} AND environment IN ('', {environment:String})
             AND name IN {signals:Array(String)} AND stored_at >= greatest({since:UInt32}, 604800) - 604800
         GROUP BY hash) AS posted USING (hash)"""
@@ -88,10 +89,9 @@ class OfflineScoreRow:
 
 def signal_value(name: str) -> str:
     """Return SQL for a signal's value in `WITH_SIGNALS`, or NULL. A posted value replaces a derived one."""
-    place = f"indexOf(latest.1, indexOf({{signals:Array(String)}}, {name}))"
-    return f"""multiIf({place} > 0, latest.2[{place}].2, {name} = 'latency', latency,
+    return f"""coalesce(latest[indexOf({{signals:Array(String)}}, {name})], multiIf({name} = 'latency', latency,
         {name} = 'tokens', toFloat64(input_tokens + output_tokens),
-        mapContains(signals, {name}), signals[{name}], NULL)"""
+        mapContains(signals, {name}), signals[{name}], NULL))"""
 
 
 def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineScoreRow]) -> None:

@@ -95,12 +95,14 @@ _BUCKET_MINUTES = (1, 5, 10, 15, 30, 60, 120, 240, 720)
 
 _MINUTE_IN_PERIOD = f"{IN_DEPLOYMENT} AND minute BETWEEN intDiv({{since:UInt32}}, 60) AND intDiv({{until:UInt32}}, 60)"
 _RATES_OVER_TIME = f"""
-    SELECT c.family AS family, c.metric AS metric, c.scorer_version AS scorer_version, c.version AS version,
-        (intDiv(minute, {{width:UInt32}}) + 0.5) * {{width:UInt32}} * 60 AS time, sum(c.failed + c.passed) AS scored,
-        sum((c.failed + c.passed) / c.probability) AS weight, sum(c.failed / c.probability) / weight AS rate,
-        weight * weight / sum((c.failed + c.passed) / c.probability / c.probability) AS size
-    FROM minute_rows FINAL ARRAY JOIN counts AS c
-    WHERE {_MINUTE_IN_PERIOD} AND c.family IN ('rule', 'judge', 'signal')
+    SELECT family, metric, scorer_version, version,
+        (intDiv(minute, {{width:UInt32}}) + 0.5) * {{width:UInt32}} * 60 AS time, sum(failed + passed) AS scored,
+        sum((failed + passed) / probability) AS weight, sum(failed / probability) / weight AS rate,
+        weight * weight / sum((failed + passed) / probability / probability) AS size
+    FROM minute_rows FINAL
+    ARRAY JOIN counts.family AS family, counts.metric AS metric, counts.scorer_version AS scorer_version,
+        counts.version AS version, counts.failed AS failed, counts.passed AS passed, counts.probability AS probability
+    WHERE {_MINUTE_IN_PERIOD} AND family IN ('rule', 'judge', 'signal')
     GROUP BY family, metric, scorer_version, version, time HAVING scored > 0 ORDER BY time"""
 
 

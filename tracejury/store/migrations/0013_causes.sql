@@ -5,8 +5,7 @@ ADD COLUMN IF NOT EXISTS causes Array(Tuple(
     rationale LowCardinality(String), position UInt32, turn UInt32, version LowCardinality(String), start Float64
 )) DEFAULT arrayMap(
     (rule, turn) -> (rule.criterion, rule.code, rule.subject, rule.rationale, rule.position, turn,
-        if(turn_versions[turn] = '', version, turn_versions[turn]),
-        greatest(toFloat64(started_at), arrayFirst(visit -> has(visit.turns, turn), exposures).start)),
+        if(turn_versions[turn] = '', version, turn_versions[turn]), toFloat64(started_at)),
     arrayFilter(rule -> rule.status = 'fail', rules),
     arrayMap(rule -> greatest(1, arrayMax(rule.failed_turns)), arrayFilter(rule -> rule.status = 'fail', rules)));
 
