@@ -39,8 +39,8 @@ COPY = """
             exposures) AS exposures,
         arrayMap(c -> (c.criterion, c.code, c.subject, c.rationale, c.position, c.turn, release, {now:UInt32} - ago),
             causes) AS causes,
-        cityHash64(n, 6) % 10 = 0 AS picked, cityHash64(n, 6) % 10 = 0 AS has_text, 0.1 AS probability, 0.1 AS base_rate,
-        if(cityHash64(n, 6) % 10 = 0, ['random'], []) AS reasons,
+        cityHash64(n, 6) % 10 = 0 AS picked, cityHash64(n, 6) % 10 = 0 AS has_text, 0.1 AS probability,
+        0.1 AS base_rate, if(cityHash64(n, 6) % 10 = 0, ['random'], []) AS reasons,
         arrayMap(t -> {now:UInt32} - ago + 60, turns_received) AS turns_received,
         arrayMap(t -> lower(hex(MD5(t || toString(n)))), trace_ids) AS trace_ids,
         toDateTime64({now:UInt32} - ago, 3) AS started_at, toDateTime64({now:UInt32} - ago + 60, 3) AS ended_at,
@@ -68,7 +68,7 @@ TRANSCRIBE = """
     FROM (SELECT *, cityHash64(id) % {real:UInt32} AS place FROM session_rows
         WHERE picked AND started_at > {now:UInt32} - 4 * 86400) AS copies
     JOIN (SELECT steps, rowNumberInAllBlocks() AS place FROM transcript_rows) AS real USING place"""
-ANY_PERIOD = ("datasets", "metrics", "api/stats", "api/coverage", "api/predictions", "api/alerts", "api/labels")
+ANY_PERIOD = ("datasets", "metrics", "api/stats", "api/coverage", "api/alerts", "api/labels")
 PAGES = (
     *("", "releases", "releases/retail/2.0", "sessions", "sessions?failed=any", "sessions?q=nowhere", "topics"),
     *("problems", "problems/{problem}", "sessions?problem={problem}", "sessions/{session}", "review", "judges"),
@@ -77,7 +77,7 @@ PAGES = (
 
 
 def address_of(page, days):
-    period = f"since={int(time.time() - days * 86400)}" if page.startswith("api/") else f"days={days}"
+    period = f"since={int(time.time() - days * 86400)}" if page == "api/rates" else f"days={days}"
     return f"/{page}" if page in ANY_PERIOD else f"/{page}{'&' if '?' in page else '?'}{period}"
 
 

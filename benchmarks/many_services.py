@@ -4,6 +4,7 @@ import random
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from common import arguments, print_table
@@ -22,12 +23,13 @@ chance = random.Random(1)
 NO_DELETE = {"name": "no_delete", "priority": "P0", "rule": {"must_not_call": "delete_all"}}
 
 
-def send(app, service, version, starts):
+def send(app, service, version, starts, environment="production"):
     spans = []
     for start in starts:
         messages = TOOL_FAILS if chance.random() < 0.1 else GOOD
-        spans += conversation(f"s{chance.random()}", messages, start=start, step=chance.uniform(0.5, 2))
-    assert app.export(request(spans, version, service)).status_code == 200
+        root = {"channel": f"channel {chance.randrange(20)}"}
+        spans += conversation(f"s{chance.random()}", messages, start=start, step=chance.uniform(0.5, 2), root=root)
+    assert app.export(request(spans, version, service, {"deployment.environment.name": environment})).is_success
 
 
 def send_minutes(app, minutes, sessions):
@@ -62,6 +64,18 @@ def looks(app):
     ]
 
 
+def flushes(app):
+    for number in range(200):
+        send(app, "preview", "1.0", [app.now - 60] * 3, f"pull-{number}")
+    first = cpu_of(app.flush)
+    app.now += 60
+    send(app, "preview", "1.0", [app.now - 60], "pull-0")
+    return [
+        ["a flush with 200 new environments", first],
+        ["a flush after a session in one of them", cpu_of(app.flush)],
+    ]
+
+
 def p0_beside_a_look(app):
     app.restart(criteria=[NO_DELETE])
     for number in range(options.pods):
@@ -85,8 +99,11 @@ def p0_beside_a_look(app):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        app = Harness(Path(folder) / "service", lambda: Store.embedded(Path(folder) / "store"), {})
-        rows = looks(app) + p0_beside_a_look(app)
-        print_table(["", "CPU-seconds"], *([name, f"{seconds:.1f}"] for name, seconds in rows))
-        app.service.close()
+    rows = []
+    for parts in ([flushes], [looks, p0_beside_a_look]):
+        with tempfile.TemporaryDirectory() as scratch:
+            config = {"sessions": {"segment": "channel"}}
+            app = Harness(Path(scratch) / "service", partial(Store.embedded, Path(scratch) / "store"), config)
+            rows += [row for part in parts for row in part(app)]
+            app.service.close()
+    print_table(["", "CPU-seconds"], *([name, f"{seconds:.1f}"] for name, seconds in rows))

@@ -22,16 +22,16 @@ class Price(Section):
     cache_read: float | None = Field(None, ge=0)
     cache_write: float | None = Field(None, ge=0)
 
-    def cost(self, input_tokens: int, output_tokens: int) -> float:
-        return (self.input * input_tokens + self.output * output_tokens) / 1e6
+    def cost(self, input_tokens: int, output_tokens: int, cache_read: int = 0, cache_write: int = 0) -> float:
+        """Return the cost of a call, whose `input_tokens` include its cache reads and writes."""
+        total = self.input * input_tokens + self.output * output_tokens
+        for price, tokens in ((self.cache_read, cache_read), (self.cache_write, cache_write)):
+            if price is not None:
+                total += (price - self.input) * tokens
+        return total / 1e6
 
     def cost_of(self, call: Operation) -> float:
-        """Return a call's cost. Its `input_tokens` include cache reads and writes."""
-        total = self.cost(call.input_tokens, call.output_tokens)
-        for price, tokens in ((self.cache_read, call.cache_read_tokens), (self.cache_write, call.cache_write_tokens)):
-            if price is not None:
-                total += (price - self.input) * tokens / 1e6
-        return total
+        return self.cost(call.input_tokens, call.output_tokens, call.cache_read_tokens, call.cache_write_tokens)
 
 
 def price_of(model: str, prices: Mapping[str, Price]) -> Price | None:

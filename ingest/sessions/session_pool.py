@@ -9,7 +9,7 @@ from ingest.sessions.deadlines import Deadlines
 from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_follow_link
 
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
-_PACKED_FOR_EACH_UNPACKED = 50
+_PACKED_FOR_EACH_UNPACKED = 50  # So a fiftieth of `sessions.max_open` stay uncompressed: the most recently active.
 
 # Called after each new turn that is not back-dated. True closes the session now, to alert fast on a critical failure.
 IsUrgent = Callable[[OpenSession, Turn], bool]

@@ -35,6 +35,7 @@ class Completion:
     finish_reason: str
     input_tokens: int
     output_tokens: int  # Includes reasoning tokens.
+    cached_tokens: int = 0  # The input tokens that the provider's prefix cache served.
 
     @property
     def text(self) -> str:
@@ -127,7 +128,8 @@ def _read_completion(response: httpx.Response, messages: Messages) -> Completion
         input_tokens = as_count(first(usage, "prompt_tokens"))
         thought_and_said = as_count(first(usage, "total_tokens")) - input_tokens
         output_tokens = max(as_count(first(usage, "completion_tokens")), thought_and_said)
-        return Completion(dict(message or {}), finish_reason, input_tokens, output_tokens)
+        cached = min(input_tokens, as_count(dig(usage, "prompt_tokens_details", "cached_tokens")))
+        return Completion(dict(message or {}), finish_reason, input_tokens, output_tokens, cached)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise Unavailable("the answer is not a chat completion") from None
 

@@ -140,4 +140,5 @@ class JurorClient:
         # Estimate usage that the server does not report, so that the daily budget still applies.
         input_tokens = completion.input_tokens or estimated_tokens(messages)
         output_tokens = completion.output_tokens or count_tokens(completion.text)
-        return Usage(input_tokens, output_tokens, self._config.price.cost(input_tokens, output_tokens))
+        cost = self._config.price.cost(input_tokens, output_tokens, completion.cached_tokens)
+        return Usage(input_tokens, output_tokens, cost)

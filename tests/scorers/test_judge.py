@@ -159,3 +159,10 @@ def test_the_local_judge_tells_a_supported_reply_from_an_invented_one():
         "pass",
         "fail",
     ]
+
+
+def test_cached_input_tokens_cost_the_cache_price(scripted):
+    usage = {"prompt_tokens": 400, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 300}}
+    scripted.answer = lambda request: verdict("pass") | {"usage": usage}
+    judged = ask(scripted, price={"input": 10, "output": 40, "cache_read": 1})
+    assert judged.usage == (400, 10, pytest.approx((100 * 10 + 300 * 1 + 10 * 40) / 1e6))

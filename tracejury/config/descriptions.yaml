@@ -113,7 +113,7 @@ TopicsConfig:
     The sentence encoder, as a name on Hugging Face or a folder; or `none`, for no topics. `auto` takes all-MiniLM-L6-v2
     for a service whose users write English, and else paraphrase-multilingual-MiniLM-L12-v2.
 RetentionConfig:
-  text: For transcripts, rationales, comments and cases.
+  text: For transcripts, rationales and comments. Regression cases stay until they are withdrawn or erased.
   numbers: For all else.
 JudgeConfig: &juror
   model: The model's name at its provider.

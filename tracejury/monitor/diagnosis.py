@@ -25,7 +25,7 @@ from tracejury.store.examples import most_failing_tool
 from tracejury.store.judgements import some_passed_sessions
 from tracejury.store.sessions import find_transcripts
 
-_ASKED_AGAIN = 40
+_ASKED_AGAIN = 40  # Earlier passes that are judged again, which also finds a model that changed under its name.
 _LEAST_FLIPS = 3  # Even an unchanged judge reverses a few verdicts.
 _RECHECK_LASTS = 6 * 3600
 

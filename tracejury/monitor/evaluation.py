@@ -32,10 +32,11 @@ from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.counts import CountCache, CountedDeployment, CountsDelta, counted_deployments, read_deltas
 from tracejury.store.examples import rule_failures_just_stored
 from tracejury.store.filters import DeploymentKey
-from tracejury.store.objects import UnitOfWork
-from tracejury.store.releases import Change, overrides_just_stored
+from tracejury.store.objects import UnitOfWork, last_written
+from tracejury.store.releases import Change, Declaration, Override, overrides_just_stored
 from tracejury.store.rollup import Counting, roll_up, roll_up_the_latest
 from tracejury.store.signals import OfflineScoreRow, SignalMeanings, offline_scores, signal_meanings
+from tracejury.store.topics import TopicEdit
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ _IN_DEPTH_EVERY = 3600
 _FLUSH_TIMEOUT = 30.0
 _READ_AT_ONCE = 50
 _STORED_WITHIN = 30.0
+_UNCHANGED_EVERY = 300.0  # A deployment with no new input is evaluated this often, for its delays and deadlines.
 _RETIRED = 3 * 86400  # Seconds without a session after which a deployment is evaluated only hourly.
 
 
@@ -53,6 +55,7 @@ class _SharedReads(NamedTuple):
     meanings: SignalMeanings
     calibrated: set[tuple[str, str]]
     offline_scores: dict[str, list[OfflineScoreRow]]
+    edited_at: float  # When a person last overrode or declared a release, posted a change or edited a topic.
 
     def counting(self, service: str) -> Counting:
         profile = self.profiles.of(service)
@@ -75,6 +78,7 @@ class Monitor:
         self._deployment_locks: dict[DeploymentKey, threading.Lock] = defaultdict(threading.Lock)
         self._urgent_evaluations: dict[DeploymentKey, Future[None]] = {}
         self._triggers_seen: dict[DeploymentKey, set[Hashable]] = {}
+        self._last_inputs: dict[DeploymentKey, tuple[float, object]] = {}  # With the time of their evaluation.
         self.evaluations = 0
         self._evaluated_at = 0.0
         self._evaluated_in_depth_at = 0.0
@@ -158,10 +162,14 @@ class Monitor:
             active = [item for item in counted if in_depth or now - item.closed_at <= _RETIRED]
             for key in self._caches.keys() - {item.key for item in active}:
                 self._caches.pop(key, None)
+                self._last_inputs.pop(key, None)
+            inputs = {item.key: self._inputs_of(item, shared) for item in active}
+            due = [item for item in active if in_depth or not self._is_unchanged(item.key, inputs[item.key], now)]
             # Reading afresh also drops the minutes that have grown too old.
-            for delta in self._deltas_of(active, afresh=in_depth):
+            for delta in self._deltas_of(due, afresh=in_depth):
                 try:
                     self._evaluate(delta, shared, EvaluationTime(now, self._flushed_at, self._lag, in_depth))
+                    self._last_inputs[delta.counted.key] = now, inputs[delta.counted.key]
                 except (OperationalError, NewerFormat):
                     raise
                 except Exception as error:  # One deployment's failure must not stop the others.
@@ -170,6 +178,17 @@ class Monitor:
             self._evaluated_at = now
             if in_depth:
                 self._evaluated_in_depth_at = now
+
+    def _inputs_of(self, counted: CountedDeployment, shared: _SharedReads) -> object:
+        """Return a value that changes with any input of the deployment's evaluation, except the time."""
+        of_service = shared.meanings(counted.service), shared.offline_scores.get(counted.service)
+        is_behind = self._lag is None or self._lag > MOST_LAG
+        rechecks = sum(recheck.done() for recheck in self._diagnoser.rechecks())
+        return counted, of_service, shared.profiles, shared.calibrated, shared.edited_at, is_behind, rechecks
+
+    def _is_unchanged(self, key: DeploymentKey, inputs: object, now: float) -> bool:
+        evaluated_at, earlier = self._last_inputs.get(key, (0.0, None))
+        return inputs == earlier and 0 <= now - evaluated_at < _UNCHANGED_EVERY
 
     def _note_lag(self, now: float, flush: bool) -> None:
         """Record the consumer lag, or None for a while after a start or a backlog, until what was read is stored."""
@@ -183,7 +202,8 @@ class Monitor:
     def _shared_reads(self) -> _SharedReads:
         profiles = self._current()
         meanings = signal_meanings(self._store, lambda service: profiles.of(service).config.all_signals)
-        return _SharedReads(profiles, meanings, calibrated_judges(self._store), offline_scores(self._store))
+        edited_at = last_written(self._store, Override, Declaration, Change, TopicEdit)
+        return _SharedReads(profiles, meanings, calibrated_judges(self._store), offline_scores(self._store), edited_at)
 
     def _deltas_of(self, counted: list[CountedDeployment], afresh: bool) -> Iterator[CountsDelta]:
         for at in range(0, len(counted), _READ_AT_ONCE):

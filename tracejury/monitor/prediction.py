@@ -89,6 +89,8 @@ def _factor_text(factor: float) -> str:
 
 
 def _associations(deployment: Deployment, metrics: list[Metric], span: Minutes) -> list[Association]:
+    if deployment.sessions(deployment.every_version).total < 2 * _LEAST_GROUP:
+        return []
     # `errors` is the rules' own evidence under another name.
     signals = {metric.name: metric.signal for metric in metrics if metric.signal and metric.name != "errors"}
     scorer_versions = {metric.name: metric.scorer_version for metric in metrics if metric.is_criterion}

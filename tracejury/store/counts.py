@@ -116,8 +116,9 @@ _TO_READ = f"""
     WHERE {_WANTED} AND built_at >= arrayMin({{sinces:Array(UInt32)}}) AND {_PLACE} > 0
         AND minute >= {{firsts:Array(Int64)}}[{_PLACE}] AND built_at >= {{sinces:Array(UInt32)}}[{_PLACE}]"""
 _LATEST = """
-    SELECT service, environment, max(minute) AS last, max(closed_at) AS closed_at FROM minute_rows
-    WHERE {service:String} IN ('', service) GROUP BY ALL ORDER BY ALL"""
+    SELECT service, environment, max(minute) AS last, max(closed_at) AS closed_at,
+        toFloat64(max(built_at)) AS built
+    FROM minute_rows WHERE {service:String} IN ('', service) GROUP BY ALL ORDER BY ALL"""
 _STRATUM = f"if({{by_topic:Bool}}, c.segment, replaceRegexpOne(c.segment, '\\x1f{TOPIC}=[^\\x1f]*', ''))"
 _SERIES = f"""
     SELECT service, environment, version, counted, metric, scorer_version, admitted, bin, min(seen) AS first_seen,
@@ -142,6 +143,7 @@ class CountedDeployment:
     environment: str
     last: int  # Latest minute that has a session.
     closed_at: float  # When a session last closed.
+    built: float  # When any of its counts last changed.
 
     @property
     def key(self) -> DeploymentKey:

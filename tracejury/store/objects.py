@@ -67,6 +67,11 @@ def by_key(store: Store, kind: type[AnyObject]) -> dict[tuple[str, ...], AnyObje
     return {tuple(row.key): kind.from_stored(row.body) for row in rows}
 
 
+def last_written(store: Store, *kinds: type[StoredObject]) -> float:
+    sql = "SELECT toFloat64(max(written_at)) FROM record_rows WHERE kind IN {kinds:Array(String)}"
+    return float(store.value(sql, kinds=[kind.stored_as.name for kind in kinds]))
+
+
 class UnitOfWork:
     """A cache of the objects under some key prefixes: loaded in one query, and saved in one insert."""
 
@@ -91,8 +96,9 @@ class UnitOfWork:
 
     def put(self, item: StoredObject, *key: str) -> None:
         row = _RecordRow(item.stored_as.name, list(key), item.to_stored())
-        self._bodies[row.kind][key] = row.body
-        self._unsaved[row.kind, key] = row
+        if self._bodies[row.kind].get(key) != row.body:
+            self._bodies[row.kind][key] = row.body
+            self._unsaved[row.kind, key] = row
 
     def save(self) -> None:
         self._store.insert("record_rows", list(self._unsaved.values()))

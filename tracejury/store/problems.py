@@ -21,7 +21,7 @@ from tracejury.store.filters import (
     current_scorers,
     is_bad,
 )
-from tracejury.store.signals import WITH_SIGNALS, signal_value
+from tracejury.store.signals import IN_USE, WITH_SIGNALS, signal_value
 
 BAD_VALUE = "bad_value"  # The issue code of a signal's failure.
 BUCKET_SECONDS = 600
@@ -47,7 +47,7 @@ _JUDGE_FAILURES = f"""
         FROM session_rows FINAL WHERE {_SESSIONS} AND picked) AS picks
     JOIN (SELECT session_id AS id, revision, criterion, code, subject, turn FROM judgement_rows FINAL
         WHERE {IN_DEPLOYMENT} AND status = 'fail' AND {BY_CURRENT_SCORER}) AS failed USING (id, revision)"""
-_OUTCOMES = f"""({WITH_SIGNALS.replace("[SESSIONS]", _SESSIONS)}) ARRAY JOIN {{signals:Array(String)}} AS name
+_OUTCOMES = f"""({WITH_SIGNALS.replace("[SESSIONS]", _SESSIONS)}) ARRAY JOIN {IN_USE} AS name
     WHERE ({signal_value("name")} AS value) IS NOT NULL"""
 _BAD_OUTCOMES = f"""
     SELECT id, has_text, name AS criterion, '{BAD_VALUE}' AS code, '' AS subject, '' AS rationale,

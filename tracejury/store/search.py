@@ -119,7 +119,8 @@ def list_sessions(
     counted = f"""SELECT count() AS total, max(created_at) AS closed_at,
         -groupArraySorted({page.stop})(-toUnixTimestamp64Milli(started_at))[-1] AS oldest FROM {source}"""
     newest = f"""SELECT toUnixTimestamp64Milli(started_at) AS start, id FROM {source}
-        AND started_at >= fromUnixTimestamp64Milli({{oldest:Int64}}) ORDER BY started_at DESC, id DESC LIMIT {page.stop}"""
+        AND started_at >= fromUnixTimestamp64Milli({{oldest:Int64}})
+        ORDER BY started_at DESC, id DESC LIMIT {page.stop}"""
     total = 0
     as_of = 0.0
     matches = []

@@ -13,6 +13,7 @@ from tracejury.store.filters import IDS, batches, json_batches
 # A function from a service's name to its signals, each with its threshold.
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]
 
+# The scale is taken from the 99th percentile, so that a few stray values cannot move a default threshold.
 _HIGHEST_VALUES = """
     SELECT service, quantileExactWeighted(0.99)(top, times) AS highest FROM (
         SELECT service, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
@@ -36,6 +37,11 @@ WITH_SIGNALS = """
         FROM signal_rows WHERE service = {service:String} AND environment IN ('', {environment:String})
             AND name IN {signals:Array(String)} AND stored_at >= greatest({since:UInt32}, 604800) - 604800
         GROUP BY hash) AS posted USING (hash)"""
+# Those of the `signals` that the deployment may have values of. Few teams post more than two of the known outcomes.
+IN_USE = """arrayIntersect({signals:Array(String)}, arrayConcat(['latency', 'tokens'],
+    assumeNotNull((SELECT groupUniqArray(toString(name)) FROM signal_rows WHERE service = {service:String})),
+    assumeNotNull((SELECT groupUniqArrayArray(signals.keys) FROM session_rows
+        WHERE service = {service:String} AND ended_at >= {since:UInt32}))))"""
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''

@@ -6,7 +6,7 @@ from alerts.stats.rates import Sums
 from tracejury.store.connection import Store
 from tracejury.store.filters import IN_PERIOD, IN_SUBSET, Period, is_bad
 from tracejury.store.problems import FAILURES, Scorers
-from tracejury.store.signals import WITH_SIGNALS, signal_value
+from tracejury.store.signals import IN_USE, WITH_SIGNALS, signal_value
 from tracejury.store.topics import SHOWN_TOPIC, Topics
 
 TREND_POINTS = 14
@@ -14,7 +14,7 @@ TREND_POINTS = 14
 _SESSIONS = WITH_SIGNALS.replace("[SESSIONS]", f"{IN_PERIOD} AND {IN_SUBSET} AND NOT removed")
 # A judge sees only a sample, so its verdicts have rates of their own.
 _FAILS = f"""toUInt8(notEmpty(causes)
-    OR arrayExists(name -> ifNull({is_bad("name", signal_value("name"))}, 0), {{signals:Array(String)}}))"""
+    OR arrayExists(name -> ifNull({is_bad("name", signal_value("name"))}, 0), {IN_USE}))"""
 _COST = """if(arrayExists((cost, read, written) -> cost IS NULL AND read + written > 0,
     usage.cost, usage.input_tokens, usage.output_tokens), NULL, arrayReduce('sum', usage.cost))"""
 _FIGURES = f"""
@@ -28,7 +28,7 @@ _FIGURES = f"""
             countIf(has_failed) AS seen, ifNull(sum(session_cost), 0) AS spent, count(session_cost) AS with_price,
             sumMap(map(intDiv(toUnixTimestamp(started_at) - {{since:UInt32}}, {{width:UInt32}}), toUInt64(1))) AS times,
             groupArraySortedIf(1)((NOT has_failed, -toInt64(toUnixTimestamp(started_at)), id), has_text) AS newest
-        FROM ({_SESSIONS}) GROUP BY group, if(user_id = '', id, user_id))
+        FROM ({_SESSIONS}) GROUP BY group, cityHash64(if(user_id = '', id, user_id)))
     GROUP BY group"""
 
 

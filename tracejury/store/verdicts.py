@@ -47,13 +47,11 @@ _VERDICTS = {
     "signal": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
             'signal' AS scorer, criterion, '' AS scorer_version,
             if({is_bad("criterion", "known[criterion]")}, 'fail', 'pass') AS status, toFloat64(1) AS weight
-        FROM ({_EXPOSURES}) AS e LEFT JOIN (
-            SELECT service, id, mapFromArrays(groupArray(name), groupArray(latest)) AS posts FROM (
-                SELECT service, session_id AS id, toString(name) AS name,
-                    argMax((value, sequence / 1e9), sequence) AS latest
-                FROM signal_rows WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
-                    AND name IN {{signals:Array(String)}} GROUP BY ALL)
-            GROUP BY ALL) AS posted USING (service, id)
+        FROM (SELECT *, cityHash64(id) AS hash FROM ({_EXPOSURES})) AS e LEFT JOIN (
+            SELECT cityHash64(session_id) AS hash, maxMap([toString(name)], [(sequence, value)]) AS latest,
+                mapFromArrays(latest.1, arrayMap(post -> (post.2, post.1 / 1e9), latest.2)) AS posts
+            FROM signal_rows WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
+                AND name IN {{signals:Array(String)}} GROUP BY hash) AS posted USING (hash)
         ARRAY JOIN arrayIntersect(mapKeys(mapUpdate(derived, {POSTED_IN_EXPOSURE}) AS known), {{signals:Array(String)}})
             AS criterion""",
 }
@@ -66,7 +64,7 @@ _RATE_SUMS = """
         FROM ([VERDICTS])
         WHERE status IN ('pass', 'fail') AND {version:String} IN ('', version)
             AND {criterion:String} IN ('', criterion) AND start >= {since:UInt32} AND start <= {until:UInt32}
-        GROUP BY service, criterion, group, scorer, scorer_version, if(user_id = '', id, user_id))
+        GROUP BY service, criterion, group, scorer, scorer_version, cityHash64(if(user_id = '', id, user_id)))
     GROUP BY ALL ORDER BY ALL"""
 
 _STORED_AFTER = """

@@ -22,7 +22,7 @@ from tracejury.worker.settings import Settings
 logger = logging.getLogger(__name__)
 
 Row = TypeVar("Row")
-_TRACE_TIMEOUT = 86400
+_TRACE_TIMEOUT = 86400  # How long past `sessions.max_age` an evaluation event with no session id waits for its trace.
 
 
 class PendingPosts:

@@ -28,7 +28,8 @@ _STATUS_ORDER = ("fail", "error", "unknown", "pass", "not_applicable")
 @router.get("/sessions")
 def session_list(request: Request, running: Running, period: Narrowed, caller: Calling, query: Searched) -> Response:
     releases = read_releases(running, period.deployment)
-    found = search_sessions(running, caller, period, query)
+    problem = read_problem(running, period, query.problem) if query.problem else None
+    found = search_sessions(running, caller, period, query, problem)
     older = query.offset + PAGE_SIZE
     return render_view(
         request,
@@ -38,7 +39,7 @@ def session_list(request: Request, running: Running, period: Narrowed, caller: C
         offset=query.offset,
         newer=max(0, min(query.offset, found.total) - PAGE_SIZE) if query.offset else None,
         older=older if older < found.total and older <= MOST_SKIPPED else None,
-        problem=read_problem(running, period, query.problem) if query.problem else None,
+        problem=problem,
         versions=[release.version for release in releases if release.version in release.versions],
         criteria=list(running.profile(period.service).versions),
         signals=list(signals_with_thresholds(running.scorers(period.service).signals)),

@@ -11,6 +11,7 @@ from alerts.notify.routing import production
 from ingest.chat_format import to_messages
 from ingest.model import ChatMessage, EndState, SessionKey, Step
 from scorers.rubric import session_score
+from tracejury.review.problems import Problem
 from tracejury.review.timeline import TimelineTurn, timeline_of
 from tracejury.review.verdicts import ShownJudgement, ShownRuleVerdict, failed_steps, is_current, shown_verdicts
 from tracejury.runtime.service import Service
@@ -99,10 +100,16 @@ _OF_THE_ROW = {item.name for item in fields(ShownSession)} & {item.name for item
 _OF_THE_ROW -= {"signals", "failed_steps", "topic"}
 
 
-def search_sessions(running: Service, caller: Caller, period: Period, query: SessionQuery) -> SessionPage:
-    """Return a page of sessions. Ids are searched in all history of the caller's services, and words in `period`."""
+def search_sessions(
+    running: Service, caller: Caller, period: Period, query: SessionQuery, problem: Problem | None = None
+) -> SessionPage:
+    """Return a page of sessions. Ids are searched in all history of the caller's services, and words in `period`.
+
+    `problem` is the query's, if the caller has read it already.
+    """
     store = running.store
-    problem = read_problem(running, period, query.problem) if query.problem else None
+    if query.problem and not problem:
+        problem = read_problem(running, period, query.problem)
     if problem and (problem.last_seen or 0) < period.since:  # A link from an old ticket.
         period = replace(period, since=0)
     cause = problem.cause if problem else None
