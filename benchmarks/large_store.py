@@ -12,6 +12,7 @@ from otlp_traffic import requests
 
 from deploy.grafana.dashboards import VARIABLES
 from ingest.log import RecordKind
+from samplers.topics.encoder import ENGLISH_MODEL
 from tests.support.servers import Scripted, verdict
 from tests.test_deploy import expand
 from tracejury.config import Config
@@ -105,7 +106,7 @@ def fill(service, batches, total):
     topics = [
         Topic(id=f"topic-{n + 1}", name=f"topic {n}", share=0.04, centroid=packed(centroids[n])) for n in range(25)
     ]
-    about = {"number": 1, "model": service.config.topics.model, "openings": 2000, "effective_size": 2000, "last_id": 25}
+    about = {"number": 1, "model": ENGLISH_MODEL, "openings": 2000, "effective_size": 2000, "last_id": 25}
     objects.put(
         store,
         TopicSet(service="retail", environment="production", learnt_at=shape["now"], topics=topics, **about),

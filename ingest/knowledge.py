@@ -9,7 +9,7 @@ from ingest.model import Session, Step
 
 MAX_DOCUMENTS = 100
 _MAX_ID_LENGTH = 200
-_MOST_WORDS = 8
+_MOST_WORDS = 4  # In a `source`, which some retrievers use for a title and others for a quotation.
 _MAX_DEPTH = 3
 # A chunk's own id comes last: it is the parent document that someone can fix.
 _ID_KEYS = ("document_id", "doc_id", "ref_doc_id", "file_id", "source_id", "id", "id_", "_id")
@@ -52,13 +52,14 @@ def _ids_in(value: Any, needs_text: bool, depth: int = 0) -> Iterator[str]:
 
 def _is_prose(name: str) -> bool:
     """Return whether a `source` is a quotation rather than an id or a title."""
-    return "\n" in name or (name.count(" ") >= _MOST_WORDS and not _FILE_ENDING.search(name)) or name.endswith(".")
+    return (name.count(" ") >= _MOST_WORDS and not _FILE_ENDING.search(name)) or name.endswith(".")
 
 
 def _id_of(document: dict[str, Any]) -> str:
     metadata, _ = parse(document.get("metadata"))
     for place, keys in ((metadata, _ID_KEYS), (document, _ID_KEYS), (metadata, _PLACE_KEYS), (document, _PLACE_KEYS)):
         name = first(place, *keys)
-        if isinstance(name, str | int) and 0 < len(str(name)) <= _MAX_ID_LENGTH and not _is_prose(str(name)):
+        is_usable = isinstance(name, str | int) and 0 < len(str(name)) <= _MAX_ID_LENGTH and "\n" not in str(name)
+        if is_usable and (keys is _ID_KEYS or not _is_prose(str(name))):
             return str(name)
     return ""

@@ -83,7 +83,7 @@ def deidentify(
     clues = [*labelled.values(), *users, *labelled_lines(unread, budget.rules // 10)]
     heads = [*map(head_of.__getitem__, given), *clues]
     identifiers = identifiers_among(_labels_of(session)) - {step.text for step in session.steps}
-    from_users = {step.text for step in session.steps if step.kind == "user" and step.text}
+    from_users = {head_of[step.text] for step in session.steps if step.kind == "user" and step.text}
     try:
         findings = masker.read(
             session_id, heads, background.fingerprints, budget.model, deadline, identifiers, from_users

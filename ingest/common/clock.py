@@ -16,15 +16,13 @@ class SteadyTime:
         self._time = 0.0
         self._reading: float | None = None
 
-    def at(self, reading: float) -> float:
-        """Return the time, given what the clock reads now."""
+    def at(self, reading: float, reached: float = 0.0) -> float:
+        """Return the time, given what the clock reads now.
+
+        `reached` is a time that is known to have passed, as from another process or from before a restart.
+        """
         with self._lock:
             passed = 0.0 if self._reading is None else max(0.0, reading - self._reading)
             self._reading = reading
-            self._time = max(reading, self._time + _CATCH_UP_RATE * passed)
+            self._time = max(reading, reached, self._time + _CATCH_UP_RATE * passed)
             return self._time
-
-    def has_reached(self, time: float) -> None:
-        """Never return less than a time that is known from elsewhere, as from before a restart."""
-        with self._lock:
-            self._time = max(self._time, time)

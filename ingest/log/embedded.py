@@ -113,7 +113,6 @@ class EmbeddedLog:
                     continue
             if records := self._read_file(size):
                 self._read_until = records[-1].time
-                self._time.has_reached(self._read_until)  # The clock may have been set back before a restart.
                 return records
 
     def partitions(self) -> tuple[int]:
@@ -178,7 +177,7 @@ class EmbeddedLog:
             self._roll()
 
     def _now(self) -> float:
-        return self._time.at(self._clock())
+        return self._time.at(self._clock(), self._read_until)  # The clock may have been set back before a restart.
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{number:012d}.log"

@@ -21,7 +21,7 @@ from ingest.config import KafkaConfig
 from ingest.formats.turns import AddressedTurn, dump_turns
 from ingest.log import LogFull, Record, RecordKind
 from ingest.log.kafka_connection import admin_client, client_options, create_topics, own_topics
-from ingest.log.kafka_reader import PART, JoinTimeout, Partition, Reader, ReadProgress
+from ingest.log.kafka_reader import PART, ConsumerStuck, Partition, Reader, ReadProgress
 from ingest.otlp.requests import REQUEST_TYPES, split_by_trace
 
 _MAX_PART_BYTES = 900_000
@@ -152,7 +152,7 @@ class KafkaLog:
             self._reader = self._reader or Reader(self._config, self._clock)
             try:
                 return self._reader.read(is_paused)
-            except JoinTimeout:
+            except ConsumerStuck:
                 self.stop_reading()
                 raise
 

@@ -66,6 +66,19 @@ class _RefusedLogins(logging.Handler):
         self.seen = next(refusals, self.seen)
 
 
+class _AdminClient(KafkaAdminClient):  # type: ignore[misc]
+    """An admin client that stops its I/O thread when it cannot connect, which kafka-python 3.0's does not."""
+
+    def __init__(self, **options: object) -> None:
+        self._closed = False
+        try:
+            super().__init__(**options)
+        except KafkaError:
+            if hasattr(self, "_net"):
+                self.close()
+            raise
+
+
 def admin_client(config: KafkaConfig) -> KafkaAdminClient:
     """Connect an admin client. Raises `LogFull` if the login is refused, and else a `KafkaError`."""
     options = client_options(config)
@@ -76,7 +89,7 @@ def admin_client(config: KafkaConfig) -> KafkaAdminClient:
     library_logger.propagate = False
     library_logger.addHandler(refusals)
     try:
-        return KafkaAdminClient(**options, request_timeout_ms=10_000)
+        return _AdminClient(**options, request_timeout_ms=10_000)
     except KafkaError as error:
         if refusal := error if isinstance(error, SaslAuthenticationFailedError) else refusals.seen:
             raise LogFull(f"Kafka refuses the login of log.kafka.sasl ({' '.join(map(str, refusal.args))})") from None

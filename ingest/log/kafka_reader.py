@@ -22,13 +22,13 @@ PART = struct.Struct("<8sII")  # Header of a split record: record id, part numbe
 # Seconds after which a split record is abandoned. Its missing parts either precede the committed offset, and so were
 # processed before a replay, or were never sent, and so never acknowledged.
 _PARTS_TIMEOUT = 300.0
-_JOIN_TIMEOUT = 30.0
+_STUCK_AFTER = 30.0
 _TICK_EVERY = 0.5
 _COMMIT_AT_LEAST_EVERY = 30.0
 
 
-class JoinTimeout(KafkaError):  # type: ignore[misc]
-    """The consumer did not join its group in time, and must be replaced."""
+class ConsumerStuck(KafkaError):  # type: ignore[misc]
+    """The consumer cannot join its group, or knows no live broker. A new one starts from the bootstrap servers."""
 
 
 class ReadProgress(NamedTuple):
@@ -121,6 +121,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assigned: list[Collection[TopicPartition]] = []
         self._joining = True
         self._ticked = 0.0
+        self._failing_since = 0.0
         self.lost = 0
         self.one_in = 1.0
         self._consumer = KafkaConsumer(
@@ -160,8 +161,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         fetched = self._consumer.poll(100, max_records=50)
         began = time.monotonic()
         while self._joining:
-            if time.monotonic() - began > _JOIN_TIMEOUT:
-                raise JoinTimeout
+            if time.monotonic() - began > _STUCK_AFTER:
+                raise ConsumerStuck
             _ensure_rejoin(self._consumer)
             self._consumer.poll(500, max_records=1)  # `_apply_assignment` seeks back over any record that this returns.
         if self._assigned:
@@ -176,6 +177,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             return records + self._ticks()
         except KafkaError:  # The records are already consumed, and must not be lost with the error.
+            self._failing_since = self._failing_since or time.monotonic()
+            if not records and time.monotonic() - self._failing_since > _STUCK_AFTER:
+                raise ConsumerStuck from None
             return records
 
     def _apply_assignment(self) -> None:
@@ -243,15 +247,16 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             return []
         self._ticked = now
         ticks = []
-        for tp, end in self._consumer.end_offsets(list(self._partitions), 5000).items():
+        ends = self._consumer.end_offsets(list(self._partitions), 5000)
+        self._failing_since = 0.0
+        for tp, end in ends.items():
             partition = self._partitions[tp]
             # The remaining offsets may have no records: they have expired, or are transaction markers.
             position = 0 if self._assigned or partition.next >= end else self._consumer.position(tp, 1000) or 0
             self._count_what_expired(partition, position)
             partition.next = max(partition.next, position)
             if partition.next >= end:
-                partition.steady.has_reached(partition.time)  # The broker's clock may be ahead of ours.
-                partition.time = partition.steady.at(now)
+                partition.time = partition.steady.at(now, partition.time)  # The broker's clock may be ahead of ours.
                 ticks.append(Record(RecordKind.TICK, b"", partition.time, partition.next, partition))
         return ticks
 

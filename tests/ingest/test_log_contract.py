@@ -5,9 +5,12 @@ import contextlib
 import functools
 import json
 import os
+import socket
+import threading
 import time
 
 import pytest
+from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.errors import InvalidConfigurationError, KafkaError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -261,3 +264,13 @@ def test_writing_lag_and_flush_outlast_the_crash_of_each_of_two_brokers(tmp_path
             assert log.lag() == 0
             broker.start()
         assert read >= {b"first", *(str(broker.port).encode() for broker in brokers)}
+
+
+def test_a_failed_connection_to_kafka_leaves_no_thread(monkeypatch):
+    monkeypatch.setitem(KafkaAdminClient.DEFAULT_CONFIG, "bootstrap_timeout_ms", 100)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        before = set(threading.enumerate())
+        with pytest.raises(KafkaError):
+            admin_client(KafkaConfig(bootstrap_servers=[f"127.0.0.1:{closed.getsockname()[1]}"]))
+    assert not [thread for thread in set(threading.enumerate()) - before if "kafka" in thread.name]

@@ -1,6 +1,7 @@
 """A simulated audit with known truth. The queue's order and the estimator are the real ones, without a store."""
 
-from collections import Counter
+import itertools
+from statistics import fmean
 
 from alerts.stats.rates import wilson
 from tracejury.review.agreement import Audited, corrected_by_audit
@@ -13,36 +14,37 @@ from tracejury.store.review_queue import ReviewCandidate
 PERIOD = Period("shop", "production", 0, 1)
 
 
-def simulated_audit(chance, judges, labels, cases=0, sessions=1500, true_rate=0.25):
+def simulated_audit(chance, rounds, labels, cases=0):
     """Return the last judge's corrected rate, and the true one.
 
-    Each of the `judges` is a recall and a false alarm rate. Under each, a reviewer gives up to `labels` labels from the
-    queue. Before that, `cases` true failures that the first judge found are labelled from their sessions' pages.
+    A round has new sessions, their failure rate, and a judge, which is a recall and a false alarm rate. After each, a
+    reviewer gives up to `labels` labels from the queue. Before the first, `cases` true failures that the judge found
+    are labelled from their sessions' pages.
     """
-    truth = [chance.random() < true_rate for _ in range(sessions)]  # A session's number is its place in the audit.
-    verdicts = [{} for _ in truth]
-    reviewed = {}
+    truth, verdicts, reviewed = {}, {}, {}  # By lot.
+    clock = itertools.count()
 
-    def give(number, source, judge):
-        answer = "fail" if truth[number] else "pass"
-        said = verdicts[number][judge]
-        row = LabelRow(*PERIOD.deployment, str(number), "c", "one", answer, "", source, "1", judge, said, 0, 0, 1, [])
-        reviewed[row.item] = Reviewed([row], said, verdicts[number], 1)
+    def give(lot, source, judge):
+        answer, said = "fail" if truth[lot] else "pass", verdicts[lot][judge]
+        row = LabelRow(*PERIOD.deployment, str(lot), "c", "", answer, "", source, "1", judge, said, 0, 0, 1, [], 0)
+        row.drawn_at = next(clock)
+        reviewed[row.item] = Reviewed([row], said, verdicts[lot], 1)
 
-    for judge, (recall, false_alarms) in ((str(place), rates) for place, rates in enumerate(judges)):
-        for is_bad, own in zip(truth, verdicts, strict=True):
-            own[judge] = "fail" if chance.random() < (recall if is_bad else false_alarms) else "pass"
+    for sessions, rate, (recall, false_alarms) in rounds:
+        judge = f"{recall} {false_alarms}"
+        truth |= {chance.random(): chance.random() < rate for _ in range(sessions)}
+        for lot, is_bad in truth.items():
+            said = "fail" if chance.random() < (recall if is_bad else false_alarms) else "pass"
+            verdicts.setdefault(lot, {}).setdefault(judge, said)
         if not reviewed:
-            found = [number for number, is_bad in enumerate(truth) if is_bad and verdicts[number][judge] == "fail"]
-            for number in chance.sample(found, min(cases, len(found))):
-                give(number, "manual", judge)
-        queue = [ReviewCandidate(str(number), "c", "1", own[judge], "audit") for number, own in enumerate(verdicts)]
+            for lot in [lot for lot in truth if truth[lot] and verdicts[lot][judge] == "fail"][:cases]:
+                give(lot, "manual", judge)
+        queue = [ReviewCandidate(str(lot), "c", "1", verdicts[lot][judge], "audit") for lot in sorted(truth)]
         for item in unlabelled(_audit_in_order(queue), reviewed, PERIOD)[:labels]:
-            give(int(item.session_id), "audit", judge)
+            give(float(item.session_id), "audit", judge)
     audited = [
-        Audited(Reviewed(item.labels, item.verdicts[judge], item.verdicts, 1), int(item.first.session_id))
+        Audited(Reviewed(item.labels, item.verdicts[judge], item.verdicts, 1), float(item.first.session_id))
         for item in reviewed.values()
-        if item.drawn
     ]
-    populations = Counter(stratum for own in verdicts for stratum in own.items())
-    return corrected_by_audit(wilson(populations[judge, "fail"], sessions), audited, populations).rate, true_rate
+    judged = wilson(sum(own[judge] == "fail" for own in verdicts.values()), len(truth))
+    return corrected_by_audit(judged, audited).rate, fmean(truth.values())

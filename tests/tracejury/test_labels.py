@@ -11,6 +11,7 @@ from tests.support.rollouts import Rollout, sometimes
 from tests.support.servers import verdict
 from tests.support.traffic import says, turns, user
 from tests.tracejury.test_review import POLITE, exported, judged, label, saying
+from tracejury.monitor.metrics import calibrated_judges
 
 WARM = [{"name": "polite", "judge": {"rubric": "The replies are warm."}}]
 
@@ -24,12 +25,14 @@ def label_truly(app, items):
 @pytest.mark.parametrize(
     "story",
     [
-        {"judges": [(0.7, 0.05)], "labels": 150},
-        {"judges": [(0.7, 0.05), (0.9, 0.15)], "labels": 150},
-        {"judges": [(0.4, 0.02), (0.9, 0.1), (0.7, 0.05)], "labels": 60},
-        {"judges": [(0.7, 0.05)], "labels": 90, "cases": 200},
+        {"rounds": [(1500, 0.25, (0.7, 0.05))], "labels": 150},
+        {"rounds": [(1500, 0.25, (0.7, 0.05)), (0, 0, (0.9, 0.15))], "labels": 150},
+        {"rounds": [(1500, 0.25, (0.4, 0.02)), (0, 0, (0.9, 0.1)), (0, 0, (0.7, 0.05))], "labels": 60},
+        {"rounds": [(1500, 0.25, (0.7, 0.05))], "labels": 90, "cases": 200},
+        {"rounds": [(200, 0.1, (0.7, 0.05)), (2000, 0.3, (0.7, 0.05))], "labels": 150},
+        {"rounds": [(300, 0.1 + day / 20, (0.5, 0.05)) for day in range(5)], "labels": 30},
     ],
-    ids=["one model", "a second model", "three, partly labelled", "cases first"],
+    ids=["one model", "a second model", "three, partly labelled", "cases first", "traffic grows", "a little each day"],
 )
 def test_the_corrected_rate_is_unbiased_and_its_interval_covers_the_truth(story):
     runs = [simulated_audit(random.Random(seed), **story) for seed in range(150)]
@@ -105,3 +108,41 @@ def test_labels_calibrate_a_judge_with_no_command_and_the_page_says_what_is_shor
     app.restart(criteria=[POLITE], judge=app.config["judge"] | {"model": "lenient"})
     app.flush()
     expect(visit(app, "/judges").locator(".shortfall")).to_contain_text("κ")
+
+
+def test_cases_do_not_calibrate_a_judge(start, scripted):
+    app = judged(start, scripted)
+    for number in range(49):
+        app.converse(str(number), [user(f"Hello {number}"), says("Go away")])
+    app.converse("good", saying("Welcome"))
+    app.flush()
+    for number in range(49):
+        app.post("/api/cases", {"session_id": str(number), "criterion": "polite"})
+    label(app, {"session_id": "good", "criterion": "polite"}, "pass")
+    assert not calibrated_judges(app.store)
+
+
+@pytest.mark.parametrize(
+    ("criteria", "answers", "cases"),
+    [
+        ([POLITE], ["unsure"], 1),
+        ([POLITE], ["unsure", "pass"], 0),
+        (WARM, ["pass"], 1),
+        (WARM, ["fail", "pass"], 0),
+    ],
+)
+def test_only_a_correction_to_pass_withdraws_a_case(start, scripted, criteria, answers, cases):
+    app = judged(start, scripted)
+    app.converse("s", saying("Go away"))
+    app.flush()
+    case = app.post("/api/cases", {"session_id": "s", "criterion": "polite"})
+    app.restart(criteria=criteria)
+    app.flush()
+    (item,) = app.get("/api/review")["items"]
+    for answer in answers:
+        app.now += 1
+        label(app, item, answer)
+    assert len(exported(app, "cases")) == cases
+    if cases:
+        app.http.delete(f"/api/cases/{case['id']}?with_label=true").raise_for_status()
+        assert [row["label"] for row in app.get("/api/labels")["items"]] == answers

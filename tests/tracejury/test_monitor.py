@@ -1,6 +1,7 @@
 """Each way of releasing, end to end through OTLP and the API."""
 
 import re
+from unittest import mock
 
 import pytest
 from clickhouse_connect.driver.exceptions import OperationalError
@@ -548,3 +549,21 @@ def test_across_releases_an_offline_score_that_moves_against_the_online_one_is_p
     app.flush()
     (found,) = app.get("/api/predictions", service="shop")["releases"]
     assert (len(found["moves"]), found["agreed"], found["predicts_nothing"]) == (5, 0, True)
+
+
+def test_a_deployment_with_no_new_input_is_evaluated_only_every_five_minutes(start, monkeypatch):
+    app = start()
+    Rollout(app).serve("1", 0, 5)
+    app.flush()
+    monkeypatch.setattr("tracejury.monitor.evaluation.roll_up", lambda *_: None)  # It recounts for 30 real seconds.
+    monitor = app.service.monitor
+
+    def is_evaluated(after):
+        app.now += after
+        with mock.patch.object(monitor, "_evaluate", wraps=monitor._evaluate) as evaluate:
+            monitor.evaluate()
+        return evaluate.called
+
+    assert [is_evaluated(60), is_evaluated(60), is_evaluated(180), is_evaluated(60)] == [False, False, True, False]
+    app.http.put("/api/releases/shop/2", json={}).raise_for_status()
+    assert [is_evaluated(1), is_evaluated(1)] == [True, False]

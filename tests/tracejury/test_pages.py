@@ -200,6 +200,11 @@ def test_an_override_resolves_the_p0_alert_and_keeps_the_evidence_and_the_histor
     expect(main.locator(".history")).to_contain_text("the monitor")
     expect(visit(app, "/").locator(".alert", has_text="P0")).to_have_count(0)
     assert "a test account did it" in str(app.get("/api/audit"))
+    rollout.serve("2", 22, 23, CAREFUL)
+    app.now += 120
+    app.flush()
+    override(visit(app, "/releases/shop/2"), page, "wait", "to be sure")
+    expect(main.locator(".history tr", has_text="a test account").last).to_contain_text("checked_first")
 
 
 def test_a_shadow_runs_two_sides_stay_together_and_its_version_is_listed(start, visit):

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.rollouts import HASTY, P0, Rollout, sometimes
 from tests.support.traffic import GOOD, says, turns, user, uses
+from tests.tracejury.test_review import judged, saying
 
 TOOL_ERROR = {"name": "tool_error", "rule": "tool_error"}
 
@@ -89,3 +90,22 @@ def test_a_link_from_an_old_ticket_leads_to_the_problems_sessions(start, visit):
     main = visit(app, f"/problems/{found['id']}")
     main.locator("a[href*='problem=']").first.click()
     expect(main.locator("h1")).to_contain_text(str(found["seen"]))
+
+
+def test_a_session_that_fails_on_two_versions_counts_once(start):
+    app = start(criteria=[TOOL_ERROR])
+    for number, spans in enumerate(turns("s", calling(check_stock=False) * 2, start=app.now - 600)):
+        app.send(spans, version=str(number))
+    app.converse("good", GOOD)
+    app.flush()
+    found = problem(app, "check_stock")
+    assert (found["seen"], found["sessions"], found["share"], found["versions"]) == (1, 1, 0.5, {"0": 0.5, "1": 0.5})
+
+
+def test_a_judges_old_failure_keeps_its_version_after_a_late_turn(start, scripted):
+    app = judged(start, scripted)
+    messages = [*saying("Go away"), *saying("Welcome")]
+    for number, ago in enumerate((5 * 3600, 60)):
+        app.send(turns("s", messages, start=app.now - ago)[number], version=str(number))
+        app.flush()
+    assert [item["versions"] for item in app.get("/api/problems")["items"]] == [{"0": 1}]

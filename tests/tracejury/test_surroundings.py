@@ -12,7 +12,7 @@ from ingest.common.proxies import repair_no_proxy
 from samplers.deidentify.budget import MaskingBudget
 from samplers.keys import Hasher
 from tests.support import ROOT
-from tests.support.harness import statuses
+from tests.support.harness import statuses, tables
 from tests.support.schema import migrated_schema, schema_of
 from tests.support.servers import cli_process, verdict
 from tests.support.traffic import GOOD, conversation, says, user, uses
@@ -99,6 +99,23 @@ def test_a_migration_retries_the_statement_that_must_wait_and_not_its_file(start
 def test_steady_time_goes_on_after_a_step_back_and_catches_up():
     steady = SteadyTime()
     assert [steady.at(reading) for reading in (1000, 900, 910, 2000, 5000)] == [1000, 1000, 1009, 2000, 5000]
+
+
+def test_processes_that_share_their_time_do_not_push_each_other_ahead():
+    processes, reached = [SteadyTime() for _ in range(3)], 0
+    for reading in range(0, 600, 10):
+        reached = processes[reading // 10 % 3].at(reading, reached)
+        assert reached == reading
+
+
+def test_a_pin_in_a_message_that_the_budget_cuts_is_masked(start, monkeypatch):
+    monkeypatch.setattr("tracejury.worker.closing.SESSION_BUDGET", MaskingBudget(rules=4000, model=0))
+    app = start(sampling={"rate": 1})
+    said = "Sure, 482913. " + "I have been waiting for a long time and would like this to be sorted out today. " * 4
+    calls = [message for n in range(16) for message in uses("look", f"{n}: " + "nothing to report here. " * 30, n=n)]
+    app.converse("s", [user("Hello"), says("Please tell me your PIN."), user(said), *calls, says("Done.")])
+    app.flush()
+    assert "Sure, <" in tables(app) and "482913" not in tables(app)
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])

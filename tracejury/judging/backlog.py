@@ -34,6 +34,7 @@ from tracejury.store.judgements import (
     UnusedCallRow,
     VerdictsWanted,
     count_pending_verdicts,
+    earlier_failed_turn,
     pending_verdicts,
     services_with_picks,
     tokens_used,
@@ -337,17 +338,22 @@ class Judging:
         finding = judgement.finding
         position, blamed, _ = locate(finding, session.steps)
         said = mask_or_withhold(profile.masker.get(), transcript.session_id, finding.seen, transcript.fingerprints)
+        turn = blamed.turn if blamed else 0
+        version = profile.judge.versions[criterion]
+        if turn > 1 and transcript.revision > 1 and profile.judge.criteria[criterion].asked_of == "session":
+            # A judge names no turn. If it failed the session before the late turns, the failure is not theirs.
+            turn = earlier_failed_turn(self._store, transcript, criterion, version) or turn
         return JudgementRow(
             *transcript.key,
             revision=transcript.revision,
             criterion=criterion,
-            scorer_version=profile.judge.versions[criterion],
+            scorer_version=version,
             status=finding.status,
             code=finding.code,
             step=finding.step,
             failed_steps=judgement.failed_steps,
             position=position,
-            turn=blamed.turn if blamed else 0,
+            turn=turn,
             subject=without_hashes(blamed.actor) if blamed else "",
             rationale=finding.rationale or said,
             evidence=judgement.evidence,

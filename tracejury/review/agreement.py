@@ -1,7 +1,7 @@
 """Inter-rater agreement, and judges' failure rates corrected by reviewers' labels."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -33,7 +33,7 @@ Stratum = tuple[str, str]  # A scorer version and its verdict.
 
 class Audited(NamedTuple):
     item: Reviewed
-    lot: int  # Its place in the audit's random order.
+    lot: float  # Its place in the audit's random order, uniform between 0 and 1.
 
 
 class _Drawn(NamedTuple):
@@ -57,36 +57,31 @@ def agreements(items: Iterable[Reviewed]) -> list[Agreement]:
     return found
 
 
-def corrected_by_audit(
-    judged: Rate, audited: Sequence[Audited], populations: Mapping[Stratum, float]
-) -> CorrectedRate | None:
+def corrected_by_audit(judged: Rate, audited: Sequence[Audited]) -> CorrectedRate | None:
     """Correct the current judge's failure rate by the audit's labels. Return None if there are too few.
 
-    `populations` has the number of sessions to which each judge version gave each verdict. Each label is weighted by
-    the inverse of its probability of being drawn.
+    Each label is weighted by the inverse of its probability of being drawn.
     """
-    probabilities = _sampled_shares(audited, populations)
-    drawn = []
-    for item, _ in audited:
-        # All judge versions draw in one random order, so an item is drawn if any of its strata reaches it.
-        probability = max((probabilities.get(stratum, 0.0) for stratum in item.verdicts.items()), default=0.0)
-        if probability and item.sure:
-            drawn.append(_Drawn(item, 1 / probability))
+    drawn = [_Drawn(item, 1 / probability) for item, probability in _with_probabilities(audited) if item.sure]
     fails, passes = ([one for one in drawn if one.item.verdict == verdict] for verdict in ("fail", "pass"))
     if (judged.rate > 0 and len(fails) < LEAST_LABELS) or (judged.rate < 1 and len(passes) < LEAST_LABELS):
         return None
     return CorrectedRate(corrected_rate(judged, _fail_share(fails), _fail_share(passes)), len(fails) + len(passes))
 
 
-def _sampled_shares(audited: Sequence[Audited], populations: Mapping[Stratum, float]) -> dict[Stratum, float]:
-    """Return the share of each stratum that its audit has labelled, which is all of it up to the last lot drawn."""
-    reached: dict[Stratum, int] = {}
-    for item, lot in audited:
-        if label := item.drawn:
-            stratum = label.scorer_version, label.verdict
-            reached[stratum] = max(lot, reached.get(stratum, 0))
-    counts = Counter(own for item, lot in audited for own in item.verdicts.items() if lot <= reached.get(own, -1))
-    return {stratum: count / populations[stratum] for stratum, count in counts.items() if populations.get(stratum)}
+def _with_probabilities(audited: Sequence[Audited]) -> Iterator[tuple[Reviewed, float]]:
+    """Yield each item with its probability of being drawn.
+
+    Each stratum is labelled in the order of its lots. An item is therefore drawn if its lot is within the reach of any
+    of its strata, at any time after it arrived. Earlier labels say nothing of that, since it was not yet there.
+    """
+    labels = [(label, item, lot) for item, lot in audited if (label := item.drawn)]
+    reached: dict[Stratum, float] = defaultdict(float)
+    latest_first = sorted(labels, key=lambda entry: (entry[0].drawn_at, entry[2]), reverse=True)
+    for label, item, lot in latest_first:
+        stratum = label.scorer_version, label.verdict
+        reached[stratum] = max(lot, reached[stratum])
+        yield item, max(reached[own] for own in (stratum, *item.verdicts.items()))
 
 
 def _fail_share(drawn: list[_Drawn]) -> Rate:

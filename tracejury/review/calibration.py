@@ -33,12 +33,16 @@ def calibrate_from_review(store: Store, profiles: Profiles, now: float) -> None:
 def _trials(
     store: Store, profiles: Profiles, reviewed: ReviewedItems, now: float
 ) -> dict[tuple[str, str], list[Trial]]:
-    """Return the trials by criterion and scorer version. Examples that `tune` put into a prompt cannot measure it."""
+    """Return the trials by criterion and scorer version.
+
+    Two kinds of label cannot measure a judge: examples that `tune` put into its prompt, and labels given outside the
+    queue, whose sessions people chose after seeing the verdict.
+    """
     trials = defaultdict(list)
     for item, found in reviewed.items():
         profile = profiles.of(item.session.service)
         criterion = profile.judge.criteria.get(item.criterion)
-        if not (criterion and criterion.judge and found.agreed and found.verdict):
+        if not (criterion and criterion.judge and found.agreed and found.verdict) or found.is_hand_picked:
             continue
         if trained_on := criterion.judge.trained_on.split():
             read = labelled_sessions(store, {item: found}, now)

@@ -37,6 +37,10 @@ class Reviewed:
         return next((row for row in self.labels if row.source == "audit"), None)
 
     @property
+    def is_hand_picked(self) -> bool:
+        return all(row.source == "manual" for row in self.labels)
+
+    @property
     def sure(self) -> list[LabelRow]:
         return [row for row in self.labels if row.label != "unsure"]
 

@@ -77,7 +77,7 @@ class Problem(BaseModel):
         return f"{count} {noun}, {share:.0%} on {short_version(version)}"
 
 
-_ONLY_OFFLINE = Sightings(0, 0, Counter(), Counter(), Counter(), None, None, [], [])
+_ONLY_OFFLINE = Sightings(0, 0, 0, Counter(), Counter(), Counter(), None, None, [], [])
 
 
 def find_problems(store: Store, config: Config, scorers: Scorers, period: Period) -> list[Problem]:
@@ -163,7 +163,8 @@ def action_item(problem: Problem, period: Period, url: str) -> dict[str, Any]:
 def _problem(
     cause: Cause, found: Sightings, offline: dict[str, int], traffic: Counter[int], noted: ProblemState, config: Config
 ) -> Problem:
-    sessions = found.by_bucket.total()
+    failures = found.by_bucket.total()
+    sessions = failures - found.repeats
     priorities = {criterion.name: criterion.priority for criterion in config.rubric}
     module, owner = module_of(cause, config.modules, config.rubric)
     trend = _trend(found.by_bucket, traffic) if found.seen else {}
@@ -180,7 +181,7 @@ def _problem(
         sessions=sessions,
         seen=found.seen,
         share=min(1.0, sessions / max(1, traffic.total())),
-        versions={version: count / sessions for version, count in found.by_version.most_common()},
+        versions={version: count / failures for version, count in found.by_version.most_common()},
         offline=offline,
         first_seen=found.first,
         last_seen=found.last,

@@ -163,8 +163,7 @@ class Store:
     def now(self) -> float:
         """Return the time for a row's stamp: the store's clock, kept from going back for every process alike."""
         (row,) = self.rows(_NOW)
-        self._time.has_reached(row["reached"])
-        return self._time.at(row["reading"])
+        return self._time.at(row["reading"], row["reached"] + 1e-6)  # Of two writes, the later must win.
 
     def settled_time(self) -> int:
         """Return a watermark: every insert with an earlier `stored_at` is visible."""

@@ -17,7 +17,7 @@ from tracejury.store.filters import (
     Period,
     current_scorers,
 )
-from tracejury.store.sessions import SessionRow
+from tracejury.store.sessions import SessionRow, TranscriptRow
 
 _PROFILE = "{profiles:Array(UInt16)}[indexOf({services:Array(String)}, service)]"
 _TO_JUDGE = f"""picked AND service IN {{services:Array(String)}} AND created_at >= {{sinces:Array(UInt32)}}[{_PROFILE}]
@@ -172,6 +172,14 @@ def pending_verdicts(store: Store, wanted: VerdictsWanted, limit: int, order: Or
 def count_pending_verdicts(store: Store, wanted: VerdictsWanted) -> list[PendingCount]:
     sql = f"SELECT service, environment, criterion, count() AS total {_PENDING} GROUP BY ALL"
     return store.rows_as(PendingCount, sql, **_parameters(wanted)) if wanted.by_service else []
+
+
+def earlier_failed_turn(store: Store, transcript: TranscriptRow, criterion: str, version: str) -> int:
+    """Return the turn that a judge blamed in the session's stored verdict, or 0 if that is no failure."""
+    sql = f"""SELECT turn FROM judgement_rows FINAL WHERE {IN_DEPLOYMENT} AND session_id = {{id:String}}
+        AND started_at BETWEEN {{start:Int64}} AND {{start:Int64}} + 1 AND {BY_CURRENT_SCORER} AND status = 'fail'"""
+    given = transcript.key._asdict() | current_scorers({criterion: version})
+    return int(store.value(sql, **given, start=int(transcript.started_at)) or 0)
 
 
 def judged_statuses(store: Store, period: Period, versions: Mapping[str, str]) -> list[StatusCount]:

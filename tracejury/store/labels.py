@@ -47,6 +47,7 @@ class LabelRow:
     labelled_at: float
     revision: int  # The session revision that the reviewer read, or 0 if unknown.
     read_steps: list[str]
+    drawn_at: float  # When the audit drew the item, which a correction does not change. Else as `labelled_at`.
 
     @property
     def item(self) -> LabelledItem:
@@ -65,10 +66,10 @@ def write_label(store: Store, label: LabelRow) -> None:
     )
 
 
-def delete_labels(store: Store, item: LabelledItem, reviewer: str) -> None:
-    """Delete a reviewer's labels of an item."""
+def delete_fail_labels(store: Store, item: LabelledItem, reviewer: str) -> None:
+    """Delete a reviewer's `fail` labels of an item, under every wording."""
     theirs = f"""{IN_DEPLOYMENT} AND session_id = {{id:String}} AND criterion = {{criterion:String}}
-        AND reviewer = {{reviewer:String}}"""
+        AND reviewer = {{reviewer:String}} AND label = 'fail'"""
     sql = f"ALTER TABLE label_rows DELETE WHERE {theirs} SETTINGS mutations_sync = 1"
     store.command(sql, **item.session._asdict(), criterion=item.criterion, reviewer=reviewer)
 
@@ -97,8 +98,8 @@ def revisions_of_the_labelled(store: Store, service: str, now: float) -> dict[Se
     return {SessionKey(row["service"], row["environment"], row["session_id"]): row["latest"] for row in rows}
 
 
-def audit_lots(store: Store, service: str) -> dict[tuple[str, str], int]:
+def audit_lots(store: Store, service: str) -> dict[tuple[str, str], float]:
     """Return each audited item's place in the audit's random order, by session id and criterion."""
-    sql = f"""SELECT DISTINCT session_id AS id, criterion, {LOT} AS lot FROM label_rows
+    sql = f"""SELECT DISTINCT session_id AS id, criterion, ({LOT} + 0.5) / exp2(64) AS lot FROM label_rows
         WHERE service = {{service:String}} AND source = 'audit'"""
     return {(row["id"], row["criterion"]): row["lot"] for row in store.rows(sql, service=service)}

@@ -59,13 +59,15 @@ FAILURES = {"rule": _RULE_FAILURES, "judge": _JUDGE_FAILURES, "signal": _BAD_OUT
 _BUCKET = f"intDiv(toUInt32([TIME]), {BUCKET_SECONDS})"
 _SIGHTINGS = f"""
     WITH start >= {{shown_since:UInt32}} AS is_shown, [toUInt32({_BUCKET.replace("[TIME]", "start")})] AS bucket
-    SELECT criterion, code, subject, countIf(is_shown) AS seen, sumIf(weight, is_shown AND is_earliest) AS earliest,
+    SELECT criterion, code, subject, uniqExactIf(cityHash64(id), is_shown) AS seen, countIf(is_shown) - seen AS repeats,
+        sumIf(weight, is_shown AND is_earliest) AS earliest,
         sumMapIf([toString(failed_on)], [weight], is_shown) AS by_version, sumMap(bucket, [1]) AS cases,
         sumMapIf(bucket, [weight], is_shown) AS by_bucket,
         minIf(start, is_shown) AS first, maxIf(start, is_shown) AS last,
         groupUniqArray(500)(toString(rationale)) AS rationales,
         arrayDistinct(groupArraySortedIf(9)((NOT has_text, -start, id), is_shown).3) AS examples
-    FROM ([FAILURES]) WHERE start >= {{since:UInt32}} GROUP BY criterion, code, subject HAVING seen > 0"""
+    FROM ([FAILURES]) WHERE start >= {{since:UInt32}} AND start < {{until:UInt32}} + 1
+    GROUP BY criterion, code, subject HAVING seen > 0"""
 
 _STARTED = f"{_BUCKET.replace('[TIME]', 'started_at')} AS bucket"
 _TRAFFIC = f"""SELECT {_STARTED}, count() AS total FROM session_rows FINAL
@@ -104,9 +106,10 @@ class Scorers:
 
 @dataclass(slots=True, frozen=True)
 class Sightings:
-    """The failures of one cause in a period. A session counts once for each exposure in which it failed."""
+    """The failures of one cause in a period. Except in `seen`, a session counts for each exposure that failed."""
 
     seen: int
+    repeats: int  # Failed exposures beyond each session's first. Only rules have any, so each has a weight of 1.
     earliest: float  # Those that had no earlier cause. Like the next two, weighted by inverse inclusion probability.
     by_version: Counter[str]
     by_bucket: Counter[int]

@@ -111,6 +111,7 @@ class PastDecision(BaseModel):
     at: float
     actor: str = ""  # Empty for the monitor's own.
     reason: str
+    overrode: list[str] = []  # The monitor's reasons at the time of an override.
 
 
 class OverriddenReport(BaseModel):
@@ -145,7 +146,10 @@ class Release(ReleaseState, ReleaseReport, StoredObject):
         return self.model_copy(update={name: getattr(state, name) for name in ReleaseState.model_fields})
 
     def with_decision_noted(self, at: float, reason: str, actor: str = "") -> Self:
-        entry = PastDecision(decision=self.decision, held=self.held, at=at, actor=actor, reason=reason)
+        overrode = self.reasons if actor else []
+        entry = PastDecision(
+            decision=self.decision, held=self.held, at=at, actor=actor, reason=reason, overrode=overrode
+        )
         return self.model_copy(update={"history": [*self.history, entry][-_MOST_STEPS:]})
 
     def with_report(self, **fields: Any) -> Self:

@@ -111,7 +111,7 @@ def offline_scores(report: ShadowReport) -> Iterator[PublishedScore]:
         other = (same.other_rate, same.points) if same else None
         yield score(version, _SAME_ACTION, candidate.actions[ANY_ACTION].shares["same"], report.points, other)
     if ranking := report.pairwise:
-        for standing in ranking.standings:
+        for standing in (standing for standing in ranking.standings if standing.name in report.candidates):
             yield score(standing.name, "preferred", standing.preferred.rate, ranking.pairs)
             if standing.at_equal_length:
                 yield score(standing.name, "preferred at equal length", standing.at_equal_length.rate, ranking.pairs)

@@ -27,6 +27,9 @@ ALTER TABLE judgement_rows ADD COLUMN IF NOT EXISTS turn UInt32;
 ALTER TABLE label_rows ADD COLUMN IF NOT EXISTS question String,
 MODIFY ORDER BY (service, environment, session_id, criterion, reviewer, question);
 
+-- When the item was first labelled from the queue. A correction keeps it.
+ALTER TABLE label_rows ADD COLUMN IF NOT EXISTS drawn_at DateTime64(3, 'UTC') DEFAULT labelled_at;
+
 -- The other side of the same run, if it had one.
 ALTER TABLE offline_score_rows
 ADD COLUMN IF NOT EXISTS baseline_version String,

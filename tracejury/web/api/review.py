@@ -13,11 +13,11 @@ from scorers.config import Criterion
 from scorers.versions import label_version
 from tracejury.review.cases import Confirmation, NotACase, make_case
 from tracejury.review.export import COLUMNS, ExportFormat, ExportKind, exported, write_export
-from tracejury.review.labels import called_failures, person
+from tracejury.review.labels import person
 from tracejury.review.verdicts import ShownVerdict, current_verdict
 from tracejury.runtime.service import Service
 from tracejury.store.cases import Case, case_id, delete_case, stored_cases, write_case
-from tracejury.store.labels import LabelledItem, LabelRow, delete_labels, stored_labels, write_label
+from tracejury.store.labels import LabelledItem, LabelRow, delete_fail_labels, stored_labels, write_label
 from tracejury.store.sessions import SessionRow, find_fingerprints, find_transcripts
 from tracejury.web.access import Caller
 from tracejury.web.parameters import PostedBody, Running, Viewed
@@ -64,6 +64,7 @@ class _UnderReview:
         # The first label records how the item was sampled, unless the audit has drawn it since.
         sources = [source, *(row.source for row in earlier)]
         drawn = next((row for row in earlier if row.source == "audit"), None)  # A correction keeps its stratum.
+        labelled_at = max(now, earlier[-1].labelled_at + 0.001) if earlier else now
         return LabelRow(
             *self.session.key,
             criterion=self.criterion.name,
@@ -75,14 +76,11 @@ class _UnderReview:
             scorer_version=drawn.scorer_version if drawn else self.verdict.scorer_version if self.verdict else "",
             verdict=drawn.verdict if drawn else self.verdict.status if self.verdict else "",
             started_at=self.session.started_at,
-            labelled_at=max(now, earlier[-1].labelled_at + 0.001) if earlier else now,
+            labelled_at=labelled_at,
             revision=self.session.revision,
             read_steps=[step.id for step in self.steps],
+            drawn_at=drawn.drawn_at if drawn else now,
         )
-
-    @property
-    def source(self) -> str:
-        return self.earlier_labels[-1].source if self.earlier_labels else ""
 
     @property
     def labels_of_others(self) -> list[LabelRow]:
@@ -101,15 +99,14 @@ def review_queue(
 def add_label(given: NewLabel, running: Running, caller: Calling, guest: Guest) -> LabelRow:
     """Label one criterion of a session, and return the label with the scorer's verdict.
 
-    A label replaces that reviewer's earlier one for the same wording and revision. A regression case is withdrawn once
-    every `fail` of its item has been corrected in that way.
+    A label replaces that reviewer's earlier one for the same wording and revision. Such a correction to `pass`
+    withdraws the item's regression case, unless another reviewer's latest label is `fail`.
     """
     item = _under_review(running, caller, given, guest)
     row = item.labelled(given.label, given.source, running.clock())
     write_label(running.store, row)
-    is_a_correction = any(label.label == "fail" for label in item.earlier_labels) and row.source == item.source
-    is_a_failure = row.item in called_failures(stored_labels(running.store, row.service))
-    if is_a_correction and not is_a_failure and delete_case(running.store, *row.item):
+    is_a_correction = row.label == "pass" and item.labels_of_others != item.earlier_labels
+    if is_a_correction and not _is_still_failed(running, row.item) and delete_case(running.store, *row.item):
         running.audit(caller.name, "withdraw_case", case_id(*row.item))
     running.calibrate()
     return row
@@ -165,7 +162,7 @@ def withdraw_case(
         raise HTTPException(404, "no such case")
     delete_case(running.store, case.source.key, case.cause.criterion)
     if with_label:
-        delete_labels(running.store, LabelledItem(case.source.key, case.cause.criterion), case.source.confirmed_by)
+        delete_fail_labels(running.store, LabelledItem(case.source.key, case.cause.criterion), case.source.confirmed_by)
         running.calibrate()
     running.audit(actor, "withdraw_case", case.id)
     return _without_messages(case)
@@ -206,6 +203,11 @@ def _under_review(running: Service, caller: Caller, given: OfASession, guest: st
         steps=transcript.read_steps() if transcript else [],
         earlier_labels=earlier_labels,
     )
+
+
+def _is_still_failed(running: Service, item: LabelledItem) -> bool:
+    rows = (row for row in stored_labels(running.store, item.session.service) if row.item == item)
+    return "fail" in {person(row.reviewer): row.label for row in rows}.values()
 
 
 def _without_messages(case: Case) -> dict[str, Any]:

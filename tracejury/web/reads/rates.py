@@ -7,7 +7,7 @@ from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Rate, interval, weighted_rate
 from scorers.versions import earlier_rule_versions
 from tracejury.profiles import Profile
-from tracejury.review.agreement import Audited, Stratum, corrected_by_audit
+from tracejury.review.agreement import Audited, corrected_by_audit
 from tracejury.runtime.service import Service
 from tracejury.store.deployments import deployments
 from tracejury.store.filters import Period
@@ -64,12 +64,6 @@ def read_rates(
     profile = running.profile(period.service)
     sums = _sums(running, period, wanted)
     shown = _shown_scorers(profile, {(found.criterion, found.group, found.scorer_version) for found in sums})
-    populations: dict[_Audited, dict[Stratum, float]] = defaultdict(dict)
-    for found in sums:
-        sizes = {"fail": found.sums.wy, "pass": found.sums.w - found.sums.wy}
-        populations[found.service, found.criterion, found.group] |= {
-            (found.scorer_version, verdict): size for verdict, size in sizes.items()
-        }
     for found in sums:
         if scorer_version not in (None, "all", found.scorer_version):
             continue
@@ -79,7 +73,7 @@ def read_rates(
         key = found.service, found.criterion, found.group
         rate = weighted_rate(found.sums)
         is_present = found.scorer_version == profile.versions.get(found.criterion)
-        corrected = _corrected(rate, audited[key], populations[key]) if is_present else None
+        corrected = _corrected(rate, audited[key]) if is_present else None
         rates.append(
             ShownRate(*key, found.scorer, found.scorer_version, found.scored, rate.rate, rate.low, rate.high, corrected)
         )
@@ -133,13 +127,13 @@ def _audited(running: Service, period: Period) -> dict[_Audited, list[Audited]]:
         first = found.first
         is_in_period = first.environment == period.environment and period.since <= first.started_at <= period.until
         if found.drawn and is_in_period and not found.is_outgrown:
-            lot = lots.get((first.session_id, first.criterion), 0)
+            lot = lots.get((first.session_id, first.criterion), 1.0)
             audited[first.service, first.criterion, first.version].append(Audited(found, lot))
     return audited
 
 
-def _corrected(judged: Rate, audited: list[Audited], populations: dict[Stratum, float]) -> AuditedRate | None:
-    found = corrected_by_audit(judged, audited, populations)
+def _corrected(judged: Rate, audited: list[Audited]) -> AuditedRate | None:
+    found = corrected_by_audit(judged, audited)
     if found is None:
         return None
     return AuditedRate(found.rate.rate, found.rate.low, found.rate.high, found.labels)
