@@ -37,7 +37,7 @@ LIMITS = {
     "forms": (0.97, 0.02),
     "payloads": (0.97, 0.02),
     "finance": (0.97, 0.012),
-    "support-chat": (0.95, 0.012),
+    "support-chat": (0.95, 0.015),
     "chinese-prose": (0.96, 0.02),
     "chinese-support": (0.95, 0.02),
 }

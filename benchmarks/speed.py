@@ -122,6 +122,7 @@ def throughput():
     fewer = list(requests(rows, options.sessions // 10))
     contenders = {
         "default settings": lambda: run({}, batches),
+        "no topics": lambda: run({"topics": {"model": "none"}}, batches),
         "`model: none`": lambda: run(NO_MODEL, batches),
         "100% sampling": lambda: run({"sampling": {"rate": 1}}, fewer),
     }

@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile -t tracejury:0.1.0 .
-#   docker build -f deploy/Dockerfile -t tracejury-sidecar:0.1.0 --target sidecar .
+#   docker build -f deploy/Dockerfile -t tracejury:0.2.0 .
+#   docker build -f deploy/Dockerfile -t tracejury-sidecar:0.2.0 --target sidecar .
 FROM python:3.11-slim AS build-sidecar
 COPY . /source
 RUN sh /source/deploy/install-sidecar.sh /opt/tracejury

@@ -2,7 +2,7 @@
 name: tracejury
 
 x-tracejury: &tracejury
-  image: tracejury:0.1.0
+  image: tracejury:0.2.0
   restart: unless-stopped
   stop_grace_period: 30s
   volumes: ["./tracejury.yaml:/etc/tracejury.yaml:ro"]

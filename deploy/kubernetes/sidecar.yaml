@@ -20,7 +20,7 @@ spec:
       initContainers:
         - name: tracejury
           restartPolicy: Always
-          image: tracejury-sidecar:0.1.0
+          image: tracejury-sidecar:0.2.0
           args: [serve, --config, /etc/tracejury/tracejury.yaml, --role, receiver]
           # The kubelet cannot reach loopback, so the probes run inside.
           startupProbe:

@@ -31,7 +31,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: tracejury
-          image: tracejury:0.1.0
+          image: tracejury:0.2.0
           args: [serve, --config, /etc/tracejury/tracejury.yaml, --host, 0.0.0.0, --role, worker]
           envFrom: [{secretRef: {name: tracejury}}]
           ports: [{name: http, containerPort: 4318}]
@@ -66,7 +66,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: tracejury
-          image: tracejury:0.1.0
+          image: tracejury:0.2.0
           args: [serve, --config, /etc/tracejury/tracejury.yaml, --host, 0.0.0.0, --role, judge, --shard, "$(INDEX)/2"]
           env:
             - name: INDEX
@@ -103,7 +103,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: tracejury
-          image: tracejury:0.1.0
+          image: tracejury:0.2.0
           args: [serve, --config, /etc/tracejury/tracejury.yaml, --host, 0.0.0.0, --role, monitor]
           envFrom: [{secretRef: {name: tracejury}}]
           ports: [{name: http, containerPort: 4318}]

@@ -121,7 +121,7 @@ JudgeConfig: &juror
   api_key: It is sent as a bearer token.
   headers: They are added to each request.
   parameters: They are added to each request's body.
-  price: What the model costs.
+  price: What the model costs. Input tokens that the provider reports as cached cost `cache_read`.
   jury: Further models that vote. One without a `base_url` uses the judge's, with its key and headers.
   timeout: The longest that one call may take.
   concurrency: So many calls are made at once.
