@@ -67,15 +67,20 @@ def metric(server, name):
     return float(server.http.get("/metrics").text.partition(f"\ntracejury_{name} ")[2].split()[0])
 
 
-def run(config, batches):
-    """Spans for each CPU-second, and the share of sessions picked."""
+def run(config, batches, earlier=()):
+    """Spans for each CPU-second, and the share of sessions picked. The `earlier` batches are not timed."""
     with service(config) as server:
+        for body, _ in earlier:
+            post(server.http, body)
+        if earlier:
+            flush(server)
+            assert "topics" in config or server.http.get("/api/topics").json()["items"]
         before = cpu(server)
         for body, _ in batches:
             post(server.http, body)
         flush(server)
         spent = cpu(server) - before
-        assert metric(server, "spans_total") == spans_in(batches)
+        assert metric(server, "spans_total") == spans_in(batches) + spans_in(earlier)
         return spans_in(batches) / spent, metric(server, "pick_rate")
 
 
@@ -120,9 +125,11 @@ def throughput():
     size = sum(len(body) for body, _ in batches) / options.sessions / 1000
     print(f"{options.sessions} sessions, each of {spans_in(batches) / options.sessions:.0f} spans and {size:.0f} KB\n")
     fewer = list(requests(rows, options.sessions // 10))
+    earlier = list(requests(rows, options.sessions + 500, seed=1, ago=3 * 3600))
     contenders = {
         "default settings": lambda: run({}, batches),
-        "no topics": lambda: run({"topics": {"model": "none"}}, batches),
+        "once topics are learnt": lambda: run({}, batches, earlier),
+        "the same, with topics off": lambda: run({"topics": {"model": "none"}}, batches, earlier),
         "`model: none`": lambda: run(NO_MODEL, batches),
         "100% sampling": lambda: run({"sampling": {"rate": 1}}, fewer),
     }

@@ -154,10 +154,13 @@ def has_moved(segment: Segment, topics: Sequence[SessionTopic], candidate: Count
     Shares are of the sessions that were matched against the same sets as the topic's. `topics` has each stratum's.
     """
     sets = np.array([topic.set for topic in topics])
-    same_sets = np.flatnonzero(np.isin(sets, sets[segment.strata]))
-    candidate, baseline = candidate.in_strata(same_sets), baseline.in_strata(same_sets)
-    here, there = (arm.in_strata(segment.strata).total / max(1, arm.total) for arm in (candidate, baseline))
-    return abs(difference_z(here, max(1, candidate.total), there, max(1, baseline.total))) >= _MOVED_Z
+    same_sets = np.isin(sets, sets[segment.strata])
+    shares = []
+    for arm in (candidate, baseline):
+        sessions = np.bincount(arm.stratum, arm.units, len(topics))
+        total = max(1, round(sessions[same_sets].sum()))
+        shares += [sessions[segment.strata].sum() / total, total]
+    return abs(difference_z(*shares)) >= _MOVED_Z
 
 
 def segment_name(dimension: str, value: str) -> str:
