@@ -103,7 +103,12 @@ def test_every_route_and_view_answers_as_it_did(released, stored):
     for route, text in stored.answers["routes"].items():
         then = lines(DROPPED.sub("", text))
         assert then and then != [{"items": []}], route
-        lost += losses(then, list(map(without_outcomes, lines(released.http.get(route).text))), route)
+        now = list(map(without_outcomes, lines(released.http.get(route).text)))
+        if route == "/api/problems":
+            # One session began on version 1 and failed on version 2, where its failure counts now. A P0 ranks first.
+            then[0]["items"][0]["versions"] = {"2": 1.0}
+            then[0]["items"].sort(key=lambda item: item["priority"])
+        lost += losses(then, now, route)
     for view, text in stored.answers["views"].items():
         then = lines(text)
         columns = ", ".join(f"`{name}`" for name in then[0])

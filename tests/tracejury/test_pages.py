@@ -130,6 +130,7 @@ def test_filters_outlive_a_change_of_period_and_an_old_release_keeps_its_failure
     expect(main.get_by_label("Failed")).to_have_value("any")
     main.get_by_text("Older").click()
     main.locator("[data-item]").first.click()
+    page.wait_for_url(re.compile("/sessions/[0-9a-f]"))
     page.keyboard.press("b")
     expect(main).to_contain_text("51 to 60 of 60")
     expect(visit(app, "/sessions?days=abc")).to_contain_text("The address has a wrong `days`")

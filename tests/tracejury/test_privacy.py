@@ -112,6 +112,7 @@ def test_text_expires_and_numbers_stay(start, scripted):
     app = start(judge={"base_url": scripted.url, "model": "m"}, criteria=[JUDGED])
     # The test's clock is at noon tomorrow. The text must have expired by the real clock too, at any hour of today.
     app.now -= 32 * 86400
+    app.restart()
     app.converse("s", GOOD)
     app.store.command("SYSTEM STOP TTL MERGES transcript_rows")
     try:
