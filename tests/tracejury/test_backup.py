@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from filelock import FileLock
 
 from ingest.formats.catalog import TABLES
 from tests.support import FIXTURES, content_of
@@ -101,3 +102,14 @@ def test_a_command_neither_creates_nor_migrates_a_servers_tables(clickhouse, tmp
 def test_a_backup_that_cannot_be_made_says_why(tmp_path, target, config, cause):
     result = cli("backup", target, "--config", written(tmp_path, **config), cwd=tmp_path)
     assert result.returncode == 1 and cause in result.stderr and not (tmp_path / "new").exists()
+
+
+def test_an_erasure_removes_what_a_killed_backup_froze_and_spares_a_running_one(start):
+    app = start()
+    frozen = app.folder / "clickhouse" / "shadow" / "backup"
+    frozen.mkdir(parents=True)
+    with FileLock(app.folder / "backup.lock"):
+        app.post("/api/forget", {"user": "someone"})
+        assert frozen.exists()
+    app.post("/api/forget", {"user": "someone"})
+    assert not frozen.parent.exists()

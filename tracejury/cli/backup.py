@@ -4,8 +4,6 @@ import os
 import tempfile
 from pathlib import Path
 
-from filelock import FileLock
-
 from ingest.log.embedded import replace_file
 from tracejury.common.errors import UserError
 from tracejury.common.terminal import stdout
@@ -22,7 +20,7 @@ def back_up(config: Config, folder: Path, target: Path) -> None:
         raise UserError(f"{target} exists. Name a new folder.")
     key = folder / "key"
     try:
-        with open_store(config, folder, allow_older=True) as store, FileLock(folder / "backup.lock"):
+        with open_store(config, folder, allow_older=True) as store:
             target.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=f"{target.name}.partial-", dir=target.parent) as scratch:
                 draft = Path(scratch) / "data"

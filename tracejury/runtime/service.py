@@ -47,6 +47,7 @@ from tracejury.store.retention import delete_expired_text
 from tracejury.store.search import stored_id
 from tracejury.store.server import server_store
 from tracejury.store.signals import signal_meanings
+from tracejury.store.snapshot import remove_abandoned_snapshot
 from tracejury.topics.erasure import remove_erased
 from tracejury.topics.upkeep import TopicUpkeep
 from tracejury.worker.crash_markers import WATCHDOG_INTERVAL, CrashMarkers, Watchdog
@@ -71,10 +72,11 @@ class Service(Intake):
         _check_outbound_settings()
         super().__init__(config, folder, clock, roles, file)
         self.url = str(config.alerts.public_url or url).rstrip("/")
+        self._engine_folder = folder / "clickhouse"
         with contextlib.ExitStack() as if_refused:
             if_refused.callback(super()._close_parts, loops_ended=True)
             self.hasher = stored_hasher(config.deidentify, folder)
-            self.store = store or self._open_store(folder)
+            self.store = store or self._open_store()
             if_refused.callback(self.store.close)
             if not config.store.url:  # A server's is checked once it can be reached.
                 check_key(self.store, self.hasher)
@@ -203,6 +205,7 @@ class Service(Intake):
         """Erase a subject in every service, by its raw or its stored id, and return the number of sessions erased."""
         subject = Subject(kind, stored_id(self.store, self.hasher, kind, given_id))
         self.audit(actor, f"forget_{kind}", subject.stored_id)
+        remove_abandoned_snapshot(self._engine_folder)
         return forget(subject, self.store, self.hasher, self.pipeline if "worker" in self.roles else None, self.clock())
 
     def audit(self, actor: str, action: str, subject: str) -> None:
@@ -284,10 +287,11 @@ class Service(Intake):
     def _finish_erasures(self) -> None:
         finish_recent_erasures(self.store, self.hasher, self.clock())
         remove_erased(self.store)
+        remove_abandoned_snapshot(self._engine_folder)
 
-    def _open_store(self, folder: Path) -> Store:
+    def _open_store(self) -> Store:
         if not self.config.store.url:
-            return Store.embedded(folder / "clickhouse")
+            return Store.embedded(self._engine_folder)
         store = server_store(self.config.store, self.hasher)
         try:
             store.ping()
