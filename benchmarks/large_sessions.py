@@ -5,15 +5,20 @@ import tempfile
 import time
 from pathlib import Path
 
+import yaml
 from common import arguments, print_table
 
+from ingest.log import RecordKind
 from tests.support import bad_inputs
+from tests.support.harness import Harness
 from tests.support.rollouts import P0
 from tests.support.servers import Process, wait_until
 from tests.support.traffic import GOOD, START, conversation, request, says, turns, user, uses
+from tracejury.store.connection import Store
 
 arguments(__doc__).parse_args()
 CONFIG = "{sampling: {rate: 1}, sessions: {idle: 2s}, built_in: true, criteria: %s}"
+SOURCE = "".join(path.read_text() for path in sorted(Path(os.__file__).parent.glob("*.py")))
 
 
 def large_results():
@@ -64,31 +69,51 @@ def measure(requests, folder):
         server.kill()
 
 
+def late_turns(revision, start=START):
+    """Yield the spans of one of 200 revisions of 500 turns. Each turn reads 200 KB of code, and reveals an address."""
+    for turn in range(revision * 5 // 2, (revision + 1) * 5 // 2):
+        result = f"# {turn}\n" + SOURCE[turn % 20 * 200_000 :][:200_000]
+        messages = [user(f"Read it, and tell dev{turn}@corp.example."), *uses("read", result, n=turn), says("Done.")]
+        yield conversation(turn, messages, start=start + 10 * turn, root={"gen_ai.conversation.id": "large"})
+
+
+def cost_of_revisions(folder):
+    """Return the CPU-seconds for all 200 revisions. The service runs in this process, so that no idle loop counts."""
+    config = yaml.safe_load(CONFIG % P0) | {"deidentify": {}}
+    app = Harness(folder / "alone", lambda: Store.embedded(folder / "clickhouse"), config)
+    app.converse("loads the model", GOOD)
+    app.service.pipeline.flush()
+    spent = 0
+    for revision in range(200):
+        bodies = [request(spans).SerializeToString() for spans in late_turns(revision, app.now - 6000)]
+        began = time.process_time()
+        for body in bodies:
+            app.service.log.append(RecordKind.TRACES, body)
+        app.service.pipeline.flush()
+        spent += time.process_time() - began
+    assert app.session("large")["revision"] == 200
+    app.service.close()
+    return spent
+
+
 def in_revisions(folder):
-    """Store 500 turns with 200 KB of source code each in 200 revisions, each of which reveals an address."""
-    source = "".join(path.read_text() for path in sorted(Path(os.__file__).parent.glob("*.py")))
+    """Send a small session after the first two revisions, which mask most, and the last twenty, which are longest."""
     (folder / "config.yaml").write_text((CONFIG % P0).replace("idle: 2s", "idle: 0.2s"))
     server = Process(folder / "data", "--config", folder / "config.yaml")
     try:
         alone = max(seconds_to_store_a_small_one(server, f"first {number}") for number in range(5))
-        before, _ = used(server)
         waits = []
         for revision in range(200):
-            for turn in range(revision * 5 // 2, (revision + 1) * 5 // 2):
-                result = f"# {turn}\n" + source[turn % 20 * 200_000 :][:200_000]
-                messages = [
-                    user(f"Read it, and tell dev{turn}@corp.example."),
-                    *uses("read", result, n=turn),
-                    says("Done."),
-                ]
-                spans = conversation(turn, messages, start=START + 10 * turn, root={"gen_ai.conversation.id": "large"})
+            for spans in late_turns(revision):
                 assert server.export(request(spans, service="coder")).is_success
-            waits.append(seconds_to_store_a_small_one(server, f"small {revision}"))
-        assert server.http.post("/api/flush", timeout=1800).is_success
-        after, peak = used(server)
-        return [f"{after - before:.0f}", peak, f"{max(waits):.1f} s at most, against {alone:.1f} s"]
+            if revision == 179:
+                assert server.http.post("/api/flush", timeout=1800).is_success
+            elif not 2 <= revision < 180:
+                waits.append(seconds_to_store_a_small_one(server, f"small {revision}"))
+        _, peak = used(server)
     finally:
         server.kill()
+    return [f"{cost_of_revisions(folder):.0f}", peak, f"{max(waits):.1f} s at most, against {alone:.1f} s"]
 
 
 table = [["Session", "CPU-seconds", "Peak MB", "A small one behind it is stored in"]]

@@ -30,7 +30,7 @@ _DAY = 1440
 _GROWTH_WINDOWS = (250, 500, 4000, 32_000)  # In sessions.
 _LEAST_GROWTH = 1.5
 _LEAST_GAIN = 0.04
-_FALSE_GROWTH = 0.05
+_FALSE_GROWTH = 0.02  # False notices per reference period. The first one spends several times that, as it fills.
 _PEAK_PERIODS = 56  # Three hours each, in a week.
 
 

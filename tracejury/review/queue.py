@@ -27,7 +27,12 @@ class QueueItem:
 
 
 def queued_items(
-    store: Store, config: Config, scorer_versions: Mapping[str, str], period: Period, now: float
+    store: Store,
+    config: Config,
+    scorer_versions: Mapping[str, str],
+    period: Period,
+    now: float,
+    sources: Sequence[str] = SOURCES,
 ) -> list[ReviewCandidate]:
     """Return the queue, round-robin over its sources. The audit has first claim on an item, so that it stays random."""
     releases = objects.every(store, Release, *period.deployment)
@@ -39,6 +44,7 @@ def queued_items(
         text_kept_since=now - config.retention.text,
         overlaps=_overlaps(config.rubric),
         change_times=[time for time in first_seen if time >= period.since],
+        sources=sources,
     )
     by_source: dict[str, list[ReviewCandidate]] = {source: [] for source in SOURCES}
     for candidate in candidates:

@@ -30,39 +30,41 @@ class Exposure(NamedTuple):
     signals: dict[str, float]
 
 
-_TYPE = """Array(Tuple(version String, start Float64, kind String, turns Array(UInt32), until Float64, is_mixed Bool,
-    signals Map(String, Float64)))"""
-EACH_EXPOSURE = f"""ARRAY JOIN if(notEmpty(exposures), CAST(exposures, '{_TYPE}'), CAST(
-    [(version, toFloat64(started_at), '', arrayEnumerate(turn_versions), {OPEN_ENDED}, arrayUniq(turn_versions) > 1,
-    signals)], '{_TYPE}')) AS exposure"""
-# Each rule's failed turns and status within the exposure. A rule passes there if all its failures are elsewhere.
-FAILED_TURNS = "arrayMap(failed -> arrayFilter(turn -> has(exposure.turns, turn), failed), rules.failed_turns)"
-RULE_STATUSES = f"""arrayMap((status, failed) -> if(status = 'fail' AND empty(failed) AND notEmpty(exposures), 'pass',
-    toString(status)), rules.status, {FAILED_TURNS})"""
+# A query names `WITH {EXPOSURE}`, and reads `session_rows {EACH_EXPOSURE}`.
+EACH_EXPOSURE = "LEFT ARRAY JOIN exposures AS stored"
+EXPOSURE = f"""notEmpty(exposures) AS is_split,
+    toLowCardinality(if(is_split, stored.version, version)) AS own_version,
+    if(is_split, stored.start, toFloat64(started_at)) AS own_start,
+    if(is_split, stored.until, {OPEN_ENDED}) AS own_until,
+    stored.kind AS kind_of_exposure,
+    if(is_split, stored.turns, arrayEnumerate(turn_versions)) AS own_turns,
+    if(is_split, stored.is_mixed, arrayUniq(turn_versions) > 1) AS is_mixed,
+    if(is_split, stored.signals, CAST(signals, 'Map(String, Float64)')) AS derived"""
+# A rule passes in an exposure if all its `failed` turns are in others.
+HAS_FAILED = "(status = 'fail' AND (NOT is_split OR hasAny(failed, stored.turns)))"
 # A signal counts for the visit during or after which it was posted. For a day it also counts for the first visit, which
-# may be why the user came back. `posts` maps each name to its latest value and time.
-POSTED_IN_EXPOSURE = """mapApply((name, post) -> (name, post.1),
-    mapFilter((name, post) -> if(kind_of_exposure = '', post.2 < own_until + 86400,
-        post.2 >= own_start AND post.2 < own_until), posts))"""
+# may be why the user came back.
+IS_POSTED_IN_EXPOSURE = """if(kind_of_exposure = '', posted_time < own_until + 86400,
+    posted_time >= own_start AND posted_time < own_until)"""
 STRATUM = f"""concat(toString(segment), arrayStringConcat(arrayMap((name, value) -> concat('\\x1f', name, '=', value),
     mapKeys(dimensions), mapValues(dimensions))),
     if(topic_set = 0, '', concat('\\x1f{TOPIC}=', topic, ':', topic_set, ':', toUInt8(topic_is_unprompted))),
-    if(exposure.kind = '', '', '\\x1f{CONVERSATION}=' || exposure.kind))"""
+    if(kind_of_exposure = '', '', '\\x1f{CONVERSATION}=' || kind_of_exposure))"""
 
 _REPEAT_USERS = f"""
     SELECT sum(own) AS own_total, sum(theirs) AS baseline_total, sum(own * own) AS own_squares,
         sum(theirs * theirs) AS baseline_squares, sum(own * theirs) AS products
     FROM (
         SELECT sum(own_that_day * admitted) AS own, sum(theirs_that_day * admitted) AS theirs FROM (
+            WITH {EXPOSURE}
             SELECT if(user_id = '', id, user_id) AS user, least(1, {ADMITTED_A_DAY} / count()) AS admitted,
-                countIf(exposure.version IN {{own:Array(String)}}) AS own_that_day,
-                countIf(exposure.version IN {{baseline:Array(String)}}) AS theirs_that_day
-            FROM (SELECT id, user_id, version, started_at, exposures, turn_versions, signals FROM session_rows FINAL
-                WHERE {IN_DEPLOYMENT} AND ended_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60
-                    AND NOT removed AND (user_id != '' OR notEmpty(exposures)))
-            {EACH_EXPOSURE}
-            WHERE exposure.start >= {{first:Int64}} * 60 AND exposure.kind != 'switched'
-            GROUP BY user, intDiv(toUInt32(exposure.start), 86400))
+                countIf(own_version IN {{own:Array(String)}}) AS own_that_day,
+                countIf(own_version IN {{baseline:Array(String)}}) AS theirs_that_day
+            FROM session_rows FINAL {EACH_EXPOSURE}
+            WHERE {IN_DEPLOYMENT} AND ended_at >= {{first:Int64}} * 60 AND started_at < ({{last:Int64}} + 1) * 60
+                AND NOT removed AND (user_id != '' OR is_split)
+                AND own_start >= {{first:Int64}} * 60 AND kind_of_exposure != 'switched'
+            GROUP BY user, intDiv(toUInt32(own_start), 86400))
         GROUP BY user HAVING own + theirs > 1)"""
 
 

@@ -21,7 +21,7 @@ from tracejury.store.filters import (
     current_scorers,
     is_bad,
 )
-from tracejury.store.signals import IN_USE, WITH_SIGNALS, signal_value
+from tracejury.store.signals import SIGNAL_VALUES
 
 BAD_VALUE = "bad_value"  # The issue code of a signal's failure.
 BUCKET_SECONDS = 600
@@ -42,17 +42,19 @@ _JUDGE_FAILURES = f"""
     SELECT id, has_text, criterion, code, subject, '' AS rationale,
         turn_versions[if(turn = 0, length(turn_versions), turn) AS failed_turn] AS failed_on,
         greatest(toFloat64(started_at), arrayFirst(visit -> has(visit.turns, failed_turn), exposures).start) AS start,
-        1 / probability AS weight, empty(causes) AS is_earliest
-    FROM (SELECT id, revision, has_text, started_at, turn_versions, exposures, probability, causes
+        1 / probability AS weight, is_earliest
+    FROM (SELECT id, cityHash64(id, revision) AS hash, has_text, started_at, turn_versions, exposures, probability,
+            empty(causes) AS is_earliest
         FROM session_rows FINAL WHERE {_SESSIONS} AND picked) AS picks
-    JOIN (SELECT session_id AS id, revision, criterion, code, subject, turn FROM judgement_rows FINAL
-        WHERE {IN_DEPLOYMENT} AND status = 'fail' AND {BY_CURRENT_SCORER}) AS failed USING (id, revision)"""
-_OUTCOMES = f"""({WITH_SIGNALS.replace("[SESSIONS]", _SESSIONS)}) ARRAY JOIN {IN_USE} AS name
-    WHERE ({signal_value("name")} AS value) IS NOT NULL"""
+    JOIN (SELECT cityHash64(session_id, revision) AS hash, criterion, code, subject, turn FROM judgement_rows FINAL
+        WHERE {IN_DEPLOYMENT} AND status = 'fail' AND {BY_CURRENT_SCORER}) AS failed USING (hash)"""
+_VALUES = SIGNAL_VALUES.replace("[SESSIONS]", _SESSIONS)
+BAD_VALUES = f"SELECT * FROM ({_VALUES}) WHERE {is_bad('name', 'value')}"
+_HASHED = f"(SELECT *, cityHash64(id) AS hash FROM session_rows FINAL WHERE {_SESSIONS}) AS own"
 _BAD_OUTCOMES = f"""
     SELECT id, has_text, name AS criterion, '{BAD_VALUE}' AS code, '' AS subject, '' AS rationale,
         version AS failed_on, toFloat64(started_at) AS start, 1.0 AS weight, true AS is_earliest
-    FROM {_OUTCOMES} AND {is_bad("name", "value")}"""
+    FROM {_HASHED} JOIN ({BAD_VALUES}) AS bad USING (hash)"""
 # A row for each failure of a rule or a judge, and for each bad value of the `signals`.
 FAILURES = {"rule": _RULE_FAILURES, "judge": _JUDGE_FAILURES, "signal": _BAD_OUTCOMES}
 
@@ -82,7 +84,8 @@ _CHANCES = {
     "judge": f"""SELECT criterion AS name, {_STARTED}, count() AS total FROM judgement_rows FINAL
         WHERE {IN_DEPLOYMENT} AND started_at >= {{since:UInt32}} AND status IN ('pass', 'fail') AND {BY_CURRENT_SCORER}
             AND session_id IN (SELECT id FROM session_rows WHERE {_SESSIONS} AND picked) GROUP BY ALL""",
-    "signal": f"SELECT name, {_STARTED}, count() AS total FROM {_OUTCOMES} GROUP BY ALL",
+    "signal": f"""SELECT name, {_STARTED}, count() AS total FROM {_HASHED} JOIN ({_VALUES}) AS known USING (hash)
+        GROUP BY ALL""",
 }
 ChanceKind = Literal["rule", "tool", "judge", "signal"]
 
@@ -101,7 +104,7 @@ class Scorers:
         ranks = {"ranked": list(self.ranks), "ranks": list(self.ranks.values())}
         wanted = [signal] if signal in self.signals else self.outcomes
         signals = {name: self.signals[name] for name in wanted if name in self.signals}
-        return current_scorers(self.versions) | ranks | bad_ranges(signals) | {"places": len(signals) + 1}
+        return current_scorers(self.versions) | ranks | bad_ranges(signals)
 
 
 @dataclass(slots=True, frozen=True)

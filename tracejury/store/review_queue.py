@@ -1,6 +1,6 @@
 """The query that selects verdicts for human review, each with the reason for it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from samplers.risk import HighRiskReason
@@ -27,24 +27,23 @@ _SOURCES = {
 SOURCES = tuple(_SOURCES)
 
 _PICKED = f"""
-    SELECT id, revision, version, started_at, probability, reasons,
+    SELECT id, cityHash64(id, revision) AS hash, version, started_at, probability, reasons,
         arrayFilter((criterion, status) -> status = 'fail', rules.criterion, rules.status) AS broken
     FROM session_rows FINAL WHERE {IN_PERIOD} AND picked AND has_text AND NOT removed AND created_at > {{kept:Int64}}"""
 _JUDGED = f"""
-    SELECT session_id AS id, revision, criterion, status, confidence, votes FROM judgement_rows FINAL
-    WHERE {IN_PERIOD} AND {BY_CURRENT_SCORER} AND status != 'not_applicable'"""
+    SELECT cityHash64(session_id, revision) AS hash, criterion, status, confidence, votes
+    FROM judgement_rows FINAL WHERE {IN_PERIOD} AND {BY_CURRENT_SCORER} AND status != 'not_applicable'"""
 _CANDIDATES = f"""
     SELECT id AS session_id, criterion, version, status, source FROM (
         SELECT id, criterion, version, status, started_at, {LOT} AS lot,
             min(probability) OVER (PARTITION BY criterion, version) / probability AS share,
             arrayFirst(time -> time <= started_at, {{changes:Array(Float64)}}) AS change,
             dense_rank() OVER (PARTITION BY version, change ORDER BY started_at, id) AS place,
-            arrayJoin(arrayFilter((name, applies) -> applies,
-                {list(_SOURCES)}, [{", ".join(_SOURCES.values())}])) AS source
+            arrayJoin(arrayFilter((name, applies) -> applies, {{sources:Array(String)}}, [CONDITIONS])) AS source
         FROM (
             SELECT id, version, started_at, probability, reasons, broken, criterion, status, confidence, votes,
                 true AS judged
-            FROM ({_PICKED}) AS picked JOIN ({_JUDGED}) AS judgements USING (id, revision)
+            FROM ({_PICKED}) AS picked JOIN ({_JUDGED}) AS judgements USING (hash)
             UNION ALL
             SELECT id, version, started_at, probability, reasons, broken, arrayJoin(broken), 'fail', NULL, [], false
             FROM ({_PICKED}))
@@ -69,16 +68,19 @@ def review_candidates(
     text_kept_since: float,
     overlaps: Iterable[tuple[str, str]],
     change_times: Iterable[float],
+    sources: Sequence[str],
 ) -> list[ReviewCandidate]:
-    """Return each verdict once per source that selects it: `audit` in random order, and the rest newest first.
+    """Return each verdict once for each of `sources` that selects it.
 
-    `overlaps` pairs a judged criterion with a rule that it should agree with.
+    The audit's are in random order, and the rest newest first. `overlaps` pairs a judged criterion with a rule that it
+    should agree with.
     """
     return store.rows_as(
         ReviewCandidate,
-        _CANDIDATES,
+        _CANDIDATES.replace("CONDITIONS", ", ".join(_SOURCES[source] for source in sources)),
         **asdict(period),
         **current_scorers(scorer_versions),
+        sources=list(sources),
         criteria=list(scorer_versions),
         kept=int(text_kept_since),
         overlaps=[f"{criterion} {rule}" for criterion, rule in overlaps],

@@ -15,10 +15,10 @@ from tracejury.store.connection import IN_FLIGHT, Store
 from tracejury.store.exposures import (
     ADMITTED_A_DAY,
     EACH_EXPOSURE,
-    FAILED_TURNS,
+    EXPOSURE,
+    HAS_FAILED,
+    IS_POSTED_IN_EXPOSURE,
     OPEN_ENDED,
-    POSTED_IN_EXPOSURE,
-    RULE_STATUSES,
     STRATUM,
 )
 from tracejury.store.filters import (
@@ -102,6 +102,8 @@ def _item(
 
 
 _SIGNAL_STATUS = f"if({is_bad('name', 'known[name]')}, 'fail', 'pass')"
+_POSTED_IN_EXPOSURE = f"""mapApply((name, post) -> (name, post.1),
+    mapFilter((name, post) -> {IS_POSTED_IN_EXPOSURE.replace("posted_time", "post.2")}, posts))"""
 _FAILED_TURN = _item("failed_turn", version="turn_versions[turn]", metric="criterion", scorer_version="scorer")
 # A group passes in part, and is then counted as unknown too, if some of its rules passed and others could not say.
 _GROUP_VERDICT = """arrayMap(members -> (
@@ -137,22 +139,25 @@ _ITEMS = f"""arrayConcat(
     arrayFlatten(arrayMap((criterion, scorer, failed) -> arrayMap(turn -> {_FAILED_TURN}, failed),
         {{groups:Array(String)}}, group_verdicts.1, group_verdicts.3)),
     arrayMap(name -> {_item("signal", metric="name", status=_SIGNAL_STATUS)},
-        arrayIntersect(mapKeys(mapUpdate(derived, {POSTED_IN_EXPOSURE}) AS known), {{signals:Array(String)}})),
+        arrayIntersect(mapKeys(mapUpdate(derived, {_POSTED_IN_EXPOSURE}) AS known), {{signals:Array(String)}})),
     arrayMap(name -> {_HISTOGRAM_ENTRY},
         arrayFilter(name -> measures[name] > 0 AND kind_of_exposure = '', mapKeys(measures))))"""
 # A removed session adds an item that nothing counts, so that its minute is written again even if it is now empty.
 _ITEMS_OF_AN_EXPOSURE = f"CAST(if(is_removed, [{_item('removed')}], {_ITEMS}), 'Array({_ITEM_TYPE})')"
 
 _EXPOSURES = f"""
-    SELECT service, environment, id, revision, removed OR empty(exposure.turns) AS is_removed, user_id,
-        exposure.version AS own_version, exposure.start AS own_start, exposure.until AS own_until,
-        exposure.kind AS kind_of_exposure, exposure.turns AS own_turns, exposure.is_mixed AS is_mixed,
-        exposure.signals AS derived, intDiv(toUInt32(exposure.start), 60) AS minute, {STRATUM} AS stratum,
+    WITH {EXPOSURE}
+    SELECT service, environment, id, revision, removed OR empty(own_turns) AS is_removed, user_id, own_version,
+        own_start, own_until, kind_of_exposure, own_turns, is_mixed, derived,
+        intDiv(toUInt32(own_start), 60) AS minute, {STRATUM} AS stratum,
         started_at, created_at, turns > 0 OR notEmpty(signals) AS has_turns, turn_versions,
         toDate(started_at) AS day, picked, probability AS pick_probability, base_rate AS pick_base_rate,
         {MEASURED} AS measures,
-        rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, {RULE_STATUSES} AS rule_statuses,
-        rules.code AS rule_codes, {FAILED_TURNS} AS rule_failed_turns, {_GROUP_VERDICTS} AS group_verdicts
+        rules.criterion AS rule_criteria, rules.scorer_version AS rule_scorers, rules.code AS rule_codes,
+        arrayMap((status, failed) -> if(status = 'fail' AND NOT {HAS_FAILED}, 'pass', toString(status)),
+            rules.status, rules.failed_turns) AS rule_statuses,
+        arrayMap(failed -> arrayFilter(turn -> has(own_turns, turn), failed), rules.failed_turns) AS rule_failed_turns,
+        {_GROUP_VERDICTS} AS group_verdicts
     FROM (SELECT * FROM session_rows FINAL WHERE {_IN_CHANGED_MINUTES}) {EACH_EXPOSURE}
     WHERE (service, environment, minute) IN {{changed:Array(Tuple(String, String, UInt32))}}"""
 _JUDGEMENTS = f"""

@@ -23,9 +23,10 @@ _END_OF_TIME = 2**32 - 1
 
 _HAS_ID = "hasAny(arrayConcat([id, user_id], other_user_ids, trace_ids), {ids:Array(String)})"
 _ANY_FAILURE = " UNION ALL ".join(FAILURES.values())
-_HAS_FAILED = f"id IN (SELECT id FROM ({_ANY_FAILURE}) WHERE {{failed:String}} IN ('any', criterion))"
-_HAS_CAUSE = f"""id IN (SELECT id FROM ({_ANY_FAILURE})
-    WHERE start >= {{since:UInt32}} AND [criterion, code, subject] = {{cause:Array(String)}})"""
+_HAS_FAILED = f"""cityHash64(id) IN (SELECT cityHash64(id) FROM ({_ANY_FAILURE})
+    WHERE {{failed:String}} IN ('any', criterion))"""
+_HAS_CAUSE = f"""cityHash64(id) IN (SELECT cityHash64(id) FROM ({_ANY_FAILURE}) WHERE start >= {{since:UInt32}}
+    AND criterion = {{criterion:String}} AND code = {{code:String}} AND subject = {{subject:String}})"""
 # The stored JSON is searched first, which is quick, and then only the fields that are the session's own.
 _HAS_WORDS = f"""id IN (SELECT session_id FROM transcript_rows FINAL
     WHERE {IN_PERIOD} AND match(steps, {{words:String}})
@@ -160,7 +161,7 @@ def _parameters(wanted: SessionFilter) -> dict[str, Any]:
         "failed": wanted.failed,
         "as_of": wanted.as_of and wanted.as_of + 0.0005,
         "document": Unlogged(wanted.document),
-        "cause": list(wanted.cause or ()),
+        **(wanted.cause._asdict() if wanted.cause else {}),
         "ids": list(wanted.ids),
         "words": Unlogged(_pattern_of(wanted.words)),
     }

@@ -27,21 +27,23 @@ POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS gi
     GROUP BY id"""
 KNOWN_SIGNALS = "mapUpdate(CAST(signals, 'Map(String, Float64)'), given)"
 MEASURED = "map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens))"
-# Each of the [SESSIONS], with the latest value that was posted for each of the `signals`. Ids are joined by their
-# hashes, in half the time. Read a value with `signal_value`.
-WITH_SIGNALS = """
-    SELECT * FROM (SELECT *, cityHash64(id) AS hash FROM session_rows FINAL WHERE [SESSIONS]) AS own
-    LEFT JOIN (SELECT cityHash64(session_id) AS hash,
-            argMaxOrNullResample(0, {places:UInt16}, 1)(value, sequence, indexOf({signals:Array(String)}, name) - 1)
-                AS latest
-        FROM signal_rows WHERE service = {service:String} AND environment IN ('', {environment:String})
-            AND name IN {signals:Array(String)} AND stored_at >= greatest({since:UInt32}, 604800) - 604800
-        GROUP BY hash) AS posted USING (hash)"""
-# Those of the `signals` that the deployment may have values of. Few teams post more than two of the known outcomes.
-IN_USE = """arrayIntersect({signals:Array(String)}, arrayConcat(['latency', 'tokens'],
-    assumeNotNull((SELECT groupUniqArray(toString(name)) FROM signal_rows WHERE service = {service:String})),
-    assumeNotNull((SELECT groupUniqArrayArray(signals.keys) FROM session_rows
-        WHERE service = {service:String} AND ended_at >= {since:UInt32}))))"""
+# The latest value that was posted for each session and each of the `signals`. A `hash` joins in half the time of an id.
+LATEST_POSTS = """
+    SELECT any(cityHash64(session_id)) AS hash, cityHash64(session_id, name) AS pair, any(name) AS signal,
+        argMax(value, sequence) AS posted_value, max(sequence) / 1e9 AS posted_time
+    FROM signal_rows WHERE service = {service:String} AND environment IN ('', {environment:String})
+        AND name IN {signals:Array(String)} AND stored_at >= greatest({since:UInt32}, 604800) - 604800
+    GROUP BY pair"""
+# Each value of the `signals`, with its session's `hash`. A posted value replaces one derived from the [SESSIONS].
+SIGNAL_VALUES = f"""
+    SELECT hash, toString(signal) AS name, posted_value AS value FROM ({LATEST_POSTS})
+    UNION ALL
+    SELECT cityHash64(id), name, known[name]
+    FROM (SELECT id, mapUpdate(CAST(signals, 'Map(String, Float64)'), {MEASURED}) AS known FROM session_rows FINAL
+        WHERE notEmpty({{derived:Array(String)}}) AND [SESSIONS])
+    ARRAY JOIN {{derived:Array(String)}} AS name
+    WHERE notEmpty({{derived:Array(String)}}) AND mapContains(known, name)
+        AND cityHash64(id, name) NOT IN (SELECT pair FROM ({LATEST_POSTS}) WHERE signal IN {{derived:Array(String)}})"""
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
@@ -91,13 +93,6 @@ class OfflineScoreRow:
     baseline_version: str = ""
     baseline_passed: int = 0
     baseline_total: int = 0
-
-
-def signal_value(name: str) -> str:
-    """Return SQL for a signal's value in `WITH_SIGNALS`, or NULL. A posted value replaces a derived one."""
-    return f"""coalesce(latest[indexOf({{signals:Array(String)}}, {name})], multiIf({name} = 'latency', latency,
-        {name} = 'tokens', toFloat64(input_tokens + output_tokens),
-        mapContains(signals, {name}), signals[{name}], NULL))"""
 
 
 def write_signals(store: Store, signals: list[SignalRow], scores: list[OfflineScoreRow]) -> None:

@@ -9,63 +9,64 @@ from alerts.evidence import VerdictFamily
 from alerts.stats.rates import Sums
 from scorers.verdict import Status
 from tracejury.store.connection import Store
-from tracejury.store.exposures import EACH_EXPOSURE, POSTED_IN_EXPOSURE, RULE_STATUSES
+from tracejury.store.exposures import EACH_EXPOSURE, EXPOSURE, HAS_FAILED, IS_POSTED_IN_EXPOSURE
 from tracejury.store.filters import IN_DEPLOYMENT, IN_SUBSET, Period, bad_ranges, is_bad
-from tracejury.store.signals import MEASURED
+from tracejury.store.signals import LATEST_POSTS, MEASURED
 from tracejury.store.topics import SHOWN_TOPIC, Topics
 
-_WANTED = "environment = {environment:String} AND service = {service:String}"
+_WANTED = f"{IN_DEPLOYMENT} AND {IN_SUBSET} AND NOT removed"
+_UNIT = "toLowCardinality([GROUP]) AS group, cityHash64(if(user_id = '', id, user_id)) AS user"
+_ASKED_FOR = """{version:String} IN ('', own_version) AND own_start >= {since:UInt32} AND own_start <= {until:UInt32}"""
 # A verdict or a signal counts for an exposure, so that a turn counts when it ran and for the version that served it.
-_EXPOSURES = f"""
-    SELECT service, id, exposure.version AS own_version, topic, topic_set, user_id, exposure.start AS own_start,
-        exposure.until AS own_until, exposure.kind AS kind_of_exposure,
-        if(exposure.kind = '', mapUpdate(exposure.signals, {MEASURED}), exposure.signals) AS derived,
-        rules.criterion AS criteria, rules.scorer_version AS scorers, {RULE_STATUSES} AS statuses
-    FROM (SELECT * FROM session_rows FINAL
-        WHERE {_WANTED} AND {IN_SUBSET} AND NOT removed AND ended_at >= {{since:UInt32}}) {EACH_EXPOSURE}
-    WHERE notEmpty(exposure.turns)"""
-_VERDICTS = {
-    "rule": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
-            'rule' AS scorer, criterion, scorer_version, status, toFloat64(1) AS weight
-        FROM ({_EXPOSURES}) ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status""",
+_EXPOSURES = f"""session_rows FINAL {EACH_EXPOSURE}
+    WHERE {_WANTED} AND ended_at >= {{since:UInt32}} AND {_ASKED_FOR}
+        AND if(is_split, notEmpty(stored.turns), notEmpty(turn_versions))"""
+# Few teams post more than two of the known outcomes.
+_SIGNALS_IN_USE = """arrayIntersect({signals:Array(String)}, arrayConcat({derived:Array(String)},
+    assumeNotNull((SELECT groupUniqArray(toString(name)) FROM signal_rows WHERE service = {service:String}))))"""
+_VERDICTS: dict[VerdictFamily, str] = {
+    "rule": f"""SELECT group, user, criterion, scorer_version, has_failed, 1.0 AS weight
+        FROM (WITH {EXPOSURE} SELECT {_UNIT}, rules.criterion AS criteria, rules.scorer_version AS scorers,
+                rules.status AS statuses,
+                arrayMap((status, failed) -> {HAS_FAILED}, statuses, rules.failed_turns) AS failures
+            FROM {_EXPOSURES})
+        ARRAY JOIN criteria AS criterion, scorers AS scorer_version, statuses AS status, failures AS has_failed
+        WHERE status IN ('pass', 'fail')""",
     # A budget or an outage leaves picks unjudged, and more so at some times. So a verdict also stands for the picks
     # that are nearer to it in time than to any other verdict, and at either end for the rest of its hour.
-    "judge": f"""SELECT service, version, topic, topic_set, id, user_id, toFloat64(started_at) AS start,
-            'judge' AS scorer, criterion, scorer_version, status,
+    "judge": f"""SELECT group, user, criterion, scorer_version, status = 'fail' AS has_failed,
             (leadInFrame(place, 1, 2 * last_of_hour - place + 1) OVER judged
                 - lagInFrame(place, 1, 2 * first_of_hour - place - 1) OVER judged) / 2 / probability AS weight
         FROM (SELECT *, min(place) OVER its_hour AS first_of_hour, max(place) OVER its_hour AS last_of_hour
-            FROM (SELECT service, version, topic, topic_set, id, user_id, revision, started_at, probability,
+            FROM (SELECT version AS own_version, {_UNIT}, cityHash64(id, revision) AS hash, started_at, probability,
+                    toFloat64(started_at) AS own_start,
                     toInt64(row_number() OVER (PARTITION BY version ORDER BY started_at, id)) AS place
-                FROM sessions WHERE {_WANTED} AND {IN_SUBSET} AND picked AND turns > 0
-                    AND started_at >= {{since:UInt32}})
-            WINDOW its_hour AS (PARTITION BY version, toStartOfHour(started_at))) AS s
-        JOIN (SELECT service, session_id AS id, revision, criterion, scorer_version, status FROM judgement_rows FINAL
-            WHERE {_WANTED} AND started_at >= {{since:UInt32}}) AS j USING (service, id, revision)
-        WINDOW judged AS (PARTITION BY version, criterion, scorer_version ORDER BY place
-            ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING)""",
-    "signal": f"""SELECT service, own_version AS version, topic, topic_set, id, user_id, own_start AS start,
-            'signal' AS scorer, criterion, '' AS scorer_version,
-            if({is_bad("criterion", "known[criterion]")}, 'fail', 'pass') AS status, toFloat64(1) AS weight
-        FROM (SELECT *, cityHash64(id) AS hash FROM ({_EXPOSURES})) AS e LEFT JOIN (
-            SELECT cityHash64(session_id) AS hash, maxMap([toString(name)], [(sequence, value)]) AS latest,
-                mapFromArrays(latest.1, arrayMap(post -> (post.2, post.1 / 1e9), latest.2)) AS posts
-            FROM signal_rows WHERE service = {{service:String}} AND environment IN ('', {{environment:String}})
-                AND name IN {{signals:Array(String)}} GROUP BY hash) AS posted USING (hash)
-        ARRAY JOIN arrayIntersect(mapKeys(mapUpdate(derived, {POSTED_IN_EXPOSURE}) AS known), {{signals:Array(String)}})
-            AS criterion""",
+                FROM session_rows FINAL WHERE {_WANTED} AND picked AND turns > 0 AND started_at >= {{since:UInt32}})
+            WINDOW its_hour AS (PARTITION BY own_version, toStartOfHour(started_at))) AS s
+        JOIN (SELECT cityHash64(session_id, revision) AS hash, criterion, scorer_version, status
+            FROM judgement_rows FINAL WHERE {IN_DEPLOYMENT} AND started_at >= {{since:UInt32}}) AS j USING (hash)
+        WINDOW judged AS (PARTITION BY cityHash64(own_version, criterion, scorer_version) ORDER BY place
+            ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING)
+        QUALIFY status IN ('pass', 'fail') AND {_ASKED_FOR}""",
+    "signal": f"""WITH pair != 0 AND {IS_POSTED_IN_EXPOSURE} AS is_posted
+        SELECT group, user, toLowCardinality(name) AS criterion, toLowCardinality('') AS scorer_version,
+            {is_bad("name", "if(is_posted, posted_value, known[name])")} AS has_failed, 1.0 AS weight
+        FROM (WITH {EXPOSURE} SELECT {_UNIT}, id, own_start, own_until, kind_of_exposure,
+                arrayJoin({_SIGNALS_IN_USE}) AS name,
+                if(empty({{derived:Array(String)}}), map(),
+                    if(kind_of_exposure = '', mapUpdate(derived, {MEASURED}), derived)) AS known
+            FROM {_EXPOSURES}) AS e
+        LEFT JOIN ({LATEST_POSTS}) AS posted ON cityHash64(id, name) = pair
+        WHERE is_posted OR mapContains(known, name)""",
 }
 _RATE_SUMS = """
-    SELECT service, criterion, group, scorer, scorer_version, sum(verdicts) AS scored, count() AS users, sum(W) AS w,
-        sum(Y) AS wy, sum(WW) AS ww, sum(W * W) AS user_ww, sum(W * Y) AS user_wy, sum(Y * Y) AS user_yy
+    SELECT criterion, group, scorer_version, sum(verdicts) AS scored, count() AS users, sum(W) AS w, sum(Y) AS wy,
+        sum(WW) AS ww, sum(W * W) AS user_ww, sum(W * Y) AS user_wy, sum(Y * Y) AS user_yy
     FROM (
-        SELECT service, criterion, [GROUP] AS group, scorer, scorer_version, count() AS verdicts, sum(weight) AS W,
-            sumIf(weight, status = 'fail') AS Y, sum(weight * weight) AS WW
-        FROM ([VERDICTS])
-        WHERE status IN ('pass', 'fail') AND {version:String} IN ('', version)
-            AND {criterion:String} IN ('', criterion) AND start >= {since:UInt32} AND start <= {until:UInt32}
-        GROUP BY service, criterion, group, scorer, scorer_version, cityHash64(if(user_id = '', id, user_id)))
-    GROUP BY ALL ORDER BY ALL"""
+        SELECT criterion, group, scorer_version, count() AS verdicts, sum(weight) AS W, sumIf(weight, has_failed) AS Y,
+            sum(weight * weight) AS WW
+        FROM ([VERDICTS]) WHERE {criterion:String} IN ('', criterion) GROUP BY criterion, group, scorer_version, user)
+    GROUP BY ALL"""
 
 _STORED_AFTER = """
     SELECT * FROM (
@@ -152,13 +153,15 @@ def rate_sums(
 ) -> list[VerdictSums]:
     """Sum the verdicts and the given signals' values by metric, scorer version, and version or else topic."""
     scorers = [name for name in _VERDICTS if wanted.scorer in ("", name) and (signals or name != "signal")]
-    sql = _RATE_SUMS.replace("[GROUP]", SHOWN_TOPIC if by else "version")
     parameters = asdict(period) | asdict(wanted) | bad_ranges(signals) | (by.parameters() if by else {})
     found = []
     for scorer in scorers:
-        for row in store.rows(sql.replace("[VERDICTS]", _VERDICTS[scorer]), **parameters):
+        sql = _RATE_SUMS.replace("[VERDICTS]", _VERDICTS[scorer]).replace(
+            "[GROUP]", SHOWN_TOPIC if by else "own_version"
+        )
+        for row in store.rows(sql, **parameters):
             sums = Sums(**{field.name: row.pop(field.name) for field in fields(Sums)})
-            found.append(VerdictSums(**row, sums=sums))
+            found.append(VerdictSums(period.service, **row, scorer=scorer, sums=sums))
     return sorted(found, key=lambda item: (item.service, item.criterion, item.group, item.scorer_version))
 
 

@@ -35,7 +35,8 @@ def read_judges(running: Service, period: Period) -> list[JudgeStanding]:
     waiting = []
     if any(not rate.corrected for rate in rates):
         config = running.profile(period.service).config
-        waiting = unlabelled(queued_items(running.store, config, versions, period, running.clock()), reviewed, period)
+        audit = queued_items(running.store, config, versions, period, running.clock(), sources=["audit"])
+        waiting = unlabelled(audit, reviewed, period)
     found = []
     for name, version in versions.items():
         own = [row for row in statuses if row.criterion == name]
@@ -47,7 +48,7 @@ def read_judges(running: Service, period: Period) -> list[JudgeStanding]:
                 item.criterion == name and bool(labels.agreed) and not labels.verdict
                 for item, labels in reviewed.items()
             ),
-            in_the_audit={item.version for item in waiting if (item.criterion, item.source) == (name, "audit")},
+            in_the_audit={item.version for item in waiting if item.criterion == name},
             pending=pending.get(name, 0),
             unknown=sum(row.sessions for row in own if row.status == "unknown"),
             errors={row.code: row.sessions for row in own if row.status == "error"},

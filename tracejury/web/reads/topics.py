@@ -9,7 +9,7 @@ from alerts.stats.rates import Rate, weighted_rate
 from tracejury.runtime.service import Service
 from tracejury.store import objects
 from tracejury.store.filters import Period
-from tracejury.store.topic_figures import TopicFigures, topic_figures
+from tracejury.store.topic_figures import TopicFigures, topic_figures, topic_traffic
 from tracejury.store.topics import NO_TOPIC, TopicEdit, Topics, openings_of, read_topics
 from tracejury.store.verdicts import RateFilter, rate_sums
 
@@ -64,12 +64,8 @@ def read_topic_list(running: Service, actor: str, period: Period) -> TopicList:
     """
     topics = read_topics(running.store, period.service)
     scorers = running.scorers(period.service)
-    now, earlier = (
-        {row.group: row for row in topic_figures(running.store, span, scorers, topics)}
-        for span in (period, period.previous)
-    )
+    now = {row.group: row for row in topic_figures(running.store, period, scorers, topics)}
     unmatched = now.pop("").sessions if "" in now else 0
-    earlier.pop("", None)
     if not topics.learnt:
         return TopicList([], None, unmatched)
     signals = {name: scorers.signals[name] for name in scorers.outcomes}
@@ -78,9 +74,10 @@ def read_topic_list(running: Service, actor: str, period: Period) -> TopicList:
     sums += [item for item in judged if item.scorer_version == scorers.versions.get(item.criterion)]
     is_new = sum(row.sessions for row in now.values()) < min(_ENOUGH_FOR_SHARES, unmatched)
     stands_in = is_new and not period.segment and period.environment == topics.learnt.environment
-    shares = _learnt_shares(topics) if stands_in else _shares(now)
-    earlier_shares = _shares(earlier)
-    by_time: Counter[int] = sum((Counter(row.by_time) for row in now.values()), Counter())
+    traffic = topic_traffic(running.store, period, topics)
+    shares = _learnt_shares(topics) if stands_in else _shares(traffic)
+    earlier_shares = _shares(topic_traffic(running.store, period.previous, topics))
+    by_time: Counter[int] = sum(traffic.values(), Counter())
     examples = _examples(running, period, topics, now)
     if examples:
         running.audit(actor, "read_topic_examples", period.service)
@@ -93,7 +90,7 @@ def read_topic_list(running: Service, actor: str, period: Period) -> TopicList:
             name=name,
             share=shares.get(topic_id, 0.0),
             earlier_share=earlier_shares.get(topic_id, 0.0) if earlier_shares else None,
-            trend=[row.by_time.get(part, 0) / by_time[part] for part in sorted(by_time)] if row else [],
+            trend=[traffic[topic_id][part] / by_time[part] for part in sorted(by_time)] if row else [],
             sessions=row.sessions if row else 0,
             failed=row.failed_seen if row else 0,
             fail_rate=rate.get("rate"),
@@ -120,9 +117,9 @@ def _outcome(rate: Rate, scored: int) -> OutcomeRate:
     return OutcomeRate(rate.rate, rate.low, rate.high, scored)
 
 
-def _shares(figures: dict[str, TopicFigures]) -> dict[str, float]:
-    total = sum(row.sessions for row in figures.values())
-    return {group: row.sessions / total for group, row in figures.items()}
+def _shares(traffic: dict[str, Counter[int]]) -> dict[str, float]:
+    total = sum(parts.total() for parts in traffic.values())
+    return {group: parts.total() / total for group, parts in traffic.items()}
 
 
 def _learnt_shares(topics: Topics) -> dict[str, float]:
@@ -138,7 +135,7 @@ def _examples(
 ) -> dict[str, list[TopicExample]]:
     """Return each topic's latest sessions with text, the failed ones first, or else those that it was learnt from."""
     assert topics.learnt
-    ids = {group: [example[-1] for example in row.examples] for group, row in figures.items()}
+    ids = {group: list(row.examples) for group, row in figures.items()}
     if topics.learnt.environment == period.environment and not period.segment:
         for topic in topics.learnt.active:
             ids.setdefault(topics.shown(topic.id), []).extend(topic.examples[:_EXAMPLES])
