@@ -61,7 +61,7 @@ def compare_side_by_side(
     result.threshold = standard.threshold / (1 - SEGMENTS_SHARE) if has_segments else standard.threshold
     result.path = _path(evidence)
     _add_proof(result, against, standard, result.threshold)
-    if not result.worse:
+    if not result.worse and baseline.failed.any():
         result.better = evidence_worse(baseline, candidate, standard.ratio).peak >= standard.threshold
     if has_segments:
         _test_segments(result, tests, standard, weight)
