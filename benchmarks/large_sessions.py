@@ -9,6 +9,7 @@ import yaml
 from common import arguments, print_table
 
 from ingest.log import RecordKind
+from samplers.config import DeidentifyConfig
 from tests.support import bad_inputs
 from tests.support.harness import Harness
 from tests.support.rollouts import P0
@@ -79,7 +80,7 @@ def late_turns(revision, start=START):
 
 def cost_of_revisions(folder):
     """Return the CPU-seconds for all 200 revisions. The service runs in this process, so that no idle loop counts."""
-    config = yaml.safe_load(CONFIG % P0) | {"deidentify": {}}
+    config = yaml.safe_load(CONFIG % P0) | {"deidentify": {"model": DeidentifyConfig().model}}
     app = Harness(folder / "alone", lambda: Store.embedded(folder / "clickhouse"), config)
     app.converse("loads the model", GOOD)
     app.service.pipeline.flush()

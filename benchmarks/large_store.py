@@ -16,6 +16,7 @@ from samplers.topics.encoder import ENGLISH_MODEL
 from tests.support.servers import Scripted, verdict
 from tests.test_deploy import expand
 from tracejury.config import Config
+from tracejury.monitor.evaluation import Monitor
 from tracejury.runtime.service import Service
 from tracejury.store import objects
 from tracejury.store.topics import Topic, TopicSet, packed
@@ -137,11 +138,15 @@ def measure_large_store(rows, total):
         service.close()
 
 
+def new_monitor(service):
+    return Monitor(lambda: service.profiles, service.store, service.url, time.time, service.log.lag)
+
+
 def measure(service, rows, total):
     store = service.store
     began = time.perf_counter()
     service.monitor.evaluate()
-    table = [["", "Seconds"], ["the first look, which counts all from the start", time.perf_counter() - began]]
+    table = [["", "Seconds"], ["the first evaluation, which counts all from the start", time.perf_counter() - began]]
     serving = [row | {"agent_version": "1.9" if n % 10 else "2.0"} for n, row in enumerate(rows)]
     closes = []
     looks = []
@@ -154,10 +159,11 @@ def measure(service, rows, total):
         service.monitor.evaluate()
         looks.append(time.perf_counter() - began - closes[-1])
     table += [
-        ["a look, after a minute's new sessions", sorted(looks)[2]],
+        ["an evaluation, after a minute's new sessions", sorted(looks)[2]],
         ["reading and storing those sessions", sorted(closes)[2]],
     ]
-    table.append(["the hourly look, with predictions and inputs", timed(lambda: service.monitor.evaluate(flush=True))])
+    table.append(["the evaluation of a flush", timed(lambda: service.monitor.evaluate(flush=True))])
+    table.append(["the hourly one, which reads all counts again", timed(lambda: new_monitor(service).evaluate())])
     queries = dict(VARIABLES)
     for file in (ROOT / "deploy/grafana/dashboards").glob("*.json"):
         queries |= {panel["title"]: panel["targets"][0]["rawSql"] for panel in json.loads(file.read_text())["panels"]}

@@ -9,7 +9,7 @@ import yaml
 from scorers.config import Criterion
 from tests.support.servers import cli, completion, cutting_at, verdict
 from tests.support.traffic import GOOD, TOOL_FAILS, conversation, request, says, user, uses
-from tracejury.offline.stored_rules import StoredRule
+from tracejury.offline.stored_rules import StoredRule, stored_session
 from tracejury.store.judgements import tokens_used
 from tracejury.store.sessions import picked_transcripts
 
@@ -68,7 +68,7 @@ def test_a_pattern_that_a_masked_value_may_match_is_unknown(start, criterion, st
     app.converse("s", [user(f"Text {phone}."), *uses("text", phone=phone, order="W1"), says(f"Sent to {phone}.")])
     app.flush()
     (stored,) = picked_transcripts(app.store, app.now, 3600)
-    assert StoredRule(Criterion(name="it", **criterion), app.service.hasher).status(*stored) == status
+    assert StoredRule(Criterion(name="it", **criterion), app.service.hasher).status(stored_session(*stored)) == status
 
 
 def test_check_finds_a_server_that_cuts_prompts(scripted):

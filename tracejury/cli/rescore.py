@@ -14,7 +14,7 @@ from tracejury.common.errors import UserError
 from tracejury.common.terminal import stderr, stdout, with_progress
 from tracejury.config import Config
 from tracejury.judging.backlog import Judging
-from tracejury.offline.stored_rules import StoredRule
+from tracejury.offline.stored_rules import StoredRule, stored_session
 from tracejury.profiles import Profiles
 from tracejury.runtime.data_folder import stored_hasher
 from tracejury.runtime.stored import open_store
@@ -81,8 +81,9 @@ def _try_rules(rules_of: Callable[[str], dict[str, StoredRule]], store: Store, s
     outcomes: dict[tuple[str, str], _Outcomes] = defaultdict(_Outcomes)
     for row, transcript in with_progress(picked_transcripts(store, time.time(), seconds), "Scoring"):
         release = f"{row.service} {row.version} {row.environment}".removesuffix(" production")
+        stored = stored_session(row, transcript)
         for name, rule in rules_of(row.service).items():
-            outcomes[name, release].add(row, rule.status(row, transcript))
+            outcomes[name, release].add(row, rule.status(stored))
     if not outcomes:
         raise UserError("No session in that period has a stored transcript. Try more --days.")
     for name in dict.fromkeys(criterion for criterion, _ in outcomes):

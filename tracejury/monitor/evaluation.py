@@ -82,6 +82,7 @@ class Monitor:
         self.evaluations = 0
         self._evaluated_at = 0.0
         self._evaluated_in_depth_at = 0.0
+        self._read_afresh_at = 0.0
         self._flushed_at = 0.0
         self._read_lag = lag
         self._lag: float | None = None
@@ -165,8 +166,9 @@ class Monitor:
                 self._last_inputs.pop(key, None)
             inputs = {item.key: self._inputs_of(item, shared) for item in active}
             due = [item for item in active if in_depth or not self._is_unchanged(item.key, inputs[item.key], now)]
-            # Reading afresh also drops the minutes that have grown too old.
-            for delta in self._deltas_of(due, afresh=in_depth):
+            # Reading afresh drops the minutes that have grown too old. It is too slow for every flush.
+            afresh = in_depth and abs(now - self._read_afresh_at) >= _IN_DEPTH_EVERY
+            for delta in self._deltas_of(due, afresh):
                 try:
                     self._evaluate(delta, shared, EvaluationTime(now, self._flushed_at, self._lag, in_depth))
                     self._last_inputs[delta.counted.key] = now, inputs[delta.counted.key]
@@ -178,6 +180,8 @@ class Monitor:
             self._evaluated_at = now
             if in_depth:
                 self._evaluated_in_depth_at = now
+            if afresh:
+                self._read_afresh_at = now
 
     def _inputs_of(self, counted: CountedDeployment, shared: _SharedReads) -> object:
         """Return a value that changes with any input of the deployment's evaluation, except the time."""

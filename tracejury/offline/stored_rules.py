@@ -6,7 +6,7 @@ import random
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rstr.xeger import Xeger
 
@@ -45,6 +45,19 @@ _MATCHES_TRIED = 5
 Substitution = Callable[[str, str], str]  # (entity type, a placeholder's hex digits) -> substitute value.
 
 
+class StoredSession(NamedTuple):
+    row: SessionRow
+    session: Session  # With masked text.
+    kinds: set[str]  # The entity types of its placeholders.
+
+
+def stored_session(row: SessionRow, transcript: TranscriptRow) -> StoredSession:
+    masked = transcript.session()
+    counted = build_session(row.key, load_dedup_index(row.ledger))
+    kinds = {placeholder[1:].rpartition("_")[0] for placeholder in PLACEHOLDER.findall(transcript.steps)}
+    return StoredSession(row, replace(counted, steps=masked.steps, attributes=masked.attributes), kinds)
+
+
 class StoredRule:
     def __init__(self, criterion: Criterion, hasher: Hasher) -> None:
         assert criterion.rule
@@ -56,18 +69,17 @@ class StoredRule:
         self._attributes = set(criterion.when.attribute) if criterion.when else set()
         self._substitutions = _substitutions(self._own_texts)
 
-    def status(self, row: SessionRow, transcript: TranscriptRow) -> Status:
+    def status(self, stored: StoredSession) -> Status:
         """Run the rule with several substitutions for the placeholders, and return `unknown` unless all agree."""
-        masked = with_own_names(transcript.session(), self._criterion.names, self._hasher)
-        counted = build_session(row.key, load_dedup_index(row.ledger))
-        session = replace(counted, key=row.key._replace(id=row.id), steps=masked.steps, attributes=masked.attributes)
+        row, session, kinds = stored
+        if self._criterion.names:
+            session = with_own_names(session, self._criterion.names, self._hasher)
         if self._attributes - session.attributes.keys():
             return "unknown"  # Only attributes that the config used at ingestion were stored.
         if self._lacks_its_evidence:
             return "unknown" if row.tool_calls else "not_applicable"
         placeholders = Placeholders(self._hasher, row.id)
         # A literal in the rule's parameters can be recognised exactly, by computing its placeholder.
-        kinds = {placeholder[1:].rpartition("_")[0] for placeholder in PLACEHOLDER.findall(transcript.steps)}
         literals = {placeholders.get(kind, text): text for kind in kinds for text in self._own_texts}
         substitutions = self._substitutions if kinds else self._substitutions[:1]
         found = {
@@ -136,6 +148,8 @@ def _substituted(session: Session, literals: dict[str, str], substitution: Subst
 
     def substituted(step: Step) -> Step:
         text, arguments = (given and PLACEHOLDER.sub(value_of, given) for given in (step.text, step.arguments))
-        return replace(step, text=text, arguments=arguments)
+        return (
+            step if (text, arguments) == (step.text, step.arguments) else replace(step, text=text, arguments=arguments)
+        )
 
     return replace(session, steps=list(map(substituted, session.steps)))
