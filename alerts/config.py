@@ -11,6 +11,7 @@ from ingest.common.config import Duration, Names, Section
 
 # Common rating scales as (maximum, threshold): yes or no, 1 to 5, and 0 to 10.
 _USUAL_SCALES = ((1, 0.5), (5, 3.5), (10, 6.5))
+_PERCENT = (100, 65)
 _ROUTING_KEY_LENGTH = 32
 
 
@@ -34,14 +35,14 @@ class SignalConfig(Section):
         lowest, limit = self.bad_values
         return lowest <= value < limit
 
-    def on_scale(self, highest: float) -> Self:
-        """Return this config with a default threshold, taken from the smallest rating scale that reaches `highest`."""
-        if self.threshold is not None:
-            return self
-        for top, threshold in _USUAL_SCALES:
-            if highest <= top:
-                return self.model_copy(update={"threshold": threshold})
-        return self.model_copy(update={"threshold": None})
+
+def default_threshold(name: str, lowest: float, highest: float) -> float | None:
+    """Return the threshold of the smallest usual scale that has a signal's values, or None if the scale is unknown."""
+    is_rating = name == "satisfaction"  # Other signals may be amounts, or be posted only when they are 1.
+    if is_rating and lowest == highest == 1:  # The best of 0 to 1, or the worst of 1 to 5.
+        return None
+    scales = (*_USUAL_SCALES, _PERCENT) if is_rating else _USUAL_SCALES
+    return next((threshold for top, threshold in scales if highest <= top), None)
 
 
 _YES_IS_GOOD = SignalConfig(good="high", threshold=0.5)

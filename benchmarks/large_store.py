@@ -16,7 +16,6 @@ from samplers.topics.encoder import ENGLISH_MODEL
 from tests.support.servers import Scripted, verdict
 from tests.test_deploy import expand
 from tracejury.config import Config
-from tracejury.monitor.evaluation import Monitor
 from tracejury.runtime.service import Service
 from tracejury.store import objects
 from tracejury.store.topics import Topic, TopicSet, packed
@@ -138,10 +137,6 @@ def measure_large_store(rows, total):
         service.close()
 
 
-def new_monitor(service):
-    return Monitor(lambda: service.profiles, service.store, service.url, time.time, service.log.lag)
-
-
 def measure(service, rows, total):
     store = service.store
     began = time.perf_counter()
@@ -162,8 +157,7 @@ def measure(service, rows, total):
         ["an evaluation, after a minute's new sessions", sorted(looks)[2]],
         ["reading and storing those sessions", sorted(closes)[2]],
     ]
-    table.append(["the evaluation of a flush", timed(lambda: service.monitor.evaluate(flush=True))])
-    table.append(["the hourly one, which reads all counts again", timed(lambda: new_monitor(service).evaluate())])
+    table.append(["the hourly evaluation, or a flush's", timed(lambda: service.monitor.evaluate(flush=True))])
     queries = dict(VARIABLES)
     for file in (ROOT / "deploy/grafana/dashboards").glob("*.json"):
         queries |= {panel["title"]: panel["targets"][0]["rawSql"] for panel in json.loads(file.read_text())["panels"]}

@@ -132,7 +132,7 @@ def topic_of(stratum: Stratum) -> SessionTopic:
 
 
 def topic_segments(topics: Sequence[SessionTopic], present: Array, names: Mapping[str, str]) -> list[Segment]:
-    """Return a segment for each named topic among the strata numbered in `present`. `topics` has each stratum's."""
+    """Return a segment for each named topic, if the strata in `present` have several. `topics` has each stratum's."""
     members: dict[str, list[int]] = {}
     for number in np.unique(present).tolist():
         members.setdefault(topics[number].id, []).append(number)
@@ -144,7 +144,7 @@ def topic_segments(topics: Sequence[SessionTopic], present: Array, names: Mappin
             np.array([number for number in numbers if topics[number].is_unprompted]),
         )
         for topic, numbers in members.items()
-        if topic in names
+        if topic in names and len(members) > 1
     ]
 
 

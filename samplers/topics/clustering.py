@@ -123,12 +123,15 @@ def _silhouette(sample: Sample, labels: Array) -> float:
 
 def _merged(sample: Sample, labels: Array) -> Array:
     """Merge clusters that are nearly the same, and share out the openings of those with too few users."""
+    # In a narrow domain all requests are alike, so two clusters must also be more alike than the average pair.
+    overall = np.average(sample.vectors, axis=0, weights=sample.weights)
+    same_topic = max(_SAME_TOPIC, overall @ overall)
     while labels.any():
         centroids = unit_length(sample.sums(labels))
         means = sample.sums(labels) / np.bincount(labels, sample.weights)[:, None]
         alike = np.triu(means @ means.T, 1)
         users = [sample.count_users(labels == number) for number in range(len(centroids))]
-        if alike.max() >= _SAME_TOPIC:
+        if alike.max() >= same_topic:
             kept, dropped = np.unravel_index(alike.argmax(), alike.shape)
             labels = np.where(labels == dropped, kept, labels)
         elif min(users) < MIN_USERS:

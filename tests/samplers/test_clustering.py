@@ -29,6 +29,13 @@ def test_clusters_are_found_and_none_has_too_few_users(seed):
     )
 
 
+def test_requests_in_a_narrow_domain_are_still_told_apart():
+    sample, truth = blobs(np.random.default_rng(0), [40, 40, 40])
+    narrow = Sample(unit_length(sample.vectors + np.eye(64)[9] * 1.2), sample.weights, sample.users)
+    labels = cluster(narrow)
+    assert len(set(zip(labels, truth, strict=True))) == labels.max() + 1 == 3
+
+
 def test_a_centroid_follows_the_weights():
     sample = Sample(np.eye(2)[[0, 0, 1]], np.array([1, 1, 20.0]), np.arange(3))
     clusters, _ = summarize(sample, np.zeros(3, int))

@@ -338,7 +338,7 @@ def test_latency_gates_only_if_it_is_named(start, named, expected):
     assert [(alert["kind"], alert["metric"], alert["rate"]) for alert in app.alerts()] == [(expected, "latency", 1)]
 
 
-@pytest.mark.parametrize("values", [(1, 0), (5, 2), (9, 5)])
+@pytest.mark.parametrize("values", [(1, 0), (5, 2), (9, 5), (90, 20)])
 def test_satisfaction_is_read_on_the_scale_that_it_comes_in(start, values):
     app = start(criteria=TOOL_ERROR, signals={"satisfaction": None})
     rollout = Rollout(app)
@@ -350,6 +350,19 @@ def test_satisfaction_is_read_on_the_scale_that_it_comes_in(start, values):
         )
     app.flush()
     assert [(alert["action"], alert["rate"], alert["baseline_rate"]) for alert in app.alerts()] == [("rollback", 1, 0)]
+
+
+@pytest.mark.parametrize(("name", "value"), [("satisfaction", 1), ("satisfaction", 900), ("spent", 90)])
+def test_a_signal_on_an_unknown_scale_has_no_rate_and_asks_for_a_threshold(start, name, value):
+    app = start(criteria=TOOL_ERROR, signals={name: {"good": "high"}})
+    rollout = Rollout(app)
+    ids = rollout.serve("1", 0, 5) + rollout.serve("2", 0, 5)
+    app.post("/api/signals", [{"service": "shop", "session_id": one, "name": name, "value": value} for one in ids])
+    app.flush()
+    assert app.get("/api/rates", scorer="signal", criterion=name)["items"] == []
+    release = app.release("2")
+    assert release["decision"] == "wait"
+    assert f"{name}: its scale is unknown, so set its `threshold`" in " ".join(release["reasons"])
 
 
 def test_a_new_p0_failure_rolls_back_within_30_seconds_of_the_turn_with_its_session_still_going(start, scripted):

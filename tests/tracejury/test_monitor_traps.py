@@ -1,5 +1,7 @@
 """Traffic that tempts the monitor into a false rollback, or into missing a real one."""
 
+from unittest import mock
+
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, kinds, sometimes
 from tests.support.traffic import GOOD, TOOL_FAILS, turns
 
@@ -155,3 +157,38 @@ def test_one_straggler_is_no_return(start):
     rollout.serve("2", 0, 10, TOOL_FAILS)
     rollout.serve("2", 50, 51, each=1)
     assert (decisions(app, "2"), kinds(app)) == (["rollback"], [("canary_regression", "2", "rollback")])
+
+
+def test_a_segment_that_outgrows_the_first_twenty_is_tested_at_once(start):
+    app = start(criteria=TOOL_ERROR, sessions={"segment": "intent"})
+    rollout = Rollout(app)
+    for number in range(20):
+        rollout.serve("1", 0, 1, each=1, root={"intent": f"rare {number}"})
+    app.flush()
+    for version, first, refunds_fail in (("1", 1, 0.02), ("2", 100, 0.7)):
+        rollout.serve(version, first, 160, sometimes(0.3, TOOL_FAILS), each=15, root={"intent": "orders"})
+        rollout.serve(version, first, 160, sometimes(refunds_fail, TOOL_FAILS), each=1, root={"intent": "refunds"})
+    app.wait(301)
+    app.service.monitor.evaluate()
+    assert app.release("2")["decision"] == "rollback"
+    assert "refunds" in app.release("2")["reasons"][0]
+
+
+def test_a_deployment_with_no_new_input_is_skipped_only_once_its_delay_has_passed(start, monkeypatch):
+    app = start(criteria=TOOL_ERROR)
+    rollout = Rollout(app, minutes_ago=60)
+    rollout.serve("1", 0, 59, each=8)
+    rollout.serve("2", 57, 59, TOOL_FAILS, each=20)
+    app.wait(301)
+    app.service.monitor.evaluate()
+    assert app.release("2")["decision"] == "wait"
+    monkeypatch.setattr("tracejury.monitor.evaluation.roll_up", lambda *_: None)  # It rebuilds the latest rows twice.
+    app.now += 240
+    app.service.monitor.evaluate()
+    assert app.release("2")["decision"] == "rollback"
+
+    monkeypatch.setattr(app.service.monitor, "_evaluate", evaluate := mock.Mock())
+    for seconds, evaluations in ((60, 0), (240, 1)):
+        app.now += seconds
+        app.service.monitor.evaluate()
+        assert evaluate.call_count == evaluations

@@ -112,3 +112,13 @@ def test_to_accept_the_agents_offer_of_a_person_is_a_handoff_and_no_request():
         session_of([user("Change it."), offer, user("Yes, transfer me to a human agent."), says("OK.")])
     )
     assert (found["handoff"], found["asks_for_human"]) == (1, 0)
+
+
+def test_values_that_a_tool_call_gave_stay_once_the_signal_is_posted_instead(start):
+    app = start(signals={"refunded": {"good": "low", "tools": ["issue_refund"]}})
+    app.converse("refund", [user("Refund it."), *uses("issue_refund"), says("Done.")])
+    app.converse("other", GOOD)
+    app.flush()
+    app.restart(signals={"refunded": {"good": "low"}})
+    (rate,) = app.get("/api/rates", scorer="signal", criterion="refunded")["items"]
+    assert (rate["fail_rate"], app.get("/api/sessions", failed="refunded")["total"]) == (0.5, 1)

@@ -36,7 +36,7 @@ from tracejury.store.objects import UnitOfWork, last_written
 from tracejury.store.releases import Change, Declaration, Override, overrides_just_stored
 from tracejury.store.rollup import Counting, roll_up, roll_up_the_latest
 from tracejury.store.signals import OfflineScoreRow, SignalMeanings, offline_scores, signal_meanings
-from tracejury.store.topics import TopicEdit
+from tracejury.store.topics import TopicEdit, TopicSet
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ _IN_DEPTH_EVERY = 3600
 _FLUSH_TIMEOUT = 30.0
 _READ_AT_ONCE = 50
 _STORED_WITHIN = 30.0
-_UNCHANGED_EVERY = 300.0  # A deployment with no new input is evaluated this often, for its delays and deadlines.
+_UNCHANGED_EVERY = 300.0  # A deployment with no new input is evaluated this often, for its deadlines.
 _RETIRED = 3 * 86400  # Seconds without a session after which a deployment is evaluated only hourly.
 
 
@@ -55,7 +55,7 @@ class _SharedReads(NamedTuple):
     meanings: SignalMeanings
     calibrated: set[tuple[str, str]]
     offline_scores: dict[str, list[OfflineScoreRow]]
-    edited_at: float  # When a person last overrode or declared a release, posted a change or edited a topic.
+    edited_at: float  # When a release was last overridden or declared, a change posted, or topics learnt or edited.
 
     def counting(self, service: str) -> Counting:
         profile = self.profiles.of(service)
@@ -82,7 +82,6 @@ class Monitor:
         self.evaluations = 0
         self._evaluated_at = 0.0
         self._evaluated_in_depth_at = 0.0
-        self._read_afresh_at = 0.0
         self._flushed_at = 0.0
         self._read_lag = lag
         self._lag: float | None = None
@@ -164,11 +163,10 @@ class Monitor:
             for key in self._caches.keys() - {item.key for item in active}:
                 self._caches.pop(key, None)
                 self._last_inputs.pop(key, None)
-            inputs = {item.key: self._inputs_of(item, shared) for item in active}
+            inputs = {item.key: self._inputs_of(item, shared, now) for item in active}
             due = [item for item in active if in_depth or not self._is_unchanged(item.key, inputs[item.key], now)]
-            # Reading afresh drops the minutes that have grown too old. It is too slow for every flush.
-            afresh = in_depth and abs(now - self._read_afresh_at) >= _IN_DEPTH_EVERY
-            for delta in self._deltas_of(due, afresh):
+            # Reading afresh also drops the minutes that have grown too old.
+            for delta in self._deltas_of(due, afresh=in_depth):
                 try:
                     self._evaluate(delta, shared, EvaluationTime(now, self._flushed_at, self._lag, in_depth))
                     self._last_inputs[delta.counted.key] = now, inputs[delta.counted.key]
@@ -180,15 +178,20 @@ class Monitor:
             self._evaluated_at = now
             if in_depth:
                 self._evaluated_in_depth_at = now
-            if afresh:
-                self._read_afresh_at = now
 
-    def _inputs_of(self, counted: CountedDeployment, shared: _SharedReads) -> object:
-        """Return a value that changes with any input of the deployment's evaluation, except the time."""
-        of_service = shared.meanings(counted.service), shared.offline_scores.get(counted.service)
-        is_behind = self._lag is None or self._lag > MOST_LAG
-        rechecks = sum(recheck.done() for recheck in self._diagnoser.rechecks())
-        return counted, of_service, shared.profiles, shared.calibrated, shared.edited_at, is_behind, rechecks
+    def _inputs_of(self, counted: CountedDeployment, shared: _SharedReads, now: float) -> object:
+        """Return a value that changes with any input of the deployment's evaluation, except the time to a deadline."""
+        signals = shared.meanings(counted.service)
+        config = shared.profiles.of(counted.service).config.monitor
+        longest_delay = max(config.delay, *(signal.delay or 0 for signal in signals.values()))
+        return (
+            counted,
+            min(now, (counted.last + 1) * 60 + longest_delay),  # Sessions enter the tests as their `delay` passes.
+            (signals, shared.offline_scores.get(counted.service)),
+            (shared.profiles, shared.calibrated, shared.edited_at),
+            self._lag is None or self._lag > MOST_LAG,
+            sum(recheck.done() for recheck in self._diagnoser.rechecks()),
+        )
 
     def _is_unchanged(self, key: DeploymentKey, inputs: object, now: float) -> bool:
         evaluated_at, earlier = self._last_inputs.get(key, (0.0, None))
@@ -206,7 +209,7 @@ class Monitor:
     def _shared_reads(self) -> _SharedReads:
         profiles = self._current()
         meanings = signal_meanings(self._store, lambda service: profiles.of(service).config.all_signals)
-        edited_at = last_written(self._store, Override, Declaration, Change, TopicEdit)
+        edited_at = last_written(self._store, Override, Declaration, Change, TopicEdit, TopicSet)
         return _SharedReads(profiles, meanings, calibrated_judges(self._store), offline_scores(self._store), edited_at)
 
     def _deltas_of(self, counted: list[CountedDeployment], afresh: bool) -> Iterator[CountsDelta]:
@@ -227,6 +230,9 @@ class Monitor:
         if not cache or not delta.since:
             cache = CountCache()
         cache.add(delta)
+        if cache.pools_a_large_segment():
+            cache = CountCache()
+            cache.add(*self._deltas_of([delta.counted], afresh=True))
         self._caches[key] = cache
         return delta.counted, cache
 

@@ -74,6 +74,7 @@ class Metric:
         return MetricKind(self.role, is_outcome(self.role, self.family), self.ratio)
 
     def blank_comparison(self, method: Method) -> Comparison:
+        has_no_scale = self.signal and self.signal.threshold is None and not self.is_measured
         return Comparison(
             metric=self.name,
             family=self.family,
@@ -82,6 +83,7 @@ class Metric:
             method=method,
             is_p0=self.is_p0,
             members=list(self.members),
+            note="its scale is unknown, so set its `threshold` under `signals`" if has_no_scale else "",
         )
 
 

@@ -20,6 +20,7 @@ from tracejury.store.filters import DeploymentKey
 from tracejury.store.rollup import BINS_PER_DOUBLING
 
 _MOST_SEGMENTS = 20  # For each dimension. Smaller ones are pooled.
+_TESTABLE = 20  # Sessions. A smaller segment proves nothing by itself.
 
 
 class Counted(StrEnum):
@@ -203,6 +204,7 @@ class CountCache:
         self.first_seen: dict[str, float] = {}  # Start of each version's first exposure.
         self.strata: dict[Stratum, int] = {}  # Index of each stratum in `Counts`.
         self._segments: dict[str, set[str]] = defaultdict(set)  # Values that are not pooled, by dimension.
+        self._sizes: Counter[tuple[str, str]] = Counter()  # Roughly, since a rebuilt minute counts again.
         # With the session count at the time of reading.
         self.repeat_users: dict[Hashable, tuple[int, RepeatUsers]] = {}
         self.by_topic: tuple[int, CountCache] | None = None  # The same counts by topic, from that minute on.
@@ -229,6 +231,17 @@ class CountCache:
         self.read_until = delta.until
         self.added_at = time.monotonic()
 
+    def pools_a_large_segment(self) -> bool:
+        """Return whether a pooled segment has outgrown a named one. Only a new cache can rank them again."""
+        smallest = {
+            dimension: min(self._sizes[dimension, value] for value in named)
+            for dimension, named in self._segments.items()
+        }
+        return any(
+            size >= max(_TESTABLE, 2 * smallest[dimension]) and value not in self._segments[dimension]
+            for (dimension, value), size in self._sizes.items()
+        )
+
     def _number_strata(self, delta: CountsDelta) -> Array:
         """Return the number of each of the delta's strata. The largest segments of each dimension keep their names."""
         present = np.unique(np.concatenate([np.zeros(0, int), *(row["strata"] for row in delta.rows)]))
@@ -240,6 +253,7 @@ class CountCache:
         sizes: Counter[tuple[str, str]] = Counter()
         for index, stratum in stored.items():
             sizes.update(dict.fromkeys(stratum, int(sessions[index])))
+        self._sizes.update(sizes)
         for (dimension, value), _ in sizes.most_common():
             if len(self._segments[dimension]) < _MOST_SEGMENTS or dimension == TOPIC:
                 self._segments[dimension].add(value)

@@ -18,7 +18,7 @@ from tracejury.store.filters import IDS, batches, json_batches
 FOREVER = 4_000_000_000.0
 CANNOT_REACH = (
     "what a judge's provider kept of its requests",
-    "files made with `export` or `shadow`, and backups of the store",
+    "exported verdicts, files made with `export` or `shadow`, and backups of the store",
     "raw records in Kafka, which leave with their topic's retention",
     "a turn that has not yet named its user or its session, which is erased when it does",
     "a sub-agent's session under another id, in a trace that served several users",

@@ -40,7 +40,7 @@ EXPOSURE = f"""notEmpty(exposures) AS is_split,
     if(is_split, stored.turns, arrayEnumerate(turn_versions)) AS own_turns,
     if(is_split, stored.is_mixed, arrayUniq(turn_versions) > 1) AS is_mixed,
     if(is_split, stored.signals, CAST(signals, 'Map(String, Float64)')) AS derived"""
-# A rule passes in an exposure if all its `failed` turns are in others.
+# Tests a rule's `status` and `failed` turns, which the query names. It passes an exposure that has none of those turns.
 HAS_FAILED = "(status = 'fail' AND (NOT is_split OR hasAny(failed, stored.turns)))"
 # A signal counts for the visit during or after which it was posted. For a day it also counts for the first visit, which
 # may be why the user came back.

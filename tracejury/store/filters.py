@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from alerts.config import DERIVED_SIGNALS, MEASURED_SIGNALS, SignalConfig
+from alerts.config import SignalConfig
 from tracejury.store.connection import LONGEST_PARAMETER
 
 IN_DEPLOYMENT = "service = {service:String} AND environment = {environment:String}"
@@ -76,7 +76,6 @@ def bad_ranges(signals: Mapping[str, SignalConfig]) -> dict[str, list[Any]]:
     counted = signals_with_thresholds(signals)
     return {
         "signals": list(counted),
-        "derived": [name for name in counted if name in DERIVED_SIGNALS + MEASURED_SIGNALS or counted[name].tools],
         "bad_from": [signal.bad_values[0] for signal in counted.values()],
         "bad_below": [signal.bad_values[1] for signal in counted.values()],
     }

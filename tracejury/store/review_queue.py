@@ -39,7 +39,7 @@ _CANDIDATES = f"""
             min(probability) OVER (PARTITION BY criterion, version) / probability AS share,
             arrayFirst(time -> time <= started_at, {{changes:Array(Float64)}}) AS change,
             dense_rank() OVER (PARTITION BY version, change ORDER BY started_at, id) AS place,
-            arrayJoin(arrayFilter((name, applies) -> applies, {{sources:Array(String)}}, [CONDITIONS])) AS source
+            arrayJoin(arrayFilter((name, applies) -> applies, {{sources:Array(String)}}, [APPLIES])) AS source
         FROM (
             SELECT id, version, started_at, probability, reasons, broken, criterion, status, confidence, votes,
                 true AS judged
@@ -77,7 +77,7 @@ def review_candidates(
     """
     return store.rows_as(
         ReviewCandidate,
-        _CANDIDATES.replace("CONDITIONS", ", ".join(_SOURCES[source] for source in sources)),
+        _CANDIDATES.replace("[APPLIES]", f"array({', '.join(_SOURCES[source] for source in sources)})"),
         **asdict(period),
         **current_scorers(scorer_versions),
         sources=list(sources),

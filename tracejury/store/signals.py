@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from alerts.config import MEASURED_SIGNALS, SignalConfig
+from alerts.config import MEASURED_SIGNALS, SignalConfig, default_threshold
 from tracejury.store.connection import Store
 from tracejury.store.erasure import insert_unless_erased
 from tracejury.store.filters import IDS, batches, json_batches
@@ -14,10 +14,10 @@ from tracejury.store.filters import IDS, batches, json_batches
 SignalMeanings = Callable[[str], dict[str, SignalConfig]]
 
 # The scale is taken from the 99th percentile, so that a few stray values cannot move a default threshold.
-_HIGHEST_VALUES = """
-    SELECT service, quantileExactWeighted(0.99)(top, times) AS highest FROM (
-        SELECT service, ceil(greatest(0, least(value, 11))) AS top, count() AS times FROM signal_rows
-        WHERE name = {name:String} GROUP BY ALL)
+_RANGES = """
+    SELECT service, min(bottom) AS lowest, quantileExactWeighted(0.99)(top, times) AS highest FROM (
+        SELECT service, ceil(greatest(0, least(value, 101))) AS top, min(value) AS bottom, count() AS times
+        FROM signal_rows WHERE name = {name:String} GROUP BY ALL)
     GROUP BY service"""
 # Joined to sessions by `id`, this gives each one's `KNOWN_SIGNALS`: a posted value replaces a derived one.
 POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS given FROM (
@@ -27,7 +27,12 @@ POSTED = """SELECT id, mapFromArrays(groupArray(name), groupArray(latest)) AS gi
     GROUP BY id"""
 KNOWN_SIGNALS = "mapUpdate(CAST(signals, 'Map(String, Float64)'), given)"
 MEASURED = "map('latency', latency, 'tokens', toFloat64(input_tokens + output_tokens))"
-# The latest value that was posted for each session and each of the `signals`. A `hash` joins in half the time of an id.
+# Those of the `signals` that sessions' own rows may have. As a constant, it spares their scan where there are none.
+DERIVED_NAMES = """arrayIntersect({signals:Array(String)}, arrayConcat(['latency', 'tokens'],
+    assumeNotNull((SELECT groupUniqArrayArray(signals.keys) FROM session_rows
+        WHERE service = {service:String} AND ended_at >= {since:UInt32}))))"""
+# The latest value that was posted for each session and each of the `signals`, from a week before the period on.
+# Hashes join in half the time of ids: `hash` is the session's, and `pair` that of the session and the signal.
 LATEST_POSTS = """
     SELECT any(cityHash64(session_id)) AS hash, cityHash64(session_id, name) AS pair, any(name) AS signal,
         argMax(value, sequence) AS posted_value, max(sequence) / 1e9 AS posted_time
@@ -40,10 +45,10 @@ SIGNAL_VALUES = f"""
     UNION ALL
     SELECT cityHash64(id), name, known[name]
     FROM (SELECT id, mapUpdate(CAST(signals, 'Map(String, Float64)'), {MEASURED}) AS known FROM session_rows FINAL
-        WHERE notEmpty({{derived:Array(String)}}) AND [SESSIONS])
-    ARRAY JOIN {{derived:Array(String)}} AS name
-    WHERE notEmpty({{derived:Array(String)}}) AND mapContains(known, name)
-        AND cityHash64(id, name) NOT IN (SELECT pair FROM ({LATEST_POSTS}) WHERE signal IN {{derived:Array(String)}})"""
+        WHERE notEmpty({DERIVED_NAMES}) AND [SESSIONS])
+    ARRAY JOIN {DERIVED_NAMES} AS name
+    WHERE notEmpty({DERIVED_NAMES}) AND mapContains(known, name)
+        AND cityHash64(id, name) NOT IN (SELECT pair FROM ({LATEST_POSTS}) WHERE signal IN {DERIVED_NAMES})"""
 _HAS_ANY = "hasAny(trace_ids, {traces:Array(String)}) OR hasAny(response_ids, {traces:Array(String)})"
 _WAITING_EVALUATIONS = """
     SELECT session_id AS trace_id, stored_at >= {since:UInt32} AS is_fresh FROM signal_rows WHERE service = ''
@@ -124,18 +129,17 @@ def signal_meanings(store: Store, signals_of: Callable[[str], Mapping[str, Signa
     """Return a cached lookup of signal thresholds. Keep it for one batch or evaluation only, as new values arrive."""
 
     @functools.cache
-    def highest(name: str) -> dict[str, float]:
-        return {row["service"]: row["highest"] for row in store.rows(_HIGHEST_VALUES, name=name)}
+    def ranges(name: str) -> dict[str, tuple[float, float]]:
+        return {row["service"]: (row["lowest"], row["highest"]) for row in store.rows(_RANGES, name=name)}
+
+    def on_its_scale(service: str, name: str, signal: SignalConfig) -> SignalConfig:
+        if signal.threshold is not None or name in MEASURED_SIGNALS:
+            return signal
+        return signal.model_copy(update={"threshold": default_threshold(name, *ranges(name).get(service, (0, 1)))})
 
     @functools.cache
     def of_service(service: str) -> dict[str, SignalConfig]:
-        """Infer each missing threshold from the signal's 99th percentile, which an outlier does not move."""
-        return {
-            name: signal.on_scale(highest(name).get(service, 1))
-            if signal.threshold is None and name not in MEASURED_SIGNALS
-            else signal
-            for name, signal in signals_of(service).items()
-        }
+        return {name: on_its_scale(service, name, signal) for name, signal in signals_of(service).items()}
 
     return of_service
 

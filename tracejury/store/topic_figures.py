@@ -16,6 +16,7 @@ _SESSIONS = f"session_rows FINAL WHERE {IN_PERIOD} AND {IN_SUBSET} AND NOT remov
 _FAILS = f"toUInt8(notEmpty(causes) OR cityHash64(id) IN (SELECT hash FROM ({BAD_VALUES})))"
 _COST = """if(arrayExists((cost, read, written) -> cost IS NULL AND read + written > 0,
     usage.cost, usage.input_tokens, usage.output_tokens), NULL, arrayReduce('sum', usage.cost))"""
+# Each user offers one example, by its `merit`: a failure outranks any time, and 0 means that no session has text.
 _FIGURES = f"""
     WITH {_FAILS} AS fails, {_COST} AS session_cost,
         fails OR (picked AND id IN (SELECT id FROM ({FAILURES["judge"]}))) AS has_failed,

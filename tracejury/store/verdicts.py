@@ -11,7 +11,7 @@ from scorers.verdict import Status
 from tracejury.store.connection import Store
 from tracejury.store.exposures import EACH_EXPOSURE, EXPOSURE, HAS_FAILED, IS_POSTED_IN_EXPOSURE
 from tracejury.store.filters import IN_DEPLOYMENT, IN_SUBSET, Period, bad_ranges, is_bad
-from tracejury.store.signals import LATEST_POSTS, MEASURED
+from tracejury.store.signals import DERIVED_NAMES, LATEST_POSTS, MEASURED
 from tracejury.store.topics import SHOWN_TOPIC, Topics
 
 _WANTED = f"{IN_DEPLOYMENT} AND {IN_SUBSET} AND NOT removed"
@@ -22,8 +22,8 @@ _EXPOSURES = f"""session_rows FINAL {EACH_EXPOSURE}
     WHERE {_WANTED} AND ended_at >= {{since:UInt32}} AND {_ASKED_FOR}
         AND if(is_split, notEmpty(stored.turns), notEmpty(turn_versions))"""
 # Few teams post more than two of the known outcomes.
-_SIGNALS_IN_USE = """arrayIntersect({signals:Array(String)}, arrayConcat({derived:Array(String)},
-    assumeNotNull((SELECT groupUniqArray(toString(name)) FROM signal_rows WHERE service = {service:String}))))"""
+_SIGNALS_IN_USE = f"""arrayIntersect({{signals:Array(String)}}, arrayConcat({DERIVED_NAMES},
+    assumeNotNull((SELECT groupUniqArray(toString(name)) FROM signal_rows WHERE service = {{service:String}}))))"""
 _VERDICTS: dict[VerdictFamily, str] = {
     "rule": f"""SELECT group, user, criterion, scorer_version, has_failed, 1.0 AS weight
         FROM (WITH {EXPOSURE} SELECT {_UNIT}, rules.criterion AS criteria, rules.scorer_version AS scorers,
@@ -48,12 +48,13 @@ _VERDICTS: dict[VerdictFamily, str] = {
         WINDOW judged AS (PARTITION BY cityHash64(own_version, criterion, scorer_version) ORDER BY place
             ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING)
         QUALIFY status IN ('pass', 'fail') AND {_ASKED_FOR}""",
+    # `pair` is 0 where the join finds no post.
     "signal": f"""WITH pair != 0 AND {IS_POSTED_IN_EXPOSURE} AS is_posted
         SELECT group, user, toLowCardinality(name) AS criterion, toLowCardinality('') AS scorer_version,
             {is_bad("name", "if(is_posted, posted_value, known[name])")} AS has_failed, 1.0 AS weight
         FROM (WITH {EXPOSURE} SELECT {_UNIT}, id, own_start, own_until, kind_of_exposure,
                 arrayJoin({_SIGNALS_IN_USE}) AS name,
-                if(empty({{derived:Array(String)}}), map(),
+                if(empty({DERIVED_NAMES}), map(),
                     if(kind_of_exposure = '', mapUpdate(derived, {MEASURED}), derived)) AS known
             FROM {_EXPOSURES}) AS e
         LEFT JOIN ({LATEST_POSTS}) AS posted ON cityHash64(id, name) = pair
