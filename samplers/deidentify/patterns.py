@@ -109,7 +109,7 @@ def _labelled(labels: str, value: str, gap: int) -> re.Pattern[str]:
 
 BIRTH_LABELS = r"born|birth(?:day|date)?|dob|d\.o\.b\.?|生日|出生"
 ID_LABELS = (
-    r"ssn|social security|my social(?= is| number|:)|passport|driv(?:er'?s?|ing) licen[sc]e"
+    r"ssn|social security|my social(?= is| number|(?![ -][a-z]))|passport|driv(?:er'?s?|ing) licen[sc]e"
     r"|licen[sc]e (?:number|no|plate|is)|national (?:id|insurance|identity)"
     r"|tax(?:payer)? (?:id|identification|number|file)|(?-i:[EI]?TIN|EIN|SIN|NHS)|id(?:entity)? card|id number"
     r"|government id|emirates id|codice fiscale|(?-i:PPSN?|NRIC|NIK|CDL|CUI[LT]|SS ?#)"

@@ -155,6 +155,19 @@ def test_an_answer_may_come_a_turn_later(question, value):
 
 
 @pytest.mark.parametrize(
+    ("text", "is_masked"),
+    [
+        ("536904399 is my social", True),
+        ("Here's my social, 536904399.", True),
+        ("my social 536904399", True),
+        ("my social media post 536904399 is gone", False),
+    ],
+)
+def test_my_social_is_a_label_unless_it_qualifies_a_noun(text, is_masked):
+    assert ("536904399" not in masked(text)[0]) == is_masked
+
+
+@pytest.mark.parametrize(
     "texts",
     [
         ["Can you pin the version of requests?", "It listens on 8080, see RFC 7231"],

@@ -183,9 +183,11 @@ def test_a_deployment_with_no_new_input_is_skipped_only_once_its_delay_has_passe
     app.service.monitor.evaluate()
     assert app.release("2")["decision"] == "wait"
     monkeypatch.setattr("tracejury.monitor.evaluation.roll_up", lambda *_: None)  # It rebuilds the latest rows twice.
-    app.now += 240
-    app.service.monitor.evaluate()
-    assert app.release("2")["decision"] == "rollback"
+    # After the first step the lag is known, so only the delay's passing can cause the second evaluation.
+    for seconds, decision in ((60, "wait"), (180, "rollback")):
+        app.now += seconds
+        app.service.monitor.evaluate()
+        assert app.release("2")["decision"] == decision
 
     monkeypatch.setattr(app.service.monitor, "_evaluate", evaluate := mock.Mock())
     for seconds, evaluations in ((60, 0), (240, 1)):
