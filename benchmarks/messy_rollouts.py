@@ -54,7 +54,7 @@ def admitted(traffic):
     return (traffic.user < 0) | (place < ADMITTED_A_DAY)
 
 
-def count_rows(traffic, metrics):
+def count_rows(traffic, metrics, strata):
     """Yield the rows that the store would give for this traffic."""
     everyone = np.ones(len(traffic.minute), dtype=bool)
     # Each metric has the sessions that it has a verdict for, and those that fail it.
@@ -76,7 +76,7 @@ def count_rows(traffic, metrics):
             units = known if counted == Counted.SIGNAL_VALUES else total
             tallies = {"units": units, "failed": failed, "passed": known - failed, "unknown": units - known}
             if units.any():
-                tallies |= {"minutes": minutes, "strata": np.full(len(minutes), segment)}
+                tallies |= {"minutes": minutes, "strata": np.full(len(minutes), strata.index(segment))}
                 yield {key: values[units > 0] for key, values in tallies.items()} | {
                     "version": "2" if is_candidate else "1",
                     "counted": counted,
@@ -95,16 +95,16 @@ def evaluations(scenario, seed):
     metrics = metrics_of(config, Rubric(config.rubric).versions, config.all_signals, calibrated=())
     diagnoser = Diagnoser(None, lambda: 0.0)
     store = NoStore()
-    strata = [str(segment) for segment in range(traffic.segment.max() + 1)]
+    strata = np.unique(traffic.segment).tolist()
     unit_of_work = UnitOfWork(store, KEY)
     if scenario.declares_share:
         unit_of_work.put(Declaration().with_share(scenario.share, 0), *KEY, "2")
     for minute in range(scenario.looks_every + 1, scenario.minutes + 2, scenario.looks_every):
         now = 60.0 * (ORIGIN + minute)
         store.traffic = traffic.where(traffic.minute < minute - IDLE)
-        counted = CountedDeployment(*KEY, last=ORIGIN + int(store.traffic.minute.max()), closed_at=now)
+        counted = CountedDeployment(*KEY, last=ORIGIN + int(store.traffic.minute.max()), closed_at=now, built=now)
         cache = CountCache()
-        cache.add(CountsDelta(counted, 0, 0, rows=list(count_rows(store.traffic, metrics)), strata=strata))
+        cache.add(CountsDelta(counted, 0, 0, rows=list(count_rows(store.traffic, metrics, strata)), strata=strata))
         deployment = Deployment(
             store, unit_of_work, counted, cache, config.monitor, "", EvaluationTime(now, 0.0, 0.0, False)
         )
