@@ -4,14 +4,12 @@ import itertools
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks import scenarios
 from benchmarks.scenarios import SCENARIOS
-from tests.support import takes_long
+from tests.support import ROOT, takes_long
 from tests.support.rollouts import CAREFUL, HASTY, P0, Rollout, kinds
 from tests.support.traffic import GOOD, TOOL_FAILS, attributes, says, turns, user
 
@@ -86,9 +84,9 @@ def test_one_run_of_each_scenario(start, name):
     assert ("Routing is sticky" in told) == ("sticky" in name)
 
 
-def test_the_benchmark_of_the_scenarios_still_fits_the_monitor():
+def test_the_benchmark_runs_against_the_current_monitor():
     takes_long()
-    script = Path(scenarios.__file__).with_name("messy_rollouts.py")
+    script = ROOT / "benchmarks" / "messy_rollouts.py"
     table = subprocess.check_output([sys.executable, script, "--runs", "1", "crashes", "segment"], encoding="utf-8")
     assert "| crashes | harmful | 0.0% | 0.0% | 0.0% | 100.0% |" in table
     assert "named 100.0%" in table
