@@ -122,6 +122,7 @@ BANK_LABELS = (
     r"|sort(?:ing)? code|branch code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
     r"|银行账[号户]|存折"
 )
+ZIP = r"zip(?![ -](?:file|archive|folder))"
 _SECRET_LABELS = (
     r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
     r"|(?:digits|code|number) on the back|[34]-digit code|验证码|安全码|密码"
@@ -157,7 +158,7 @@ _ANSWERS = {
     re.compile(rf"(?<![a-z])(?:{ID_LABELS})(?![a-z])", re.I): ("ID", re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII)),
     re.compile(rf"(?<![a-z])(?:{BANK_LABELS})", re.I): ("BANK", re.compile(r"\d[\d -]{5,30}\d")),
     re.compile(_SECRET_WORDS, re.I): ("SECRET", re.compile(r"^(?=.*\d)\S+$")),
-    re.compile(r"\b(?:zip|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
+    re.compile(rf"\b(?:{ZIP}|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
 }
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 # In the log of a chat, a question is followed by the next speaker and the first sentence of their answer.

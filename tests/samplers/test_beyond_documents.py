@@ -120,6 +120,9 @@ def test_a_secrets_shape_stays_suspect_once_it_was_asked_for():
         ("What was the name of your first pet?", "my dog was called biscuit", "biscuit"),
         ("What is your password?", "correct horse battery staple", "horse"),
         ("Please enter the 6-digit code we just sent to your phone.", "482913", "482913"),
+        ("Hello?", "94110 is my zip code", "94110"),
+        ("Hello?", "sw1a 1aa, that's the postcode", "1aa"),
+        ("Hello?", "100086是我的邮编", "100086"),
         ("Your PIN?", "I typed in 9431 but it failed", "9431"),
         ("Your PIN?", "ok here it is:9431,3100", "3100"),
         ("Hello?", "my date of birth is three nine nineteen eighty", "eighty"),
@@ -171,6 +174,8 @@ def test_my_social_is_a_label_unless_it_qualifies_a_noun(text, is_masked):
     "texts",
     [
         ["Can you pin the version of requests?", "It listens on 8080, see RFC 7231"],
+        ["Is the zip file ready?", "It has 52000 rows"],
+        ["Can you change my zip code?", "It is for order 52114, which cost $12000"],
         ["fix my password hashing", "use sha256 and base64"],
         ["What is your PIN?", "I forgot it.", "Which ride do you want to cancel?", "88213", "It is flight UA 1234"],
         ["Hello, how can I help you today?", "helo i ned hlep wiht my ordr", "What is the number?", "W1234567"],
