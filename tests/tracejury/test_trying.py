@@ -71,6 +71,18 @@ def test_a_pattern_that_a_masked_value_may_match_is_unknown(start, criterion, st
     assert StoredRule(Criterion(name="it", **criterion), app.service.hasher).status(stored_session(*stored)) == status
 
 
+def test_two_masked_values_are_never_taken_for_one(start):
+    app = start(sampling={"rate": 1})
+    app.converse("s", [user("Call."), *uses("connect", caller="A", callee="B"), says("Done.")])
+    app.flush()
+    (row,) = picked_transcripts(app.store, app.now, 3600)
+    stored = stored_session(*row)._replace(kinds={"PHONE"})
+    call = next(step for step in stored.session.steps if step.kind == "tool")
+    call.arguments = json.dumps({"caller": f"<PHONE_{1234:04x}>", "callee": f"<PHONE_{11234:04x}>"})
+    criterion = Criterion(name="it", rule={"each_call": "args.caller != args.callee"})
+    assert StoredRule(criterion, app.service.hasher).status(stored) == "unknown"
+
+
 def test_check_finds_a_server_that_cuts_prompts(scripted):
     write_config(judge={"base_url": scripted.url, "model": "m"})
     scripted.answer = cutting_at(4096)

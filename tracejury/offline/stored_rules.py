@@ -22,7 +22,7 @@ from scorers.verdict import Status
 from tracejury.store.sessions import SessionRow, TranscriptRow
 
 _NEEDS_WHAT_IS_NOT_STORED = ("valid_arguments",)
-# Two realistic formats for each entity type. The variable part comes from the placeholder, so values seldom collide.
+# Two realistic formats for each entity type. The variable part comes from the placeholder.
 _REALISTIC_FORMATS = {
     "NAME": ["Jo{letters}", "Maximiliana{letters}"],
     "EMAIL": ["a{number}@b.co", "firstname.lastname{number}@example.com"],
@@ -106,7 +106,8 @@ def _substitutions(own_texts: set[str]) -> list[Substitution]:
 
 
 def _realistic_value(form: int, kind: str, digits: str) -> str:
-    number = f"{int(digits, 16):04d}"[-4:]
+    five_digits = f"{int(digits, 16):05d}"
+    number = five_digits[:4] if form else five_digits[1:]  # No two placeholders are equal in both forms.
     letters = digits.translate(str.maketrans("0123456789", "ghijklmnop"))
     return _REALISTIC_FORMATS.get(kind, _ANY_TYPE)[form].format(number=number, letters=letters)
 
