@@ -109,6 +109,8 @@ def test_check_and_the_offline_commands_use_the_same_settings(tmp_path):
     assert shown["sampling"]["rate"] == 0.5 and [item["name"] for item in shown["criteria"]] == ["wording"]
     assert statuses(shop) == {"wording": "fail"} and "<ORDER_" in str(shop["messages"])
     assert "wording" not in statuses(other) and "order 7" in str(other["messages"])
+    as_shop = cli("score", "rows.jsonl", "--json", "--service", "shop", cwd=tmp_path).stdout.splitlines()
+    assert [json.loads(line)["service"] for line in as_shop] == ["shop", "shop"]
     gated = json.loads(cli("gate", "rows.jsonl", "--json", "--service", "shop", cwd=tmp_path).stdout)
     assert "wording" in str(gated) and "empty_reply" not in str(gated)
 

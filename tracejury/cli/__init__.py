@@ -146,10 +146,11 @@ def score(
     from tracejury.offline import score
     from tracejury.offline.inputs import Inputs
 
+    inputs, settings = Inputs(files, service=service), load_config(config).of(service)
     if show_evidence:
-        score.show_evidence(Inputs(files), load_config(config).of(service))
+        score.show_evidence(inputs, settings)
     else:
-        score.score(Inputs(files), load_config(config).of(service), as_json)
+        score.score(inputs, settings, as_json)
 
 
 @app.command()
