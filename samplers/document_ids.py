@@ -11,6 +11,7 @@ from ingest.knowledge import document_ids, is_a_search
 from ingest.model import Session
 from samplers.deidentify.words import may_identify
 from samplers.keys import Hasher
+from samplers.transcript import user_ids_to_mask
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker
@@ -43,7 +44,8 @@ def masked_document_ids(session: Session, masker: Masker, hasher: Hasher) -> lis
         logger.error("Masking failed, so the ids of some documents are withheld: %s", describe_failure(error))
         return []
     values = {text[item.start : item.end] for text, items in zip(texts, found, strict=True) for item in items}
-    spellings = [_in_any_spelling(value) for value in values | session.user_ids if len(_bare(value)) >= _SHORTEST_VALUE]
+    values |= user_ids_to_mask(session)
+    spellings = [_in_any_spelling(value) for value in values if len(_bare(value)) >= _SHORTEST_VALUE]
     if not spellings:
         return sorted(ids)
 

@@ -22,6 +22,7 @@ from samplers.deidentify.budget import (
     without_words_from,
 )
 from samplers.deidentify.spans import WITHHELD, Replacement, apply, identifiers_among
+from samplers.deidentify.words import plain_words
 
 if TYPE_CHECKING:
     from samplers.deidentify.masker import Masker
@@ -35,6 +36,9 @@ _REST_WITHHELD = f" <{WITHHELD}: the rest was over the budget for masking>"
 _LABEL_FIELDS = ("name", "agent", "finish_reason", "call_id")
 _TEXT_FIELDS = ("text", "arguments", "error", *_LABEL_FIELDS)
 _LABELS_REMEMBERED = 10_000
+_USER_FIELD = re.compile(
+    r"""((?i:user|customer|member|client|account|"u)_?(?i:id)": ?)("[^"]{1,5}"|[\w.-]{1,5})(?=\s*[,}])"""
+)
 
 
 @dataclass(slots=True)
@@ -73,9 +77,10 @@ def deidentify(
     `seen` maps each criterion to the raw text that its rule matched, and is masked with the rest. Raises only TooSlow,
     when `time.monotonic()` passes `deadline`.
     """
-    # As JSON, an attribute's name labels its value. The user's id is given so that mentions of it are masked.
+    # As JSON, an attribute's name labels its value. User ids are given so that mentions of them are masked.
     labelled = {name: _json_field(name, value) for name, value in session.attributes.items()}
-    users = [_json_field("username", user) for user in sorted(session.user_ids) if _is_distinctive(user)]
+    user_ids = user_ids_to_mask(session)
+    users = [_json_field("username", user) for user in sorted(user_ids) if _is_distinctive(user)]
     given = list(filter(None, [*background.history, *texts_of(session), *seen.values()]))
     longest = longest_affordable([len(text) for text in set(given)], budget.rules)
     head_of = {text: beginning(text, longest) for text in given}
@@ -89,7 +94,7 @@ def deidentify(
             session_id, heads, background.fingerprints, budget.model, deadline, identifiers, from_users
         )
         masked = _masked_forms([*given, *clues], heads, findings.by_text)
-        masked = _without_short_ids(masker, session_id, masked, session.user_ids)
+        masked = _without_short_ids(masker, session_id, masked, user_ids)
         masked |= _without_unread_words(masked, head_of, unread, session) if unread else {}
     except TooSlow:
         raise
@@ -105,6 +110,12 @@ def deidentify(
         fingerprints=findings.fingerprints,
         values=findings.values,
     )
+
+
+def user_ids_to_mask(session: Session) -> set[str]:
+    """Return the session's user ids, and those on its traces' other spans unless they are words, such as `system`."""
+    related = {user for trace in session.traces for user in trace.related_user_ids}
+    return session.user_ids | {user for user in related if user.lower() not in plain_words()}
 
 
 def texts_of(session: Session) -> list[str]:
@@ -143,13 +154,18 @@ def _without_unread_words(
 
 
 def _without_short_ids(masker: Masker, session_id: str, masked: dict[str, str], user_ids: set[str]) -> dict[str, str]:
-    for user_id in user_ids:
-        if _is_distinctive(user_id):
-            continue
-        (masked_field,) = masker.mask(session_id, [_json_field("username", user_id)])
-        stand_in = orjson.loads(masked_field)["username"]
-        masked = {text: _in_user_fields(result, user_id, stand_in) for text, result in masked.items()}
-    return masked
+    short = sorted(user_id for user_id in user_ids if not _is_distinctive(user_id))
+    if not short:
+        return masked
+    fields = masker.mask(session_id, [_json_field("username", user_id) for user_id in short])
+    stand_ins = {
+        user_id: orjson.dumps(_json_field_value(field)).decode() for user_id, field in zip(short, fields, strict=True)
+    }
+
+    def masked_field(match: re.Match[str]) -> str:
+        return match[1] + stand_ins.get(match[2].strip('"'), match[2])
+
+    return {text: _USER_FIELD.sub(masked_field, result) for text, result in masked.items()}
 
 
 def _masked_step(step: Step, masked: dict[str, str], own_names: Collection[str]) -> Step:
@@ -165,11 +181,6 @@ def _masked_step(step: Step, masked: dict[str, str], own_names: Collection[str])
 def _is_distinctive(user_id: str) -> bool:
     """Return whether a user id is safe to search for in any text. Others are masked only under a JSON key."""
     return len(user_id) > 5 or (len(user_id) == 5 and not user_id.isalpha())
-
-
-def _in_user_fields(text: str, user_id: str, stand_in: str) -> str:
-    field = rf"""((?i:user|customer|member|client|account|"u)_?(?i:id)": ?)"?{re.escape(user_id)}"?(?=\s*[,}}])"""
-    return re.sub(field, lambda match: match[1] + orjson.dumps(stand_in).decode(), text)
 
 
 def _json_field(name: str, value: str) -> str:

@@ -48,7 +48,7 @@ class Format:
 
 
 # Payloads in the log. `ingest.log.RecordKind` numbers the record kinds; OTLP is stored as received.
-FORWARDED_TURNS = Format("turns", 3)
+FORWARDED_TURNS = Format("turns", 4)
 POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 2)
 

@@ -85,6 +85,8 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
     known.linked_trace = known.linked_trace or turn.linked_trace
     known.version = fuller_version(known.version, turn.version)
     known.user_id = known.user_id or turn.user_id
+    known.other_user_ids = tuple(sorted({*known.other_user_ids, *turn.user_ids} - {known.user_id}))
+    known.related_user_ids = tuple(sorted({*known.related_user_ids, *turn.related_user_ids}))
     known.attributes = turn.attributes | known.attributes
     return True
 

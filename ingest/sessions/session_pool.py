@@ -62,8 +62,7 @@ class SessionPool:
         """
         session.unpack()
         is_new = add_turn(session.turns, turn)
-        if turn.user_id and turn.user_id not in session.user_ids:
-            session.user_ids += (turn.user_id,)
+        session.user_ids = tuple(dict.fromkeys(session.user_ids + turn.user_ids))
         self.keep_open(session, seen)
         session = self._follow_links(session, turn)
         self._touch(session)

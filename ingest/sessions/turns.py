@@ -24,6 +24,7 @@ from ingest.sessions.span_tree import (
     matches,
     outermost_first,
 )
+from ingest.sessions.users import find_users
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ def read_turn(
     start = min((span.start for span in spans if span.start >= _EARLIEST), default=received)
     links = {linked for span in own_spans for linked in span.linked_traces} - {spans[0].trace_id}
     names = {name for span in genai_spans for name in span.known_as}
+    users = find_users(classified, trace)
     return Turn(
         trace_id=spans[0].trace_id,
         version=_version(spans, own_spans, config),
@@ -71,7 +73,9 @@ def read_turn(
         received=received,
         span_ids=names.union(span.id for span in finished).union(item.span_id for item in interruptions),
         operations=[*agents, *calls],
-        user_id=find_attribute(all_spans, dialects.USER_KEYS),
+        user_id=users.first,
+        other_user_ids=users.others,
+        related_user_ids=users.related,
         attributes=_kept_attributes(all_spans, config),
         interruptions=interruptions,
         has_root=bool(roots),

@@ -12,7 +12,7 @@ from tests.support import content_of
 from tests.support.harness import tables
 from tests.support.parts import Proxy
 from tests.support.servers import cli, verdict
-from tests.support.traffic import GOOD, TWO_TURNS, conversation, request, says, span, turns, user
+from tests.support.traffic import GOOD, TWO_TURNS, attributes, conversation, request, says, span, turns, user
 from tracejury.common.errors import UserError
 from tracejury.runtime.forgetting import Subject, forget
 from tracejury.store.erasure import finish_recent_erasures, mark
@@ -499,6 +499,41 @@ def test_forget_leaves_the_other_conversations_of_a_batch_job(start, names_users
     app.restart()
     app.flush()
     assert [name for name in ("giraffe", "okapi") if name in tables(app)] == ["okapi"]
+
+
+@pytest.mark.parametrize("state", ["open trace", "open session", "stored", "sent again"])
+@pytest.mark.parametrize("who", ["user-7", "user-5"])
+def test_forget_finds_each_user_of_a_batch_job_that_sets_no_session_ids(start, state, who):
+    app = start(sampling={"rate": 1})
+    job = span("job", "nightly", {"user.id": "scheduler"}, app.now - 61, 60)
+    spans = []
+    for name in ("giraffe", "okapi"):
+        root = {"user.id": f"user-{len(name)}", "gen_ai.conversation.id": None}
+        spans += conversation(name, [user(f"My {name} claim"), says("Done.")], start=app.now - 60, root=root)
+    for item in spans:
+        item.trace_id = job.trace_id
+        item.parent_span_id = item.parent_span_id or job.span_id
+    if state != "sent again":
+        app.send(spans if state == "open trace" else [*spans, job])
+    if state == "stored":
+        app.flush()
+        assert "okapi" in tables(app)
+
+    app.post("/api/forget", {"user": who})
+    assert not on_disk(app.folder, "okapi")
+    app.send([*spans, job])
+    app.flush()
+    assert app.get("/api/stats")["sessions"] == 0 and "okapi" not in tables(app)
+
+
+def test_a_second_id_inside_a_run_does_not_stop_forget_from_following_its_trace(start):
+    app = start(sampling={"rate": 1})
+    front, sub = with_a_sub_agent(app, "giraffe", **{"user.id": "u1"})
+    front[0].attributes.extend(attributes({"user.id": "inner-u1"}))
+    for service, spans in (("front", front), ("billing", sub)):
+        app.send(spans, service=service)
+        app.flush()
+    assert app.post("/api/forget", {"user": "u1"})["sessions"] == 2 and "giraffe" not in tables(app)
 
 
 def test_a_changed_or_lost_hashing_key_is_refused(start):

@@ -180,6 +180,19 @@ def test_a_short_user_id_is_masked_too(start, user_id):
     assert stand_in.startswith("<USERNAME_") and json.loads(step["text"]) == {"customerId": stand_in, "items": 77}
 
 
+@pytest.mark.parametrize("service", ["shop", "billing"])
+def test_every_user_id_in_a_trace_is_masked_but_not_a_system_account(start, service):
+    app = start(sampling={"rate": 1})
+    talk = [user("Is qx81kz the same as crm55zq?"), *uses("look_up", {"user_id": 907}), says("The system says so.")]
+    spans = conversation("s", talk, root={"user.id": "qx81kz"})
+    inner = [span(("s", 0), name, {"enduser.id": name}, parent="root") for name in ("crm55zq", "907", "system")]
+    app.send(inner, service=service)
+    app.send(spans)
+    app.flush()
+    asked, *_, looked_up, replied = (message["content"] for message in app.session("s")["messages"])
+    assert asked.count("<USERNAME_") == 2 and "<USERNAME_" in looked_up and replied == "The system says so."
+
+
 GIVES_IT_AWAY = [
     user("Look me up."),
     *uses("look_up", {"last_name": "Vantongeren", "passport_number": "X4821907"}),
