@@ -46,11 +46,6 @@ _SECRETS = {
     "word": (_SECRET_WORD, "SECRET", re.compile(r"^\W*(?P<value>[^\W\d_]{3,30})\W*$")),
     "account": (patterns.BANK_LABELS + "|bank balance", "BANK", _standing_alone(r"\d{6,18}")),
     "id": (patterns.ID_LABELS, "ID", _standing_alone(r"[A-Z]{0,2}\d{6,18}")),
-    "postcode": (
-        rf"zip ?code|(?:my|your|the|and) {patterns.ZIP}|post(?:al)? ?code|邮编",
-        "POSTCODE",
-        _standing_alone(r"\d{5}(?:\d|-\d{4})?|(?i:[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}|[a-z]\d[a-z] ?\d[a-z]\d)"),
-    ),
     "birth": (
         patterns.BIRTH_LABELS,
         "BIRTHDATE",

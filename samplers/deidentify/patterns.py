@@ -122,12 +122,18 @@ BANK_LABELS = (
     r"|sort(?:ing)? code|branch code|(?-i:IFSC|BSB)|direct debit from|(?:(?-i:ISA|IRA)|saver|account),? number(?:ed)?"
     r"|银行账[号户]|存折"
 )
-ZIP = r"zip(?![ -](?:file|archive|folder))"
+_ZIP = r"zip(?![ -](?:file|archive|folder))"
 _SECRET_LABELS = (
     r"pin|cvv2?|cvc|otp|passcode|(?:security|verification|one-time|access|lockbox|safe|door|gate|alarm) code"
     r"|(?:digits|code|number) on the back|[34]-digit code|验证码|安全码|密码"
 )
 _POSTCODE = r"\d{4,6}(?:-\d{4})?\b|[a-z]\w{1,3} ?\d[a-z]\w\b"
+_POSTCODE_LABELS = rf"zip ?code|{_ZIP}|post(?:al)? ?code|邮编"
+_POSTCODE_THEN_LABEL = re.compile(
+    rf"(?<![\w$£€#.-])(?P<value>{_POSTCODE})(?:,? (?:is|was|that'?s|that is) (?:my|our|the)(?: [a-z]+)? |是我?的?| \()"
+    rf"(?:{_POSTCODE_LABELS})(?![a-z])",
+    re.IGNORECASE | re.ASCII,
+)
 # By pattern, the entity type and the minimum length of a value.
 _LABELLED = {
     _labelled(BIRTH_LABELS, DATE, 40): ("BIRTHDATE", 4),
@@ -136,7 +142,8 @@ _LABELLED = {
     _labelled(r"licen[sc]e|(?-i:DNI|RG|NIC)", rf"(?=[\w.-]{{0,8}}\d\d\.?\d\d){_CODE}", 4): ("ID", 7),
     _labelled("account(?: is| was)?|账[号户]", r"\d(?:[ -]?\d){6,20}", 4): ("BANK", 7),
     _labelled(_SECRET_LABELS, r"\d{3,8}(?![a-z\d])", 16): ("SECRET", 3),
-    _labelled(r"zip(?: ?code)?|post(?:al)? ?code|邮编", _POSTCODE, 16): ("POSTCODE", 4),
+    _labelled(_POSTCODE_LABELS, _POSTCODE, 16): ("POSTCODE", 4),
+    _POSTCODE_THEN_LABEL: ("POSTCODE", 4),
 }
 _SECRET = re.compile(
     r"(?<![a-z])(?:pass(?:word|wd|phrase)|pwd?|secret(?:[ _]key)?|(?:api|access|private)[ _-]?key|token|cookie"
@@ -158,7 +165,7 @@ _ANSWERS = {
     re.compile(rf"(?<![a-z])(?:{ID_LABELS})(?![a-z])", re.I): ("ID", re.compile(rf"(?=[\w -]{{6}}){_CODE}", re.ASCII)),
     re.compile(rf"(?<![a-z])(?:{BANK_LABELS})", re.I): ("BANK", re.compile(r"\d[\d -]{5,30}\d")),
     re.compile(_SECRET_WORDS, re.I): ("SECRET", re.compile(r"^(?=.*\d)\S+$")),
-    re.compile(rf"\b(?:{ZIP}|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
+    re.compile(rf"\b(?:{_ZIP}|postal|postcode)\b", re.I): ("POSTCODE", re.compile(r"(?<![\w#$.-])\d{5}\b")),
 }
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[^\w'/,.:?()\"-]")
 # In the log of a chat, a question is followed by the next speaker and the first sentence of their answer.
