@@ -137,7 +137,7 @@ def send(
 def score(
     files: Files,
     config: ConfigFile = None,
-    service: AsService = None,
+    service: Annotated[str | None, typer.Option(help="Score the files as this service's, with its settings.")] = None,
     as_json: AsJson = False,
     show_evidence: Annotated[bool, typer.Option("--show-evidence", help="Print what each judge would get.")] = False,
 ) -> None:
