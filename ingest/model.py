@@ -142,8 +142,8 @@ class Turn:
     span_ids: set[str]  # Includes duplicate spans that were merged into another operation.
     operations: list[Operation]
     user_id: str = ""
-    other_user_ids: tuple[str, ...] = ()  # A batch job's trace may serve several users.
-    related_user_ids: tuple[str, ...] = ()  # Further ids on the trace's spans. They are masked, but own no turn.
+    span_user_ids: tuple[str, ...] = ()  # Every id on its GenAI spans and their ancestors. Each finds it for erasure.
+    trace_user_ids: tuple[str, ...] = ()  # Every id on the spans read with it, in any service. Each is masked.
     attributes: dict[str, str] = field(default_factory=dict)
     interruptions: tuple[Interruption, ...] = ()
     has_root: bool = True
@@ -154,10 +154,6 @@ class Turn:
     linked_trace: str = ""  # Trace id from a span link.
     end_state: EndState = "answered"  # Derived by `build_session`, as is `error_type`.
     error_type: str = ""
-
-    @property
-    def user_ids(self) -> tuple[str, ...]:
-        return (self.user_id, *self.other_user_ids) if self.user_id else ()
 
 
 def fuller_version(known: str, other: str) -> str:
@@ -244,7 +240,7 @@ class Session:
 
     @property
     def user_ids(self) -> set[str]:
-        return {user for trace in self.traces for user in trace.user_ids}
+        return {trace.user_id for trace in self.traces if trace.user_id}
 
     @property
     def latency(self) -> float:

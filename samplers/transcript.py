@@ -37,7 +37,7 @@ _LABEL_FIELDS = ("name", "agent", "finish_reason", "call_id")
 _TEXT_FIELDS = ("text", "arguments", "error", *_LABEL_FIELDS)
 _LABELS_REMEMBERED = 10_000
 _USER_FIELD = re.compile(
-    r"""((?i:user|customer|member|client|account|"u)_?(?i:id)": ?)("[^"]{1,5}"|[\w.-]{1,5})(?=\s*[,}])"""
+    r"""((?i:user|customer|member|client|account|"u)_?(?i:id)": ?)("[^"]{1,5}"|[^\s",}]{1,5})(?=\s*[,}])"""
 )
 
 
@@ -114,7 +114,7 @@ def deidentify(
 
 def user_ids_to_mask(session: Session) -> set[str]:
     """Return the session's user ids, and those on its traces' other spans unless they are words, such as `system`."""
-    related = {user for trace in session.traces for user in trace.related_user_ids}
+    related = {user for trace in session.traces for user in trace.trace_user_ids}
     return session.user_ids | {user for user in related if user.lower() not in plain_words()}
 
 

@@ -53,7 +53,7 @@ POSTED_SIGNALS = Format("signals", 1)
 POSTED_OFFLINE_SCORES = Format("offline scores", 2)
 
 # The version of the tables is the number of the last file in `tracejury/store/migrations`.
-TABLES = Format("store", 13)
+TABLES = Format("store", 14)
 
 # JSON inside a column.
 DEDUP_INDEX = Format("ledger", 3)  # Named after its column.

@@ -60,8 +60,8 @@ TURN_KEYS = {
     "span_ids": "span_ids",
     "operations": "operations",
     "user_id": "user_id",
-    "other_user_ids": "other_user_ids",
-    "related_user_ids": "related_user_ids",
+    "span_user_ids": "span_user_ids",
+    "trace_user_ids": "trace_user_ids",
     "attributes": "attributes",
     "interruptions": "interruptions",
     "has_root": "has_root",
@@ -183,7 +183,7 @@ class _TurnReader:
     def turn(self, stored: dict[str, Any]) -> Turn:
         FORWARDED_TURNS.check_keys(stored, TURN_KEYS.keys())
         stored["span_ids"] = set(stored["span_ids"])
-        for key in "other_user_ids", "related_user_ids":
+        for key in "span_user_ids", "trace_user_ids":
             stored[key] = tuple(stored.get(key, ()))
         stored["interruptions"] = tuple(Interruption(*values) for values in stored.get("interruptions", ()))
         stored["operations"] = [self._operation(operation) for operation in stored["operations"]]

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from ingest import dialects
 from ingest.model import SessionKey
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.open_trace import OpenTrace
 from ingest.sessions.session_pool import SessionPool
-from ingest.sessions.span_tree import find_session_id, lineage
+from ingest.sessions.span_tree import find_attribute, find_run_values, find_session_id, lineage
 from ingest.sessions.splitting import ConversationSpans, split_by_conversation
-from ingest.sessions.users import find_users
 
 _KeysOf = Callable[[str], Mapping[str, None]]  # A service's session id attributes.
 
@@ -32,7 +32,8 @@ class OpenPart(NamedTuple):
 
 
 def part_of_session(session: OpenSession) -> OpenPart:
-    return OpenPart(session.key, session.user_ids, tuple(session.trace_ids), linked_traces=(session.linked_trace,))
+    user_ids = session.user_ids + session.span_user_ids
+    return OpenPart(session.key, user_ids, tuple(session.trace_ids), linked_traces=(session.linked_trace,))
 
 
 def list_open_parts(sessions: SessionPool, traces: Iterable[OpenTrace], keys_of: _KeysOf) -> list[OpenPart]:
@@ -49,10 +50,12 @@ def _parts_of_trace(trace: OpenTrace, keys_of: _KeysOf) -> list[OpenPart]:
     def part_of(service: str, environment: str, conversation: ConversationSpans) -> OpenPart:
         calls = [item.span for item in conversation.classified.values() if item.kind == "model"]
         is_on_every_call = all(find_session_id(lineage(call, trace.spans), keys_of(service)) for call in calls)
-        users = find_users(conversation.classified, conversation.spans)
         return whole._replace(
             key=SessionKey(service, environment, conversation.session_id or key.id),
-            user_ids=(users.first, *users.others),
+            user_ids=(
+                find_attribute(list(conversation.spans.values()), dialects.USER_KEYS),
+                *find_run_values(conversation.classified, conversation.spans, dialects.USER_KEYS),
+            ),
             awaits_its_id=whole.lacks_root and not is_on_every_call,
         )
 

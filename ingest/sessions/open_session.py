@@ -28,6 +28,7 @@ class OpenSession:
     closed: float = 0.0
     partition: Hashable = 0  # The log partition that `position` refers to.
     user_ids: tuple[str, ...] = ()
+    span_user_ids: tuple[str, ...] = ()  # Those of its turns, so that an erasure need not unpack them.
     false_alarms: int = 0  # Early closes avoided: a new turn failed a critical (P0) rule, but the session passed.
     overflow_of: str = ""  # If split off a session that had `MAX_TURNS` turns, that session's stored id.
     linked_trace: str = ""  # Span link target. Lacking an id, this session joins the one that has that trace.
@@ -85,10 +86,14 @@ def add_turn(turns: dict[str, Turn], turn: Turn) -> bool:
     known.linked_trace = known.linked_trace or turn.linked_trace
     known.version = fuller_version(known.version, turn.version)
     known.user_id = known.user_id or turn.user_id
-    known.other_user_ids = tuple(sorted({*known.other_user_ids, *turn.user_ids} - {known.user_id}))
-    known.related_user_ids = tuple(sorted({*known.related_user_ids, *turn.related_user_ids}))
+    known.span_user_ids = distinct(known.span_user_ids + turn.span_user_ids)
+    known.trace_user_ids = distinct(known.trace_user_ids + turn.trace_user_ids)
     known.attributes = turn.attributes | known.attributes
     return True
+
+
+def distinct(ids: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(ids))
 
 
 def may_follow_link(users: Iterable[str], host_users: Iterable[str], target: Turn | None) -> bool:

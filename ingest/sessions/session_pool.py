@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ingest.config import ConfigOf
 from ingest.model import SessionKey, Turn
 from ingest.sessions.deadlines import Deadlines
-from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, may_follow_link
+from ingest.sessions.open_session import MAX_TURNS, OpenSession, add_turn, distinct, may_follow_link
 
 _LIVE_WITHIN_SECONDS = 180.0  # A turn that arrives longer than this after its end is back-dated.
 _PACKED_FOR_EACH_UNPACKED = 50  # So a fiftieth of `sessions.max_open` stay uncompressed: the most recently active.
@@ -62,7 +62,9 @@ class SessionPool:
         """
         session.unpack()
         is_new = add_turn(session.turns, turn)
-        session.user_ids = tuple(dict.fromkeys(session.user_ids + turn.user_ids))
+        if turn.user_id and turn.user_id not in session.user_ids:
+            session.user_ids += (turn.user_id,)
+        session.span_user_ids = distinct(session.span_user_ids + turn.span_user_ids)
         self.keep_open(session, seen)
         session = self._follow_links(session, turn)
         self._touch(session)
@@ -157,7 +159,8 @@ class SessionPool:
         session.unpack()
         into.unpack()
         into.position = min(into.position, session.position)
-        into.user_ids += tuple(user for user in session.user_ids if user not in into.user_ids)
+        into.user_ids = distinct(into.user_ids + session.user_ids)
+        into.span_user_ids = distinct(into.span_user_ids + session.span_user_ids)
         for turn in session.turns.values():
             add_turn(into.turns, turn)
             self._session_of_trace[into.key._replace(id=turn.trace_id)] = into.key

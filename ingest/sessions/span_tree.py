@@ -105,6 +105,18 @@ def _first_value(sources: list[dict[str, Any]], keys: Iterable[str], accepts: Ca
     return ""
 
 
+def find_all_values(spans: Iterable[Span], keys: Mapping[str, None]) -> tuple[str, ...]:
+    """Return the distinct values of `keys` on the spans and their resources, sorted."""
+    sources = {id(source): source for span in spans for source in (span.attributes, span.resource.attributes)}
+    values = (source[key] for source in sources.values() for key in keys.keys() & source.keys())
+    return tuple(sorted({str(value) for value in values if value is not None} - {""}))
+
+
+def find_run_values(classified: ClassifiedSpans, trace: dict[str, Span], keys: Mapping[str, None]) -> tuple[str, ...]:
+    """Return the distinct values of `keys` on the GenAI spans and on their ancestors within the service."""
+    return find_all_values((span for item in classified.values() for span in lineage(item.span, trace)), keys)
+
+
 def find_session_id(spans: Sequence[Span], keys: Mapping[str, None]) -> str:
     return find_attribute(spans, keys, _names_a_conversation)
 

@@ -19,12 +19,13 @@ from ingest.sessions.span_tree import (
     ClassifiedSpan,
     ClassifiedSpans,
     ancestries,
+    find_all_values,
     find_attribute,
+    find_run_values,
     is_root_of_its_service,
     matches,
     outermost_first,
 )
-from ingest.sessions.users import find_users
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def read_turn(
     start = min((span.start for span in spans if span.start >= _EARLIEST), default=received)
     links = {linked for span in own_spans for linked in span.linked_traces} - {spans[0].trace_id}
     names = {name for span in genai_spans for name in span.known_as}
-    users = find_users(classified, trace)
+    user_ids = find_all_values(all_spans, dialects.USER_KEYS)
     return Turn(
         trace_id=spans[0].trace_id,
         version=_version(spans, own_spans, config),
@@ -73,9 +74,9 @@ def read_turn(
         received=received,
         span_ids=names.union(span.id for span in finished).union(item.span_id for item in interruptions),
         operations=[*agents, *calls],
-        user_id=users.first,
-        other_user_ids=users.others,
-        related_user_ids=users.related,
+        user_id=find_attribute(all_spans, dialects.USER_KEYS),
+        span_user_ids=user_ids and find_run_values(classified, trace, dialects.USER_KEYS),
+        trace_user_ids=user_ids,
         attributes=_kept_attributes(all_spans, config),
         interruptions=interruptions,
         has_root=bool(roots),

@@ -502,10 +502,10 @@ def test_forget_leaves_the_other_conversations_of_a_batch_job(start, names_users
 
 
 @pytest.mark.parametrize("state", ["open trace", "open session", "stored", "sent again"])
-@pytest.mark.parametrize("who", ["user-7", "user-5"])
-def test_forget_finds_each_user_of_a_batch_job_that_sets_no_session_ids(start, state, who):
+@pytest.mark.parametrize("of_the_job", [{}, {"gen_ai.operation.name": "invoke_agent", "session.id": "night"}])
+def test_forget_finds_each_user_of_a_batch_job_that_is_one_session(start, state, of_the_job):
     app = start(sampling={"rate": 1})
-    job = span("job", "nightly", {"user.id": "scheduler"}, app.now - 61, 60)
+    job = span("job", "nightly", {"user.id": "scheduler"} | of_the_job, app.now - 61, 60)
     spans = []
     for name in ("giraffe", "okapi"):
         root = {"user.id": f"user-{len(name)}", "gen_ai.conversation.id": None}
@@ -519,7 +519,7 @@ def test_forget_finds_each_user_of_a_batch_job_that_sets_no_session_ids(start, s
         app.flush()
         assert "okapi" in tables(app)
 
-    app.post("/api/forget", {"user": who})
+    app.post("/api/forget", {"user": "user-5"})
     assert not on_disk(app.folder, "okapi")
     app.send([*spans, job])
     app.flush()
@@ -534,6 +534,17 @@ def test_a_second_id_inside_a_run_does_not_stop_forget_from_following_its_trace(
         app.send(spans, service=service)
         app.flush()
     assert app.post("/api/forget", {"user": "u1"})["sessions"] == 2 and "giraffe" not in tables(app)
+
+
+def test_a_resent_span_with_a_second_user_id_loses_nothing(start):
+    app = start()
+    call, root = conversation("s", [user("Hi"), says("Hello")], start=app.now - 60, root={"user.id": "u1"})
+    call.attributes.extend(attributes({"user.id": "inner-u1"}))
+    app.send([call, root])
+    app.wait(20)
+    app.send([call])
+    app.flush()
+    assert app.session("s")["turns"] == 1
 
 
 def test_a_changed_or_lost_hashing_key_is_refused(start):

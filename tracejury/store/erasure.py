@@ -28,11 +28,11 @@ _FILES_TIMEOUT = 45.0
 # A case may have outlived its session's row.
 _SESSIONS_OF = """
     SELECT service, environment, id, groupUniqArrayArray(trace_ids) AS traces,
-        groupUniqArrayArray(other_user_ids) AS users,
+        groupUniqArrayArray(arrayConcat(other_user_ids, span_user_ids)) AS users,
         groupUniqArrayArray([user_id, linked_trace]) AS first_users, min(least(started_at, created_at)) AS began_at
     FROM session_rows
     WHERE id IN {keys:Array(String)} OR user_id IN {keys:Array(String)} OR hasAny(other_user_ids, {keys:Array(String)})
-        OR linked_trace IN {keys:Array(String)}
+        OR hasAny(span_user_ids, {keys:Array(String)}) OR linked_trace IN {keys:Array(String)}
     GROUP BY service, environment, id
     UNION ALL
     SELECT service, environment, session_id, [], user_ids, [],

@@ -105,6 +105,7 @@ class SessionRow:
     response_ids: list[str]  # Hashed. They let an evaluation event that names a response find its session.
     ledger: str  # The dedup index: the session's spans, without text.
     end_states: list[EndState] = field(default_factory=list)  # Empty in rows from before format 9.
+    span_user_ids: list[str] = field(default_factory=list)  # Further ids on its spans, which only an erasure matches.
     linked_trace: str = ""  # Stored id of a linked trace, whose session this one would join.
     dimensions: dict[str, str] = field(default_factory=dict)  # Stratification keys besides `segment`.
     exposures: list[Exposure] = field(default_factory=list)

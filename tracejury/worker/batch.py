@@ -73,7 +73,7 @@ def load_batch(store: Store, hasher: Hasher, closed: list[OpenSession]) -> Batch
         session.unpack()
     session_ids = {session.key.id for session in closed}
     trace_ids = {trace_id for session in closed for trace_id in session.turns}
-    user_ids = {user for session in closed for turn in session.turns.values() for user in turn.user_ids}
+    user_ids = {user for session in closed for user in ("", *session.user_ids, *session.span_user_ids)}
     links = {session.linked_trace for session in closed if session.linked_trace}
     stored_ids = {name: hasher.session_id(name) for name in session_ids | trace_ids | links}
     stored_user_ids = {name: hasher.user_id(name) for name in user_ids}

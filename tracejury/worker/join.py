@@ -105,8 +105,8 @@ def _is_erased(closed: OpenSession, batch: Batch) -> bool:
     if key.id in batch.erased_until or mark_of(key) in batch.erased_until:
         return True
     for turn in closed.turns.values():
-        users = (batch.stored_user_ids[user] for user in turn.user_ids)
-        user_erased_until = max((batch.erased_until.get(user, 0) for user in users), default=0)
+        users = (batch.stored_user_ids[user] for user in (turn.user_id, *turn.span_user_ids))
+        user_erased_until = max(batch.erased_until.get(user, 0) for user in users)
         trace = batch.stored_ids[turn.trace_id]
         if start_of(turn) < user_erased_until or mark_of(key._replace(id=trace)) in batch.recent_marks:
             return True

@@ -74,6 +74,14 @@ class SessionScorer:
         ]
         return row, verdicts
 
+    def _span_user_ids(self, joined: JoinedSession) -> list[str]:
+        """Return the hashes of the user ids on the session's new and stored spans, other than its users'."""
+        named = {user for trace in joined.session.traces for user in trace.span_user_ids}
+        hashes = set(map(self._hasher.user_id, named - joined.session.user_ids))
+        hashes.update(joined.earlier.span_user_ids if joined.earlier else ())
+        hashes.update(user for row in joined.orphans for user in (row.user_id, *row.span_user_ids) if user)
+        return sorted(hashes)
+
     def _row(self, joined: JoinedSession, verdicts: list[Verdict], clean: CleanName) -> SessionRow:
         session = joined.session
         tools = sorted({clean(step.name) for step in session.own_steps("tool")})
@@ -83,6 +91,7 @@ class SessionScorer:
             version=session.version,
             user_id=self._hasher.user_id(session.user_id),
             other_user_ids=sorted(self._hasher.user_id(user) for user in session.user_ids - {session.user_id}),
+            span_user_ids=self._span_user_ids(joined),
             segment=clean(session.attributes.get(self._config.sessions.segment or "", "")),
             dimensions={REGION: clean(session.attributes[REGION])} if REGION in session.attributes else {},
             started_at=session.start,

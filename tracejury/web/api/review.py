@@ -141,7 +141,8 @@ def add_case(given: NewCase, running: Running, caller: Calling, guest: Guest) ->
     except NotACase as error:
         raise HTTPException(409, str(error)) from None
     write_label(running.store, item.labelled("fail", "manual", now))
-    write_case(running.store, case, [item.session.user_id, *item.session.other_user_ids], now)
+    users = [item.session.user_id, *item.session.other_user_ids, *item.session.span_user_ids]
+    write_case(running.store, case, users, now)
     running.calibrate()
     return _without_messages(case)
 
