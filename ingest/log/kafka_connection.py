@@ -60,10 +60,12 @@ class _RefusedLogins(logging.Handler):
     """A note of refused logins, which kafka-python only logs before it reports a timeout."""
 
     seen: SaslAuthenticationFailedError | None = None
+    has_hung_up = False  # kafka-python drops a refusal if it reads the end of the stream along with it.
 
     def emit(self, record: logging.LogRecord) -> None:
         refusals = (item for item in record.args or () if isinstance(item, SaslAuthenticationFailedError))
         self.seen = next(refusals, self.seen)
+        self.has_hung_up |= "socket disconnected" in record.getMessage()
 
 
 class _AdminClient(KafkaAdminClient):  # type: ignore[misc]
@@ -80,7 +82,7 @@ class _AdminClient(KafkaAdminClient):  # type: ignore[misc]
 
 
 def admin_client(config: KafkaConfig) -> KafkaAdminClient:
-    """Connect an admin client. Raises `LogFull` if the login is refused, and else a `KafkaError`."""
+    """Connect an admin client. Raises `LogFull` if the login is refused or cut off, and else a `KafkaError`."""
     options = client_options(config)
     del options["metrics_enabled"]
     refusals = _RefusedLogins()
@@ -93,6 +95,8 @@ def admin_client(config: KafkaConfig) -> KafkaAdminClient:
     except KafkaError as error:
         if refusal := error if isinstance(error, SaslAuthenticationFailedError) else refusals.seen:
             raise LogFull(f"Kafka refuses the login of log.kafka.sasl ({' '.join(map(str, refusal.args))})") from None
+        if config.sasl and refusals.has_hung_up:
+            raise LogFull("Kafka hangs up before the login ends: check log.kafka.sasl and log.kafka.tls") from None
         raise
     finally:
         library_logger.removeHandler(refusals)

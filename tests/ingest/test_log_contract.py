@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import socket
+import socketserver
 import threading
 import time
 
@@ -180,7 +181,7 @@ def test_sasl_over_tls(broker, certificate, logs):
     log.append(RecordKind.SIGNALS, b"secret")
     assert [record.payload for record in catch_up(log)] == [b"secret"]
     for password, tls in (("wrong", {"ca_file": certificate[0]}), (PASSWORD, {})):
-        with pytest.raises(LogFull, match=r"Kafka (cannot be used|refuses the login)"):
+        with pytest.raises(LogFull, match=r"Kafka (cannot be used|refuses the login|hangs up)"):
             open_with(password, **tls).append(RecordKind.SIGNALS, b"secret")
 
 
@@ -191,8 +192,24 @@ def secure(broker, certificate, **sasl):
 
 def test_a_wrong_password_says_so(broker, certificate, logs):
     log = logs(lambda: KafkaLog(secure(broker, certificate, username="tester", password="wrong"), time.time))
-    with pytest.raises(LogFull, match=r"refuses the login .*Invalid username or password"):
+    with pytest.raises(LogFull, match=r"refuses the login .*Invalid username or password|hangs up before the login"):
         log.check()
+
+
+def test_a_login_that_is_cut_off_says_so():
+    """The server is scripted, since it is a race whether the client reads a real broker's refusal."""
+
+    class HangsUp(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(4096)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), HangsUp) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_address[1]}"
+        config = KafkaConfig(bootstrap_servers=[address], sasl={"username": "tester", "password": "wrong"})
+        with pytest.raises(LogFull, match=r"hangs up before the login ends: check log\.kafka\.sasl"):
+            admin_client(config)
+        server.shutdown()
 
 
 def test_oauthbearer_with_another_compression(broker, certificate, logs):
