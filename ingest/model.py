@@ -142,8 +142,8 @@ class Turn:
     span_ids: set[str]  # Includes duplicate spans that were merged into another operation.
     operations: list[Operation]
     user_id: str = ""
-    span_user_ids: tuple[str, ...] = ()  # Every id on its GenAI spans and their ancestors. Each finds it for erasure.
-    trace_user_ids: tuple[str, ...] = ()  # Every id on the spans read with it, in any service. Each is masked.
+    span_user_ids: tuple[str, ...] = ()  # For erasure: the user ids on its GenAI spans and their ancestors.
+    trace_user_ids: tuple[str, ...] = ()  # For masking: the user ids on its trace's spans, in any service.
     attributes: dict[str, str] = field(default_factory=dict)
     interruptions: tuple[Interruption, ...] = ()
     has_root: bool = True

@@ -36,6 +36,7 @@ _REST_WITHHELD = f" <{WITHHELD}: the rest was over the budget for masking>"
 _LABEL_FIELDS = ("name", "agent", "finish_reason", "call_id")
 _TEXT_FIELDS = ("text", "arguments", "error", *_LABEL_FIELDS)
 _LABELS_REMEMBERED = 10_000
+# A JSON key such as `user_id`, and a value short enough to fail `_is_distinctive`.
 _USER_FIELD = re.compile(
     r"""((?i:user|customer|member|client|account|"u)_?(?i:id)": ?)("[^"]{1,5}"|[^\s",}]{1,5})(?=\s*[,}])"""
 )

@@ -9,7 +9,7 @@ from ingest.model import SessionKey
 from ingest.sessions.open_session import OpenSession
 from ingest.sessions.open_trace import OpenTrace
 from ingest.sessions.session_pool import SessionPool
-from ingest.sessions.span_tree import find_attribute, find_run_values, find_session_id, lineage
+from ingest.sessions.span_tree import find_attribute, find_lineage_values, find_session_id, lineage
 from ingest.sessions.splitting import ConversationSpans, split_by_conversation
 
 _KeysOf = Callable[[str], Mapping[str, None]]  # A service's session id attributes.
@@ -54,7 +54,7 @@ def _parts_of_trace(trace: OpenTrace, keys_of: _KeysOf) -> list[OpenPart]:
             key=SessionKey(service, environment, conversation.session_id or key.id),
             user_ids=(
                 find_attribute(list(conversation.spans.values()), dialects.USER_KEYS),
-                *find_run_values(conversation.classified, conversation.spans, dialects.USER_KEYS),
+                *find_lineage_values(conversation.classified, conversation.spans, dialects.USER_KEYS),
             ),
             awaits_its_id=whole.lacks_root and not is_on_every_call,
         )

@@ -28,7 +28,7 @@ class OpenSession:
     closed: float = 0.0
     partition: Hashable = 0  # The log partition that `position` refers to.
     user_ids: tuple[str, ...] = ()
-    span_user_ids: tuple[str, ...] = ()  # Those of its turns, so that an erasure need not unpack them.
+    span_user_ids: tuple[str, ...] = ()  # A copy of its turns' ids, so that an erasure need not unpack the turns.
     false_alarms: int = 0  # Early closes avoided: a new turn failed a critical (P0) rule, but the session passed.
     overflow_of: str = ""  # If split off a session that had `MAX_TURNS` turns, that session's stored id.
     linked_trace: str = ""  # Span link target. Lacking an id, this session joins the one that has that trace.

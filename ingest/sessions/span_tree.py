@@ -112,7 +112,9 @@ def find_all_values(spans: Iterable[Span], keys: Mapping[str, None]) -> tuple[st
     return tuple(sorted({str(value) for value in values if value is not None} - {""}))
 
 
-def find_run_values(classified: ClassifiedSpans, trace: dict[str, Span], keys: Mapping[str, None]) -> tuple[str, ...]:
+def find_lineage_values(
+    classified: ClassifiedSpans, trace: dict[str, Span], keys: Mapping[str, None]
+) -> tuple[str, ...]:
     """Return the distinct values of `keys` on the GenAI spans and on their ancestors within the service."""
     return find_all_values((span for item in classified.values() for span in lineage(item.span, trace)), keys)
 

@@ -75,7 +75,7 @@ class SessionScorer:
         return row, verdicts
 
     def _span_user_ids(self, joined: JoinedSession) -> list[str]:
-        """Return the hashes of the user ids on the session's new and stored spans, other than its users'."""
+        """Return the hashes of further user ids on the session's spans, including those of its stored rows."""
         named = {user for trace in joined.session.traces for user in trace.span_user_ids}
         hashes = set(map(self._hasher.user_id, named - joined.session.user_ids))
         hashes.update(joined.earlier.span_user_ids if joined.earlier else ())
